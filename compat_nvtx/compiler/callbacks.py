@@ -1,0 +1,42 @@
+"""The ``comptime`` callbacks of the hand-off. Each leaves the plain null context if it cannot do better."""
+
+from typing import Any
+
+from .support import give_up
+
+
+def _without_comptime(callback: object) -> None:
+    pass
+
+
+try:
+    from torch._dynamo.comptime import comptime
+except Exception:
+    comptime = _without_comptime
+
+
+def _translator(context: Any) -> Any:
+    return context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
+
+
+def swap_null(context: Any) -> None:
+    try:
+        from .null_variable import null_result
+
+        tx = _translator(context)
+        tx.symbolic_locals["result"] = null_result(tx.symbolic_locals["msg"])
+    except Exception:
+        pass  # all that is lost is decorating a function that is defined in compiled code
+
+
+def swap_live(context: Any) -> None:
+    try:
+        from .range_variable import live_result
+
+        tx = _translator(context)
+        local = tx.symbolic_locals
+        action = local["action"].as_python_constant()
+        local["result"] = live_result(tx, action, local["msg"], local["args"], local["kwargs"])
+    except Exception as error:
+        give_up("tracing", error)
+        swap_null(context)

@@ -1,0 +1,125 @@
+"""From whatever a user passed to a label that any sink accepts. Nothing here raises."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+MAX_NAME_LENGTH = 4096
+UNNAMED = "(unnamed)"
+STYLE_KEYWORDS = ("color", "domain", "category", "payload")
+PLAIN_TYPES = frozenset({str, int, float, bool, bytes, type(None)})
+
+# A field such as "{:9999999999}" would allocate gigabytes before the name is cut.
+_HUGE_FIELD = re.compile(r"\{[^{}]*:[^{}]*[0-9]{7}")
+
+
+class Label(NamedTuple):
+    name: str | None
+    color: str | int | tuple[float, ...] | None = None
+    domain: str | None = None
+    category: str | int | None = None
+    payload: Any = None
+
+    @property
+    def shown_name(self) -> str:
+        return UNNAMED if self.name is None else self.name
+
+    def portable(self) -> "Label":
+        """The same label with a payload that JSON and pickle can hold."""
+        if self.payload is None or type(self.payload) in (int, float):
+            return self
+        return self._replace(payload=_numbers(self.payload))
+
+    def to_key(self) -> str:
+        """The label as one string, which is the form that Dynamo carries best."""
+        return json.dumps(self.portable())
+
+    @classmethod
+    def from_key(cls, key: str) -> "Label":
+        return cls(*(tuple(field) if type(field) is list else field for field in json.loads(key)))
+
+
+def make_label(
+    msg: object, args: Sequence[object], kwargs: Mapping[str, Any], *, fill_in: bool = True
+) -> Label:
+    """The label for ``NVTXRangeDecorator(msg, *args, **kwargs)``; the template if not ``fill_in``."""
+    if not kwargs:
+        return Label(_name(msg, args if fill_in else (), kwargs))
+    fields = dict(kwargs)
+    if msg is None:
+        msg = fields.pop("message", None)
+    # "load {domain}" with domain="x" is a format to torch, so it stays one.
+    formats = args or any(
+        keyword not in STYLE_KEYWORDS or (type(msg) is str and "{" + keyword in msg) for keyword in fields
+    )
+    domain, category = kwargs.get("domain"), kwargs.get("category")
+    return Label(
+        _name(msg, args, fields) if formats and fill_in else _name(msg, (), {}),
+        _color(kwargs.get("color")),
+        None if domain is None else _text(domain),
+        category if category is None or _is_uint32(category) else _text(category),
+        _payload(kwargs.get("payload")),
+    )
+
+
+def _name(msg: object, args: Sequence[object], fields: Mapping[str, object]) -> str | None:
+    if msg is None:
+        return None
+    name = _text(msg)
+    if (args or fields) and not (":" in name and _HUGE_FIELD.search(name)):
+        try:
+            return _text(name.format(*args, **fields))
+        except Exception:
+            pass  # the template is still a true name
+    return name
+
+
+def _text(value: object) -> str:
+    """Text that a C string can hold."""
+    if type(value) is not str:
+        try:
+            if isinstance(value, bytes):
+                value = value.decode(errors="backslashreplace")
+            value = str.__str__(value if isinstance(value, str) else str(value))
+        except Exception:
+            value = f"<{type(value).__name__}>"
+    if len(value) > MAX_NAME_LENGTH:
+        value = value[: MAX_NAME_LENGTH - 3] + "..."
+    if not value.isascii():
+        value = value.encode(errors="backslashreplace").decode()
+    return value.replace("\0", "\\x00")
+
+
+def _is_uint32(value: object) -> bool:
+    return type(value) is int and 0 <= value < 2**32
+
+
+def _color(color: Any) -> str | int | tuple[float, ...] | None:
+    if type(color) in (tuple, list):
+        return _numbers(color)
+    if isinstance(color, str):
+        return _text(color)
+    return color if _is_uint32(color) else None
+
+
+def _payload(payload: Any) -> Any:
+    kind = type(payload)
+    if kind is int:
+        return payload if -(2**63) <= payload < 2**63 else None
+    if kind in (tuple, list):
+        return _numbers(payload)
+    if kind.__module__ == "numpy":
+        if kind.__name__.startswith(("int", "uint", "float")):
+            return _payload(payload.item())
+        return payload if kind.__name__ == "ndarray" else None
+    # Reading anything else, a tensor above all, could synchronise or be traced.
+    return payload if kind in (float, range, bytes) else None
+
+
+def _numbers(values: Any) -> tuple[float, ...] | None:
+    try:
+        numbers = tuple(values.tolist() if hasattr(values, "tolist") else values)
+    except Exception:
+        return None
+    return numbers if all(type(n) is float or (type(n) is int and abs(n) < 2**63) for n in numbers) else None

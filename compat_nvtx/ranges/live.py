@@ -1,0 +1,163 @@
+"""The real range."""
+
+import contextlib
+import inspect
+import sys
+from types import FrameType
+from typing import Any
+
+from torch.compiler import is_dynamo_compiling
+
+from ..compiler import install
+from ..compiler.decoratable import is_decoratable
+from ..compiler.frames import call_unseen, never_compiled
+from ..compiler.handoff import hand_off_live
+from ..compiler.tracers import is_capturing_cuda_graph, is_tracing
+from ..labels import MAX_NAME_LENGTH, PLAIN_TYPES, Label, make_label
+from ..sinks.nvtx import events_for, warn_if_silent
+
+# Ranges past this many still work, but are set up again on each use. Nothing is evicted, so that
+# the name of a range inside a captured CUDA graph stays alive for the profiler.
+MAX_CACHED_RANGES = 16384
+
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_CONTEXTMANAGER_ENTER = contextlib._GeneratorContextManager.__enter__.__code__
+_getframe = sys._getframe
+
+
+class LiveRange:
+    """Holds no state for a push, so one object can be reused, nested in itself and shared by threads."""
+
+    __slots__ = ("_spans", "events", "label", "pop", "push")
+
+    def __init__(self, label: Label) -> None:
+        self.label = label
+        self.events = events_for(label)
+        self.push = self.events.push
+        self.pop = self.events.pop
+        self._spans: dict[int, list[object]] = {}
+
+    @never_compiled
+    def __enter__(self) -> None:
+        if is_dynamo_compiling():
+            return
+        caller = _getframe(1)
+        if caller.f_code.co_flags & _SUSPENDS and _may_interleave(caller):
+            self._spans.setdefault(id(caller), []).append(self.events.start())
+        else:
+            self.push()
+
+    @never_compiled
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if is_dynamo_compiling():
+            return
+        if self._spans and (spans := self._spans.get(caller := id(_getframe(1)))):
+            self.events.end(spans.pop())
+            if not spans:
+                del self._spans[caller]
+        else:
+            self.pop()
+
+    @never_compiled
+    def __call__(self, function: Any = None) -> Any:
+        if function is None:  # how Dynamo makes a context again after a graph break
+            return self
+        if is_dynamo_compiling():
+            return function
+        from .wrappers import wrap
+
+        return call_unseen(wrap, function, self.label, range_for_key)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from . import restore_range
+
+        return restore_range, tuple(self.label.portable())
+
+    def __repr__(self) -> str:
+        return f"NVTXRangeDecorator({self.label.name!r})"
+
+
+@never_compiled
+def _may_interleave(frame: FrameType) -> bool:
+    """Other code runs while a generator or coroutine is suspended, and a push would adopt its ranges.
+
+    For a ``@contextmanager`` that is the very purpose.
+    """
+    return frame.f_back is None or frame.f_back.f_code is not _CONTEXTMANAGER_ENTER
+
+
+_by_name: dict[str, LiveRange] = {}
+_by_label: dict[Label, LiveRange] = {}
+_by_key: dict[str, LiveRange] = {}
+_captured: list[LiveRange] = []
+
+
+@never_compiled
+def live_range(msg: object = None, *args: object, **kwargs: object) -> Any:
+    """An NVTX range, as a context manager or a decorator."""
+    if is_dynamo_compiling():
+        return hand_off_live("range", msg, args, kwargs)
+    if type(msg) is str:
+        if not (args or kwargs) and (found := _by_name.get(msg)):
+            return found
+    elif not (args or kwargs) and is_decoratable(msg) and type(msg) is not LiveRange:
+        return range_for_label(Label(None))(msg)
+    return call_unseen(resolve, msg, args, kwargs)
+
+
+def resolve(msg: object, args: tuple[object, ...], kwargs: dict[str, object]) -> LiveRange:
+    if type(msg) is LiveRange:
+        return msg
+    plain = PLAIN_TYPES.issuperset(map(type, (*args, *kwargs.values())))
+    found = range_for_label(make_label(msg, args, kwargs, fill_in=plain or not is_tracing()))
+    if type(msg) is str and not (args or kwargs) and len(msg) <= MAX_NAME_LENGTH:
+        _remember(_by_name, msg, found)
+    return found
+
+
+@never_compiled
+def look_up(keywords: tuple[str, ...], msg: object, *values: object) -> LiveRange:
+    """For Dynamo's bytecode: the last of ``values`` belong to ``keywords``."""
+    if not values and (found := _by_name.get(msg) if type(msg) is str else None):
+        return found
+    if type(msg) is LiveRange:
+        return msg
+    split = len(values) - len(keywords)
+    return call_unseen(resolve, msg, values[:split], dict(zip(keywords, values[split:], strict=True)))
+
+
+@never_compiled
+def range_for_label(label: Label) -> LiveRange:
+    # Payloads are data, so they rarely repeat.
+    found = _by_label.get(label) if label.payload is None else None
+    if found is None:
+        found = call_unseen(LiveRange, label)
+        cached = label.payload is None and _remember(_by_label, label, found)
+        if not cached and call_unseen(is_capturing_cuda_graph):
+            _captured.append(found)
+    return found
+
+
+@never_compiled
+def range_for_key(key: str) -> Any:
+    """The range for ``Label.to_key()``. Decorated functions and Dynamo's bytecode call this."""
+    if is_dynamo_compiling():
+        return hand_off_live("key", key, (), {})
+    found = _by_key.get(key)
+    if found is None:
+        found = range_for_label(call_unseen(Label.from_key, key))
+        _remember(_by_key, key, found)
+    return found
+
+
+@never_compiled
+def _remember(cache: dict[Any, LiveRange], key: object, found: LiveRange) -> bool:
+    if len(cache) >= MAX_CACHED_RANGES:
+        return False
+    cache[key] = found
+    return True
+
+
+def activate() -> None:
+    warn_if_silent()
+    install.when_dynamo_loads(LiveRange)

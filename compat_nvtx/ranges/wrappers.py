@@ -1,0 +1,211 @@
+"""Decorate a callable with a live range.
+
+A function's wrapper is generated with the function's own parameters, globals and closure, and has a
+code object of its own. A shared ``*args, **kwargs`` wrapper fails in three tools: Dynamo caches per
+code object and stops after eight, ``jit.script`` looks names up in the wrapper's globals and
+closure, and ``fx.symbolic_trace`` rewrites the wrapper's parameter list.
+"""
+
+import functools
+import inspect
+import types
+import weakref
+from collections.abc import Callable, Generator
+from typing import Any
+
+import torch
+from torch.compiler import is_dynamo_compiling
+
+from ..compiler.frames import never_compiled, skip_code
+from ..labels import Label
+
+RangeForKey = Callable[[str], Any]
+
+_PLAIN = """\
+def wrapper({parameters}):
+    with _nvtx_range(_nvtx_key):
+        return _nvtx_function({arguments})
+"""
+_COROUTINE = """\
+async def wrapper({parameters}):
+    with _nvtx_range(_nvtx_key):
+        return await _nvtx_function({arguments})
+"""
+_GENERATOR = """\
+def wrapper({parameters}):
+    if _nvtx_tracing():
+        return (yield from _nvtx_function({arguments}))
+    return (yield from _nvtx_drive(_nvtx_function({arguments}), _nvtx_range(_nvtx_key)))
+"""
+# There is no `yield from` for these. Builtins are avoided, as the user's globals may shadow them.
+_ASYNC_GENERATOR = """\
+async def wrapper({parameters}):
+    _nvtx_inner = _nvtx_function({arguments})
+    _nvtx_step = _nvtx_inner.asend(None)
+    while True:
+        try:
+            with _nvtx_range(_nvtx_key):
+                _nvtx_item = await _nvtx_step
+        except _nvtx_errors[0]:
+            return
+        try:
+            _nvtx_step = _nvtx_inner.asend((yield _nvtx_item))
+        except _nvtx_errors[1]:
+            with _nvtx_range(_nvtx_key):
+                await _nvtx_inner.aclose()
+            raise
+        except _nvtx_errors[2] as _nvtx_error:
+            _nvtx_step = _nvtx_inner.athrow(_nvtx_error)
+"""
+
+_wrapper_codes: "weakref.WeakKeyDictionary[types.CodeType, types.CodeType]" = weakref.WeakKeyDictionary()
+
+
+def wrap(target: Any, label: Label, range_for_key: RangeForKey) -> Any:
+    if isinstance(target, staticmethod | classmethod):
+        return type(target)(wrap(target.__func__, label, range_for_key))
+    if isinstance(target, property):
+        return target.getter(wrap(target.fget, label, range_for_key))
+    # A wrapper would stop being a class, or a module that its parent registers.
+    if not callable(target) or isinstance(target, type | torch.nn.Module):
+        return target
+    if isinstance(target, types.MethodType) and isinstance(target.__func__, types.FunctionType):
+        return RangedCallable(target, wrap(target.__func__, label, range_for_key).__get__(target.__self__), label)
+    if label.name is None:
+        label = label._replace(name=str(getattr(target, "__qualname__", type(target).__qualname__)))
+    if isinstance(target, types.FunctionType):
+        return _wrap_function(target, label.to_key(), range_for_key)
+    return RangedCallable(target, _wrap_function(_forwarder(target), label.to_key(), range_for_key), label)
+
+
+def _wrap_function(function: types.FunctionType, key: str, range_for_key: RangeForKey) -> Any:
+    code = _wrapper_codes.get(function.__code__)
+    if code is None:
+        code = _wrapper_codes[function.__code__] = _generate(function.__code__)
+    ours = {
+        "_nvtx_function": function,
+        "_nvtx_key": key,
+        "_nvtx_range": range_for_key,
+        "_nvtx_tracing": is_dynamo_compiling,
+        "_nvtx_drive": _drive,
+        "_nvtx_errors": (StopAsyncIteration, GeneratorExit, BaseException),
+    }
+    theirs = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    closure = tuple(types.CellType(ours[name]) if name in ours else theirs[name] for name in code.co_freevars)
+    wrapper = types.FunctionType(code, function.__globals__, None, function.__defaults__, closure)
+    wrapper.__kwdefaults__ = function.__kwdefaults__
+    functools.update_wrapper(wrapper, function)
+    wrapper.__dict__["_nvtx_skipped"] = _Skipped(code)
+    return wrapper
+
+
+def _generate(code: types.CodeType) -> types.CodeType:
+    parameters, arguments = _parameters_and_arguments(code)
+    template = _PLAIN
+    if code.co_flags & inspect.CO_COROUTINE:
+        template = _COROUTINE
+    elif code.co_flags & inspect.CO_GENERATOR:
+        template = _GENERATOR
+    elif code.co_flags & inspect.CO_ASYNC_GENERATOR:
+        template = _ASYNC_GENERATOR
+    head, *body = template.format(parameters=parameters, arguments=arguments).splitlines()
+    ours = ["_nvtx_function", "_nvtx_key", "_nvtx_range", "_nvtx_tracing", "_nvtx_drive", "_nvtx_errors"]
+    theirs = [name for name in code.co_freevars if name.isidentifier() and name not in ours]
+    lines = [head, *([f"    nonlocal {', '.join(theirs)}"] if theirs else []), *body]
+    source = f"def scope({', '.join(ours + theirs)}):\n" + "".join(f"    {line}\n" for line in lines)
+    scope = _nested_code(compile(source, "<compat_nvtx wrapper>", "exec", dont_inherit=True))
+    wrapper = _nested_code(scope)
+    flags = wrapper.co_flags | code.co_flags & inspect.CO_ITERABLE_COROUTINE
+    return wrapper.replace(co_name=code.co_name, co_flags=flags)
+
+
+def _nested_code(code: types.CodeType) -> types.CodeType:
+    return next(constant for constant in code.co_consts if isinstance(constant, types.CodeType))
+
+
+def _parameters_and_arguments(code: types.CodeType) -> tuple[str, str]:
+    names = iter(code.co_varnames)
+    positional = list(next(names) for _ in range(code.co_argcount))
+    keyword_only = list(next(names) for _ in range(code.co_kwonlyargcount))
+    star = [f"*{next(names)}"] if code.co_flags & inspect.CO_VARARGS else []
+    double_star = [f"**{next(names)}"] if code.co_flags & inspect.CO_VARKEYWORDS else []
+    parameters = [*positional, *(star or ["*"] * bool(keyword_only)), *keyword_only, *double_star]
+    if code.co_posonlyargcount:
+        parameters.insert(code.co_posonlyargcount, "/")
+    arguments = [*positional, *star, *(f"{name}={name}" for name in keyword_only), *double_star]
+    return ", ".join(parameters), ", ".join(arguments)
+
+
+class _Skipped:
+    """Marks a wrapper's code, and marks it again when cloudpickle has made a copy of it."""
+
+    def __init__(self, code: types.CodeType) -> None:
+        self.code = code
+        skip_code(code)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Skipped, (self.code,)
+
+
+@never_compiled
+def _drive(generator: Generator[Any, Any, Any], opened: Any) -> Generator[Any, Any, Any]:
+    """``yield from``, with the range open only while the generator runs."""
+    resume, value = generator.send, None
+    while True:
+        try:
+            box = [_call_inside(opened, resume, value)]
+        except StopIteration as stop:
+            return stop.value
+        try:
+            # The box is emptied so that a large item is not kept alive while we are suspended.
+            resume, value = generator.send, (yield box.pop())
+        except GeneratorExit:
+            _call_inside(opened, generator.close)
+            raise
+        except BaseException as error:
+            resume, value = generator.throw, error
+
+
+@never_compiled
+def _call_inside(opened: Any, function: Callable[..., Any], *args: Any) -> Any:
+    with opened:
+        return function(*args)
+
+
+def _forwarder(target: Callable[..., Any]) -> Any:
+    async def awaiting(*args: Any, **kwargs: Any) -> Any:
+        return await target(*args, **kwargs)
+
+    @never_compiled
+    def calling(*args: Any, **kwargs: Any) -> Any:
+        return target(*args, **kwargs)
+
+    return awaiting if inspect.iscoroutinefunction(target) else calling
+
+
+class RangedCallable:
+    """Stands in for a callable that is not a function: a bound method, a partial, a builtin, a cache."""
+
+    def __init__(self, target: Any, ranged: Callable[..., Any], label: Label) -> None:
+        self.__wrapped__ = target
+        self.__doc__ = getattr(target, "__doc__", None)
+        self._nvtx_ranged = ranged
+        self._nvtx_label = label
+
+    @never_compiled
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._nvtx_ranged(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        binds = hasattr(type(self.__wrapped__), "__get__") and not inspect.ismethod(self.__wrapped__)
+        return types.MethodType(self, instance) if binds and instance is not None else self
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("__wrapped__", "__deepcopy__"):
+            raise AttributeError(name)
+        return getattr(self.__wrapped__, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from . import restore_decorated
+
+        return restore_decorated, (self.__wrapped__, *self._nvtx_label.portable())

@@ -1,0 +1,26 @@
+import os
+import shutil
+
+import pytest
+
+# On is the state with the most to go wrong. test_switch_off.py repeats the run with it off.
+if "ENABLE_NVTX_DECORATOR" not in os.environ:
+    os.environ.update(ENABLE_NVTX_DECORATOR="1", TESTS_CHOSE_THE_SWITCH="1")
+# A pool of compile workers takes longer to start than these small kernels take to build.
+os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+import hypothesis
+import torch
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("nsys") and not shutil.which("nsys"):
+        if os.environ.get("REQUIRE_NSYS"):
+            pytest.fail("REQUIRE_NSYS is set, and nsys is not on the PATH")
+        pytest.skip("needs nsys on the PATH")
