@@ -3,6 +3,8 @@ import shutil
 
 import pytest
 
+pytest.register_assert_rewrite("support")
+
 # On is the state with the most to go wrong. test_switch_off.py repeats the run with it off.
 if "ENABLE_NVTX_DECORATOR" not in os.environ:
     os.environ.update(ENABLE_NVTX_DECORATOR="1", TESTS_CHOSE_THE_SWITCH="1")

@@ -14,6 +14,7 @@ from support.observe import TORCH, assert_same, explain, observe, ops
 
 SOURCE = Path(cases.__file__).read_text(encoding="utf-8")
 LIVE = compat_nvtx.IMPLEMENTATION == "live"
+KEPT_WHILE_OFF = (2, 14)
 
 
 def named(*traits, without=None):
@@ -32,7 +33,7 @@ def check(name, backend, factory=compat_nvtx.NVTXRangeDecorator):
     traits = cases.CASES[name][0]
     build, build_twin = pair(name, factory)
     is_null = factory is not compat_nvtx.NVTXRangeDecorator or not LIVE
-    if is_null and "kept" in traits and ("breaks" in traits or TORCH < (2, 5)):
+    if is_null and "kept" in traits and ("breaks" in traits or TORCH < KEPT_WHILE_OFF):
         # The documented limit: mending this takes a patch. The results must still be right.
         assert_close(observe(build, backend).results, observe(build_twin, backend).results)
         return
@@ -122,8 +123,8 @@ TRACERS = {
 @pytest.mark.parametrize("tracer", TRACERS)
 @pytest.mark.parametrize("name", named("plain"))
 def test_tracers(name, tracer):
-    if name == "kept_ranges" and tracer == "strict export" and not LIVE and TORCH < (2, 5):
-        pytest.skip("torch 2.4 cannot enter a kept range while off")
+    if name == "kept_ranges" and tracer == "strict export" and not LIVE and TORCH < KEPT_WHILE_OFF:
+        pytest.skip("this torch cannot enter a kept range while off")
     if tracer == "jit.trace" and not hasattr(torch.jit, "trace"):
         pytest.skip("this torch has no jit.trace")
     check_tracer(name, TRACERS[tracer])

@@ -74,7 +74,9 @@ def inspect_name(variable: Any) -> Argument:
             return Argument(_fill_known(variable))
         if isinstance(variable, variables.UserDefinedClassVariable):
             return Argument(variable.value)
-        if variable.source is not None and not isinstance(variable, variables.TensorVariable | variables.ConstantVariable):
+        if variable.source is not None and not isinstance(
+            variable, variables.TensorVariable | variables.ConstantVariable
+        ):
             return Argument("{}", variable.source)
     return inspect_argument(variable) or Argument("{}")
 

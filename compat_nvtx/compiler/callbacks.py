@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from . import install
 from .support import give_up
 
 
@@ -30,6 +31,9 @@ def swap_null(context: Any) -> None:
 
 
 def swap_live(context: Any) -> None:
+    # Without the patch, Dynamo could not enter the range again after a graph break.
+    if not install.dynamo_is_patched:
+        return swap_null(context)
     try:
         from .range_variable import live_result
 

@@ -5,13 +5,15 @@ function compiled as such a frame would take its trace-time branch, and the rang
 Marked code can still be inlined into a user's frame.
 """
 
+import importlib
 from collections.abc import Callable
 from types import CodeType
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import torch
 
 F = TypeVar("F", bound=Callable[..., Any])
+P = ParamSpec("P")
 T = TypeVar("T")
 
 _eval_frame: Any = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
@@ -22,7 +24,9 @@ def skip_code(code: CodeType) -> None:
     try:
         if hasattr(_eval_frame, "set_code_exec_strategy"):
             action = _eval_frame._FrameAction
-            _eval_frame.set_code_exec_strategy(code, _eval_frame._FrameExecStrategy(action.SKIP, action.DEFAULT))
+            _eval_frame.set_code_exec_strategy(
+                code, _eval_frame._FrameExecStrategy(action.SKIP, action.DEFAULT)
+            )
         else:
             _eval_frame.skip_code(code)
     except Exception:
@@ -42,3 +46,25 @@ def call_unseen(function: Callable[..., T], *args: Any) -> T:
         return function(*args)
     finally:
         _set_eval_frame(callback)
+
+
+class _Package:
+    """Makes a bound method pickle as ``compat_nvtx.NAME``, whatever that is where it is loaded."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return importlib.import_module, ("compat_nvtx",)
+
+    def __deepcopy__(self, memo: object) -> "_Package":
+        return self
+
+
+def entry_point(function: Callable[Concatenate[Any, P], T]) -> Callable[P, T]:
+    """Make a public function of one whose first parameter is a dummy.
+
+    Older releases of Dynamo guard on the first positional argument of each call that they inline. If
+    that were the name, ten blocks that differ only in their range's name would need ten compilations.
+    """
+    never_compiled(function)
+    holder = type("compat_nvtx", (_Package,), {function.__name__: function})()
+    bound: Callable[P, T] = getattr(holder, function.__name__)
+    return bound

@@ -12,7 +12,7 @@ from contextlib import nullcontext
 from typing import Any
 
 
-def hand_off_null(msg: object) -> Any:
+def hand_off_null(*, msg: object) -> Any:
     from compat_nvtx.compiler.callbacks import comptime, swap_null
 
     result = nullcontext()

@@ -9,6 +9,8 @@ from types import ModuleType
 
 from .support import give_up
 
+dynamo_is_patched = False
+
 
 class _AfterImport(importlib.abc.MetaPathFinder):
     def __init__(self, name: str, action: Callable[[], None]) -> None:
@@ -47,10 +49,12 @@ def after_import(name: str, action: Callable[[], None]) -> None:
 
 def when_dynamo_loads(range_type: type) -> None:
     def patch() -> None:
+        global dynamo_is_patched
         try:
             from .range_variable import recognise_kept_ranges
 
             recognise_kept_ranges(range_type)
+            dynamo_is_patched = True
         except Exception as error:
             give_up("tracing", error)
 

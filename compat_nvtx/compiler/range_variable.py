@@ -95,7 +95,9 @@ def recognise_kept_ranges(range_type: type) -> None:
             try:
                 builder.install_guards(GuardBuilder.TYPE_MATCH)
                 lookup = Call(_LOOK_UP, [(), Loaded(builder.source)])
-                return RangeVariable(Trace.of(builder.tx.output).bind(value.label, lookup), source=builder.source)
+                return RangeVariable(
+                    Trace.of(builder.tx.output).bind(value.label, lookup), source=builder.source
+                )
             except Exception as error:
                 give_up("tracing", error)
         return original(builder, value, *args, **kwargs)

@@ -35,11 +35,11 @@ for _problem in SETTINGS.problems:
 NVTXRangeDecorator: RangeFactory
 
 if IMPLEMENTATION == "live":
-    from .live import activate, live_range
+    from . import live
     from .markers import mark, range_end, range_pop, range_push, range_start
 
-    activate()
-    NVTXRangeDecorator = live_range
+    live.activate()
+    NVTXRangeDecorator = live.NVTXRangeDecorator
 else:
     from .null_markers import mark, range_end, range_pop, range_push, range_start
 

@@ -10,11 +10,12 @@ from torch.compiler import is_dynamo_compiling
 
 from ..compiler import install
 from ..compiler.decoratable import is_decoratable
-from ..compiler.frames import call_unseen, never_compiled
+from ..compiler.frames import call_unseen, entry_point, never_compiled
 from ..compiler.handoff import hand_off_live
 from ..compiler.tracers import is_capturing_cuda_graph, is_tracing
 from ..labels import MAX_NAME_LENGTH, PLAIN_TYPES, Label, make_label
 from ..sinks.nvtx import events_for, warn_if_silent
+from .null_class import NullContextDecoratorCompat
 
 # Ranges past this many still work, but are set up again on each use. Nothing is evicted, so that
 # the name of a range inside a captured CUDA graph stays alive for the profiler.
@@ -90,10 +91,11 @@ _by_name: dict[str, LiveRange] = {}
 _by_label: dict[Label, LiveRange] = {}
 _by_key: dict[str, LiveRange] = {}
 _captured: list[LiveRange] = []
+_active = False
 
 
-@never_compiled
-def live_range(msg: object = None, *args: object, **kwargs: object) -> Any:
+@entry_point
+def NVTXRangeDecorator(_: object, /, msg: object = None, *args: object, **kwargs: object) -> Any:
     """An NVTX range, as a context manager or a decorator."""
     if is_dynamo_compiling():
         return hand_off_live("range", msg, args, kwargs)
@@ -145,6 +147,8 @@ def range_for_key(key: str) -> Any:
         return hand_off_live("key", key, (), {})
     found = _by_key.get(key)
     if found is None:
+        if not _active:  # cloudpickle brought a decorated function into a process where ranges are off
+            return NullContextDecoratorCompat()
         found = range_for_label(call_unseen(Label.from_key, key))
         _remember(_by_key, key, found)
     return found
@@ -159,5 +163,7 @@ def _remember(cache: dict[Any, LiveRange], key: object, found: LiveRange) -> boo
 
 
 def activate() -> None:
+    global _active
+    _active = True
     warn_if_silent()
     install.when_dynamo_loads(LiveRange)

@@ -5,7 +5,7 @@ import threading
 
 from torch.compiler import is_dynamo_compiling
 
-from ..compiler.frames import call_unseen, never_compiled
+from ..compiler.frames import call_unseen, entry_point, never_compiled
 from ..compiler.handoff import hand_off_live
 from .live import LiveRange, resolve
 
@@ -24,8 +24,8 @@ _started: dict[int, tuple[LiveRange, object]] = {}
 _range_ids = itertools.count(1)
 
 
-@never_compiled
-def range_push(msg: object = None, *args: object, **kwargs: object) -> int:
+@entry_point
+def range_push(_: object, /, msg: object = None, *args: object, **kwargs: object) -> int:
     """Open a range on this thread. Returns how many pushed ranges it is nested in; 0 in compiled code."""
     if is_dynamo_compiling():
         hand_off_live("push", msg, args, kwargs)
@@ -36,8 +36,8 @@ def range_push(msg: object = None, *args: object, **kwargs: object) -> int:
     return len(_pushed.ranges) - 1
 
 
-@never_compiled
-def range_pop() -> int:
+@entry_point
+def range_pop(_: object, /) -> int:
     """Close the last range of ``range_push``; with none open, do nothing. Returns that range's depth."""
     if is_dynamo_compiling():
         hand_off_live("pop", None, (), {})
@@ -55,8 +55,8 @@ def pop_pushed() -> LiveRange | None:
     return closed
 
 
-@never_compiled
-def range_start(msg: object = None, *args: object, **kwargs: object) -> int:
+@entry_point
+def range_start(_: object, /, msg: object = None, *args: object, **kwargs: object) -> int:
     """Start a range that may overlap others and end on another thread. Returns its id."""
     if is_dynamo_compiling():
         return 0
@@ -69,8 +69,8 @@ def range_start(msg: object = None, *args: object, **kwargs: object) -> int:
     return range_id
 
 
-@never_compiled
-def range_end(range_id: int) -> None:
+@entry_point
+def range_end(_: object, /, range_id: int) -> None:
     """End a range of ``range_start``. An unknown id is ignored."""
     if is_dynamo_compiling():
         hand_off_live("end", range_id, (), {})
@@ -79,8 +79,8 @@ def range_end(range_id: int) -> None:
         opened.events.end(handle)
 
 
-@never_compiled
-def mark(msg: object = None, *args: object, **kwargs: object) -> None:
+@entry_point
+def mark(_: object, /, msg: object = None, *args: object, **kwargs: object) -> None:
     """Record an instant."""
     if not is_dynamo_compiling():
         call_unseen(resolve, msg, args, kwargs).events.mark()

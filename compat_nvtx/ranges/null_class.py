@@ -4,9 +4,9 @@ from typing import Any
 
 from torch.compiler import is_dynamo_compiling
 
-from ..compiler.frames import never_compiled
-from ..compiler.handoff import hand_off_null
 from ..compiler.decoratable import is_decoratable
+from ..compiler.frames import entry_point, never_compiled
+from ..compiler.handoff import hand_off_null
 
 
 class NullRange:
@@ -35,11 +35,11 @@ _SHARED = NullRange()
 
 # A function in spite of its name: Dynamo gives up on a frame that has a graph break inside an
 # instance of any class of ours, so while it traces this must return something else.
-@never_compiled
-def NullContextDecoratorCompat(msg: object = None, *args: object, **kwargs: object) -> Any:
+@entry_point
+def NullContextDecoratorCompat(_: object, /, msg: object = None, *args: object, **kwargs: object) -> Any:
     """A range that does nothing, as a context manager or a decorator."""
     if is_dynamo_compiling():
-        return hand_off_null(msg)
+        return hand_off_null(msg=msg)
     if type(msg) is not str and is_decoratable(msg):
         return msg
     return _SHARED

@@ -5,9 +5,9 @@ from typing import Any
 
 from torch.compiler import is_dynamo_compiling
 
-from ..compiler.frames import never_compiled
-from ..compiler.handoff import hand_off_null
 from ..compiler.decoratable import is_decoratable
+from ..compiler.frames import entry_point, never_compiled
+from ..compiler.handoff import hand_off_null
 from .null_class import NullRange
 
 
@@ -30,11 +30,11 @@ class GeneratorNullRange(NullRange):
 _SHARED = GeneratorNullRange()
 
 
-@never_compiled
-def nullcontext_decorator(msg: object = None, *args: object, **kwargs: object) -> Any:
+@entry_point
+def nullcontext_decorator(_: object, /, msg: object = None, *args: object, **kwargs: object) -> Any:
     """A range that does nothing, as a context manager or a decorator."""
     if is_dynamo_compiling():
-        return hand_off_null(msg)
+        return hand_off_null(msg=msg)
     if type(msg) is not str and is_decoratable(msg):
         return msg
     return _SHARED

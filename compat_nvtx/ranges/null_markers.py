@@ -1,28 +1,28 @@
 """``range_push`` and its relatives while ranges are off."""
 
-from ..compiler.frames import never_compiled
+from ..compiler.frames import entry_point
 
 
-@never_compiled
-def range_push(msg: object = None, *args: object, **kwargs: object) -> int:
+@entry_point
+def range_push(_: object, /, msg: object = None, *args: object, **kwargs: object) -> int:
     return 0
 
 
-@never_compiled
-def range_pop() -> int:
+@entry_point
+def range_pop(_: object, /) -> int:
     return 0
 
 
-@never_compiled
-def range_start(msg: object = None, *args: object, **kwargs: object) -> int:
+@entry_point
+def range_start(_: object, /, msg: object = None, *args: object, **kwargs: object) -> int:
     return 0
 
 
-@never_compiled
-def range_end(range_id: int) -> None:
+@entry_point
+def range_end(_: object, /, range_id: int) -> None:
     pass
 
 
-@never_compiled
-def mark(msg: object = None, *args: object, **kwargs: object) -> None:
+@entry_point
+def mark(_: object, /, msg: object = None, *args: object, **kwargs: object) -> None:
     pass

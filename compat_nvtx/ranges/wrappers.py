@@ -21,21 +21,22 @@ from ..labels import Label
 
 RangeForKey = Callable[[str], Any]
 
+# The key goes by keyword because old releases of Dynamo guard on the first positional argument.
 _PLAIN = """\
 def wrapper({parameters}):
-    with _nvtx_range(_nvtx_key):
+    with _nvtx_range(key=_nvtx_key):
         return _nvtx_function({arguments})
 """
 _COROUTINE = """\
 async def wrapper({parameters}):
-    with _nvtx_range(_nvtx_key):
+    with _nvtx_range(key=_nvtx_key):
         return await _nvtx_function({arguments})
 """
 _GENERATOR = """\
 def wrapper({parameters}):
     if _nvtx_tracing():
         return (yield from _nvtx_function({arguments}))
-    return (yield from _nvtx_drive(_nvtx_function({arguments}), _nvtx_range(_nvtx_key)))
+    return (yield from _nvtx_drive(_nvtx_function({arguments}), _nvtx_range(key=_nvtx_key)))
 """
 # There is no `yield from` for these. Builtins are avoided, as the user's globals may shadow them.
 _ASYNC_GENERATOR = """\
@@ -44,19 +45,22 @@ async def wrapper({parameters}):
     _nvtx_step = _nvtx_inner.asend(None)
     while True:
         try:
-            with _nvtx_range(_nvtx_key):
+            with _nvtx_range(key=_nvtx_key):
                 _nvtx_item = await _nvtx_step
         except _nvtx_errors[0]:
             return
         try:
             _nvtx_step = _nvtx_inner.asend((yield _nvtx_item))
         except _nvtx_errors[1]:
-            with _nvtx_range(_nvtx_key):
+            with _nvtx_range(key=_nvtx_key):
                 await _nvtx_inner.aclose()
             raise
         except _nvtx_errors[2] as _nvtx_error:
             _nvtx_step = _nvtx_inner.athrow(_nvtx_error)
 """
+
+# A wrapper would not be a class, a module that its parent registers, or something that TorchScript can call.
+_UNWRAPPABLE = (type, torch.nn.Module, getattr(torch, "ScriptFunction", type))
 
 _wrapper_codes: "weakref.WeakKeyDictionary[types.CodeType, types.CodeType]" = weakref.WeakKeyDictionary()
 
@@ -66,16 +70,22 @@ def wrap(target: Any, label: Label, range_for_key: RangeForKey) -> Any:
         return type(target)(wrap(target.__func__, label, range_for_key))
     if isinstance(target, property):
         return target.getter(wrap(target.fget, label, range_for_key))
-    # A wrapper would stop being a class, or a module that its parent registers.
-    if not callable(target) or isinstance(target, type | torch.nn.Module):
+    if not callable(target) or isinstance(target, _UNWRAPPABLE):
         return target
-    if isinstance(target, types.MethodType) and isinstance(target.__func__, types.FunctionType):
-        return RangedCallable(target, wrap(target.__func__, label, range_for_key).__get__(target.__self__), label)
+    if isinstance(target, types.MethodType):
+        method = types.MethodType(wrap(target.__func__, label, range_for_key), target.__self__)
+        return RangedCallable(target, method, label)
     if label.name is None:
         label = label._replace(name=str(getattr(target, "__qualname__", type(target).__qualname__)))
     if isinstance(target, types.FunctionType):
         return _wrap_function(target, label.to_key(), range_for_key)
-    return RangedCallable(target, _wrap_function(_forwarder(target), label.to_key(), range_for_key), label)
+    ranged = _wrap_function(_forwarder(target), label.to_key(), range_for_key)
+    if not hasattr(type(target), "__get__"):
+        return RangedCallable(target, ranged, label)
+    # It binds as a method, as an `lru_cache` does. So does a function, once it has `cache_clear` and such.
+    functools.update_wrapper(ranged, target)
+    vars(ranged).update((name, getattr(target, name)) for name in dir(target) if not name.startswith("_"))
+    return ranged
 
 
 def _wrap_function(function: types.FunctionType, key: str, range_for_key: RangeForKey) -> Any:
@@ -184,7 +194,7 @@ def _forwarder(target: Callable[..., Any]) -> Any:
 
 
 class RangedCallable:
-    """Stands in for a callable that is not a function: a bound method, a partial, a builtin, a cache."""
+    """Stands in for a callable that is not a function: a bound method, a partial, a builtin."""
 
     def __init__(self, target: Any, ranged: Callable[..., Any], label: Label) -> None:
         self.__wrapped__ = target
@@ -195,10 +205,6 @@ class RangedCallable:
     @never_compiled
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._nvtx_ranged(*args, **kwargs)
-
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        binds = hasattr(type(self.__wrapped__), "__get__") and not inspect.ismethod(self.__wrapped__)
-        return types.MethodType(self, instance) if binds and instance is not None else self
 
     def __getattr__(self, name: str) -> Any:
         if name in ("__wrapped__", "__deepcopy__"):

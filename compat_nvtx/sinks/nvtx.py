@@ -1,6 +1,8 @@
 """Emit NVTX events through torch, or through NVIDIA's ``nvtx`` package."""
 
 import functools
+import os
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,10 +11,11 @@ import torch
 from ..diagnostics import warn_once
 from ..labels import Label
 
-# NVTX never frees a domain or a category name.
+# The package registers each name, domain and category, and neither it nor the profiler ever frees
+# one: about 1 kB each. Past the limit, "step 40000" becomes "step #", and then OVERFLOW_NAME.
+MAX_REGISTERED_NAMES = 32768
+MAX_GENERALISED_NAMES = 1024
 MAX_DOMAINS_AND_CATEGORIES = 1024
-# An `nvtx` package too old for `get_domain` never frees a message either.
-MAX_OLD_PACKAGE_NAMES = 16384
 OVERFLOW_NAME = "(too many names)"
 
 
@@ -33,9 +36,12 @@ def _nothing(handle: object = None) -> None:
 SILENT = Events(_nothing, _nothing, _nothing, _nothing, _nothing)
 
 _torch_nvtx: Any = torch.cuda.nvtx
-_TORCH = Events(*(getattr(_torch_nvtx, name) for name in ("range_push", "range_pop", "range_start", "range_end", "mark")))
-_groups: set[tuple[object, ...]] = set()
-_old_package_labels: set[Label] = set()
+_TORCH = Events(
+    *(getattr(_torch_nvtx, name) for name in ("range_push", "range_pop", "range_start", "range_end", "mark"))
+)
+_names: set[object] = set()
+_generalised_names: set[object] = set()
+_groups: set[object] = set()
 
 
 def torch_has_nvtx() -> bool:
@@ -53,6 +59,11 @@ def nvtx_package() -> Any:
     return nvtx
 
 
+def profiler_attached() -> bool:
+    """NVTX finds its profiler through this variable, which Nsight sets."""
+    return bool(os.environ.get("NVTX_INJECTION64_PATH"))
+
+
 def warn_if_silent() -> None:
     if not torch_has_nvtx() and nvtx_package() is None:
         warn_once(
@@ -63,9 +74,15 @@ def warn_if_silent() -> None:
 
 
 def events_for(label: Label) -> Events:
-    styled = any(field is not None for field in label[1:])
+    styled = label.payload is not None or label[1:4] != (None, None, None)
     if (styled or not torch_has_nvtx()) and nvtx_package() is not None:
-        label = _within_limits(label)
+        if not _admit(_names, (label.name, label.domain), MAX_REGISTERED_NAMES):
+            if torch_has_nvtx():  # torch registers nothing, so the name survives, without its style
+                return _torch_events(label.shown_name)
+            label = _generalised(label)
+        group = (label.domain, label.category if type(label.category) is str else None)
+        if not _admit(_groups, group, MAX_DOMAINS_AND_CATEGORIES):
+            label = label._replace(domain=None, category=None)
         # A colour that needs matplotlib, or an odd payload, must not cost the range itself.
         for attempt in (label, label._replace(color=None), Label(label.name, domain=label.domain)):
             try:
@@ -75,18 +92,24 @@ def events_for(label: Label) -> Events:
     return _torch_events(label.shown_name) if torch_has_nvtx() else SILENT
 
 
+def _admit(known: set[object], key: object, limit: int) -> bool:
+    if len(known) < limit:
+        known.add(key)
+    return key in known
+
+
+def _generalised(label: Label) -> Label:
+    name = re.sub("[0-9]+", "#", label.shown_name)
+    if not _admit(_generalised_names, (name, label.domain), MAX_GENERALISED_NAMES):
+        name = OVERFLOW_NAME
+    return label._replace(name=name)
+
+
 def _torch_events(name: str) -> Events:
     bind = functools.partial
-    return Events(bind(_TORCH.push, name), _TORCH.pop, bind(_TORCH.start, name), _TORCH.end, bind(_TORCH.mark, name))
-
-
-def _within_limits(label: Label) -> Label:
-    if label.domain is not None or type(label.category) is str:
-        group = (label.domain, label.category if type(label.category) is str else None)
-        if group not in _groups and len(_groups) >= MAX_DOMAINS_AND_CATEGORIES:
-            return label._replace(domain=None, category=None)
-        _groups.add(group)
-    return label
+    return Events(
+        bind(_TORCH.push, name), _TORCH.pop, bind(_TORCH.start, name), _TORCH.end, bind(_TORCH.mark, name)
+    )
 
 
 def _package_events(nvtx: Any, label: Label) -> Events:
@@ -95,11 +118,7 @@ def _package_events(nvtx: Any, label: Label) -> Events:
     domain = nvtx.get_domain(label.domain)
     if not nvtx.enabled() or not hasattr(domain, "handle"):  # no profiler is attached
         return SILENT
-    attributes = domain.get_event_attributes(None, label.color, label.category, label.payload)
-    register = domain.get_registered_string
-    # The package remembers every message for ever; its undecorated method does not.
-    uncached = getattr(register, "__wrapped__", None)
-    attributes.message = uncached(domain, label.shown_name) if uncached else register(label.shown_name)
+    attributes = domain.get_event_attributes(label.shown_name, label.color, label.category, label.payload)
     bind = functools.partial
     return Events(
         bind(domain.push_range, attributes),
@@ -111,10 +130,6 @@ def _package_events(nvtx: Any, label: Label) -> Events:
 
 
 def _old_package_events(nvtx: Any, label: Label) -> Events:
-    label = label._replace(payload=None)
-    if label not in _old_package_labels and len(_old_package_labels) >= MAX_OLD_PACKAGE_NAMES:
-        label = Label(OVERFLOW_NAME)
-    _old_package_labels.add(label)
     arguments = (label.shown_name, label.color, label.domain, label.category)
     nvtx.annotate(*arguments)  # rejects a bad colour now rather than in the model
     bind = functools.partial

@@ -44,12 +44,12 @@ class Base(nn.Module):
 
 @case("plain", "scriptable")
 def decorated_methods():
-    offset = 2.0
+    cosine = torch.cos  # jit.script has to find this in the closure, and `torch` in the globals
 
     class Model(Base):
         @R("forward")
         def forward(self, x):
-            return self.helper(torch.sin(x)) + offset
+            return cosine(self.helper(torch.sin(x)))
 
         @R
         def helper(self, x, scale: float = 3.0):
@@ -128,7 +128,7 @@ def decorated_call():
     return once(Model())
 
 
-@case()
+@case(since=(2, 5))
 def decorated_module_call():
     class Inner(Base):
         @R("call")
@@ -258,7 +258,7 @@ def markers():
 @case()
 def changing_format_argument():
     def model(x, step, phase):
-        with R("step {} of {phase}", step, phase=phase), R(phase), R("loss", payload=step):
+        with R("step {} of {phase}", step, phase=phase), R(message=phase), R("loss", payload=step):
             range_push("again {}", step)
             x = x.sin()
             range_pop()

@@ -13,7 +13,9 @@ TORCH = parse_release(torch.__version__)
 
 def ops(graph_module):
     return [
-        getattr(node.target, "__name__", str(node.target))
+        type(module.get_submodule(node.target)).__name__
+        if node.op == "call_module"
+        else getattr(node.target, "__name__", str(node.target))
         for module in graph_module.modules()
         if isinstance(module, torch.fx.GraphModule)
         for node in module.graph.nodes

@@ -1,0 +1,74 @@
+"""``compat-nvtx doctor``: what was chosen, why, and what could stand in the way of a profile."""
+
+import argparse
+import json
+import platform
+from typing import Any
+
+from .. import machine, ranges
+from ..environment import distribution_version, parse_release
+from ..sinks.nvtx import nvtx_package, profiler_attached, torch_has_nvtx
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser("doctor", help="show the chosen implementation and the installation's state")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> int:
+    findings = examine()
+    print(json.dumps(findings, indent=2) if options.json else _as_text(findings))
+    return 0
+
+
+def examine() -> dict[str, Any]:
+    environment = ranges.ENVIRONMENT
+    devices = machine.probe_devices()
+    warnings = [*ranges.SETTINGS.problems]
+    if environment.torch_tensorrt is not None:
+        release = parse_release(environment.torch_tensorrt)
+        if release is None:
+            warnings.append("The version of Torch-TensorRT is unreadable; reinstall it.")
+        elif release != parse_release(environment.torch):
+            warnings.append(
+                f"Torch-TensorRT {environment.torch_tensorrt} does not match torch {environment.torch}; "
+                f"it requires torch {release[0]}.{release[1]}."
+            )
+        if problem := machine.import_problem("torch_tensorrt"):
+            warnings.append(f"Torch-TensorRT fails to import: {problem}")
+    sink = "torch.cuda.nvtx" if torch_has_nvtx() else "nvtx" if nvtx_package() else None
+    if sink is None:
+        warnings.append("This torch has no NVTX and the nvtx package is missing, so no range can be emitted.")
+    return {
+        "implementation": ranges.CHOICE.implementation,
+        "reason": ranges.CHOICE.reason,
+        "versions": {
+            "compat_nvtx": distribution_version("compat_nvtx"),
+            "python": platform.python_version(),
+            "torch": environment.torch,
+            "torch_tensorrt": environment.torch_tensorrt,
+            "tensorrt": devices.tensorrt,
+            "nvtx": distribution_version("nvtx"),
+        },
+        "emits_through": sink,
+        "profiler_attached": profiler_attached(),
+        "gpus": devices.gpus,
+        "dla_cores": devices.dla_cores,
+        "warnings": warnings,
+    }
+
+
+def _as_text(findings: dict[str, Any]) -> str:
+    gpus, dla_cores = findings["gpus"], findings["dla_cores"]
+    rows = [
+        ("implementation", findings["implementation"]),
+        ("because", findings["reason"]),
+        *((name, version or "not installed") for name, version in findings["versions"].items()),
+        ("emits through", findings["emits_through"] or "nothing"),
+        ("profiler", "attached" if findings["profiler_attached"] else "not attached"),
+        ("GPUs", "unknown" if gpus is None else ", ".join(gpu["name"] for gpu in gpus) or "none"),
+        ("DLA cores", "unknown" if dla_cores is None else dla_cores),
+        *(("warning", warning) for warning in findings["warnings"]),
+    ]
+    return "\n".join(f"{name:<16}{value}" for name, value in rows)

@@ -1,0 +1,67 @@
+"""Run Torch-TensorRT's real tracer, lowering and partitioner on a machine with no GPU and no TensorRT."""
+
+import functools
+import importlib.machinery
+import os
+import sys
+import types
+from unittest import mock
+
+import torch
+
+from .observe import TORCH
+
+_LENIENT = {"__init__": lambda self, *args, **kwargs: None}
+
+
+class _Anything(type):
+    """A class whose missing attributes are more such classes."""
+
+    def __getattr__(cls, name):
+        if name.startswith("__"):
+            raise AttributeError(name)
+        setattr(cls, name, made := _Anything(name, (), _LENIENT))
+        return made
+
+
+def _stand_in(name):
+    module = types.ModuleType(name)
+
+    @functools.cache
+    def attribute(attribute_name):
+        if attribute_name.startswith("__"):
+            raise AttributeError(attribute_name)
+        return _Anything(attribute_name, (), _LENIENT)
+
+    module.__getattr__ = attribute
+    module.__version__, module.__path__, module.__file__ = "10.16.0", [], f"{name}.py"
+    module.__spec__ = importlib.machinery.ModuleSpec(name, None)
+    sys.modules[name] = module
+    return module
+
+
+def load(real_tensorrt=False):
+    """Import ``torch_tensorrt``. This changes the process for good."""
+    os.environ["PYTHONBREAKPOINT"] = "0"
+    if not real_tensorrt:
+        tensorrt = _stand_in("tensorrt")
+        tensorrt.Dims.MAX_DIMS = 8
+        tensorrt.tensorrt = tensorrt.tensorrt_rtx = sys.modules["tensorrt_rtx"] = tensorrt
+        if TORCH < (2, 8):
+            tensorrt.plugin = _stand_in("tensorrt.plugin")
+            _stand_in("tensorrt.plugin._lib")
+    torch.cuda.current_device = lambda: 0
+    torch.cuda.get_device_capability = lambda device=None: (8, 9)
+    torch.cuda.mem_get_info = lambda device=None: (2**34, 2**34)
+    if not hasattr(torch._C, "_CudaDeviceProperties"):
+        torch._C._CudaDeviceProperties = object
+    is_file = os.path.isfile
+    native = ("libtorchtrt", "_C.cpython")
+    hidden = lambda path: "torch_tensorrt" in str(path) and os.path.basename(path).startswith(native)  # noqa: E731
+    with mock.patch("os.path.isfile", lambda path: not hidden(path) and is_file(path)):
+        if TORCH < (2, 8):
+            sys.modules["torch_tensorrt._C"] = None
+        import torch_tensorrt
+
+    torch_tensorrt.Device.to = lambda self, *args, **kwargs: torch.device("cpu")
+    return torch_tensorrt
