@@ -37,7 +37,11 @@ class Label(NamedTuple):
 
     @classmethod
     def from_key(cls, key: str) -> "Label":
-        return cls(*(tuple(field) if type(field) is list else field for field in json.loads(key)))
+        return cls.from_json(json.loads(key))
+
+    @classmethod
+    def from_json(cls, fields: list[Any]) -> "Label":
+        return cls._make(tuple(field) if type(field) is list else field for field in fields)
 
 
 def make_label(

@@ -1,6 +1,7 @@
 import os
 import shutil
 
+import hypothesis
 import pytest
 
 pytest.register_assert_rewrite("support")
@@ -12,14 +13,13 @@ if "ENABLE_NVTX_DECORATOR" not in os.environ:
 os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
-import hypothesis
-import torch
-
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
 
 def pytest_runtest_setup(item):
+    import torch  # after the variables above are set
+
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
     if item.get_closest_marker("nsys") and not shutil.which("nsys"):

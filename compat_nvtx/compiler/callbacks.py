@@ -5,6 +5,8 @@ from typing import Any
 from . import install
 from .support import give_up
 
+__all__ = ["comptime", "swap_live", "swap_null"]
+
 
 def _without_comptime(callback: object) -> None:
     pass

@@ -86,7 +86,7 @@ def _load(argument: Argument) -> object:
     return value if PLAIN_TYPES.issuperset(map(type, items)) else format(value)
 
 
-def recognise_kept_ranges(range_type: type) -> None:
+def recognise_kept_ranges(range_type: Any) -> None:
     """A range kept on ``self`` or in a global is made before tracing, so no hand-off sees it."""
 
     @around(VariableBuilder, "_wrap")

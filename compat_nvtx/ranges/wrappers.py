@@ -135,8 +135,8 @@ def _nested_code(code: types.CodeType) -> types.CodeType:
 
 def _parameters_and_arguments(code: types.CodeType) -> tuple[str, str]:
     names = iter(code.co_varnames)
-    positional = list(next(names) for _ in range(code.co_argcount))
-    keyword_only = list(next(names) for _ in range(code.co_kwonlyargcount))
+    positional = [next(names) for _ in range(code.co_argcount)]
+    keyword_only = [next(names) for _ in range(code.co_kwonlyargcount)]
     star = [f"*{next(names)}"] if code.co_flags & inspect.CO_VARARGS else []
     double_star = [f"**{next(names)}"] if code.co_flags & inspect.CO_VARKEYWORDS else []
     parameters = [*positional, *(star or ["*"] * bool(keyword_only)), *keyword_only, *double_star]

@@ -1,9 +1,9 @@
 """Emit NVTX events through torch, or through NVIDIA's ``nvtx`` package."""
 
-import functools
 import os
 import re
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -36,7 +36,7 @@ def _nothing(handle: object = None) -> None:
 SILENT = Events(_nothing, _nothing, _nothing, _nothing, _nothing)
 
 _torch_nvtx: Any = torch.cuda.nvtx
-_TORCH = Events(
+_TORCH: Any = Events(
     *(getattr(_torch_nvtx, name) for name in ("range_push", "range_pop", "range_start", "range_end", "mark"))
 )
 _names: set[object] = set()
@@ -48,7 +48,7 @@ def torch_has_nvtx() -> bool:
     return bool(torch.version.cuda or torch.version.hip)
 
 
-@functools.cache
+@cache
 def nvtx_package() -> Any:
     try:
         import nvtx
@@ -106,9 +106,12 @@ def _generalised(label: Label) -> Label:
 
 
 def _torch_events(name: str) -> Events:
-    bind = functools.partial
     return Events(
-        bind(_TORCH.push, name), _TORCH.pop, bind(_TORCH.start, name), _TORCH.end, bind(_TORCH.mark, name)
+        partial(_TORCH.push, name),
+        _TORCH.pop,
+        partial(_TORCH.start, name),
+        _TORCH.end,
+        partial(_TORCH.mark, name),
     )
 
 
@@ -119,24 +122,22 @@ def _package_events(nvtx: Any, label: Label) -> Events:
     if not nvtx.enabled() or not hasattr(domain, "handle"):  # no profiler is attached
         return SILENT
     attributes = domain.get_event_attributes(label.shown_name, label.color, label.category, label.payload)
-    bind = functools.partial
     return Events(
-        bind(domain.push_range, attributes),
+        partial(domain.push_range, attributes),
         domain.pop_range,
-        bind(domain.start_range, attributes),
+        partial(domain.start_range, attributes),
         domain.end_range,
-        bind(domain.mark, attributes),
+        partial(domain.mark, attributes),
     )
 
 
 def _old_package_events(nvtx: Any, label: Label) -> Events:
     arguments = (label.shown_name, label.color, label.domain, label.category)
     nvtx.annotate(*arguments)  # rejects a bad colour now rather than in the model
-    bind = functools.partial
     return Events(
-        bind(nvtx.push_range, *arguments),
-        bind(nvtx.pop_range, label.domain),
-        bind(nvtx.start_range, *arguments),
+        partial(nvtx.push_range, *arguments),
+        partial(nvtx.pop_range, label.domain),
+        partial(nvtx.start_range, *arguments),
         nvtx.end_range,
-        bind(nvtx.mark, *arguments),
+        partial(nvtx.mark, *arguments),
     )
