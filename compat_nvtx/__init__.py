@@ -11,11 +11,13 @@ from .ranges import (
     range_push,
     range_start,
 )
+from .ranges.modules import annotate_modules
 
 __all__ = [
     "IMPLEMENTATION",
     "NVTXRangeDecorator",
     "NullContextDecoratorCompat",
+    "annotate_modules",
     "mark",
     "nullcontext_decorator",
     "range_end",

@@ -26,3 +26,26 @@ def pytest_runtest_setup(item):
         if os.environ.get("REQUIRE_NSYS"):
             pytest.fail("REQUIRE_NSYS is set, and nsys is not on the PATH")
         pytest.skip("needs nsys on the PATH")
+
+
+@pytest.fixture
+def pushed(monkeypatch):
+    """The names that live ranges push, for tests that need no profiler. Each must be popped again."""
+    from compat_nvtx.compiler import runtime
+    from compat_nvtx.ranges import live
+    from compat_nvtx.sinks.nvtx import SILENT
+
+    names, open_names = [], []
+
+    def events_for(label):
+        def push():
+            names.append(label.name)
+            open_names.append(label.name)
+
+        return SILENT._replace(push=push, pop=open_names.pop)
+
+    monkeypatch.setattr(live, "events_for", events_for)
+    for module, cache in ((live, "_by_name"), (live, "_by_label"), (live, "_by_key"), (runtime, "_targets")):
+        monkeypatch.setattr(module, cache, {})
+    yield names
+    assert open_names == []

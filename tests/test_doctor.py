@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from support import processes
+from support.observe import TORCH
 
 pytestmark = pytest.mark.fresh
 
@@ -28,5 +29,6 @@ def test_json_with_a_broken_and_mismatched_tensorrt(tmp_path, body, problem):
     assert findings["implementation"] == "class" and "2.3.0 is below 2.9" in findings["reason"]
     assert findings["profiler_attached"] is False
     assert len(findings["gpus"] or []) == torch.cuda.device_count() and "dla_cores" in findings
-    mismatch, broken = findings["warnings"]
+    assert findings["inner_ranges"] == ("none" if TORCH < (2, 6) else "forward and backward")
+    mismatch, broken = findings["warnings"][:2]
     assert "requires torch 2.3" in mismatch and broken.endswith(problem)

@@ -111,7 +111,7 @@ def test_a_million_names_keep_memory_bounded(tmp_path):
             gc.collect()
             return sys.getallocatedblocks()
 
-        assert abs(blocks_after(range(20_000)) - blocks_after(range(20_000, 500_000))) < 1000
+        assert abs(blocks_after(range(40_000)) - blocks_after(range(40_000, 500_000))) < 1000
     """
     # The capture never starts, so nsys is attached but has no million events to write.
     idle = ["nsys", "profile", "-t", "nvtx", "-s", "none", "--cpuctxsw=none", "-c", "nvtx", "-p", "never"]

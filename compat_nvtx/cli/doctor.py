@@ -6,6 +6,7 @@ import platform
 from typing import Any
 
 from .. import machine, ranges
+from ..compiler.support import prepare_backends
 from ..environment import distribution_version, parse_release
 from ..sinks.nvtx import nvtx_package, profiler_attached, torch_has_nvtx
 
@@ -40,6 +41,9 @@ def examine() -> dict[str, Any]:
     sink = "torch.cuda.nvtx" if torch_has_nvtx() else "nvtx" if nvtx_package() else None
     if sink is None:
         warnings.append("This torch has no NVTX and the nvtx package is missing, so no range can be emitted.")
+    inner = prepare_backends()
+    if inner.reason:
+        warnings.append(f"Ranges inside compiled code will be missing, because {inner.reason}.")
     return {
         "implementation": ranges.CHOICE.implementation,
         "reason": ranges.CHOICE.reason,
@@ -51,6 +55,7 @@ def examine() -> dict[str, Any]:
             "tensorrt": devices.tensorrt,
             "nvtx": distribution_version("nvtx"),
         },
+        "inner_ranges": inner.level,
         "emits_through": sink,
         "profiler_attached": profiler_attached(),
         "gpus": devices.gpus,
@@ -65,6 +70,7 @@ def _as_text(findings: dict[str, Any]) -> str:
         ("implementation", findings["implementation"]),
         ("because", findings["reason"]),
         *((name, version or "not installed") for name, version in findings["versions"].items()),
+        ("inner ranges", findings["inner_ranges"]),
         ("emits through", findings["emits_through"] or "nothing"),
         ("profiler", "attached" if findings["profiler_attached"] else "not attached"),
         ("GPUs", "unknown" if gpus is None else ", ".join(gpu["name"] for gpu in gpus) or "none"),

@@ -39,8 +39,8 @@ def emit(codegen: Any, expression: object) -> None:
         codegen.append_output(codegen.create_load_const(expression))
 
 
-def statement(output: Any, call: Call, result: Local | None = None) -> list[Any]:
+def statement(output: Any, expression: object, result: Local | None = None) -> list[Any]:
     codegen = PyCodegen(output.root_tx)
-    emit(codegen, call)
+    emit(codegen, expression)
     codegen.append_output(codegen.create_store(result.name) if result else create_instruction("POP_TOP"))
     return list(codegen.get_instructions())

@@ -1,4 +1,4 @@
-"""Patch Dynamo once it is loaded, which takes a second that a program without compilation never pays."""
+"""Patch each compiler when it is imported: that takes seconds, which a program without it never pays."""
 
 import importlib.abc
 import importlib.util
@@ -7,6 +7,8 @@ from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+from ..labels import Label
+from . import runtime, tensorrt
 from .support import give_up
 
 dynamo_is_patched = False
@@ -47,15 +49,20 @@ def after_import(name: str, action: Callable[[], None]) -> None:
         sys.meta_path.insert(0, _AfterImport(name, action))
 
 
-def when_dynamo_loads(range_type: type) -> None:
+def activate(range_type: type, range_for_label: Callable[[Label], object]) -> None:
+    runtime.range_for_label = range_for_label
+
     def patch() -> None:
         global dynamo_is_patched
         try:
+            from . import module_variable
             from .range_variable import recognise_kept_ranges
 
             recognise_kept_ranges(range_type)
+            module_variable.install()
             dynamo_is_patched = True
         except Exception as error:
             give_up("tracing", error)
 
     after_import("torch._dynamo", patch)
+    after_import("torch_tensorrt", tensorrt.install)

@@ -5,9 +5,14 @@ from typing import Any
 from torch._dynamo.variables.ctx_manager import NullContextVariable
 
 from .arguments import is_decorated
+from .resume_blocks import complete_block_map
 
 
 class NullRangeVariable(NullContextVariable):
+    def enter(self, tx: Any) -> Any:
+        complete_block_map(tx)
+        return super().enter(tx)
+
     def call_function(self, tx: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         return args[0] if args else self
 

@@ -2,6 +2,10 @@
 
 import torch
 
+# Read directly because `torch.compiler.is_exporting()` is missing up to 2.6, and a call costs more.
+export_flags = vars(torch.compiler)
+EXPORTING = "_is_exporting_flag"
+
 
 def is_capturing_cuda_graph() -> bool:
     try:

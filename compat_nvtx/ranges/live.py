@@ -8,11 +8,11 @@ from typing import Any
 
 from torch.compiler import is_dynamo_compiling
 
-from ..compiler import install
+from ..compiler import exporting, install
 from ..compiler.decoratable import is_decoratable
 from ..compiler.frames import call_unseen, entry_point, never_compiled
 from ..compiler.handoff import hand_off_live
-from ..compiler.tracers import is_capturing_cuda_graph, is_tracing
+from ..compiler.tracers import EXPORTING, export_flags, is_capturing_cuda_graph, is_tracing
 from ..labels import MAX_NAME_LENGTH, PLAIN_TYPES, Label, make_label
 from ..sinks.nvtx import events_for, warn_if_silent
 from .null_class import NullContextDecoratorCompat
@@ -42,6 +42,8 @@ class LiveRange:
     def __enter__(self) -> None:
         if is_dynamo_compiling():
             return
+        if export_flags.get(EXPORTING):
+            exporting.enter(self.label)
         caller = _getframe(1)
         if caller.f_code.co_flags & _SUSPENDS and _may_interleave(caller):
             self._spans.setdefault(id(caller), []).append(self.events.start())
@@ -52,6 +54,8 @@ class LiveRange:
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if is_dynamo_compiling():
             return
+        if export_flags.get(EXPORTING):
+            exporting.leave(self.label)
         if self._spans and (spans := self._spans.get(caller := id(_getframe(1)))):
             self.events.end(spans.pop())
             if not spans:
@@ -166,4 +170,4 @@ def activate() -> None:
     global _active
     _active = True
     warn_if_silent()
-    install.when_dynamo_loads(LiveRange)
+    install.activate(LiveRange, range_for_label)

@@ -16,8 +16,10 @@ from typing import Any
 import torch
 from torch.compiler import is_dynamo_compiling
 
+from ..compiler.decoratable import note_decoration
 from ..compiler.frames import never_compiled, skip_code
 from ..labels import Label
+from .modules import ModuleAnnotations, claim
 
 RangeForKey = Callable[[str], Any]
 
@@ -35,7 +37,8 @@ async def wrapper({parameters}):
 _GENERATOR = """\
 def wrapper({parameters}):
     if _nvtx_tracing():
-        return (yield from _nvtx_function({arguments}))
+        with _nvtx_range(key=_nvtx_key):
+            return (yield from _nvtx_function({arguments}))
     return (yield from _nvtx_drive(_nvtx_function({arguments}), _nvtx_range(key=_nvtx_key)))
 """
 # There is no `yield from` for these. Builtins are avoided, as the user's globals may shadow them.
@@ -59,8 +62,8 @@ async def wrapper({parameters}):
             _nvtx_step = _nvtx_inner.athrow(_nvtx_error)
 """
 
-# A wrapper would not be a class, a module that its parent registers, or something that TorchScript can call.
-_UNWRAPPABLE = (type, torch.nn.Module, getattr(torch, "ScriptFunction", type))
+# A wrapper would not be a class, or something that TorchScript can call.
+_UNWRAPPABLE = (type, getattr(torch, "ScriptFunction", type))
 
 _wrapper_codes: "weakref.WeakKeyDictionary[types.CodeType, types.CodeType]" = weakref.WeakKeyDictionary()
 
@@ -70,6 +73,10 @@ def wrap(target: Any, label: Label, range_for_key: RangeForKey) -> Any:
         return type(target)(wrap(target.__func__, label, range_for_key))
     if isinstance(target, property):
         return target.getter(wrap(target.fget, label, range_for_key))
+    if isinstance(target, torch.nn.Module):  # it must stay a module, for its parent to register it
+        name = type(target).__qualname__ if label.name is None else label.name
+        claim(target, range_for_key(label._replace(name=name).to_key()), ModuleAnnotations())
+        return target
     if not callable(target) or isinstance(target, _UNWRAPPABLE):
         return target
     if isinstance(target, types.MethodType):
@@ -92,6 +99,7 @@ def _wrap_function(function: types.FunctionType, key: str, range_for_key: RangeF
     code = _wrapper_codes.get(function.__code__)
     if code is None:
         code = _wrapper_codes[function.__code__] = _generate(function.__code__)
+    note_decoration(code, key)
     ours = {
         "_nvtx_function": function,
         "_nvtx_key": key,

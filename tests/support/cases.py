@@ -357,6 +357,24 @@ def break_inside_nested_ranges():
 
 
 @case("breaks")
+def second_break_inside_nested_ranges():
+    def model(x, left):
+        x = x + 1
+        own_break()
+        if left:
+            with R("outer"), R("inner"):
+                x = x.sin()
+                own_break()
+                return x.cos()
+        with R("right"):
+            x = x * 2
+            own_break()
+            return x - 1
+
+    return model, [(tensor(), True), (tensor(), False)]
+
+
+@case("breaks")
 def break_inside_range_with_changing_name():
     def model(x, step):
         with R("step {}", step):

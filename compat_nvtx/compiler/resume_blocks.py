@@ -1,0 +1,30 @@
+"""Avoid a crash of torch 2.4 to 2.8 on Python 3.11 and up, without patching.
+
+After a graph break, Dynamo maps each ``with`` of the resumed function back to the original. It
+finds only one, so a second break inside two nested ``with`` blocks ends in a ``KeyError``. It skips
+that search when the map is already there, so the whole map is filled in here.
+"""
+
+import sys
+from typing import Any
+
+
+def complete_block_map(tx: Any) -> None:
+    if sys.version_info < (3, 11):
+        return
+    try:
+        from torch._dynamo.bytecode_transformation import cleaned_instructions
+        from torch._dynamo.resume_execution import ContinueExecutionCache
+
+        resumed = ContinueExecutionCache.generated_code_metadata.get(tx.f_code)
+        if resumed is None or resumed.block_target_offset_remap is not None:  # mended releases start it empty
+            return
+        instructions = cleaned_instructions(tx.f_code)
+        # The function ends as the original does, and starts by entering the blocks that were open.
+        aligned = zip(reversed(instructions), reversed(resumed.instructions), strict=False)
+        blocks = {new.offset: old.offset for new, old in aligned if new.opname == old.opname == "PUSH_EXC_INFO"}
+        handlers = (each.offset for each in instructions if each.opname == "PUSH_EXC_INFO")
+        blocks.update(zip(handlers, resumed.prefix_block_target_offset_remap, strict=False))
+        resumed.block_target_offset_remap = blocks
+    except Exception:
+        pass  # Dynamo then does its own search, as it would for any other `with`
