@@ -3,8 +3,8 @@
 import re
 
 import pytest
-
 from scenarios.compiled import TRICKY
+
 from support import nsys, processes
 from support.nsys import paths
 from support.observe import TORCH
@@ -37,11 +37,18 @@ def test_names_nesting_and_counts(recorded):
 
 def test_style_carries_over(recorded):
     styled = next(event for event in recorded["nesting"] if event.name == TRICKY)
-    assert (styled.color & 0xFFFFFF, styled.domain, styled.category, styled.payload) == (0xFF0000, "mine", "compute", 3)
+    assert (styled.color & 0xFFFFFF, styled.domain, styled.category, styled.payload) == (
+        0xFF0000,
+        "mine",
+        "compute",
+        3,
+    )
 
 
 def test_ten_times_the_work_takes_the_larger_share(recorded):
-    light, heavy = (min(e.milliseconds for e in recorded["shares"] if e.name == name) for name in ("light", "heavy"))
+    light, heavy = (
+        min(e.milliseconds for e in recorded["shares"] if e.name == name) for name in ("light", "heavy")
+    )
     assert heavy > 3 * light
 
 
@@ -75,7 +82,14 @@ def test_changing_names_are_never_wrong(recorded):
 
 def check_graph_break(events):
     assert marks(events) == [
-        *("step 2/first", "step 2/inner/second", "step 2/inner/third", "pushed/fourth", "pushed/fifth", "outside")
+        *(
+            "step 2/first",
+            "step 2/inner/second",
+            "step 2/inner/third",
+            "pushed/fourth",
+            "pushed/fifth",
+            "outside",
+        )
     ]
 
 

@@ -71,10 +71,13 @@ def test_aot_inductor_is_right(tmp_path):
 
 def test_an_exported_program_loads_without_this_package(tmp_path):
     for strict in (True, False):
-        torch.export.save(torch.export.export(Small(), (torch.ones(2),), strict=strict), tmp_path / f"{strict}.pt2")
+        torch.export.save(
+            torch.export.export(Small(), (torch.ones(2),), strict=strict), tmp_path / f"{strict}.pt2"
+        )
     code = """
         import sys, torch
         sys.modules["compat_nvtx"] = None
-        print(*(torch.export.load(f"{strict}.pt2").module()(torch.zeros(2)).sum().item() for strict in (True, False)))
+        for strict in (True, False):
+            print(torch.export.load(f"{strict}.pt2").module()(torch.zeros(2)).sum().item())
     """
     assert processes.python(code, cwd=tmp_path).stdout.split() == ["2.0", "2.0"]

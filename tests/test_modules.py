@@ -62,7 +62,12 @@ def test_selection(options, expected, pushed):
 
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
-    [({"model": print}, "torch.nn.Module"), ({"depth": -1}, "-1"), ({"depth": "2"}, "'2'"), ({"include": 3}, "include")],
+    [
+        ({"model": print}, "torch.nn.Module"),
+        ({"depth": -1}, "-1"),
+        ({"depth": "2"}, "'2'"),
+        ({"include": 3}, "include"),
+    ],
 )
 def test_bad_arguments(arguments, complaint):
     with pytest.raises((TypeError, ValueError), match=complaint):
@@ -118,7 +123,9 @@ BUILDS = {
     "with breaks": lambda: Block(breaks=True),
     "nested breaks": lambda: Model(breaks=True),
     "with hooks": hooked,
-    "fast path": lambda: nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, 0, batch_first=True), 1).eval(),
+    "fast path": lambda: nn.TransformerEncoder(
+        nn.TransformerEncoderLayer(4, 2, 8, 0, batch_first=True), 1
+    ).eval(),
     "nine blocks one by one": lambda: Model(9),
 }
 

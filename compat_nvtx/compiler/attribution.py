@@ -7,7 +7,9 @@ from typing import Any
 
 from . import tags
 
-_ANCHOR = re.compile(r"(^|[._])(add|b|badd)?b?mm(_|\.|$)|matmul|linear|conv(olution|[123]d|_transpose)|attention")
+_ANCHOR = re.compile(
+    r"(^|[._])(add|b|badd)?b?mm(_|\.|$)|matmul|linear|conv(olution|[123]d|_transpose)|attention"
+)
 _FREE = re.compile(r"aten\.(_unsafe_view|reshape|sym_size|sym_stride|sym_numel)\.")
 
 
@@ -16,7 +18,7 @@ def _is_anchor(node: Any) -> bool:
     return bool(_ANCHOR.search(str(node.target)))
 
 
-def _is_free(node: Any) -> bool:
+def is_free(node: Any) -> bool:
     """A view moves no data, so it does not make a kernel mixed."""
     target = node.target
     return target is operator.getitem or bool(getattr(target, "is_view", False) or _FREE.match(str(target)))
@@ -29,7 +31,7 @@ def _tagged(nodes: Iterable[Any]) -> list[Any]:
 def tag_of_work(nodes: Iterable[Any]) -> str | None:
     """The tag for one kernel that does the work of all these nodes."""
     tagged = _tagged(nodes)
-    working = [node for node in tagged if not _is_free(node)] or tagged
+    working = [node for node in tagged if not is_free(node)] or tagged
     return tags.merge(node.meta[tags.KEY] for node in working) or None
 
 
@@ -38,18 +40,45 @@ def tag_of_replacement(matched: Iterable[Any]) -> str | None:
     return tag_of_work([node for node in tagged if _is_anchor(node)] or tagged)
 
 
-def tag_of_kernel(kernel: Any, order: dict[Any, int]) -> str | None:
-    """``kernel`` is a node of Inductor's scheduler, and ``order`` the position of each FX node.
+def tags_of_kernels(kernels: list[Any], all_kernels: list[Any], graph: Any) -> list[str | None]:
+    """The tag of each of ``kernels``, which are nodes of Inductor's scheduler for the FX ``graph``."""
+    order = {node: position for position, node in enumerate(graph.nodes)}
+    calls = {id(kernel): call for kernel in all_kernels if (call := _library_call(kernel, order)) is not None}
+    done_elsewhere = set(calls.values())
+    return [
+        tag_of_work(
+            [calls[id(kernel)]] if id(kernel) in calls else _fused_nodes(kernel, order, done_elsewhere)
+        )
+        for kernel in kernels
+    ]
 
-    Origins that are not in ``order`` are those of the call of this subgraph.
-    """
-    parts = [part for part in kernel.get_nodes() if part.node is not None]
-    # A library call, or a template with its epilogue, is the op that was lowered to it. Its other
-    # origins are merely what its inputs came from.
-    calls = [part for part in parts if part.is_extern() or part.is_template()]
-    if calls:
-        origins = [origin for origin in calls[0].node.get_origins() if origin in order]
-        if any(origin.target is not operator.getitem for origin in origins):
-            origins = [origin for origin in origins if origin.target is not operator.getitem]
-        return tag_of_work([max(origins, key=order.__getitem__)]) if origins else None
-    return tag_of_work(origin for part in parts for origin in part.node.get_origins() if origin in order)
+
+def _origins(part: Any, order: dict[Any, int]) -> set[Any]:
+    """Those that are not in ``order`` belong to the call of this subgraph."""
+    return (
+        {origin for origin in part.node.get_origins() if origin in order} if part.node is not None else set()
+    )
+
+
+def _library_call(kernel: Any, order: dict[Any, int]) -> Any:
+    """The op that was lowered to an extern kernel or a template; other origins only made its inputs."""
+    for part in kernel.get_nodes():
+        if part.is_extern() or part.is_template():
+            origins = (origin for origin in _origins(part, order) if origin.target is not operator.getitem)
+            return max(origins, key=order.__getitem__, default=None)
+    return None
+
+
+def _fused_nodes(kernel: Any, order: dict[Any, int], done_elsewhere: set[Any]) -> set[Any]:
+    """Origins can reach back through a library call, whose result the kernel only reads."""
+    fused: set[Any] = set()
+    for part in kernel.get_nodes():
+        origins = _origins(part, order)
+        pending = [origin for origin in origins if origins.isdisjoint(origin.users)]
+        own = set(pending)
+        while pending:
+            reached = origins.intersection(pending.pop().all_input_nodes) - done_elsewhere - own
+            own |= reached
+            pending += reached
+        fused |= own
+    return fused

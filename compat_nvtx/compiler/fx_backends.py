@@ -9,6 +9,7 @@ from torch._dynamo.backends import debugging
 from torch._dynamo.output_graph import OutputGraph
 
 from . import runtime, tags
+from .attribution import is_free, tag_of_work
 from .patching import around
 from .script import Script
 from .support import give_up
@@ -18,7 +19,7 @@ _NODE_COMMENT = re.compile(r"# COUNTER: (\d+)")
 
 def _forward_with_ranges(module: Any, *, backward: bool, has_backward: bool) -> Callable[..., Any] | None:
     """A copy of the module's generated code with our lines in it. The module stays as it is."""
-    found = [node.meta.get(tags.KEY) if node.op.startswith("call_") else None for node in module.graph.nodes]
+    found = [tag_of_work([] if is_free(node) else [node]) for node in module.graph.nodes]
     if not set(found) - {None, tags.OUTSIDE}:
         return None
     script = Script(found, "_nvtx", backward=backward, has_backward=has_backward)
@@ -59,7 +60,9 @@ def install() -> None:
         compiled = original(module, *args, **kwargs)
         if getattr(compiled, "__name__", None) != "run":  # something that a cache can store
             return compiled
-        backward = any(node.op == "placeholder" and node.name.startswith("tangents") for node in module.graph.nodes)
+        backward = any(
+            node.op == "placeholder" and node.name.startswith("tangents") for node in module.graph.nodes
+        )
         forward = _forward_with_ranges(module, backward=backward, has_backward=not backward)
         if forward is None:
             return compiled

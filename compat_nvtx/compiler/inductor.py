@@ -1,13 +1,14 @@
 """Write pushes and pops into Inductor's wrapper code, once fusion and ordering are final."""
 
-import itertools
+import hashlib
+from importlib import resources
 from typing import Any
 
 from torch._inductor import codecache, output_code, scheduler
 from torch._inductor.virtualized import V
 
 from . import runtime, tags
-from .attribution import tag_of_kernel
+from .attribution import tags_of_kernels
 from .patching import around
 from .script import Script
 from .support import give_up
@@ -38,10 +39,14 @@ class _Writer:
 
 def _subgraphs(operation: Any) -> list[Any]:
     found = [getattr(operation, name, None) for name in _BRANCHES]
-    return [subgraph for subgraph in (*found, *(getattr(operation, "branches", None) or ())) if subgraph is not None]
+    return [
+        subgraph
+        for subgraph in (*found, *(getattr(operation, "branches", None) or ()))
+        if subgraph is not None
+    ]
 
 
-def _writer_for(kernels: list[Any]) -> _Writer | None:
+def _writer_for(owner: Any, kernels: list[Any]) -> _Writer | None:
     graph = root = V.graph
     depth = 0
     while getattr(root, "parent", None) is not None:
@@ -51,14 +56,26 @@ def _writer_for(kernels: list[Any]) -> _Writer | None:
     if not any(node.meta.get(tags.KEY, tags.OUTSIDE) != tags.OUTSIDE for node in graph.module.graph.nodes):
         return None
     kernels = [kernel for kernel in kernels if not isinstance(kernel, scheduler.NopKernelSchedulerNode)]
-    order = dict(zip(graph.module.graph.nodes, itertools.count()))
-    found = [tag_of_kernel(kernel, order) for kernel in kernels]
+    found = tags_of_kernels(kernels, owner.nodes, graph.module.graph)
     training = not (root.is_backward or root.is_inference)
-    script = Script(found, f"_nvtx_{depth}", backward=root.is_backward, has_backward=training, enclosing=vars(graph).get(_ENCLOSING, tags.OUTSIDE))
+    script = Script(
+        found,
+        f"_nvtx_{depth}",
+        backward=root.is_backward,
+        has_backward=training,
+        enclosing=vars(graph).get(_ENCLOSING, tags.OUTSIDE),
+    )
     return _Writer(script, kernels)
 
 
+def _format_version() -> str:
+    """Changes with any of our code that shapes the generated code, so no upgrade meets a stale cache."""
+    files = sorted(resources.files(__package__).iterdir(), key=lambda file: file.name)
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files if file.is_file())).hexdigest()
+
+
 def install() -> None:
+    version = _format_version()
     # First, and looked up before anything is patched: code with ranges must never be cached without them.
     patch_hash = around(codecache.FxGraphHashDetails, "__init__")
     patch_call = around(output_code.CompiledFxGraph, "__call__")
@@ -70,7 +87,7 @@ def install() -> None:
         original(details, module, *args, **kwargs)
         nodes = enumerate(tags.nodes_of(module)) if module is not None else ()
         if found := [f"{index}:{node.meta[tags.KEY]}" for index, node in nodes if tags.KEY in node.meta]:
-            details.compat_nvtx = f"{tags.FORMAT_VERSION} {found}"
+            details.compat_nvtx = f"{version} {found}"
 
     patch_call(runtime.call_and_unwind)
 
@@ -89,7 +106,7 @@ def install() -> None:
     @patch_codegen
     def codegen(original: Any, owner: Any, *args: Any, **kwargs: Any) -> Any:
         try:
-            writer = _writer_for(args[0] if args else kwargs.get("nodes", owner.nodes))
+            writer = _writer_for(owner, args[0] if args else kwargs.get("nodes", owner.nodes))
             for line in writer.script.opening() if writer else ():
                 V.graph.wrapper_code.writeline(line)
         except Exception as error:

@@ -58,7 +58,10 @@ class RangeVariable(NullRangeVariable):
     def call_function(self, tx: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         if not args:
             return self
-        if not isinstance(args[0], variables.NestedUserFunctionVariable) or args[0].get_code().co_flags & _SUSPENDS:
+        if (
+            not isinstance(args[0], variables.NestedUserFunctionVariable)
+            or args[0].get_code().co_flags & _SUSPENDS
+        ):
             return args[0]
         named = self
         if self.binding == Binding(Label(None)):

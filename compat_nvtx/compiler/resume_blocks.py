@@ -22,7 +22,9 @@ def complete_block_map(tx: Any) -> None:
         instructions = cleaned_instructions(tx.f_code)
         # The function ends as the original does, and starts by entering the blocks that were open.
         aligned = zip(reversed(instructions), reversed(resumed.instructions), strict=False)
-        blocks = {new.offset: old.offset for new, old in aligned if new.opname == old.opname == "PUSH_EXC_INFO"}
+        blocks = {
+            new.offset: old.offset for new, old in aligned if new.opname == old.opname == "PUSH_EXC_INFO"
+        }
         handlers = (each.offset for each in instructions if each.opname == "PUSH_EXC_INFO")
         blocks.update(zip(handlers, resumed.prefix_block_target_offset_remap, strict=False))
         resumed.block_target_offset_remap = blocks

@@ -31,11 +31,11 @@ def _tag_backward(original: Any, joint: Any) -> Any:
 def _apply_pattern(original: Any, entry: Any, match: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
     matched = list(getattr(match, "nodes", ()))
     tag = tag_of_replacement(matched)
-    if tag is None or "create_node" in vars(graph):
+    if tag is None:
         return original(entry, match, graph, *args, **kwargs)
     # A pattern may hand back one of its inputs, and then copy the matched node's metadata over it.
     assigned = {source: source.meta.get(tags.KEY) for node in matched for source in node.all_input_nodes}
-    create_node = graph.create_node
+    create_node, is_overridden = graph.create_node, "create_node" in vars(graph)
 
     def create_and_note(*args: Any, **kwargs: Any) -> Any:
         node = create_node(*args, **kwargs)
@@ -46,7 +46,9 @@ def _apply_pattern(original: Any, entry: Any, match: Any, graph: Any, *args: Any
     try:
         return original(entry, match, graph, *args, **kwargs)
     finally:
-        del graph.create_node
+        graph.create_node = create_node
+        if not is_overridden:
+            del graph.create_node
         for node, right in assigned.items():
             node.meta.pop(tags.KEY, None)
             if right is not None:
@@ -54,7 +56,11 @@ def _apply_pattern(original: Any, entry: Any, match: Any, graph: Any, *args: Any
 
 
 def install() -> None:
-    for entry in (pattern_matcher.LoweringPatternEntry, pattern_matcher.GraphPatternEntry, pattern_matcher.ReplacementPatternEntry):
+    for entry in (
+        pattern_matcher.LoweringPatternEntry,
+        pattern_matcher.GraphPatternEntry,
+        pattern_matcher.ReplacementPatternEntry,
+    ):
         around(entry, "apply")(_apply_pattern)
     # The function is imported by name, into a module whose own name has changed over the releases.
     function = getattr(aot_utils, _COPY_TO_BACKWARD)

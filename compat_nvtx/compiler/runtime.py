@@ -71,7 +71,9 @@ class Run:
 
     @never_compiled
     def _target(self, tag: str) -> Target:
-        target = self.targets[tag] = self.targets.get(tag) or call_unseen(_resolve, tag, self.slots, self.backward)
+        target = self.targets[tag] = self.targets.get(tag) or call_unseen(
+            _resolve, tag, self.slots, self.backward
+        )
         return target
 
     @never_compiled
@@ -121,7 +123,9 @@ def _save_for_backward(slots: Slots) -> None:
     for _ in range(24):
         if (frame := frame.f_back) is None:
             return
-        if frame.f_code.co_varnames[:1] == ("ctx",) and "_functorch" in frame.f_code.co_filename + frame.f_globals.get("__name__", ""):
+        if frame.f_code.co_varnames[:1] == (
+            "ctx",
+        ) and "_functorch" in frame.f_code.co_filename + frame.f_globals.get("__name__", ""):
             context = frame.f_locals.get("ctx")
             if isinstance(context, torch.autograd.function.FunctionCtx):
                 setattr(context, _SAVED, slots)
@@ -159,7 +163,11 @@ def _mixed(shared: tuple[tuple[object, Label], ...], paths: list[tuple[tuple[obj
     for path in sorted(paths, key=lambda path: [call for call, _ in path]):
         names = [label.shown_name for _, label in path[len(shared) :]] or [parent.shown_name]
         # A module's path already holds its parent's.
-        kept = [name for name, child in zip(names, [*names[1:], ""], strict=True) if not child.startswith(f"{name}.")]
+        kept = [
+            name
+            for name, child in zip(names, [*names[1:], ""], strict=True)
+            if not child.startswith(f"{name}.")
+        ]
         parts.append("/".join(kept))
     parts = list(dict.fromkeys(parts))
     if len(parts) > MAX_NAMES_IN_MIXED:

@@ -21,14 +21,19 @@ class Script:
         enclosing: str = tags.OUTSIDE,
     ) -> None:
         self.current = enclosing
-        self._tags = _fill_gaps([tag if tag and _is_inside(tag, enclosing) else None for tag in kernel_tags], enclosing)
+        self._tags = _fill_gaps(
+            [tag if tag and _is_inside(tag, enclosing) else None for tag in kernel_tags], enclosing
+        )
         self._variable = variable
         steps = (step for tag in {enclosing, *self._tags} for path in tags.decode(tag) for step in path)
         has_slots = any(step.slot is not None for step in steps)
         self._arguments = f"{_literal(enclosing)}, {backward}, {has_slots}, {has_backward}"
 
     def opening(self) -> list[str]:
-        return [f"from {runtime.__name__} import Run as _NvtxRun", f"{self._variable} = _NvtxRun({self._arguments})"]
+        return [
+            f"from {runtime.__name__} import Run as _NvtxRun",
+            f"{self._variable} = _NvtxRun({self._arguments})",
+        ]
 
     def before(self, index: int) -> str | None:
         if self._tags[index] == self.current:

@@ -16,8 +16,6 @@ import torch
 from ..labels import Label
 
 KEY = "compat_nvtx"
-# Part of the compile caches' keys. Raise it when tags, or the code made from them, change.
-FORMAT_VERSION = 1
 OUTSIDE = "[]"
 
 
@@ -41,7 +39,10 @@ def encode(paths: Iterable[Path]) -> str:
 
 def decode(tag: str) -> list[Path]:
     return [
-        tuple(Step(number, slot, label and Label.from_json(label), resumed) for number, slot, label, resumed in json.loads(line))
+        tuple(
+            Step(number, slot, label and Label.from_json(label), resumed)
+            for number, slot, label, resumed in json.loads(line)
+        )
         for line in tag.split("\n")
     ]
 

@@ -109,7 +109,9 @@ class Trace:
 
     def _step(self, binding: Binding) -> tags.Step:
         slot = None if binding.local is None else self._slots.setdefault(binding.local, len(self._slots))
-        return tags.Step(next(self._instances), slot, binding.label and binding.label.portable(), binding.resumed)
+        return tags.Step(
+            next(self._instances), slot, binding.label and binding.label.portable(), binding.resumed
+        )
 
     def tag(self, node: Any) -> None:
         if not self._has_tags or not node.op.startswith("call_"):
@@ -121,7 +123,9 @@ class Trace:
         node.meta[tags.KEY] = self._tag
 
     def _nodes(self) -> Iterator[Any]:
-        subgraphs = (each for each in self.output.nn_modules.values() if isinstance(each, torch.fx.GraphModule))
+        subgraphs = (
+            each for each in self.output.nn_modules.values() if isinstance(each, torch.fx.GraphModule)
+        )
         nodes = itertools.chain(self.output.graph.nodes, *map(tags.nodes_of, subgraphs))
         return (node for node in nodes if node.op.startswith("call_"))
 
@@ -156,7 +160,10 @@ def _is_free_generator(tx: Any) -> bool:
 
 @functools.cache
 def _patch_output_graph() -> None:
-    patch_compile, patch_create = around(OutputGraph, "compile_subgraph"), around(SubgraphTracer, "create_node")
+    patch_compile, patch_create = (
+        around(OutputGraph, "compile_subgraph"),
+        around(SubgraphTracer, "create_node"),
+    )
 
     @patch_compile
     def compile_subgraph(original: Any, output: Any, *args: Any, **kwargs: Any) -> Any:

@@ -51,12 +51,19 @@ def annotate_modules(
         raise TypeError(f"annotate_modules needs a torch.nn.Module, not {type(model).__name__}")
     if depth is not None and (type(depth) is not int or depth < 0):
         raise ValueError(f"depth must be None or a whole number from 0, not {depth!r}")
-    included, excluded = _matcher("include", include, default=True), _matcher("exclude", exclude, default=False)
+    included, excluded = (
+        _matcher("include", include, default=True),
+        _matcher("exclude", exclude, default=False),
+    )
     handle = ModuleAnnotations()
     if IMPLEMENTATION == "live":
         from .live import range_for_label
 
-        chosen = [(path, each) for path, each in _submodules(model, depth) if included(path, each) and not excluded(path, each)]
+        chosen = [
+            (path, each)
+            for path, each in _submodules(model, depth)
+            if included(path, each) and not excluded(path, each)
+        ]
         for path, module in chosen:
             claim(module, range_for_label(make_label(path, (), {})), handle)
     return handle
@@ -81,7 +88,7 @@ def _matcher(name: str, selector: Selector | None, default: bool) -> Callable[[s
     if not all(isinstance(item, str | type) for item in items):
         raise TypeError(f"{name} takes globs, module types or a function, not {selector!r}")
     return lambda path, module: any(
-        fnmatch.fnmatchcase(path, item) if isinstance(item, str) else isinstance(module, item)  # type: ignore[arg-type]
+        fnmatch.fnmatchcase(path, item) if isinstance(item, str) else isinstance(module, item)
         for item in items
     )
 
@@ -95,7 +102,9 @@ def claim(module: torch.nn.Module, opened: object, handle: ModuleAnnotations) ->
         modules.intercept_calls()
         modules.forget_bare_compilations(kind)
     except Exception as error:
-        warn_once("modules", f"module ranges may be missing; torch's internals are not as expected ({error!r})")
+        warn_once(
+            "modules", f"module ranges may be missing; torch's internals are not as expected ({error!r})"
+        )
 
     def release() -> None:
         modules.annotated_types[kind] -= 1

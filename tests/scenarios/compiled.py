@@ -242,12 +242,21 @@ class Block(nn.Module):
         return self.linear(x)
 
 
+class Stack(nn.ModuleList):
+    def __init__(self, width):
+        super().__init__(blocks(3, width))
+
+    def forward(self, x):
+        for block in self:
+            x = block(x)
+        return x
+
+
 @scenario
 def modules_whole():
     model = blocks(2)
     compiled = run("modules_before", model, square())
     with annotate_modules(compiled), annotate_modules(model):
-        compiled(square())
         begin("modules_whole")
         compiled(square())
     begin("modules_removed")
@@ -269,7 +278,7 @@ def modules_one_by_one():
 def ddp():
     with tempfile.TemporaryDirectory() as folder:
         torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=0, world_size=1)
-        model = blocks(3, width=600)  # a bucket each, so that Dynamo splits the graph
+        model = Stack(600)  # a bucket for each block, so that Dynamo splits the graph
         annotate_modules(model, depth=1)
         parallel = nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1)
         run("ddp", parallel, square(600), backward=True, fullgraph=False)

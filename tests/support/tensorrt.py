@@ -1,5 +1,6 @@
 """Run Torch-TensorRT's real tracer, lowering and partitioner on a machine with no GPU and no TensorRT."""
 
+import contextlib
 import functools
 import importlib.machinery
 import os
@@ -43,7 +44,9 @@ def _stand_in(name):
 def load(real_tensorrt=False):
     """Import ``torch_tensorrt``. This changes the process for good."""
     os.environ["PYTHONBREAKPOINT"] = "0"
-    if not real_tensorrt:
+    if real_tensorrt:  # the `tensorrt_rtx` distribution only re-exports this, and wants to download more
+        sys.modules["tensorrt_rtx"] = importlib.import_module("tensorrt_rtx_bindings")
+    else:
         tensorrt = _stand_in("tensorrt")
         tensorrt.Dims.MAX_DIMS = 8
         tensorrt.tensorrt = tensorrt.tensorrt_rtx = sys.modules["tensorrt_rtx"] = tensorrt
@@ -65,3 +68,28 @@ def load(real_tensorrt=False):
 
     torch_tensorrt.Device.to = lambda self, *args, **kwargs: torch.device("cpu")
     return torch_tensorrt
+
+
+def build_engine(torch_tensorrt, model, example, monkeypatch):
+    """The bytes of a TensorRT-RTX engine, and the types of the layers that it was built from."""
+    import tensorrt
+
+    interpreter = torch_tensorrt.dynamo.conversion._TRTInterpreter.TRTInterpreter
+    make_config, layers = interpreter._populate_trt_builder_config, []
+
+    def for_a_named_gpu(self, *args, **kwargs):
+        layers.extend(self.ctx.net.get_layer(i).type for i in range(self.ctx.net.num_layers))
+        config = make_config(self, *args, **kwargs)
+        config.num_compute_capabilities = 1
+        config.set_compute_capability(tensorrt.ComputeCapability.SM89, 0)
+        engines.append(bytes(self.builder.build_serialized_network(self.ctx.net, config)))
+        raise Built  # what follows would load the engine onto a GPU
+
+    class Built(BaseException):
+        pass
+
+    engines = []
+    with monkeypatch.context() as patch, contextlib.suppress(Built):
+        patch.setattr(interpreter, "_populate_trt_builder_config", for_a_named_gpu)
+        torch_tensorrt.compile(model, ir="dynamo", inputs=[example], min_block_size=1)
+    return engines[0], layers
