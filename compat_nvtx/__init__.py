@@ -12,6 +12,7 @@ from .ranges import (
     range_start,
 )
 from .ranges.modules import annotate_modules
+from .ranges.third_party import patch_nvtx
 
 __all__ = [
     "IMPLEMENTATION",
@@ -20,6 +21,7 @@ __all__ = [
     "annotate_modules",
     "mark",
     "nullcontext_decorator",
+    "patch_nvtx",
     "range_end",
     "range_pop",
     "range_push",

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 SWITCH = "ENABLE_NVTX_DECORATOR"
+TIMING_VARIABLES = ("COMPAT_NVTX_TIMING", "TIME_BENCH")
 
 _ON = ("1", "true", "on", "yes", "y", "t", "enable", "enabled")
 _OFF = ("", "0", "false", "off", "no", "n", "f", "disable", "disabled")

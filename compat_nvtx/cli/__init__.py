@@ -1,9 +1,13 @@
 """The ``compat-nvtx`` command."""
 
 import argparse
+import io
+import sys
 from collections.abc import Sequence
 
-from . import doctor
+from ..errors import InputError
+from ..tables import printable
+from . import audit, doctor
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -11,8 +15,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         prog="compat-nvtx", description="NVTX ranges that never change what the compiler does."
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (doctor,):
+    for command in (doctor, audit):
         command.register(commands)
     options = parser.parse_args(argv)
-    status: int = options.run(options)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # users' text on a terminal that lacks its letters
+    try:
+        status: int = options.run(options)
+    except InputError as error:
+        print(f"compat-nvtx: {printable(error)}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
     return status

@@ -81,4 +81,5 @@ def _fused_nodes(kernel: Any, order: dict[Any, int], done_elsewhere: set[Any]) -
             own |= reached
             pending += reached
         fused |= own
-    return fused
+    # A call can also be the last origin: that of a kernel which was realised as its input.
+    return fused - done_elsewhere or fused

@@ -10,28 +10,12 @@ import torch
 from ..diagnostics import warn_once
 from ..labels import make_label
 from . import IMPLEMENTATION
+from .handle import Handle
 
 Selector: TypeAlias = str | type | Iterable[str | type] | Callable[[str, torch.nn.Module], bool]
 
 # Each module's ranges, oldest first. The oldest is shown, so annotating twice doubles nothing.
 _claims: dict[int, list[tuple[object, object]]] = {}
-
-
-class ModuleAnnotations:
-    """Undoes one call of ``annotate_modules``, by ``remove()`` or at the end of a ``with``."""
-
-    def __init__(self) -> None:
-        self._releases: list[Callable[[], object]] = []
-
-    def remove(self) -> None:
-        while self._releases:
-            self._releases.pop()()
-
-    def __enter__(self) -> "ModuleAnnotations":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.remove()
 
 
 def annotate_modules(
@@ -40,7 +24,7 @@ def annotate_modules(
     *,
     include: Selector | None = None,
     exclude: Selector | None = None,
-) -> ModuleAnnotations:
+) -> Handle:
     """Give each submodule a range named by its path, such as ``transformer.h.3.attn``.
 
     ``depth`` limits the number of parts in a path. ``include`` and ``exclude`` each take a glob for
@@ -55,7 +39,7 @@ def annotate_modules(
         _matcher("include", include, default=True),
         _matcher("exclude", exclude, default=False),
     )
-    handle = ModuleAnnotations()
+    releases = []
     if IMPLEMENTATION == "live":
         from .live import range_for_label
 
@@ -65,8 +49,8 @@ def annotate_modules(
             if included(path, each) and not excluded(path, each)
         ]
         for path, module in chosen:
-            claim(module, range_for_label(make_label(path, (), {})), handle)
-    return handle
+            releases.append(claim(module, range_for_label(make_label(path, (), {}))))
+    return Handle(*releases)
 
 
 def _submodules(model: torch.nn.Module, depth: int | None) -> Iterator[tuple[str, torch.nn.Module]]:
@@ -93,8 +77,8 @@ def _matcher(name: str, selector: Selector | None, default: bool) -> Callable[[s
     )
 
 
-def claim(module: torch.nn.Module, opened: object, handle: ModuleAnnotations) -> None:
-    """Put ``opened`` around the calls of ``module`` until the handle is removed or the module dies."""
+def claim(module: torch.nn.Module, opened: object) -> Callable[[], object]:
+    """Put ``opened`` around the calls of ``module`` until it dies, or the result is called."""
     from ..compiler import modules
 
     identity, kind, entry = id(module), type(module), (object(), opened)
@@ -121,4 +105,4 @@ def claim(module: torch.nn.Module, opened: object, handle: ModuleAnnotations) ->
     modules.annotated_types[kind] += 1
     finalizer = weakref.finalize(module, release)
     finalizer.atexit = False
-    handle._releases.append(finalizer)
+    return finalizer

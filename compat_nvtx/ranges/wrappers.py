@@ -19,7 +19,7 @@ from torch.compiler import is_dynamo_compiling
 from ..compiler.decoratable import note_decoration
 from ..compiler.frames import never_compiled, skip_code
 from ..labels import Label
-from .modules import ModuleAnnotations, claim
+from .modules import claim
 
 RangeForKey = Callable[[str], Any]
 
@@ -75,7 +75,7 @@ def wrap(target: Any, label: Label, range_for_key: RangeForKey) -> Any:
         return target.getter(wrap(target.fget, label, range_for_key))
     if isinstance(target, torch.nn.Module):  # it must stay a module, for its parent to register it
         name = type(target).__qualname__ if label.name is None else label.name
-        claim(target, range_for_key(label._replace(name=name).to_key()), ModuleAnnotations())
+        claim(target, range_for_key(label._replace(name=name).to_key()))
         return target
     if not callable(target) or isinstance(target, _UNWRAPPABLE):
         return target

@@ -133,7 +133,7 @@ def _package_events(nvtx: Any, label: Label) -> Events:
 
 def _old_package_events(nvtx: Any, label: Label) -> Events:
     arguments = (label.shown_name, label.color, label.domain, label.category)
-    nvtx.annotate(*arguments)  # rejects a bad colour now rather than in the model
+    nvtx.colors.color_to_hex(label.color)  # rejects a bad colour now rather than in the model
     return Events(
         partial(nvtx.push_range, *arguments),
         partial(nvtx.pop_range, label.domain),

@@ -1,0 +1,78 @@
+"""A committed budget of graph breaks and eager ops."""
+
+import dataclasses
+import os
+from collections import Counter
+from pathlib import Path
+
+from ..environment import parse_release
+from ..errors import InputError
+from ..files import FilePath, read_versioned, versioned, write_json
+from ..records import from_json
+from .paths import installed_path
+from .report import Break, Budget, Report
+
+_KIND = "audit baseline"
+FORMAT_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True, order=True)
+class KnownBreak:
+    """No line number, so that moving code does not make a new break."""
+
+    file: str
+    function: str
+    source: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Baseline:
+    torch_version: str
+    eager_ops: int | None
+    breaks: tuple[KnownBreak, ...]
+
+
+def _known(found: Break, baseline_path: FilePath) -> KnownBreak:
+    file = installed_path(found.filename)
+    if file is None and os.path.exists(found.filename):
+        try:
+            folder = os.path.realpath(os.path.dirname(os.path.abspath(baseline_path)))
+            file = Path(os.path.relpath(os.path.realpath(found.filename), folder)).as_posix()
+        except ValueError:  # on another drive
+            pass
+    return KnownBreak(
+        file or os.path.basename(found.filename), found.function, " ".join(found.source.split())
+    )
+
+
+def read_baseline(path: FilePath) -> Baseline:
+    if not os.path.exists(path):
+        raise InputError(f"the baseline {os.fspath(path)} does not exist; --update-baseline creates it")
+    return from_json(
+        Baseline, read_versioned(path, _KIND, FORMAT_VERSION), f"the damaged baseline {os.fspath(path)}"
+    )
+
+
+def write_baseline(path: FilePath, report: Report) -> None:
+    breaks = tuple(sorted(_known(found, path) for found in report.breaks))
+    baseline = Baseline(report.torch_version, report.eager_ops, breaks)
+    write_json(path, versioned(_KIND, FORMAT_VERSION, dataclasses.asdict(baseline)))
+
+
+def apply_baseline(report: Report, baseline: Baseline, path: FilePath) -> Report:
+    allowance = Counter(baseline.breaks)
+    breaks = []
+    for found in report.breaks:
+        key = _known(found, path)
+        breaks.append(dataclasses.replace(found, in_baseline=allowance[key] > 0))
+        allowance[key] -= 1
+    warnings = list(report.warnings)
+    if parse_release(baseline.torch_version) != parse_release(report.torch_version):
+        warnings.append(
+            f"The baseline is from torch {baseline.torch_version}; this is {report.torch_version}."
+        )
+    if gone := (+allowance).total():
+        warnings.append(f"Breaks in the baseline that are gone: {gone}; --update-baseline tightens it.")
+    return dataclasses.replace(
+        report, breaks=tuple(breaks), warnings=tuple(warnings), baseline=Budget(baseline.eager_ops)
+    )

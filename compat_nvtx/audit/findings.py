@@ -1,0 +1,233 @@
+"""From Dynamo's attempts to findings: each once, at the user's line, with its cause."""
+
+import ast
+import dataclasses
+import re
+from collections.abc import Mapping
+from types import CodeType
+from typing import Any, NamedTuple
+
+from ..compiler.watching import Attempt, Obstacle, Site
+from . import profiling_code
+from .paths import is_users, short_path
+from .profiling_code import Kind
+from .report import Break, Fallback, Recompile
+from .source import Function, SourceFile
+
+_RESUMED = re.compile(r"torch_dynamo_resume_in_(.*)_at_\d+")
+_MAX_REASON_LENGTH = 400
+
+
+class _Culprit(NamedTuple):
+    site: Site
+    node: ast.expr
+    target: Any
+    kind: Kind
+
+
+class Findings:
+    def __init__(self) -> None:
+        self._breaks: dict[Site, Break] = {}
+        self._fallbacks: dict[tuple[str, str], Fallback] = {}
+        self.recompiles: list[Recompile] = []
+        self.warnings: dict[str, None] = {}
+        self._files: dict[str, SourceFile] = {}
+        self._seen_code: set[CodeType] = set()
+        # A profiling decorator breaks the graph of the caller, and is only seen when its function runs.
+        self._decorated_calls: dict[Site, list[_Culprit]] = {}
+        self._may_be_decorator: set[Site] = set()
+        self._attempt: Attempt | None = None
+
+    @property
+    def breaks(self) -> list[Break]:
+        found: dict[Site, Break] = {}
+        for site, each in self._breaks.items():
+            decorators = self._decorated_calls.get(site, ()) if site in self._may_be_decorator else ()
+            for culprit in decorators:
+                found.setdefault(culprit.site, self._break(culprit.site, each.reason, culprit, each.range))
+            if not decorators:
+                found.setdefault(site, each)
+        return list(found.values())
+
+    @property
+    def fallbacks(self) -> list[Fallback]:
+        return list(self._fallbacks.values())
+
+    def add(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        for filename, namespace in attempt.namespaces.items():
+            if filename not in self._files and is_users(filename):
+                self._files[filename] = SourceFile(filename, namespace)
+        self._note_decorators(attempt)
+        if attempt.obstacle:
+            self._add_obstacle(attempt, attempt.obstacle)
+        if attempt.failed_guard:
+            self._add_recompile(attempt, attempt.failed_guard)
+        self._attempt = None  # it holds the frame's tensors
+
+    def _file(self, site: Site) -> SourceFile:
+        if site.filename not in self._files:
+            self._files[site.filename] = SourceFile(site.filename, {})
+        return self._files[site.filename]
+
+    def _function(self, site: Site) -> str:
+        known = self._file(site).function_name(site.lineno)
+        code = self._attempt and self._attempt.code
+        return known or (_RESUMED.sub(r"\1", code.co_name) if code else "?")
+
+    def _resolve(self, site: Site, node: ast.expr) -> Any:
+        local_names: Mapping[str, Any] = {}
+        if self._attempt and (start := _start(self._attempt.code)).filename == site.filename:
+            local_names = self._attempt.locals if self._function(start) == self._function(site) else {}
+        return self._file(site).resolve(node, local_names)
+
+    def _first_culprit(self, site: Site, nodes: list[Any], classify: Any) -> _Culprit | None:
+        for node in nodes:
+            kind = classify(node, target := self._resolve(site, node))
+            if kind is not None and kind is not Kind.OURS:
+                return _Culprit(site, node, target, kind)
+        return None
+
+    def _context_at(self, site: Site) -> _Culprit | None:
+        return self._first_culprit(
+            site, self._file(site).heads_at(site.lineno), profiling_code.kind_of_context
+        )
+
+    def _add_obstacle(self, attempt: Attempt, obstacle: Obstacle) -> None:
+        traced = obstacle.stack or [_start(attempt.code)]
+        stack = [site for site in (*attempt.callers, *traced) if is_users(site.filename)] or traced[-1:]
+        reason = _short_reason(obstacle.reason)
+        # What a home-made context does inside is blamed on the `with` that uses it.
+        culprit = next(filter(None, map(self._context_at, stack)), None) or self._culprit_in_line(
+            stack[-1], reason
+        )
+        site = culprit.site if culprit else stack[-1]
+        enclosing = self._enclosing_ranges(stack[: stack.index(site) + 1])
+        self._breaks.setdefault(site, self._break(site, reason, culprit, enclosing))
+        if not culprit and re.search(
+            "contextlib|nvtx|ContextManager", obstacle.reason + str(traced[-3:]), re.IGNORECASE
+        ):
+            self._may_be_decorator.add(site)
+        if attempt.under_context:
+            self._blame_open_contexts(attempt.under_context)
+            reason = f"{_short_reason(attempt.under_context.reason)}; the break: {reason}"
+        start = _start(attempt.code)
+        if attempt.fell_back and (is_users(start.filename) or not is_users(site.filename)):
+            function = self._function(start)
+            self._fallbacks.setdefault((start.filename, function), Fallback(*start, function, reason))
+
+    def _culprit_in_line(self, site: Site, reason: str) -> _Culprit | None:
+        calls = self._file(site).calls_at(site.lineno)
+        if culprit := self._first_culprit(site, calls, profiling_code.kind_of):
+            return culprit
+        for call in calls if re.search("format|str", reason, re.IGNORECASE) else ():
+            if profiling_code.formatted_values(call) and profiling_code.kind_of(
+                call, target := self._resolve(site, call)
+            ):
+                return _Culprit(site, call, target, Kind.OURS)
+        heads = self._file(site).heads_at(site.lineno)
+        return (
+            _Culprit(site, heads[0], None, Kind.KEPT_WHILE_OFF) if heads and "NullRange" in reason else None
+        )
+
+    def _blame_open_contexts(self, obstacle: Obstacle) -> None:
+        reason = "A graph break inside this context manager makes the whole function run eagerly"
+        for site in filter(lambda site: is_users(site.filename), obstacle.stack):
+            for node in self._file(site).own_statements(site.lineno):
+                if isinstance(node, ast.With) and (
+                    culprit := self._context_at(Site(site.filename, node.lineno))
+                ):
+                    self._breaks.setdefault(culprit.site, self._break(culprit.site, reason, culprit, None))
+
+    def _break(self, site: Site, reason: str, culprit: _Culprit | None, enclosing: str | None) -> Break:
+        found = Break(
+            *site, self._function(site), self._file(site).line(site.lineno), reason, "model", range=enclosing
+        )
+        return (
+            dataclasses.replace(found, cause="profiling", replacement=self._replacement(culprit))
+            if culprit
+            else found
+        )
+
+    def _replacement(self, culprit: _Culprit) -> str:
+        file, site = self._file(culprit.site), culprit.site
+        new = profiling_code.replacement(culprit.node, culprit.target, culprit.kind, self._function(site))
+        if culprit.kind is Kind.TIMER:
+            return f"with {new}:  # around the timed code; COMPAT_NVTX_TIMING=1 prints the times"
+        old, line = ast.get_source_segment(file.text, culprit.node), file.line(site.lineno)
+        return line.replace(old, new, 1) if old and old in line else new
+
+    def _enclosing_ranges(self, stack: list[Site]) -> str | None:
+        names = []
+        for site in dict.fromkeys(stack):
+            for node in self._file(site).own_statements(site.lineno):
+                heads: list[ast.expr] = []
+                if isinstance(node, ast.With) and site.lineno >= node.body[0].lineno:
+                    heads = [item.context_expr for item in node.items]
+                elif isinstance(node, Function):
+                    heads = node.decorator_list
+                for head in heads:
+                    if profiling_code.is_range(head, target := self._resolve(site, head)):
+                        default = self._function(site) if isinstance(node, Function) else None
+                        names.append(profiling_code.range_name(head, target, default))
+        return "/".join(names) or None
+
+    def _note_decorators(self, attempt: Attempt) -> None:
+        caller = next((site for site in reversed(attempt.callers) if is_users(site.filename)), None)
+        if caller and is_users(attempt.code.co_filename):
+            self._decorated_calls.setdefault(caller, []).extend(self._profiling_decorators(attempt.code))
+        for code in attempt.traced - self._seen_code:
+            self._seen_code.add(code)
+            if is_users(code.co_filename) and "nvtx" in self._file(_start(code)).text:
+                for culprit in self._profiling_decorators(code):
+                    if getattr(culprit.target, "__name__", None) == "annotate":
+                        place = f"{short_path(culprit.site.filename)}:{culprit.site.lineno}"
+                        warning = f"{place}: @nvtx.annotate breaks the graph when a profiler is attached"
+                        self.warnings[f"{warning}; use {self._replacement(culprit)}"] = None
+
+    def _profiling_decorators(self, code: CodeType) -> list[_Culprit]:
+        function = self._file(_start(code)).own_statements(code.co_firstlineno)[:1]
+        sites = [
+            Site(code.co_filename, each.lineno)
+            for node in function
+            for each in getattr(node, "decorator_list", ())
+        ]
+        return list(filter(None, map(self._context_at, sites)))
+
+    def _add_recompile(self, attempt: Attempt, failed_guard: str) -> None:
+        guard = re.sub(r"^\s*\d+/\d+(_\d+)?: ", "", failed_guard.strip().splitlines()[0])[:_MAX_REASON_LENGTH]
+        words = set(re.findall(r"\w+", guard.partition("#")[0]))
+        for code in sorted((attempt.traced or {attempt.code}), key=_start):
+            start = _start(code)
+            for function in (
+                self._file(start).own_statements(start.lineno)[:1] if is_users(start.filename) else ()
+            ):
+                for call in (node for node in ast.walk(function) if isinstance(node, ast.Call)):
+                    names = {
+                        re.findall(r"\w+", ast.unparse(value))[-1]
+                        for value in profiling_code.formatted_values(call)
+                    }
+                    site = Site(start.filename, call.lineno)
+                    if names & words and (
+                        kind := profiling_code.kind_of_context(call, target := self._resolve(site, call))
+                    ):
+                        replacement = self._replacement(_Culprit(site, call, target, kind))
+                        self.recompiles.append(
+                            Recompile(*site, self._function(site), guard, "profiling", replacement)
+                        )
+                        return
+        start = _start(attempt.code)
+        self.recompiles.append(Recompile(*start, self._function(start), guard, "model"))
+
+
+def _start(code: CodeType) -> Site:
+    return Site(code.co_filename, code.co_firstlineno)
+
+
+def _short_reason(reason: str) -> str:
+    """Newer releases give a title, an explanation, and then a page of hints."""
+    lines = [line.strip() for line in reason.strip().splitlines()] or ["unknown"]
+    explanation = next(
+        (line.removeprefix("Explanation:") for line in lines if line.startswith("Explanation:")), ""
+    )
+    return (f"{lines[0]}:{explanation}" if explanation else lines[0])[:_MAX_REASON_LENGTH]

@@ -1,0 +1,172 @@
+"""Recognise profiling code, and write what replaces it."""
+
+import ast
+import copy
+import enum
+import inspect
+import re
+import textwrap
+from typing import Any
+
+from ..ranges.null_class import NullRange
+from .source import UNKNOWN
+
+_MARKERS = {
+    "push_range": "range_push",
+    "pop_range": "range_pop",
+    "start_range": "range_start",
+    "end_range": "range_end",
+}
+_RANGES = ("range", "annotate", "NVTXRangeDecorator", "NullContextDecoratorCompat", "nullcontext_decorator")
+_PROFILING_WORDS = re.compile(
+    r"nvtx|profil|record_function|timer|timing|timed\b|stopwatch|perf_counter|monotonic|process_time|time\.time|cuda\.Event",
+    re.IGNORECASE,
+)
+_TIMER_CALL = re.compile(
+    r"(.*\.)?(perf_counter(_ns)?|elapsed_time|cuda\.Event|cuda\.synchronize|datetime\.now)|time\.\w*(time|monotonic)\w*"
+)
+
+
+class Kind(enum.Enum):
+    OURS = enum.auto()
+    KEPT_WHILE_OFF = enum.auto()
+    NVTX = enum.auto()
+    TIMER = enum.auto()
+    HOME_MADE = enum.auto()
+
+
+def _callee(node: ast.expr) -> str:
+    return ast.unparse(node.func if isinstance(node, ast.Call) else node)
+
+
+def _origin(target: Any) -> tuple[str, str]:
+    """The module and the name that ``target`` was defined with."""
+    named = target if inspect.isroutine(target) or inspect.isclass(target) else type(target)
+    return getattr(named, "__module__", None) or "", getattr(named, "__name__", "")
+
+
+def kind_of(node: ast.expr, target: Any) -> Kind | None:
+    """For a call, a context manager or a decorator; ``target`` is what its name refers to."""
+    module, name = _origin(target)
+    text = _callee(node)
+    if isinstance(target, NullRange):
+        return Kind.KEPT_WHILE_OFF
+    if module.partition(".")[0] == "compat_nvtx" or (
+        target is UNKNOWN and text.endswith("NVTXRangeDecorator")
+    ):
+        return Kind.OURS
+    if "nvtx" in module.split(".") or (target is UNKNOWN and "nvtx." in text):
+        return Kind.NVTX
+    if (module == "time" and name != "sleep") or _TIMER_CALL.fullmatch(text):
+        return Kind.TIMER
+    return None
+
+
+def kind_of_context(node: ast.expr, target: Any) -> Kind | None:
+    """As ``kind_of``, but a context that times, or does nothing at all, is a home-made range."""
+    if kind := kind_of(node, target):
+        return kind
+    if _origin(target)[0].partition(".")[0] in ("torch", "contextlib"):
+        return None
+    try:
+        source = textwrap.dedent(
+            inspect.getsource(
+                target if inspect.isroutine(target) or inspect.isclass(target) else type(target)
+            )
+        )
+        is_range = bool(_PROFILING_WORDS.search(source)) or _does_nothing(ast.parse(source))
+    except (OSError, TypeError, SyntaxError):
+        is_range = False
+    return Kind.HOME_MADE if is_range or _PROFILING_WORDS.search(_callee(node)) else None
+
+
+def _does_nothing(tree: ast.Module) -> bool:
+    definition = tree.body[0]
+    if isinstance(definition, ast.ClassDef):
+        bodies = [
+            node
+            for node in definition.body
+            if isinstance(node, ast.FunctionDef) and node.name in ("__enter__", "__exit__")
+        ]
+        if not bodies:
+            return any("nullcontext" in ast.unparse(base) for base in definition.bases)
+    elif isinstance(definition, ast.FunctionDef) and any(
+        isinstance(node, ast.Yield) for node in ast.walk(definition)
+    ):
+        bodies = [definition]
+    else:
+        return False
+    effects = (ast.Call, ast.Assign, ast.AugAssign, ast.With, ast.Raise)
+    return not any(
+        isinstance(node, effects)
+        for body in bodies
+        for statement in body.body
+        for node in ast.walk(statement)
+    )
+
+
+def is_range(node: ast.expr, target: Any) -> bool:
+    kind = kind_of_context(node, target)
+    return (
+        kind is not None
+        and kind is not Kind.TIMER
+        and (
+            kind is not Kind.NVTX
+            or (_origin(target)[1] if target is not UNKNOWN else _callee(node).rpartition(".")[2]) in _RANGES
+        )
+    )
+
+
+def range_name(node: ast.expr, target: Any, default: str | None = None) -> str:
+    """The name as written, or the expression that makes it."""
+    if not isinstance(node, ast.Call):
+        return getattr(getattr(target, "label", None), "name", None) or default or ast.unparse(node)
+    given = [*node.args, *(each.value for each in node.keywords if each.arg in ("msg", "message"))]
+    if not given:
+        return default or ast.unparse(node)
+    return str(given[0].value) if isinstance(given[0], ast.Constant) else ast.unparse(given[0])
+
+
+def formatted_values(node: ast.expr) -> list[ast.expr]:
+    """What an f-string name interpolates."""
+    if isinstance(node, ast.Call) and node.args and isinstance(node.args[0], ast.JoinedStr):
+        return [part.value for part in node.args[0].values if isinstance(part, ast.FormattedValue)]
+    return []
+
+
+def replacement(node: ast.expr, target: Any, kind: Kind, function: str) -> str:
+    """An expression that does the job of ``node`` and is safe to compile."""
+    if kind in (Kind.TIMER, Kind.KEPT_WHILE_OFF) or not isinstance(node, ast.Call):
+        return f"NVTXRangeDecorator({(function if kind is Kind.TIMER else ast.unparse(node))!r})"
+    call = copy.deepcopy(node)
+    name = _origin(target)[1] if target is not UNKNOWN else _callee(node).rpartition(".")[2]
+    if kind is Kind.HOME_MADE:
+        call.args, call.keywords = call.args[:1] or [ast.Constant(function)], []
+    elif name in ("annotate", "push_range", "start_range") or (name == "mark" and kind is Kind.NVTX):
+        styles = zip(("color", "domain", "category", "payload"), call.args[1:], strict=False)
+        call.args, call.keywords = call.args[:1], [*(ast.keyword(*style) for style in styles), *call.keywords]
+    elif name == "pop_range":
+        call.args, call.keywords = [], []
+    if kind is not Kind.OURS:
+        is_marker = kind is Kind.NVTX and name not in _RANGES
+        call.func = ast.Name(f"compat_nvtx.{_MARKERS.get(name, name)}" if is_marker else "NVTXRangeDecorator")
+    if formatted_values(call) and len(call.args) == 1:
+        call.args = [ast.Constant(_template(call.args[0])), *formatted_values(call)]
+    return ast.unparse(call)
+
+
+def _template(node: Any, *, escape: bool = True) -> str:
+    parts = []
+    for part in node.values:
+        if isinstance(part, ast.Constant):
+            text = str(part.value)
+            parts.append(text.replace("{", "{{").replace("}", "}}") if escape else text)
+        else:
+            conversion = f"!{chr(part.conversion)}" if part.conversion > 0 else ""
+            plain = part.format_spec and all(
+                isinstance(each, ast.Constant) for each in part.format_spec.values
+            )
+            parts.append(
+                "{" + conversion + (f":{_template(part.format_spec, escape=False)}" if plain else "") + "}"
+            )
+    return "".join(parts)

@@ -1,0 +1,151 @@
+"""``compat-nvtx audit``."""
+
+import argparse
+import dataclasses
+import json
+import os
+import sys
+from typing import TYPE_CHECKING, Any
+
+from ..errors import InputError
+from ..tables import table
+from .options import positive
+
+if TYPE_CHECKING:
+    from ..audit import Report
+
+IMPLEMENTATIONS = ("class", "generator", "live")
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser(
+        "audit",
+        help="find what pushes a model out of torch.compile",
+        description="Exits with 0 if clean, 1 with findings, 2 if it could not audit.",
+    )
+    add = parser.add_argument
+    add("--json", action="store_true", help="print only JSON on stdout")
+    add("--matrix", action="store_true", help="audit under each implementation; fail where they differ")
+    add("--export", action="store_true", help="also check strict and non-strict torch.export")
+    add("--backend", help="the torch.compile backend (default: eager); torch_tensorrt counts engines")
+    add("--dynamic", action="store_true", help="compile with dynamic=True")
+    add("--baseline", metavar="FILE", help="fail only on breaks and eager ops beyond this file's")
+    add("--update-baseline", action="store_true", help="write the findings to the baseline file")
+    add("--patch-nvtx", action="store_true", help="call compat_nvtx.patch_nvtx() first")
+    add("--max-calls", type=positive(int), metavar="N", help="stop a script after N compiled calls")
+    add(
+        "--timeout",
+        type=positive(float),
+        default=900,
+        metavar="SECONDS",
+        help="for each process (default: 900)",
+    )
+    add(
+        "target",
+        help="SCRIPT.py, FILE.py:NAME or MODULE:NAME, where NAME() returns (model, args[, kwargs])",
+    )
+    add("arguments", nargs=argparse.REMAINDER, help="for the script")
+    parser.set_defaults(run=lambda options: run(parser, options))
+
+
+def run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
+    # Imported late, because the audit loads Dynamo.
+    from ..audit.baseline import apply_baseline, read_baseline, write_baseline
+    from ..audit.parent import Request, audit_in_child
+
+    if Request(options.target).factory():
+        # There is no script to take what follows the target, so it is more options.
+        options = parser.parse_args([*options.arguments, options.target], options)
+        if options.arguments:
+            raise InputError(f"unexpected argument {options.target!r}: only a script takes arguments")
+    elif options.backend or options.export or options.dynamic:
+        raise InputError(
+            "--backend, --dynamic and --export need FILE.py:NAME; a script makes its own torch.compile call"
+        )
+    elif misplaced := {"--json", "--matrix", "--baseline", "--max-calls", "--patch-nvtx"}.intersection(
+        options.arguments
+    ):
+        print(
+            f"note: {min(misplaced)} goes to the script; the audit's own options come before it",
+            file=sys.stderr,
+        )
+    path = options.baseline
+    if options.update_baseline and not path:
+        raise InputError("--update-baseline needs --baseline FILE")
+    # Also before an update: what is not a baseline that we understand is never overwritten.
+    baseline = read_baseline(path) if path and (os.path.exists(path) or not options.update_baseline) else None
+
+    fields: dict[str, Any] = {
+        field.name: getattr(options, field.name, None) for field in dataclasses.fields(Request)
+    }
+    reports = []
+    for number, implementation in enumerate(IMPLEMENTATIONS if options.matrix else [None], 1):
+        if implementation:
+            print(
+                f"[{number}/{len(IMPLEMENTATIONS)}] auditing with the {implementation} implementation",
+                file=sys.stderr,
+            )
+        reports.append(
+            audit_in_child(Request(**fields | {"implementation": implementation}), options.timeout)
+        )
+    agree = len({_fingerprint(report) for report in reports}) == 1
+    if options.update_baseline:
+        if not agree or not (reports[0].graph_count or reports[0].breaks):
+            print(
+                f"{path} is left as it is: {'nothing compiled' if agree else 'the implementations differ'}",
+                file=sys.stderr,
+            )
+        else:
+            write_baseline(path, reports[0])
+            baseline = read_baseline(path)
+            print(f"wrote {path}", file=sys.stderr)
+    if baseline is not None:
+        reports = [apply_baseline(report, baseline, path) for report in reports]
+
+    worst = next((report for report in reports if not report.ok), reports[0])
+    ok = agree and worst.ok
+    if options.json:
+        matrix = (
+            {"matrix": [report.to_dict() for report in reports], "matrix_agrees": agree}
+            if options.matrix
+            else {}
+        )
+        print(json.dumps(worst.to_dict() | {"ok": ok} | matrix, indent=2))
+    else:
+        print(
+            f"{_matrix_text(reports, agree)}\n\nWith {worst.implementation}: {worst}"
+            if options.matrix
+            else worst
+        )
+    return 0 if ok else 1
+
+
+def _fingerprint(report: "Report") -> tuple[object, ...]:
+    places = tuple((each.filename, each.lineno) for each in (*report.breaks, *report.fallbacks))
+    exports = tuple(export.ops for export in report.exports)
+    return (*_counts(report), places, exports, report.tensorrt)
+
+
+def _counts(report: "Report") -> tuple[object, ...]:
+    lists = (report.breaks, report.fallbacks, report.recompiles)
+    return (
+        report.graph_count,
+        report.captured_ops,
+        "?" if report.eager_ops is None else report.eager_ops,
+        *map(len, lists),
+    )
+
+
+def _matrix_text(reports: list["Report"], agree: bool) -> str:
+    header = (
+        "implementation",
+        "graphs",
+        "captured ops",
+        "eager ops",
+        "breaks",
+        "fallbacks",
+        "recompiles",
+        "verdict",
+    )
+    rows = [(report.implementation, *_counts(report), "pass" if report.ok else "FAIL") for report in reports]
+    return table(header, rows, "<>>>>>><") + ("\nThe rows agree." if agree else "\nFAIL: the rows differ.")

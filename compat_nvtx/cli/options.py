@@ -1,0 +1,15 @@
+"""Types of options."""
+
+import argparse
+import math
+from collections.abc import Callable
+
+
+def positive(kind: Callable[[str], float]) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        value = kind(text)
+        if not 0 < value < math.inf:
+            raise argparse.ArgumentTypeError(f"{text!r} is not above 0")
+        return value
+
+    return number

@@ -1,0 +1,96 @@
+"""Read and write the files that users keep."""
+
+import contextlib
+import csv
+import io
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from .errors import InputError
+
+MAX_FILE_BYTES = 32 * 2**20
+FilePath = str | os.PathLike[str]
+
+
+def write_atomically(path: FilePath, text: str) -> None:
+    """Leave either the old file or the whole new one."""
+    target = Path(os.path.realpath(path))
+    temporary = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
+    data = text.encode(errors="backslashreplace")
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):  # such as /dev/stdout
+            Path(path).write_bytes(data)
+            return
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with open(temporary, "xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, temporary)
+        os.replace(temporary, target)
+    except OSError as error:
+        raise InputError(f"cannot write {os.fspath(path)}: {error.strerror or error}") from None
+    finally:
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+
+
+def versioned(kind: str, version: int, content: dict[str, Any]) -> dict[str, Any]:
+    return {"format": f"compat_nvtx {kind}", "version": version, **content}
+
+
+def write_json(path: FilePath, content: object, *, indent: int | None = 2) -> None:
+    write_atomically(path, json.dumps(content, indent=indent, allow_nan=False) + "\n")
+
+
+def read_versioned(path: FilePath, kind: str, version: int) -> dict[str, Any]:
+    """The content of a file of ``versioned``, in any encoding and line ending that an editor gives it."""
+    name = os.fspath(path)
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {name}: {error.strerror or error}") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise InputError(f"{name} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+    return parse_versioned(data, name, kind, version)
+
+
+def parse_versioned(data: str | bytes, name: str, kind: str, version: int) -> dict[str, Any]:
+    try:
+        content = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{name} is damaged: it is not JSON ({error})") from None
+    if not isinstance(content, dict) or content.pop("format", None) != f"compat_nvtx {kind}":
+        raise InputError(f'{name} is damaged or of another kind: it lacks "format": "compat_nvtx {kind}"')
+    found = content.pop("version", None)
+    if type(found) is not int or found < 1:
+        raise InputError(f"{name} is damaged: its format version is {found!r}")
+    if found > version:
+        raise InputError(
+            f"{name} has format version {found}, newer than this release's {version}; upgrade compat_nvtx"
+        )
+    return content
+
+
+def write_csv(path: FilePath, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_MINIMAL).writerows(
+        [header, *([_cell(value) for value in row] for row in rows)]
+    )
+    write_atomically(path, text.getvalue())
+
+
+def _cell(value: object) -> object:
+    """A leading apostrophe keeps a spreadsheet from taking text for a formula, a number or a date."""
+    if isinstance(value, str) and (
+        value.lstrip()[:1] in tuple("=+-@'0123456789") or value[:1] in ("\t", "\r")
+    ):
+        return f"'{value}"
+    return value

@@ -1,0 +1,41 @@
+"""Plain-text tables."""
+
+import unicodedata
+from collections.abc import Sequence
+
+
+def printable(text: object) -> str:
+    """Users' text on one line, with no terminal escapes."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def _width(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else not unicodedata.combining(c) for c in text)
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]], align: str) -> str:
+    """``align`` has a ``<`` or a ``>`` for each column."""
+    cells = [[printable(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+
+    def pad(cell: str, width: int, side: str) -> str:
+        space = " " * (width - _width(cell))
+        return cell + space if side == "<" else space + cell
+
+    return "\n".join("  ".join(map(pad, row, widths, align)).rstrip() for row in cells)
+
+
+def time_unit(seconds: float) -> tuple[str, float]:
+    """The unit in which ``seconds`` is from 1 to 1000, and how many of it make a second."""
+    return next(
+        ((unit, per) for unit, per in (("s", 1.0), ("ms", 1e3), ("us", 1e6)) if seconds * per >= 1),
+        ("ns", 1e9),
+    )
+
+
+def duration(seconds: float | None) -> str:
+    """Right-aligned, these line up on the decimal point."""
+    if seconds is None:
+        return "-"
+    unit, per_second = time_unit(seconds)
+    return f"{seconds * per_second:.2f} {unit:>2}"
