@@ -169,6 +169,20 @@ def test_an_endless_script_with_an_installed_library(command, tmp_path, monkeypa
     assert (report["calls"], report["captured_ops"], report["eager_ops"]) == (3, 3, 0)
 
 
+def test_a_script_keeps_its_own_profiler(command, tmp_path):
+    script = """
+        import torch
+        model = torch.compile(lambda x: x.sin(), backend="eager")
+        model(torch.ones(2))
+        with torch.profiler.profile() as profile:
+            model(torch.ones(2))
+        assert "aten::sin" in {event.name for event in profile.events()}
+    """
+    (tmp_path / "profiled.py").write_text(textwrap.dedent(script))
+    report = command("--json", "profiled.py", status=0)
+    assert report["eager_ops"] is None and "not counted" in report["warnings"][0]
+
+
 @pytest.mark.nsys
 def test_under_a_profiler_the_nvtx_decorator_breaks_and_patch_nvtx_cures_it():
     code = """if True:

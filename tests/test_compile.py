@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 import compat_nvtx
 from support import cases, twins
-from support.observe import TORCH, assert_same, explain, observe, ops
+from support.observe import TORCH, assert_same, explain, observe, ops, verdict
 
 SOURCE = Path(cases.__file__).read_text(encoding="utf-8")
 LIVE = compat_nvtx.IMPLEMENTATION == "live"
@@ -43,6 +43,9 @@ def check(name, backend, factory=compat_nvtx.NVTXRangeDecorator):
         explained = explain(build)
         assert explained == explain(build_twin)
         assert (explained[0] == 0) == fullgraph
+        audited = verdict(build)
+        assert audited == verdict(build_twin)
+        assert audited["ok"] == fullgraph
 
 
 @pytest.mark.parametrize("backend", ["eager", "aot_eager", "inductor"])

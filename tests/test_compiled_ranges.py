@@ -116,7 +116,9 @@ def test_checkpointing(recorded):
 
 def test_an_autograd_function(recorded):
     found = paths(recorded["autograd_function"])
-    assert found == ["outer", "outer/cube", "outer (backward)", "outer (backward)/by hand (backward)"]
+    expected = ["outer", "outer/cube", "outer (backward)", "outer (backward)/by hand (backward)"]
+    # Older releases give all that the function does the metadata of its call.
+    assert found == (expected if TORCH >= (2, 8) else expected[::2])
 
 
 def test_modules_annotated_after_compiling_then_removed(recorded):

@@ -8,6 +8,7 @@ import torch
 from torch.testing import assert_close
 
 from compat_nvtx import NVTXRangeDecorator as R
+from compat_nvtx.audit import audit
 from compat_nvtx.ranges import ENVIRONMENT
 from support import tensorrt
 from support.observe import TORCH, ops
@@ -70,6 +71,19 @@ def test_same_engines(torch_tensorrt, name, way):
 def test_the_check_fails_for_a_naive_null_context(torch_tensorrt):
     naive, twin = test_compile.pair("break_inside_nested_ranges", test_compile.NaiveClass)
     assert partition(torch_tensorrt, naive, "backend")[0] != partition(torch_tensorrt, twin, "backend")[0]
+
+
+def test_the_audit_counts_engines(torch_tensorrt):
+    def model(x):
+        with R("convertible"):
+            for _ in range(6):
+                x = (x @ x).relu()
+        return torch.lgamma(x)
+
+    with torch.no_grad():
+        report = audit(model, torch.eye(4), backend="torch_tensorrt")
+    assert report.ok and "TensorRT engines: 1," in str(report)
+    assert report.tensorrt.ops_in_engines >= 12 and report.tensorrt.ops_outside_engines == 1
 
 
 class Annotated(torch.nn.Module):

@@ -75,9 +75,8 @@ def run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
     # Also before an update: what is not a baseline that we understand is never overwritten.
     baseline = read_baseline(path) if path and (os.path.exists(path) or not options.update_baseline) else None
 
-    fields: dict[str, Any] = {
-        field.name: getattr(options, field.name, None) for field in dataclasses.fields(Request)
-    }
+    names = {field.name for field in dataclasses.fields(Request)}
+    request = Request(**{name: value for name, value in vars(options).items() if name in names})
     reports = []
     for number, implementation in enumerate(IMPLEMENTATIONS if options.matrix else [None], 1):
         if implementation:
@@ -85,9 +84,8 @@ def run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
                 f"[{number}/{len(IMPLEMENTATIONS)}] auditing with the {implementation} implementation",
                 file=sys.stderr,
             )
-        reports.append(
-            audit_in_child(Request(**fields | {"implementation": implementation}), options.timeout)
-        )
+        variant = dataclasses.replace(request, implementation=implementation)
+        reports.append(audit_in_child(variant, options.timeout))
     agree = len({_fingerprint(report) for report in reports}) == 1
     if options.update_baseline:
         if not agree or not (reports[0].graph_count or reports[0].breaks):

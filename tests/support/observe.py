@@ -6,6 +6,7 @@ import torch
 import torch._dynamo
 from torch.testing import assert_close
 
+from compat_nvtx.audit import audit
 from compat_nvtx.environment import parse_release
 
 TORCH = parse_release(torch.__version__)
@@ -67,3 +68,13 @@ def explain(build):
     model, calls = build()
     found = torch._dynamo.explain(model[0] if isinstance(model, list) else model)(*calls[0])
     return found.graph_break_count, found.graph_count, found.op_count
+
+
+def verdict(build):
+    torch.manual_seed(0)
+    model, calls = build()
+    report = audit(model[0] if isinstance(model, list) else model, calls[0], more_inputs=calls[1:])
+    counted = {name: len(getattr(report, name)) for name in ("breaks", "fallbacks", "recompiles")}
+    return counted | {
+        name: getattr(report, name) for name in ("ok", "graph_count", "captured_ops", "eager_ops")
+    }
