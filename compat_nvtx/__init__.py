@@ -1,5 +1,6 @@
 """NVTX ranges that never change what the compiler does."""
 
+from . import ranges as _ranges
 from .ranges import (
     IMPLEMENTATION,
     NullContextDecoratorCompat,
@@ -27,3 +28,8 @@ __all__ = [
     "range_push",
     "range_start",
 ]
+
+if _ranges.SETTINGS.timing:
+    from .timing import at_exit as _at_exit
+
+    _at_exit.register()

@@ -41,6 +41,16 @@ def write_atomically(path: FilePath, text: str) -> None:
             temporary.unlink()
 
 
+def require_writable(path: FilePath) -> None:
+    target = Path(os.path.abspath(path))
+    if os.path.isdir(target):
+        raise InputError(f"cannot write {os.fspath(path)}: it is a folder")
+    folder = next(parent for parent in target.parents if os.path.exists(parent))
+    is_device = os.path.exists(target) and not os.path.isfile(target)
+    if not is_device and not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InputError(f"cannot write {os.fspath(path)}: {folder} is not a folder that can be written to")
+
+
 def versioned(kind: str, version: int, content: dict[str, Any]) -> dict[str, Any]:
     return {"format": f"compat_nvtx {kind}", "version": version, **content}
 
@@ -84,7 +94,8 @@ def write_csv(path: FilePath, header: Sequence[str], rows: Iterable[Sequence[obj
     csv.writer(text, quoting=csv.QUOTE_MINIMAL).writerows(
         [header, *([_cell(value) for value in row] for row in rows)]
     )
-    write_atomically(path, text.getvalue())
+    # Without the mark, Excel reads UTF-8 as the local code page.
+    write_atomically(path, "\ufeff" * (not text.getvalue().isascii()) + text.getvalue())
 
 
 def _cell(value: object) -> object:

@@ -35,7 +35,7 @@ class ProbeError(Exception):
     pass
 
 
-def run_probe(command: list[str]) -> list[str]:
+def run_probe(command: list[str], timeout: float | None = PROBE_TIMEOUT_SECONDS) -> list[str]:
     """The lines that ``command`` prints."""
     try:
         child = subprocess.run(
@@ -44,10 +44,10 @@ def run_probe(command: list[str]) -> list[str]:
             capture_output=True,
             text=True,
             errors="replace",
-            timeout=PROBE_TIMEOUT_SECONDS,
+            timeout=timeout,
         )
     except subprocess.TimeoutExpired:
-        raise ProbeError(f"no answer within {PROBE_TIMEOUT_SECONDS} seconds") from None
+        raise ProbeError(f"no answer within {timeout} seconds") from None
     except OSError as error:
         raise ProbeError(str(error)) from None
     if child.returncode:

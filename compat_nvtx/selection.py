@@ -16,6 +16,8 @@ class Choice(NamedTuple):
 def choose(environment: Environment, settings: Settings) -> Choice:
     if settings.enabled:
         return Choice("live", f"{SWITCH} is on")
+    if settings.timing:
+        return Choice("live", "timing is on")
     off = f"{SWITCH} is off"
     tensorrt = "Torch-TensorRT is absent"
     if environment.torch_tensorrt is not None:

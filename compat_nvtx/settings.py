@@ -1,24 +1,74 @@
 """What the environment variables say."""
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
 SWITCH = "ENABLE_NVTX_DECORATOR"
 TIMING_VARIABLES = ("COMPAT_NVTX_TIMING", "TIME_BENCH")
+STEPS = "COMPAT_NVTX_STEPS"
+FILE_VARIABLES = {"json": "COMPAT_NVTX_JSON", "csv": "COMPAT_NVTX_CSV", "trace": "COMPAT_NVTX_TRACE"}
+PER_STEP = 2
+CAPTURE_RANGE = "compat_nvtx_steps"
+"""The NVTX range around the chosen steps."""
 
 _ON = ("1", "true", "on", "yes", "y", "t", "enable", "enabled")
 _OFF = ("", "0", "false", "off", "no", "n", "f", "disable", "disabled")
 
 
+class Steps(NamedTuple):
+    """As a slice: steps count from 0, and ``stop`` is the first that is left out."""
+
+    start: int = 0
+    stop: int | None = None
+
+    def holds(self, step: int) -> bool:
+        return self.start <= step and (self.stop is None or step < self.stop)
+
+    def __str__(self) -> str:
+        return f"{self.start}:{self.stop or ''}"
+
+
 class Settings(NamedTuple):
     enabled: bool
+    timing: int = 0
+    steps: Steps = Steps()
     problems: tuple[str, ...] = ()
 
 
+def _word(typed: str) -> str:
+    return typed.strip(" \t\r\n\"'").lower()
+
+
+def parse_steps(typed: str) -> Steps:
+    match = re.fullmatch(r"([0-9]{0,18})\s*:\s*([0-9]{0,18})", _word(typed))
+    if not match:
+        raise ValueError(f"{typed!r} is not START:STOP, such as 10:12, 5: or :100")
+    steps = Steps(int(match[1] or 0), int(match[2]) if match[2] else None)
+    if not steps.holds(steps.start):
+        raise ValueError(f"{typed!r} holds no step; 10:12 means steps 10 and 11")
+    return steps
+
+
 def read_settings(variables: Mapping[str, str]) -> Settings:
-    typed = variables.get(SWITCH, "")
-    word = typed.strip(" \t\r\n\"'").lower()
-    if word in _ON or word in _OFF:
-        return Settings(enabled=word in _ON)
-    problem = f"{SWITCH}={typed!r} is not understood, so ranges are off; use 1, true, on or yes for on"
-    return Settings(enabled=False, problems=(problem,))
+    problems = []
+    switch = _word(variables.get(SWITCH, ""))
+    if switch not in _ON + _OFF:
+        problems.append(
+            f"{SWITCH}={variables[SWITCH]!r} is not understood, so ranges are off;"
+            " use 1, true, on or yes for on"
+        )
+    name = next((name for name in TIMING_VARIABLES if _word(variables.get(name, ""))), TIMING_VARIABLES[0])
+    word = _word(variables.get(name, ""))
+    timing = PER_STEP if word == str(PER_STEP) else int(word in _ON)
+    if not timing and word not in _OFF:
+        problems.append(
+            f"{name}={variables[name]!r} is not understood, so timing is off; use 1, or 2 for per step"
+        )
+    steps = Steps()
+    if timing and _word(variables.get(STEPS, "")):
+        try:
+            steps = parse_steps(variables[STEPS])
+        except ValueError as error:
+            problems.append(f"{STEPS} is ignored: {error}")
+    return Settings(switch in _ON, timing, steps, tuple(problems))

@@ -27,6 +27,10 @@ def only_break(report, marker, cause):
     return report.breaks[0]
 
 
+def settings():
+    return {name: repr(getattr(torch._dynamo.config, name, None)) for name in torch._dynamo.config._config}
+
+
 def test_a_clean_model():
     report = assert_no_graph_breaks(audited.clean, (X,))
     assert (report.graph_count, report.captured_ops, report.eager_ops, report.explain_break_count) == (
@@ -136,7 +140,7 @@ def test_everything_is_left_as_it_was(as_function):
     model[0].weight.grad = torch.ones(2, 2)
     before, x = copy.deepcopy(model.state_dict()), torch.rand(4, 2)
     state = torch.get_rng_state(), random.getstate(), x.clone()
-    hook, config = torch._dynamo.convert_frame._compile, torch._dynamo.config.save_config()
+    hook, config = torch._dynamo.convert_frame._compile, settings()
 
     def train(x):
         model(x.add_(random.random())).sum().backward()
@@ -150,7 +154,7 @@ def test_everything_is_left_as_it_was(as_function):
         and random.getstate() == state[1]
         and torch.equal(x, state[2])
     )
-    assert (torch._dynamo.convert_frame._compile, torch._dynamo.config.save_config()) == (hook, config)
+    assert (torch._dynamo.convert_frame._compile, settings()) == (hook, config)
 
 
 def test_under_the_users_profiler_eager_ops_are_unknown():

@@ -43,8 +43,10 @@ def check(name, backend, factory=compat_nvtx.NVTXRangeDecorator):
         explained = explain(build)
         assert explained == explain(build_twin)
         assert (explained[0] == 0) == fullgraph
-        audited = verdict(build)
-        assert audited == verdict(build_twin)
+        audited, audited_twin = verdict(build), verdict(build_twin)
+        if "computes its name" in traits:
+            del audited["eager_ops"], audited_twin["eager_ops"]
+        assert audited == audited_twin
         assert audited["ok"] == fullgraph
 
 

@@ -7,7 +7,8 @@ import torch
 from torch.testing import assert_close
 
 from compat_nvtx import NVTXRangeDecorator as R
-from support import nsys
+from compat_nvtx.timing import StageTimer
+from support import nsys, processes
 
 pytestmark = pytest.mark.gpu
 
@@ -62,3 +63,45 @@ def test_a_built_name_and_a_tensor_argument_during_capture():
     x.fill_(2)
     graph.replay()
     assert y.item() == 3
+
+
+TIMED = """
+import time, torch
+from compat_nvtx import NVTXRangeDecorator as R, timing
+
+def model(x):
+    with R("matmul"):
+        return x @ x
+
+x, compiled = torch.eye(8192, device="cuda"), torch.compile(model, fullgraph=True)
+for call in (model, compiled):
+    call(x), torch.cuda.synchronize(), timing.reset()
+    began = time.perf_counter()
+    for _ in range(20):
+        call(x)
+    assert not torch.cuda.current_stream().query(), "a range waited for the device"
+    (row,) = timing.report()
+    assert (row.count, row.clock) == (20, "cuda")
+    assert 0.9 < row.total_ms / 1e3 / (time.perf_counter() - began) <= 1
+
+model(x)
+with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+    y = model(x)
+    timing.report()
+graph.replay()
+assert y[0, 0].item() == 1
+"""
+
+
+def test_device_time_without_waiting_and_during_capture():
+    assert "1 calls were not timed" in processes.python(TIMED, COMPAT_NVTX_TIMING="1").stderr
+
+
+def test_a_stage_is_timed_on_the_device():
+    x, timer = torch.eye(4096, device="cuda"), StageTimer(["light", "heavy"])
+    for stage, count in (("light", 2), ("heavy", 20)) * 2:
+        with timer.stage(stage):
+            for _ in range(count):
+                x = x @ x
+    light, heavy = timer.report()
+    assert heavy.clock == "cuda" and heavy.mean_ms > 5 * light.mean_ms

@@ -35,7 +35,7 @@ class Findings:
         self._seen_code: set[CodeType] = set()
         # A profiling decorator breaks the graph of the caller, and is only seen when its function runs.
         self._decorated_calls: dict[Site, list[_Culprit]] = {}
-        self._may_be_decorator: set[Site] = set()
+        self._may_be_decorator: list[Site] = []
         self._attempt: Attempt | None = None
 
     @property
@@ -105,9 +105,9 @@ class Findings:
         enclosing = self._enclosing_ranges(stack[: stack.index(site) + 1])
         self._breaks.setdefault(site, self._break(site, reason, culprit, enclosing))
         if not culprit and re.search(
-            "contextlib|nvtx|ContextManager", obstacle.reason + str(traced[-3:]), re.IGNORECASE
+            "contextlib|nvtx|cython|ContextManager", obstacle.reason + str(traced[-3:]), re.IGNORECASE
         ):
-            self._may_be_decorator.add(site)
+            self._may_be_decorator.append(site)
         if attempt.under_context:
             self._blame_open_contexts(attempt.under_context)
             reason = f"{_short_reason(attempt.under_context.reason)}; the break: {reason}"
@@ -174,6 +174,12 @@ class Findings:
 
     def _note_decorators(self, attempt: Attempt) -> None:
         caller = next((site for site in reversed(attempt.callers) if is_users(site.filename)), None)
+        if caller and caller not in self._may_be_decorator and self._may_be_decorator:
+            # The code that torch 2.4 writes for a frame has lost the line of the call.
+            latest = self._may_be_decorator[-1]
+            function = self._file(latest).own_statements(latest.lineno)[:1]
+            if latest.filename == caller.filename and function and function[0].lineno == caller.lineno:
+                caller = latest
         if caller and is_users(attempt.code.co_filename):
             self._decorated_calls.setdefault(caller, []).extend(self._profiling_decorators(attempt.code))
         for code in attempt.traced - self._seen_code:

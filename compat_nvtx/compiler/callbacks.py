@@ -1,11 +1,13 @@
 """The ``comptime`` callbacks of the hand-off. Each leaves the plain null context if it cannot do better."""
 
+import contextlib
 from typing import Any
 
+from ..diagnostics import warn_once
 from . import install
 from .support import give_up
 
-__all__ = ["comptime", "swap_live", "swap_null"]
+__all__ = ["comptime", "swap_live", "swap_null", "warn"]
 
 
 def _without_comptime(callback: object) -> None:
@@ -46,3 +48,9 @@ def swap_live(context: Any) -> None:
     except Exception as error:
         give_up("tracing", error)
         swap_null(context)
+
+
+def warn(context: Any) -> None:
+    with contextlib.suppress(Exception):
+        message = context.get_local("message").as_python_constant()
+        warn_once(message, message)

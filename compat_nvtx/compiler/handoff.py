@@ -26,3 +26,9 @@ def hand_off_live(action: str, msg: object, args: tuple[object, ...], kwargs: di
     result = nullcontext()
     comptime(swap_live)
     return result
+
+
+def warn_while_tracing(message: str) -> None:
+    from compat_nvtx.compiler.callbacks import comptime, warn
+
+    comptime(warn)

@@ -49,8 +49,8 @@ def after_import(name: str, action: Callable[[], None]) -> None:
         sys.meta_path.insert(0, _AfterImport(name, action))
 
 
-def activate(range_type: type, range_for_label: Callable[[Label], object]) -> None:
-    runtime.range_for_label = range_for_label
+def activate(range_type: type, range_for_label: Callable[[Label], object], *, timed: bool) -> None:
+    runtime.range_for_label, runtime.timed = range_for_label, timed
 
     def patch() -> None:
         global dynamo_is_patched

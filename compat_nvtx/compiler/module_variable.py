@@ -15,13 +15,13 @@ from .trace import Entry, Trace
 def _enter(variable: Any, tx: Any) -> Entry | None:
     specialised = isinstance(variable, NNModuleVariable)
     module = tx.output.get_submodule(variable.module_key) if specialised else variable.value
+    found = modules.range_of(module)
     # Dynamo shares code between modules of one type, so all get a slot if one is annotated.
     if not modules.annotated_types[type(module)]:
         frames = modules.compiled_bare.setdefault(type(module), [])
         frames[:] = [frame for frame in frames if frame() not in (None, tx.output.root_tx.f_code)]
         frames.append(weakref.ref(tx.output.root_tx.f_code))
         return None
-    found = modules.range_of(module)
     lookup = variable.source and Call(f"{modules.__name__}.range_of", [Loaded(variable.source)])
     trace = Trace.of(tx.output)
     return trace.enter(trace.bind(found and found.label, lookup))

@@ -8,13 +8,14 @@ import functools
 import sys
 import weakref
 from collections import Counter
+from collections.abc import Callable
 from types import CodeType
 from typing import Any
 
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from .frames import never_compiled
+from .frames import call_unseen, never_compiled
 
 ranges_by_id: dict[int, Any] = {}
 annotated_types: "Counter[type]" = Counter()
@@ -22,8 +23,13 @@ compiled_bare: "weakref.WeakKeyDictionary[type, list[weakref.ref[CodeType]]]" = 
 """For each type of module, the frames that Dynamo compiled it into while none was annotated."""
 
 
+on_unannotated_call: Callable[[Any], object] | None = None
+
+
 @never_compiled
 def range_of(module: object) -> Any:
+    if on_unannotated_call and id(module) not in ranges_by_id:
+        call_unseen(on_unannotated_call, module)
     return ranges_by_id.get(id(module))
 
 
@@ -33,7 +39,7 @@ def intercept_calls() -> None:
 
     @never_compiled
     def _call_impl(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() or (opened := ranges_by_id.get(id(self))) is None:
+        if is_dynamo_compiling() or (opened := range_of(self)) is None:
             return original(self, *args, **kwargs)
         with opened:
             return original(self, *args, **kwargs)

@@ -73,7 +73,8 @@ class RangeVariable(NullRangeVariable):
 
     # After a graph break Dynamo calls "the type" to make the context again. A range returns itself
     # for that, so its name crosses the break as a value and the resumed frame needs no guard on it.
-    reconstruct_type = reconstruct
+    def reconstruct_type(self, codegen: Any) -> None:
+        emit(codegen, Trace.of(codegen.tx.output).after_break(self.binding))
 
 
 def live_result(tx: Any, action: str, msg: Any, args: Any, kwargs: Any) -> Any:
@@ -94,6 +95,8 @@ def live_result(tx: Any, action: str, msg: Any, args: Any, kwargs: Any) -> Any:
         trace.push(_bind(trace, msg, args.items, keywords))
     elif action == "pop":
         trace.pop()
+    elif action == "defer":
+        trace.defer(Call(msg.as_python_constant()))
     elif (range_id := inspect_argument(msg)) and (range_id.origin is not None or range_id.value):
         trace.end(_load(range_id))
     return variables.ConstantVariable.create(None)

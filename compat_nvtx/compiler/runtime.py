@@ -14,20 +14,52 @@ from .frames import call_unseen, never_compiled
 BACKWARD = " (backward)"
 MAX_NAMES_IN_MIXED = 8
 _MAX_CACHED_SLOT_SETS = 256
-_SAVED = "_compat_nvtx_slots"
+_SAVED = "_compat_nvtx_frame"
 
 Slots = tuple[Any, ...]
-Target = tuple[tuple[object, Any], ...]
-"""The ranges to have open, outermost first: what identifies the call, and the live range."""
+Instance = tuple[object, int | None]
+"""What tells one entry of a range from the others of its frame, and its slot."""
+Target = tuple[tuple[Instance, Any], ...]
+"""The live ranges to have open, outermost first."""
 
 range_for_label: Callable[[Label], Any] | None = None
 """Set when ranges are on. Without it, generated code emits nothing."""
+timed = False
+
+
+class Frame:
+    """One call of a function that Dynamo compiled. It may run several graphs, as under DDP."""
+
+    __slots__ = ("_carried", "_pieces", "previous", "slots")
+
+    @never_compiled
+    def __init__(self, slots: Slots = (), previous: "Frame | None" = None) -> None:
+        self.slots, self.previous = slots, previous
+        self._pieces: dict[Instance, object] = {}
+        self._carried: dict[int | None, object] = {}
+        if timed:
+            call_unseen(self._take_over_calls)
+
+    def _take_over_calls(self) -> None:
+        """A range that was open at a graph break arrives as a piece of its call."""
+        slots = list(self.slots)
+        for index, opened in enumerate(slots):
+            if opened is not None and opened.piece_of:
+                slots[index], self._carried[index] = opened.piece_of
+        self.slots = tuple(slots)
+
+    @never_compiled
+    def pieces(self, instance: Instance) -> object:
+        """What timing joins the pieces of one call by."""
+        if instance not in self._pieces:
+            self._pieces[instance] = self._carried.pop(instance[1], {})
+        return self._pieces[instance]
 
 
 class _Thread(threading.local):
     @never_compiled
     def __init__(self) -> None:
-        self.slots: Slots = ()
+        self.frame: Frame | None = None
         self.runs: list[Run] = []
 
 
@@ -36,31 +68,40 @@ _targets: dict[tuple[Slots, bool], dict[str, Target]] = {}
 
 
 @never_compiled
-def enter_frame(*slots: Any) -> Slots:
+def enter_frame(*slots: Any) -> Frame:
     """Called by Dynamo's bytecode before its graph, with the ranges of this call."""
-    previous, _thread.slots = _thread.slots, slots
-    return previous
+    frame = _thread.frame = Frame(slots, _thread.frame if _thread.runs else None)
+    return frame
 
 
 @never_compiled
-def leave_frame(previous: Slots) -> None:
-    _thread.slots = previous
+def leave_frame(frame: Frame) -> None:
+    _thread.frame = frame.previous
+
+
+@never_compiled
+def continued(opened: Any, frame: Frame, instance: Instance) -> Any:
+    """``opened``, for the rest of a call that a graph break interrupted."""
+    return opened.as_piece(frame.pieces(instance))
 
 
 class Run:
     """One execution of a generated function."""
 
-    __slots__ = ("backward", "enclosing", "open", "slots", "targets")
+    __slots__ = ("backward", "enclosing", "frame", "open", "slots", "targets")
 
     @never_compiled
     def __init__(self, enclosing: str, backward: bool, has_slots: bool, has_backward: bool) -> None:
-        self.slots: Slots = ()
-        if has_slots and backward:
-            self.slots = getattr(_autograd_node(), _SAVED, ())
-        elif has_slots:
-            self.slots = _thread.slots
-            if has_backward:
-                _save_for_backward(self.slots)
+        frame = None
+        if has_slots or timed:
+            frame = getattr(_autograd_node(), _SAVED, None) if backward else _thread.frame
+            if has_backward and frame is not None:
+                _save_for_backward(frame)
+        self.slots: Slots = frame.slots if has_slots and frame is not None else ()
+        self.frame: Frame | None = None
+        if timed:  # each run of a subgraph, such as a loop's body, makes calls of its own
+            is_subgraph = _thread.runs and _thread.runs[-1].frame is frame
+            self.frame = Frame() if frame is None or is_subgraph else frame
         self.backward = backward
         self.enclosing = enclosing
         if len(_targets) >= _MAX_CACHED_SLOT_SETS:
@@ -88,8 +129,11 @@ class Run:
             depth -= 1
         for _, closing in reversed(current[depth:]):
             closing.pop()
-        for _, opening in target[depth:]:
-            opening.push()
+        for instance, opening in target[depth:]:
+            if self.frame is None:
+                opening.push()
+            else:
+                opening.push(self.frame.pieces(instance))
         self.open = target
 
     @never_compiled
@@ -117,7 +161,7 @@ def _autograd_node() -> object:
 
 
 @never_compiled
-def _save_for_backward(slots: Slots) -> None:
+def _save_for_backward(saved: Frame) -> None:
     """Backward runs later, after other calls, so the names go on this call's autograd context."""
     frame: Any = sys._getframe()
     for _ in range(24):
@@ -128,7 +172,7 @@ def _save_for_backward(slots: Slots) -> None:
         ) and "_functorch" in frame.f_code.co_filename + frame.f_globals.get("__name__", ""):
             context = frame.f_locals.get("ctx")
             if isinstance(context, torch.autograd.function.FunctionCtx):
-                setattr(context, _SAVED, slots)
+                setattr(context, _SAVED, saved)
                 return
 
 
@@ -139,13 +183,16 @@ def _resolve(tag: str, slots: Slots, backward: bool) -> Target:
     shared = tags.common_start(paths)
     steps = list(shared)
     if len(paths) > 1:
-        steps.append((tag, _mixed(shared, paths)))
+        steps.append(((tag, None), _mixed(shared, paths)))
     if backward:
         steps = [(call, label._replace(name=label.shown_name + BACKWARD)) for call, label in steps]
     return tuple((call, range_for_label(label)) for call, label in steps)
 
 
-def _labelled(path: tags.Path, slots: Slots) -> tuple[tuple[object, Label], ...]:
+_Labelled = tuple[tuple[Instance, Label], ...]
+
+
+def _labelled(path: tags.Path, slots: Slots) -> _Labelled:
     steps = []
     for step in path:
         label = step.label
@@ -153,11 +200,11 @@ def _labelled(path: tags.Path, slots: Slots) -> tuple[tuple[object, Label], ...]
             # A slot is empty for a module that is not annotated, but shares code with one that is.
             label = slots[step.slot] and slots[step.slot].label.portable()
         if label is not None:
-            steps.append((step.instance, label))
+            steps.append(((step.instance, step.slot), label))
     return tuple(steps)
 
 
-def _mixed(shared: tuple[tuple[object, Label], ...], paths: list[tuple[tuple[object, Label], ...]]) -> Label:
+def _mixed(shared: _Labelled, paths: list[_Labelled]) -> Label:
     parent = shared[-1][1] if shared else Label("(no range)")
     parts = []
     for path in sorted(paths, key=lambda path: [call for call, _ in path]):

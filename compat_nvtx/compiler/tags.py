@@ -26,8 +26,6 @@ class Step(NamedTuple):
     """Where the running frame has put this range, if it can differ from call to call."""
     label: Label | None
     """With a slot: a label that is true of every call, if there is one."""
-    resumed: bool = False
-    """It was entered before this graph, so this is not a new call of it."""
 
 
 Path = tuple[Step, ...]
@@ -40,8 +38,7 @@ def encode(paths: Iterable[Path]) -> str:
 def decode(tag: str) -> list[Path]:
     return [
         tuple(
-            Step(number, slot, label and Label.from_json(label), resumed)
-            for number, slot, label, resumed in json.loads(line)
+            Step(number, slot, label and Label.from_json(label)) for number, slot, label in json.loads(line)
         )
         for line in tag.split("\n")
     ]

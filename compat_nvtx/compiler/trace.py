@@ -27,7 +27,6 @@ class Binding(NamedTuple):
     label: Label | None
     """With ``local``: a label that is true of every call, if there is one."""
     local: Local | None = None
-    resumed: bool = False
 
     def expression(self) -> object:
         return self.local or Call(RANGE_FOR_KEY, [(self.label or Label(None)).to_key()])
@@ -53,6 +52,8 @@ class Trace:
         self._after_graph: list[Call] = []
         self._tag: str | None = None
         self._has_tags = False
+        self._frame: Local | None = None
+        self._interrupted: list[Entry] = []
 
     @staticmethod
     def of(output: Any) -> "Trace":
@@ -95,7 +96,7 @@ class Trace:
         elif self.has_frame:
             # It was pushed before this frame. It ends before the graph, which opens it again for
             # the nodes so far.
-            entry = self.enter(Binding(None, self.before_graph(Call(f"{_MARKERS}.pop_pushed")), resumed=True))
+            entry = self.enter(Binding(None, self.before_graph(Call(f"{_MARKERS}.pop_pushed"))))
             self.leave(entry)
             for node in self._nodes() if self._has_tags else ():
                 paths = tags.decode(node.meta.get(tags.KEY, tags.OUTSIDE))
@@ -104,14 +105,14 @@ class Trace:
     def end(self, range_id: object) -> None:
         if self.has_frame:
             # It is loaded now, as the frame may change where it came from.
-            loaded = self.before_graph(range_id)
-            self._after_graph.append(Call(f"{_MARKERS}.range_end", [loaded]))
+            self.defer(Call(f"{_MARKERS}.range_end", [self.before_graph(range_id)]))
+
+    def defer(self, call: Call) -> None:
+        self._after_graph.append(call)
 
     def _step(self, binding: Binding) -> tags.Step:
         slot = None if binding.local is None else self._slots.setdefault(binding.local, len(self._slots))
-        return tags.Step(
-            next(self._instances), slot, binding.label and binding.label.portable(), binding.resumed
-        )
+        return tags.Step(next(self._instances), slot, binding.label and binding.label.portable())
 
     def tag(self, node: Any) -> None:
         if not self._has_tags or not node.op.startswith("call_"):
@@ -134,13 +135,23 @@ class Trace:
             return
         for node in self._nodes():  # those from before the first range
             node.meta.setdefault(tags.KEY, tags.OUTSIDE)
-        if self.has_frame and self._slots:
-            previous = self.before_graph(Call(f"{runtime.__name__}.enter_frame", list(self._slots)))
-            self._after_graph.insert(0, Call(f"{runtime.__name__}.leave_frame", [previous]))
+        if self.has_frame and (self._slots or runtime.timed):
+            self._frame = self.before_graph(Call(f"{runtime.__name__}.enter_frame", list(self._slots)))
+            self._after_graph.insert(0, Call(f"{runtime.__name__}.leave_frame", [self._frame]))
+            self._interrupted = self._open.copy() if runtime.timed else []
+
+    def after_break(self, binding: Binding) -> object:
+        """The range as the code after the graph gets it. Timing must know if it continues a call."""
+        for entry in self._interrupted:
+            if entry.binding is binding:
+                return Call(
+                    f"{runtime.__name__}.continued", [binding.expression(), self._frame, entry.step[:2]]
+                )
+        return binding.expression()
 
     def follow_graph(self) -> None:
         """Leave the thread's ranges as eager code would have left them."""
-        pushes = [Call(f"{_MARKERS}.range_push", [entry.binding.expression()]) for entry in self._pushed]
+        pushes = [Call(f"{_MARKERS}.range_push", [self.after_break(entry.binding)]) for entry in self._pushed]
         for call in self._after_graph + pushes if self.has_frame else ():
             self.output.add_output_instructions(statement(self.output, call))
 

@@ -38,7 +38,7 @@ if IMPLEMENTATION == "live":
     from . import live
     from .markers import mark, range_end, range_pop, range_push, range_start
 
-    live.activate()
+    live.activate(SETTINGS)
     NVTXRangeDecorator = live.NVTXRangeDecorator
 else:
     from .null_markers import mark, range_end, range_pop, range_push, range_start

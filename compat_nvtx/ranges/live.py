@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import sys
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -14,6 +15,7 @@ from ..compiler.frames import call_unseen, entry_point, never_compiled
 from ..compiler.handoff import hand_off_live
 from ..compiler.tracers import EXPORTING, export_flags, is_capturing_cuda_graph, is_tracing
 from ..labels import MAX_NAME_LENGTH, PLAIN_TYPES, Label, make_label
+from ..settings import Settings
 from ..sinks.nvtx import events_for, warn_if_silent
 from .null_class import NullContextDecoratorCompat
 
@@ -29,14 +31,27 @@ _getframe = sys._getframe
 class LiveRange:
     """Holds no state for a push, so one object can be reused, nested in itself and shared by threads."""
 
-    __slots__ = ("_spans", "events", "label", "pop", "push")
+    __slots__ = ("_spans", "events", "label", "piece_of", "pop", "push")
 
     def __init__(self, label: Label) -> None:
         self.label = label
-        self.events = events_for(label)
+        self.events: Any = events_for(label)
+        if _timed:
+            self.events = _timed.Timed(label.shown_name, self.events)
         self.push = self.events.push
         self.pop = self.events.pop
+        self.piece_of: tuple[LiveRange, object] | None = None
         self._spans: dict[int, list[object]] = {}
+
+    @never_compiled
+    def as_piece(self, pieces: object) -> "LiveRange":
+        """This range, but timing counts all its entries as the one call that ``pieces`` stands for."""
+        if not _timed or self.piece_of:
+            return self
+        piece = LiveRange.__new__(LiveRange)
+        piece.label, piece.events, piece.pop, piece._spans = self.label, self.events, self.pop, self._spans
+        piece.push, piece.piece_of = partial(self.push, pieces), (self, pieces)
+        return piece
 
     @never_compiled
     def __enter__(self) -> None:
@@ -46,7 +61,9 @@ class LiveRange:
             exporting.enter(self.label)
         caller = _getframe(1)
         if caller.f_code.co_flags & _SUSPENDS and _may_interleave(caller):
-            self._spans.setdefault(id(caller), []).append(self.events.start())
+            self._spans.setdefault(id(caller), []).append(span := self.events.start())
+            if _timed:
+                call_unseen(_timed.enclose, span, caller)
         else:
             self.push()
 
@@ -96,6 +113,8 @@ _by_label: dict[Label, LiveRange] = {}
 _by_key: dict[str, LiveRange] = {}
 _captured: list[LiveRange] = []
 _active = False
+_timed: Any = None
+"""The module that times ranges, if timing is on."""
 
 
 @entry_point
@@ -166,8 +185,14 @@ def _remember(cache: dict[Any, LiveRange], key: object, found: LiveRange) -> boo
     return True
 
 
-def activate() -> None:
-    global _active
+def activate(settings: Settings) -> None:
+    global _active, _timed
     _active = True
-    warn_if_silent()
-    install.activate(LiveRange, range_for_label)
+    if settings.enabled:
+        warn_if_silent()
+    if settings.timing:
+        from . import timed
+
+        _timed = timed
+        timed.activate(settings.steps)
+    install.activate(LiveRange, range_for_label, timed=bool(settings.timing))

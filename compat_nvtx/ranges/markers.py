@@ -30,7 +30,7 @@ def range_push(_: object, /, msg: object = None, *args: object, **kwargs: object
     if is_dynamo_compiling():
         hand_off_live("push", msg, args, kwargs)
         return 0
-    opened = call_unseen(resolve, msg, args, kwargs)
+    opened = call_unseen(resolve, msg, args, kwargs).as_piece({})  # compiled code may continue it
     opened.push()
     _pushed.ranges.append(opened)
     return len(_pushed.ranges) - 1

@@ -53,6 +53,20 @@ def annotate_modules(
     return Handle(*releases)
 
 
+def annotate_every_model() -> None:
+    """From now on, a module that is called without a range is taken for a model, and named by its class."""
+    from ..compiler import modules
+    from .live import range_for_label
+
+    def adopt(model: torch.nn.Module) -> None:
+        if not isinstance(model, torch.fx.GraphModule) and not type(model).__module__.startswith("torch._"):
+            claim(model, range_for_label(make_label(type(model).__name__, (), {})))
+            annotate_modules(model)
+
+    modules.intercept_calls()
+    modules.on_unannotated_call = adopt
+
+
 def _submodules(model: torch.nn.Module, depth: int | None) -> Iterator[tuple[str, torch.nn.Module]]:
     """A module that is shared goes by its first path. ``torch.compile``'s wrappers are not part of a path."""
     from ..compiler.modules import is_compile_wrapper, without_compile_wrappers

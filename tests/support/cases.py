@@ -451,7 +451,7 @@ def markers_across_a_break():
     return model, [(tensor(), step) for step in range(3)]
 
 
-@case("breaks")
+@case("breaks", "computes its name")
 def range_in_a_function_that_dynamo_gave_up_on():
     def abandoned(x):
         for _ in range(2):

@@ -1,0 +1,115 @@
+"""The running totals of one range path, in bounded memory. Durations are in nanoseconds."""
+
+import bisect
+import itertools
+from collections import Counter
+from typing import NamedTuple
+
+Path = tuple[str, ...]
+
+BATCH = 192
+# The latest calls stay out of the histogram, so that later pieces can be added to them.
+_KEPT = 32
+_SIGNIFICANT_BITS = 7  # so a quantile is within 1%
+
+
+class Summary(NamedTuple):
+    path: Path
+    count: int  # type: ignore[assignment]
+    total: int
+    first_count: int
+    first: int
+    compiling: int
+    median: float | None
+    p95: float | None
+    on_device: int
+
+
+class Totals:
+    """Any thread may append to ``recent``. All else needs the tree's lock."""
+
+    def __init__(self, path: Path, *, warm: bool) -> None:
+        self.path = path
+        self.children: dict[str, Totals] = {}
+        self.recent: list[int] = []
+        """A first call is stored as ``~duration``."""
+        self.room = BATCH
+        """How long ``recent`` may get. 0 once a reset has replaced this object."""
+        self.compiling = 0
+        self.on_device = 0
+        self.warm = warm
+        """Whether the path's first call is behind it."""
+        self._folded = self._later = self._first_count = self._first = 0
+        self._histogram: Counter[int] = Counter()
+
+    def add(self, duration: int, *, first: bool) -> int:
+        """Returns the number of the call."""
+        self.recent.append(~duration if first else duration)
+        return self._folded + len(self.recent) - 1
+
+    def extend(self, call: int, duration: int, *, first: bool) -> None:
+        """Add a further piece to a call."""
+        index = call - self._folded
+        if index < 0:
+            self._later += duration
+            return
+        so_far = self.recent[index]
+        longer = max(so_far, ~so_far) + duration
+        self.recent[index] = ~longer if first or so_far < 0 else longer
+
+    def take(self, count: int) -> list[int]:
+        taken = self.recent[:count]
+        del self.recent[: len(taken)]
+        self._folded += len(taken)
+        return taken
+
+    def _set_the_first_call_apart(self) -> None:
+        if not self.warm and self.recent:
+            self.warm = True
+            self.recent[0] = min(self.recent[0], ~self.recent[0])
+
+    def fold(self) -> None:
+        self._set_the_first_call_apart()
+        batch = sorted(self.take(max(len(self.recent) - _KEPT, 0)))
+        index = bisect.bisect_left(batch, 0)
+        self._first_count += index
+        self._first += sum(~duration for duration in batch[:index])
+        self._later += sum(batch[index:])
+        while index < len(batch):
+            width = 1 << max(batch[index].bit_length() - _SIGNIFICANT_BITS, 0)
+            low = batch[index] & -width
+            end = bisect.bisect_left(batch, low + width, index)
+            self._histogram[low + width // 2] += end - index
+            index = end
+
+    def summarise(self, *, drain: bool = False) -> Summary:
+        self._set_the_first_call_apart()
+        folded = self._folded
+        recent = self.take(len(self.recent)) if drain else self.recent.copy()
+        firsts = [~duration for duration in recent if duration < 0]
+        later = [duration for duration in recent if duration >= 0]
+        first = self._first + sum(firsts)
+        return Summary(
+            self.path,
+            folded + len(recent),
+            first + self._later + sum(later),
+            self._first_count + len(firsts),
+            first,
+            self.compiling,
+            *_quantiles(self._histogram + Counter(later)),
+            self.on_device,
+        )
+
+
+def _quantiles(counts: Counter[int]) -> tuple[float | None, float | None]:
+    """The median, and the 95th percentile by nearest rank."""
+    if not counts:
+        return None, None
+    values = sorted(counts)
+    ranks = list(itertools.accumulate(counts[value] for value in values))
+    total = ranks[-1]
+    low, high, p95 = (
+        values[bisect.bisect_left(ranks, rank)]
+        for rank in ((total + 1) // 2, total // 2 + 1, -(-total * 95 // 100))
+    )
+    return (low + high) / 2, p95

@@ -1,0 +1,97 @@
+"""The totals of every range path of a process."""
+
+import threading
+
+from .totals import Path, Summary, Totals
+
+MAX_PATHS = 10_000
+MAX_DEPTH = 100
+OVERFLOW = "(other ranges)"
+
+Pieces = dict[Totals, int]
+"""Ties the pieces of one call together: its number, under each path that it has run in."""
+
+
+class Tree:
+    def __init__(self) -> None:
+        # Reentrant, as the garbage collector can close a generator's range at any point.
+        self._lock = threading.RLock()
+        self.root = Totals((), warm=True)
+        self.unlisted = Totals((OVERFLOW, OVERFLOW), warm=True)
+        """Takes whatever runs inside an overflow row, whose time already holds it."""
+        self._paths: dict[Path, Totals] = {}
+        self._warm: set[Path] = set()
+
+    def child(self, parent: Totals, name: str) -> Totals:
+        with self._lock:
+            parent = self._current(parent)
+            if parent.path[-1:] == (OVERFLOW,):
+                return self.unlisted
+            if name not in parent.children and (
+                len(self._paths) >= MAX_PATHS or len(parent.path) >= MAX_DEPTH
+            ):
+                name = OVERFLOW
+            if name not in parent.children:
+                path = (*parent.path, name)
+                warm = path in self._warm or name == OVERFLOW
+                parent.children[name] = self._paths[path] = Totals(path, warm=warm)
+            return parent.children[name]
+
+    def _current(self, totals: Totals) -> Totals:
+        """A range that was open during a reset still holds the old object."""
+        if totals.room:
+            return totals
+        current = self.root
+        for name in totals.path:
+            current = self.child(current, name)
+        return current
+
+    def make_room(self, totals: Totals) -> None:
+        with self._lock:
+            current = self._current(totals)
+            if current is not totals:
+                current.recent += totals.take(len(totals.recent))
+            if len(current.recent) > current.room:
+                current.fold()
+
+    def add(
+        self,
+        totals: Totals,
+        duration: int,
+        compiling: int = 0,
+        pieces: Pieces | None = None,
+        *,
+        on_device: bool = False,
+    ) -> None:
+        with self._lock:
+            totals = self._current(totals)
+            totals.compiling += min(compiling, duration)
+            if pieces and totals in pieces:
+                totals.extend(pieces[totals], duration, first=compiling > 0)
+                return
+            call = totals.add(duration, first=compiling > 0)
+            totals.on_device += on_device
+            if pieces is not None:
+                pieces[totals] = call
+            self.make_room(totals)
+
+    def mark_warm(self, totals: Totals) -> None:
+        with self._lock:
+            self._current(totals).warm = True
+
+    def summarise(self, *, clear: bool = False) -> tuple[list[Summary], int]:
+        """Each path, parents first, and the number of calls that have no row of their own."""
+        with self._lock:
+            paths, unlisted = list(self._paths.values()), self.unlisted
+            if clear:
+                self._paths, self.root.children = {}, {}
+                self.unlisted = Totals(unlisted.path, warm=True)
+                for totals in paths:
+                    totals.room, totals.children = 0, {}
+            summaries = [totals.summarise(drain=clear) for totals in paths]
+            if clear:
+                if len(self._warm) > MAX_PATHS:
+                    self._warm.clear()
+                self._warm.update(totals.path for totals in paths if totals.warm)
+            overflow = sum(summary.count for summary in summaries if summary.path[-1] == OVERFLOW)
+            return summaries, overflow + unlisted.summarise().count

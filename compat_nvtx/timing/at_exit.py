@@ -1,0 +1,57 @@
+"""When a process ends, print the table and write the files that were asked for. Nothing is collective."""
+
+import atexit
+import contextlib
+import multiprocessing.util
+import os
+import sys
+
+from ..errors import InputError
+from ..ranges.timed import recorder
+from ..settings import FILE_VARIABLES
+from . import exports
+from .control import snapshot
+from .processes import describe_process, with_tag, worker
+from .text import as_text, show
+
+_WRITERS = {"json": exports.write_json, "csv": exports.write_csv, "trace": exports.write_trace}
+# Resolved now, as the program may change its directory.
+_FILES = {
+    kind: os.path.abspath(os.environ[name]) for kind, name in FILE_VARIABLES.items() if os.environ.get(name)
+}
+_finished_in: int | None = None
+
+
+def finish(*, even_if_empty: bool = False) -> None:
+    global _finished_in
+    if _finished_in == os.getpid():
+        return
+    _finished_in = os.getpid()
+    record = snapshot()
+    lines = [as_text(record, describe_process())] if record.rows or record.skipped or even_if_empty else []
+    if not record.rows and recorder.step < recorder.steps.start and (lines or recorder.step):
+        lines.append(
+            f"Timing was to begin at step {recorder.steps.start}, but step() ran {recorder.step} times."
+        )
+    for kind, path in _FILES.items() if lines or recorder.trace else ():
+        try:
+            lines.append(f"wrote {_WRITERS[kind](with_tag(path, 'pid', worker()))}")
+        except InputError as error:
+            lines.append(f"compat_nvtx: {error}")
+    if lines:
+        with contextlib.suppress(OSError, ValueError, AttributeError):  # stderr is closed or gone
+            sys.stdout.flush()
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            show("\n".join(lines), sys.stderr)
+
+
+def _in_worker(_: object = None) -> None:
+    # multiprocessing ends a forked worker without running atexit.
+    multiprocessing.util.Finalize(None, finish, exitpriority=0)
+
+
+def register() -> None:
+    atexit.register(finish)
+    multiprocessing.util.register_after_fork(_in_worker, _in_worker)
+    if worker():
+        _in_worker()

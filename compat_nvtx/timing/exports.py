@@ -1,0 +1,74 @@
+"""Timing as files. Each writer returns the path that it wrote, which under torchrun holds the rank."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from .. import files
+from ..files import FilePath
+from ..ranges import SETTINGS
+from ..records import from_json
+from .control import snapshot, warn_if_off
+from .processes import describe_process, rank, with_tag
+from .rows import Record, Row
+
+_KIND = "timing"
+FORMAT_VERSION = 1
+
+
+def write_json(path: FilePath) -> Path:
+    path = with_tag(path, "rank", rank())
+    files.write_json(
+        path, files.versioned(_KIND, FORMAT_VERSION, dataclasses.asdict(snapshot())), indent=None
+    )
+    return path
+
+
+def read_json(path: FilePath) -> list[Row]:
+    """The rows of a file of ``write_json``."""
+    content = files.read_versioned(path, _KIND, FORMAT_VERSION)
+    return list(from_json(Record, content, f"the damaged record {os.fspath(path)}").rows)
+
+
+def write_csv(path: FilePath) -> Path:
+    path = with_tag(path, "rank", rank())
+    columns = [field.name for field in dataclasses.fields(Row)[1:]]
+    rows = (
+        ["/".join(row.path), row.path[-1], len(row.path) - 1, *(getattr(row, column) for column in columns)]
+        for row in snapshot().rows
+    )
+    files.write_csv(path, ["path", "name", "depth", *columns], rows)
+    return path
+
+
+def write_trace(path: FilePath) -> Path:
+    """The latest calls in Chrome's trace format, which Perfetto opens."""
+    path = with_tag(path, "rank", rank())
+    warn_if_off()
+    events = ",\n".join(map(json.dumps, _trace_events() if SETTINGS.timing else ()))
+    files.write_atomically(path, f'{{"displayTimeUnit": "ms", "traceEvents": [\n{events}\n]}}\n')
+    return path
+
+
+def _trace_events() -> Iterator[dict[str, Any]]:
+    from ..ranges.timed import recorder
+
+    recorder.device.resolve(wait=True)
+    calls, process = sorted(recorder.trace.copy(), key=lambda call: (call[1], -call[2])), os.getpid()
+    name = describe_process() or "compat_nvtx"
+    if len(calls) == recorder.trace.maxlen:
+        name += f" (the latest {len(calls):,} calls)"
+    yield {"ph": "M", "name": "process_name", "pid": process, "tid": 0, "args": {"name": name}}
+    for number, (path, start, end, thread, on_device) in enumerate(calls):
+        event = {"name": path[-1], "cat": "range", "pid": process, "tid": thread or 0, "ts": start / 1e3}
+        if on_device is not None:
+            event["args"] = {"device_ms": on_device / 1e6}
+        if thread is not None:
+            yield event | {"ph": "X", "dur": (end - start) / 1e3}
+        else:
+            event["id2"] = {"local": hex(number)}
+            yield event | {"ph": "b"}
+            yield event | {"ph": "e", "ts": end / 1e3}

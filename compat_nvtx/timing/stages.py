@@ -1,0 +1,147 @@
+"""Explicit stages, which are timed whatever the switches say."""
+
+import contextlib
+import sys
+from collections.abc import Iterable
+from time import perf_counter_ns
+from typing import Any, NamedTuple, TextIO
+
+import torch
+from torch.compiler import is_dynamo_compiling
+
+from ..compiler.frames import call_unseen, never_compiled
+from ..compiler.handoff import warn_while_tracing
+from ..compiler.runtime_state import watch_captures
+from ..diagnostics import warn_once
+from ..labels import make_label
+from ..sinks.device import DeviceTimer, Started
+from ..sinks.nvtx import Events, events_for
+from ..sinks.tree import MAX_PATHS, Tree
+from ..tables import table
+from .rows import Row, make_rows
+from .text import CLOCKS, milliseconds, show, skipped_note
+
+_IN_COMPILED_CODE = "a StageTimer does nothing inside compiled code; use NVTXRangeDecorator there"
+
+
+class _Running(NamedTuple):
+    events: Events
+    handle: object
+    on_device: bool
+    device: Started | None
+    start: int
+
+
+class StageTimer:
+    """An NVTX range and a timing for each stage. Stages may overlap."""
+
+    def __init__(self, stages: Iterable[str]) -> None:
+        names = list(stages) if isinstance(stages, Iterable) and not isinstance(stages, str) else None
+        if names is None or not all(isinstance(name, str) for name in names):
+            raise TypeError(f"stages must be a list of names, not {stages!r}")
+        if len(names) > MAX_PATHS:
+            raise ValueError(f"{len(names):,} stages are past the limit of {MAX_PATHS:,}")
+        self._tree = Tree()
+        self._totals = {name: self._tree.child(self._tree.root, name) for name in names}
+        self._running: dict[str, _Running] = {}
+        self._device: DeviceTimer | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A model that holds a timer can still be copied and pickled. The copy has timed nothing."""
+        return StageTimer, (list(self._totals),)
+
+    @never_compiled
+    def start_profile(self, stage: str, color: str | int | None = None) -> None:
+        if is_dynamo_compiling():
+            warn_while_tracing(_IN_COMPILED_CODE)
+        else:
+            call_unseen(self._start, stage, color)
+
+    @never_compiled
+    def stop_profile(self, stage: str) -> None:
+        if is_dynamo_compiling():
+            warn_while_tracing(_IN_COMPILED_CODE)
+        else:
+            call_unseen(self._stop, stage, perf_counter_ns())
+
+    @never_compiled
+    def stage(self, stage: str, color: str | int | None = None) -> contextlib.AbstractContextManager[None]:
+        """``start_profile`` and ``stop_profile`` as a ``with``."""
+        if is_dynamo_compiling():
+            warn_while_tracing(_IN_COMPILED_CODE)
+            return contextlib.nullcontext()
+        return _Stage(self, stage, color)
+
+    def _require_known(self, stage: str) -> None:
+        if stage not in self._totals:
+            raise ValueError(
+                f"there is no stage {stage!r}; the stages are {', '.join(map(repr, self._totals))}"
+            )
+
+    def _start(self, stage: str, color: str | int | None) -> None:
+        self._require_known(stage)
+        if abandoned := self._running.pop(stage, None):  # such as by an exception
+            warn_once(
+                "stage restarted",
+                f"the stage {stage!r} was started again while it ran; that run is not counted",
+            )
+            abandoned.events.end(abandoned.handle)
+        events = events_for(make_label(stage, (), {"color": color}))
+        handle = events.start()
+        if self._device is None and torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+            self._device = DeviceTimer(torch.cuda, watch_captures())
+        device = self._device.start() if self._device else None
+        self._running[stage] = _Running(events, handle, self._device is not None, device, perf_counter_ns())
+
+    def _stop(self, stage: str, end: int) -> None:
+        self._require_known(stage)
+        running = self._running.pop(stage, None)
+        if running is None:
+            raise RuntimeError(f"the stage {stage!r} was not started; call start_profile({stage!r}) first")
+        totals = self._totals[stage]
+        if running.on_device and self._device:
+            self._device.stop(
+                running.device, lambda duration: self._tree.add(totals, duration, on_device=True)
+            )
+        else:
+            self._tree.add(totals, end - running.start)
+        running.events.end(running.handle)
+
+    def report(self) -> list[Row]:
+        """A row for each stage that has run. On CUDA, this waits for the device."""
+        if self._device:
+            self._device.resolve(wait=True)
+        return list(make_rows(self._tree.summarise()[0]))
+
+    def print_latency(self, file: TextIO | None = None) -> None:
+        """Print a table of the stages, by default to stdout."""
+        rows = {row.path[0]: row for row in self.report()}
+        cells: list[list[object]] = []
+        for stage in self._totals:
+            if row := rows.get(stage):
+                times = map(
+                    milliseconds, (row.total_ms, row.first_ms, row.mean_ms, row.median_ms, row.p95_ms)
+                )
+                cells.append([stage, f"{row.count:,}", *times, CLOCKS.get(row.clock, row.clock)])
+            else:
+                cells.append([stage, "running" if stage in self._running else "unused", *[""] * 6])
+        lines = [
+            table(["stage", "calls", "total", "first", "mean", "median", "p95", "clock"], cells, "<>>>>>><")
+        ]
+        if self._device and self._device.skipped:
+            lines.append(skipped_note(self._device.skipped))
+        show("\n".join(lines), file or sys.stdout)
+
+
+class _Stage:
+    @never_compiled
+    def __init__(self, timer: StageTimer, stage: str, color: str | int | None) -> None:
+        self._timer, self._stage, self._color = timer, stage, color
+
+    @never_compiled
+    def __enter__(self) -> None:
+        self._timer.start_profile(self._stage, self._color)
+
+    @never_compiled
+    def __exit__(self, *exception: object) -> None:
+        self._timer.stop_profile(self._stage)
