@@ -1,6 +1,7 @@
 """``compat-nvtx doctor``: what was chosen, why, and what could stand in the way of a profile."""
 
 import argparse
+import dataclasses
 import json
 import platform
 from typing import Any
@@ -58,7 +59,8 @@ def examine() -> dict[str, Any]:
         "inner_ranges": inner.level,
         "emits_through": sink,
         "profiler_attached": profiler_attached(),
-        "gpus": devices.gpus,
+        "gpus": None if devices.gpus is None else list(map(dataclasses.asdict, devices.gpus)),
+        "driver": devices.driver,
         "dla_cores": devices.dla_cores,
         "warnings": warnings,
     }
@@ -74,6 +76,7 @@ def _as_text(findings: dict[str, Any]) -> str:
         ("emits through", findings["emits_through"] or "nothing"),
         ("profiler", "attached" if findings["profiler_attached"] else "not attached"),
         ("GPUs", "unknown" if gpus is None else ", ".join(gpu["name"] for gpu in gpus) or "none"),
+        ("driver", findings["driver"] or "unknown"),
         ("DLA cores", "unknown" if dla_cores is None else dla_cores),
         *(("warning", warning) for warning in findings["warnings"]),
     ]

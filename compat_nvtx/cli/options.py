@@ -13,3 +13,10 @@ def positive(kind: Callable[[str], float]) -> Callable[[str], float]:
         return value
 
     return number
+
+
+def percentage(text: str) -> float:
+    value = float(text.strip().removesuffix("%"))
+    if not 0 <= value < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a percentage from 0")
+    return value

@@ -1,0 +1,135 @@
+"""The measurements. run.py starts one process for each: ``cases.py RESULT CASE ROUNDS [ARGS]``.
+
+A case returns, for each thing that it measures and each peer, a list with one number per round.
+"""
+
+import functools
+import json
+import random
+import sys
+import timeit
+from pathlib import Path
+
+import models
+import nvtx
+import torch
+from peers import NONE, OURS, peers
+
+import compat_nvtx
+from compat_nvtx.bench import time_func
+from compat_nvtx.bench.memory import PeakMemory
+
+
+def interleaved(timers, rounds):
+    """Each round runs every peer once, in a new order, so that drift and position favour none."""
+    samples, order = {name: [] for name in timers}, random.Random(0)
+    for _ in range(rounds + 1):
+        for name in order.sample(list(timers), len(timers)):
+            samples[name].append(timers[name]())
+    return {name: times[1:] for name, times in samples.items()}
+
+
+def empty_ranges(rounds):
+    def timer(statement, **names):
+        loop = timeit.Timer(statement, setup="import gc; gc.enable()", globals=names)
+        return lambda: loop.timeit(2000) / 2000
+
+    def decorated(make):
+        return make("a")(lambda: None) if make else lambda: None
+
+    blocks = {
+        name: timer('with make("a"): pass' if make else "pass", make=make) for name, make in peers().items()
+    }
+    calls = {name: timer("call()", call=decorated(make)) for name, make in peers().items()}
+    return {"empty with": interleaved(blocks, rounds), "decorated call": interleaved(calls, rounds)}
+
+
+def _steps(calls, rounds, iters):
+    return interleaved(
+        {name: functools.partial(time_func, call, 0, iters) for name, call in calls.items()}, rounds
+    )
+
+
+def steps(rounds, model_name):
+    # The peers that break graphs share the model's inner frames, and must not use up each other's limit.
+    torch._dynamo.config.cache_size_limit = 64
+    eager, compiled = {}, {}
+    for name, make in peers().items():
+        model, x = models.build(model_name, make)
+        eager[name] = functools.partial(model, x)
+        compiled[name] = functools.partial(torch.compile(models.own_function(model)), x)
+    iters = 1 if model_name == models.GPT else 5
+    found = {"eager step": _steps(eager, rounds, iters), "compiled step": _steps(compiled, rounds, iters)}
+    for name, call in compiled.items():
+        with nvtx.annotate(f"visible: {name}"):
+            call()
+    return found
+
+
+def graphs(rounds, model_name):
+    from compat_nvtx.audit import audit
+
+    reports = {name: audit(*models.build(model_name, make)) for name, make in peers().items()}
+    return {
+        "graphs": {name: [report.graph_count] for name, report in reports.items()},
+        "ops captured": {name: [report.captured_ops] for name, report in reports.items()},
+    }
+
+
+def _start_the_compiler():
+    """What a process pays once, whatever it compiles: imports, and probing the C++ compiler."""
+    torch.compile(lambda x: (x @ x).sin())(torch.ones(8, 8, device=models.DEVICE))
+
+
+def compile_once(rounds, model_name, peer):
+    """run.py gives this process empty caches."""
+    model, x = models.build(model_name, peers()[peer])
+    _start_the_compiler()
+    return {"compile": {peer: [time_func(lambda: torch.compile(model)(x), 0, 1)]}}
+
+
+def scaling(rounds):
+    _start_the_compiler()
+    torch._inductor.config.force_disable_caches = True
+    found = {}
+    for length in (10, 100, 1000):
+        eager, compiled, compile_times = {}, {}, {NONE: [], OURS: []}
+        for name in (NONE, OURS, OURS, NONE, NONE, OURS)[: 2 if rounds < 10 else 6]:
+            model, x = models.chain(length, peers()[name])
+            eager[name] = functools.partial(model, x)
+            compiled[name] = functools.partial(torch.compile(model, fullgraph=True), x)
+            compile_times[name].append(time_func(compiled[name], 0, 1))
+        found[f"eager step, {length}"] = _steps(eager, rounds, 1000 // length)
+        found[f"compiled step, {length}"] = _steps(compiled, rounds, 1000 // length)
+        found[f"compile, {length}"] = compile_times
+    return found
+
+
+def audit_cost(rounds):
+    from compat_nvtx.audit import audit
+
+    model, x = models.build(models.GPT, compat_nvtx.NVTXRangeDecorator)
+    return {
+        models.GPT: _steps(
+            {"explain": lambda: torch._dynamo.explain(model)(x), "audit": lambda: audit(model, x)}, rounds, 1
+        )
+    }
+
+
+def memory(rounds):
+    """Resident bytes after each tenth of ``rounds`` timed ranges, every one with a new name."""
+    resident = []
+    for tenth in range(10):
+        peak = PeakMemory()
+        for number in range(tenth * rounds // 10, (tenth + 1) * rounds // 10):
+            with compat_nvtx.NVTXRangeDecorator("step {}", number):
+                pass
+        resident.append(peak.cpu_bytes())
+    return {"resident bytes": {OURS: resident}}
+
+
+if __name__ == "__main__":
+    result, case, rounds, *arguments = sys.argv[1:]
+    torch.set_num_threads(1)
+    with torch.no_grad():
+        Path(result).write_text(json.dumps(globals()[case](int(rounds), *arguments)))

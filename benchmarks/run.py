@@ -1,0 +1,148 @@
+"""Run every benchmark, with the peers interleaved, and check the targets.
+
+pip install '.[benchmarks]' && python benchmarks/run.py
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import report
+from models import GPT, NARROW
+from peers import CLASS, GENERATOR, NONE, OURS, peers
+
+from compat_nvtx import bench
+from compat_nvtx.bench.results import from_samples
+from compat_nvtx.bench.session import describe_session, now
+from compat_nvtx.settings import FILE_VARIABLES, STEPS, SWITCH, TIMING_VARIABLES
+
+MODES = {"off": {}, "on": {SWITCH: "1"}, "nsys": {SWITCH: "1"}, "timing": {TIMING_VARIABLES[0]: "1"}}
+_UNSET = (SWITCH, STEPS, *TIMING_VARIABLES, *FILE_VARIABLES.values(), "PYTHONDONTWRITEBYTECODE")
+_IMPORTS = """
+import time
+marks = [time.perf_counter()]
+for name in ("torch", "compat_nvtx"):
+    __import__(name)
+    marks.append(time.perf_counter())
+print(marks[1] - marks[0], marks[2] - marks[1])
+"""
+_VISIBLE = """
+WITH ranges AS (
+    SELECT COALESCE(text, value) AS name, start, end FROM NVTX_EVENTS LEFT JOIN StringIds ON textId = id
+), calls AS MATERIALIZED (SELECT * FROM ranges WHERE name LIKE 'visible: %')
+SELECT substr(calls.name, 10), COUNT(ranges.name) FROM calls LEFT JOIN ranges
+ON ranges.start BETWEEN calls.start AND calls.end AND ranges.name IN ('block', 'attention', 'mlp')
+GROUP BY calls.name
+"""
+
+
+def execute(command, mode, **variables):
+    environment = (
+        {name: value for name, value in os.environ.items() if name not in _UNSET} | MODES[mode] | variables
+    )
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr[-4000:]}")
+    return done.stdout
+
+
+def run_case(mode, case, rounds, *arguments, cold=False):
+    with tempfile.TemporaryDirectory() as folder:
+        result = Path(folder, "result.json")
+        command = [
+            sys.executable,
+            Path(__file__).with_name("cases.py"),
+            result,
+            case,
+            str(rounds),
+            *arguments,
+        ]
+        nsys = ["nsys", "profile", "-t", "nvtx", "-s", "none", "--cpuctxsw=none", "-o", f"{folder}/run"]
+        export = ["--export=sqlite"] * (case == "steps")
+        variables = {"TORCHINDUCTOR_CACHE_DIR": f"{folder}/cache"} if cold else {}
+        execute(
+            (nsys + export) * (mode == "nsys") + command, mode, TORCHINDUCTOR_COMPILE_THREADS="1", **variables
+        )
+        found = json.loads(result.read_text())
+        if mode == "nsys" and export:
+            with contextlib.closing(sqlite3.connect(f"{folder}/run.sqlite")) as database:
+                found["ranges visible"] = {name: [count] for name, count in database.execute(_VISIBLE)}
+        return found
+
+
+def imports(mode, rounds):
+    times = [
+        list(map(float, execute([sys.executable, "-c", _IMPORTS], mode).split())) for _ in range(rounds + 1)
+    ]
+    return {"import": dict(zip(("torch", "compat_nvtx"), zip(*times[1:], strict=True), strict=True))}
+
+
+def jobs(quick):
+    """Group, subject, mode, and a function of the mode."""
+
+    def rounds(count):
+        return 2 if quick else count
+
+    def case(*arguments, **options):
+        return lambda mode: run_case(mode, *arguments, **options)
+
+    profiled = "nsys" if shutil.which("nsys") else "on"
+    for mode in dict.fromkeys(("off", "on", profiled, "timing")):
+        yield "ranges", "", mode, case("empty_ranges", rounds(60))
+    for mode in ("off", "on"):
+        yield "import", "", mode, lambda mode: imports(mode, rounds(15))
+    others = [name for name in peers() if name not in (NONE, OURS, CLASS, GENERATOR)]
+    for model in (GPT, NARROW):
+        for mode in ("off", profiled):
+            yield "steps", model, mode, case("steps", rounds(200), model)
+            yield "steps", model, mode, case("graphs", 1, model)
+        pairs = [NONE, OURS, OURS, NONE, NONE, OURS, OURS, NONE, NONE, OURS][: rounds(10)]
+        for peer in (*pairs, CLASS, GENERATOR, *others):
+            mode = "off" if peer != OURS else "on"
+            yield "compile", model, mode, case("compile_once", 1, model, peer, cold=True)
+    yield "scaling", "", profiled, case("scaling", rounds(60))
+    yield "audit", "", "on", case("audit_cost", rounds(7))
+    yield "memory", "", "timing", case("memory", 200_000 if quick else 10_000_000)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    groups = list(dict.fromkeys(job[0] for job in jobs(quick=True)))
+    parser.add_argument("--only", nargs="+", choices=groups, default=groups)
+    parser.add_argument(
+        "--quick", action="store_true", help="too few rounds for a verdict; shows that it runs"
+    )
+    parser.add_argument("--json", metavar="FILE", help="write a record for `compat-nvtx compare`")
+    parser.add_argument("--chart", metavar="FILE", help="draw the chart of the docs")
+    options = parser.parse_args()
+    if options.chart and not {"ranges", "steps"} <= set(options.only):
+        parser.error("--chart needs the groups ranges and steps")
+
+    start, began, figures = now(), time.monotonic(), report.Figures()
+    chosen = [job for job in jobs(options.quick) if job[0] in options.only]
+    for number, (group, subject, mode, job) in enumerate(chosen, 1):
+        title = ", ".join(filter(None, (group, subject, mode)))
+        print(f"[{number}/{len(chosen)}] {time.monotonic() - began:4.0f} s  {title}", file=sys.stderr)
+        figures.add(group, subject, mode, job(mode))
+    session = describe_session(start, identify=False)
+    if options.json:
+        bench.write_json(
+            options.json, [from_samples(name, times, session) for name, times in figures.times()]
+        )
+    print(report.as_markdown(figures, session))
+    if options.chart:
+        import pictures
+
+        pictures.draw_chart(figures, options.chart)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,102 @@
+"""Time a callable."""
+
+import dataclasses
+import math
+import os
+import time
+from collections.abc import Callable
+
+import torch
+
+from ..errors import InputError
+from ..files import FilePath
+from .memory import PeakMemory
+from .results import PerfResult, from_samples
+from .session import describe_session, now
+
+_MIN_SECONDS = 1.0
+_MIN_SAMPLES = 10
+
+
+def _clock() -> float:
+    """The time at which the device has done all that it was given. It never starts CUDA."""
+    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        torch.cuda.synchronize()
+    elif torch.backends.mps.is_available():
+        torch.mps.synchronize()
+    return time.perf_counter()
+
+
+def _seconds_per_call(func: Callable[[], object], calls: int = 1) -> float:
+    start = _clock()
+    for _ in range(calls):
+        func()
+    return (_clock() - start) / calls
+
+
+def _check(func: object, warm_up: object, iters: object) -> None:
+    if not callable(func):
+        raise TypeError(f"func must be callable, such as lambda: model(x), not {type(func).__name__}")
+    for name, value, least in (("warm_up", warm_up, 0), ("iters", iters, 1)):
+        if type(value) is not int or value < least:
+            raise ValueError(f"{name} must be a whole number from {least}, not {value!r}")
+
+
+def time_func(func: Callable[[], object], warm_up: int = 25, iters: int = 50) -> float:
+    """The mean seconds per call of ``func``, with the work that it leaves on the device."""
+    _check(func, warm_up, iters)
+    for _ in range(warm_up):
+        func()
+    return _seconds_per_call(func, iters)
+
+
+def measure(
+    func: Callable[[], object],
+    warm_up: int = 25,
+    iters: int | None = None,
+    *,
+    name: str | None = None,
+    items_per_call: float = 1,
+    load_engine: Callable[[], object] | None = None,
+    engine_file: FilePath | None = None,
+    identify: bool = False,
+) -> PerfResult:
+    """Time the first call of ``func`` apart, make ``warm_up`` more, and then take samples.
+
+    With ``iters``, each of that many calls is a sample. Without, calls run for a second, in blocks
+    long enough for the clock not to matter. ``load_engine`` is called once, first, and timed.
+    ``identify`` puts the user name, the host name and the address in the record.
+    """
+    _check(func, warm_up, 1 if iters is None else iters)
+    if not 0 < items_per_call < math.inf:
+        raise ValueError(f"items_per_call must be above 0, not {items_per_call!r}")
+    start, memory = now(), PeakMemory()
+    load_seconds = None if load_engine is None else _seconds_per_call(load_engine)
+    first_call = _seconds_per_call(func)
+    # After the first call, which may be what builds the file.
+    if engine_file is not None and not os.path.isfile(engine_file):
+        raise InputError(f"there is no engine file {os.fspath(engine_file)}")
+    for _ in range(warm_up):
+        func()
+    samples = _samples_in_blocks(func) if iters is None else []
+    samples += [_seconds_per_call(func) for _ in range((iters or _MIN_SAMPLES) - len(samples))]
+    peak_cpu, peak_gpu = memory.cpu_bytes(), memory.gpu_bytes()
+    name = str(getattr(func, "__name__", type(func).__name__) if name is None else name)
+    return dataclasses.replace(
+        from_samples(name, samples, describe_session(start, identify=identify), items_per_call),
+        first_call_seconds=first_call,
+        peak_cpu_bytes=peak_cpu,
+        peak_gpu_bytes=peak_gpu,
+        engine_load_seconds=load_seconds,
+        engine_file_bytes=None if engine_file is None else os.path.getsize(engine_file),
+    )
+
+
+def _samples_in_blocks(func: Callable[[], object]) -> list[float]:
+    try:
+        from torch.utils.benchmark import Timer
+    except ImportError:  # it needs setuptools, which old releases of torch do not install
+        return []
+    # By default it would start CUDA, and run torch on one thread.
+    timer = Timer("func()", timer=_clock, globals={"func": func}, num_threads=torch.get_num_threads())
+    return list(timer.blocked_autorange(min_run_time=_MIN_SECONDS).times)
