@@ -9,13 +9,12 @@ import torch
 
 from ..diagnostics import warn_once
 from .patching import around
-from .tracers import is_capturing_cuda_graph
+from .tracers import flags_of, is_capturing_cuda_graph
 
-# Read directly because each timed range asks, and a call costs more.
-cuda_flags = vars(torch.cuda)
 CUDA_STARTED = "_initialized"
-profiler_flags = vars(torch.autograd.profiler)
+cuda_flags = flags_of(torch.cuda, CUDA_STARTED)
 PROFILING = "_is_profiler_enabled"
+profiler_flags = flags_of(torch.autograd.profiler, PROFILING)
 
 _autograd: Any = torch.autograd
 _capturing: set[int] = set()

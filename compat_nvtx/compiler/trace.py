@@ -43,7 +43,7 @@ class Trace:
     def __init__(self, output: Any) -> None:
         self.output = output
         # An export has no frame around its graph.
-        self.has_frame = not (output.export or export_flags.get(EXPORTING))
+        self.has_frame = not (output.export or export_flags[EXPORTING])
         self._support = prepare_backends()
         self._instances = itertools.count()
         self._slots: dict[Local, int] = {}

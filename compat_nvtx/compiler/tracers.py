@@ -1,10 +1,17 @@
 """Notice the tracers that run the real Python: non-strict export, make_fx, jit.trace, FX, CUDA graphs."""
 
+from collections.abc import Mapping
+
 import torch
 
-# Read directly because `torch.compiler.is_exporting()` is missing up to 2.6, and a call costs more.
-export_flags = vars(torch.compiler)
+
+def flags_of(module: object, name: str) -> Mapping[str, object]:
+    """Where a range can read torch's flag ``name`` without the cost of a call. False if there is none."""
+    return vars(module) if name in vars(module) else {name: False}
+
+
 EXPORTING = "_is_exporting_flag"
+export_flags = flags_of(torch.compiler, EXPORTING)
 
 
 def is_capturing_cuda_graph() -> bool:

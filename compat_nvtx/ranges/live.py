@@ -16,7 +16,7 @@ from ..compiler.handoff import hand_off_live
 from ..compiler.tracers import EXPORTING, export_flags, is_capturing_cuda_graph, is_tracing
 from ..labels import MAX_NAME_LENGTH, PLAIN_TYPES, Label, make_label
 from ..settings import Settings
-from ..sinks.nvtx import events_for, warn_if_silent
+from ..sinks.nvtx import SILENT, events_for, profiler_attached, warn_if_silent
 from .null_class import NullContextDecoratorCompat
 
 # Ranges past this many still work, but are set up again on each use. Nothing is evicted, so that
@@ -35,7 +35,7 @@ class LiveRange:
 
     def __init__(self, label: Label) -> None:
         self.label = label
-        self.events: Any = events_for(label)
+        self.events: Any = events_for(label) if _emitting else SILENT
         if _timed:
             self.events = _timed.Timed(label.shown_name, self.events)
         self.push = self.events.push
@@ -57,7 +57,7 @@ class LiveRange:
     def __enter__(self) -> None:
         if is_dynamo_compiling():
             return
-        if export_flags.get(EXPORTING):
+        if export_flags[EXPORTING]:
             exporting.enter(self.label)
         caller = _getframe(1)
         if caller.f_code.co_flags & _SUSPENDS and _may_interleave(caller):
@@ -65,20 +65,22 @@ class LiveRange:
             if _timed:
                 call_unseen(_timed.enclose, span, caller)
         else:
-            self.push()
+            push = self.push  # Python is slower at `self.push()` where that is no method
+            push()
 
     @never_compiled
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if is_dynamo_compiling():
             return
-        if export_flags.get(EXPORTING):
+        if export_flags[EXPORTING]:
             exporting.leave(self.label)
         if self._spans and (spans := self._spans.get(caller := id(_getframe(1)))):
             self.events.end(spans.pop())
             if not spans:
                 del self._spans[caller]
         else:
-            self.pop()
+            pop = self.pop
+            pop()
 
     @never_compiled
     def __call__(self, function: Any = None) -> Any:
@@ -113,6 +115,7 @@ _by_label: dict[Label, LiveRange] = {}
 _by_key: dict[str, LiveRange] = {}
 _captured: list[LiveRange] = []
 _active = False
+_emitting = True
 _timed: Any = None
 """The module that times ranges, if timing is on."""
 
@@ -186,8 +189,10 @@ def _remember(cache: dict[Any, LiveRange], key: object, found: LiveRange) -> boo
 
 
 def activate(settings: Settings) -> None:
-    global _active, _timed
+    global _active, _emitting, _timed
     _active = True
+    # Timing alone need not pay for NVTX that nobody hears.
+    _emitting = settings.enabled or profiler_attached()
     if settings.enabled:
         warn_if_silent()
     if settings.timing:

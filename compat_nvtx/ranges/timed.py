@@ -23,7 +23,7 @@ from ..compiler.runtime_state import (
 )
 from ..settings import Steps
 from ..sinks.device import Started
-from ..sinks.nvtx import Events
+from ..sinks.nvtx import SILENT, Events
 from ..sinks.totals import Totals
 from ..sinks.tree import Pieces
 from .recorder import Recorder
@@ -60,7 +60,7 @@ class _Thread(threading.local):
     @never_compiled
     def __init__(self) -> None:
         self.stack: list[_Open] = []
-        self.id = threading.get_native_id()
+        self.stack_and_id = self.stack, threading.get_native_id()  # each attribute of a local is slow to get
 
 
 _thread = _Thread()
@@ -75,18 +75,20 @@ class Timed:
     def __init__(self, name: str, events: Events) -> None:
         self.name = name
         self.mark = events.mark
-        self._events, self._nvtx_push, self._nvtx_pop = events, events.push, events.pop
+        self._events = events
+        self._nvtx_push, self._nvtx_pop = (None, None) if events is SILENT else (events.push, events.pop)
 
     @never_compiled
     def push(self, pieces: Pieces | None = None) -> None:
-        self._nvtx_push()
+        if nvtx_push := self._nvtx_push:
+            nvtx_push()
         stack = _thread.stack
         totals = (stack[-1][1] if stack else recorder.tree.root).children.get(self.name)
         if (
             totals is not None
             and pieces is None
             and recorder.recording
-            and not (cuda_flags.get(CUDA_STARTED) or profiler_flags.get(PROFILING) or _spans.get())
+            and not (cuda_flags[CUDA_STARTED] or profiler_flags[PROFILING] or _spans.get())
         ):
             stack.append((self, totals, perf_counter_ns(), recorder.compiling, None))
         else:
@@ -95,21 +97,21 @@ class Timed:
     @never_compiled
     def pop(self) -> None:
         end = perf_counter_ns()
-        thread = _thread
-        stack = thread.stack
+        stack, thread = _thread.stack_and_id
         if stack and stack[-1][0] is self:
             _, totals, start, compiling, details = opened = stack.pop()
             if details is None and compiling == recorder.compiling:
                 recent = totals.recent
                 recent.append(end - start)
-                recorder.trace.append((totals.path, start, end, thread.id, None))
+                recorder.trace.append((totals.path, start, end, thread, None))
                 if len(recent) > totals.room:
                     call_unseen(recorder.tree.make_room, totals)
             else:
-                call_unseen(_close, opened, end, thread.id)
+                call_unseen(_close, opened, end, thread)
         else:
             call_unseen(self._pop_out_of_order, end)
-        self._nvtx_pop()
+        if nvtx_pop := self._nvtx_pop:
+            nvtx_pop()
 
     def _pop_out_of_order(self, end: int) -> None:
         stack = _thread.stack
@@ -131,7 +133,7 @@ class Timed:
         parent = _innermost()
         totals = parent.children.get(self.name) or recorder.tree.child(parent, self.name)
         details = _Details(recorder.recording, pieces)
-        if profiler_flags.get(PROFILING):
+        if profiler_flags[PROFILING]:
             details.profiler = open_profiler_range(self.name)
         if details.recording and torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
             details.on_device, details.device = True, recorder.device.start()
@@ -180,8 +182,7 @@ def _close_span(span: Span, end: int) -> None:
 
 def _after_fork() -> None:
     recorder.start_afresh()
-    _thread.stack.clear()
-    _thread.id = threading.get_native_id()
+    _Thread.__init__(_thread)
     _spans.set(())
 
 

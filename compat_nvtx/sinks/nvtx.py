@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..compiler.nvtx_bindings import torch_nvtx_functions
 from ..diagnostics import warn_once
 from ..labels import Label
 
@@ -29,16 +30,10 @@ class Events(NamedTuple):
     mark: Callable[[], object]
 
 
-def _nothing(handle: object = None) -> None:
-    pass
+# `bool` takes one argument or none, does nothing, and is much quicker at it than a Python function.
+SILENT = Events(bool, bool, bool, bool, bool)
 
-
-SILENT = Events(_nothing, _nothing, _nothing, _nothing, _nothing)
-
-_torch_nvtx: Any = torch.cuda.nvtx
-_TORCH: Any = Events(
-    *(getattr(_torch_nvtx, name) for name in ("range_push", "range_pop", "range_start", "range_end", "mark"))
-)
+_torch_functions, _as_torch_argument = torch_nvtx_functions()
 _names: set[object] = set()
 _generalised_names: set[object] = set()
 _groups: set[object] = set()
@@ -106,13 +101,8 @@ def _generalised(label: Label) -> Label:
 
 
 def _torch_events(name: str) -> Events:
-    return Events(
-        partial(_TORCH.push, name),
-        _TORCH.pop,
-        partial(_TORCH.start, name),
-        _TORCH.end,
-        partial(_TORCH.mark, name),
-    )
+    (push, pop, start, end, mark), argument = _torch_functions, _as_torch_argument(name)
+    return Events(partial(push, argument), pop, partial(start, argument), end, partial(mark, argument))
 
 
 def _package_events(nvtx: Any, label: Label) -> Events:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 Path = tuple[str, ...]
 
-BATCH = 192
+BATCH = 512
 # The latest calls stay out of the histogram, so that later pieces can be added to them.
 _KEPT = 32
 _SIGNIFICANT_BITS = 7  # so a quantile is within 1%
