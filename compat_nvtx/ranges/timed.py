@@ -76,7 +76,8 @@ class Timed:
         self.name = name
         self.mark = events.mark
         self._events = events
-        self._nvtx_push, self._nvtx_pop = (None, None) if events is SILENT else (events.push, events.pop)
+        self._nvtx_push = None if events is SILENT else events.push
+        self._nvtx_pop = None if events is SILENT else events.pop
 
     @never_compiled
     def push(self, pieces: Pieces | None = None) -> None:
