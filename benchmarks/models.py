@@ -43,13 +43,18 @@ def _annotated_type(kind, make_range, name):
     return type(kind.__name__, (kind,), {"forward": forward})
 
 
+def annotate(module, make_range, name):
+    """As if its ``forward`` were written inside a ``with``."""
+    module.__class__ = _annotated_type(type(module), make_range, name)
+
+
 def build(name, make_range):
     """The model and its input. Every annotated copy shares the weights, so memory layout favours none."""
     bare, x = _bare(name)
     model = copy.deepcopy(bare, {id(tensor): tensor for tensor in (*bare.parameters(), *bare.buffers())})
     for block in (model.h if name == GPT else model) if make_range else ():
         for module, label in ((block, "block"), (block.attn, "attention"), (block.mlp, "mlp")):
-            module.__class__ = _annotated_type(type(module), make_range, label)
+            annotate(module, make_range, label)
     return model, x
 
 

@@ -61,7 +61,7 @@ class Figures:
         return statistics.median(a / b for a, b in zip(ours, theirs, strict=True))
 
 
-def _table(title, header, rows):
+def table(title, header, rows):
     rows = [
         ["-" if cell is None else str(cell) for cell in row]
         for row in rows
@@ -94,7 +94,7 @@ def _ranges(figures):
         ]
         rows.append([peer, *(_number(median and median * 1e9) for median in medians)])
     header = [f"{what}, {mode}" for what in ("`with`", "call") for mode in ("idle", "nsys", "timing")]
-    return _table("One empty range, in ns", ["", *header], rows)
+    return table("One empty range, in ns", ["", *header], rows)
 
 
 def _model(figures, model):
@@ -107,7 +107,7 @@ def _model(figures, model):
                 _time(figures.median(*key)) if peer == NONE else _number(figures.ratio(*key, NONE), ".3f")
             )
         rows.append(row + [_number(figures.median(count, model, modes, peer)) for count in COUNTS[:3]])
-    return _table(
+    return table(
         f"{model}, as a ratio to no annotation",
         ["", "eager step", "compiled step", "compile", *COUNTS[:3]],
         rows,
@@ -126,7 +126,7 @@ def _scaling(figures):
 
     kinds = ["eager step", "compiled step", "compile"]
     rows = [[f"{length:,}", *(added(kind, length) for kind in kinds)] for length in (10, 100, 1000)]
-    return _table("Time added per range, in us", ["ranges", *kinds], rows)
+    return table("Time added per range, in us", ["ranges", *kinds], rows)
 
 
 def _memory(figures):
@@ -135,7 +135,7 @@ def _memory(figures):
         "resident MiB",
         *(_number(resident[tenth] and resident[tenth] / 2**20, ".1f") for tenth in (0, 4, 9)),
     ]
-    return _table(
+    return table(
         "Timing with a new name for every range", ["", "after 10%", "after 50%", "at the end"], [row]
     )
 
@@ -148,7 +148,7 @@ def _targets(figures):
             rows.append(
                 [f"{what}: {ours} / {peer}", f"{ratio:.3f}", limit, "met" if ratio <= limit else "MISSED"]
             )
-    return _table("Targets", ["ratio", "measured", "at most", ""], rows)
+    return table("Targets", ["ratio", "measured", "at most", ""], rows)
 
 
 def as_markdown(figures, session):
