@@ -50,6 +50,7 @@ def command(tmp_path, monkeypatch, capfd):
         found = main(["audit", *arguments])
         out, err = capfd.readouterr()
         assert found == status, out + err
+        assert "profiler_start" not in err
         return json.loads(out) if "--json" in arguments else err if status == 2 else out
 
     return run

@@ -1,7 +1,7 @@
 """The code in the README and the docs runs.
 
-A Python block that starts with ``# NAME.py`` is saved under that name. A page's other Python blocks run as one
-program, and then each ``$`` line of its console blocks. A verdict that the page shows must be the one printed.
+A Python block that starts with ``# NAME.py`` is saved under that name. A page's other Python blocks run
+as one program, and then each ``$`` line of its console blocks. A verdict shown must be the one printed.
 """
 
 import re

@@ -40,7 +40,8 @@ def audit_in_child(request: Request, timeout: float) -> Report:
     file = (request.factory() or [request.target])[0]
     if (file.endswith(".py") or not request.factory()) and not os.path.isfile(file):
         raise InputError(f"there is no file {file}; give SCRIPT.py, FILE.py:NAME or package.module:NAME")
-    environment = dict(os.environ)
+    # Counting eager ops starts torch's profiler for each call, which would log two lines each time.
+    environment = {"KINETO_LOG_LEVEL": "6", **os.environ}
     if request.implementation:
         environment |= {
             SWITCH: str(int(request.implementation == "live")),
