@@ -166,6 +166,15 @@ def test_the_async_protocols():
     assert closed == [True, True]
 
 
+@pytest.mark.filterwarnings("ignore:functools.partial will be a method descriptor")
+def test_a_partial_in_a_class_binds_as_it_would_undecorated():
+    class Holder:
+        bare = functools.partial(lambda *args: len(args))
+        decorated = R("outer")(R("inner")(bare))
+
+    assert (Holder().decorated(), Holder.decorated()) == (Holder().bare(), Holder.bare())
+
+
 def saved_and_loaded(model):
     torch.save(model, stream := io.BytesIO())
     return torch.load(io.BytesIO(stream.getvalue()), weights_only=False)

@@ -180,8 +180,10 @@ class Findings:
             function = self._file(latest).own_statements(latest.lineno)[:1]
             if latest.filename == caller.filename and function and function[0].lineno == caller.lineno:
                 caller = latest
-        if caller and is_users(attempt.code.co_filename):
-            self._decorated_calls.setdefault(caller, []).extend(self._profiling_decorators(attempt.code))
+        # The decorated function is a frame of its own, or is inlined into what remains of the wrapper.
+        for code in [attempt.code] if is_users(attempt.code.co_filename) else attempt.traced:
+            if caller and is_users(code.co_filename):
+                self._decorated_calls.setdefault(caller, []).extend(self._profiling_decorators(code))
         for code in attempt.traced - self._seen_code:
             self._seen_code.add(code)
             if is_users(code.co_filename) and "nvtx" in self._file(_start(code)).text:

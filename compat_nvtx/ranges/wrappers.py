@@ -8,6 +8,7 @@ closure, and ``fx.symbolic_trace`` rewrites the wrapper's parameter list.
 
 import functools
 import inspect
+import sys
 import types
 import weakref
 from collections.abc import Callable, Generator
@@ -87,6 +88,8 @@ def wrap(target: Any, label: Label, range_for_key: RangeForKey) -> Any:
     if isinstance(target, types.FunctionType):
         return _wrap_function(target, label.to_key(), range_for_key)
     ranged = _wrap_function(_forwarder(target), label.to_key(), range_for_key)
+    if isinstance(target, functools.partial | RangedPartial):
+        return RangedPartial(target, ranged, label)
     if not hasattr(type(target), "__get__"):
         return RangedCallable(target, ranged, label)
     # It binds as a method, as an `lru_cache` does. So does a function, once it has `cache_clear` and such.
@@ -223,3 +226,11 @@ class RangedCallable:
         from . import restore_decorated
 
         return restore_decorated, (self.__wrapped__, *self._nvtx_label.portable())
+
+
+class RangedPartial(RangedCallable):
+    """From Python 3.14, a partial in a class body binds as a method."""
+
+    @never_compiled
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None or sys.version_info < (3, 14) else types.MethodType(self, instance)
