@@ -66,6 +66,20 @@ def test_it_reports_after_a_signal(tmp_path, number, status):
         assert "\n  done " in job.communicate(timeout=60)[1] and job.returncode == status
 
 
+@pytest.mark.parametrize("stream", ["stdout", "stderr"])
+def test_it_reports_when_the_signal_interrupts_a_write(tmp_path, stream):
+    (tmp_path / "job.py").write_text(
+        "import io, signal, sys, compat_nvtx\n"
+        "with compat_nvtx.NVTXRangeDecorator('done'): pass\n"
+        "class Interrupted(io.RawIOBase):\n"
+        "    def writable(self): return True\n"
+        "    def write(self, data): signal.raise_signal(signal.SIGTERM)\n"
+        f"sys.{stream} = io.TextIOWrapper(io.BufferedWriter(Interrupted()))\n"
+        f"print(file=sys.{stream}, flush=True)"
+    )
+    assert "\ndone " in processes.command("run", "job.py", cwd=tmp_path, status=-signal.SIGTERM).stderr
+
+
 UNEDITED = """
 import nvtx, torch
 from torch import nn

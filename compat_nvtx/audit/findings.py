@@ -36,6 +36,7 @@ class Findings:
         # A profiling decorator breaks the graph of the caller, and is only seen when its function runs.
         self._decorated_calls: dict[Site, list[_Culprit]] = {}
         self._may_be_decorator: list[Site] = []
+        self._first_breaks: dict[Site, Site] = {}
         self._attempt: Attempt | None = None
 
     @property
@@ -70,6 +71,10 @@ class Findings:
             self._files[site.filename] = SourceFile(site.filename, {})
         return self._files[site.filename]
 
+    def _callers(self, attempt: Attempt) -> list[Site]:
+        """In the code that old releases write for a frame, the call that broke it is on the `def` line."""
+        return [self._first_breaks.get(site, site) for site in attempt.callers]
+
     def _function(self, site: Site) -> str:
         known = self._file(site).function_name(site.lineno)
         code = self._attempt and self._attempt.code
@@ -95,7 +100,11 @@ class Findings:
 
     def _add_obstacle(self, attempt: Attempt, obstacle: Obstacle) -> None:
         traced = obstacle.stack or [_start(attempt.code)]
-        stack = [site for site in (*attempt.callers, *traced) if is_users(site.filename)] or traced[-1:]
+        stack = [site for site in (*self._callers(attempt), *traced) if is_users(site.filename)] or traced[
+            -1:
+        ]
+        if not _RESUMED.fullmatch(attempt.code.co_name) and traced[0].filename == attempt.code.co_filename:
+            self._first_breaks[_start(attempt.code)] = traced[0]
         reason = _short_reason(obstacle.reason)
         # What a home-made context does inside is blamed on the `with` that uses it.
         culprit = next(filter(None, map(self._context_at, stack)), None) or self._culprit_in_line(
@@ -173,13 +182,7 @@ class Findings:
         return "/".join(names) or None
 
     def _note_decorators(self, attempt: Attempt) -> None:
-        caller = next((site for site in reversed(attempt.callers) if is_users(site.filename)), None)
-        if caller and caller not in self._may_be_decorator and self._may_be_decorator:
-            # The code that torch 2.4 writes for a frame has lost the line of the call.
-            latest = self._may_be_decorator[-1]
-            function = self._file(latest).own_statements(latest.lineno)[:1]
-            if latest.filename == caller.filename and function and function[0].lineno == caller.lineno:
-                caller = latest
+        caller = next((site for site in reversed(self._callers(attempt)) if is_users(site.filename)), None)
         # The decorated function is a frame of its own, or is inlined into what remains of the wrapper.
         for code in [attempt.code] if is_users(attempt.code.co_filename) else attempt.traced:
             if caller and is_users(code.co_filename):

@@ -39,10 +39,18 @@ def finish(*, even_if_empty: bool = False) -> None:
         except InputError as error:
             lines.append(f"compat_nvtx: {error}")
     if lines:
-        with contextlib.suppress(OSError, ValueError, AttributeError):  # stderr is closed or gone
-            sys.stdout.flush()
-        with contextlib.suppress(OSError, ValueError, AttributeError):
-            show("\n".join(lines), sys.stderr)
+        _show_last("\n".join(lines))
+
+
+def _show_last(text: str) -> None:
+    """A stream may be closed or gone, or a signal may have interrupted a write to it (RuntimeError)."""
+    with contextlib.suppress(OSError, ValueError, AttributeError, RuntimeError):
+        sys.stdout.flush()
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        try:
+            show(text, sys.stderr)
+        except RuntimeError:
+            os.write(2, f"{text}\n".encode(errors="backslashreplace"))
 
 
 def _in_worker(_: object = None) -> None:
