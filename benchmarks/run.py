@@ -96,15 +96,15 @@ def jobs(quick):
 
     profiled = "nsys" if shutil.which("nsys") else "on"
     for mode in dict.fromkeys(("off", "on", profiled, "timing")):
-        yield "ranges", "", mode, case("empty_ranges", rounds(60))
+        yield "ranges", "", mode, case("empty_ranges", rounds(200))
     for mode in ("off", "on"):
         yield "import", "", mode, lambda mode: imports(mode, rounds(15))
     others = [name for name in peers() if name not in (NONE, OURS, CLASS, GENERATOR)]
     for model in (GPT, NARROW):
         for mode in ("off", profiled):
-            yield "steps", model, mode, case("steps", rounds(200), model)
+            yield "steps", model, mode, case("steps", rounds(100), model)
             yield "steps", model, mode, case("graphs", 1, model)
-        pairs = [NONE, OURS, OURS, NONE, NONE, OURS, OURS, NONE, NONE, OURS][: rounds(10)]
+        pairs = ([NONE, OURS, OURS, NONE] * 2)[: rounds(8)]
         for peer in (*pairs, CLASS, GENERATOR, *others):
             mode = "off" if peer != OURS else "on"
             yield "compile", model, mode, case("compile_once", 1, model, peer, cold=True)
