@@ -231,6 +231,8 @@ class RangedCallable:
 class RangedPartial(RangedCallable):
     """From Python 3.14, a partial in a class body binds as a method."""
 
-    @never_compiled
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None or sys.version_info < (3, 14) else types.MethodType(self, instance)
+    if sys.version_info >= (3, 14):  # older releases of Dynamo cannot call an object that has __get__
+
+        @never_compiled
+        def __get__(self, instance: object, owner: type | None = None) -> Any:
+            return self if instance is None else types.MethodType(self, instance)
