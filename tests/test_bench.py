@@ -171,3 +171,11 @@ def test_a_bad_record_is_named(tmp_path, capsys, change, complaint):
     (tmp_path / "bad.json").write_text(json.dumps(record))
     assert main(["compare", str(STORED), str(tmp_path / "bad.json")]) == 2
     assert complaint in (message := capsys.readouterr().err) and "bad.json" in message
+
+
+@pytest.mark.fresh
+def test_our_benchmarks_run_and_leave_a_record(tmp_path):
+    script, record = processes.ROOT / "benchmarks" / "run.py", tmp_path / "record.json"
+    done = processes.run(script, "--quick", "--only", "ranges", "--json", record)
+    assert "| nvtx.annotate |" in done.stdout
+    assert "empty with / timing / compat_nvtx on" in [result.name for result in bench.read_json(record)]
