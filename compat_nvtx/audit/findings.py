@@ -35,7 +35,7 @@ class Findings:
         self._seen_code: set[CodeType] = set()
         # A profiling decorator breaks the graph of the caller, and is only seen when its function runs.
         self._decorated_calls: dict[Site, list[_Culprit]] = {}
-        self._may_be_decorator: list[Site] = []
+        self._may_be_decorator: set[Site] = set()
         self._first_breaks: dict[Site, Site] = {}
         self._attempt: Attempt | None = None
 
@@ -100,9 +100,8 @@ class Findings:
 
     def _add_obstacle(self, attempt: Attempt, obstacle: Obstacle) -> None:
         traced = obstacle.stack or [_start(attempt.code)]
-        stack = [site for site in (*self._callers(attempt), *traced) if is_users(site.filename)] or traced[
-            -1:
-        ]
+        callers = self._callers(attempt)
+        stack = [site for site in (*callers, *traced) if is_users(site.filename)] or traced[-1:]
         if not _RESUMED.fullmatch(attempt.code.co_name) and traced[0].filename == attempt.code.co_filename:
             self._first_breaks[_start(attempt.code)] = traced[0]
         reason = _short_reason(obstacle.reason)
@@ -116,7 +115,7 @@ class Findings:
         if not culprit and re.search(
             "contextlib|nvtx|cython|ContextManager", obstacle.reason + str(traced[-3:]), re.IGNORECASE
         ):
-            self._may_be_decorator.append(site)
+            self._may_be_decorator.add(site)
         if attempt.under_context:
             self._blame_open_contexts(attempt.under_context)
             reason = f"{_short_reason(attempt.under_context.reason)}; the break: {reason}"
