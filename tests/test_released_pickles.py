@@ -1,0 +1,50 @@
+"""Pickles that an earlier release made, on or off, open and work."""
+
+import pickle
+import sys
+
+import pytest
+import torch
+
+import compat_nvtx
+from support import processes
+from support.observe import TORCH
+
+LIVE = compat_nvtx.IMPLEMENTATION == "live"
+pytestmark = pytest.mark.parametrize("made", ["off", "on"])
+
+
+def load(name):
+    return pickle.loads((processes.TESTS / "data" / "pickles-1" / name).read_bytes())
+
+
+def test_ranges_and_decorated_callables(made, pushed):
+    stored, x = load(f"{made}.pickle"), torch.ones(1)
+    with stored["range"]:
+        assert (stored["builtin"](-2), stored["partial"](x).item(), stored["method"](x).item()) == (2, 2, 1)
+    expected = ["kept 1", "builtin", "partial", "method"] if made == "on" else [None]
+    assert pushed == (expected if LIVE else [])
+    if LIVE and made == "on":
+        assert stored["range"].label == ("kept 1", "red", "mine", 3, (1, 2))
+
+
+def test_public_functions_and_a_timer(made):
+    stored = load(f"{made}.pickle")
+    for name, function in stored["public"].items():
+        # While off, the decorator is one of the null contexts, and was stored as that one.
+        stored_as = "nullcontext_decorator" if (name, made) == ("NVTXRangeDecorator", "off") else name
+        assert function == getattr(compat_nvtx, stored_as)
+    with stored["timer"].stage("run"):
+        pass
+    assert [row.path for row in stored["timer"].report()] == [("run",)]
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="cloudpickle stores Python 3.11's bytecode")
+def test_a_model_that_was_stored_by_value(made, pushed):
+    model, x = load(f"{made}.cloudpickle"), 2 * torch.eye(2)
+    torch._dynamo.reset()
+    for call in (model, torch.compile(model, backend="eager", fullgraph=True)):
+        pushed.clear()
+        assert torch.equal(call(x), 8 * torch.eye(2))
+        inner = ["parts"] if call is model or TORCH >= (2, 6) else []
+        assert list(dict.fromkeys(pushed)) == (["forward", *inner] if LIVE and made == "on" else [])
