@@ -31,9 +31,9 @@ def pytest_runtest_setup(item):
 @pytest.fixture
 def pushed(monkeypatch):
     """The names that live ranges push, for tests that need no profiler. Each must be popped again."""
-    from compat_nvtx.compiler import runtime
+    from compat_nvtx.compiler.plan import runtime
+    from compat_nvtx.listeners.nvtx import SILENT
     from compat_nvtx.ranges import live
-    from compat_nvtx.sinks.nvtx import SILENT
 
     names, open_names = [], []
 

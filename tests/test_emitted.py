@@ -91,7 +91,7 @@ def test_names_past_the_limit_of_the_nvtx_package():
     code = """if True:
         import torch; torch.version.cuda = None
         import compat_nvtx
-        from compat_nvtx.sinks import nvtx
+        from compat_nvtx.listeners import nvtx
         nvtx.MAX_REGISTERED_NAMES = nvtx.MAX_GENERALISED_NAMES = 1
         for name in ("step 1", "step 2", "other", "step 1"):
             compat_nvtx.mark(name)

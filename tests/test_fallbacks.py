@@ -14,10 +14,10 @@ for name in ("nested_with_and_control_flow", "break_inside_nested_ranges", "deco
 test_compile.check("decorated_free_function", "inductor")
 """
 SABOTAGE = {
-    "an Inductor module is gone": "sys.modules['compat_nvtx.compiler.inductor'] = None",
-    "Dynamo cannot be patched": "sys.modules['compat_nvtx.compiler.range_variable'] = None",
-    "tracing fails": "import compat_nvtx.compiler.trace as t; t.Trace.bind = None",
-    "code generation fails": "import compat_nvtx.compiler.script as s; s.Script.before = None",
+    "an Inductor module is gone": "sys.modules['compat_nvtx.compiler.backends.inductor'] = None",
+    "Dynamo cannot be patched": "sys.modules['compat_nvtx.compiler.dynamo.range_variable'] = None",
+    "tracing fails": "import compat_nvtx.compiler.dynamo.trace as t; t.Trace.bind = None",
+    "code generation fails": "import compat_nvtx.compiler.plan.script as s; s.Script.before = None",
 }
 
 

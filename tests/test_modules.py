@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 import compat_nvtx
 from compat_nvtx import annotate_modules
-from compat_nvtx.compiler import modules
+from compat_nvtx.internals import module_calls as modules
 from support.observe import assert_same, observe
 
 LIVE = compat_nvtx.IMPLEMENTATION == "live"

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from compat_nvtx.sinks import device
-from compat_nvtx.sinks.device import DeviceTimer
-from compat_nvtx.sinks.tree import Tree
+from compat_nvtx.listeners import device
+from compat_nvtx.listeners.device import DeviceTimer
+from compat_nvtx.listeners.tree import Tree
 from support.fake_cuda import FakeCuda
 
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
-from ..compiler.compiling import (
+from ..compiler.observe.compiling import (
     TENSORRT_BACKENDS,
     TENSORRT_OPTIONS,
     counting_engines,
     nvtx_as_on_a_cuda_build,
 )
-from ..compiler.tags import nodes_of
+from ..compiler.plan.tags import nodes_of
 from ..errors import InputError, describe
 from ..files import FilePath
 from .baseline import apply_baseline, read_baseline

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from types import CodeType
 from typing import Any, NamedTuple
 
-from ..compiler.watching import Attempt, Obstacle, Site
+from ..compiler.observe.watching import Attempt, Obstacle, Site
 from . import profiling_code
 from .paths import is_users, short_path
 from .profiling_code import Kind

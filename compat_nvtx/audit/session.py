@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 import torch
 
 from .. import ranges
-from ..compiler.compiling import nvtx_as_on_a_cuda_build
-from ..compiler.watching import Attempt, Watcher
+from ..compiler.observe.compiling import nvtx_as_on_a_cuda_build
+from ..compiler.observe.watching import Attempt, Watcher
 from ..errors import InputError, describe
 from .findings import Findings
 from .report import Report

@@ -9,7 +9,7 @@ from typing import Any
 from .. import machine, ranges
 from ..compiler.support import prepare_backends
 from ..environment import distribution_version, parse_release
-from ..sinks.nvtx import nvtx_package, profiler_attached, torch_has_nvtx
+from ..listeners.nvtx import nvtx_package, profiler_attached, torch_has_nvtx
 
 
 def register(commands: Any) -> None:

@@ -1,1 +1,1 @@
-"""The only place that touches private torch or Torch-TensorRT API, always with a fallback."""
+"""Carry ranges through torch's compilers. ``activate`` installs all that this takes."""

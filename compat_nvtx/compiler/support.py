@@ -34,7 +34,9 @@ def prepare_backends() -> Support:
     if (parse_release(torch.__version__) or (0, 0)) < OLDEST_WITH_INNER_RANGES:
         return Support("none", f"torch {torch.__version__} drops node metadata; they need torch 2.6 or newer")
     try:
-        from . import fx_backends, inductor, rewrites, tags
+        from .backends import fx as fx_backends
+        from .backends import inductor
+        from .plan import rewrites, tags
 
         tags.survive_retracing()
         for part in (inductor, rewrites, fx_backends):

@@ -9,14 +9,15 @@ from typing import Any
 
 from torch.compiler import is_dynamo_compiling
 
-from ..compiler import exporting, install
-from ..compiler.decoratable import is_decoratable
-from ..compiler.frames import call_unseen, entry_point, never_compiled
-from ..compiler.handoff import hand_off_live
-from ..compiler.tracers import EXPORTING, export_flags, is_capturing_cuda_graph, is_tracing
+from ..compiler import activate as install
+from ..compiler.backends import export as exporting
+from ..compiler.dynamo.decoratable import is_decoratable
+from ..compiler.dynamo.handoff import hand_off_live
+from ..internals.frames import call_unseen, entry_point, never_compiled
+from ..internals.tracers import EXPORTING, export_flags, is_capturing_cuda_graph, is_tracing
 from ..labels import MAX_NAME_LENGTH, PLAIN_TYPES, Label, make_label
+from ..listeners.nvtx import SILENT, events_for, profiler_attached, warn_if_silent
 from ..settings import Settings
-from ..sinks.nvtx import SILENT, events_for, profiler_attached, warn_if_silent
 from .null_class import NullContextDecoratorCompat
 
 # Ranges past this many still work, but are set up again on each use. Nothing is evicted, so that
@@ -196,7 +197,7 @@ def activate(settings: Settings) -> None:
     if settings.enabled:
         warn_if_silent()
     if settings.timing:
-        from . import timed
+        from ..listeners import timed
 
         _timed = timed
         timed.activate(settings.steps)

@@ -5,8 +5,8 @@ import threading
 
 from torch.compiler import is_dynamo_compiling
 
-from ..compiler.frames import call_unseen, entry_point, never_compiled
-from ..compiler.handoff import hand_off_live
+from ..compiler.dynamo.handoff import hand_off_live
+from ..internals.frames import call_unseen, entry_point, never_compiled
 from .live import LiveRange, resolve
 
 # Past this many ranges that were started and never ended, the older half is ended.

@@ -55,7 +55,7 @@ def annotate_modules(
 
 def annotate_every_model() -> None:
     """From now on, a module that is called without a range is taken for a model, and named by its class."""
-    from ..compiler import modules
+    from ..internals import module_calls as modules
     from .live import range_for_label
 
     def adopt(model: torch.nn.Module) -> None:
@@ -69,7 +69,7 @@ def annotate_every_model() -> None:
 
 def _submodules(model: torch.nn.Module, depth: int | None) -> Iterator[tuple[str, torch.nn.Module]]:
     """A module that is shared goes by its first path. ``torch.compile``'s wrappers are not part of a path."""
-    from ..compiler.modules import is_compile_wrapper, without_compile_wrappers
+    from ..internals.module_calls import is_compile_wrapper, without_compile_wrappers
 
     for path, module in model.named_modules():
         parts = without_compile_wrappers(path)
@@ -93,7 +93,7 @@ def _matcher(name: str, selector: Selector | None, default: bool) -> Callable[[s
 
 def claim(module: torch.nn.Module, opened: object) -> Callable[[], object]:
     """Put ``opened`` around the calls of ``module`` until it dies, or the result is called."""
-    from ..compiler import modules
+    from ..internals import module_calls as modules
 
     identity, kind, entry = id(module), type(module), (object(), opened)
     try:

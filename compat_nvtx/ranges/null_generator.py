@@ -5,9 +5,9 @@ from typing import Any
 
 from torch.compiler import is_dynamo_compiling
 
-from ..compiler.decoratable import is_decoratable
-from ..compiler.frames import entry_point, never_compiled
-from ..compiler.handoff import hand_off_null
+from ..compiler.dynamo.decoratable import is_decoratable
+from ..compiler.dynamo.handoff import hand_off_null
+from ..internals.frames import entry_point, never_compiled
 from .null_class import NullRange
 
 

@@ -1,6 +1,6 @@
 """``range_push`` and its relatives while ranges are off."""
 
-from ..compiler.frames import entry_point
+from ..internals.frames import entry_point
 
 
 @entry_point

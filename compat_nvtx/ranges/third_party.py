@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from .. import ranges
-from ..compiler.frames import entry_point
+from ..internals.frames import entry_point
 from .handle import Handle
 
 _replaced: list[tuple[object, str, object]] = []
@@ -33,8 +33,8 @@ def patch_nvtx() -> Handle:
 
     They then follow ``ENABLE_NVTX_DECORATOR`` as ours do. Whatever was compiled so far is compiled again.
     """
-    from ..compiler.nvtx_rules import suspend_rules
-    from ..sinks.nvtx import nvtx_package  # which keeps torch's real functions, so it must come first
+    from ..compiler.dynamo.nvtx_rules import suspend_rules
+    from ..listeners.nvtx import nvtx_package
 
     global _handles
     _handles += 1
@@ -54,7 +54,7 @@ def _replace(module: object, name: str, replacement: object) -> None:
 
 
 def _release() -> None:
-    from ..compiler.nvtx_rules import restore_rules
+    from ..compiler.dynamo.nvtx_rules import restore_rules
 
     global _handles
     _handles -= 1

@@ -17,8 +17,8 @@ from typing import Any
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from ..compiler.decoratable import note_decoration
-from ..compiler.frames import never_compiled, skip_code
+from ..compiler.dynamo.decoratable import note_decoration
+from ..internals.frames import never_compiled, skip_code
 from ..labels import Label
 from .modules import claim
 

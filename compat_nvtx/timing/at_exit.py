@@ -7,7 +7,7 @@ import os
 import sys
 
 from ..errors import InputError
-from ..ranges.timed import recorder
+from ..listeners.timed import recorder
 from ..settings import FILE_VARIABLES
 from . import exports
 from .control import snapshot

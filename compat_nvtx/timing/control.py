@@ -5,9 +5,9 @@ from typing import Any, TextIO
 
 from torch.compiler import is_dynamo_compiling
 
-from ..compiler.frames import call_unseen, never_compiled
-from ..compiler.handoff import hand_off_live
+from ..compiler.dynamo.handoff import hand_off_live
 from ..diagnostics import warn_once
+from ..internals.frames import call_unseen, never_compiled
 from ..ranges import SETTINGS
 from ..settings import PER_STEP, TIMING_VARIABLES, Steps
 from .processes import describe_process, rank
@@ -17,7 +17,7 @@ from .text import as_text, show
 _ON = bool(SETTINGS.timing)
 
 if _ON:
-    from ..ranges.timed import recorder
+    from ..listeners.timed import recorder
 
 
 def warn_if_off() -> None:

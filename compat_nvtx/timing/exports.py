@@ -54,7 +54,7 @@ def write_trace(path: FilePath) -> Path:
 
 
 def _trace_events() -> Iterator[dict[str, Any]]:
-    from ..ranges.timed import recorder
+    from ..listeners.timed import recorder
 
     recorder.device.resolve(wait=True)
     calls, process = sorted(recorder.trace.copy(), key=lambda call: (call[1], -call[2])), os.getpid()

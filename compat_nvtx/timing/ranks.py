@@ -6,7 +6,7 @@ from typing import Any
 
 import torch.distributed
 
-from ..sinks.totals import Path
+from ..listeners.totals import Path
 from ..tables import table
 from .control import snapshot
 from .processes import rank

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
-from ..sinks.totals import Path, Summary
+from ..listeners.totals import Path, Summary
 
 
 @dataclasses.dataclass(frozen=True)

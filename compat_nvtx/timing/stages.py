@@ -9,14 +9,14 @@ from typing import Any, NamedTuple, TextIO
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from ..compiler.frames import call_unseen, never_compiled
-from ..compiler.handoff import warn_while_tracing
-from ..compiler.runtime_state import watch_captures
+from ..compiler.dynamo.handoff import warn_while_tracing
 from ..diagnostics import warn_once
+from ..internals.frames import call_unseen, never_compiled
+from ..internals.runtime_state import watch_captures
 from ..labels import make_label
-from ..sinks.device import DeviceTimer, Started
-from ..sinks.nvtx import Events, events_for
-from ..sinks.tree import MAX_PATHS, Tree
+from ..listeners.device import DeviceTimer, Started
+from ..listeners.nvtx import Events, events_for
+from ..listeners.tree import MAX_PATHS, Tree
 from ..tables import table
 from .rows import Row, make_rows
 from .text import CLOCKS, milliseconds, show, skipped_note

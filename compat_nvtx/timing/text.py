@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Protocol, TextIO, TypeVar
 
-from ..sinks.totals import Path
-from ..sinks.tree import MAX_DEPTH, MAX_PATHS, OVERFLOW
+from ..listeners.totals import Path
+from ..listeners.tree import MAX_DEPTH, MAX_PATHS, OVERFLOW
 from ..tables import duration, table
 from .rows import Record, Row
 

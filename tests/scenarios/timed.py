@@ -17,10 +17,9 @@ from torch import nn
 import compat_nvtx
 from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx import range_end, range_pop, range_push, range_start, timing
-from compat_nvtx.ranges import timed
-from compat_nvtx.ranges.recorder import Recorder
-from compat_nvtx.sinks import tree
-from compat_nvtx.sinks.device import DeviceTimer
+from compat_nvtx.listeners import timed, tree
+from compat_nvtx.listeners.device import DeviceTimer
+from compat_nvtx.listeners.recorder import Recorder
 from support.fake_cuda import FakeCuda
 from support.observe import TORCH
 

@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from . import processes
+from tests.support import processes
 
 MARK, PUSH_POP, START_END, CATEGORY_NAME, DOMAIN_NAME = 34, 59, 60, 33, 75
 

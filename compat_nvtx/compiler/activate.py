@@ -8,7 +8,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 from ..labels import Label
-from . import runtime, tensorrt
+from .backends import tensorrt
+from .plan import runtime
 from .support import give_up
 
 dynamo_is_patched = False
@@ -55,8 +56,8 @@ def activate(range_type: type, range_for_label: Callable[[Label], object], *, ti
     def patch() -> None:
         global dynamo_is_patched
         try:
-            from . import module_variable
-            from .range_variable import recognise_kept_ranges
+            from .dynamo import module_variable
+            from .dynamo.range_variable import recognise_kept_ranges
 
             recognise_kept_ranges(range_type)
             module_variable.install()

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..labels import Label
+from ...labels import Label
 
 KEY = "compat_nvtx"
 OUTSIDE = "[]"

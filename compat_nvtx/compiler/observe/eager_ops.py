@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.autograd import profiler
 
-from .patching import temporarily_around
+from ...internals.patching import temporarily_around
 
 _autograd: Any = torch._C._autograd
 

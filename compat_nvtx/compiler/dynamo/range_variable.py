@@ -8,14 +8,14 @@ from torch._dynamo import variables
 from torch._dynamo.guards import GuardBuilder
 from torch._dynamo.variables.builder import VariableBuilder
 
-from ..labels import PLAIN_TYPES, STYLE_KEYWORDS, Label, make_label
+from ...internals.frames import skip_code
+from ...internals.patching import around
+from ...labels import PLAIN_TYPES, STYLE_KEYWORDS, Label, make_label
+from ..support import give_up
 from .arguments import Argument, inspect_argument, inspect_name, is_decorated
 from .bytecode import Call, Loaded, emit
 from .decoratable import has_one_label
-from .frames import skip_code
 from .null_variable import NullRangeVariable
-from .patching import around
-from .support import give_up
 from .trace import RANGE_FOR_KEY, Binding, Entry, Trace
 
 _LOOK_UP = "compat_nvtx.ranges.live.look_up"

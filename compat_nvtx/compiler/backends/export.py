@@ -5,10 +5,10 @@ import itertools
 import threading
 from typing import Any
 
-from ..labels import Label
-from . import tags
-from .patching import around
-from .support import give_up
+from ...internals.patching import around
+from ...labels import Label
+from ..plan import tags
+from ..support import give_up
 
 
 class _Thread(threading.local):

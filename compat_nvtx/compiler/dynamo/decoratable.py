@@ -5,7 +5,7 @@ from types import CodeType
 
 import torch
 
-from .frames import never_compiled
+from ...internals.frames import never_compiled
 
 _only_keys: "weakref.WeakKeyDictionary[CodeType, str | None]" = weakref.WeakKeyDictionary()
 

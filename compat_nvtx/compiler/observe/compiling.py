@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from . import tags
-from .patching import temporarily_around
+from ...internals.patching import temporarily_around
+from ..plan import tags
 
 TENSORRT_BACKENDS = ("torch_tensorrt", "tensorrt")
 TENSORRT_OPTIONS = {"dryrun": True, "pass_through_build_failures": True}

@@ -3,9 +3,9 @@
 import importlib
 from typing import Any
 
-from . import tags
-from .patching import around
-from .support import give_up
+from ...internals.patching import around
+from ..plan import tags
+from ..support import give_up
 
 
 def layer_prefix(node: Any) -> str:

@@ -6,9 +6,9 @@ from typing import Any
 from torch._functorch._aot_autograd import utils as aot_utils
 from torch._inductor import pattern_matcher
 
+from ...internals.patching import around
 from . import tags
 from .attribution import tag_of_replacement
-from .patching import around
 
 _COPY_TO_BACKWARD = "copy_fwd_metadata_to_bw_nodes"
 

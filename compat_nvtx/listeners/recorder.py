@@ -6,13 +6,13 @@ from collections import deque
 
 import torch
 
-from ..compiler.runtime_state import watch_captures
+from ..internals.runtime_state import watch_captures
 from ..labels import Label
 from ..settings import CAPTURE_RANGE, FILE_VARIABLES, Steps
-from ..sinks.device import DeviceTimer
-from ..sinks.nvtx import events_for
-from ..sinks.totals import Path, Summary
-from ..sinks.tree import Tree
+from .device import DeviceTimer
+from .nvtx import events_for
+from .totals import Path, Summary
+from .tree import Tree
 
 # The trace holds the latest calls, at about 150 bytes each. More are kept when a trace file is asked for.
 MAX_TRACE_EVENTS = 20_000

@@ -3,9 +3,9 @@
 import contextlib
 from typing import Any
 
-from ..diagnostics import warn_once
-from . import install
-from .support import give_up
+from ...diagnostics import warn_once
+from .. import activate as install
+from ..support import give_up
 
 __all__ = ["comptime", "swap_live", "swap_null", "warn"]
 

@@ -13,7 +13,7 @@ from typing import Any
 
 
 def hand_off_null(*, msg: object) -> Any:
-    from compat_nvtx.compiler.callbacks import comptime, swap_null
+    from compat_nvtx.compiler.dynamo.callbacks import comptime, swap_null
 
     result = nullcontext()
     comptime(swap_null)
@@ -21,7 +21,7 @@ def hand_off_null(*, msg: object) -> Any:
 
 
 def hand_off_live(action: str, msg: object, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
-    from compat_nvtx.compiler.callbacks import comptime, swap_live
+    from compat_nvtx.compiler.dynamo.callbacks import comptime, swap_live
 
     result = nullcontext()
     comptime(swap_live)
@@ -29,6 +29,6 @@ def hand_off_live(action: str, msg: object, args: tuple[object, ...], kwargs: di
 
 
 def warn_while_tracing(message: str) -> None:
-    from compat_nvtx.compiler.callbacks import comptime, warn
+    from compat_nvtx.compiler.dynamo.callbacks import comptime, warn
 
     comptime(warn)

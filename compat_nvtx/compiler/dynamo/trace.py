@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import torch
 from torch._dynamo.output_graph import OutputGraph, SubgraphTracer
 
-from ..labels import Label
-from . import runtime, tags
+from ...internals.patching import around
+from ...internals.tracers import EXPORTING, export_flags
+from ...labels import Label
+from ..plan import runtime, tags
+from ..support import give_up, prepare_backends, warn_missing
 from .bytecode import Call, Local, statement
-from .patching import around
-from .support import give_up, prepare_backends, warn_missing
-from .tracers import EXPORTING, export_flags
 
 RANGE_FOR_KEY = "compat_nvtx.ranges.live.range_for_key"
 _MARKERS = "compat_nvtx.ranges.markers"

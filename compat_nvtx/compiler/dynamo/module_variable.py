@@ -5,10 +5,10 @@ from typing import Any
 
 from torch._dynamo.variables.nn_module import NNModuleVariable, UnspecializedNNModuleVariable
 
-from . import modules
+from ...internals import module_calls as modules
+from ...internals.patching import around
+from ..support import give_up
 from .bytecode import Call, Loaded
-from .patching import around
-from .support import give_up
 from .trace import Entry, Trace
 
 

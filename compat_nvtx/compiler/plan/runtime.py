@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from ..labels import Label
+from ...internals.frames import call_unseen, never_compiled
+from ...labels import Label
 from . import tags
-from .frames import call_unseen, never_compiled
 
 BACKWARD = " (backward)"
 MAX_NAMES_IN_MIXED = 8

@@ -12,7 +12,7 @@ from torch._dynamo import variables
 from torch._dynamo.variables.lazy import LazyVariableTracker
 from torch._dynamo.variables.misc import StringFormatVariable
 
-from ..labels import PLAIN_TYPES
+from ...labels import PLAIN_TYPES
 from .decoratable import is_decoratable
 
 _FUNCTIONS = (variables.UserFunctionVariable, variables.NestedUserFunctionVariable)

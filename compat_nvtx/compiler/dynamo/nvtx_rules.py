@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from .install import after_import
-from .support import give_up
+from ..activate import after_import
+from ..support import give_up
 
 _removed: list[tuple[dict[str, Any], str, Any]] = []
 _wanted = False

@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
-from ..compiler.frames import call_unseen, never_compiled
-from ..compiler.install import after_import
-from ..compiler.runtime_state import (
+from ..compiler.activate import after_import
+from ..internals.frames import call_unseen, never_compiled
+from ..internals.runtime_state import (
     CUDA_STARTED,
     PROFILING,
     close_profiler_range,
@@ -22,11 +22,11 @@ from ..compiler.runtime_state import (
     watch_compilations,
 )
 from ..settings import Steps
-from ..sinks.device import Started
-from ..sinks.nvtx import SILENT, Events
-from ..sinks.totals import Totals
-from ..sinks.tree import Pieces
+from .device import Started
+from .nvtx import SILENT, Events
 from .recorder import Recorder
+from .totals import Totals
+from .tree import Pieces
 
 recorder = Recorder()
 

@@ -1,17 +1,17 @@
 """Write pushes and pops into Inductor's wrapper code, once fusion and ordering are final."""
 
 import hashlib
-from importlib import resources
+from pathlib import Path
 from typing import Any
 
 from torch._inductor import codecache, output_code, scheduler
 from torch._inductor.virtualized import V
 
-from . import runtime, tags
-from .attribution import tags_of_kernels
-from .patching import around
-from .script import Script
-from .support import give_up
+from ...internals.patching import around
+from ..plan import runtime, tags
+from ..plan.attribution import tags_of_kernels
+from ..plan.script import Script
+from ..support import give_up
 
 _WRITER = "_compat_nvtx_writer"
 _ENCLOSING = "_compat_nvtx_enclosing"
@@ -70,8 +70,8 @@ def _writer_for(owner: Any, kernels: list[Any]) -> _Writer | None:
 
 def _format_version() -> str:
     """Changes with any of our code that shapes the generated code, so no upgrade meets a stale cache."""
-    files = sorted(resources.files(__package__).iterdir(), key=lambda file: file.name)
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files if file.is_file())).hexdigest()
+    files = sorted(Path(__file__).parents[2].rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
 def install() -> None:

@@ -14,10 +14,10 @@ from torch._dynamo import convert_frame, eval_frame, exc
 from torch._dynamo.output_graph import OutputGraph
 from torch._dynamo.symbolic_convert import InstructionTranslatorBase
 
-from . import tags
+from ...internals.frames import call_unseen, never_compiled
+from ...internals.patching import temporarily_around
+from ..plan import tags
 from .eager_ops import EagerOpCounter
-from .frames import call_unseen, never_compiled
-from .patching import temporarily_around
 
 _NOTHING_TO_COMPILE = re.compile("no content in function|no ops", re.IGNORECASE)
 _UNDER_CONTEXT = "under GenericContextWrappingVariable"

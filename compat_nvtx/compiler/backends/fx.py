@@ -8,11 +8,11 @@ import torch
 from torch._dynamo.backends import debugging
 from torch._dynamo.output_graph import OutputGraph
 
-from . import runtime, tags
-from .attribution import is_free, tag_of_work
-from .patching import around
-from .script import Script
-from .support import give_up
+from ...internals.patching import around
+from ..plan import runtime, tags
+from ..plan.attribution import is_free, tag_of_work
+from ..plan.script import Script
+from ..support import give_up
 
 _NODE_COMMENT = re.compile(r"# COUNTER: (\d+)")
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..compiler.nvtx_bindings import torch_nvtx_functions
 from ..diagnostics import warn_once
+from ..internals.nvtx_bindings import torch_nvtx_functions
 from ..labels import Label
 
 # The package registers each name, domain and category, and neither it nor the profiler ever frees

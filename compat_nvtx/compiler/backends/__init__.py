@@ -1,0 +1,1 @@
+"""Turn tags into ranges, for each thing that can run a graph."""

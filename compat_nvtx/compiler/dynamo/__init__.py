@@ -1,0 +1,1 @@
+"""Turn ranges into tags, while Dynamo traces."""

@@ -1,0 +1,1 @@
+"""From tags on nodes to the ranges around each kernel, whatever the backend."""

@@ -1,1 +1,0 @@
-"""Where an open range goes."""
