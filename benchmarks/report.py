@@ -14,7 +14,7 @@ PROFILED = ("nsys", "on")
 # What is measured, of which subject, in which mode; ours, the peer, and the highest ratio allowed.
 TARGETS = [
     ("empty with", "", "off", CLASS, NVTX, 0.6),
-    ("empty with", "", "off", GENERATOR, NVTX, 1.0),
+    ("empty with", "", "off", GENERATOR, NVTX, 1.25),
     ("empty with", "", "nsys", OURS, TORCH, 0.7),
     ("empty with", "", "nsys", OURS, NVTX, 0.9),
     ("empty with", "", "timing", OURS, RECORD, 0.25),

@@ -1,6 +1,5 @@
 """NVTX ranges that never change what the compiler does."""
 
-from . import ranges as _ranges
 from .ranges import (
     IMPLEMENTATION,
     NullContextDecoratorCompat,
@@ -14,6 +13,7 @@ from .ranges import (
 )
 from .ranges.modules import annotate_modules
 from .ranges.third_party import patch_nvtx
+from .settings import SETTINGS as _SETTINGS
 
 __all__ = [
     "IMPLEMENTATION",
@@ -29,7 +29,7 @@ __all__ = [
     "range_start",
 ]
 
-if _ranges.SETTINGS.timing:
+if _SETTINGS.timing:
     from .timing import at_exit as _at_exit
 
     _at_exit.register()

@@ -3,14 +3,18 @@
 import sys
 import warnings
 
-_topics_seen: set[str] = set()
+_warned: dict[str, str] = {}
+
+
+def warnings_so_far() -> list[str]:
+    return list(_warned.values())
 
 
 def warn_once(topic: str, message: str) -> None:
     """Warn about ``topic`` once per process."""
-    if topic in _topics_seen:
+    if topic in _warned:
         return
-    _topics_seen.add(topic)
+    _warned[topic] = message
     try:
         warnings.warn(f"compat_nvtx: {message}", RuntimeWarning, stacklevel=2)
     except RuntimeWarning as warning:  # under `-W error`

@@ -30,6 +30,10 @@ def parse_release(version: str) -> Release | None:
     return parsed.major, parsed.minor
 
 
+TORCH = parse_release(str(torch.__version__)) or (99, 0)
+"""An unreadable version counts as new, so that what it lacks is noticed and warned of."""
+
+
 def distribution_version(name: str) -> str | None:
     try:
         return metadata.distribution(name).metadata["Version"] or UNREADABLE

@@ -1,5 +1,6 @@
 """What the environment variables say."""
 
+import os
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -72,3 +73,6 @@ def read_settings(variables: Mapping[str, str]) -> Settings:
         except ValueError as error:
             problems.append(f"{STEPS} is ignored: {error}")
     return Settings(switch in _ON, timing, steps, tuple(problems))
+
+
+SETTINGS = read_settings(os.environ)

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 
 import hypothesis
@@ -6,11 +7,19 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
-# On is the state with the most to go wrong. test_switch_off.py repeats the run with it off.
-if "ENABLE_NVTX_DECORATOR" not in os.environ:
-    os.environ.update(ENABLE_NVTX_DECORATOR="1", TESTS_CHOSE_THE_SWITCH="1")
-# A pool of compile workers takes longer to start than these small kernels take to build.
+from support.modes import (  # noqa: E402, F401  (this sets the switch)
+    MODE,
+    mode,
+    pytest_collection_modifyitems,
+    pytest_generate_tests,
+    pytest_runtest_protocol,
+    pytest_runtestloop,
+)
+
+# A pool of compile workers takes longer to start than these small kernels take to build, and
+# vector instructions make each take half as long again.
 os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -20,18 +29,77 @@ hypothesis.settings.load_profile("seeded")
 def pytest_runtest_setup(item):
     import torch  # after the variables above are set
 
+    from support import emitted, recorder
+
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
-    if item.get_closest_marker("nsys") and not shutil.which("nsys"):
-        if os.environ.get("REQUIRE_NSYS"):
+    emits = item.get_closest_marker("emits")
+    if (item.get_closest_marker("nsys") or (emits and emitted.BY_NSYS)) and not shutil.which("nsys"):
+        if emitted.BY_NSYS:
             pytest.fail("REQUIRE_NSYS is set, and nsys is not on the PATH")
         pytest.skip("needs nsys on the PATH")
+    if emits and not recorder.COMPILER:
+        pytest.skip("needs a C compiler, on Linux")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """A warning of ours fails the test, unless a ``may_warn`` marker has its pattern."""
+    from compat_nvtx import diagnostics
+    from compat_nvtx.internals import fallbacks
+    from support.processes import ALWAYS_EXPECTED
+
+    try:
+        yield
+        expected = [
+            *ALWAYS_EXPECTED,
+            *(text for marker in item.iter_markers("may_warn") for text in marker.args),
+        ]
+        for message in diagnostics._warned.values():
+            assert any(re.search(pattern, message) for pattern in expected), f"unexpected warning: {message}"
+    finally:
+        diagnostics._warned.clear()
+        fallbacks._losses.clear()
+
+
+@pytest.fixture
+def warned():
+    """Returns a function that takes our warnings so far, which are then expected."""
+    from compat_nvtx import diagnostics
+
+    def take():
+        messages = list(diagnostics._warned.values())
+        diagnostics._warned.clear()
+        return messages
+
+    return take
+
+
+@pytest.fixture(autouse=True)
+def fresh_timing():
+    if MODE == "timed":
+        import torch
+
+        from compat_nvtx.listeners import stack, timed
+
+        type(timed.recorder).__init__(timed.recorder)
+        torch.compiler.reset()
+    yield
+    if MODE == "timed":
+        timed.recorder.summarise(clear=True)
+        left, stack.thread.stack[:], stack.thread.parked[:] = (
+            [*stack.thread.stack, *stack.thread.parked],
+            [],
+            [],
+        )
+        assert left == [], "ranges stayed open"
 
 
 @pytest.fixture
 def pushed(monkeypatch):
     """The names that live ranges push, for tests that need no profiler. Each must be popped again."""
     from compat_nvtx.compiler.plan import runtime
+    from compat_nvtx.listeners import emitters
     from compat_nvtx.listeners.nvtx import SILENT
     from compat_nvtx.ranges import live
 
@@ -44,8 +112,13 @@ def pushed(monkeypatch):
 
         return SILENT._replace(push=push, pop=open_names.pop)
 
-    monkeypatch.setattr(live, "events_for", events_for)
-    for module, cache in ((live, "_by_name"), (live, "_by_label"), (live, "_by_key"), (runtime, "_targets")):
-        monkeypatch.setattr(module, cache, {})
+    monkeypatch.setattr(emitters, "events_for", events_for)
+    for module, caches in {
+        live: "_by_name _by_key",
+        emitters: "_by_label _by_key",
+        runtime: "_targets",
+    }.items():
+        for cache in caches.split():
+            monkeypatch.setattr(module, cache, {})
     yield names
     assert open_names == []

@@ -17,6 +17,8 @@ from support import audited
 from support.audited import X, line_of
 from support.observe import observe
 
+pytestmark = pytest.mark.modes("on", "off")
+
 
 def only_break(report, marker, cause):
     assert not report.ok

@@ -9,7 +9,8 @@ import pytest
 from compat_nvtx.audit import AuditError, audit
 from compat_nvtx.audit.baseline import read_baseline, write_baseline
 from compat_nvtx.cli import main
-from support import audited, nsys, processes
+from support import audited, emitted, processes
+from support.events import paths
 from support.observe import TORCH
 
 pytestmark = pytest.mark.fresh
@@ -184,7 +185,7 @@ def test_a_script_keeps_its_own_profiler(command, tmp_path):
     assert report["eager_ops"] is None and "not counted" in report["warnings"][0]
 
 
-@pytest.mark.nsys
+@pytest.mark.emits
 def test_under_a_profiler_the_nvtx_decorator_breaks_and_patch_nvtx_cures_it():
     code = """if True:
         import importlib, torch, compat_nvtx
@@ -200,5 +201,5 @@ def test_under_a_profiler_the_nvtx_decorator_breaks_and_patch_nvtx_cures_it():
             model = getattr(audited, name)
             torch.compile(model, backend="aot_eager", fullgraph=True)(audited.X)
     """
-    names = nsys.paths(nsys.record("-c", code))
+    names = paths(emitted.record("-c", code))
     assert names[names.index("patched") + 1 :] == (["helper", "helper", "a", "a"] if TORCH >= (2, 6) else [])

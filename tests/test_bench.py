@@ -13,6 +13,7 @@ import pytest
 import torch
 
 from compat_nvtx import bench, machine
+from compat_nvtx.bench import measuring
 from compat_nvtx.bench.results import from_samples
 from compat_nvtx.bench.session import anonymous
 from compat_nvtx.cli import main
@@ -37,21 +38,22 @@ def test_time_func_is_the_mean_with_the_devices_work(monkeypatch):
     assert next(kernels, None) is None
 
 
-def test_measure(tmp_path):
-    order, engine = [], tmp_path / "engine"
+def test_measure(tmp_path, monkeypatch):
+    monkeypatch.setattr(measuring, "_clock", lambda: sum(spent))
+    spent, order, engine = [], [], tmp_path / "engine"
     engine.write_bytes(bytes(123))
 
     def infer():
-        time.sleep(0.002 if "infer" in order else 0.05)
+        spent.append(2 if "infer" in order else 50)
         order.append("infer")
 
     result = bench.measure(
-        infer, 2, 5, items_per_call=8, load_engine=lambda: order.append(time.sleep(0.01)), engine_file=engine
+        infer, 2, 5, items_per_call=8, load_engine=lambda: order.append(spent.append(10)), engine_file=engine
     )
     assert order == [None] + ["infer"] * 8
     assert (result.name, result.samples, result.engine_file_bytes) == ("infer", 5, 123)
-    assert result.first_call_seconds >= 0.05 and result.engine_load_seconds >= 0.01
-    assert 0.002 <= result.min_seconds <= result.median_seconds == pytest.approx(8 / result.throughput)
+    assert (result.first_call_seconds, result.engine_load_seconds) == (50, 10)
+    assert 2 == result.min_seconds == result.median_seconds == pytest.approx(8 / result.throughput)
     assert result.session.torch == torch.__version__ and result.session.start < result.session.end
     assert (result.peak_gpu_bytes is None) != torch.cuda.is_initialized()
     bench.write_json(tmp_path / "a.json", result)

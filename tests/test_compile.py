@@ -15,6 +15,7 @@ from support.observe import TORCH, assert_same, explain, observe, ops, verdict
 SOURCE = Path(cases.__file__).read_text(encoding="utf-8")
 LIVE = compat_nvtx.IMPLEMENTATION == "live"
 KEPT_WHILE_OFF = (2, 14)
+pytestmark = pytest.mark.modes("on", "off")
 
 
 def named(*traits, without=None):
@@ -50,14 +51,27 @@ def check(name, backend, factory=compat_nvtx.NVTXRangeDecorator):
         assert audited["ok"] == fullgraph
 
 
-@pytest.mark.parametrize("backend", ["eager", "aot_eager", "inductor"])
+@pytest.mark.may_warn("runs a subgraph")
 @pytest.mark.parametrize("name", named())
-def test_compile(name, backend):
-    check(name, backend)
+def test_the_eager_backend(name):
+    check(name, "eager")
+
+
+@pytest.mark.may_warn("runs a subgraph")
+@pytest.mark.modes("off", "timed")
+@pytest.mark.parametrize("name", named())
+def test_aot_eager(name):
+    check(name, "aot_eager")
+
+
+@pytest.mark.modes("on")
+@pytest.mark.parametrize("name", named(without="many graphs"))
+def test_inductor(name):
+    check(name, "inductor")
 
 
 @pytest.mark.parametrize("name", named())
-@pytest.mark.skipif(LIVE, reason="the null contexts are checked while off, when nothing is patched")
+@pytest.mark.modes("off")  # when nothing is patched
 def test_the_null_context_that_was_not_chosen(name):
     nulls = {compat_nvtx.NullContextDecoratorCompat, compat_nvtx.nullcontext_decorator}
     (other,) = nulls - {compat_nvtx.NVTXRangeDecorator}

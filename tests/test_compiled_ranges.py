@@ -5,12 +5,12 @@ import re
 import pytest
 from scenarios.compiled import TRICKY
 
-from support import nsys, processes
-from support.nsys import paths
+from support import emitted, processes
+from support.events import marks, paths
 from support.observe import TORCH
 
 pytestmark = [
-    pytest.mark.nsys,
+    pytest.mark.emits,
     pytest.mark.fresh,
     pytest.mark.skipif(TORCH < (2, 6), reason="inner ranges need torch 2.6"),
 ]
@@ -18,11 +18,7 @@ pytestmark = [
 
 @pytest.fixture(scope="module")
 def recorded():
-    return nsys.record_scenarios("compiled.py")
-
-
-def marks(events):
-    return paths(event for event in events if event.kind == nsys.MARK)
+    return emitted.record_scenarios("compiled.py")
 
 
 def check_nesting(events):
@@ -45,11 +41,8 @@ def test_style_carries_over(recorded):
     )
 
 
-def test_ten_times_the_work_takes_the_larger_share(recorded):
-    light, heavy = (
-        min(e.milliseconds for e in recorded["shares"] if e.name == name) for name in ("light", "heavy")
-    )
-    assert heavy > 3 * light
+def test_each_matmul_runs_in_its_own_range(recorded):
+    assert marks(recorded["matmuls"]) == ["light/mm"] + ["heavy/mm"] * 10
 
 
 def test_fused_kernels_are_shown_truthfully(recorded):
@@ -139,7 +132,7 @@ def test_ddp(recorded):
 @pytest.mark.parametrize("backend", ["eager", "aot_eager"])
 def test_backends_that_run_the_graph_themselves(backend):
     names = ["nesting", "graph_break", "raising_kernel", "changing_names"]
-    found = nsys.record_scenarios("compiled.py", *names, BACKEND=backend)
+    found = emitted.record_scenarios("compiled.py", *names, BACKEND=backend)
     check_nesting(found["nesting"])
     check_graph_break(found["graph_break"])
     assert marks(found["raising_kernel"]) == ["outer/inner/raises", "after"]
@@ -164,7 +157,7 @@ assert counters["inductor"]["fxgraph_cache_hit"] == int(sys.argv[1]), counters["
 
 def test_warm_caches_are_used_and_never_lie(tmp_path):
     def names(on, hits, *names):
-        return paths(nsys.record("-c", CACHED, hits, *names, on=on, TORCHINDUCTOR_CACHE_DIR=str(tmp_path)))
+        return paths(emitted.record("-c", CACHED, hits, *names, on=on, TORCHINDUCTOR_CACHE_DIR=str(tmp_path)))
 
     assert names(False, 0, "a") == []
     assert names(True, 1, "a", "b", "a") == ["a", "b", "a"]
@@ -172,5 +165,5 @@ def test_warm_caches_are_used_and_never_lie(tmp_path):
 
 
 def test_the_example_shows_ranges_from_inside_the_model():
-    found = paths(nsys.record(processes.ROOT / "examples" / "transformer.py"))
+    found = paths(emitted.record(processes.ROOT / "examples" / "transformer.py"))
     assert len([path for path in found if re.fullmatch("step 4/block/(attention|mlp)", path)]) >= 4

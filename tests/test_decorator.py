@@ -21,6 +21,8 @@ from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx.labels import MAX_NAME_LENGTH, Label, make_label
 from support import processes
 
+pytestmark = pytest.mark.modes("on", "off")
+
 
 def documented(a: int, /, b: str = "b", *rest, c: float, d=4, **more) -> tuple:
     """The docstring."""
@@ -59,7 +61,7 @@ def test_a_null_context_returns_the_very_same_function(null):
         assert entered is None
 
 
-@pytest.mark.parametrize("decorate", [R, R(), R("name")])
+@pytest.mark.parametrize("decorate", [R, R(), R("name")], ids=["bare", "empty", "named"])
 def test_a_function_keeps_its_face(decorate):
     decorated = decorate(documented)
     assert (decorated is documented) == (compat_nvtx.IMPLEMENTATION != "live")
@@ -73,6 +75,7 @@ def test_a_function_keeps_its_face(decorate):
         decorated()
 
 
+@pytest.mark.may_warn("a decorated class gets no range")
 def test_descriptors_and_other_callables():
     class Owner:
         builtin = R("builtin")(abs)
@@ -191,6 +194,7 @@ def test_a_model_can_be_copied(clone):
 
 
 @pytest.mark.fresh
+@pytest.mark.modes("on")
 @pytest.mark.parametrize("load_on", [False, True])
 def test_cloudpickle_from_main_into_another_process(tmp_path, load_on):
     dump = """
@@ -229,6 +233,7 @@ class Samples(torch.utils.data.Dataset):
             return index
 
 
+@pytest.mark.modes("on")
 @pytest.mark.parametrize("start_method", ["fork", "spawn"])
 def test_data_loader_workers(start_method):
     with R("epoch"):
@@ -259,7 +264,7 @@ KEYWORDS = st.dictionaries(
 )
 
 
-@pytest.mark.filterwarnings("ignore:compat_nvtx")
+@pytest.mark.may_warn("rejected part of the range", "called with a tensor")
 @given(st.data())
 def test_no_argument_raises(data):
     name, args, keywords = data.draw(st.tuples(ANYTHING, st.lists(ANYTHING, max_size=2), KEYWORDS))

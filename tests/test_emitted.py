@@ -2,15 +2,15 @@
 
 import pytest
 
-from support import nsys, processes
-from support.nsys import paths
+from support import emitted, nsys, processes, recorder
+from support.events import MARK, START_END, marks, paths
 
-pytestmark = [pytest.mark.nsys, pytest.mark.fresh]
+pytestmark = [pytest.mark.emits, pytest.mark.fresh]
 
 
 @pytest.fixture(scope="module")
 def recorded():
-    return nsys.record_scenarios("eager.py")
+    return emitted.record_scenarios("eager.py", warns=True)  # of the bad colour
 
 
 def test_names_and_nesting(recorded):
@@ -35,7 +35,25 @@ def test_odd_names(recorded):
 def test_markers(recorded):
     outer, _, started, _ = recorded["markers"]
     assert paths(recorded["markers"]) == ["outer", "outer/pushed 1", "outer/pushed 1/started", "outer/after"]
-    assert started.kind == nsys.START_END and started.end > outer.end
+    assert started.kind == START_END and started.end > outer.end
+
+
+def test_a_push_and_a_with_that_overlap_keep_their_names(recorded):
+    assert marks(recorded["first_push_of_the_process"]) == ["pushed/in pushed"]
+    assert marks(recorded["overlapping"]) == ["pushed/in pushed", "second with/in second with"]
+
+
+@pytest.mark.nsys
+def test_our_recorder_sees_what_nsight_systems_sees():
+    def seen_by(record):
+        names = "nesting", "keywords", "markers", "generators"
+        found = emitted.record_scenarios("eager.py", *names, record=record, warns=True)
+        events = [event for events in found.values() for event in events]
+        return [
+            (each.path, each.kind, each.domain, each.category, each.color, each.payload) for each in events
+        ]
+
+    assert seen_by(recorder.record) == seen_by(nsys.record) != []
 
 
 def test_an_exception_closes_the_ranges(recorded):
@@ -48,17 +66,19 @@ def test_one_object_on_three_threads(recorded):
 
 
 def test_tasks_cover_their_run_and_do_not_nest(recorded):
-    long, short, stream, consumer, _ = recorded["tasks"]
-    assert paths(recorded["tasks"]) == ["long", "short", "stream", "consumer", "stream"]
-    assert long.milliseconds >= 149 and short.milliseconds >= 49 and stream.milliseconds >= 19
-    assert not stream.contains(consumer)
+    long, short, end_of_short, end_of_long, stream, in_stream, consumer, _ = recorded["tasks"]
+    assert paths(recorded["tasks"]) == [
+        *("long", "short", "end of short", "end of long", "stream", "in stream", "consumer", "stream")
+    ]
+    assert long.contains(end_of_long) and short.contains(end_of_short) and not short.contains(end_of_long)
+    assert stream.contains(in_stream) and not stream.contains(consumer)
 
 
 def test_generators_do_not_adopt_their_consumer(recorded):
     assert [path for path in paths(recorded["generators"]) if path != "generator"] == [
         *("generator/inside", "consumer", "spanning", "consumer", "home made", "home made/body")
     ]
-    assert all(event.end for event in recorded["generators"] if event.kind != nsys.MARK)
+    assert all(event.end for event in recorded["generators"] if event.kind != MARK)
 
 
 def test_a_function_that_dynamo_gave_up_on(recorded):
@@ -71,20 +91,20 @@ def test_a_thread_beside_a_compilation(recorded):
 
 def test_markers_stay_balanced_across_compiled_code(recorded):
     events = recorded["markers_across_compiled_code"]
-    marks = [event for event in events if event.kind == nsys.MARK]
-    assert paths(marks) == ["between", "opened 0/inside", "between", "opened 1/inside"]
+    marked = [event for event in events if event.kind == MARK]
+    assert paths(marked) == ["between", "opened 0/inside", "between", "opened 1/inside"]
     ended = [event for event in events if event.name == "ended"]
-    assert ended[0].end < marks[0].start and ended[1].end < marks[2].start
+    assert ended[0].end < marked[0].start and ended[1].end < marked[2].start
 
 
 def test_off_emits_nothing():
     code = "import compat_nvtx as c, nvtx\nwith c.NVTXRangeDecorator('a'): c.mark('b'); nvtx.mark('control')"
-    assert paths(nsys.record("-c", code, on=False)) == ["control"]
+    assert paths(emitted.record("-c", code, on=False)) == ["control"]
 
 
 def test_doctor_sees_the_profiler():
     code = "from compat_nvtx.cli.doctor import examine; assert examine()['profiler_attached']"
-    assert nsys.record("-c", code) == []
+    assert emitted.record("-c", code) == []
 
 
 def test_names_past_the_limit_of_the_nvtx_package():
@@ -96,10 +116,10 @@ def test_names_past_the_limit_of_the_nvtx_package():
         for name in ("step 1", "step 2", "other", "step 1"):
             compat_nvtx.mark(name)
     """
-    assert paths(nsys.record("-c", code)) == ["step 1", "step #", "(too many names)", "step 1"]
+    assert paths(emitted.record("-c", code)) == ["step 1", "step #", "(too many names)", "step 1"]
 
 
-def test_a_million_names_keep_memory_bounded(tmp_path):
+def test_ever_new_names_keep_memory_bounded():
     code = """if True:
         import gc, sys
         from compat_nvtx import NVTXRangeDecorator as R
@@ -111,8 +131,6 @@ def test_a_million_names_keep_memory_bounded(tmp_path):
             gc.collect()
             return sys.getallocatedblocks()
 
-        assert abs(blocks_after(range(40_000)) - blocks_after(range(40_000, 500_000))) < 1000
+        assert abs(blocks_after(range(40_000)) - blocks_after(range(40_000, 80_000))) < 1000
     """
-    # The capture never starts, so nsys is attached but has no million events to write.
-    idle = ["nsys", "profile", "-t", "nvtx", "-s", "none", "--cpuctxsw=none", "-c", "nvtx", "-p", "never"]
-    processes.python(code, on=True, prefix=idle, cwd=tmp_path)
+    processes.python(code, on=True, NVTX_INJECTION64_PATH=recorder.library())

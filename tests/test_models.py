@@ -7,7 +7,7 @@ import torch
 from torch.testing import assert_close
 
 import compat_nvtx
-from support import hub, nsys
+from support import emitted, hub
 from support.fusion import compile_and_watch
 from support.observe import TORCH, ops
 
@@ -51,7 +51,7 @@ def test_distilgpt2_trains_with_the_same_fusion_and_gradients():
     assert_close(seen.results, twin.results, rtol=0, atol=0)
 
 
-@pytest.mark.nsys
+@pytest.mark.emits
 def test_every_matmul_of_distilgpt2_is_in_its_module():
     code = """if True:
         import compat_nvtx, torch
@@ -65,7 +65,7 @@ def test_every_matmul_of_distilgpt2_is_in_its_module():
         with torch.no_grad():
             torch.compile(model, fullgraph=True)(x)
     """
-    found = [event.path for event in nsys.record("-c", code) if event.name == "addmm"]
+    found = [event.path for event in emitted.record("-c", code) if event.name == "addmm"]
     assert found == [
         (f"h.{i}", f"h.{i}.{part}", f"h.{i}.{part}.{layer}", "addmm")
         for i in range(6)

@@ -11,10 +11,12 @@ from torch.utils.checkpoint import checkpoint
 
 import compat_nvtx
 from compat_nvtx import annotate_modules
-from compat_nvtx.internals import module_calls as modules
-from support.observe import assert_same, observe
+from compat_nvtx.listeners import modules
+from support import processes
+from support.observe import TORCH, assert_same, observe
 
 LIVE = compat_nvtx.IMPLEMENTATION == "live"
+pytestmark = pytest.mark.modes("on", "off")
 
 
 class Block(nn.Module):
@@ -88,13 +90,13 @@ def test_the_model_itself_is_untouched_and_can_die():
     model = Model()
     before = pickle.dumps(model)
     gc.collect()
-    known = len(modules.ranges_by_id)
+    known = len(modules._claims)
     annotate_modules(model)
     assert pickle.dumps(model) == before
     assert torch.equal(copy.deepcopy(model)(X), model(X))
     del model
     gc.collect()
-    assert len(modules.ranges_by_id) == known
+    assert len(modules._claims) == known
 
 
 def test_a_shared_module_and_one_that_raises(pushed):
@@ -153,3 +155,75 @@ def test_export(strict):
     bare = torch.export.export(model, (X,), strict=strict).graph_module.code
     with annotate_modules(model):
         assert torch.export.export(model, (X,), strict=strict).graph_module.code == bare
+
+
+def parametrize(model):
+    nn.utils.parametrizations.weight_norm(model[0])
+
+
+CLASS_CHANGES = {
+    "lazy": (lambda: nn.LazyLinear(4), lambda model: model(X)),
+    "lazy, to an unrelated class": (nn.LazyBatchNorm1d, lambda model: model(X)),
+    "lazy, first called compiled": (lambda: nn.LazyLinear(4), lambda model: None),
+    "to a subclass": (lambda: nn.Linear(4, 4), parametrize),
+    "by hand": (nn.Tanh, lambda model: setattr(model[0], "__class__", nn.Sigmoid)),
+}
+
+
+@pytest.mark.skipif(TORCH < (2, 6), reason="needs inner ranges")
+@pytest.mark.parametrize("change", CLASS_CHANGES)
+def test_a_module_whose_class_changes(change, pushed):
+    build, apply = CLASS_CHANGES[change]
+    model = nn.Sequential(build())
+    torch._dynamo.reset()
+    function = torch.compile(lambda x: model(x), backend="eager")
+    with annotate_modules(model):
+        apply(model)
+        function(X)
+        pushed.clear()
+        function(X)
+    assert pushed == ["0"] * LIVE
+
+
+COMPILED_FIRST = """
+import pickle, torch
+from compat_nvtx import annotate_modules, timing
+from test_modules import Block, X
+
+model = torch.nn.Sequential(Block(), Block())
+for block in model:
+    block.compile(backend="eager")
+model(X)
+own, stored = model[0]._compiled_call_impl, pickle.dumps(model)
+with annotate_modules(model), annotate_modules(model):
+    model(X)
+    assert pickle.dumps(model) == stored
+assert model[0]._compiled_call_impl is own
+model(X)
+print(*(f"{row.path[-1]}:{row.count}" for row in timing.report()))
+"""
+
+
+@pytest.mark.fresh
+@pytest.mark.modes("on")
+@pytest.mark.skipif(TORCH < (2, 6), reason="needs inner ranges")
+def test_blocks_that_were_compiled_before_the_first_annotation_of_the_process():
+    found = processes.python(COMPILED_FIRST, COMPAT_NVTX_TIMING="1").stdout.split()
+    assert found == [f"{block}{part}:1" for block in "01" for part in ("", ".linear", ".act")]
+
+
+@pytest.mark.skipif(TORCH < (2, 6), reason="needs inner ranges")
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda block, x: block.__call__(x),
+        lambda block, x: nn.Module.__call__(block, x),
+        lambda block, x: checkpoint(block.__call__, x, use_reentrant=False),
+    ],
+)
+def test_a_module_that_is_called_through_its_method(call, pushed):
+    model = hooked()
+    torch._dynamo.reset()
+    with annotate_modules(model), torch.no_grad():
+        torch.compile(lambda x: call(model.h[1], call(model.h[0], x)), backend="aot_eager")(X)
+    assert pushed == [f"h.{block}{part}" for block in "01" for part in ("", ".linear", ".act")] * LIVE

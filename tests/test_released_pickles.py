@@ -11,7 +11,7 @@ from support import processes
 from support.observe import TORCH
 
 LIVE = compat_nvtx.IMPLEMENTATION == "live"
-pytestmark = pytest.mark.parametrize("made", ["off", "on"])
+pytestmark = [pytest.mark.modes("on", "off"), pytest.mark.parametrize("made", ["off", "on"])]
 
 
 def load(name):
@@ -48,3 +48,14 @@ def test_a_model_that_was_stored_by_value(made, pushed):
         assert torch.equal(call(x), 8 * torch.eye(2))
         inner = ["parts"] if call is model or TORCH >= (2, 6) else []
         assert list(dict.fromkeys(pushed)) == (["forward", *inner] if LIVE and made == "on" else [])
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="cloudpickle stores Python 3.11's bytecode")
+def test_a_stored_model_that_holds_the_code_of_our_functions(made, pushed):
+    model, x = load(f"{made}-functions.cloudpickle"), 2 * torch.eye(2)
+    torch._dynamo.reset()
+    for call in (model, torch.compile(model, backend="eager", fullgraph=True)):
+        pushed.clear()
+        assert torch.equal(call(x), 4 * torch.eye(2))
+        if LIVE and made == "on" and (call is model or TORCH >= (2, 6)):
+            assert pushed == ["step 1", "square"]

@@ -9,6 +9,7 @@ import pytest
 
 from compat_nvtx import timing
 from support import nsys, processes
+from support.events import PUSH_POP, paths
 from support.observe import TORCH
 
 pytestmark = pytest.mark.fresh
@@ -140,10 +141,7 @@ def test_steps_limit_the_table_the_trace_and_the_capture(tmp_path):
     assert counts(tmp_path / "t.json") == {"train": 0} | {f"train/{path}": 1 for path in expected}
     assert len(json.loads((tmp_path / "trace.json").read_text())["traceEvents"]) == 1 + len(expected)
     with nsys.export(tmp_path / "job.nsys-rep") as database:
-        assert (
-            nsys.paths(event for event in nsys.read_events(database) if event.kind == nsys.PUSH_POP)
-            == expected
-        )
+        assert paths(event for event in nsys.read_events(database) if event.kind == PUSH_POP) == expected
     table = done.stderr.partition("Nsight Systems, job.nsys-rep")[2]
     assert "\nstep 10 " in table and "step 12" not in table and "compat_nvtx_steps" not in table
 

@@ -67,7 +67,9 @@ def test_the_switch_off(typed):
 
 @pytest.mark.fresh
 def test_another_value_warns_and_means_off():
-    done = processes.python("import compat_nvtx as c; print(c.IMPLEMENTATION)", ENABLE_NVTX_DECORATOR="maybe")
+    done = processes.python(
+        "import compat_nvtx as c; print(c.IMPLEMENTATION)", ENABLE_NVTX_DECORATOR="maybe", warns=True
+    )
     assert done.stdout.strip() != "live" and "ENABLE_NVTX_DECORATOR='maybe'" in done.stderr
 
 
@@ -83,7 +85,7 @@ def test_the_import_is_inert(on):
         loaded = set(sys.modules) - before
         print(json.dumps([sorted(loaded), sys.meta_path == hooks, torch.cuda.is_initialized()]))
     """
-    loaded, no_hook, cuda_started = json.loads(processes.python(code, on=on).stdout)
+    loaded, no_hook, cuda_started = json.loads(processes.python(code, on=on, from_scratch=True).stdout)
     assert not {"torch._dynamo", "torch._inductor", "torch_tensorrt", "rich"} & set(loaded)
     assert not cuda_started
     assert on or (no_hook and "nvtx" not in loaded)

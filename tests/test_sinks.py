@@ -2,7 +2,8 @@
 
 import pytest
 
-from support import nsys, processes
+from support import emitted, processes
+from support.events import paths
 
 pytestmark = pytest.mark.fresh
 
@@ -25,7 +26,9 @@ for name in ("range_push", "range_pop", "range_start", "range_end", "mark"):
 
 
 def test_with_neither_there_is_one_warning():
-    stderr = processes.run("-W", "error:compat_nvtx", "-c", CPU_BUILD + NO_PACKAGE + USE, on=True).stderr
+    stderr = processes.run(
+        "-W", "error:compat_nvtx", "-c", CPU_BUILD + NO_PACKAGE + USE, on=True, warns=True, from_scratch=True
+    ).stderr
     assert stderr.count("pip install nvtx") == 1
 
 
@@ -35,10 +38,10 @@ def test_torch_alone_serves_keywords_too():
     assert stdout.strip() == "plain styled pushed mark started -1 18"
 
 
-@pytest.mark.nsys
+@pytest.mark.emits
 def test_a_package_without_get_domain():
-    events = nsys.record("-c", CPU_BUILD + "import nvtx; del nvtx.get_domain\n" + USE)
-    assert nsys.paths(events)[2:4] == ["plain/styled/pushed", "plain/styled/pushed/mark"]
+    events = emitted.record("-c", CPU_BUILD + "import nvtx; del nvtx.get_domain\n" + USE)
+    assert paths(events)[2:4] == ["plain/styled/pushed", "plain/styled/pushed/mark"]
     assert len(events) == 10 and events[1].domain == "mine"
 
 
@@ -46,7 +49,7 @@ def test_names_used_during_cuda_graph_capture_stay_alive():
     code = """
 import sys
 from compat_nvtx import NVTXRangeDecorator as R
-from compat_nvtx.ranges.live import MAX_CACHED_RANGES
+from compat_nvtx.listeners.emitters import MAX_CACHED_RANGES
 
 def is_kept(number):
     with R("built {}", number):

@@ -15,6 +15,7 @@ from support.observe import TORCH, ops
 
 pytestmark = [
     pytest.mark.tensorrt,
+    pytest.mark.may_warn("the backend does not run code", "runs a subgraph"),  # a dry run converts nothing
     pytest.mark.skipif(ENVIRONMENT.torch_tensorrt is None, reason="needs a Torch-TensorRT wheel"),
 ]
 HAS_RTX = importlib.util.find_spec("tensorrt_rtx_bindings") is not None

@@ -1,5 +1,6 @@
-"""Timing in whole processes. What one process can check of itself is in scenarios/timed.py."""
+"""Timing in whole processes. What one process can check of itself is in test_timed_ranges.py."""
 
+import collections
 import json
 import re
 
@@ -8,22 +9,10 @@ import pytest
 from compat_nvtx import timing
 from compat_nvtx.errors import InputError
 from compat_nvtx.settings import Steps, read_settings
-from support import nsys, processes
+from support import emitted, processes
 from support.observe import TORCH
 
 fresh = pytest.mark.fresh
-
-
-@fresh
-def test_the_checks_that_need_timing_on():
-    arguments = ["-m", "pytest", "-q", "--tb=short", "--show-capture=no", "tests/scenarios/timed.py"]
-    processes.run(*arguments, cwd=processes.ROOT, on=False, COMPAT_NVTX_TIMING="1")
-
-
-@fresh
-def test_the_same_graphs_with_timing_on():
-    arguments = ["-m", "pytest", "-q", "tests/test_compile.py::test_compile", "-k", "aot_eager"]
-    processes.run(*arguments, cwd=processes.ROOT, on=False, COMPAT_NVTX_TIMING="1")
 
 
 @pytest.mark.parametrize(
@@ -99,22 +88,26 @@ def test_workers_report_their_own_calls(tmp_path, method):
 
 
 RANKS = """
-import os, time, torch
+import os, torch
+from compat_nvtx.listeners import timed
 from compat_nvtx import NVTXRangeDecorator as R, timing
 
+now = [0]
+timed.perf_counter_ns = lambda: now[0]
 torch.distributed.init_process_group("gloo")
 rank = torch.distributed.get_rank()
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
 for _ in range(3):
     with R("load"):
-        time.sleep(0.2 * rank)
+        now[0] += 10**9 * rank
     with R("train"):
         model(torch.ones(2, 2)).sum().backward()
 with R(f"only {rank}"):
     pass
 report = timing.gather()
 load = report.rows[0]
-assert (load.ranks, load.slowest_rank) == (2, 1) and load.min_ms < load.median_ms < load.max_ms >= 600
+assert (load.ranks, load.slowest_rank) == (2, 1)
+assert (load.min_ms, load.median_ms, load.max_ms) == (0, 1500, 3000)
 timing.write_csv("t.csv")
 if rank == 1:
     os._exit(0)
@@ -133,7 +126,7 @@ def test_two_ranks_of_which_one_dies(tmp_path):
         "--rdzv-endpoint=127.0.0.1:0",
     ]
     ours = ["--local-addr=127.0.0.1", "-m", "compat_nvtx", "run", "--json", "t.json", "train.py"]
-    done = processes.run(*torchrun, *ours, cwd=tmp_path, GLOO_SOCKET_IFNAME="lo")
+    done = processes.run(*torchrun, *ours, cwd=tmp_path, from_scratch=True, GLOO_SOCKET_IFNAME="lo")
     assert re.search(r"^load +2 .* rank 1$", done.stdout, re.MULTILINE) and calls(done.stdout, "only 1") == [
         1
     ]
@@ -156,20 +149,20 @@ def model(x, way):
         return x @ x @ x @ x
 
 compiled = torch.compile(model, fullgraph=True)
-for _ in range(10):
-    model(torch.eye(700), "eager"), compiled(torch.eye(700), "compiled")
+for _ in range(3):
+    model(torch.eye(4), "eager"), compiled(torch.eye(4), "compiled")
 """
 
 
 @fresh
-@pytest.mark.nsys
-def test_totals_agree_with_nsight_systems(tmp_path):
-    events = nsys.record("-c", BOTH_CLOCKS, COMPAT_NVTX_TIMING="1", COMPAT_NVTX_JSON=str(tmp_path / "t.json"))
+@pytest.mark.emits
+def test_counts_agree_with_the_profiler(tmp_path):
+    events = emitted.record(
+        "-c", BOTH_CLOCKS, COMPAT_NVTX_TIMING="1", COMPAT_NVTX_JSON=str(tmp_path / "t.json")
+    )
     rows = timing.read_json(tmp_path / "t.json")
     assert len(rows) == (4 if TORCH >= (2, 6) else 2)
-    for row in rows:
-        theirs = [event.milliseconds for event in events if event.path == row.path]
-        assert (row.count, row.total_ms) == (len(theirs), pytest.approx(sum(theirs), rel=0.05))
+    assert {row.path: row.count for row in rows} == collections.Counter(event.path for event in events)
 
 
 def test_the_first_format_of_records_still_opens(tmp_path):

@@ -82,8 +82,7 @@ def test_nothing_touches_an_event_during_a_capture(cuda):
     assert (cuda.results, cuda.timer.skipped) == ([10**6], 2)
 
 
-def test_a_failing_device_does_not_fail_the_model(cuda):
+def test_a_failing_device_does_not_fail_the_model(cuda, warned):
     cuda.current_stream = lambda: 1 / 0
-    with pytest.warns(RuntimeWarning, match="CUDA failed"):
-        cuda.time_kernel()
-    assert cuda.timer.skipped == 1
+    cuda.time_kernel()
+    assert cuda.timer.skipped == 1 and "CUDA failed" in warned()[0]

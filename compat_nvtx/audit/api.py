@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 
-from ..compiler.observe.compiling import (
+from ..compiler.observe.engines import (
     TENSORRT_BACKENDS,
     TENSORRT_OPTIONS,
     counting_engines,
-    nvtx_as_on_a_cuda_build,
 )
+from ..compiler.observe.nvtx_stub import nvtx_as_on_a_cuda_build
 from ..compiler.plan.tags import nodes_of
 from ..errors import InputError, describe
 from ..files import FilePath
@@ -41,6 +41,12 @@ def audit(
     Each of ``more_inputs`` is a further call, to find recompiles: a tuple of arguments, an
     ``(args, kwargs)`` pair, or a dict of keywords. Dynamo's in-memory caches are cleared before
     and after. Raises ``AuditError`` if there can be no verdict.
+
+    >>> import torch
+    >>> from compat_nvtx.audit import audit
+    >>> report = audit(lambda x: x.sin() + 1, torch.ones(2))
+    >>> report.ok, report.graph_count
+    (True, 1)
     """
     if not callable(model):
         raise AuditError(f"the model must be callable, not {type(model).__name__}")
@@ -68,7 +74,13 @@ def assert_no_graph_breaks(
     dynamic: bool | None = None,
     baseline: FilePath | None = None,
 ) -> Report:
-    """As ``audit``, but raises ``AssertionError`` with the report's text unless it is ``ok``."""
+    """As ``audit``, but raises ``AssertionError`` with the report's text unless it is ``ok``.
+
+    >>> import torch
+    >>> from compat_nvtx.audit import assert_no_graph_breaks
+    >>> assert_no_graph_breaks(lambda x: x.sin() + 1, torch.ones(2)).captured_ops
+    2
+    """
     __tracebackhide__ = True
     report = audit(
         model, args, kwargs, more_inputs=more_inputs, backend=backend, dynamic=dynamic, baseline=baseline

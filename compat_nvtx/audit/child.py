@@ -17,8 +17,8 @@ from ..errors import InputError, describe
 from ..files import write_json
 from ..launch import run_script
 from .api import as_inputs, audit, check_export
-from .parent import Request
 from .report import Report
+from .request import Request
 from .session import Session
 
 

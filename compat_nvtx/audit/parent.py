@@ -8,32 +8,14 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import InputError
 from ..settings import SWITCH, TIMING_VARIABLES
 from .report import Report, report_from_dict
+from .request import Request
 
 _STDERR = 2
-
-
-@dataclasses.dataclass(frozen=True)
-class Request:
-    target: str
-    arguments: Sequence[str] = ()
-    backend: str | None = None
-    dynamic: bool = False
-    export: bool = False
-    patch_nvtx: bool = False
-    max_calls: int | None = None
-    implementation: str | None = None
-
-    def factory(self) -> tuple[str, str] | None:
-        """The file or module and the name; None if the target is a script."""
-        location, _, name = self.target.rpartition(":")
-        is_name = all(part.isidentifier() for part in name.split(".")) and not name.endswith(".py")
-        return (location, name) if location and is_name else None
 
 
 def audit_in_child(request: Request, timeout: float) -> Report:

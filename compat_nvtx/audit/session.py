@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import torch
 
 from .. import ranges
-from ..compiler.observe.compiling import nvtx_as_on_a_cuda_build
+from ..compiler.observe.nvtx_stub import nvtx_as_on_a_cuda_build
 from ..compiler.observe.watching import Attempt, Watcher
 from ..errors import InputError, describe
 from .findings import Findings
@@ -41,6 +41,8 @@ class Session:
                 f"a graph break could not be analysed: {describe(self._failure)}"
             ) from self._failure
         watcher, findings = self.watcher, self._findings
+        if failed := watcher.failed_target():
+            raise InputError(f"torch {torch.__version__} cannot be watched: {failed} is not as expected")
         unknown = watcher.eager_ops_unknown_because
         return Report(
             graph_count=len(watcher.ops_per_graph),

@@ -43,7 +43,11 @@ def _check(func: object, warm_up: object, iters: object) -> None:
 
 
 def time_func(func: Callable[[], object], warm_up: int = 25, iters: int = 50) -> float:
-    """The mean seconds per call of ``func``, with the work that it leaves on the device."""
+    """The mean seconds per call of ``func``, with the work that it leaves on the device.
+
+    >>> from compat_nvtx import bench
+    >>> seconds = bench.time_func(lambda: sum(range(100)), warm_up=2, iters=5)
+    """
     _check(func, warm_up, iters)
     for _ in range(warm_up):
         func()
@@ -66,6 +70,11 @@ def measure(
     With ``iters``, each of that many calls is a sample. Without, calls run for a second, in blocks
     long enough for the clock not to matter. ``load_engine`` is called once, first, and timed.
     ``identify`` puts the user name, the host name and the address in the record.
+
+    >>> from compat_nvtx import bench
+    >>> result = bench.measure(lambda: sum(range(100)), iters=5, name="sum")
+    >>> result.name, result.samples
+    ('sum', 5)
     """
     _check(func, warm_up, 1 if iters is None else iters)
     if not 0 < items_per_call < math.inf:

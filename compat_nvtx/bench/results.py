@@ -87,19 +87,38 @@ def _as_dicts(results: PerfResult | Iterable[PerfResult]) -> list[dict[str, Any]
 
 
 def write_json(path: FilePath, results: PerfResult | Iterable[PerfResult]) -> None:
+    """A versioned record, for ``read_json`` and ``compat-nvtx compare``.
+
+    >>> from compat_nvtx import bench
+    >>> result = bench.measure(lambda: sum(range(100)), iters=5, name="sum")
+    >>> bench.write_json("record.json", result)
+    """
     content = {"results": _as_dicts(results)}
     _checked(content, "the record to write")  # so that what is written can be read
     files.write_json(path, files.versioned(_KIND, FORMAT_VERSION, content))
 
 
 def read_json(path: FilePath) -> list[PerfResult]:
+    """The results in a file of ``write_json``.
+
+    >>> from compat_nvtx import bench
+    >>> result = bench.measure(lambda: sum(range(100)), iters=5, name="sum")
+    >>> bench.write_json("record.json", result)
+    >>> bench.read_json("record.json") == [result]
+    True
+    """
     return _checked(
         files.read_versioned(path, _KIND, FORMAT_VERSION), f"the damaged record {os.fspath(path)}"
     )
 
 
 def write_csv(path: FilePath, results: PerfResult | Iterable[PerfResult]) -> None:
-    """A row for each result, with its session in the last columns."""
+    """A row for each result, with its session in the last columns.
+
+    >>> from compat_nvtx import bench
+    >>> result = bench.measure(lambda: sum(range(100)), iters=5, name="sum")
+    >>> bench.write_csv("record.csv", [result])
+    """
     own = [field.name for field in dataclasses.fields(PerfResult) if field.name != "session"]
     shared = [field.name for field in dataclasses.fields(SessionData)]
     rows = []

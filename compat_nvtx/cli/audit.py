@@ -51,7 +51,8 @@ def register(commands: Any) -> None:
 def run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
     # Imported late, because the audit loads Dynamo.
     from ..audit.baseline import apply_baseline, read_baseline, write_baseline
-    from ..audit.parent import Request, audit_in_child
+    from ..audit.parent import audit_in_child
+    from ..audit.request import Request
 
     if Request(options.target).factory():
         # There is no script to take what follows the target, so it is more options.

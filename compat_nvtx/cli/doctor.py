@@ -7,27 +7,43 @@ import platform
 from typing import Any
 
 from .. import machine, ranges
-from ..compiler.support import prepare_backends
+from ..check.parent import run_check
+from ..compiler.activate import obstacle
 from ..environment import distribution_version, parse_release
-from ..listeners.nvtx import nvtx_package, profiler_attached, torch_has_nvtx
+from ..internals.nvtx_bindings import torch_has_nvtx
+from ..listeners.nvtx import nvtx_package, profiler_attached
+from ..settings import SETTINGS
+from ..tables import table
 
 
 def register(commands: Any) -> None:
     parser = commands.add_parser("doctor", help="show the chosen implementation and the installation's state")
     parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument(
+        "--check",
+        action="store_true",
+        help="run a tiny model through each compiler, and exit with 1 if one loses its ranges",
+    )
     parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> int:
     findings = examine()
-    print(json.dumps(findings, indent=2) if options.json else _as_text(findings))
-    return 0
+    if not options.json:
+        print(_as_text(findings), flush=True)
+    results = list(run_check()) if options.check else []
+    checks = {"checks": list(map(dataclasses.asdict, results))} if options.check else {}
+    if options.json:
+        print(json.dumps(findings | checks, indent=2))
+    elif results:
+        print(f"\n{table(['path', 'device', 'ranges', ''], list(map(dataclasses.astuple, results)), '<<<<')}")
+    return int(any(result.status == "failed" for result in results))
 
 
 def examine() -> dict[str, Any]:
     environment = ranges.ENVIRONMENT
     devices = machine.probe_devices()
-    warnings = [*ranges.SETTINGS.problems]
+    warnings = [*SETTINGS.problems]
     if environment.torch_tensorrt is not None:
         release = parse_release(environment.torch_tensorrt)
         if release is None:
@@ -42,9 +58,8 @@ def examine() -> dict[str, Any]:
     sink = "torch.cuda.nvtx" if torch_has_nvtx() else "nvtx" if nvtx_package() else None
     if sink is None:
         warnings.append("This torch has no NVTX and the nvtx package is missing, so no range can be emitted.")
-    inner = prepare_backends()
-    if inner.reason:
-        warnings.append(f"Ranges inside compiled code will be missing, because {inner.reason}.")
+    if reason := obstacle():
+        warnings.append(f"Ranges inside compiled code will be missing, because {reason}.")
     return {
         "implementation": ranges.CHOICE.implementation,
         "reason": ranges.CHOICE.reason,
@@ -56,7 +71,7 @@ def examine() -> dict[str, Any]:
             "tensorrt": devices.tensorrt,
             "nvtx": distribution_version("nvtx"),
         },
-        "inner_ranges": inner.level,
+        "inner_ranges": "none" if reason else "forward and backward",
         "emits_through": sink,
         "profiler_attached": profiler_attached(),
         "gpus": None if devices.gpus is None else list(map(dataclasses.asdict, devices.gpus)),

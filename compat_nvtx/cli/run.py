@@ -8,8 +8,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..files import require_writable
-from ..ranges import SETTINGS
-from ..settings import FILE_VARIABLES, STEPS, SWITCH, TIMING_VARIABLES, Steps, parse_steps
+from ..settings import FILE_VARIABLES, SETTINGS, STEPS, SWITCH, TIMING_VARIABLES, Steps, parse_steps
 from .nsys import call, profile
 
 

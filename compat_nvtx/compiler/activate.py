@@ -1,69 +1,73 @@
-"""Patch each compiler when it is imported: that takes seconds, which a program without it never pays."""
+"""The only installer of the compiler's patches. Each waits for the import of the module that it changes."""
 
-import importlib.abc
-import importlib.util
-import sys
+import contextlib
+import functools
+import importlib
 from collections.abc import Callable
-from importlib.machinery import ModuleSpec
-from types import ModuleType
 
-from ..labels import Label
-from .backends import tensorrt
-from .plan import runtime
-from .support import give_up
+import torch
 
-dynamo_is_patched = False
-
-
-class _AfterImport(importlib.abc.MetaPathFinder):
-    def __init__(self, name: str, action: Callable[[], None]) -> None:
-        self._name = name
-        self._action = action
-        self._searching = False
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name != self._name or self._searching:
-            return None
-        self._searching = True
-        try:
-            spec = importlib.util.find_spec(name)
-        finally:
-            self._searching = False
-        if spec is None or spec.loader is None:
-            return spec
-        execute = spec.loader.exec_module
-
-        def execute_then_act(module: ModuleType) -> None:
-            execute(module)
-            if module.__name__ == self._name and self in sys.meta_path:
-                sys.meta_path.remove(self)
-                self._action()
-
-        spec.loader.exec_module = execute_then_act  # type: ignore[method-assign]
-        return spec
+from ..internals.fallbacks import give_up
+from ..internals.patches import Patch
+from ..listeners import modules
+from ..listeners.emitter import Emitter
+from .backends import caches, eager_modules, export, fx, inductor, tensorrt
+from .dynamo import decorated, kept, module_variable, nvtx_rules, stand_ins, tracing
+from .plan import backward, outcome, rewrites, tags
 
 
-def after_import(name: str, action: Callable[[], None]) -> None:
-    if name in sys.modules:
-        action()
-    else:
-        sys.meta_path.insert(0, _AfterImport(name, action))
+def patches() -> list[Patch]:
+    """Those that ranges need. Each does nothing for a graph without tags."""
+    parts = [tracing, kept, module_variable, decorated, stand_ins]
+    if outcome.TOO_OLD is None:
+        parts += [tags, backward, rewrites, inductor, caches, fx, export, tensorrt]
+    return [patch for part in parts for patch in part.PATCHES]
 
 
-def activate(range_type: type, range_for_label: Callable[[Label], object], *, timed: bool) -> None:
-    runtime.range_for_label, runtime.timed = range_for_label, timed
+def activate() -> None:
+    for patch in patches():
+        patch.install()
 
-    def patch() -> None:
-        global dynamo_is_patched
-        try:
-            from .dynamo import module_variable
-            from .dynamo.range_variable import recognise_kept_ranges
 
-            recognise_kept_ranges(range_type)
-            module_variable.install()
-            dynamo_is_patched = True
-        except Exception as error:
-            give_up("tracing", error)
+def obstacle() -> str | None:
+    """Why ranges cannot reach compiled code, as far as installing every patch can tell."""
+    if outcome.TOO_OLD:
+        return outcome.TOO_OLD
+    activate()
+    for patch in patches():
+        if patch.target.startswith("torch."):
+            with contextlib.suppress(ImportError):
+                importlib.import_module(patch.target.partition(":")[0])
+            if not patch.is_applied:
+                return f"torch's internals are not as expected for {patch.stage} ({patch.target})"
+    return None
 
-    after_import("torch._dynamo", patch)
-    after_import("torch_tensorrt", tensorrt.install)
+
+@functools.cache
+def intercept_modules() -> None:
+    eager_modules.intercept_calls.install()
+    eager_modules.require_interception()
+
+
+def annotate_module(module: torch.nn.Module, emitter: Emitter) -> Callable[[], None]:
+    """Put a range around the calls of ``module``, eager and compiled. Returns the undo."""
+    undo: list[Callable[[], object]] = []
+    try:
+        intercept_modules()
+        undo.append(eager_modules.follow_compiled_call(module))
+        module_variable.forget_bare_compilations(modules.classes_of(module))
+    except Exception as error:
+        give_up("module calls", error, eager_modules.LOSS)
+    undo.append(modules.claim(module, emitter))
+
+    def remove() -> None:
+        while undo:
+            undo.pop()()
+
+    return remove
+
+
+def suspend_nvtx_rules() -> Callable[[], None]:
+    """Returns the undo."""
+    nvtx_rules.without_nvtx.install()
+    return nvtx_rules.restore

@@ -12,25 +12,30 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import torch
 
+from .fallbacks import give_up, private
+
 F = TypeVar("F", bound=Callable[..., Any])
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_eval_frame: Any = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
-_set_eval_frame: Callable[[object], object] = getattr(_eval_frame, "set_eval_frame", lambda callback: None)
+_LOSS = "Dynamo may try to compile our own functions, and drop their ranges"
+_set_eval_frame: Any = private(
+    torch._C, "_dynamo.eval_frame.set_eval_frame", otherwise=None, loss="ranges will cost more"
+)
 
 
 def skip_code(code: CodeType) -> None:
     try:
-        if hasattr(_eval_frame, "set_code_exec_strategy"):
-            action = _eval_frame._FrameAction
-            _eval_frame.set_code_exec_strategy(
-                code, _eval_frame._FrameExecStrategy(action.SKIP, action.DEFAULT)
+        eval_frame: Any = torch._C._dynamo.eval_frame
+        if hasattr(eval_frame, "set_code_exec_strategy"):
+            action = eval_frame._FrameAction
+            eval_frame.set_code_exec_strategy(
+                code, eval_frame._FrameExecStrategy(action.SKIP, action.DEFAULT)
             )
         else:
-            _eval_frame.skip_code(code)
-    except Exception:
-        pass  # Dynamo skips frames that hold no tensor anyway, which is nearly all of ours
+            eval_frame.skip_code(code)
+    except Exception as error:
+        give_up("skipping frames", error, _LOSS)
 
 
 def never_compiled(function: F) -> F:
@@ -41,11 +46,18 @@ def never_compiled(function: F) -> F:
 @never_compiled
 def call_unseen(function: Callable[..., T], *args: Any) -> T:
     """Call ``function`` with Dynamo off, for code that may call anything, such as ``Tensor.__format__``."""
+    if _set_eval_frame is None:
+        result: T = torch.compiler.disable(_call)(function, args)  # type: ignore[no-untyped-call]
+        return result
     callback = _set_eval_frame(None)
     try:
         return function(*args)
     finally:
         _set_eval_frame(callback)
+
+
+def _call(function: Callable[..., T], args: tuple[Any, ...]) -> T:
+    return function(*args)
 
 
 class _Package:

@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from .fallbacks import private
+
 _BINDINGS = {
     "range_push": "rangePushA",
     "range_pop": "rangePop",
@@ -14,12 +16,19 @@ _BINDINGS = {
 }
 
 
+def torch_has_nvtx() -> bool:
+    return bool(torch.version.cuda or torch.version.hip)
+
+
 def torch_nvtx_functions() -> tuple[list[Any], Callable[[str], object]]:
     """Push, pop, start, end and mark, and what turns a name into their argument.
 
     The native functions, given bytes, take half the time. If someone has replaced a public one, it is used.
     """
     public = [getattr(torch.cuda.nvtx, name) for name in _BINDINGS]
-    native = [getattr(getattr(torch._C, "_nvtx", None), name, None) for name in _BINDINGS.values()]
     is_torchs = all(getattr(function, "__globals__", None) is vars(torch.cuda.nvtx) for function in public)
-    return (native, str.encode) if is_torchs and all(native) else (public, str)
+    if not (is_torchs and torch_has_nvtx()):
+        return public, str
+    loss = "ranges will cost more"
+    native = [private(torch._C, f"_nvtx.{name}", otherwise=None, loss=loss) for name in _BINDINGS.values()]
+    return (native, str.encode) if all(native) else (public, str)

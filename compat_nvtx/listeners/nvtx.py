@@ -6,11 +6,10 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-import torch
-
 from ..diagnostics import warn_once
-from ..internals.nvtx_bindings import torch_nvtx_functions
+from ..internals.nvtx_bindings import torch_has_nvtx, torch_nvtx_functions
 from ..labels import Label
+from ..settings import SETTINGS
 
 # The package registers each name, domain and category, and neither it nor the profiler ever frees
 # one: about 1 kB each. Past the limit, "step 40000" becomes "step #", and then OVERFLOW_NAME.
@@ -39,10 +38,6 @@ _generalised_names: set[object] = set()
 _groups: set[object] = set()
 
 
-def torch_has_nvtx() -> bool:
-    return bool(torch.version.cuda or torch.version.hip)
-
-
 @cache
 def nvtx_package() -> Any:
     try:
@@ -60,7 +55,7 @@ def profiler_attached() -> bool:
 
 
 def warn_if_silent() -> None:
-    if not torch_has_nvtx() and nvtx_package() is None:
+    if SETTINGS.enabled and not torch_has_nvtx() and nvtx_package() is None:
         warn_once(
             "no sink",
             "ranges are on, but this torch has no NVTX and the nvtx package is missing, so nothing is "

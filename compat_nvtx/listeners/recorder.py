@@ -6,7 +6,7 @@ from collections import deque
 
 import torch
 
-from ..internals.runtime_state import watch_captures
+from ..internals.cuda_graphs import watch_captures
 from ..labels import Label
 from ..settings import CAPTURE_RANGE, FILE_VARIABLES, Steps
 from .device import DeviceTimer

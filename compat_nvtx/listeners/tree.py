@@ -1,6 +1,7 @@
 """The totals of every range path of a process."""
 
 import threading
+from typing import Any
 
 from .totals import Path, Summary, Totals
 
@@ -8,8 +9,8 @@ MAX_PATHS = 10_000
 MAX_DEPTH = 100
 OVERFLOW = "(other ranges)"
 
-Pieces = dict[Totals, int]
-"""Ties the pieces of one call together: its number, under each path that it has run in."""
+Pieces = dict[object, Any]
+"""Ties the pieces of one call together: its number, under the totals of each path that it has run in."""
 
 
 class Tree:

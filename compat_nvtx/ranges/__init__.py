@@ -1,18 +1,22 @@
-"""The choice of implementation, made once, and the names that follow from it."""
+"""What users call, and how it is pickled: a stored range comes back as the kind that its process has chosen.
 
-import os
-from typing import Any, Final
+Stored pickles name ``restore_range`` and ``restore_decorated``, so they must stay here.
+"""
 
-from ..diagnostics import warn_once
-from ..environment import detect_environment
+import copyreg
+from typing import Any
+
 from ..labels import STYLE_KEYWORDS
-from ..selection import choose
-from ..settings import read_settings
-from .null_class import NullContextDecoratorCompat
-from .null_generator import nullcontext_decorator
-from .protocols import Range, RangeFactory
+from . import stored
+from .choice import CHOICE, ENVIRONMENT, IMPLEMENTATION
+from .chosen import NVTXRangeDecorator, mark, range_end, range_pop, range_push, range_start
+from .null_class import NullContextDecoratorCompat, NullRange
+from .null_generator import GeneratorNullRange, nullcontext_decorator
+from .protocols import Range
 
 __all__ = [
+    "CHOICE",
+    "ENVIRONMENT",
     "IMPLEMENTATION",
     "NVTXRangeDecorator",
     "NullContextDecoratorCompat",
@@ -22,35 +26,33 @@ __all__ = [
     "range_pop",
     "range_push",
     "range_start",
+    "stored",
 ]
-
-SETTINGS: Final = read_settings(os.environ)
-ENVIRONMENT: Final = detect_environment()
-CHOICE: Final = choose(ENVIRONMENT, SETTINGS)
-IMPLEMENTATION: Final = CHOICE.implementation
-
-for _problem in SETTINGS.problems:
-    warn_once(_problem, _problem)
-
-NVTXRangeDecorator: RangeFactory
-
-if IMPLEMENTATION == "live":
-    from . import live
-    from .markers import mark, range_end, range_pop, range_push, range_start
-
-    live.activate(SETTINGS)
-    NVTXRangeDecorator = live.NVTXRangeDecorator
-else:
-    from .null_markers import mark, range_end, range_pop, range_push, range_start
-
-    NVTXRangeDecorator = NullContextDecoratorCompat if IMPLEMENTATION == "class" else nullcontext_decorator
 
 
 def restore_range(name: str | None = None, *style: Any) -> Range:
-    """Unpickle a range as this process's kind. Pickles name this function: it must not move."""
     return NVTXRangeDecorator(message=name, **dict(zip(STYLE_KEYWORDS, style, strict=False)))
 
 
 def restore_decorated(target: object, *label: Any) -> object:
-    """Unpickle a decorated callable. Pickles name this function too."""
     return restore_range(*label)(target)
+
+
+def _pickle_with(reduce: Any, *kinds: type) -> None:
+    for kind in kinds:
+        copyreg.pickle(kind, reduce)
+
+
+_pickle_with(lambda _: (restore_range, ()), NullRange, GeneratorNullRange)
+
+if IMPLEMENTATION == "live":
+    from .callables import RangedCallable, RangedFunction, RangedPartial, is_importable
+    from .live import LiveRange
+
+    def _reduce_decorated(ranged: Any) -> Any:
+        if is_importable(ranged):  # it has been put in the place of what it wraps
+            return ranged.__qualname__
+        return restore_decorated, (ranged.__wrapped__, *ranged._nvtx_label.portable())
+
+    _pickle_with(lambda kept: (restore_range, tuple(kept.label.portable())), LiveRange)
+    _pickle_with(_reduce_decorated, RangedCallable, RangedPartial, RangedFunction)

@@ -1,102 +1,101 @@
-"""The real range."""
+"""The real range.
+
+Stored pickles name ``LiveRange``, ``resolve``, ``range_for_label`` and ``range_for_key``, so they stay here.
+"""
 
 import contextlib
 import inspect
 import sys
-from functools import partial
 from types import FrameType
 from typing import Any
 
 from torch.compiler import is_dynamo_compiling
 
-from ..compiler import activate as install
-from ..compiler.backends import export as exporting
 from ..compiler.dynamo.decoratable import is_decoratable
 from ..compiler.dynamo.handoff import hand_off_live
 from ..internals.frames import call_unseen, entry_point, never_compiled
-from ..internals.tracers import EXPORTING, export_flags, is_capturing_cuda_graph, is_tracing
-from ..labels import MAX_NAME_LENGTH, PLAIN_TYPES, Label, make_label
-from ..listeners.nvtx import SILENT, events_for, profiler_attached, warn_if_silent
-from ..settings import Settings
-from .null_class import NullContextDecoratorCompat
-
-# Ranges past this many still work, but are set up again on each use. Nothing is evicted, so that
-# the name of a range inside a captured CUDA graph stays alive for the profiler.
-MAX_CACHED_RANGES = 16384
+from ..labels import MAX_NAME_LENGTH, Label
+from ..listeners.emitter import Emitter
+from ..listeners.emitters import emitter_for_arguments, emitter_for_key, emitter_for_label, remember
+from ..listeners.nvtx import Events
+from ..listeners.resumed import RangeObject, Resumed
+from ..listeners.stack import close_abandoned_in, thread, tracking
+from .choice import IMPLEMENTATION
+from .decorating import decorate
+from .null_class import NOTHING, null_range
+from .signatures import makes_a_range
 
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _CONTEXTMANAGER_ENTER = contextlib._GeneratorContextManager.__enter__.__code__
 _getframe = sys._getframe
 
 
-class LiveRange:
+class LiveRange(RangeObject):
     """Holds no state for a push, so one object can be reused, nested in itself and shared by threads."""
 
-    __slots__ = ("_spans", "events", "label", "piece_of", "pop", "push")
-
-    def __init__(self, label: Label) -> None:
-        self.label = label
-        self.events: Any = events_for(label) if _emitting else SILENT
-        if _timed:
-            self.events = _timed.Timed(label.shown_name, self.events)
-        self.push = self.events.push
-        self.pop = self.events.pop
-        self.piece_of: tuple[LiveRange, object] | None = None
-        self._spans: dict[int, list[object]] = {}
+    __slots__ = ("_pop", "_push", "_spans")
 
     @never_compiled
-    def as_piece(self, pieces: object) -> "LiveRange":
-        """This range, but timing counts all its entries as the one call that ``pieces`` stands for."""
-        if not _timed or self.piece_of:
-            return self
-        piece = LiveRange.__new__(LiveRange)
-        piece.label, piece.events, piece.pop, piece._spans = self.label, self.events, self.pop, self._spans
-        piece.push, piece.piece_of = partial(self.push, pieces), (self, pieces)
-        return piece
+    def __init__(self, emitter: Emitter, resumed: Resumed | None = None) -> None:
+        self.emitter, self.resumed, self._push, self._pop = emitter, resumed, emitter.push, emitter.pop
+        self._spans: dict[int, list[object]] = {}
+
+    @property
+    def label(self) -> Label:
+        return self.emitter.label
+
+    @property
+    def events(self) -> Events:
+        return self.emitter.events
 
     @never_compiled
     def __enter__(self) -> None:
         if is_dynamo_compiling():
+            hand_off_live("enter", self, (), {})
             return
-        if export_flags[EXPORTING]:
-            exporting.enter(self.label)
         caller = _getframe(1)
         if caller.f_code.co_flags & _SUSPENDS and _may_interleave(caller):
-            self._spans.setdefault(id(caller), []).append(span := self.events.start())
-            if _timed:
-                call_unseen(_timed.enclose, span, caller)
+            thread.bypassed += 1
+            self._spans.setdefault(id(caller), []).append(self.emitter.start(caller))
+        elif not tracking.on:
+            push = self._push  # Python is slower at `self._push()` where that is no method
+            try:
+                push()
+            except BaseException:  # Ctrl-C, as the call returned
+                self._pop()
+                raise
+        elif self.resumed is None:
+            emitter = self.emitter
+            emitter.open(emitter)
         else:
-            push = self.push  # Python is slower at `self.push()` where that is no method
-            push()
+            call_unseen(self.resumed.enter)
 
     @never_compiled
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if is_dynamo_compiling():
-            return
-        if export_flags[EXPORTING]:
-            exporting.leave(self.label)
-        if self._spans and (spans := self._spans.get(caller := id(_getframe(1)))):
-            self.events.end(spans.pop())
+            hand_off_live("exit", self, (), {})
+        elif self._spans and (spans := self._spans.get(caller := id(_getframe(1)))):
+            self.emitter.end(spans.pop())
             if not spans:
                 del self._spans[caller]
-        else:
-            pop = self.pop
+        elif not tracking.on:
+            pop = self._pop
             pop()
+        elif self.resumed is None:
+            emitter = self.emitter
+            if kind is KeyboardInterrupt:
+                call_unseen(close_abandoned_in, emitter)
+            emitter.close(emitter)
+        else:
+            call_unseen(self.resumed.exit, kind is not None)
 
     @never_compiled
-    def __call__(self, function: Any = None) -> Any:
-        if function is None:  # how Dynamo makes a context again after a graph break
+    def __call__(self, function: Any = NOTHING) -> Any:
+        if function is NOTHING:  # how Dynamo makes a context again after a graph break
             return self
         if is_dynamo_compiling():
             return function
-        from .wrappers import wrap
-
-        return call_unseen(wrap, function, self.label, range_for_key)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from . import restore_range
-
-        return restore_range, tuple(self.label.portable())
+        return call_unseen(decorate, function, self.label, range_for_key)
 
     def __repr__(self) -> str:
         return f"NVTXRangeDecorator({self.label.name!r})"
@@ -112,93 +111,46 @@ def _may_interleave(frame: FrameType) -> bool:
 
 
 _by_name: dict[str, LiveRange] = {}
-_by_label: dict[Label, LiveRange] = {}
 _by_key: dict[str, LiveRange] = {}
-_captured: list[LiveRange] = []
-_active = False
-_emitting = True
-_timed: Any = None
-"""The module that times ranges, if timing is on."""
 
 
 @entry_point
+@makes_a_range
 def NVTXRangeDecorator(_: object, /, msg: object = None, *args: object, **kwargs: object) -> Any:
-    """An NVTX range, as a context manager or a decorator."""
+    """An NVTX range that never changes what the compiler does. Ranges are on in this process."""
     if is_dynamo_compiling():
-        return hand_off_live("range", msg, args, kwargs)
+        return hand_off_live("range", msg, args, kwargs, LiveRange)
     if type(msg) is str:
         if not (args or kwargs) and (found := _by_name.get(msg)):
             return found
-    elif not (args or kwargs) and is_decoratable(msg) and type(msg) is not LiveRange:
-        return range_for_label(Label(None))(msg)
+    elif is_decoratable(msg, _getframe().f_back):
+        return msg if type(msg) is LiveRange else call_unseen(resolve, None, args, kwargs)(msg)
     return call_unseen(resolve, msg, args, kwargs)
 
 
 def resolve(msg: object, args: tuple[object, ...], kwargs: dict[str, object]) -> LiveRange:
-    if type(msg) is LiveRange:
-        return msg
-    plain = PLAIN_TYPES.issuperset(map(type, (*args, *kwargs.values())))
-    found = range_for_label(make_label(msg, args, kwargs, fill_in=plain or not is_tracing()))
+    made = LiveRange(emitter_for_arguments(msg, args, kwargs))
     if type(msg) is str and not (args or kwargs) and len(msg) <= MAX_NAME_LENGTH:
-        _remember(_by_name, msg, found)
-    return found
+        remember(_by_name, msg, made)
+    return made
 
 
-@never_compiled
-def look_up(keywords: tuple[str, ...], msg: object, *values: object) -> LiveRange:
-    """For Dynamo's bytecode: the last of ``values`` belong to ``keywords``."""
-    if not values and (found := _by_name.get(msg) if type(msg) is str else None):
-        return found
-    if type(msg) is LiveRange:
-        return msg
-    split = len(values) - len(keywords)
-    return call_unseen(resolve, msg, values[:split], dict(zip(keywords, values[split:], strict=True)))
-
-
-@never_compiled
 def range_for_label(label: Label) -> LiveRange:
-    # Payloads are data, so they rarely repeat.
-    found = _by_label.get(label) if label.payload is None else None
-    if found is None:
-        found = call_unseen(LiveRange, label)
-        cached = label.payload is None and _remember(_by_label, label, found)
-        if not cached and call_unseen(is_capturing_cuda_graph):
-            _captured.append(found)
-    return found
+    return LiveRange(emitter_for_label(label))
+
+
+def emitter_of(msg: object, args: tuple[object, ...], kwargs: dict[str, object]) -> Emitter:
+    return msg.emitter if type(msg) is LiveRange else emitter_for_arguments(msg, args, kwargs)
 
 
 @never_compiled
 def range_for_key(key: str) -> Any:
-    """The range for ``Label.to_key()``. Decorated functions and Dynamo's bytecode call this."""
+    """The range for ``Label.to_key()``. Decorated functions call this."""
+    if IMPLEMENTATION != "live":  # cloudpickle has brought one into a process where ranges are off
+        return null_range()
     if is_dynamo_compiling():
-        return hand_off_live("key", key, (), {})
+        return hand_off_live("key", key, (), {}, LiveRange)
     found = _by_key.get(key)
     if found is None:
-        if not _active:  # cloudpickle brought a decorated function into a process where ranges are off
-            return NullContextDecoratorCompat()
-        found = range_for_label(call_unseen(Label.from_key, key))
-        _remember(_by_key, key, found)
+        remember(_by_key, key, found := LiveRange(emitter_for_key(key)))
     return found
-
-
-@never_compiled
-def _remember(cache: dict[Any, LiveRange], key: object, found: LiveRange) -> bool:
-    if len(cache) >= MAX_CACHED_RANGES:
-        return False
-    cache[key] = found
-    return True
-
-
-def activate(settings: Settings) -> None:
-    global _active, _emitting, _timed
-    _active = True
-    # Timing alone need not pay for NVTX that nobody hears.
-    _emitting = settings.enabled or profiler_attached()
-    if settings.enabled:
-        warn_if_silent()
-    if settings.timing:
-        from ..listeners import timed
-
-        _timed = timed
-        timed.activate(settings.steps)
-    install.activate(LiveRange, range_for_label, timed=bool(settings.timing))

@@ -1,12 +1,18 @@
 """The class-based null context."""
 
+import sys
 from typing import Any
 
+import torch
 from torch.compiler import is_dynamo_compiling
 
 from ..compiler.dynamo.decoratable import is_decoratable
 from ..compiler.dynamo.handoff import hand_off_null
-from ..internals.frames import entry_point, never_compiled
+from ..diagnostics import warn_once
+from ..internals.frames import call_unseen, entry_point, never_compiled
+from .signatures import makes_a_range
+
+NOTHING: Any = object()
 
 
 class NullRange:
@@ -21,25 +27,39 @@ class NullRange:
         pass
 
     @never_compiled
-    def __call__(self, function: Any) -> Any:
-        return function
+    def __call__(self, function: Any = NOTHING) -> Any:
+        if not is_dynamo_compiling() and issubclass(type(function), torch.Tensor):
+            call_unseen(warn_of_a_call_with_a_tensor)
+        return self if function is NOTHING else function
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        from . import restore_range
 
-        return restore_range, ()
+def warn_of_a_call_with_a_tensor() -> None:
+    warn_once(
+        "called with a tensor",
+        "a range was called with a tensor, which it returns as it is. A module that is passed alone is a"
+        " name; to give it a range, write NVTXRangeDecorator()(module)",
+    )
 
 
 _SHARED = NullRange()
 
 
+@never_compiled
+def null_range() -> Any:
+    """Dynamo calls this to make a null range again after a graph break."""
+    if is_dynamo_compiling():
+        return hand_off_null(msg=None, again=null_range)
+    return _SHARED
+
+
 # A function in spite of its name: Dynamo gives up on a frame that has a graph break inside an
 # instance of any class of ours, so while it traces this must return something else.
 @entry_point
+@makes_a_range
 def NullContextDecoratorCompat(_: object, /, msg: object = None, *args: object, **kwargs: object) -> Any:
-    """A range that does nothing, as a context manager or a decorator."""
+    """A range that does nothing. ``NVTXRangeDecorator`` is this while off, on old releases."""
     if is_dynamo_compiling():
-        return hand_off_null(msg=msg)
-    if type(msg) is not str and is_decoratable(msg):
+        return hand_off_null(msg=msg, again=null_range)
+    if type(msg) is not str and is_decoratable(msg, sys._getframe().f_back):
         return msg
     return _SHARED

@@ -1,14 +1,14 @@
 """``patch_nvtx``: route other libraries' NVTX calls through ours."""
 
+from collections.abc import Callable
 from typing import Any
 
-import torch
-
-from .. import ranges
 from ..internals.frames import entry_point
+from ..internals.patches import Patch
+from . import chosen
 from .handle import Handle
 
-_replaced: list[tuple[object, str, object]] = []
+_undo: list[Callable[[], None]] = []
 _handles = 0
 
 
@@ -23,7 +23,7 @@ def annotate(
     payload: object = None,
 ) -> Any:
     """``nvtx.annotate``, whose further positional arguments are not format arguments."""
-    return ranges.NVTXRangeDecorator(
+    return chosen.NVTXRangeDecorator(
         message=message, color=color, domain=domain, category=category, payload=payload
     )
 
@@ -32,33 +32,43 @@ def patch_nvtx() -> Handle:
     """Replace ``torch.cuda.nvtx``'s functions and ``nvtx.annotate`` with ones that are safe to compile.
 
     They then follow ``ENABLE_NVTX_DECORATOR`` as ours do. Whatever was compiled so far is compiled again.
+    The result undoes this, by ``remove()`` or at the end of a ``with``.
+
+    >>> import torch
+    >>> from compat_nvtx import patch_nvtx
+    >>> with patch_nvtx(), torch.cuda.nvtx.range("theirs"):
+    ...     torch.ones(1)
+    tensor([1.])
     """
-    from ..compiler.dynamo.nvtx_rules import suspend_rules
-    from ..listeners.nvtx import nvtx_package
+    from ..compiler.activate import suspend_nvtx_rules
+    from ..listeners.nvtx import nvtx_package  # which keeps torch's real functions, so it must come first
 
     global _handles
     _handles += 1
     if _handles == 1:
-        suspend_rules()
-        _replace(torch.cuda.nvtx, "range", ranges.NVTXRangeDecorator)
+        _undo.append(suspend_nvtx_rules())
+        _replace("torch.cuda.nvtx:range", chosen.NVTXRangeDecorator)
         for name in ("range_push", "range_pop", "range_start", "range_end", "mark"):
-            _replace(torch.cuda.nvtx, name, getattr(ranges, name))
+            _replace(f"torch.cuda.nvtx:{name}", getattr(chosen, name))
         if nvtx_package() is not None:
-            _replace(nvtx_package(), "annotate", annotate)
+            _replace("nvtx:annotate", annotate)
     return Handle(_release)
 
 
-def _replace(module: object, name: str, replacement: object) -> None:
-    _replaced.append((module, name, getattr(module, name)))
-    setattr(module, name, replacement)
+def _replace(target: str, replacement: object) -> None:
+    patch = Patch(
+        target,
+        lambda original: replacement,
+        purpose="make another library's NVTX calls safe to compile",
+        stage="patch_nvtx",
+        loss="some NVTX calls are not patched",
+    )
+    patch.install()
+    _undo.append(patch.undo)
 
 
 def _release() -> None:
-    from ..compiler.dynamo.nvtx_rules import restore_rules
-
     global _handles
     _handles -= 1
-    if _handles == 0:
-        while _replaced:
-            setattr(*_replaced.pop())
-        restore_rules()
+    while _undo and not _handles:
+        _undo.pop()()

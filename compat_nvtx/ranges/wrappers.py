@@ -1,4 +1,4 @@
-"""Decorate a callable with a live range.
+"""Wrap a function in a live range. Stored pickles name ``_Skipped`` and ``_drive``, so they must stay here.
 
 A function's wrapper is generated with the function's own parameters, globals and closure, and has a
 code object of its own. A shared ``*args, **kwargs`` wrapper fails in three tools: Dynamo caches per
@@ -8,19 +8,15 @@ closure, and ``fx.symbolic_trace`` rewrites the wrapper's parameter list.
 
 import functools
 import inspect
-import sys
 import types
 import weakref
 from collections.abc import Callable, Generator
 from typing import Any
 
-import torch
 from torch.compiler import is_dynamo_compiling
 
-from ..compiler.dynamo.decoratable import note_decoration
+from ..compiler.dynamo.decorated import WRAPPER_FILE, note_decoration
 from ..internals.frames import never_compiled, skip_code
-from ..labels import Label
-from .modules import claim
 
 RangeForKey = Callable[[str], Any]
 
@@ -63,42 +59,10 @@ async def wrapper({parameters}):
             _nvtx_step = _nvtx_inner.athrow(_nvtx_error)
 """
 
-# A wrapper would not be a class, or something that TorchScript can call.
-_UNWRAPPABLE = (type, getattr(torch, "ScriptFunction", type))
-
 _wrapper_codes: "weakref.WeakKeyDictionary[types.CodeType, types.CodeType]" = weakref.WeakKeyDictionary()
 
 
-def wrap(target: Any, label: Label, range_for_key: RangeForKey) -> Any:
-    if isinstance(target, staticmethod | classmethod):
-        return type(target)(wrap(target.__func__, label, range_for_key))
-    if isinstance(target, property):
-        return target.getter(wrap(target.fget, label, range_for_key))
-    if isinstance(target, torch.nn.Module):  # it must stay a module, for its parent to register it
-        name = type(target).__qualname__ if label.name is None else label.name
-        claim(target, range_for_key(label._replace(name=name).to_key()))
-        return target
-    if not callable(target) or isinstance(target, _UNWRAPPABLE):
-        return target
-    if isinstance(target, types.MethodType):
-        method = types.MethodType(wrap(target.__func__, label, range_for_key), target.__self__)
-        return RangedCallable(target, method, label)
-    if label.name is None:
-        label = label._replace(name=str(getattr(target, "__qualname__", type(target).__qualname__)))
-    if isinstance(target, types.FunctionType):
-        return _wrap_function(target, label.to_key(), range_for_key)
-    ranged = _wrap_function(_forwarder(target), label.to_key(), range_for_key)
-    if isinstance(target, functools.partial | RangedPartial):
-        return RangedPartial(target, ranged, label)
-    if not hasattr(type(target), "__get__"):
-        return RangedCallable(target, ranged, label)
-    # It binds as a method, as an `lru_cache` does. So does a function, once it has `cache_clear` and such.
-    functools.update_wrapper(ranged, target)
-    vars(ranged).update((name, getattr(target, name)) for name in dir(target) if not name.startswith("_"))
-    return ranged
-
-
-def _wrap_function(function: types.FunctionType, key: str, range_for_key: RangeForKey) -> Any:
+def wrap_function(function: types.FunctionType, key: str, range_for_key: RangeForKey) -> Any:
     code = _wrapper_codes.get(function.__code__)
     if code is None:
         code = _wrapper_codes[function.__code__] = _generate(function.__code__)
@@ -116,6 +80,7 @@ def _wrap_function(function: types.FunctionType, key: str, range_for_key: RangeF
     wrapper = types.FunctionType(code, function.__globals__, None, function.__defaults__, closure)
     wrapper.__kwdefaults__ = function.__kwdefaults__
     functools.update_wrapper(wrapper, function)
+    wrapper.__dict__.pop("_nvtx_ranged", None)
     wrapper.__dict__["_nvtx_skipped"] = _Skipped(code)
     return wrapper
 
@@ -134,7 +99,7 @@ def _generate(code: types.CodeType) -> types.CodeType:
     theirs = [name for name in code.co_freevars if name.isidentifier() and name not in ours]
     lines = [head, *([f"    nonlocal {', '.join(theirs)}"] if theirs else []), *body]
     source = f"def scope({', '.join(ours + theirs)}):\n" + "".join(f"    {line}\n" for line in lines)
-    scope = _nested_code(compile(source, "<compat_nvtx wrapper>", "exec", dont_inherit=True))
+    scope = _nested_code(compile(source, WRAPPER_FILE, "exec", dont_inherit=True))
     wrapper = _nested_code(scope)
     flags = wrapper.co_flags | code.co_flags & inspect.CO_ITERABLE_COROUTINE
     return wrapper.replace(co_name=code.co_name, co_flags=flags)
@@ -191,48 +156,3 @@ def _drive(generator: Generator[Any, Any, Any], opened: Any) -> Generator[Any, A
 def _call_inside(opened: Any, function: Callable[..., Any], *args: Any) -> Any:
     with opened:
         return function(*args)
-
-
-def _forwarder(target: Callable[..., Any]) -> Any:
-    async def awaiting(*args: Any, **kwargs: Any) -> Any:
-        return await target(*args, **kwargs)
-
-    @never_compiled
-    def calling(*args: Any, **kwargs: Any) -> Any:
-        return target(*args, **kwargs)
-
-    return awaiting if inspect.iscoroutinefunction(target) else calling
-
-
-class RangedCallable:
-    """Stands in for a callable that is not a function: a bound method, a partial, a builtin."""
-
-    def __init__(self, target: Any, ranged: Callable[..., Any], label: Label) -> None:
-        self.__wrapped__ = target
-        self.__doc__ = getattr(target, "__doc__", None)
-        self._nvtx_ranged = ranged
-        self._nvtx_label = label
-
-    @never_compiled
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._nvtx_ranged(*args, **kwargs)
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("__wrapped__", "__deepcopy__"):
-            raise AttributeError(name)
-        return getattr(self.__wrapped__, name)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from . import restore_decorated
-
-        return restore_decorated, (self.__wrapped__, *self._nvtx_label.portable())
-
-
-class RangedPartial(RangedCallable):
-    """From Python 3.14, a partial in a class body binds as a method."""
-
-    if sys.version_info >= (3, 14):  # older releases of Dynamo cannot call an object that has __get__
-
-        @never_compiled
-        def __get__(self, instance: object, owner: type | None = None) -> Any:
-            return self if instance is None else types.MethodType(self, instance)

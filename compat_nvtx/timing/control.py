@@ -1,15 +1,14 @@
-"""Read, print and clear the totals. In compiled code these add no graph break: they run after the graph."""
+"""Read, print and clear the totals. In compiled code these add no graph break: they run beside the graph."""
 
 import sys
 from typing import Any, TextIO
 
 from torch.compiler import is_dynamo_compiling
 
-from ..compiler.dynamo.handoff import hand_off_live
+from ..compiler.dynamo.handoff import hand_off_live, hand_off_nothing
 from ..diagnostics import warn_once
 from ..internals.frames import call_unseen, never_compiled
-from ..ranges import SETTINGS
-from ..settings import PER_STEP, TIMING_VARIABLES, Steps
+from ..settings import PER_STEP, SETTINGS, TIMING_VARIABLES, Steps
 from .processes import describe_process, rank
 from .rows import Record, Row, make_rows
 from .text import as_text, show
@@ -36,36 +35,68 @@ def snapshot(*, clear: bool = False) -> Record:
 
 @never_compiled
 def report() -> list[Row]:
-    """A row for each path of ranges, each after its parent. On CUDA, this waits for the device."""
+    """A row for each path of ranges, each after its parent. On CUDA, this waits for the device.
+
+    >>> from compat_nvtx import NVTXRangeDecorator, timing
+    >>> with NVTXRangeDecorator("work"):
+    ...     pass
+    >>> slowest = max(timing.report(), key=lambda row: row.total_ms, default=None)
+    """
     return list(call_unseen(snapshot).rows)
 
 
 @never_compiled
 def print_report(*hook_arguments: Any, file: TextIO | None = None) -> None:
-    """Print the table, by default to stderr. Also a forward hook, which is silent while timing is off."""
+    """Print the table, by default to stderr. Also a forward hook, which is silent while timing is off.
+
+    >>> import io
+    >>> from compat_nvtx import NVTXRangeDecorator, timing
+    >>> with NVTXRangeDecorator("work"):
+    ...     pass
+    >>> timing.print_report(file=io.StringIO())
+    """
     if is_dynamo_compiling():
-        if _ON:
-            hand_off_live("defer", "compat_nvtx.timing.print_report", (), {})
+        hand_off_live("defer", _print, (file,), {}) if _ON else hand_off_nothing()
     elif _ON:
-        call_unseen(_print, file or sys.stderr)
+        _print(file)
     elif not hook_arguments:
         call_unseen(warn_if_off)
 
 
-def _print(file: TextIO) -> None:
+@never_compiled
+def _print(file: TextIO | None) -> None:
+    call_unseen(_show_table, file or sys.stderr)
+
+
+def _show_table(file: TextIO) -> None:
     show(as_text(snapshot(clear=SETTINGS.timing == PER_STEP), describe_process()), file)
 
 
 @never_compiled
 def reset(skip: int = 0) -> None:
-    """Clear the totals and the trace. With ``skip``, time nothing until ``step()`` was called that often."""
+    """Clear the totals and the trace. With ``skip``, time nothing until ``step()`` was called that often.
+
+    >>> from compat_nvtx import timing
+    >>> timing.reset(skip=2)
+    >>> timing.report()
+    []
+    """
     if type(skip) is not int or skip < 0:
         raise ValueError(f"skip must be a whole number of steps from 0, not {skip!r}")
-    if _ON:
-        call_unseen(_reset, skip)
+    if not _ON:
+        return
+    if is_dynamo_compiling():
+        hand_off_live("defer", _reset, (skip,), {})
+    else:
+        _reset(skip)
 
 
+@never_compiled
 def _reset(skip: int) -> None:
+    call_unseen(_clear, skip)
+
+
+def _clear(skip: int) -> None:
     recorder.summarise(clear=True)
     recorder.trace.clear()
     if skip:
@@ -74,10 +105,22 @@ def _reset(skip: int) -> None:
 
 @never_compiled
 def step() -> None:
-    """End a step. Steps count from 0, and a range belongs to the step that it began in."""
+    """End a step. Steps count from 0, and a range belongs to the step that it began in.
+
+    >>> from compat_nvtx import NVTXRangeDecorator, timing
+    >>> for _ in range(3):
+    ...     with NVTXRangeDecorator("train"):
+    ...         pass
+    ...     timing.step()
+    """
     if not _ON:
         return
     if is_dynamo_compiling():
-        hand_off_live("defer", "compat_nvtx.timing.step", (), {})
+        hand_off_live("defer", _step, (), {})
     else:
-        call_unseen(recorder.next_step)
+        _step()
+
+
+@never_compiled
+def _step() -> None:
+    call_unseen(recorder.next_step)

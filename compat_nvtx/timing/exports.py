@@ -9,8 +9,8 @@ from typing import Any
 
 from .. import files
 from ..files import FilePath
-from ..ranges import SETTINGS
 from ..records import from_json
+from ..settings import SETTINGS
 from .control import snapshot, warn_if_off
 from .processes import describe_process, rank, with_tag
 from .rows import Record, Row
@@ -20,6 +20,14 @@ FORMAT_VERSION = 1
 
 
 def write_json(path: FilePath) -> Path:
+    """The rows as versioned JSON, for ``read_json``.
+
+    >>> from compat_nvtx import NVTXRangeDecorator, timing
+    >>> with NVTXRangeDecorator("work"):
+    ...     pass
+    >>> timing.write_json("times.json").name
+    'times.json'
+    """
     path = with_tag(path, "rank", rank())
     files.write_json(
         path, files.versioned(_KIND, FORMAT_VERSION, dataclasses.asdict(snapshot())), indent=None
@@ -28,12 +36,27 @@ def write_json(path: FilePath) -> Path:
 
 
 def read_json(path: FilePath) -> list[Row]:
-    """The rows of a file of ``write_json``."""
+    """The rows of a file of ``write_json``.
+
+    >>> from compat_nvtx import NVTXRangeDecorator, timing
+    >>> with NVTXRangeDecorator("work"):
+    ...     pass
+    >>> timing.read_json(timing.write_json("times.json")) == timing.report()
+    True
+    """
     content = files.read_versioned(path, _KIND, FORMAT_VERSION)
     return list(from_json(Record, content, f"the damaged record {os.fspath(path)}").rows)
 
 
 def write_csv(path: FilePath) -> Path:
+    """The rows as CSV.
+
+    >>> from compat_nvtx import NVTXRangeDecorator, timing
+    >>> with NVTXRangeDecorator("work"):
+    ...     pass
+    >>> timing.write_csv("times.csv").read_text().startswith("path,name,depth")
+    True
+    """
     path = with_tag(path, "rank", rank())
     columns = [field.name for field in dataclasses.fields(Row)[1:]]
     rows = (
@@ -45,7 +68,14 @@ def write_csv(path: FilePath) -> Path:
 
 
 def write_trace(path: FilePath) -> Path:
-    """The latest calls in Chrome's trace format, which Perfetto opens."""
+    """The latest calls in Chrome's trace format, which Perfetto opens.
+
+    >>> from compat_nvtx import NVTXRangeDecorator, timing
+    >>> with NVTXRangeDecorator("work"):
+    ...     pass
+    >>> timing.write_trace("trace.json").name
+    'trace.json'
+    """
     path = with_tag(path, "rank", rank())
     warn_if_off()
     events = ",\n".join(map(json.dumps, _trace_events() if SETTINGS.timing else ()))

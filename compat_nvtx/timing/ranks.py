@@ -53,7 +53,12 @@ class RankReport:
 
 
 def gather(group: Any = None) -> RankReport:
-    """A collective: every rank of ``group`` must call it, and each gets the report. Print it for a table."""
+    """A collective: every rank of ``group`` must call it, and each gets the report. Print it for a table.
+
+    >>> from compat_nvtx import timing
+    >>> timing.gather().world_size  # with no process group
+    1
+    """
     gathered: list[Any] = [(rank() or 0, snapshot().rows)]
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         mine, gathered = gathered[0], [None] * torch.distributed.get_world_size(group)

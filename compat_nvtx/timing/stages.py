@@ -11,8 +11,8 @@ from torch.compiler import is_dynamo_compiling
 
 from ..compiler.dynamo.handoff import warn_while_tracing
 from ..diagnostics import warn_once
+from ..internals.cuda_graphs import watch_captures
 from ..internals.frames import call_unseen, never_compiled
-from ..internals.runtime_state import watch_captures
 from ..labels import make_label
 from ..listeners.device import DeviceTimer, Started
 from ..listeners.nvtx import Events, events_for
@@ -33,7 +33,15 @@ class _Running(NamedTuple):
 
 
 class StageTimer:
-    """An NVTX range and a timing for each stage. Stages may overlap."""
+    """An NVTX range and a timing for each stage. Stages may overlap.
+
+    >>> from compat_nvtx.timing import StageTimer
+    >>> timer = StageTimer(["load", "run"])
+    >>> with timer.stage("load"):
+    ...     pass
+    >>> [(row.path, row.count) for row in timer.report()]
+    [(('load',), 1)]
+    """
 
     def __init__(self, stages: Iterable[str]) -> None:
         names = list(stages) if isinstance(stages, Iterable) and not isinstance(stages, str) else None

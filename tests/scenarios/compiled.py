@@ -3,9 +3,11 @@
 import contextlib
 import os
 import tempfile
+from unittest import mock
 
 import torch
 from torch import nn
+from torch._inductor.select_algorithm import extern_kernels
 from torch.utils.checkpoint import checkpoint
 
 from compat_nvtx import NVTXRangeDecorator as R
@@ -66,7 +68,7 @@ def nesting():
 
 
 @scenario
-def shares():
+def matmuls():
     def model(x):
         with R("light"):
             x = x @ x
@@ -75,7 +77,11 @@ def shares():
                 x = x @ x
         return x
 
-    run("shares", model, torch.eye(256), calls=5)
+    mm = extern_kernels.mm
+    with mock.patch.object(
+        extern_kernels, "mm", lambda *args, **kwargs: (mark("mm"), mm(*args, **kwargs))[1]
+    ):
+        run("matmuls", model, torch.eye(16))
 
 
 @scenario

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import threading
-import time
 
 import numpy
 import torch
@@ -11,6 +10,14 @@ import torch
 from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx import mark, range_end, range_pop, range_push, range_start
 from support.scenario import main, scenario
+
+
+@scenario
+def first_push_of_the_process():
+    with R("with"):
+        range_push("pushed")
+    mark("in pushed")
+    range_pop()
 
 
 @scenario
@@ -56,6 +63,16 @@ def markers():
 
 
 @scenario
+def overlapping():
+    with R("with"):
+        range_push("pushed")
+    mark("in pushed")
+    with R("second with"):
+        range_pop()
+        mark("in second with")
+
+
+@scenario
 def exception():
     @R("raises")
     def raises():
@@ -85,20 +102,24 @@ def shared_by_threads():
 def tasks():
     @R("long")
     async def long():
-        await asyncio.sleep(0.15)
+        for _ in range(3):
+            await asyncio.sleep(0)
+        mark("end of long")
 
     async def short():
-        await asyncio.sleep(0.01)
+        await asyncio.sleep(0)
         with R("short"):
-            await asyncio.sleep(0.05)
+            await asyncio.sleep(0)
+            mark("end of short")
 
     @R("stream")
     async def stream():
-        await asyncio.sleep(0.02)
+        await asyncio.sleep(0)
+        mark("in stream")
         yield
 
     async def both():
-        await asyncio.gather(short(), long())
+        await asyncio.gather(long(), short())
         async for _ in stream():
             mark("consumer")
 
@@ -174,7 +195,6 @@ def markers_across_compiled_code():
         range_push("closed")
         closes(torch.ones(1), range_start("ended"))
         mark("between")
-        time.sleep(0.001)
         opens(torch.ones(1), step)
         mark("inside")
         range_pop()

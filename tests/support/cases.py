@@ -15,7 +15,7 @@ CASES = {}
 
 def case(*traits, since=(2, 4)):
     """Traits: the model has ``breaks`` of its own; it is ``plain`` enough for every tracer, or
-    ``scriptable``; it enters a ``kept`` range."""
+    ``scriptable``; it enters a ``kept`` range; it has ``many graphs``."""
 
     def register(build):
         CASES[build.__name__] = (set(traits), since)
@@ -193,7 +193,7 @@ def decorated_generator():
     return once(Model())
 
 
-@case()
+@case("many graphs")
 def twenty_decorated_functions():
     functions = []
     for number in range(20):

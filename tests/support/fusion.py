@@ -8,7 +8,6 @@ import torch
 from torch._inductor import scheduler
 
 from compat_nvtx import annotate_modules
-from compat_nvtx.compiler.support import prepare_backends
 
 
 @dataclasses.dataclass
@@ -19,7 +18,6 @@ class Compiled:
 
 
 def compile_and_watch(build, *, annotate, train=False, forward=lambda model, x: model(x)):
-    prepare_backends()  # so that the mock below does not undo its patch
     torch._dynamo.reset()
     torch.manual_seed(0)
     model, x = build()

@@ -1,18 +1,28 @@
 """Run code in a fresh interpreter, where the import-time choice is made anew."""
 
+import atexit
+import functools
+import json
 import os
+import re
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
 TESTS = Path(__file__).parents[1]
 ROOT = TESTS.parent
+TIMEOUT = 1500
+# Importing Inductor may start CUDA, which does not survive a fork.
+CAN_FORK = sys.platform == "linux" and not os.path.exists("/dev/nvidiactl")
+ALWAYS_EXPECTED = ["they need torch 2.6"]
 
 
 def environment(on=None, path=(), **variables):
     """``on`` is the switch; None leaves it as in this run."""
-    merged = {**os.environ, **variables}
+    inherited = {name: value for name, value in os.environ.items() if name != "COMPAT_NVTX_TIMING"}
+    merged = {**inherited, **variables}
     if on is not None:
         merged["ENABLE_NVTX_DECORATOR"] = str(int(on))
     merged["PYTHONPATH"] = os.pathsep.join(
@@ -21,18 +31,46 @@ def environment(on=None, path=(), **variables):
     return merged
 
 
-def run(*arguments, status=0, prefix=(), cwd=None, **settings):
-    done = subprocess.run(
-        [*prefix, sys.executable, *map(str, arguments)],
-        env=environment(**settings),
-        cwd=cwd,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=1500,
-    )
+@functools.cache
+def _preloaded():
+    command = [sys.executable, TESTS / "support" / "preloaded.py"]
+    server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    atexit.register(server.communicate)
+    return server
+
+
+def _run_forked(arguments, variables, cwd):
+    with tempfile.NamedTemporaryFile("r") as out, tempfile.NamedTemporaryFile("r") as err:
+        request = arguments, variables, os.path.abspath(cwd or "."), (out.name, err.name), TIMEOUT
+        print(json.dumps(request), file=_preloaded().stdin, flush=True)
+        return subprocess.CompletedProcess(
+            arguments, int(_preloaded().stdout.readline()), out.read(), err.read()
+        )
+
+
+def run(*arguments, status=0, prefix=(), cwd=None, warns=False, from_scratch=False, **settings):
+    """Unless ``from_scratch``, torch is imported already. Our warnings fail, unless it ``warns``."""
+    arguments, variables = list(map(str, arguments)), environment(**settings)
+    if from_scratch or prefix or not CAN_FORK:
+        done = subprocess.run(
+            [*prefix, sys.executable, *arguments],
+            env=variables,
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=TIMEOUT,
+        )
+    else:
+        done = _run_forked(arguments, variables, cwd)
     assert done.returncode == status, f"exit status {done.returncode}\n{done.stdout}\n{done.stderr}"
+    assert warns or not warnings_in(done), done.stderr
     return done
+
+
+def warnings_in(done):
+    found = re.findall("Warning: compat_nvtx: (.*)", done.stderr)
+    return [message for message in found if not any(pattern in message for pattern in ALWAYS_EXPECTED)]
 
 
 def python(code, **settings):

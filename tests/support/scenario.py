@@ -1,4 +1,4 @@
-"""The side of ``nsys.record_scenarios`` that runs under the profiler."""
+"""The side of ``emitted.record_scenarios`` that runs under the profiler."""
 
 import sys
 

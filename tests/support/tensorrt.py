@@ -10,7 +10,7 @@ from unittest import mock
 
 import torch
 
-from tests.support.observe import TORCH
+from .observe import TORCH
 
 _LENIENT = {"__init__": lambda self, *args, **kwargs: None}
 

@@ -1,49 +1,80 @@
-"""Tags for non-strict export, which runs the real Python, and so enters real ranges."""
+"""Tags for the tracers that run the real Python, and so enter real ranges: non-strict export, ``make_fx``."""
 
-import functools
-import itertools
 import threading
 from typing import Any
 
-from ...internals.patching import around
-from ...labels import Label
+from ...internals.patches import Hook, around
+from ...listeners import stack
 from ..plan import tags
-from ..support import give_up
+from ..plan.outcome import cannot_follow
+
+_TRACER = "torch.fx.experimental.proxy_tensor:PythonKeyTracer"
+_STAGE = "export"
+# Far from the numbers of tags that the traced code already has.
+_FIRST_INSTANCE = 1 << 20
+
+
+class _Tracing:
+    def __init__(self) -> None:
+        self.depth = len(stack.thread.stack)
+        """The ranges further out are around the tracing, not in the model."""
+        self.bypassed = stack.thread.bypassed
+        self.entries: dict[int, tuple[int, stack.Entry]] = {}
+        self.untagged: list[Any] = []
+        self.retraces_tags = False
+
+    def tag(self, node: Any) -> None:
+        self.retraces_tags |= tags.KEY in node.meta
+        steps = tuple(map(self._step, stack.thread.stack[self.depth :]))
+        if steps:
+            paths = tags.decode(node.meta.get(tags.KEY, tags.OUTSIDE))
+            node.meta[tags.KEY] = tags.encode((*path, *steps) for path in paths)
+        elif not self.retraces_tags:
+            self.untagged.append(node)
+
+    def _step(self, entry: stack.Entry) -> tags.Step:
+        number, _ = self.entries.setdefault(id(entry), (_FIRST_INSTANCE + len(self.entries), entry))
+        return tags.Step(number, None, entry[1].label.portable())
+
+    def finish(self) -> None:
+        """Where tags are retraced, a node without one is the compiler's own. Elsewhere it is in no range."""
+        if stack.thread.bypassed > self.bypassed:
+            cannot_follow("a `with` range in a generator was traced by non-strict export or make_fx")
+        for node in self.untagged if self.entries and not self.retraces_tags else ():
+            if node.meta.get("partitioner_tag") != "is_backward":
+                node.meta[tags.KEY] = tags.OUTSIDE
 
 
 class _Thread(threading.local):
-    def __init__(self) -> None:
-        self.steps: list[tags.Step] = []
+    tracing: _Tracing | None = None
 
 
 _thread = _Thread()
-_instances = itertools.count()
 
 
-def enter(label: Label) -> None:
-    _patch_tracer()
-    _thread.steps.append(tags.Step(next(_instances), None, label.portable()))
-
-
-def leave(label: Label) -> None:
-    # The flag that leads here is the process's, so it may have been raised after the range began.
-    if _thread.steps and (_thread.steps[-1].label or label).name == label.name:
-        _thread.steps.pop()
-
-
-@functools.cache
-def _patch_tracer() -> None:
+@around(f"{_TRACER}.trace", purpose="notice a tracer that runs the real Python", stage=_STAGE)
+def trace(*_: object, **__: object) -> Hook:
+    if _thread.tracing is not None:  # a subgraph
+        return None
+    stack.tracking.start()
+    tracing = _thread.tracing = _Tracing()
     try:
-        from torch.fx.experimental.proxy_tensor import PythonKeyTracer
+        graph = yield
+    finally:
+        _thread.tracing = None
+    tracing.finish()
+    if graph.nodes:
+        tag_node.require_a_call()
+    return None
 
-        tags.survive_retracing()
 
-        @around(PythonKeyTracer, "create_node")
-        def create_node(original: Any, *args: Any, **kwargs: Any) -> Any:
-            node = original(*args, **kwargs)
-            if _thread.steps and node.op == "call_function":
-                node.meta.setdefault(tags.KEY, tags.encode([tuple(_thread.steps)]))
-            return node
+@around(f"{_TRACER}.create_node", purpose="tag the nodes of such a tracer", stage=_STAGE)
+def tag_node(*_: object, **__: object) -> Hook:
+    trace.require_a_call()
+    node = yield
+    if _thread.tracing is not None and node.op == "call_function":
+        _thread.tracing.tag(node)
+    return None
 
-    except Exception as error:
-        give_up("export", error)
+
+PATCHES = (trace, tag_node)

@@ -1,75 +1,115 @@
-"""Ranges for the backends that run the FX graph itself: ``eager``, ``aot_eager`` and their like."""
+"""Ranges for the backends that run the FX graph's own code: ``eager``, ``aot_eager`` and their like."""
 
 import re
+import types
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._dynamo.backends import debugging
-from torch._dynamo.output_graph import OutputGraph
 
-from ...internals.patching import around
-from ..plan import runtime, tags
+from ...internals.flags import is_exporting
+from ...internals.patches import Hook, Instead, around
+from ..dynamo import decorated, module_variable, tracing
+from ..plan import outcome, python, runtime, tags
 from ..plan.attribution import is_free, tag_of_work
-from ..plan.script import Script
-from ..support import give_up
+from ..plan.plan import make_plan
 
+_STAGE = "the FX backends"
 _NODE_COMMENT = re.compile(r"# COUNTER: (\d+)")
+_VARIABLE = "_nvtx"
 
 
-def _forward_with_ranges(module: Any, *, backward: bool, has_backward: bool) -> Callable[..., Any] | None:
-    """A copy of the module's generated code with our lines in it. The module stays as it is."""
-    found = [tag_of_work([] if is_free(node) else [node]) for node in module.graph.nodes]
-    if not set(found) - {None, tags.OUTSIDE}:
-        return None
-    script = Script(found, "_nvtx", backward=backward, has_backward=has_backward)
+def _forward_with_ranges(module: Any, *, backward: bool, has_backward: bool) -> Callable[..., Any]:
+    """The code of the module's graph, with our lines in it."""
+    nodes = list(module.graph.nodes)
+    work = [index for index, node in enumerate(nodes) if node.op.startswith("call_")]
+    found = [None if is_free(nodes[index]) else tag_of_work([nodes[index]]) for index in work]
+    plan = make_plan(found, backward=backward, has_backward=has_backward)
+    pending = {work[kernel]: tag for kernel, tag in plan.boundaries.items()}
 
     def insert(body: list[str]) -> list[str]:
-        lines = [f"{line}\n" for line in script.opening()]
+        lines = [f"{line}\n" for line in python.opening(plan, _VARIABLE)]
         for line in body:
-            comment = _NODE_COMMENT.match(line)
-            if comment and (move := script.before(int(comment[1]))):
-                lines.append(f"{move}\n")
+            if comment := _NODE_COMMENT.match(line):
+                if tag := pending.pop(int(comment[1]), None):
+                    lines.append(f"{python.boundary(tag, _VARIABLE)}\n")
+                elif nodes[int(comment[1])].op == "output":
+                    lines.append(f"{python.closing(_VARIABLE)}\n")
             lines.append(line)
         return lines
 
     def transformer(current: Any) -> Callable[[list[str]], list[str]]:
         return lambda body: insert(current(body) if current else body)
 
-    try:
-        with module.graph.on_generate_code(transformer):
-            code = module.graph.python_code(root_module="self")
-        forward = torch.fx.graph_module._forward_from_src(code.src, code.globals)
-    except Exception as error:
-        give_up("FX code generation", error)
+    with module.graph.on_generate_code(transformer):
+        code = module.graph.python_code(root_module="self")
+    if pending or python.closing(_VARIABLE) not in code.src:
+        raise RuntimeError("FX no longer numbers the nodes in its code")
+    for child in module.children():
+        outcome.warn_of_subgraph(child, module.graph)
+    return runtime.unwinding(torch.fx.graph_module._forward_from_src(code.src, code.globals))
+
+
+def _is_code_of_graph(forward: Any, module: Any) -> bool:
+    """False if the backend has put other code in its place, or has edited the graph and not the code."""
+    code = module.graph.python_code(root_module="self")
+    return bool(forward.__code__ == torch.fx.graph_module._forward_from_src(code.src, code.globals).__code__)
+
+
+@around(
+    "torch._dynamo.output_graph:OutputGraph.call_user_compiler",
+    purpose="write ranges into a graph module that a backend returns",
+    stage=_STAGE,
+)
+def after_backend(output: Any, gm: Any, *_: object, **__: object) -> Hook:
+    tracing.require_finished(output, gm)
+    module_variable.require_seen_calls(gm)
+    if not tags.has_tags(gm):
         return None
-    return lambda *args, **kwargs: runtime.call_and_unwind(forward, module, *args, **kwargs)
+    outcome.notes().tagged = True
+    if not (output.export or is_exporting()):
+        decorated.judge_the_wrapped.require_a_call()
+    compiled = yield
+    module = compiled.__self__ if isinstance(compiled, types.MethodType) else compiled
+    if output.export or not isinstance(module, torch.fx.GraphModule) or not tags.has_tags(module):
+        return None
+    module.code  # noqa: B018  (a lazy module generates its code now)
+    is_own_forward = module is not compiled and compiled.__name__ != "_lazy_forward"
+    plain = compiled.__func__ if is_own_forward else type(module).forward
+    if not _is_code_of_graph(plain, module):
+        return None
+    # Each graph module has a class of its own. All else that the backend did, such as hooks, stays.
+    type(module).forward = _forward_with_ranges(module, backward=False, has_backward=False)
+    return Instead(types.MethodType(type(module).forward, module)) if is_own_forward else None
 
 
-def install() -> None:
-    @around(OutputGraph, "call_user_compiler")
-    def call_user_compiler(original: Any, output: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
-        compiled = original(output, module, *args, **kwargs)
-        is_forward = getattr(compiled, "__self__", None) is module and compiled.__name__.endswith("forward")
-        if (compiled is module or is_forward) and not output.export:
-            return _forward_with_ranges(module, backward=False, has_backward=False) or compiled
-        return compiled
+@around(
+    "torch._dynamo.backends.debugging:boxed_nop",
+    purpose="write ranges into the graphs of aot_eager",
+    stage=_STAGE,
+)
+def after_aot_eager(fx_g: Any, *_: object, **__: object) -> Hook:
+    inputs = (node for node in fx_g.graph.nodes if node.op == "placeholder")
+    backward = any(node.name.startswith("tangents") for node in inputs)
+    if not outcome.receive(fx_g, backward=backward):
+        return None
+    compiled = yield
+    if not isinstance(compiled, types.FunctionType):
+        outcome.warn_missing("aot_eager's graphs are being stored in a cache, as graphs")
+        return None
+    forward = types.MethodType(_forward_with_ranges(fx_g, backward=backward, has_backward=not backward), fx_g)
+    for cell in compiled.__closure__ or ():
+        if isinstance(cell.cell_contents, types.MethodType) and cell.cell_contents.__self__ is fx_g:
+            cell.cell_contents = forward
+            return None
+    takes_a_list = type(fx_g.graph._codegen).__name__ == "_BoxedCodeGen"
 
-    @around(debugging, "boxed_nop")
-    def boxed_nop(original: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
-        compiled = original(module, *args, **kwargs)
-        if getattr(compiled, "__name__", None) != "run":  # something that a cache can store
-            return compiled
-        backward = any(
-            node.op == "placeholder" and node.name.startswith("tangents") for node in module.graph.nodes
-        )
-        forward = _forward_with_ranges(module, backward=backward, has_backward=not backward)
-        if forward is None:
-            return compiled
-        takes_a_list = type(module.graph._codegen).__name__ == "_BoxedCodeGen"
+    # Older releases interpret the graph, which does the same.
+    def run(inputs: list[Any]) -> Any:
+        return forward(inputs) if takes_a_list else forward(*inputs)
 
-        def run(inputs: list[Any]) -> Any:
-            return forward(inputs) if takes_a_list else forward(*inputs)
+    run._boxed_call = True  # type: ignore[attr-defined]
+    return Instead(run)
 
-        run._boxed_call = True  # type: ignore[attr-defined]
-        return run
+
+PATCHES = (after_backend, after_aot_eager)

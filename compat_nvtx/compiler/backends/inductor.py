@@ -1,40 +1,53 @@
 """Write pushes and pops into Inductor's wrapper code, once fusion and ordering are final."""
 
-import hashlib
-from pathlib import Path
+import sys
 from typing import Any
 
-from torch._inductor import codecache, output_code, scheduler
-from torch._inductor.virtualized import V
-
-from ...internals.patching import around
-from ..plan import runtime, tags
+from ...internals.fallbacks import give_up
+from ...internals.patches import Hook, around
+from ..plan import outcome, python, rewrites, tags
 from ..plan.attribution import tags_of_kernels
-from ..plan.script import Script
-from ..support import give_up
+from ..plan.plan import Plan, make_plan
 
+_STAGE = "Inductor"
 _WRITER = "_compat_nvtx_writer"
+_WRITTEN = "_compat_nvtx_written"
 _ENCLOSING = "_compat_nvtx_enclosing"
 # The subgraphs of torch.cond and while_loop. Others may be shared by calls in different ranges.
 _BRANCHES = ("true_subgraph", "false_subgraph", "cond_subgraph", "body_subgraph")
 
 
+def _lowering() -> Any:
+    """The graph that Inductor is working on."""
+    return sys.modules["torch._inductor.virtualized"].V.graph
+
+
 class _Writer:
     """Writes the lines of one generated function."""
 
-    def __init__(self, script: Script, kernels: list[Any]) -> None:
-        self.script = script
-        self.index = {id(kernel): index for index, kernel in enumerate(kernels)}
+    def __init__(self, plan: Plan, kernels: list[Any], variable: str) -> None:
+        self._plan, self._variable = plan, variable
+        self._current = plan.enclosing
+        self.unvisited = {id(kernel): index for index, kernel in enumerate(kernels)}
+        self._is_open = True
+        for line in python.opening(plan, variable):
+            _lowering().wrapper_code.writeline(line)
 
-    def before(self, owner: Any, kernel: Any) -> None:
-        index = self.index.get(id(kernel))
-        if index is None:
+    def before(self, scheduler: Any, kernel: Any) -> None:
+        index = self.unvisited.pop(id(kernel), None)
+        if index is None or not self._is_open:
             return
-        if line := self.script.before(index):
-            owner.flush()  # C++ loops wait to be launched together with the next ones
-            V.graph.wrapper_code.writeline(line)
+        if tag := self._plan.boundaries.get(index):
+            scheduler.flush()  # C++ loops wait to be launched together with the next ones
+            _lowering().wrapper_code.writeline(python.boundary(tag, self._variable))
+            self._current = tag
         for subgraph in _subgraphs(kernel.node):
-            setattr(subgraph.graph, _ENCLOSING, self.script.current)
+            setattr(subgraph.graph, _ENCLOSING, self._current)
+
+    def close(self) -> None:
+        if self._is_open:
+            self._is_open = False
+            _lowering().wrapper_code.writeline(python.closing(self._variable))
 
 
 def _subgraphs(operation: Any) -> list[Any]:
@@ -46,74 +59,102 @@ def _subgraphs(operation: Any) -> list[Any]:
     ]
 
 
-def _writer_for(owner: Any, kernels: list[Any]) -> _Writer | None:
-    graph = root = V.graph
+def _root_and_depth(graph: Any) -> tuple[Any, int]:
     depth = 0
-    while getattr(root, "parent", None) is not None:
-        root, depth = root.parent, depth + 1
-    if root.cpp_wrapper or getattr(root, "fx_wrapper", False) or (depth and _ENCLOSING not in vars(graph)):
+    while getattr(graph, "parent", None) is not None:
+        graph, depth = graph.parent, depth + 1
+    return graph, depth
+
+
+def _wants_ranges(root: Any) -> bool:
+    is_python = not (root.cpp_wrapper or getattr(root, "fx_wrapper", False))  # torch 2.9 added the latter
+    return is_python and tags.has_tags(root.module)
+
+
+def _writer_for(scheduler: Any, kernels: list[Any]) -> _Writer | None:
+    graph = _lowering()
+    root, depth = _root_and_depth(graph)
+    if not _wants_ranges(root):
         return None
-    if not any(node.meta.get(tags.KEY, tags.OUTSIDE) != tags.OUTSIDE for node in graph.module.graph.nodes):
+    if depth and _ENCLOSING not in vars(graph):
+        outcome.warn_of_subgraph(graph.module, graph.parent.module.graph)
         return None
-    kernels = [kernel for kernel in kernels if not isinstance(kernel, scheduler.NopKernelSchedulerNode)]
-    found = tags_of_kernels(kernels, owner.nodes, graph.module.graph)
-    training = not (root.is_backward or root.is_inference)
-    script = Script(
-        found,
-        f"_nvtx_{depth}",
+    does_nothing = sys.modules["torch._inductor.scheduler"].NopKernelSchedulerNode
+    kernels = [kernel for kernel in kernels if not isinstance(kernel, does_nothing)]
+    plan = make_plan(
+        tags_of_kernels(kernels, scheduler.nodes, graph.module.graph),
         backward=root.is_backward,
-        has_backward=training,
-        enclosing=vars(graph).get(_ENCLOSING, tags.OUTSIDE),
+        has_backward=not (root.is_backward or root.is_inference),
+        enclosing=vars(graph).get(_ENCLOSING),
     )
-    return _Writer(script, kernels)
+    return _Writer(plan, kernels, f"_nvtx_{depth}")
 
 
-def _format_version() -> str:
-    """Changes with any of our code that shapes the generated code, so no upgrade meets a stale cache."""
-    files = sorted(Path(__file__).parents[2].rglob("*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+@around("torch._inductor.scheduler:Scheduler._codegen", purpose="plan a generated function", stage=_STAGE)
+def write_function(scheduler: Any, nodes: list[Any] | None = None, *_: object, **__: object) -> Hook:
+    writer = _writer_for(scheduler, scheduler.nodes if nodes is None else nodes)
+    if writer is None:
+        return None
+    setattr(scheduler, _WRITER, writer)
+    try:
+        yield
+    finally:
+        delattr(scheduler, _WRITER)
+    writer.close()
+    setattr(_lowering(), _WRITTEN, True)
+    if writer.unvisited:
+        write_boundary.fail("it generated a kernel unseen")
+    return None
 
 
-def install() -> None:
-    version = _format_version()
-    # First, and looked up before anything is patched: code with ranges must never be cached without them.
-    patch_hash = around(codecache.FxGraphHashDetails, "__init__")
-    patch_call = around(output_code.CompiledFxGraph, "__call__")
-    patch_visit = around(scheduler.Scheduler, "enter_context")
-    patch_codegen = around(scheduler.Scheduler, "_codegen")
-
-    @patch_hash
-    def hash_details(original: Any, details: Any, module: Any, *args: Any, **kwargs: Any) -> None:
-        original(details, module, *args, **kwargs)
-        nodes = enumerate(tags.nodes_of(module)) if module is not None else ()
-        if found := [f"{index}:{node.meta[tags.KEY]}" for index, node in nodes if tags.KEY in node.meta]:
-            details.compat_nvtx = f"{version} {found}"
-
-    patch_call(runtime.call_and_unwind)
-
-    @patch_visit
-    def enter_context(original: Any, owner: Any, kernel: Any) -> Any:
-        if writer := vars(owner).get(_WRITER):
-            try:
-                writer.before(owner, kernel)
-            except Exception as error:
-                give_up("Inductor", error)
-                # Whatever is open would be charged with all the kernels that follow.
-                V.graph.wrapper_code.writeline(writer.script.closing())
-                setattr(owner, _WRITER, None)
-        return original(owner, kernel)
-
-    @patch_codegen
-    def codegen(original: Any, owner: Any, *args: Any, **kwargs: Any) -> Any:
+@around(
+    "torch._inductor.scheduler:Scheduler.enter_context",
+    purpose="write pushes and pops before a kernel",
+    stage=_STAGE,
+)
+def write_boundary(scheduler: Any, node: Any, *_: object, **__: object) -> None:
+    if writer := vars(scheduler).get(_WRITER):
         try:
-            writer = _writer_for(owner, args[0] if args else kwargs.get("nodes", owner.nodes))
-            for line in writer.script.opening() if writer else ():
-                V.graph.wrapper_code.writeline(line)
-        except Exception as error:
-            give_up("Inductor", error)
-            writer = None
-        setattr(owner, _WRITER, writer)
-        result = original(owner, *args, **kwargs)
-        if writer := vars(owner).pop(_WRITER):
-            V.graph.wrapper_code.writeline(writer.script.closing())
-        return result
+            writer.before(scheduler, node)
+        except Exception:
+            writer.close()  # whatever is open would be charged with all the kernels that follow
+            raise
+
+
+@around(
+    "torch._inductor.codegen.wrapper:PythonWrapperCodegen.generate_end",
+    purpose="make generated code close its ranges after an exception",
+    stage=_STAGE,
+)
+def write_end(wrapper: Any, result: Any, *_: object, **__: object) -> Hook:
+    graph = _lowering()
+    if hasattr(wrapper, "parent_wrapper") or _root_and_depth(graph)[1] or not _wants_ranges(graph):
+        return None
+    yield
+    result.writeline(python.END_OF_MODULE)
+    if graph.scheduler.nodes and _WRITTEN not in vars(graph):
+        write_function.fail("it generated a function unseen")
+    if outcome.notes().compiling_tags:  # else someone lowers a graph by hand, with no passes
+        rewrites.require_watched_passes()
+    return None
+
+
+@around("torch._inductor.compile_fx:_compile_fx_inner", purpose="check Inductor's outcome", stage=_STAGE)
+def check_outcome(gm: Any, *_: object, **options: Any) -> Hook:
+    if not outcome.receive(gm, backward=bool(options.get("is_backward"))):
+        return None
+    if options.get("cpp_wrapper") or options.get("fx_wrapper"):
+        outcome.notes().unsupported = True
+        outcome.warn_missing("cpp_wrapper, fx_wrapper and AOTInductor run no Python between kernels")
+    compiled = yield
+    require_ranges(compiled)
+    return None
+
+
+def require_ranges(compiled: Any) -> None:
+    """For what Inductor has made of a graph with tags, or found in a cache."""
+    if not outcome.notes().unsupported and python.END_OF_MODULE not in compiled.source_code:
+        give_up(_STAGE, "its code holds no range")
+
+
+PATCHES = (write_function, write_boundary, write_end, check_outcome)

@@ -1,11 +1,9 @@
 """Put range paths into TensorRT's layer names, which TensorRT emits as NVTX ranges itself."""
 
-import importlib
 from typing import Any
 
-from ...internals.patching import around
-from ..plan import tags
-from ..support import give_up
+from ...internals.patches import Hook, Instead, around
+from ..plan import outcome, tags
 
 
 def layer_prefix(node: Any) -> str:
@@ -14,15 +12,18 @@ def layer_prefix(node: Any) -> str:
     return "/".join(step.label.shown_name for step in path if step.label is not None)
 
 
-def install() -> None:
+@around(
+    "torch_tensorrt.dynamo.conversion._TRTInterpreter:get_node_name",
+    purpose="put range paths into layer names",
+    stage="Torch-TensorRT",
+)
+def name_layer(node: Any, *_: object, **__: object) -> Hook:
     """Names change at conversion, after partitioning, so the engines and layers cannot."""
-    try:
-        interpreter = importlib.import_module("torch_tensorrt.dynamo.conversion._TRTInterpreter")
+    if not (prefix := layer_prefix(node)):
+        return None
+    outcome.notes().accounted_for = True
+    name = yield
+    return Instead(f"{prefix}/{name}")
 
-        @around(interpreter, "get_node_name")
-        def get_node_name(original: Any, node: Any) -> Any:
-            name, prefix = original(node), layer_prefix(node)
-            return f"{prefix}/{name}" if prefix else name
 
-    except Exception as error:
-        give_up("Torch-TensorRT", error)
+PATCHES = (name_layer,)

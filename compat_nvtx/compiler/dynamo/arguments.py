@@ -1,103 +1,149 @@
 """Look at a range's arguments while Dynamo traces, without making it guard on them.
 
 A guard on a name would recompile the model whenever the name changes. So an argument that comes
-from outside the traced code is left unread, and is loaded afresh before each run of the graph.
+from outside the traced code is left unread, and is read afresh before each run of the graph.
 """
 
-import enum
 from typing import Any, NamedTuple
 
-import torch
 from torch._dynamo import variables
+from torch._dynamo.guards import install_guard
+from torch._dynamo.source import LocalSource
+from torch._dynamo.variables.ctx_manager import NullContextVariable
 from torch._dynamo.variables.lazy import LazyVariableTracker
-from torch._dynamo.variables.misc import StringFormatVariable
 
 from ...labels import PLAIN_TYPES
-from .decoratable import is_decoratable
+from . import reading
+from .bytecode import Call, Loaded
+from .decoratable import is_decoratable, name_of, stored_as
+from .reading import UNKNOWN, Accepted
 
-_FUNCTIONS = (variables.UserFunctionVariable, variables.NestedUserFunctionVariable)
+_CALLABLES = (
+    variables.NestedUserFunctionVariable,
+    variables.UserFunctionVariable,
+    variables.FunctoolsPartialVariable,
+    NullContextVariable,  # a range
+)
 
 
 class Argument(NamedTuple):
     value: Any
     """The value in this trace."""
-    origin: Any = None
-    """What bytecode can load the value from, if it may differ in a later call."""
+    reading: Call | None = None
+    """What gives the value of a later call, if that may differ."""
 
 
-def _is_unread(variable: Any) -> bool:
+def is_unread(variable: Any) -> bool:
     # `isinstance` would read it.
     return issubclass(type(variable), LazyVariableTracker) and not variable.is_realized()
 
 
-def _is_immutable(value: object) -> bool:
-    if type(value) in (tuple, torch.Size):
-        return all(map(_is_immutable, value))  # type: ignore[call-overload]
-    return type(value) in PLAIN_TYPES or issubclass(type(value), enum.Enum | torch.dtype | torch.device)
+def peek(variable: Any) -> Any:
+    """The Python object behind a variable, if there is one. This adds no guard."""
+    if is_unread(variable):
+        return variable._cache.value
+    attributes = vars(variable.realize())
+    return next((attributes[name] for name in ("fn", "value") if name in attributes), UNKNOWN)
 
 
-def is_decorated(variable: Any) -> bool:
-    """Whether ``NVTXRangeDecorator(variable)`` is the decorator without parentheses."""
-    if _is_unread(variable):
-        return is_decoratable(variable._cache.value)
-    return isinstance(variable, _FUNCTIONS)
+def is_decorated(tx: Any, variable: Any) -> bool:
+    """Whether ``NVTXRangeDecorator(variable)`` decorates it. ``tx`` traces the hand-off."""
+    if not is_unread(variable) and isinstance(variable.realize(), _CALLABLES):
+        return True
+    value = peek(variable)
+    if isinstance(value, type):
+        caller = tx.parent.parent
+        return stored_as(caller.instructions[caller.instruction_pointer :]) == name_of(value)
+    return is_decoratable(value)
 
 
-def inspect_argument(variable: Any) -> Argument | None:
+def inspect_argument(tx: Any, variable: Any) -> Argument | None:
     """None for a value that only exists while the graph runs, or that the traced code may have changed."""
-    if _is_unread(variable):
-        value = variable._cache.value
-        # Newer releases also defer arithmetic on unread values; such a variable can load itself.
-        origin = variable.source or (variable if hasattr(variable._cache, "op") else None)
-        return Argument(value, origin) if origin is not None and _is_immutable(value) else None
+    if is_unread(variable):
+        if variable.source is None and hasattr(variable._cache, "op"):  # newer releases put off arithmetic
+            return _computed(tx, variable._cache)
+        return reading_of(tx, variable)
     variable = variable.realize()
     if isinstance(variable, variables.SymNodeVariable):
-        return None if variable.source is None else Argument(_Symbolic(), variable.source)
+        return reading_of(tx, variable)
     if isinstance(variable, variables.TupleVariable):
-        items = [inspect_argument(item) for item in variable.items]
-        if any(item is None or item.origin is not None for item in items):
-            return None
-    elif not isinstance(variable, variables.ConstantVariable):
-        value = getattr(variable, "__dict__", {}).get("value")
-        return Argument(value) if value is not None and _is_immutable(value) else None
-    return Argument(variable.as_python_constant())
-
-
-def inspect_name(variable: Any) -> Argument:
-    if _is_unread(variable) and variable.source is not None:
-        value = variable._cache.value
-        if not isinstance(value, torch.Tensor):
-            return Argument(value, variable.source)
-    elif not _is_unread(variable):
-        variable = variable.realize()
-        if isinstance(variable, StringFormatVariable):  # an f-string over a symbolic value
-            return Argument(_fill_known(variable))
-        if isinstance(variable, variables.UserDefinedClassVariable):
+        items = [inspect_argument(tx, item) for item in variable.items]
+        if all(item is not None and item.reading is None for item in items):
+            return Argument(variable.as_python_constant())
+    elif isinstance(variable, variables.ConstantVariable):
+        if reading.is_accepted(variable.value, "immutable"):
             return Argument(variable.value)
-        if variable.source is not None and not isinstance(
-            variable, variables.TensorVariable | variables.ConstantVariable
-        ):
-            return Argument("{}", variable.source)
-    return inspect_argument(variable) or Argument("{}")
+    elif (value := peek(variable)) is not UNKNOWN and reading.is_accepted(value, "immutable"):
+        return reading_of(tx, variable) or Argument(value)
+    return reading_of(tx, variable)
 
 
-class _Symbolic:
-    """Makes formatting fail, so that the template is shown."""
+def _computed(tx: Any, cache: Any) -> Argument | None:
+    operands = [inspect_argument(tx, operand) for operand in cache.args]
+    known = [each for each in operands if each and (each.reading or type(each.value) in PLAIN_TYPES)]
+    if len(known) < len(operands):
+        return None
+    return Argument(
+        cache.value,
+        Call(reading.compute, [cache.op.__name__, *(each.reading or each.value for each in known)]),
+    )
 
-    def __repr__(self) -> str:
-        raise ValueError("not known while tracing")
+
+def reading_of(tx: Any, variable: Any, *, any_value: bool = False) -> Argument | None:
+    """A source names a value as it was when the frame began."""
+    output, source = tx.output, variable.source
+    if source is None:
+        return None
+    effects = output.side_effects
+    changed = [each for each in effects.id_to_variable.values() if effects.is_modified(each)]
+    found = _read(output, source, "any" if any_value else "immutable" if changed else "plain data")
+    if found is None:
+        return None
+    # Through some wrappers, Dynamo's source leads to another object than the one that it traces.
+    if (
+        is_unread(variable)
+        and found.value is not peek(variable)
+        and (any_value or found.value != peek(variable))
+    ):
+        return None
+    holder = _read(output, source.base, "any") if hasattr(source, "base") else None
+    if holder is None:
+        return found
+    if hasattr(source, "index") and isinstance(holder.value, dict):
+        install_guard(source.make_guard(_is_present))
+    # In a later call, an object that the frame has changed by now may be the very one that holds the name.
+    others = (_read(output, each.source, "any") for each in changed if each.source is not None)
+    alike = [
+        each
+        for each in others
+        if each and type(each.value) is type(holder.value) and each.value is not holder.value
+    ]
+    if not alike:
+        return found
+    return Argument(
+        found.value, Call(reading.unless_among, [found.reading, *(each.reading for each in (holder, *alike))])
+    )
 
 
-def _fill_known(variable: Any) -> str:
-    def part(item: Any) -> object:
-        if not _is_unread(item) and isinstance(item, StringFormatVariable):
-            return _fill_known(item)
-        argument = inspect_argument(item)
-        return argument.value if argument and argument.origin is None else "{}"
+def _read(output: Any, source: Any, accepted: Accepted) -> Argument | None:
+    """The source is tried now, to prove that it can be read."""
+    root = source
+    while hasattr(root, "base"):
+        root = root.base
+    local = root.local_name if isinstance(root, LocalSource) else None
+    local_scope = {local: output.local_scope[local]} if local in output.local_scope else {}
+    value = reading.evaluate(_expression(source), output.global_scope, local_scope)
+    if value is UNKNOWN or not reading.is_accepted(value, accepted):
+        return None
+    if source is root and local is not None:
+        return Argument(value, Call(reading.checked, [Loaded(source), accepted]))
+    return Argument(value, Call(reading.read, [_expression(source), accepted, local, local and Loaded(root)]))
 
-    template: str = variable.format_string
-    try:
-        keywords = {key: part(item) for key, item in variable.sym_kwargs.items()}
-        return template.format(*map(part, variable.sym_args), **keywords)
-    except Exception:
-        return template
+
+def _expression(source: Any) -> str:
+    return str(source.name() if callable(source.name) else source.name)
+
+
+def _is_present(builder: Any, guard: Any) -> None:
+    """``options.get("name", "x")`` takes another path without the key, but only its value is guarded."""
+    builder.get_guard_manager(guard)

@@ -1,10 +1,9 @@
 """Calls to our own run-time functions, as bytecode for the frame that Dynamo writes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from torch._dynamo.bytecode_transformation import create_call_function, create_instruction
-from torch._dynamo.codegen import PyCodegen
+import torch
 
 
 class Local(NamedTuple):
@@ -17,20 +16,28 @@ class Loaded(NamedTuple):
     origin: Any
 
 
+class Attribute(NamedTuple):
+    owner: Local
+    name: str
+
+
 class Call(NamedTuple):
-    function: str
-    """The dotted name. A string, because the functions live in layers above this one."""
+    function: Callable[..., object]
+    """It is loaded by its name, so it must be at the top of its module."""
     arguments: Sequence[object] = ()
 
 
 def emit(codegen: Any, expression: object) -> None:
-    """Leave the value of a ``Call``, a ``Local``, a ``Loaded`` or a constant on the stack."""
+    """Leave the value of an expression of the classes above, or of a constant, on the stack."""
+    instructions = torch._dynamo.bytecode_transformation
     if isinstance(expression, Call):
-        module, _, name = expression.function.rpartition(".")
-        codegen.load_import_from(module, name)
+        codegen.load_import_from(expression.function.__module__, expression.function.__name__)
         for argument in expression.arguments:
             emit(codegen, argument)
-        codegen.extend_output(create_call_function(len(expression.arguments), True))
+        codegen.extend_output(instructions.create_call_function(len(expression.arguments), True))
+    elif isinstance(expression, Attribute):
+        emit(codegen, expression.owner)
+        codegen.append_output(codegen.create_load_attr(expression.name))
     elif isinstance(expression, Local):
         codegen.append_output(codegen.create_load(expression.name))
     elif isinstance(expression, Loaded):
@@ -40,7 +47,11 @@ def emit(codegen: Any, expression: object) -> None:
 
 
 def statement(output: Any, expression: object, result: Local | None = None) -> list[Any]:
-    codegen = PyCodegen(output.root_tx)
+    codegen = torch._dynamo.codegen.PyCodegen(output.root_tx)
     emit(codegen, expression)
-    codegen.append_output(codegen.create_store(result.name) if result else create_instruction("POP_TOP"))
+    codegen.append_output(
+        codegen.create_store(result.name)
+        if result
+        else torch._dynamo.bytecode_transformation.create_instruction("POP_TOP")
+    )
     return list(codegen.get_instructions())

@@ -1,13 +1,18 @@
 """The ``comptime`` callbacks of the hand-off. Each leaves the plain null context if it cannot do better."""
 
-import contextlib
+import os
 from typing import Any
 
 from ...diagnostics import warn_once
-from .. import activate as install
-from ..support import give_up
+from ...internals.fallbacks import give_up, or_give_up
+from .decorated import WRAPPER_FILE
 
-__all__ = ["comptime", "swap_live", "swap_null", "warn"]
+__all__ = ["comptime", "enter_null", "follow_module", "stay_unnoticed", "swap_live", "swap_null", "warn"]
+
+_NULL_LOSS = (
+    "a range that is used as a decorator in compiled code, or kept across a graph break, may break graphs"
+)
+_OUR_FILES = (os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep, WRAPPER_FILE)
 
 
 def _without_comptime(callback: object) -> None:
@@ -16,41 +21,65 @@ def _without_comptime(callback: object) -> None:
 
 try:
     from torch._dynamo.comptime import comptime
-except Exception:
+except Exception as error:
+    give_up("the hand-off", error)
     comptime = _without_comptime
 
 
 def _translator(context: Any) -> Any:
-    return context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
+    tx = context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
+    _forget_that_we_asked(tx)
+    return tx
+
+
+def _forget_that_we_asked(tx: Any) -> None:
+    """Dynamo skips a frame without ops, but not once it has asked ``is_dynamo_compiling()``, as ours do."""
+    while tx is not None and tx.f_code.co_filename.startswith(_OUR_FILES):
+        tx.inconsistent_side_effects = False
+        tx = getattr(tx, "parent", None)  # the outermost has none
+
+
+def stay_unnoticed(context: Any) -> None:
+    with or_give_up("the hand-off", _NULL_LOSS):
+        _translator(context)
 
 
 def swap_null(context: Any) -> None:
-    try:
+    with or_give_up("the hand-off", _NULL_LOSS):
         from .null_variable import null_result
 
         tx = _translator(context)
-        tx.symbolic_locals["result"] = null_result(tx.symbolic_locals["msg"])
-    except Exception:
-        pass  # all that is lost is decorating a function that is defined in compiled code
+        local = tx.symbolic_locals
+        local["result"] = null_result(tx, local["msg"], local["kind"], local["again"])
+
+
+def enter_null(context: Any) -> None:
+    with or_give_up("the hand-off", _NULL_LOSS):
+        tx = _translator(context)
+        tx.symbolic_locals["self"].enter_by_hand(tx)
 
 
 def swap_live(context: Any) -> None:
-    # Without the patch, Dynamo could not enter the range again after a graph break.
-    if not install.dynamo_is_patched:
-        return swap_null(context)
-    try:
-        from .range_variable import live_result
+    with or_give_up("tracing"):
+        from .actions import inert_result, live_result
 
         tx = _translator(context)
         local = tx.symbolic_locals
+        local["result"] = inert_result(tx, local)
         action = local["action"].as_python_constant()
-        local["result"] = live_result(tx, action, local["msg"], local["args"], local["kwargs"])
-    except Exception as error:
-        give_up("tracing", error)
-        swap_null(context)
+        local["result"] = live_result(tx, action, local["msg"], local["args"], local["kwargs"], local["kind"])
+
+
+def follow_module(context: Any) -> None:
+    with or_give_up("tracing"):
+        from .module_variable import follow_call_impl
+
+        tx = _translator(context)
+        local = tx.symbolic_locals
+        follow_call_impl(tx.parent, local["module"].realize(), local["entering"].as_python_constant())
 
 
 def warn(context: Any) -> None:
-    with contextlib.suppress(Exception):
-        message = context.get_local("message").as_python_constant()
+    with or_give_up("the hand-off", _NULL_LOSS):
+        message = _translator(context).symbolic_locals["message"].as_python_constant()
         warn_once(message, message)

@@ -1,31 +1,43 @@
-"""What both the decorator and the tracer need to know about decorated functions."""
+"""Whether the first argument of ``NVTXRangeDecorator`` is a name, or something to decorate."""
 
-import weakref
-from types import CodeType
+import dis
+import functools
+from collections.abc import Iterable
+from types import CodeType, FrameType
+from typing import Any
 
 import torch
 
-from ...internals.frames import never_compiled
+from ...internals.frames import call_unseen, never_compiled
 
-_only_keys: "weakref.WeakKeyDictionary[CodeType, str | None]" = weakref.WeakKeyDictionary()
+_OF_A_CALL = ("CALL", "PRECALL", "CALL_FUNCTION", "EXTENDED_ARG")
 
 
 @never_compiled
-def is_decoratable(value: object) -> bool:
-    """Whether ``NVTXRangeDecorator(value)`` decorates it.
+def is_decoratable(value: object, caller: FrameType | None = None) -> bool:
+    """Callables and descriptors are decorated, but a module or a class that is passed alone is a name.
 
-    Classes and modules are callable, but passed alone they are names: ``NVTXRangeDecorator(self)``.
+    So a class counts only if ``caller`` is about to store the result under its name, as ``@`` does.
     """
     kind = type(value)
-    if issubclass(kind, (classmethod, property)):
-        return True
-    return callable(value) and not issubclass(kind, (type, torch.nn.Module))
+    if issubclass(kind, type):
+        return caller is not None and call_unseen(_stored_as, caller.f_code, caller.f_lasti) == name_of(value)
+    return (callable(value) or hasattr(kind, "__get__")) and not issubclass(kind, torch.nn.Module)
 
 
-def note_decoration(wrapper: CodeType, key: str) -> None:
-    _only_keys[wrapper] = key if _only_keys.get(wrapper, key) == key else None
+@never_compiled
+def name_of(cls: Any) -> str:
+    return str(type.__dict__["__name__"].__get__(cls))  # past any metaclass
 
 
-def has_one_label(wrapper: CodeType) -> bool:
-    """False if one function was decorated under several names, which then share compiled code."""
-    return _only_keys.get(wrapper) is not None
+@functools.lru_cache(1024)
+def _stored_as(code: CodeType, offset: int) -> object:
+    return stored_as(each for each in dis.get_instructions(code) if each.offset > offset)
+
+
+def stored_as(following: Iterable[Any]) -> object:
+    """The name that the instructions after a call give its result, past further decorators."""
+    store = next((each for each in following if each.opname not in _OF_A_CALL), None)
+    if store is None or not store.opname.startswith("STORE_"):
+        return None
+    return store.argval[0] if type(store.argval) is tuple else store.argval

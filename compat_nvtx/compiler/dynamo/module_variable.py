@@ -1,45 +1,97 @@
 """Tag the nodes of an annotated module's call, while Dynamo traces it."""
 
+import sys
 import weakref
+from collections.abc import Iterable
+from types import CodeType
 from typing import Any
 
-from torch._dynamo.variables.nn_module import NNModuleVariable, UnspecializedNNModuleVariable
+import torch
 
-from ...internals import module_calls as modules
-from ...internals.patching import around
-from ..support import give_up
+from ...internals.patches import Hook, around
+from ...listeners import modules
+from ..plan import tags
+from ..plan.outcome import cannot_follow
 from .bytecode import Call, Loaded
 from .trace import Entry, Trace
 
+_VARIABLES = "torch._dynamo.variables.nn_module"
+_PURPOSE = "tag the nodes of an annotated module's call"
+_ENTRY = "_compat_nvtx_entry"
 
-def _enter(variable: Any, tx: Any) -> Entry | None:
-    specialised = isinstance(variable, NNModuleVariable)
-    module = tx.output.get_submodule(variable.module_key) if specialised else variable.value
-    found = modules.range_of(module)
-    # Dynamo shares code between modules of one type, so all get a slot if one is annotated.
-    if not modules.annotated_types[type(module)]:
-        frames = modules.compiled_bare.setdefault(type(module), [])
-        frames[:] = [frame for frame in frames if frame() not in (None, tx.output.root_tx.f_code)]
-        frames.append(weakref.ref(tx.output.root_tx.f_code))
-        return None
-    lookup = variable.source and Call(f"{modules.__name__}.range_of", [Loaded(variable.source)])
-    trace = Trace.of(tx.output)
-    return trace.enter(trace.bind(found and found.label, lookup))
+_calling: list[torch.nn.Module] = []
+"""The modules whose calls are being traced. Dynamo traces on one thread at a time."""
+_compiled_bare: "weakref.WeakKeyDictionary[type, list[weakref.ref[CodeType]]]" = weakref.WeakKeyDictionary()
+"""For each type of module, the frames that Dynamo compiled it into while none was annotated."""
 
 
-def _call(original: Any, variable: Any, tx: Any, *args: Any, **kwargs: Any) -> Any:
+def _call(variable: Any, tx: Any, *_: object, **__: object) -> Hook:
+    output = tx.output
+    module = _module_of(variable, output)
+    entry = _enter(module, variable.source, output)
+    _calling.append(module)
     try:
-        entry = _enter(variable, tx)
-    except Exception as error:
-        give_up("tracing", error)
-        entry = None
-    try:
-        return original(variable, tx, *args, **kwargs)
+        yield
     finally:
+        _calling.pop()
         if entry is not None:
-            Trace.of(tx.output).leave(entry)
+            Trace.of(output).leave(entry)
+        _warn_of_dropped_tags(module)
+    return None
 
 
-def install() -> None:
-    for kind in (NNModuleVariable, UnspecializedNNModuleVariable):
-        around(kind, "call_function")(_call)
+def follow_call_impl(tx: Any, variable: Any, entering: bool) -> None:
+    """``tx`` traces ``Module._call_impl``. The range is open already if Dynamo came by calling the module."""
+    module = _module_of(variable, tx.output)
+    if entering and not (_calling and _calling[-1] is module):
+        setattr(tx, _ENTRY, _enter(module, variable.source, tx.output))
+    elif not entering and (entry := vars(tx).pop(_ENTRY, None)):
+        Trace.of(tx.output).leave(entry)
+
+
+def _module_of(variable: Any, output: Any) -> Any:
+    return output.get_submodule(variable.module_key) if "module_key" in vars(variable) else variable.value
+
+
+def _enter(module: torch.nn.Module, source: Any, output: Any) -> Entry | None:
+    found = modules.emitter_of(module)
+    # Dynamo shares code between modules of one type, so all get a slot if one is annotated.
+    if found is None and not modules.may_have_a_range(type(module)):
+        frames = _compiled_bare.setdefault(type(module), [])
+        frames[:] = [frame for frame in frames if frame() not in (None, output.root_tx.f_code)]
+        frames.append(weakref.ref(output.root_tx.f_code))
+        return None
+    trace = Trace.of(output)
+    lookup = source and Call(modules.emitter_of, [Loaded(source)])
+    return trace.enter(trace.code.bind(None if found is None else found.label, lookup), "module")
+
+
+def _warn_of_dropped_tags(module: torch.nn.Module) -> None:
+    """Dynamo copies the tags of a graph module's nodes only if it has noted the module for its code."""
+    if isinstance(module, torch.fx.GraphModule) and tags.has_tags(module):
+        contexts = sys.modules["torch._dynamo.code_context"].code_context
+        if "orig_graphmodule" not in contexts.get_context(module.forward.__code__):
+            cannot_follow("this torch drops the ranges of an exported module that compiled code calls")
+
+
+PATCHES = tuple(
+    around(f"{_VARIABLES}:{kind}.call_function", purpose=_PURPOSE, stage="tracing")(_call)
+    for kind in ("NNModuleVariable", "UnspecializedNNModuleVariable")
+)
+
+
+def require_seen_calls(graph_module: torch.fx.GraphModule) -> None:
+    """For a finished graph. Dynamo notes on each node which modules it was called in."""
+    if not any(patch.calls for patch in PATCHES):
+        stacks = (node.meta.get("nn_module_stack", {}) for node in graph_module.graph.nodes)
+        kinds = {kind for stack in stacks for _, kind in stack.values() if isinstance(kind, type)}
+        if any(map(modules.may_have_a_range, kinds)):
+            PATCHES[-1].require_a_call()
+
+
+def forget_bare_compilations(kinds: Iterable[type]) -> None:
+    """Have Dynamo compile again what it compiled before modules of these types were annotated."""
+    for kind in [each for each in _compiled_bare if issubclass(each, tuple(set(kinds) - {torch.nn.Module}))]:
+        for reference in _compiled_bare.pop(kind):
+            if code := reference():
+                torch._C._dynamo.eval_frame.reset_code(code)

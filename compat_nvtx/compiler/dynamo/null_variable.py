@@ -1,28 +1,70 @@
 """Dynamo's stand-in for a range that does nothing: a null context that can also decorate."""
 
+import contextlib
 from typing import Any
 
-from torch._dynamo.variables.ctx_manager import NullContextVariable
+from torch._dynamo import variables
+from torch._dynamo.variables.ctx_manager import GenericContextWrappingVariable, NullContextVariable
 
-from .arguments import is_decorated
+from .arguments import is_decorated, peek
 from .resume_blocks import complete_block_map
 
 
 class NullRangeVariable(NullContextVariable):
+    _nonvar_fields = frozenset({"kind", "again", *NullContextVariable._nonvar_fields})
+
+    def __init__(self, kind: type, again: Any, **kwargs: Any) -> None:
+        # Dynamo copies a variable by passing it its own attributes.
+        kwargs.pop("target_values", None)
+        super().__init__(**kwargs)
+        self.kind, self.again = kind, again
+
+    def python_type(self) -> type:
+        """``ExitStack`` calls the methods of the type, which Dynamo then traces."""
+        return self.kind
+
     def enter(self, tx: Any) -> Any:
         complete_block_map(tx)
         return super().enter(tx)
 
+    def enter_by_hand(self, tx: Any) -> None:
+        """``ExitStack`` goes on to bind ``__exit__``, which Dynamo can only do for one kind of variable."""
+        while tx is not None and tx.f_code is not contextlib.ExitStack.enter_context.__code__:
+            tx = getattr(tx, "parent", None)
+        if tx is not None and tx.symbolic_locals["cm"].realize() is self:
+            tx.symbolic_locals["cm"] = OnExitStack(self)
+
+    def exit_by_hand(self, tx: Any) -> None:
+        pass
+
+    def call_method(self, tx: Any, name: str, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        if name not in ("__enter__", "__exit__"):
+            return super().call_method(tx, name, args, kwargs)
+        (self.enter_by_hand if name == "__enter__" else self.exit_by_hand)(tx)
+        return variables.ConstantVariable.create(None)
+
     def call_function(self, tx: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        return args[0] if args else self
+        return next(iter((*args, *kwargs.values())), self)
 
     # After a graph break Dynamo calls this function to make the context again.
     def module_name(self) -> str:
-        return "compat_nvtx.ranges.null_class"
+        return str(self.again.__module__)
 
     def fn_name(self) -> str:
-        return "NullContextDecoratorCompat"
+        return str(self.again.__name__)
 
 
-def null_result(msg: Any) -> Any:
-    return msg if is_decorated(msg) else NullRangeVariable()
+class OnExitStack(GenericContextWrappingVariable):
+    def __init__(self, entered: NullRangeVariable) -> None:
+        super().__init__(object.__new__(entered.kind))
+        self.entered = entered
+
+    def exit_by_hand(self, tx: Any) -> None:
+        self.entered.exit_by_hand(tx)
+
+    def reconstruct(self, codegen: Any) -> None:
+        codegen(self.entered)
+
+
+def null_result(tx: Any, msg: Any, kind: Any, again: Any) -> Any:
+    return msg if is_decorated(tx, msg) else NullRangeVariable(peek(kind), peek(again))

@@ -9,38 +9,38 @@ from typing import Any
 
 import torch
 
-from ..activate import after_import
-from ..support import give_up
+from ...internals.patches import Patch
 
-_removed: list[tuple[dict[str, Any], str, Any]] = []
-_wanted = False
+_RULES = "torch._dynamo.trace_rules"
 
 
-def suspend_rules() -> None:
-    global _wanted
-    _wanted = True
-    after_import("torch._dynamo", _remove)
+def _forget_the_table() -> None:
+    sys.modules[_RULES].get_torch_obj_rule_map.cache_clear()
 
 
-def _remove() -> None:
-    if not _wanted:
-        return
-    try:
-        rules = sys.modules["torch._dynamo.trace_rules"]
-        for table in rules.torch_name_rule_map:
-            _removed.extend(
-                (table, name, table.pop(name)) for name in list(table) if name.startswith("torch.cuda.nvtx.")
-            )
-        rules.get_torch_obj_rule_map.cache_clear()
+def _leave_out_nvtx(tables: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    _forget_the_table()
+    if hasattr(sys.modules["torch._dynamo"], "reset"):  # else it is being imported, and has compiled nothing
         torch.compiler.reset()  # frames that Dynamo gave up on would stay eager
-    except Exception as error:
-        give_up("patch_nvtx", error)
+    return [
+        {name: rule for name, rule in table.items() if not name.startswith("torch.cuda.nvtx.")}
+        if any(name.startswith("torch.cuda.nvtx.") for name in table)
+        else table
+        for table in tables
+    ]
 
 
-def restore_rules() -> None:
-    global _wanted
-    _wanted = False
-    while _removed:
-        table, name, rule = _removed.pop()
-        table[name] = rule
-        sys.modules["torch._dynamo.trace_rules"].get_torch_obj_rule_map.cache_clear()
+without_nvtx = Patch(
+    f"{_RULES}:torch_name_rule_map",
+    _leave_out_nvtx,
+    purpose="have Dynamo trace what patch_nvtx has put in the place of torch.cuda.nvtx",
+    stage="patch_nvtx",
+    loss="the replacements of patch_nvtx may break graphs",
+)
+
+
+def restore() -> None:
+    was_applied = without_nvtx.is_applied
+    without_nvtx.undo()
+    if was_applied:
+        _forget_the_table()

@@ -8,16 +8,19 @@ that search when the map is already there, so the whole map is filled in here.
 import sys
 from typing import Any
 
+from ...environment import TORCH
+from ...internals.fallbacks import give_up
+
 
 def complete_block_map(tx: Any) -> None:
-    if sys.version_info < (3, 11):
+    if sys.version_info < (3, 11) or TORCH >= (2, 9):
         return
     try:
         from torch._dynamo.bytecode_transformation import cleaned_instructions
         from torch._dynamo.resume_execution import ContinueExecutionCache
 
         resumed = ContinueExecutionCache.generated_code_metadata.get(tx.f_code)
-        if resumed is None or resumed.block_target_offset_remap is not None:  # mended releases start it empty
+        if resumed is None or resumed.block_target_offset_remap is not None:
             return
         instructions = cleaned_instructions(tx.f_code)
         # The function ends as the original does, and starts by entering the blocks that were open.
@@ -28,5 +31,5 @@ def complete_block_map(tx: Any) -> None:
         handlers = (each.offset for each in instructions if each.opname == "PUSH_EXC_INFO")
         blocks.update(zip(handlers, resumed.prefix_block_target_offset_remap, strict=False))
         resumed.block_target_offset_remap = blocks
-    except Exception:
-        pass  # Dynamo then does its own search, as it would for any other `with`
+    except Exception as error:
+        give_up("graph breaks", error, "a second graph break inside two nested ranges may crash Dynamo")

@@ -1,198 +1,201 @@
 """The ranges that are open while Dynamo traces one frame, and the tags that follow from them."""
 
-import functools
 import inspect
 import itertools
+import sys
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
-from torch._dynamo.output_graph import OutputGraph, SubgraphTracer
 
-from ...internals.patching import around
-from ...internals.tracers import EXPORTING, export_flags
-from ...labels import Label
-from ..plan import runtime, tags
-from ..support import give_up, prepare_backends, warn_missing
-from .bytecode import Call, Local, statement
+from ...internals.fallbacks import failures
+from ..plan import frames, outcome, tags
+from .bytecode import Call
+from .decorated import WRAPPER_FILE
+from .frame_code import Binding, FrameCode
 
-RANGE_FOR_KEY = "compat_nvtx.ranges.live.range_for_key"
-_MARKERS = "compat_nvtx.ranges.markers"
 _ATTRIBUTE = "_compat_nvtx_trace"
-
-
-class Binding(NamedTuple):
-    """Which range this is: one that is known now, or one that the frame looks up on each call."""
-
-    label: Label | None
-    """With ``local``: a label that is true of every call, if there is one."""
-    local: Local | None = None
-
-    def expression(self) -> object:
-        return self.local or Call(RANGE_FOR_KEY, [(self.label or Label(None)).to_key()])
+# Dynamo takes up to this many Python frames to trace one call of ours, such as a decorator's wrapper.
+_FRAMES_PER_RANGE = 25
+_UNBALANCED = (
+    "a range is opened and not closed, or the reverse, in a backward function, a branch or a loop's body"
+)
 
 
 class Entry(NamedTuple):
-    binding: Binding
+    kind: frames.Kind
     step: tags.Step
-    generator: Any = None
+    binding: Binding
+    region: Any
+    generator: Any
     """The translator of the generator that entered it: only that generator's nodes are inside."""
 
 
 class Trace:
     def __init__(self, output: Any) -> None:
-        self.output = output
-        # An export has no frame around its graph.
-        self.has_frame = not (output.export or export_flags[EXPORTING])
-        self._support = prepare_backends()
+        self._output = output
+        self.code = FrameCode(output)
+        self.has_true_tags = False
+        """Whether it was followed to its end, without a failure."""
+        self.is_finished = False
         self._instances = itertools.count()
-        self._slots: dict[Local, int] = {}
         self._open: list[Entry] = []
-        self._pushed: list[Entry] = []
-        self._after_graph: list[Call] = []
+        self._is_used = False
         self._tag: str | None = None
-        self._has_tags = False
-        self._frame: Local | None = None
-        self._interrupted: list[Entry] = []
+        self._closed_in: Counter[Any] = Counter()
+        self._adopted: dict[tuple[Any, int], int] = {}
+        self._failures_before = failures()
+        self._recursion_limit = sys.getrecursionlimit()
+
+    @staticmethod
+    def find(output: Any) -> "Trace | None":
+        found: Trace | None = vars(output).get(_ATTRIBUTE)
+        return found
 
     @staticmethod
     def of(output: Any) -> "Trace":
-        _patch_output_graph()
-        if _ATTRIBUTE not in vars(output):
-            setattr(output, _ATTRIBUTE, Trace(output))
-        trace: Trace = getattr(output, _ATTRIBUTE)
+        if (trace := Trace.find(output)) is None:
+            setattr(output, _ATTRIBUTE, trace := Trace(output))
+            output.add_cleanup_hook(trace._clean_up)
         return trace
 
-    def bind(self, label: Label | None, lookup: Call | None, always: Label | None = None) -> Binding:
-        """``label`` is that of this call, ``lookup`` finds that of a later one, ``always`` fits them all."""
-        if lookup is None or not self.has_frame:
-            return Binding(label)
-        return Binding(always, self.before_graph(lookup))
-
-    def before_graph(self, expression: object) -> Local:
-        local = Local(self.output.new_var("nvtx"))
-        self.output.pregraph_bytecode.extend(statement(self.output, expression, local))
-        return local
-
-    def enter(self, binding: Binding, tx: Any = None) -> Entry:
-        if self._support.reason:
-            warn_missing(self._support.reason)
-        entry = Entry(binding, self._step(binding), tx if _is_free_generator(tx) else None)
+    def enter(self, binding: Binding, kind: frames.Kind, tx: Any = None) -> Entry:
+        if outcome.TOO_OLD:
+            outcome.warn_missing(outcome.TOO_OLD)
+        step = tags.Step(
+            next(self._instances), self.code.slot_of(binding), binding.label and binding.label.portable()
+        )
+        entry = Entry(kind, step, binding, self._region(), tx if _is_free_generator(tx) else None)
         self._open.append(entry)
-        self._tag = None
-        self._has_tags = self._support.reason is None
+        self._tag, self._is_used = None, True
+        # A recursion that Dynamo can follow without ranges must not overflow with them.
+        sys.setrecursionlimit(
+            max(sys.getrecursionlimit(), self._recursion_limit + _FRAMES_PER_RANGE * len(self._open))
+        )
         return entry
 
     def leave(self, entry: Entry) -> None:
         self._open = [each for each in self._open if each is not entry]
         self._tag = None
 
-    def push(self, binding: Binding) -> None:
-        self._pushed.append(self.enter(binding))
-
-    def pop(self) -> None:
-        if self._pushed:
-            self.leave(self._pushed.pop())
-        elif self.has_frame:
-            # It was pushed before this frame. It ends before the graph, which opens it again for
-            # the nodes so far.
-            entry = self.enter(Binding(None, self.before_graph(Call(f"{_MARKERS}.pop_pushed"))))
+    def close(self, kind: frames.Kind, binding: Binding | None = None) -> None:
+        """A pop, or a call of ``__exit__`` on the range of ``binding``."""
+        region = self._region()
+        mine = (
+            each for each in reversed(self._open) if each.kind == kind and binding in (None, each.binding)
+        )
+        entry = next(mine, None)
+        if region is not (entry.region if entry else self._output.root_tracer):
+            outcome.cannot_follow(_UNBALANCED)
+            # Backward runs later. Of several branches one runs, so the first closes it for all.
+            most = max(self._closed_in.values(), default=0)
+            self._closed_in[region] += 1
+            if _is_autograd_function(region) or self._closed_in[region] <= most:
+                return
+        if entry is not None:
             self.leave(entry)
-            for node in self._nodes() if self._has_tags else ():
+        elif self.code.exists:
+            taken = (
+                Call(frames.take_pushed)
+                if binding is None
+                else Call(frames.take_entered, [binding.emitter()])
+            )
+            entry = self.enter(self.code.bind(None, taken, is_object=True), kind)
+            self.leave(entry)
+            for node in () if outcome.TOO_OLD else self._nodes():  # all so far ran inside it
                 paths = tags.decode(node.meta.get(tags.KEY, tags.OUTSIDE))
                 node.meta[tags.KEY] = tags.encode((entry.step, *path) for path in paths)
 
-    def end(self, range_id: object) -> None:
-        if self.has_frame:
-            # It is loaded now, as the frame may change where it came from.
-            self.defer(Call(f"{_MARKERS}.range_end", [self.before_graph(range_id)]))
+    def _region(self) -> Any:
+        """The tracer of the innermost code that may run at another time than that around it, or not once.
 
-    def defer(self, call: Call) -> None:
-        self._after_graph.append(call)
-
-    def _step(self, binding: Binding) -> tags.Step:
-        slot = None if binding.local is None else self._slots.setdefault(binding.local, len(self._slots))
-        return tags.Step(next(self._instances), slot, binding.label and binding.label.portable())
+        A range that such code has left open is dropped here.
+        """
+        tracers = list(_outwards(self._output.current_tracer))
+        for entry in self._open:
+            if entry.region not in tracers:
+                outcome.cannot_follow(_UNBALANCED)
+                self.leave(entry)
+        # An autograd function's forward runs in its place. Its backward is traced as a part of the forward.
+        return next(
+            each for each in tracers if not _is_autograd_function(each) or _is_autograd_function(each.parent)
+        )
 
     def tag(self, node: Any) -> None:
-        if not self._has_tags or not node.op.startswith("call_"):
+        if outcome.TOO_OLD or not node.op.startswith("call_"):
             return
+        if self._region() is self._output.root_tracer:
+            self._closed_in.clear()
         if self._tag is None or any(entry.generator for entry in self._open):
-            running = list(_translators(self.output.current_tx))
+            running = list(_outwards(self._output.current_tx))
             inside = (entry for entry in self._open if entry.generator is None or entry.generator in running)
             self._tag = tags.encode([tuple(entry.step for entry in inside)])
-        node.meta[tags.KEY] = self._tag
+        if tags.KEY in node.meta:
+            (outer,) = tags.decode(self._tag)
+            node.meta[tags.KEY] = tags.encode(
+                (*outer, *self._adopt(path)) for path in tags.decode(node.meta[tags.KEY])
+            )
+            self._is_used = True
+        elif self._is_used:
+            node.meta[tags.KEY] = self._tag
+
+    def _adopt(self, path: tags.Path) -> Iterator[tags.Step]:
+        """Dynamo copies a node's tag when it traces an exported module, or a backward graph."""
+        tx = self._output.current_tx
+        backward = sys.modules["torch._dynamo.compiled_autograd"].in_compiled_autograd_region
+        for step in path:
+            if step.label is None:  # its slot belongs to another frame
+                outcome.cannot_follow("a graph is compiled again, without the frame that knew its names")
+                continue
+            if (tx, step.instance) not in self._adopted:
+                self._adopted[tx, step.instance] = next(self._instances)
+            label = tags.of_backward(step.label) if backward else step.label
+            yield tags.Step(self._adopted[tx, step.instance], None, label)
 
     def _nodes(self) -> Iterator[Any]:
         subgraphs = (
-            each for each in self.output.nn_modules.values() if isinstance(each, torch.fx.GraphModule)
+            each for each in self._output.nn_modules.values() if isinstance(each, torch.fx.GraphModule)
         )
-        nodes = itertools.chain(self.output.graph.nodes, *map(tags.nodes_of, subgraphs))
+        unfinished = (tracer.graph.nodes for tracer in _outwards(self._output.current_tracer))
+        nodes = itertools.chain(*unfinished, *map(tags.nodes_of, subgraphs))
         return (node for node in nodes if node.op.startswith("call_"))
 
-    def prepare_graph(self) -> None:
-        if not self._has_tags:
-            return
-        for node in self._nodes():  # those from before the first range
-            node.meta.setdefault(tags.KEY, tags.OUTSIDE)
-        if self.has_frame and (self._slots or runtime.timed):
-            self._frame = self.before_graph(Call(f"{runtime.__name__}.enter_frame", list(self._slots)))
-            self._after_graph.insert(0, Call(f"{runtime.__name__}.leave_frame", [self._frame]))
-            self._interrupted = self._open.copy() if runtime.timed else []
+    def prepare_graph(self) -> bool:
+        """Returns whether the graph has work in a range."""
+        if not self._is_used or failures() > self._failures_before:
+            return False
+        self._region()
+        self.code.begin(
+            [entry[:3] for entry in self._open if entry.generator is None and entry.kind != "module"]
+        )
+        nodes = list(self._nodes())
+        has_work = any(node.meta.get(tags.KEY, tags.OUTSIDE) != tags.OUTSIDE for node in nodes)
+        for node in () if outcome.TOO_OLD else nodes:
+            if has_work or self.code.inherits:
+                node.meta.setdefault(tags.KEY, tags.OUTSIDE)  # those from before the first range
+            else:
+                node.meta.pop(tags.KEY, None)
+        self.has_true_tags = True
+        return has_work
 
-    def after_break(self, binding: Binding) -> object:
-        """The range as the code after the graph gets it. Timing must know if it continues a call."""
-        for entry in self._interrupted:
-            if entry.binding is binding:
-                return Call(
-                    f"{runtime.__name__}.continued", [binding.expression(), self._frame, entry.step[:2]]
-                )
-        return binding.expression()
-
-    def follow_graph(self) -> None:
-        """Leave the thread's ranges as eager code would have left them."""
-        pushes = [Call(f"{_MARKERS}.range_push", [self.after_break(entry.binding)]) for entry in self._pushed]
-        for call in self._after_graph + pushes if self.has_frame else ():
-            self.output.add_output_instructions(statement(self.output, call))
+    def _clean_up(self) -> None:
+        sys.setrecursionlimit(self._recursion_limit)
 
 
-def _translators(tx: Any) -> Iterator[Any]:
-    while tx is not None:
-        yield tx
-        tx = getattr(tx, "parent", None)
+def _outwards(inner: Any) -> Iterator[Any]:
+    """A translator or a tracer, and each that it is inside."""
+    while inner is not None:
+        yield inner
+        inner = getattr(inner, "parent", None)
+
+
+def _is_autograd_function(tracer: Any) -> bool:
+    return tracer.parent is not None and bool(tracer.source_fn_stack[-1][1] == "autograd.Function")
 
 
 def _is_free_generator(tx: Any) -> bool:
     """A generator other than a ``@contextmanager``, whose purpose is to stay open around its caller."""
     if tx is None or not tx.f_code.co_flags & inspect.CO_GENERATOR:
         return False
-    return "contextlib" not in tx.parent.f_code.co_filename
-
-
-@functools.cache
-def _patch_output_graph() -> None:
-    patch_compile, patch_create = (
-        around(OutputGraph, "compile_subgraph"),
-        around(SubgraphTracer, "create_node"),
-    )
-
-    @patch_compile
-    def compile_subgraph(original: Any, output: Any, *args: Any, **kwargs: Any) -> Any:
-        _tell(output, Trace.prepare_graph)
-        result = original(output, *args, **kwargs)
-        _tell(output, Trace.follow_graph)
-        return result
-
-    @patch_create
-    def create_node(original: Any, tracer: Any, *args: Any, **kwargs: Any) -> Any:
-        node = original(tracer, *args, **kwargs)
-        _tell(tracer.output_graph, Trace.tag, node)
-        return node
-
-
-def _tell(output: Any, method: Any, *args: Any) -> None:
-    if trace := getattr(output, _ATTRIBUTE, None):
-        try:
-            method(trace, *args)
-        except Exception as error:
-            give_up("tracing", error)
+    return tx.f_code.co_filename == WRAPPER_FILE or "contextlib" not in tx.parent.f_code.co_filename

@@ -1,1 +1,1 @@
-"""The audit's watchers."""
+"""Watch the compilers, for the audit and the check."""

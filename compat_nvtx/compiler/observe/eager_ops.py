@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch.autograd import profiler
 
-from ...internals.patching import temporarily_around
+from ...internals.patches import temporarily
+from .hooks import watch
 
 _autograd: Any = torch._C._autograd
 
@@ -23,12 +24,11 @@ class EagerOpCounter:
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
-        def yield_to_it(original: Any, *args: Any, **kwargs: Any) -> Any:
+        def yield_to_it(*_: object, **__: object) -> None:
             self.stop()
             self.unknown_because = "the program runs torch.profiler, and only one profiler can run"
-            return original(*args, **kwargs)
 
-        with temporarily_around(profiler, "_prepare_profiler", yield_to_it):
+        with temporarily(watch(f"{profiler.__name__}:_prepare_profiler", yield_to_it)):
             try:
                 yield
             finally:

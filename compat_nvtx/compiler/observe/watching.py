@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 
 import torch
 from torch._dynamo import convert_frame, eval_frame, exc
-from torch._dynamo.output_graph import OutputGraph
-from torch._dynamo.symbolic_convert import InstructionTranslatorBase
 
 from ...internals.frames import call_unseen, never_compiled
-from ...internals.patching import temporarily_around
+from ...internals.patches import Hook, Instead, Patch, temporarily
 from ..plan import tags
 from .eager_ops import EagerOpCounter
+from .hooks import watch
 
 _NOTHING_TO_COMPILE = re.compile("no content in function|no ops", re.IGNORECASE)
 _UNDER_CONTEXT = "under GenericContextWrappingVariable"
@@ -70,6 +69,7 @@ class Watcher:
         self._most_eager_ops: dict[object, int] = {}
         self._in_call = threading.Lock()
         self._active = False
+        self._patches: list[Patch] = []
 
     @property
     def eager_ops(self) -> int | None:
@@ -80,31 +80,34 @@ class Watcher:
     def eager_ops_unknown_because(self) -> str | None:
         return self._counter.unknown_because
 
+    def failed_target(self) -> str | None:
+        return next((patch.target for patch in self._patches if patch.failures), None)
+
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         reasons = next(
             name for name in vars(convert_frame) if name.startswith("get_and_maybe_log_recompilation_reason")
         )
-        hooks = [
-            (convert_frame, "_compile", self._compile),
-            (convert_frame, reasons, self._recompile_reasons),
-            (InstructionTranslatorBase, "__init__", self._translate),
-            (exc.Unsupported, "__init__", self._unsupported),
-            (exc.SkipFrame, "__init__", self._skip_frame),
-            (OutputGraph, "compile_subgraph", self._compile_subgraph),
-            (OutputGraph, "call_user_compiler", self._call_user_compiler),
-            (eval_frame.OptimizeContext, "__init__", self._new_compiled_function),
-        ]
+        hooks: dict[str, Callable[..., Any]] = {
+            "convert_frame:_compile": self._compile,
+            f"convert_frame:{reasons}": self._recompile_reasons,
+            "symbolic_convert:InstructionTranslatorBase.__init__": self._translate,
+            "exc:Unsupported.__init__": self._unsupported,
+            "exc:SkipFrame.__init__": self._skip_frame,
+            "output_graph:OutputGraph.compile_subgraph": self._compile_subgraph,
+            "output_graph:OutputGraph.call_user_compiler": self._call_user_compiler,
+            "eval_frame:OptimizeContext.__init__": self._new_compiled_function,
+        }
+        self._patches = [watch(f"torch._dynamo.{target}", hook) for target, hook in hooks.items()]
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._counter.installed())
-            for hook in hooks:
-                stack.enter_context(temporarily_around(*hook))
+            stack.enter_context(temporarily(*self._patches))
             self._active = True
             stack.callback(setattr, self, "_active", False)
             yield
 
-    def _new_compiled_function(self, original: Any, context: Any, *args: Any, **kwargs: Any) -> None:
-        original(context, *args, **kwargs)
+    def _new_compiled_function(self, context: Any, /, *_: object, **__: object) -> Hook:
+        yield
         identity = object()
 
         @never_compiled
@@ -124,6 +127,7 @@ class Watcher:
 
         # Last, so that the others have cleaned up when `on_call_end` stops the program.
         context.enter_exit_hooks.append(enter)
+        return None
 
     def _end_call(self, identity: object) -> None:
         self._most_eager_ops[identity] = max(self._counter.stop(), self._most_eager_ops.get(identity, 0))
@@ -133,69 +137,69 @@ class Watcher:
         self._in_call.release()
         self._on_call_end()
 
-    def _compile(
-        self, original: Any, code: CodeType, names: Any, local_names: Any, *args: Any, **kwargs: Any
-    ) -> Any:
+    def _compile(self, code: CodeType, names: Any, local_names: Any, /, *_: object, **__: object) -> Hook:
         attempt = Attempt(code, local_names, [], {code.co_filename: names})
         _note_callers(attempt)
         self._attempts.append(attempt)
         with self._counter.paused():
             try:
-                result = original(code, names, local_names, *args, **kwargs)
+                result = yield
                 _conclude(attempt, compiled=getattr(result, "guarded_code", result) is not None)
-                return result
+                return None
             except Exception as error:
                 _conclude(attempt, compiled=False, error=error)
                 raise
             finally:
                 self._on_attempt(self._attempts.pop())
 
-    def _recompile_reasons(self, original: Any, *args: Any, **kwargs: Any) -> Any:
-        reasons = original(*args, **kwargs)
+    def _recompile_reasons(self, *_: object, **__: object) -> Hook:
+        reasons = yield
         if self._attempts:
             self._attempts[-1].failed_guard = str(reasons[0]) if reasons else "unknown"
-        return reasons
+        return None
 
-    def _translate(self, original: Any, tx: Any, *args: Any, **kwargs: Any) -> None:
-        original(tx, *args, **kwargs)
+    def _translate(self, tx: Any, /, *_: object, **__: object) -> Hook:
+        yield
         if self._attempts:
             self._attempts[-1].traced.add(tx.f_code)
             self._attempts[-1].namespaces.setdefault(tx.f_code.co_filename, tx.f_globals)
+        return None
 
-    def _unsupported(self, original: Any, error: Any, *args: Any, **kwargs: Any) -> None:
-        original(error, *args, **kwargs)
+    def _unsupported(self, error: Any, /, *_: object, **__: object) -> None:
         if self._attempts:
             self._attempts[-1]._last_error = error
 
-    def _skip_frame(self, original: Any, error: Any, *args: Any) -> None:
-        original(error, *args)
+    def _skip_frame(self, error: Any, /, *_: object, **__: object) -> Hook:
+        yield
         if self._attempts and not _NOTHING_TO_COMPILE.search(str(error)):
             cause = sys.exc_info()[1]
             here = Obstacle(str(error), _sites(torch._guards.TracingContext.extract_stack()))
             self._attempts[-1]._skip = (
                 _obstacle(_root_cause(cause)) if isinstance(cause, exc.Unsupported) else here
             )
+        return None
 
-    def _compile_subgraph(self, original: Any, output: Any, *args: Any, **kwargs: Any) -> Any:
+    def _compile_subgraph(self, output: Any, /, *_: object, **__: object) -> Hook:
         try:
-            return original(output, *args, **kwargs)
+            yield
+            return None
         finally:
             if self._attempts:
                 reason = getattr(output, "compile_subgraph_reason", None)
                 self._attempts[-1]._break = reason if reason is not None and reason.graph_break else None
 
-    def _call_user_compiler(self, original: Any, output: Any, module: Any, *args: Any, **kwargs: Any) -> Any:
-        ops = sum(node.op.startswith("call_") for node in tags.nodes_of(module))
-        compiled = original(output, module, *args, **kwargs)
+    def _call_user_compiler(self, output: Any, gm: Any, *_: object, **__: object) -> Hook:
+        ops = sum(node.op.startswith("call_") for node in tags.nodes_of(gm))
+        compiled = yield
         self.ops_per_graph.append(ops)
         if output.export:
-            return compiled
+            return None
 
         def run(*args: Any, **kwargs: Any) -> Any:
             with self._counter.paused():
                 return compiled(*args, **kwargs)
 
-        return run
+        return Instead(run)
 
 
 def _note_callers(attempt: Attempt) -> None:

@@ -1,40 +1,93 @@
-"""Keep tags true through the steps that would lose or swap them: differentiation and pattern rewrites."""
+"""Keep tags true through Inductor's passes.
+
+A pass that replaces a node often copies its metadata onto the replacement, which may be an older node with
+work of its own. So while passes run, the true tags are kept beside the graph, and are written back after.
+"""
 
 import sys
+import threading
 from typing import Any
 
-from torch._functorch._aot_autograd import utils as aot_utils
-from torch._inductor import pattern_matcher
-
-from ...internals.patching import around
+from ...internals.patches import Hook, Patch, around
 from . import tags
 from .attribution import tag_of_replacement
 
-_COPY_TO_BACKWARD = "copy_fwd_metadata_to_bw_nodes"
+_STAGE = "Inductor's passes"
 
 
-def _tag_backward(original: Any, joint: Any) -> Any:
-    """A backward node has the sequence number of the forward node that it differentiates."""
-    forward: dict[int, str | None] = {}
-    for node in tags.nodes_of(joint):
-        meta = node.meta
-        if "seq_nr" not in meta or node.op != "call_function":
-            continue
-        if meta.get("partitioner_tag") != "is_backward":
-            forward.setdefault(meta["seq_nr"], meta.get(tags.KEY))
-        elif not meta.get("is_gradient_acc") and (tag := forward.get(meta["seq_nr"])):
-            # Recomputed nodes, and those of a custom backward, have tags of their own.
-            meta.setdefault(tags.KEY, tag)
-    return original(joint)
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.true_tags: dict[Any, str | None] = {}
+        self.depth = self.patterns_seen = 0
 
 
-def _apply_pattern(original: Any, entry: Any, match: Any, graph: Any, *args: Any, **kwargs: Any) -> Any:
-    matched = list(getattr(match, "nodes", ()))
+_thread = _Thread()
+
+
+def _set(node: Any, tag: str | None) -> None:
+    node.meta.pop(tags.KEY, None)
+    if tag is not None:
+        node.meta[tags.KEY] = tag
+
+
+def _patterns_applied() -> int:
+    return int(sys.modules["torch._dynamo.utils"].counters["inductor"].get("pattern_matcher_count", 0))
+
+
+def _watch_passes(gm: Any, *_: object, **__: object) -> Hook:
+    if _thread.depth or not tags.has_tags(gm):  # the outer call has taken in the subgraphs
+        return None
+    inputs = {node: node.all_input_nodes for node in tags.nodes_of(gm)}
+    _thread.true_tags = {node: node.meta.get(tags.KEY) for node in inputs}
+    _thread.patterns_seen, patterns_before = 0, _patterns_applied()
+    _thread.depth += 1
+    try:
+        yield
+    finally:
+        true_tags, _thread.true_tags = _thread.true_tags, {}
+        _thread.depth -= 1
+    for node in reversed(list(tags.nodes_of(gm))):
+        if node in true_tags:
+            _set(node, true_tags[node])
+        elif node.op.startswith("call_") and tags.KEY not in node.meta:
+            _set(node, tags.merge(_tags_served_by(node, inputs, true_tags)) or None)
+    if _patterns_applied() - patterns_before > _thread.patterns_seen:
+        _PATTERNS[0].fail("a pattern was applied unseen")
+    return None
+
+
+def _tags_served_by(
+    node: Any, old_inputs: dict[Any, list[Any]], true_tags: dict[Any, str | None]
+) -> list[str]:
+    """A new node does the work of the nodes whose place it has taken, or else works for its users."""
+    replaced = [
+        old_inputs[user][user.all_input_nodes.index(node)]
+        for user in node.users
+        if len(old_inputs.get(user, ())) == len(user.all_input_nodes)
+    ]
+    replaced = [old for old in replaced if not old.users]
+    if any(each not in old_inputs and tags.KEY not in each.meta for each in node.all_input_nodes):
+        for old in replaced:  # several have replaced several, and there is no telling which did which
+            replaced += [each for each in old_inputs[old] if not each.users and each not in replaced]
+    found = [true_tags[old] for old in replaced] or [
+        user.meta.get(tags.KEY) for user in node.users if user not in old_inputs
+    ]
+    return [tag for tag in found if tag is not None]
+
+
+def _watch_pattern(entry: Any, match: Any, graph: Any, *_: object, **__: object) -> Hook:
+    _thread.patterns_seen += 1
+    true_tags = _thread.true_tags
+    matched = list(match.nodes)
+    for node in matched:
+        if node in true_tags:
+            _set(node, true_tags[node])
     tag = tag_of_replacement(matched)
     if tag is None:
-        return original(entry, match, graph, *args, **kwargs)
+        return None
     # A pattern may hand back one of its inputs, and then copy the matched node's metadata over it.
-    assigned = {source: source.meta.get(tags.KEY) for node in matched for source in node.all_input_nodes}
+    sources = (source for node in matched for source in node.all_input_nodes)
+    assigned = {source: true_tags.get(source, source.meta.get(tags.KEY)) for source in sources}
     create_node, is_overridden = graph.create_node, "create_node" in vars(graph)
 
     def create_and_note(*args: Any, **kwargs: Any) -> Any:
@@ -44,26 +97,41 @@ def _apply_pattern(original: Any, entry: Any, match: Any, graph: Any, *args: Any
 
     graph.create_node = create_and_note
     try:
-        return original(entry, match, graph, *args, **kwargs)
+        yield
     finally:
         graph.create_node = create_node
         if not is_overridden:
             del graph.create_node
-        for node, right in assigned.items():
-            node.meta.pop(tags.KEY, None)
-            if right is not None:
-                node.meta[tags.KEY] = right
+    for node, right in assigned.items():
+        _set(node, right)
+    if _thread.depth:
+        true_tags.update(assigned)
+    return None
 
 
-def install() -> None:
-    for entry in (
-        pattern_matcher.LoweringPatternEntry,
-        pattern_matcher.GraphPatternEntry,
-        pattern_matcher.ReplacementPatternEntry,
-    ):
-        around(entry, "apply")(_apply_pattern)
-    # The function is imported by name, into a module whose own name has changed over the releases.
-    function = getattr(aot_utils, _COPY_TO_BACKWARD)
-    for name, module in list(sys.modules.items()):
-        if name.startswith("torch._functorch.") and getattr(module, _COPY_TO_BACKWARD, None) is function:
-            around(module, _COPY_TO_BACKWARD)(_tag_backward)
+_PASSES: list[Patch] = [
+    around(target, purpose="keep tags true through graph passes", stage=_STAGE)(_watch_passes)
+    for target in (
+        "torch._inductor.fx_passes.pre_grad:pre_grad_passes",
+        "torch._inductor.fx_passes.joint_graph:joint_graph_passes",
+        "torch._inductor.fx_passes.post_grad:post_grad_passes",
+    )
+]
+_PATTERNS: list[Patch] = [
+    around(
+        f"torch._inductor.pattern_matcher:{kind}PatternEntry.apply",
+        purpose="tag the replacement of a pattern",
+        stage=_STAGE,
+    )(_watch_pattern)
+    for kind in ("Lowering", "Graph", "Replacement")
+]
+PATCHES = (*_PASSES, *_PATTERNS)
+
+
+def require_watched_passes() -> None:
+    """For the end of a compilation."""
+    config = sys.modules["torch._inductor.config"]
+    for patch in _PASSES:
+        # Newer releases have an option that turns each off.
+        if getattr(config, f"use_{patch.target.partition(':')[2]}", True):
+            patch.require_a_call()

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ...internals.patches import Patch
 from ...labels import Label
 
 KEY = "compat_nvtx"
@@ -64,8 +65,19 @@ def nodes_of(module: torch.nn.Module) -> Iterator[torch.fx.Node]:
             yield from each.graph.nodes
 
 
-def survive_retracing() -> None:
-    """Have AOTAutograd and export copy a node's tag to the nodes that they make from it."""
-    fields: list[str] = torch.fx.proxy._COPY_META_FIELDS
-    if KEY not in fields:
-        fields.append(KEY)
+def has_tags(module: torch.nn.Module) -> bool:
+    return any(KEY in node.meta for node in nodes_of(module))
+
+
+def of_backward(label: Label) -> Label:
+    return label._replace(name=f"{label.shown_name} (backward)")
+
+
+PATCHES = (
+    Patch(
+        "torch.fx.proxy:_COPY_META_FIELDS",
+        lambda fields: [*fields, KEY],
+        purpose="have AOTAutograd and export copy a node's tag to the nodes that they make from it",
+        stage="AOTAutograd",
+    ),
+)

@@ -9,6 +9,7 @@ import torch
 
 import compat_nvtx
 from compat_nvtx import NVTXRangeDecorator as R
+from compat_nvtx import mark, range_end, range_start
 from compat_nvtx.timing import StageTimer
 
 
@@ -24,6 +25,20 @@ class Model(torch.nn.Module):
         yield x @ x
 
 
+class UsesOurFunctions(torch.nn.Module):
+    def forward(self, x):
+        mark("instant")
+        started = range_start("started")
+        with R("step {}", 1):
+            x = R(square)(x)
+        range_end(started)
+        return x
+
+
+def square(x):
+    return x @ x
+
+
 state = "on" if compat_nvtx.IMPLEMENTATION == "live" else "off"
 objects = {
     "range": R("kept {}", 1, color="red", domain="mine", category=3, payload=[1, 2]),
@@ -35,3 +50,4 @@ objects = {
 }
 Path(f"{state}.pickle").write_bytes(pickle.dumps(objects))
 Path(f"{state}.cloudpickle").write_bytes(cloudpickle.dumps(Model()))
+Path(f"{state}-functions.cloudpickle").write_bytes(cloudpickle.dumps(UsesOurFunctions()))

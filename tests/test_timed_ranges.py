@@ -1,4 +1,4 @@
-"""Checks that need timing on from the start. test_timing.py runs this file with pytest."""
+"""What a process that is timed can check of itself."""
 
 import asyncio
 import contextlib
@@ -17,21 +17,17 @@ from torch import nn
 import compat_nvtx
 from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx import range_end, range_pop, range_push, range_start, timing
-from compat_nvtx.listeners import timed, tree
+from compat_nvtx.listeners import tree
 from compat_nvtx.listeners.device import DeviceTimer
-from compat_nvtx.listeners.recorder import Recorder
+from compat_nvtx.settings import SETTINGS
 from support.fake_cuda import FakeCuda
 from support.observe import TORCH
 
+if SETTINGS.timing:
+    from compat_nvtx.listeners import timed
+
+pytestmark = pytest.mark.modes("timed")
 inner_ranges = pytest.mark.skipif(TORCH < (2, 6), reason="inner ranges need torch 2.6")
-
-
-@pytest.fixture(autouse=True)
-def fresh_recorder():
-    Recorder.__init__(timed.recorder)
-    torch._dynamo.reset()
-    yield
-    timing.reset()
 
 
 @pytest.fixture
@@ -64,18 +60,22 @@ def printed():
     return text.getvalue()
 
 
-def test_known_sleeps():
-    began = time.perf_counter()
+def test_nested_totals(spend):
     for _ in range(3):
         with R("outer"):
-            time.sleep(0.01)
+            spend(10)
             with R("inner"):
-                time.sleep(0.02)
-    elapsed = (time.perf_counter() - began) * 1e3
-    outer, inner = timing.report()
+                spend(20)
     assert compat_nvtx.IMPLEMENTATION == "live"
-    assert (outer.path, inner.path, inner.count, inner.clock) == (("outer",), ("outer", "inner"), 3, "cpu")
-    assert 60 <= inner.total_ms <= outer.total_ms - 30 <= elapsed - 30
+    assert totals() == {"outer": (3, 90), "outer/inner": (3, 60)} and rows()["outer"].clock == "cpu"
+
+
+def test_the_clock_is_the_monotonic_one():
+    began = time.perf_counter_ns()
+    with R("a"):
+        middle = time.perf_counter_ns()
+    ((_, start, end, *_),) = timed.recorder.trace
+    assert began <= start <= middle <= end <= time.perf_counter_ns()
 
 
 def test_statistics_leave_out_the_first_call(spend):
@@ -273,9 +273,9 @@ def test_a_range_that_the_compiler_splits_is_one_call(monkeypatch):
             x = x @ x
         return late, x
 
-    pushes, push = [], timed.Timed.push
+    pushes, push = [], timed.TimedEmitter.open
     monkeypatch.setattr(
-        timed.Timed, "push", lambda self, pieces: (pushes.append(self.name), push(self, pieces))
+        timed.TimedEmitter, "open", lambda self, *args: (pushes.append(self.label.name), push(self, *args))
     )
 
     def reordering(module, inputs):

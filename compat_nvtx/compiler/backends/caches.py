@@ -1,0 +1,87 @@
+"""Make tags part of the keys of torch's caches, and keep out code that has lost its ranges."""
+
+import functools
+import hashlib
+import secrets
+from pathlib import Path
+from typing import Any
+
+from ...environment import TORCH
+from ...internals.fallbacks import failures
+from ...internals.patches import Hook, Instead, around
+from ...settings import SETTINGS
+from ..plan import tags
+from ..plan.outcome import notes
+from .inductor import require_ranges
+
+_STAGE = "the compile caches"
+_GRAPH_KEY = "FxGraphHashDetails"
+
+
+@functools.cache
+def code_version() -> str:
+    """Changes with any of our code, so that no upgrade meets stale generated code."""
+    package = Path(__file__).parents[2]
+    sources = sorted(package.rglob("*.py")) or sorted(package.rglob("*.pyc"))
+    if not sources:  # such as in an archive; without a version, nothing is shared between processes
+        return secrets.token_hex(16)
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+
+
+@around(
+    f"torch._inductor.codecache:{_GRAPH_KEY}.__init__",
+    purpose="put tags in the keys of Inductor's and AOTAutograd's caches",
+    stage=_STAGE,
+)
+def add_tags_to_key(details: Any, gm: Any, *_: object, **__: object) -> None:
+    nodes = enumerate(tags.nodes_of(gm)) if gm is not None else ()
+    if found := [f"{index}:{node.meta[tags.KEY]}" for index, node in nodes if tags.KEY in node.meta]:
+        # After a failure the hooks below may be among what fails, so the key is one that nobody will ask for.
+        details.compat_nvtx = f"{secrets.token_hex(16) if failures() else code_version()} {found}"
+        noted = notes()
+        noted.tagged = True
+        noted.keyed.add(type(details).__name__)
+
+
+@around(
+    "torch._inductor.codecache:FxGraphCache._save_graph",
+    purpose="keep code that has lost its ranges out of Inductor's cache",
+    stage=_STAGE,
+)
+def save_graph(key: str, compiled_graph: Any, *_: object, **__: object) -> Instead | None:
+    noted = notes()
+    if not noted.tagged or (noted.accounted_for and not noted.compiling_tags):
+        return None
+    try:
+        require_ranges(compiled_graph)
+        if _GRAPH_KEY not in noted.keyed:
+            add_tags_to_key.fail("the key lacks the tags")
+    except Exception as error:
+        save_graph.fail(error)
+    return Instead(None) if failures() else None
+
+
+@around(
+    "torch._functorch._aot_autograd.autograd_cache:AOTAutogradCache.save",
+    purpose="keep code that has lost its ranges out of AOTAutograd's cache",
+    stage=_STAGE,
+)
+def save_graphs(*_: object, **__: object) -> Instead | None:
+    noted = notes()
+    if noted.tagged and not noted.keyed - {_GRAPH_KEY}:
+        add_tags_to_key.fail("the key lacks the tags")
+    # With no ranges left to write, a later process could not tell that none were lost.
+    return Instead(None) if noted.tagged and (failures() or noted.emptied) else None
+
+
+@around(
+    "torch._dynamo.package:CompilePackage.source_id_from_fn",
+    purpose="keep what Dynamo precompiled with ranges on apart from what it did with them off",
+    stage=_STAGE,
+)
+def separate_precompiled(*_: object, **__: object) -> Hook:
+    key = yield
+    return Instead(hashlib.sha256(f"{key} {code_version()} {bool(SETTINGS.timing)}".encode()).hexdigest())
+
+
+PATCHES = (add_tags_to_key, save_graph, save_graphs, *([separate_precompiled] if TORCH >= (2, 9) else []))

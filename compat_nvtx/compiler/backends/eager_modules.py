@@ -1,0 +1,102 @@
+"""Ranges around eager module calls, with no hook on the modules.
+
+Hooks would be pickled, would turn off ``nn.TransformerEncoderLayer``'s fast path, and would be
+traced. Instead, ``Module._call_impl`` looks each module up in a table, and so does Dynamo.
+"""
+
+import functools
+import inspect
+import traceback
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.compiler import is_dynamo_compiling
+
+from ...internals.frames import call_unseen, never_compiled
+from ...internals.patches import Patch
+from ...listeners.modules import emitter_of
+from ...listeners.stack import close_all_of
+from ..dynamo.handoff import hand_off_module
+
+LOSS = "module ranges will be missing"
+
+
+def _with_range(original: Callable[..., Any]) -> Callable[..., Any]:
+    """Dynamo traces this, so it is written out and is no hook of the registry's."""
+
+    @never_compiled
+    def _call_impl(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling():
+            hand_off_module(self, entering=True)
+            try:
+                return original(self, *args, **kwargs)
+            finally:
+                hand_off_module(self, entering=False)
+        if (emitter := emitter_of(self)) is not None:
+            owner = object()
+            try:
+                emitter.open(owner)
+                result = original(self, *args, **kwargs)
+                emitter.close(owner)
+            except BaseException:
+                call_unseen(close_all_of, owner)
+                raise
+            return result
+        return original(self, *args, **kwargs)
+
+    return _call_impl
+
+
+intercept_calls = Patch(
+    "torch.nn.modules.module:Module._call_impl",
+    _with_range,
+    purpose="open a range around the call of an annotated module",
+    stage="module calls",
+    loss=LOSS,
+    alias="unpatched_nn_module_call_impl",  # Dynamo goes straight to `forward` only while the two are one
+)
+
+
+def require_interception() -> None:
+    callers: list[object] = []
+
+    class Probe(torch.nn.Module):
+        @never_compiled
+        def forward(self) -> None:
+            callers.extend(frame.f_code for frame, _ in traceback.walk_stack(None))
+
+    call_unseen(Probe())
+    if _with_range(print).__code__ not in callers:
+        intercept_calls.fail("a module's call no longer goes through Module._call_impl")
+
+
+def follow_compiled_call(module: Any) -> Callable[[], None]:
+    """``module.compile()`` binds ``_call_impl`` for good, so it may have missed ours. Returns the undo."""
+    compiled, reference = module._compiled_call_impl, weakref.ref(module)
+    bound = compiled and getattr(inspect.unwrap(compiled), "__func__", None)
+    if bound is None or bound is type(module)._call_impl or hasattr(compiled, "_nvtx_compiled"):
+        return lambda: None
+    ranged = functools.partial(_with_range(never_compiled(lambda _, /, *a, **k: compiled(*a, **k))), module)
+    vars(ranged)["_nvtx_compiled"] = compiled
+    module._compiled_call_impl = ranged
+    return functools.partial(_unfollow, reference)
+
+
+def _unfollow(reference: Callable[[], Any]) -> None:
+    module = reference()
+    if (
+        module is not None
+        and emitter_of(module) is None
+        and hasattr(module._compiled_call_impl, "_nvtx_compiled")
+    ):
+        module._compiled_call_impl = module._compiled_call_impl._nvtx_compiled
+
+
+def is_compile_wrapper(module: torch.nn.Module) -> bool:
+    return "_orig_mod" in module._modules
+
+
+def without_compile_wrappers(path: str) -> list[str]:
+    return [part for part in path.split(".") if part not in ("", "_orig_mod")]

@@ -1,0 +1,117 @@
+"""The bytecode that a compiled frame runs before and after its graph."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from ...internals.flags import is_exporting
+from ...labels import Label
+from ...listeners.emitters import emitter_for_key
+from ..plan import frames, tags
+from .bytecode import Attribute, Call, Local, statement
+
+_graph_numbers = itertools.count(1)
+
+
+class Binding(NamedTuple):
+    """Which range this is: one that is known now, or one that the frame looks up on each call."""
+
+    label: Label | None
+    """With ``local``: a label that is true of every call, if there is one."""
+    local: Local | None = None
+    is_object: bool = False
+    """Whether ``local`` holds something that has an emitter, and may continue a call, or just an emitter."""
+
+    def emitter(self) -> object:
+        if self.local is None:
+            return Call(emitter_for_key, [(self.label or Label(None)).to_key()])
+        return Attribute(self.local, "emitter") if self.is_object else self.local
+
+
+class FrameCode:
+    def __init__(self, output: Any) -> None:
+        self._output = output
+        self.exists = not (output.export or is_exporting())
+        """An export has no frame around its graph."""
+        self._slots: dict[Local, int] = {}
+        self._inheriting: list[int] = []
+        self._deferred: list[Call] = []
+        self._frame: Local | None = None
+        self._left_open: list[tuple[frames.Kind, tags.Step, Binding]] = []
+        self._is_finished = False
+        # Dynamo will have us write bytecode where a failure would be the model's, so it is tried first.
+        if self.exists:
+            statement(output, Call(frames.take_pushed))
+
+    @property
+    def inherits(self) -> bool:
+        return bool(self._inheriting)
+
+    def bind(
+        self, label: Label | None, lookup: object, always: Label | None = None, *, is_object: bool = False
+    ) -> Binding:
+        """``label`` is that of this call, ``lookup`` finds that of a later one, ``always`` fits them all."""
+        if lookup is None or not self.exists:
+            return Binding(label)
+        return Binding(always, self._before_graph(lookup), is_object)
+
+    def slot_of(self, binding: Binding) -> int | None:
+        if binding.local is not None and binding.local not in self._slots:
+            self._slots[binding.local] = len(self._slots)
+            if binding.is_object:
+                self._inheriting.append(self._slots[binding.local])
+        return None if binding.local is None else self._slots[binding.local]
+
+    def defer(self, function: Callable[..., object], arguments: Sequence[object]) -> None:
+        """Call ``function`` after the graph, or before it if no op has come yet."""
+        if not self.exists:
+            return
+        if self._output.count_calls():
+            # The arguments are read first, as the frame may change where they come from.
+            self._deferred.append(Call(function, [self._before_graph(each) for each in arguments]))
+        else:
+            self._before_graph(Call(function, arguments))
+
+    def _before_graph(self, expression: object) -> Local:
+        local = Local(self._output.new_var("nvtx"))
+        self._output.pregraph_bytecode.extend(statement(self._output, expression, local))
+        return local
+
+    def begin(self, left_open: list[tuple[frames.Kind, tags.Step, Binding]]) -> None:
+        if self.exists:
+            self._frame = self._before_graph(
+                Call(frames.enter_frame, [tuple(self._inheriting), *self._slots])
+            )
+            self._left_open = left_open
+
+    def _number_of(self, binding: Binding) -> int | None:
+        found = (kind == "with" and each is binding for kind, _, each in self._left_open)
+        return next((number for number, is_it in enumerate(found) if is_it), None)
+
+    def resumed(self, binding: Binding) -> Call | None:
+        """What lets a ``with`` go on after the graph.
+
+        Dynamo writes the entry for the resuming code along with the graph, and the one for the breaking
+        instruction after it.
+        """
+        number = self._number_of(binding)
+        if number is None:
+            return None
+        return Call(frames.resume, [self._frame, number, binding.emitter(), self._is_finished])
+
+    def finish(self, *, unchecked: bool) -> None:
+        self._is_finished = True
+        calls = self._deferred
+        if self._frame is not None:
+            left_open = tuple(
+                (kind, step[:2], self._number_of(binding)) for kind, step, binding in self._left_open
+            )
+            arguments = [self._frame, next(_graph_numbers) if unchecked else 0, left_open]
+            calls = [
+                Call(frames.leave_frame, arguments + [each.emitter() for _, _, each in self._left_open]),
+                *calls,
+            ]
+        # All or nothing, so that a failure leaves the frame's own code whole.
+        self._output.add_output_instructions(
+            [each for call in calls for each in statement(self._output, call)]
+        )

@@ -1,0 +1,81 @@
+"""From the traced arguments of a range to its binding."""
+
+from typing import Any
+
+from torch._dynamo.variables.misc import StringFormatVariable
+
+from ...labels import PLAIN_TYPES, Label, make_label
+from . import reading
+from .arguments import Argument, inspect_argument, is_unread, peek
+from .bytecode import Call
+from .frame_code import Binding
+from .reading import NO_TEMPLATE, UNKNOWN
+from .trace import Trace
+
+_UNKNOWN = Argument(UNKNOWN)
+
+
+def bind(tx: Any, msg: Any, args: list[Any], keywords: dict[str, Any]) -> Binding:
+    name = _name(tx, msg)
+    if name == Argument(None) and "message" in keywords:
+        name = _name(tx, keywords.pop("message"))
+    keys = tuple(keywords)
+    arguments = [name, *(inspect_argument(tx, each) or _UNKNOWN for each in (*args, *keywords.values()))]
+    code = Trace.of(tx.output).code
+    if not any(each.reading for each in arguments):
+        return Binding(_label(keys, arguments))
+    # Bytecode holds only plain constants, so an enum or a dtype goes in as its text, if that reads the same.
+    stored = [each if _is_storable(each) else Argument(str(each.value)) for each in arguments]
+    if _label(keys, stored) != _label(keys, arguments):
+        stored = [each if _is_storable(each) else _UNKNOWN for each in arguments]
+    loaded = (
+        Call(reading.unknown) if each.value is UNKNOWN else each.reading or each.value for each in stored
+    )
+    lookup = Call(reading.emitter_for_values, [keys, *loaded])
+    return code.bind(_label(keys, arguments), lookup, None if name.reading else _label((), [name]))
+
+
+def bind_key(tx: Any, variable: Any, never_changes: bool) -> Binding:
+    key = inspect_argument(tx, variable)
+    if key is None and never_changes:
+        key = Argument(peek(variable))
+    if key is None:
+        raise RuntimeError("the name of a decorated function cannot be read")
+    label = Label.from_key(key.value)
+    lookup = key.reading and Call(reading.emitter_for_read_key, [key.reading, key.value])
+    return Trace.of(tx.output).code.bind(label, lookup, label if never_changes else None)
+
+
+def _label(keywords: tuple[str, ...], arguments: list[Argument]) -> Label:
+    return make_label(*reading.known_part(keywords, *(each.value for each in arguments)))
+
+
+def _is_storable(argument: Argument) -> bool:
+    value = argument.value
+    items = value if type(value) is tuple else [value]
+    return bool(argument.reading) or value is UNKNOWN or PLAIN_TYPES.issuperset(map(type, items))
+
+
+def _name(tx: Any, variable: Any) -> Argument:
+    if _is_format(variable):  # an f-string over a symbolic value
+        return Argument(_fill_known(tx, variable.realize()))
+    return inspect_argument(tx, variable) or _UNKNOWN
+
+
+def _is_format(variable: Any) -> bool:
+    return not is_unread(variable) and isinstance(variable.realize(), StringFormatVariable)
+
+
+def _fill_known(tx: Any, variable: Any) -> str:
+    def part(item: Any) -> object:
+        if _is_format(item):
+            return _fill_known(tx, item.realize())
+        argument = inspect_argument(tx, item)
+        return argument.value if argument and argument.reading is None else NO_TEMPLATE
+
+    template: str = variable.format_string
+    try:
+        keywords = {key: part(item) for key, item in variable.sym_kwargs.items()}
+        return template.format(*map(part, variable.sym_args), **keywords)
+    except (ValueError, TypeError, LookupError):  # such as a number's format for an unknown field
+        return template

@@ -1,0 +1,108 @@
+"""Read a range's arguments before the graph runs. Dynamo's bytecode calls these, and none of them raises."""
+
+import builtins
+import enum
+import functools
+import operator
+import pathlib
+import sys
+from types import CodeType
+from typing import Any, Literal
+
+import torch
+
+from ...internals.frames import call_unseen, never_compiled
+from ...labels import PLAIN_TYPES, STYLE_KEYWORDS
+from ...listeners.emitter import Emitter
+from ...listeners.emitters import emitter_for_arguments, emitter_for_key
+
+UNKNOWN: Any = object()
+NO_TEMPLATE = "{}"
+_IMMUTABLE = (str, type, range, enum.Enum, pathlib.PurePath, torch.dtype, torch.device)
+_MAX_DEPTH = 8
+
+Accepted = Literal["immutable", "plain data", "any"]
+"""Which values are still true where the traced code uses them."""
+
+
+def is_accepted(value: Any, accepted: Accepted, depth: int = _MAX_DEPTH) -> bool:
+    kind = type(value)
+    if accepted == "any" or kind in PLAIN_TYPES or issubclass(kind, _IMMUTABLE):
+        return True
+    if kind in (tuple, torch.Size, frozenset) or (accepted == "plain data" and kind in (list, set, dict)):
+        items = value.items() if kind is dict else value
+        return depth > 0 and all(is_accepted(item, accepted, depth - 1) for item in items)
+    return False
+
+
+@functools.lru_cache(4096)
+def _compiled(expression: str) -> CodeType:
+    return compile(expression, "<compat_nvtx name>", "eval")
+
+
+def evaluate(expression: str, global_scope: dict[str, Any], local_scope: dict[Any, Any]) -> Any:
+    """``expression`` is Dynamo's, as in its guards: ``L['self'].name``."""
+    try:
+        return eval(_compiled(expression), {"G": global_scope, "L": local_scope})
+    except Exception:
+        return UNKNOWN
+
+
+@never_compiled
+def read(expression: str, accepted: Accepted, local_name: str | None, local: object) -> Any:
+    value = call_unseen(evaluate, expression, sys._getframe(1).f_globals, {local_name: local})
+    return value if type(value) in PLAIN_TYPES or call_unseen(is_accepted, value, accepted) else UNKNOWN
+
+
+@never_compiled
+def checked(value: object, accepted: Accepted) -> Any:
+    return value if type(value) in PLAIN_TYPES or call_unseen(is_accepted, value, accepted) else UNKNOWN
+
+
+@never_compiled
+def unless_among(value: object, holder: object, *changed: object) -> Any:
+    return UNKNOWN if id(holder) in map(id, changed) else value
+
+
+@never_compiled
+def compute(name: str, *operands: object) -> Any:
+    """An operator or a builtin whose call Dynamo has put off."""
+    try:
+        known = UNKNOWN not in operands
+        return (
+            call_unseen(getattr(operator, name, None) or getattr(builtins, name), *operands)
+            if known
+            else UNKNOWN
+        )
+    except Exception:
+        return UNKNOWN
+
+
+@never_compiled
+def unknown() -> Any:
+    return UNKNOWN
+
+
+@never_compiled
+def emitter_for_values(keywords: tuple[str, ...], *values: object) -> Emitter:
+    return call_unseen(emitter_for_arguments, *call_unseen(known_part, keywords, *values))
+
+
+def known_part(keywords: tuple[str, ...], msg: object, *values: object) -> tuple[Any, ...]:
+    """The arguments of a range. The last of ``values`` belong to ``keywords``.
+
+    With one unknown field the template is shown, never a partly wrong name.
+    """
+    split = len(values) - len(keywords)
+    args, kwargs = values[:split], dict(zip(keywords, values[split:], strict=True))
+    fields = (value for key, value in kwargs.items() if key not in STYLE_KEYWORDS)
+    if any(each is UNKNOWN for each in (msg, *args, *fields)):
+        args, kwargs = (), {key: value for key, value in kwargs.items() if key in STYLE_KEYWORDS}
+    known = {key: value for key, value in kwargs.items() if value is not UNKNOWN}
+    return NO_TEMPLATE if msg is UNKNOWN else msg, args, known
+
+
+@never_compiled
+def emitter_for_read_key(key: object, as_traced: str) -> Emitter:
+    """The key is unknown to code that was precompiled for another process, whose function is not wrapped."""
+    return emitter_for_key(key if type(key) is str else as_traced)

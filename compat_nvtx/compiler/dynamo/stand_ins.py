@@ -1,0 +1,87 @@
+"""A decorated callable is not always a function (see ``ranges/callables.py``), but Dynamo must see one."""
+
+import inspect
+import sys
+from typing import Any
+
+from ...internals.patches import Hook, around
+from .decorated import LOSS, STAGE
+
+
+class FunctionStandIn:
+    """An object that passes for the function ``_nvtx_ranged``."""
+
+    __slots__ = ()
+
+    _nvtx_ranged: Any
+    exists = False
+
+    def __init__(self) -> None:
+        FunctionStandIn.exists = True
+
+
+def variable_for(builder: Any, value: Any) -> Any:
+    """Dynamo's variable for a stand-in, and None for any other value."""
+    if not FunctionStandIn.exists:
+        return None
+    if issubclass(type(value), FunctionStandIn):
+        if sys.modules["torch._dynamo.trace_rules"].is_callable_allowed(value):  # by allow_in_graph
+            return None
+        # The builder goes on to give the variable its own source.
+        builder.__init__(builder.tx, _source_of_function(builder.source))
+        return builder._wrap(value._nvtx_ranged)
+    # Dynamo reads a class's members without a builder. A class pickles by name, so needs no stand-in.
+    for owner in (value if issubclass(type(value), type) else type(value)).__mro__:
+        for name, member in list(vars(owner).items()):
+            if (plain := _without_stand_in(member)) is not member:
+                setattr(owner, name, plain)
+    return None
+
+
+def _source_of_function(source: Any) -> Any:
+    return source and sys.modules["torch._dynamo.source"].AttrSource(source, "_nvtx_ranged")
+
+
+@around(
+    "torch._dynamo.variables.functions:UserFunctionVariable.__init__",
+    purpose="trace the function that a stand-in passes for, where Dynamo uses no builder",
+    stage=STAGE,
+    loss=LOSS,
+)
+def trace_the_function(variable: Any, *_: object, **__: object) -> Hook:
+    yield
+    if issubclass(type(variable.fn), FunctionStandIn):
+        variable.fn, variable.source = variable.fn._nvtx_ranged, _source_of_function(variable.source)
+    return None
+
+
+def _without_stand_in(member: Any) -> Any:
+    kind = type(member)
+    if kind in (staticmethod, classmethod) and issubclass(type(member.__func__), FunctionStandIn):
+        return kind(member.__func__._nvtx_ranged)
+    if kind is property and issubclass(type(member.fget), FunctionStandIn):
+        return member.getter(member.fget._nvtx_ranged)
+    return member._nvtx_ranged if issubclass(kind, FunctionStandIn) else member
+
+
+@around(
+    "torch._dynamo.eval_frame:OptimizedModule._initialize",
+    purpose="compile one of torch's own modules although its forward has been decorated in place",
+    stage=STAGE,
+    loss=LOSS,
+)
+def start_at_the_module(compiled: Any, *_: object, **__: object) -> Hook:
+    """``torch.compile`` adds a frame around such a module, but only knows it by a bound method."""
+    yield
+    module, dynamo = compiled._orig_mod, sys.modules["torch._dynamo"]
+    method = getattr(vars(module).get("forward"), "_nvtx_ranged", None)
+    is_compiling = isinstance(compiled.dynamo_ctx, dynamo.eval_frame.OptimizeContext)
+    if is_compiling and inspect.ismethod(method) and dynamo.trace_rules.check(method):
+        name = (
+            "_forward" if hasattr(module, "_initialize_hook") else "forward"
+        )  # the first, for a lazy module
+        setattr(compiled, name, compiled.dynamo_ctx(dynamo.external_utils.wrap_inline(module)))
+    return None
+
+
+PATCHES = (trace_the_function, start_at_the_module)

@@ -1,0 +1,94 @@
+"""Check that ranges come out where tags went in, and say so where they do not."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from ...diagnostics import warn_once
+from ...environment import TORCH
+from ...internals.fallbacks import INNER_RANGES, failures, give_up
+from ...internals.frames import call_unseen, never_compiled
+from . import tags
+
+TOO_OLD = (
+    f"torch {torch.__version__} drops node metadata; they need torch 2.6 or newer" if TORCH < (2, 6) else None
+)
+_NOTES = "_compat_nvtx_notes"
+_checked: set[int] = set()
+
+
+@dataclasses.dataclass
+class Notes:
+    """What the stages of one compilation have seen. A backward graph shares its forward graph's."""
+
+    tagged: bool = False
+    keyed: set[str] = dataclasses.field(default_factory=set)
+    """The kinds of cache key that hold the tags."""
+    compiling_tags: bool = False
+    """Whether the graph that a backend is at has tags. A backward graph may have none."""
+    accounted_for: bool = False
+    """A backend has written the ranges, found nothing to show, or warned."""
+    unsupported: bool = False
+    """No process could write ranges into this code."""
+    emptied: bool = False
+    """All of the tagged work was removed."""
+
+
+def notes() -> Notes:
+    context = torch._guards.TracingContext.try_get()
+    found: Notes = Notes() if context is None else vars(context).setdefault(_NOTES, Notes())
+    return found
+
+
+def warn_missing(reason: str) -> None:
+    """For a case that we do not cover. After a failure it is likely an effect, so it adds no warning."""
+    if not failures():
+        warn_once(reason, f"{INNER_RANGES}, because {reason}")
+
+
+def cannot_follow(shape: str) -> None:
+    warn_once("shape", f"some ranges will be missing or cut short, because {shape}")
+
+
+def warn_of_subgraph(subgraph: torch.nn.Module, caller: torch.fx.Graph) -> None:
+    """For a subgraph that runs without ranges of its own."""
+    around = (node.meta.get(tags.KEY) for node in caller.nodes)
+    inside = {node.meta[tags.KEY] for node in tags.nodes_of(subgraph) if tags.KEY in node.meta}
+    if len(inside) > 1 or not inside <= {tags.OUTSIDE, *around}:
+        cannot_follow("this backend runs a subgraph, such as a branch or a shared region, as a whole")
+
+
+def receive(module: torch.fx.GraphModule, *, backward: bool) -> bool:
+    """A backend has been given ``module``. Returns whether it has tags, and warns if it should have."""
+    noted = notes()
+    found = tags.has_tags(module)
+    if noted.tagged:
+        work = _written_by_the_user(module.graph.nodes)
+        if backward:  # the others are recomputed, and have their tags from forward
+            work = [node for node in work if node.meta.get("partitioner_tag") == "is_backward"] or work
+        if work and not any(tags.KEY in node.meta for node in work):
+            give_up("backward" if backward else "AOTAutograd", "the graph has lost its tags")
+        noted.emptied |= not (found or backward)
+    noted.tagged |= found
+    noted.compiling_tags = found
+    noted.accounted_for = True
+    return found
+
+
+def _written_by_the_user(nodes: Iterable[Any]) -> list[Any]:
+    return [
+        node
+        for node in nodes
+        if node.op == "call_function" and node.stack_trace and not node.meta.get("is_gradient_acc")
+    ]
+
+
+@never_compiled
+def check_first_run(graph: int, has_run: bool) -> None:
+    """Only the first: later calls may replay a CUDA graph."""
+    if graph not in _checked:
+        _checked.add(graph)
+        if not has_run:
+            call_unseen(warn_missing, "the backend does not run code that ranges can be written into")

@@ -1,0 +1,60 @@
+"""Which modules have a range. Nothing is stored on them, so their pickles and copies are as before."""
+
+import weakref
+from collections import Counter
+from collections.abc import Callable
+
+import torch
+
+from ..internals.frames import call_unseen, never_compiled
+from .emitter import Emitter
+
+# Each module's ranges, oldest first. The oldest is shown, so annotating twice doubles nothing.
+_claims: dict[int, list[tuple[object, Emitter]]] = {}
+_classes: Counter[type] = Counter()
+_adopters: list[Callable[[torch.nn.Module], object]] = []
+
+
+@never_compiled
+def emitter_of(module: torch.nn.Module) -> Emitter | None:
+    claims = _claims.get(id(module))
+    if claims is None and _adopters:
+        call_unseen(_adopters[-1], module)
+        claims = _claims.get(id(module))
+    return claims[0][1] if claims else None
+
+
+def adopt_with(adopter: Callable[[torch.nn.Module], object]) -> None:
+    """From now on, a module that is called without a range is first given to ``adopter``."""
+    _adopters.append(adopter)
+
+
+def classes_of(module: torch.nn.Module) -> list[type]:
+    """Its class, and the one that a lazy module takes at its first call."""
+    is_lazy = isinstance(module, torch.nn.modules.lazy.LazyModuleMixin)
+    return [kind for kind in (type(module), is_lazy and module.cls_to_become) if isinstance(kind, type)]
+
+
+def may_have_a_range(kind: type) -> bool:
+    """Subclasses count, since FSDP and parametrizations move a module into one."""
+    return any(base in _classes and base is not torch.nn.Module for base in kind.__mro__)
+
+
+def claim(module: torch.nn.Module, emitter: Emitter) -> Callable[[], object]:
+    """Give ``module`` this range until it dies, or the result is called."""
+    identity, classes, entry = id(module), classes_of(module), (object(), emitter)
+
+    def release() -> None:
+        for kind in classes:
+            _classes[kind] -= 1
+            if not _classes[kind]:
+                del _classes[kind]
+        _claims[identity].remove(entry)
+        if not _claims[identity]:
+            del _claims[identity]
+
+    _claims.setdefault(identity, []).append(entry)
+    _classes.update(classes)
+    finalizer = weakref.finalize(module, release)
+    finalizer.atexit = False
+    return finalizer

@@ -1,0 +1,129 @@
+"""Each thread's open ranges, outermost first.
+
+NVTX can only pop the innermost range. So to close any other, those inside it are closed first and then
+opened again, each as a further piece of its call.
+
+Python raises ``KeyboardInterrupt`` only when a function starts, a call returns or a loop turns. The stack
+is therefore changed without a call, right before NVTX's own, and is true whenever an interrupt arrives.
+"""
+
+import itertools
+import threading
+from typing import Any
+
+from ..internals.frames import never_compiled
+from ..settings import SETTINGS
+from .tree import Pieces
+
+Entry = tuple[Any, ...]
+"""Who will close it, its emitter, and the pieces of its call or None. Timing adds fields."""
+
+_order = itertools.count()
+
+
+class Call:
+    """One call of a range that can be closed and opened again."""
+
+    __slots__ = ("emitter", "order", "owner", "parked_in", "pieces")
+
+    def __init__(self, emitter: Any, pieces: Pieces | None = None, owner: object = None) -> None:
+        self.emitter = emitter
+        self.pieces = {} if pieces is None else pieces
+        self.owner = self if owner is None else owner
+        self.order = next(_order)
+        """A call that began later is inside one that began earlier."""
+        self.parked_in: Call | None = None
+
+    def open(self) -> None:
+        self.emitter.open(self.owner, self.pieces)
+
+    def park_in(self, outer: "Call") -> None:
+        """Wait, closed, for the next piece of ``outer``."""
+        self.parked_in = outer
+        thread.parked.append(self)
+
+
+class _Thread(threading.local):
+    @never_compiled
+    def __init__(self) -> None:
+        self.stack: list[Entry] = []
+        self.parked: list[Call] = []
+        self.bypassed = 0
+        """How many a ``with`` in a generator or coroutine has opened, which are not on the stack."""
+        self.stack_and_id = self.stack, threading.get_native_id()  # each attribute of a local is slow to get
+
+
+class _Tracking:
+    """A plain ``with`` stays off the stack, which is quicker, until something needs to find it there."""
+
+    __slots__ = ("on",)
+
+    def __init__(self) -> None:
+        self.on = bool(SETTINGS.timing)
+
+    def start(self) -> None:
+        self.on = True
+
+
+thread = _Thread()
+tracking = _Tracking()
+
+
+def position_of(owner: object) -> int | None:
+    stack = thread.stack
+    return next((index for index in reversed(range(len(stack))) if stack[index][0] is owner), None)
+
+
+def suspend_from(position: int) -> list[Call]:
+    """Close the ranges from ``position`` inwards, and return their calls."""
+    calls = [
+        owner if type(owner) is Call else Call(emitter, pieces, owner)
+        for owner, emitter, pieces, *_ in thread.stack[position:]
+    ]
+    for call in reversed(calls):
+        call.emitter.close(call.owner, call.pieces)
+    return calls
+
+
+def unpark(owner: object) -> Call | None:
+    call = next((call for call in reversed(thread.parked) if call.owner is owner), None)
+    if call is not None:
+        thread.parked.remove(call)
+    return call
+
+
+def close_buried(emitter: Any, owner: object) -> None:
+    """Close a range that is not the innermost on the stack."""
+    position, is_a_with = position_of(owner), owner is emitter
+    if position is not None:
+        inside = suspend_from(position + 1)
+        emitter.close(owner)
+    elif unpark(owner) is None and is_a_with:  # a `with` that began before the tracking, or a fork
+        position = len(thread.stack)
+        while position and type(thread.stack[position - 1][0]) is Call:
+            position -= 1
+        inside = suspend_from(position)
+        emitter.pop()
+    else:
+        return
+    for call in inside:
+        call.open()
+
+
+def close_all_of(owner: object) -> None:
+    """After an exception, which may have come at any point."""
+    while (position := position_of(owner)) is not None:
+        close_abandoned_in(owner)
+        thread.stack[position][1].close(owner)
+
+
+def close_abandoned_in(outer: object) -> None:
+    """Close each ``with`` inside the range of ``outer``. Ctrl-C leaves one if it comes at the exit."""
+    position = position_of(outer)
+    for owner, emitter, *_ in reversed([] if position is None else thread.stack[position + 1 :]):
+        if owner is emitter:
+            emitter.close(owner)
+
+
+def forget_all() -> None:
+    _Thread.__init__(thread)

@@ -1,0 +1,24 @@
+"""The functions of the implementation that was chosen."""
+
+from .choice import IMPLEMENTATION
+from .null_class import NullContextDecoratorCompat
+from .null_generator import nullcontext_decorator
+from .protocols import RangeFactory
+
+__all__ = ["NVTXRangeDecorator", "mark", "range_end", "range_pop", "range_push", "range_start"]
+
+NVTXRangeDecorator: RangeFactory
+
+if IMPLEMENTATION == "live":
+    from ..compiler.activate import activate
+    from ..listeners.nvtx import warn_if_silent
+    from . import live
+    from .markers import mark, range_end, range_pop, range_push, range_start
+
+    warn_if_silent()
+    activate()
+    NVTXRangeDecorator = live.NVTXRangeDecorator
+else:
+    from .null_markers import mark, range_end, range_pop, range_push, range_start
+
+    NVTXRangeDecorator = NullContextDecoratorCompat if IMPLEMENTATION == "class" else nullcontext_decorator

@@ -1,0 +1,111 @@
+"""Put a live range around whatever a decorator may be given."""
+
+import copy
+import functools
+import inspect
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ..compiler.activate import annotate_module
+from ..diagnostics import warn_once
+from ..internals.decorators import take_over_attributes
+from ..internals.frames import never_compiled
+from ..labels import Label
+from ..listeners.emitters import emitter_for_label
+from .callables import RangedCallable, RangedFunction, RangedPartial, is_importable
+from .null_class import warn_of_a_call_with_a_tensor
+from .wrappers import RangeForKey, wrap_function
+
+# A wrapper would not be a class, or something that TorchScript can call.
+_UNWRAPPABLE = (type, getattr(torch, "ScriptFunction", type))
+
+
+def decorate(target: Any, label: Label, range_for_key: RangeForKey) -> Any:
+    ranged = _wrap(target, label, range_for_key)
+    lives_on = type(target) in (RangedFunction, types.MethodDescriptorType) or is_importable(target)
+    # A method is put back in a class, and is pickled through that.
+    if type(ranged) is types.FunctionType and lives_on and not _is_method(ranged):
+        return RangedFunction(ranged, label)
+    return ranged
+
+
+def _is_method(function: Any) -> bool:
+    return inspect.unwrap(function, stop=_has_parameters).__code__.co_varnames[:1] in (
+        ("self",),
+        ("cls",),
+        ("ctx",),
+    )
+
+
+def _has_parameters(function: Any) -> bool:
+    return bool(function.__code__.co_argcount) or not inspect.isfunction(function.__wrapped__)
+
+
+def _wrap(target: Any, label: Label, range_for_key: RangeForKey) -> Any:
+    def wrap(inner: Any) -> Any:
+        return _wrap(inner, label, range_for_key)
+
+    if isinstance(target, staticmethod | classmethod):
+        return type(target)(wrap(target.__func__))
+    if isinstance(target, property):
+        return target if target.fget is None else target.getter(wrap(target.fget))
+    if isinstance(target, functools.partialmethod):
+        return functools.partialmethod(wrap(target.func), *target.args, **target.keywords)
+    if isinstance(target, functools.cached_property):
+        target = copy.copy(target)
+        target.func = wrap(target.func)
+        return target
+    if isinstance(target, torch.nn.Module):  # it must stay a module, for its parent to register it
+        annotate_module(target, emitter_for_label(_named(label, type(target))))
+        return target
+    if not callable(target) or isinstance(target, _UNWRAPPABLE):
+        _warn_of_no_range(target)
+        return target
+    if isinstance(target, types.MethodType):
+        return RangedCallable(target, types.MethodType(wrap(target.__func__), target.__self__), label)
+    label = _named(label, target)
+    if isinstance(target, types.FunctionType):
+        function = target._nvtx_ranged if type(target) is RangedFunction else target  # type: ignore[comparison-overlap]
+        ranged = wrap_function(function, label.to_key(), range_for_key)
+        take_over_attributes(ranged, target, wrap)
+        ranged.__wrapped__ = target
+        return ranged
+    ranged = wrap_function(_forwarder(target), label.to_key(), range_for_key)
+    if isinstance(target, functools.partial | RangedPartial):
+        return RangedPartial(target, ranged, label)
+    if not hasattr(type(target), "__get__"):
+        return RangedCallable(target, ranged, label)
+    # It binds as a method, as an `lru_cache` does. So does a function, once it has `cache_clear` and such.
+    functools.update_wrapper(ranged, target)
+    vars(ranged).update((name, getattr(target, name)) for name in dir(target) if not name.startswith("_"))
+    return ranged
+
+
+def _named(label: Label, target: Any) -> Label:
+    if label.name is not None:
+        return label
+    return label._replace(name=str(getattr(target, "__qualname__", type(target).__qualname__)))
+
+
+def _warn_of_no_range(target: object) -> None:
+    if isinstance(target, torch.Tensor):
+        warn_of_a_call_with_a_tensor()
+    else:
+        kind = "class" if isinstance(target, type) else type(target).__name__
+        warn_once(
+            f"decorated {kind}", f"a decorated {kind} gets no range; decorate a function or a method instead"
+        )
+
+
+def _forwarder(target: Callable[..., Any]) -> Any:
+    async def awaiting(*args: Any, **kwargs: Any) -> Any:
+        return await target(*args, **kwargs)
+
+    @never_compiled
+    def calling(*args: Any, **kwargs: Any) -> Any:
+        return target(*args, **kwargs)
+
+    return awaiting if inspect.iscoroutinefunction(target) else calling

@@ -1,0 +1,44 @@
+"""The names by which cloudpickle finds our functions, in a model that it has stored by value.
+
+The public functions are bound methods, and cloudpickle stores the function inside: by name if its module has
+it, and otherwise as code. They name this module, so that the loading process uses its own.
+
+Cloudpickles of release 0.1.0 hold their code, which calls the helpers below by the paths at the end.
+"""
+
+import sys
+from typing import Any
+
+from ..compiler.dynamo import handoff
+from ..compiler.dynamo.decoratable import is_decoratable
+from ..internals.frames import call_unseen
+from . import chosen, null_class, null_generator
+from .choice import IMPLEMENTATION
+
+__all__ = ["call_unseen", "hand_off_live", "hand_off_null", "is_decoratable"]
+
+
+# Dynamo takes the stored code's globals for those of its module, so today's code may be sent here too.
+def hand_off_live(action: str, msg: Any, args: Any, kwargs: Any, kind: type | None = None) -> Any:
+    if kind is None and action == "range":
+        return chosen.NVTXRangeDecorator(msg, *args, **kwargs)
+    return handoff.hand_off_live(action, msg, args, kwargs, kind) if IMPLEMENTATION == "live" else None
+
+
+def hand_off_null(*, msg: object, again: object = null_class.null_range) -> Any:
+    return handoff.hand_off_null(msg=msg, again=again)
+
+
+def _hold(method: Any) -> None:
+    method.__func__.__module__ = __name__
+    globals()[method.__name__] = method.__func__
+
+
+for _name in chosen.__all__:
+    _hold(getattr(chosen, _name))
+_hold(null_class.NullContextDecoratorCompat)
+_hold(null_generator.nullcontext_decorator)
+NVTXRangeDecorator: Any = chosen.NVTXRangeDecorator.__func__  # type: ignore[attr-defined]
+
+for _name in ("decoratable", "frames", "handoff"):
+    sys.modules[f"{__name__.partition('.')[0]}.compiler.{_name}"] = sys.modules[__name__]

@@ -1,0 +1,106 @@
+"""A pytest plugin that runs a test in each of its ``modes``: with ranges on, off, or timed.
+
+The choice is made at import, so each mode but this run's own has a process, which runs its tests one at a
+time and sends their reports back. Each is then a result of its own, such as ``test_name[off]``.
+"""
+
+import functools
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from _pytest.runner import runtestprotocol
+
+VARIABLES = {
+    "on": {"ENABLE_NVTX_DECORATOR": "1", "COMPAT_NVTX_TIMING": "0"},
+    "off": {"ENABLE_NVTX_DECORATOR": "0", "COMPAT_NVTX_TIMING": "0"},
+    "timed": {"ENABLE_NVTX_DECORATOR": "0", "COMPAT_NVTX_TIMING": "1"},
+}
+_SERVES = os.environ.pop("TESTS_SERVE_MODE", None)
+# A run whose switch is set, as in tox, keeps to that side. On is the side with the most to go wrong.
+_SIDE = None if _SERVES else os.environ.get("TESTS_SIDE", os.environ.get("ENABLE_NVTX_DECORATOR"))
+MODES = {"0": ["off"], "1": ["on", "timed"]}.get(_SIDE, list(VARIABLES))
+MODE = _SERVES or MODES[0]
+os.environ.update(VARIABLES[MODE], TESTS_SIDE=_SIDE or "both")
+
+
+@pytest.fixture
+def mode(request):
+    return getattr(request, "param", MODE)
+
+
+def pytest_generate_tests(metafunc):
+    if marker := metafunc.definition.get_closest_marker("modes"):
+        metafunc.fixturenames.append("mode")
+        metafunc.parametrize("mode", marker.args, indirect=True)
+
+
+def _mode_of(item):
+    return item.callspec.params["mode"] if item.get_closest_marker("modes") else MODE
+
+
+def pytest_collection_modifyitems(config, items):
+    config.hook.pytest_deselected(items=[item for item in items if _mode_of(item) not in MODES])
+    items[:] = [item for item in items if _mode_of(item) in MODES]
+
+
+@functools.cache
+def _server(config, mode):
+    reading, writing = os.pipe()
+    variables = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")}
+    server = subprocess.Popen(
+        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *config.args],
+        env={**variables, "TESTS_SERVE_MODE": mode, "TESTS_REPORT_TO": str(writing)},
+        cwd=config.invocation_params.dir,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        pass_fds=[writing],
+        text=True,
+    )
+    os.close(writing)
+    reports = open(reading, encoding="utf-8")
+    config.add_cleanup(lambda: (server.communicate(), reports.close()))
+    return server, reports
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_protocol(item, nextitem):
+    if _mode_of(item) == MODE:
+        return None
+    server, reports = _server(item.config, _mode_of(item))
+    item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+    print(item.nodeid, file=server.stdin, flush=True)
+    if line := reports.readline():
+        found = [
+            item.ihook.pytest_report_from_serializable(config=item.config, data=each)
+            for each in json.loads(line)
+        ]
+    else:
+        _server.cache_clear()
+        found = [pytest.TestReport(item.nodeid, item.location, {}, "failed", "its process died", "call")]
+    for report in found:
+        report.longrepr = tuple(report.longrepr) if isinstance(report.longrepr, list) else report.longrepr
+        item.ihook.pytest_runtest_logreport(report=report)
+    item.session._setupstate.teardown_exact(nextitem)
+    item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+    return True
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtestloop(session):
+    if not _SERVES:
+        return None
+    items, config = {item.nodeid: item for item in session.items}, session.config
+    with config.pluginmanager.getplugin("capturemanager").global_and_fixture_disabled():
+        config.pluginmanager.getplugin("capturemanager").suspend_global_capture(in_=True)
+        requests = os.fdopen(os.dup(0), encoding="utf-8")
+    with requests, open(int(os.environ["TESTS_REPORT_TO"]), "w", encoding="utf-8") as replies:
+        for line in requests:
+            reports = runtestprotocol(items[line.rstrip("\n")], log=False)
+            found = [
+                config.hook.pytest_report_to_serializable(config=config, report=each) for each in reports
+            ]
+            print(json.dumps(found), file=replies, flush=True)
+    return True
