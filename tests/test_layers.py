@@ -1,0 +1,126 @@
+"""Imports point down the layers, also those inside functions and strings, and there is no cycle."""
+
+import ast
+import graphlib
+import importlib.util
+import re
+from pathlib import Path
+
+import pytest
+
+import compat_nvtx
+
+PACKAGE = Path(compat_nvtx.__file__).parent
+TOP = "compat_nvtx"
+LAYERS = [
+    "__main__",
+    "cli",
+    "audit bench check",
+    TOP,
+    "timing",
+    "ranges",
+    "compiler.activate",
+    "compiler.observe",
+    "compiler.backends",
+    "compiler.dynamo",
+    "compiler.plan",
+    "listeners",
+    "internals",
+]
+"""Below them all are the modules at the top of the package."""
+SOURCES = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path.read_text(encoding="utf-8")
+    for path in PACKAGE.rglob("*.py")
+}
+MODULES = {name.removesuffix(".__init__") for name in SOURCES}
+
+
+def layer_of(module):
+    inner = module.removeprefix(f"{TOP}.") + "."
+    found = (
+        depth for depth, layer in enumerate(LAYERS) for name in layer.split() if inner.startswith(f"{name}.")
+    )
+    return next(found, len(LAYERS))
+
+
+def nearest_module(dotted):
+    while dotted and dotted not in MODULES:
+        dotted = dotted.rpartition(".")[0]
+    return dotted
+
+
+def imports_of(name, source):
+    tree = ast.parse(source)
+    docstrings = {id(node.value) for node in ast.walk(tree) if isinstance(node, ast.Expr)}
+    # What only a type checker imports is never loaded.
+    is_for_types = lambda node: isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"  # noqa: E731
+    tree.body = [node for node in tree.body if not is_for_types(node)]
+    found = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom):
+            base = importlib.util.resolve_name(
+                "." * node.level + (node.module or ""), name.rpartition(".")[0]
+            )
+            found += [f"{base}.{alias.name}" for alias in node.names]
+        elif isinstance(node, ast.Import):
+            found += [alias.name for alias in node.names]
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str) and id(node) not in docstrings:
+            found += [
+                each for each in re.findall(rf"{TOP}(?:\.\w+)+", node.value) if nearest_module(each) != TOP
+            ]
+    return set(map(nearest_module, found)) - {"", name.removesuffix(".__init__")}
+
+
+def upward(name, source):
+    return [
+        each for each in imports_of(name, source) if layer_of(each) < layer_of(name.removesuffix(".__init__"))
+    ]
+
+
+def test_imports_point_down():
+    assert {name: found for name, source in SOURCES.items() if (found := upward(name, source))} == {}
+
+
+@pytest.mark.parametrize(
+    "line", ["def f():\n from ..ranges import live", "import compat_nvtx", "x = 'compat_nvtx.timing.step()'"]
+)
+def test_the_check_finds_an_import_that_points_up(line):
+    assert upward(f"{TOP}.listeners.stack", line)
+
+
+def test_there_is_no_cycle():
+    graph = {name.removesuffix(".__init__"): imports_of(name, source) for name, source in SOURCES.items()}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(MODULES)
+
+
+def test_no_module_sets_anothers_globals():
+    for name, source in SOURCES.items():
+        imported = {each.rpartition(".")[2] for each in imports_of(name, source)}
+        tree = ast.parse(source)
+        names = {
+            alias.asname or alias.name
+            for node in ast.walk(tree)
+            if isinstance(node, ast.ImportFrom)
+            for alias in node.names
+        }
+        stored = {
+            node.value.id
+            for node in ast.walk(tree)
+            if isinstance(node, ast.Attribute)
+            and isinstance(node.ctx, ast.Store)
+            and isinstance(node.value, ast.Name)
+        }
+        assert not stored & imported & names, name
+
+
+def test_private_torch_api_stays_in_its_two_folders():
+    for name, source in SOURCES.items():
+        if not name.startswith((f"{TOP}.compiler", f"{TOP}.internals")):
+            nodes = (
+                node
+                for node in ast.walk(ast.parse(source))
+                if isinstance(node, ast.Attribute | ast.ImportFrom | ast.Import)
+            )
+            assert not [
+                text for text in map(ast.unparse, nodes) if re.search(r"\btorch(\.\w+)*\._[a-zA-Z]", text)
+            ], name
