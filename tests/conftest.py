@@ -116,7 +116,7 @@ def pushed(monkeypatch):
     for module, caches in {
         live: "_by_name _by_key",
         emitters: "_by_label _by_key",
-        runtime: "_targets",
+        runtime: "_moves",
     }.items():
         for cache in caches.split():
             monkeypatch.setattr(module, cache, {})

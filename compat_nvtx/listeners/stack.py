@@ -7,8 +7,10 @@ Python raises ``KeyboardInterrupt`` only when a function starts, a call returns 
 is therefore changed without a call, right before NVTX's own, and is true whenever an interrupt arrives.
 """
 
+import contextlib
 import itertools
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 from ..internals.frames import never_compiled
@@ -56,13 +58,25 @@ class _Thread(threading.local):
 class _Tracking:
     """A plain ``with`` stays off the stack, which is quicker, until something needs to find it there."""
 
-    __slots__ = ("on",)
+    __slots__ = ("_for_good", "_users", "on")
 
     def __init__(self) -> None:
-        self.on = bool(SETTINGS.timing)
+        self.on = self._for_good = bool(SETTINGS.timing)
+        self._users: list[None] = []
 
     def start(self) -> None:
+        self.on = self._for_good = True
+
+    @contextlib.contextmanager
+    def meanwhile(self) -> Iterator[None]:
+        """Another thread's ``with`` that outlasts this is closed all the same, but leaves its entry."""
+        self._users.append(None)
         self.on = True
+        try:
+            yield
+        finally:
+            self._users.pop()
+            self.on = self._for_good or bool(self._users)
 
 
 thread = _Thread()

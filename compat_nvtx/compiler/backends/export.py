@@ -56,10 +56,10 @@ _thread = _Thread()
 def trace(*_: object, **__: object) -> Hook:
     if _thread.tracing is not None:  # a subgraph
         return None
-    stack.tracking.start()
     tracing = _thread.tracing = _Tracing()
     try:
-        graph = yield
+        with stack.tracking.meanwhile():
+            graph = yield
     finally:
         _thread.tracing = None
     tracing.finish()

@@ -7,22 +7,46 @@ from typing import Any
 from ...internals import autograd
 from ...internals.fallbacks import give_up
 from ...internals.frames import call_unseen, never_compiled
-from ...listeners.stack import close_all_of
+from ...listeners import stack
+from ...listeners.emitter import Emitter
 from ...settings import SETTINGS
 from .frames import Frame, thread
+from .tags import common_start
 from .targets import Slots, Target, resolve
 
 _MAX_CACHED_SLOT_SETS = 256
 _TIMED = bool(SETTINGS.timing)
 _NO_SLOTS = Slots()
 
-_targets: dict[tuple[Slots, bool], dict[str, Target]] = {}
+_Move = tuple[tuple[Emitter, ...], Target]
+"""What closes, innermost first, and what then opens."""
+
+
+class _Moves(dict[str | None, dict[str | None, _Move]]):
+    """For one set of slots, the move from each tag to each that has followed it. None is for nothing open."""
+
+    def __init__(self, slots: Slots, backward: bool) -> None:
+        self._slots, self._backward = slots, backward
+        self._targets: dict[str | None, Target] = {None: ()}
+
+    def add(self, start: str | None, end: str | None) -> _Move:
+        for tag in (start, end):
+            if tag is not None and tag not in self._targets:
+                self._targets[tag] = resolve(tag, self._slots, self._backward)
+        current, target = self._targets[start], self._targets[end]
+        depth = len(common_start([tuple(instance for instance, _ in each) for each in (current, target)]))
+        move = tuple(emitter for _, emitter in reversed(current[depth:])), target[depth:]
+        self.setdefault(start, {})[end] = move
+        return move
+
+
+_moves: dict[tuple[Slots, bool], _Moves] = {}
 
 
 class Run:
     """One execution of a generated function. It owns the ranges that it opens."""
 
-    __slots__ = ("_backward_pass", "_base", "_frame", "_open", "_slots", "_targets", "_timed_in")
+    __slots__ = ("_backward_pass", "_enclosing", "_frame", "_moves", "_slots", "_stack", "_tag", "_timed_in")
 
     @never_compiled
     def __init__(self, enclosing: str | None, backward: bool, has_slots: bool, has_backward: bool) -> None:
@@ -37,36 +61,41 @@ class Run:
         self._frame, self._timed_in = frame, None
         if _TIMED:  # each run of a subgraph, such as a loop's body, makes calls of its own
             self._timed_in = Frame() if frame is None or (runs and runs[-1]._frame is frame) else frame
-        if len(_targets) >= _MAX_CACHED_SLOT_SETS:
-            _targets.clear()
-        self._targets = _targets.setdefault((self._slots, backward), {})
-        self._open = self._base = () if enclosing is None else self._target(enclosing)
+        if len(_moves) >= _MAX_CACHED_SLOT_SETS:
+            _moves.clear()
+        if (moves := _moves.get(key := (self._slots, backward))) is None:
+            moves = _moves[key] = call_unseen(_Moves, *key)
+        self._moves = moves
+        self._tag = self._enclosing = enclosing
+        self._stack = stack.thread.stack
         runs += (self,)
-
-    @never_compiled
-    def _target(self, tag: str) -> Target:
-        if tag not in self._targets:
-            self._targets[tag] = call_unseen(resolve, tag, self._slots, self._backward_pass is not None)
-        return self._targets[tag]
 
     @never_compiled
     def move_to(self, tag: str | None) -> None:
         """Close and open ranges, so that the next kernel runs inside those of ``tag``."""
-        target = self._base if tag is None else self._targets.get(tag) or self._target(tag)
-        current = self._open
-        depth = min(len(current), len(target))
-        while depth and current[:depth] != target[:depth]:
-            depth -= 1
-        for _, closing in reversed(current[depth:]):
-            closing.close(self)
-        frame = self._timed_in
-        for instance, opening in target[depth:]:
-            opening.open(self, None if frame is None else frame.pieces(instance, self._backward_pass))
-        self._open = target
+        try:
+            closing, opening = self._moves[self._tag][tag]
+        except KeyError:
+            closing, opening = call_unseen(self._moves.add, self._tag, tag)
+        self._tag = tag
+        entries, frame = self._stack, self._timed_in
+        # An emitter that does not time is spelled out here, since calling it would double the cost.
+        for emitter in closing:
+            if frame is None and entries and entries[-1][0] is self:
+                del entries[-1]
+                emitter.pop()
+            else:
+                emitter.close(self)
+        for instance, emitter in opening:
+            if frame is None:
+                entries += ((self, emitter, None),)
+                emitter.push()
+            else:
+                emitter.open(self, frame.pieces(instance, self._backward_pass))
 
     @never_compiled
     def finish(self) -> None:
-        self.move_to(None)
+        self.move_to(self._enclosing)
         thread.runs.pop()
 
 
@@ -84,7 +113,7 @@ def unwinding(function: Callable[..., Any]) -> Callable[..., Any]:
             return function(*args, **kwargs)
         except BaseException:
             while len(runs) > depth:
-                call_unseen(close_all_of, runs.pop())
+                call_unseen(stack.close_all_of, runs.pop())
             raise
 
     return call
