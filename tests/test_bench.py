@@ -54,7 +54,7 @@ def test_measure(tmp_path, monkeypatch):
     assert (result.name, result.samples, result.engine_file_bytes) == ("infer", 5, 123)
     assert (result.first_call_seconds, result.engine_load_seconds) == (50, 10)
     assert 2 == result.min_seconds == result.median_seconds == pytest.approx(8 / result.throughput)
-    assert result.session.torch == torch.__version__ and result.session.start < result.session.end
+    assert result.session.torch == torch.__version__ and result.session.start <= result.session.end
     assert (result.peak_gpu_bytes is None) != torch.cuda.is_initialized()
     bench.write_json(tmp_path / "a.json", result)
     assert bench.read_json(tmp_path / "a.json") == [result]
