@@ -57,10 +57,11 @@ class Small(nn.Module):
 
 
 def test_cpp_wrapper_is_right_without_inner_ranges(pushed, warned):
-    torch._dynamo.reset()
-    output = torch.compile(Small(), options={"cpp_wrapper": True})(torch.ones(2))
-    assert pushed == [] and "cpp_wrapper" in warned()[0]
-    assert_close(output, torch.ones(2).sin() + 1)
+    for _cache in ("cold", "warm"):
+        torch._dynamo.reset()
+        output = torch.compile(Small(), options={"cpp_wrapper": True})(torch.ones(2))
+        assert pushed == [] and "cpp_wrapper" in warned()[0]
+        assert_close(output, torch.ones(2).sin() + 1)
 
 
 def test_aot_inductor_is_right(tmp_path, warned):

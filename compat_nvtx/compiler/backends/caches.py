@@ -70,8 +70,8 @@ def save_graphs(*_: object, **__: object) -> Instead | None:
     noted = notes()
     if noted.tagged and not noted.keyed - {_GRAPH_KEY}:
         add_tags_to_key.fail("the key lacks the tags")
-    # With no ranges left to write, a later process could not tell that none were lost.
-    return Instead(None) if noted.tagged and (failures() or noted.emptied) else None
+    # With no ranges in the code, a later process could not tell why.
+    return Instead(None) if noted.tagged and (failures() or noted.emptied or noted.unsupported) else None
 
 
 @around(
