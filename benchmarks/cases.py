@@ -4,6 +4,7 @@ A case returns, for each thing that it measures and each peer, a list with one n
 """
 
 import functools
+import importlib
 import json
 import random
 import sys
@@ -13,11 +14,13 @@ from pathlib import Path
 import models
 import nvtx
 import torch
-from peers import NONE, OURS, peers
+from floor import timer_from_c
+from peers import FROM_C, MODULES, NONE, OURS, peers
 
 import compat_nvtx
 from compat_nvtx.bench import time_func
 from compat_nvtx.bench.memory import PeakMemory
+from compat_nvtx.listeners.recorder import recorder
 
 
 def interleaved(timers, rounds):
@@ -29,7 +32,10 @@ def interleaved(timers, rounds):
     return {name: times[1:] for name, times in samples.items()}
 
 
-def empty_ranges(rounds):
+def empty_ranges(rounds, *imports):
+    for module in imports:
+        importlib.import_module(module)
+
     def timer(statement, **names):
         loop = timeit.Timer(statement, setup="import gc; gc.enable()", globals=names)
         return lambda: loop.timeit(2000) / 2000
@@ -40,6 +46,8 @@ def empty_ranges(rounds):
     blocks = {
         name: timer('with make("a"): pass' if make else "pass", make=make) for name, make in peers().items()
     }
+    if from_c := timer_from_c(2000):
+        blocks[FROM_C] = from_c
     calls = {name: timer("call()", call=decorated(make)) for name, make in peers().items()}
     return {"empty with": interleaved(blocks, rounds), "decorated call": interleaved(calls, rounds)}
 
@@ -64,6 +72,43 @@ def steps(rounds, model_name):
         with nvtx.annotate(f"visible: {name}"):
             call()
     return found
+
+
+def _with_folding(call, iters):
+    """Timing folds the stamps of many calls at once, which a median of single calls would leave out."""
+
+    def timer():
+        def calls():
+            for _ in range(iters):
+                call()
+            recorder.folder.fold()
+
+        return time_func(calls, 0, 1) / iters
+
+    return timer
+
+
+def launch_bound(rounds):
+    calls = {}
+    for name, make in ((NONE, None), (OURS, compat_nvtx.NVTXRangeDecorator)):
+        model, x = models.blocks_of_two(make)
+        calls[name] = functools.partial(torch.compile(model, fullgraph=True), x)
+    timers = {name: _with_folding(call, 64) for name, call in calls.items()}
+    if from_c := timer_from_c(180 * 64):
+        timers[FROM_C] = lambda: timers[NONE]() + from_c() * 180
+    return {"compiled step": interleaved(timers, rounds)}
+
+
+def every_module(rounds, model_name):
+    timers = {}
+    for name, depth in ((NONE, 0), (MODULES, None)):
+        model, x = models.build(model_name, None)
+        if depth is None:
+            models.give_classes_of_their_own(model)
+        compat_nvtx.annotate_modules(model, depth)
+        call = functools.partial(torch.compile(models.own_function(model)), x)
+        timers[name] = _with_folding(call, 1 if model_name == models.GPT else 32)
+    return {"compiled step": interleaved(timers, rounds)}
 
 
 def graphs(rounds, model_name):

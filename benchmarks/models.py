@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-GPT, NARROW = "distilgpt2", "deep and narrow"
+GPT, NARROW, CHAIN = "distilgpt2", "deep and narrow", "120 tiny matmuls in 180 ranges"
 
 
 class Block(nn.Module):
@@ -58,6 +58,13 @@ def build(name, make_range):
     return model, x
 
 
+def give_classes_of_their_own(model):
+    """Or the twin, whose modules have the same classes, would be compiled as if it might have ranges."""
+    subclass = functools.cache(lambda kind: type(kind.__name__, (kind,), {"__module__": kind.__module__}))
+    for module in model.modules():
+        module.__class__ = subclass(type(module))
+
+
 def own_function(model):
     """``model`` behind a code object of its own, so that no call checks the guards of another's graphs."""
 
@@ -66,6 +73,27 @@ def own_function(model):
 
     call.__code__ = call.__code__.replace(co_name=f"call_{id(model)}")
     return call
+
+
+def blocks_of_two(make_range):
+    """60 blocks, each of two tiny matmuls with a range of their own."""
+
+    def bare(x):
+        for _ in range(120):
+            x = x @ weight
+        return x
+
+    def annotated(x):
+        for _ in range(60):
+            with make_range("block"):
+                with make_range("first"):
+                    x = x @ weight
+                with make_range("second"):
+                    x = x @ weight
+        return x
+
+    weight = torch.eye(4, device=DEVICE)
+    return annotated if make_range else bare, torch.ones(4, 4, device=DEVICE)
 
 
 def chain(length, make_range):

@@ -14,6 +14,7 @@ NONE, OURS, CLASS, GENERATOR = (
     "compat_nvtx off, generator",
 )
 TORCH, NVTX, RECORD = "torch.cuda.nvtx.range", "nvtx.annotate", "record_function"
+FROM_C, MODULES = "a push and a pop from C", "compat_nvtx on, annotate_modules"
 NO_OP, SKIP = "@contextmanager no-op", "skip while compiling"
 
 

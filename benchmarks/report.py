@@ -2,8 +2,8 @@
 
 import statistics
 
-from models import GPT, NARROW
-from peers import CLASS, GENERATOR, NO_OP, NONE, NVTX, OURS, RECORD, SKIP, TORCH
+from models import CHAIN, GPT, NARROW
+from peers import CLASS, FROM_C, GENERATOR, MODULES, NO_OP, NONE, NVTX, OURS, RECORD, SKIP, TORCH
 
 from compat_nvtx.tables import duration
 
@@ -11,16 +11,29 @@ PEERS = (NONE, CLASS, GENERATOR, OURS, TORCH, NVTX, RECORD, NO_OP, SKIP)
 COUNTS = ("graphs", "ops captured", "ranges visible", "resident bytes")
 PROFILED = ("nsys", "on")
 
+
+def every_module_of(model):
+    return f"{model}, every module"
+
+
 # What is measured, of which subject, in which mode; ours, the peer, and the highest ratio allowed.
 TARGETS = [
     ("empty with", "", "off", CLASS, NVTX, 0.6),
     ("empty with", "", "off", GENERATOR, NVTX, 1.25),
+    ("empty with", "", "on", OURS, NVTX, 1.0),
+    ("empty with", "", "ready", OURS, NVTX, 1.0),
     ("empty with", "", "nsys", OURS, TORCH, 0.7),
-    ("empty with", "", "nsys", OURS, NVTX, 0.9),
+    ("empty with", "", "nsys", OURS, NVTX, 0.85),
+    ("decorated call", "", "nsys", OURS, NVTX, 1.3),
     ("empty with", "", "timing", OURS, RECORD, 0.25),
     ("import", "", "off", "compat_nvtx", "torch", 0.03),
     ("import", "", "on", "compat_nvtx", "torch", 0.03),
     ("compiled step", GPT, "nsys", OURS, NONE, 1.02),
+    ("compiled step", every_module_of(GPT), "nsys", MODULES, NONE, 1.01),
+    ("compiled step", every_module_of(GPT), "timing", MODULES, NONE, 1.02),
+    ("compiled step", CHAIN, "on", OURS, NONE, 1.05),
+    ("compiled step", CHAIN, "nsys", OURS, NONE, 1.7),
+    ("compiled step", CHAIN, "timing", OURS, NONE, 1.6),
     ("compile", GPT, "cold", OURS, NONE, 1.05),
     (GPT, "", "on", "audit", "explain", 1.5),
 ]
@@ -84,16 +97,18 @@ def modes_of(peer):
 
 
 def _ranges(figures):
-    columns = [("on", "off"), "nsys", "timing"]
+    columns = [("on", "off"), "ready", "nsys", "timing"]
     rows = []
-    for peer in PEERS:
+    for peer in (*PEERS, FROM_C):
         medians = [
             figures.median(measured, "", modes, peer)
             for measured in ("empty with", "decorated call")
             for modes in columns
         ]
         rows.append([peer, *(_number(median and median * 1e9) for median in medians)])
-    header = [f"{what}, {mode}" for what in ("`with`", "call") for mode in ("idle", "nsys", "timing")]
+    header = [
+        f"{what}, {mode}" for what in ("`with`", "call") for mode in ("idle", "ready", "nsys", "timing")
+    ]
     return table("One empty range, in ns", ["", *header], rows)
 
 
@@ -112,6 +127,26 @@ def _model(figures, model):
         ["", "eager step", "compiled step", "compile", *COUNTS[:3]],
         rows,
     )
+
+
+def _listeners(figures):
+    subjects = [
+        (CHAIN, OURS),
+        (CHAIN, FROM_C),
+        *((every_module_of(model), MODULES) for model in (GPT, NARROW)),
+    ]
+    rows = [
+        [
+            f"{subject}: the twin and {peer}" if peer == FROM_C else subject,
+            _time(figures.median("compiled step", subject, "on", NONE)),
+            *(
+                _number(figures.ratio("compiled step", subject, mode, peer, NONE), ".3f")
+                for mode in ("on", "nsys", "timing")
+            ),
+        ]
+        for subject, peer in subjects
+    ]
+    return table("A compiled step over its twin's", ["", "twin", "idle", "nsys", "timing"], rows)
 
 
 def _scaling(figures):
@@ -157,5 +192,12 @@ def as_markdown(figures, session):
         f"{session.cpu}, {session.cpu_count} cores, {gpus}; Python {session.python}, torch {session.torch}."
     )
     models = [_model(figures, model) for model in (GPT, NARROW)]
-    tables = [_targets(figures), _ranges(figures), *models, _scaling(figures), _memory(figures)]
+    tables = [
+        _targets(figures),
+        _ranges(figures),
+        _listeners(figures),
+        *models,
+        _scaling(figures),
+        _memory(figures),
+    ]
     return "\n\n".join(filter(None, [hardware, *tables]))

@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 import report
-from models import GPT, NARROW
+from models import CHAIN, GPT, NARROW
 from peers import CLASS, GENERATOR, NONE, OURS, peers
 
 from compat_nvtx import bench
@@ -24,7 +24,9 @@ from compat_nvtx.bench.results import from_samples
 from compat_nvtx.bench.session import describe_session, now
 from compat_nvtx.settings import FILE_VARIABLES, STEPS, SWITCH, TIMING_VARIABLES
 
-MODES = {"off": {}, "on": {SWITCH: "1"}, "nsys": {SWITCH: "1"}, "timing": {TIMING_VARIABLES[0]: "1"}}
+MODES = {"off": {}, "timing": {TIMING_VARIABLES[0]: "1"}} | {
+    mode: {SWITCH: "1"} for mode in ("on", "ready", "nsys")
+}
 _UNSET = (SWITCH, STEPS, *TIMING_VARIABLES, *FILE_VARIABLES.values(), "PYTHONDONTWRITEBYTECODE")
 _IMPORTS = """
 import time
@@ -97,6 +99,11 @@ def jobs(quick):
     profiled = "nsys" if shutil.which("nsys") else "on"
     for mode in dict.fromkeys(("off", "on", profiled, "timing")):
         yield "ranges", "", mode, case("empty_ranges", rounds(200))
+    yield "ranges", "", "ready", case("empty_ranges", rounds(200), "compat_nvtx.timing")
+    for mode in dict.fromkeys(("on", profiled, "timing")):
+        yield "listeners", CHAIN, mode, case("launch_bound", rounds(100))
+        for model in (GPT, NARROW):
+            yield "listeners", report.every_module_of(model), mode, case("every_module", rounds(200), model)
     for mode in ("off", "on"):
         yield "import", "", mode, lambda mode: imports(mode, rounds(15))
     others = [name for name in peers() if name not in (NONE, OURS, CLASS, GENERATOR)]

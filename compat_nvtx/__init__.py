@@ -30,6 +30,4 @@ __all__ = [
 ]
 
 if _SETTINGS.timing:
-    from .timing import at_exit as _at_exit
-
-    _at_exit.register()
+    from . import timing as timing  # which reports at exit

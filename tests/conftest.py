@@ -80,13 +80,14 @@ def fresh_timing():
     if MODE == "timed":
         import torch
 
-        from compat_nvtx.listeners import stack, timed
+        from compat_nvtx.listeners import stack
+        from compat_nvtx.listeners.recorder import Recorder, recorder
 
-        type(timed.recorder).__init__(timed.recorder)
+        Recorder.__init__(recorder)
         torch.compiler.reset()
     yield
     if MODE == "timed":
-        timed.recorder.summarise(clear=True)
+        recorder.summarise(clear=True)
         left, stack.thread.stack[:], stack.thread.parked[:] = (
             [*stack.thread.stack, *stack.thread.parked],
             [],
@@ -96,11 +97,27 @@ def fresh_timing():
 
 
 @pytest.fixture
+def spend(monkeypatch):
+    """Time passes only by ``spend(milliseconds)``, so that totals are exact."""
+    from compat_nvtx.listeners import emitter, entries, run
+
+    now = [0]
+
+    def clock():
+        now[0] += 1
+        return now[0]
+
+    for module in (emitter, entries, run):
+        monkeypatch.setattr(module, "perf_counter_ns", clock)
+    return lambda milliseconds: now.__setitem__(0, now[0] + round(milliseconds * 1e6))
+
+
+@pytest.fixture
 def pushed(monkeypatch):
     """The names that live ranges push, for tests that need no profiler. Each must be popped again."""
     from compat_nvtx.compiler.plan import runtime
-    from compat_nvtx.listeners import emitters
-    from compat_nvtx.listeners.nvtx import SILENT
+    from compat_nvtx.listeners import emitters, stack
+    from compat_nvtx.listeners.nvtx import SILENT, tool
     from compat_nvtx.ranges import live
 
     names, open_names = [], []
@@ -113,10 +130,12 @@ def pushed(monkeypatch):
         return SILENT._replace(push=push, pop=open_names.pop)
 
     monkeypatch.setattr(emitters, "events_for", events_for)
+    monkeypatch.setattr(tool, "attached", True)
+    stack.tracking.start()  # or a decorated function would keep the calls that it has bound
     for module, caches in {
         live: "_by_name _by_key",
         emitters: "_by_label _by_key",
-        runtime: "_moves",
+        runtime: "_scripts",
     }.items():
         for cache in caches.split():
             monkeypatch.setattr(module, cache, {})

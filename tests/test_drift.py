@@ -74,11 +74,11 @@ def recompiles(name):
 
 
 def captures(name):
-    from compat_nvtx.internals.cuda_graphs import watch_captures
+    from compat_nvtx.internals.cuda_graphs import any_capture
 
-    graph, is_capturing = types.SimpleNamespace(), watch_captures()
+    graph = types.SimpleNamespace()
     torch.cuda.CUDAGraph.capture_begin(graph)
-    during = is_capturing()
+    during = any_capture()
     torch.cuda.CUDAGraph.capture_end(graph)
     return {name: 1} if during else {}, {name: 1}
 

@@ -19,28 +19,12 @@ from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx import range_end, range_pop, range_push, range_start, timing
 from compat_nvtx.listeners import tree
 from compat_nvtx.listeners.device import DeviceTimer
-from compat_nvtx.settings import SETTINGS
+from compat_nvtx.listeners.recorder import recorder
 from support.fake_cuda import FakeCuda
 from support.observe import TORCH
 
-if SETTINGS.timing:
-    from compat_nvtx.listeners import timed
-
 pytestmark = pytest.mark.modes("timed")
 inner_ranges = pytest.mark.skipif(TORCH < (2, 6), reason="inner ranges need torch 2.6")
-
-
-@pytest.fixture
-def spend(monkeypatch):
-    """Time passes only by ``spend(milliseconds)``, so that totals are exact."""
-    now = [0]
-
-    def clock():
-        now[0] += 1
-        return now[0]
-
-    monkeypatch.setattr(timed, "perf_counter_ns", clock)
-    return lambda milliseconds: now.__setitem__(0, now[0] + round(milliseconds * 1e6))
 
 
 def rows():
@@ -74,7 +58,7 @@ def test_the_clock_is_the_monotonic_one():
     began = time.perf_counter_ns()
     with R("a"):
         middle = time.perf_counter_ns()
-    ((_, start, end, *_),) = timed.recorder.trace
+    ((_, start, end, *_),) = recorder.timeline.calls
     assert began <= start <= middle <= end <= time.perf_counter_ns()
 
 
@@ -141,7 +125,7 @@ def test_threads_lose_nothing_while_another_reads_and_clears():
     running = True
     while running:
         running = any(thread.is_alive() for thread in threads)
-        for summary in timed.recorder.summarise(clear=True)[0]:
+        for summary in recorder.summarise(clear=True)[0]:
             seen[summary.path] += summary.count
     sys.setswitchinterval(interval)
     assert set(seen.values()) == {20000}
@@ -265,18 +249,13 @@ def test_compiled_loops(backend):
 
 
 @inner_ranges
-def test_a_range_that_the_compiler_splits_is_one_call(monkeypatch):
+def test_a_range_that_the_compiler_splits_is_one_call(pushed):
     def model(x):
         with R("split"):
             late, x = x.sin(), x @ x
         with R("between"):
             x = x @ x
         return late, x
-
-    pushes, push = [], timed.TimedEmitter.open
-    monkeypatch.setattr(
-        timed.TimedEmitter, "open", lambda self, *args: (pushes.append(self.label.name), push(self, *args))
-    )
 
     def reordering(module, inputs):
         sin, _, second = (node for node in module.graph.nodes if node.op.startswith("call_"))
@@ -288,7 +267,7 @@ def test_a_range_that_the_compiler_splits_is_one_call(monkeypatch):
     for _ in range(3):
         compiled(torch.eye(2))
     assert counts() == {"split": 3, "between": 3}
-    assert pushes.count("split") == 6
+    assert pushed.count("split") == 6
 
 
 def breaks_in_the_middle(x):
@@ -375,7 +354,7 @@ def test_the_hook_and_step_do_not_break_the_graph(capsys):
     compiled = torch.compile(train, backend="eager", fullgraph=True)
     for call in (train, compiled, compiled):
         assert call(torch.ones(2)).shape == (2,)
-    assert timed.recorder.step == 3 and capsys.readouterr().err.count("compat_nvtx timing") == 3
+    assert recorder.step == 3 and capsys.readouterr().err.count("compat_nvtx timing") == 3
 
 
 def test_ranges_are_in_torchs_profiler_but_in_no_graph():
@@ -396,7 +375,7 @@ def test_device_time_and_capture(monkeypatch):
     with R("early"):
         pass
     cuda = FakeCuda().stand_in(monkeypatch)
-    timed.recorder.device = DeviceTimer(cuda, lambda: cuda.capturing)
+    recorder.device = DeviceTimer(cuda, lambda: cuda.capturing)
     for cuda.capturing in (False, True, False):
         with R("outer"):
             cuda.launch(2)

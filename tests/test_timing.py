@@ -89,11 +89,11 @@ def test_workers_report_their_own_calls(tmp_path, method):
 
 RANKS = """
 import os, torch
-from compat_nvtx.listeners import timed
+from compat_nvtx.listeners import emitter, entries
 from compat_nvtx import NVTXRangeDecorator as R, timing
 
 now = [0]
-timed.perf_counter_ns = lambda: now[0]
+emitter.perf_counter_ns = entries.perf_counter_ns = lambda: now[0]
 torch.distributed.init_process_group("gloo")
 rank = torch.distributed.get_rank()
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))

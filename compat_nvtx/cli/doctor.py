@@ -11,7 +11,7 @@ from ..check.parent import run_check
 from ..compiler.activate import obstacle
 from ..environment import distribution_version, parse_release
 from ..internals.nvtx_bindings import torch_has_nvtx
-from ..listeners.nvtx import nvtx_package, profiler_attached
+from ..listeners.nvtx import nvtx_package, tool
 from ..settings import SETTINGS
 from ..tables import table
 
@@ -73,7 +73,7 @@ def examine() -> dict[str, Any]:
         },
         "inner_ranges": "none" if reason else "forward and backward",
         "emits_through": sink,
-        "profiler_attached": profiler_attached(),
+        "profiler_attached": tool.look(),
         "gpus": None if devices.gpus is None else list(map(dataclasses.asdict, devices.gpus)),
         "driver": devices.driver,
         "dla_cores": devices.dla_cores,

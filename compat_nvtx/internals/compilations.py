@@ -1,7 +1,7 @@
 """How long torch compiles. Callbacks that are registered with Dynamo would not outlive its reset."""
 
 import time
-from collections.abc import Callable
+from collections import deque
 
 from .patches import around
 
@@ -9,24 +9,37 @@ _HANDLER = "torch._dynamo.callback:CompilationCallbackHandler"
 _LOSS = "recompiles will count as ordinary calls in timing tables"
 
 
-def watch_compilations(on_compiled: Callable[[int], None]) -> None:
-    """Report the nanoseconds of each compilation."""
-    since = time.perf_counter_ns()
+class _Compilations:
+    """All in nanoseconds of the monotonic clock."""
 
-    @around(f"{_HANDLER}.run_start_callbacks", purpose="time compilations", stage="timing", loss=_LOSS)
-    def started(*_: object, **__: object) -> None:
-        nonlocal since
-        since = time.perf_counter_ns()
-        if started.calls > 2:  # a backward pass can be compiled inside a compilation
-            ended.require_a_call()
+    __slots__ = ("latest", "since", "total")
 
-    @around(f"{_HANDLER}.run_end_callbacks", purpose="time compilations", stage="timing", loss=_LOSS)
-    def ended(*_: object, **__: object) -> None:
-        nonlocal since
-        began, since = since, time.perf_counter_ns()
-        started.require_a_call()
-        if started.calls:
-            on_compiled(since - began)
+    def __init__(self) -> None:
+        self.total = 0
+        self.since = time.perf_counter_ns()
+        self.latest: deque[tuple[int, int]] = deque(maxlen=256)
 
-    started.install()
-    ended.install()
+    def between(self, start: int, end: int) -> int:
+        return sum(ended - began for began, ended in self.latest.copy() if start <= ended <= end)
+
+
+compilations = _Compilations()
+
+
+@around(f"{_HANDLER}.run_start_callbacks", purpose="time compilations", stage="timing", loss=_LOSS)
+def _started(*_: object, **__: object) -> None:
+    compilations.since = time.perf_counter_ns()
+    if _started.calls > 2:  # a backward pass can be compiled inside a compilation
+        _ended.require_a_call()
+
+
+@around(f"{_HANDLER}.run_end_callbacks", purpose="time compilations", stage="timing", loss=_LOSS)
+def _ended(*_: object, **__: object) -> None:
+    began, compilations.since = compilations.since, time.perf_counter_ns()
+    _started.require_a_call()
+    if _started.calls:
+        compilations.total += compilations.since - began
+        compilations.latest.append((began, compilations.since))
+
+
+PATCHES = (_started, _ended)

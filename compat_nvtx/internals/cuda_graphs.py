@@ -1,7 +1,5 @@
 """Notice a CUDA graph capture on any thread. Asking about an event meanwhile would ruin it."""
 
-from collections.abc import Callable
-
 from .flags import is_capturing_cuda_graph
 from .patches import Hook, around
 
@@ -40,8 +38,9 @@ def _end(graph: object, *_: object, **__: object) -> Hook:
     return None
 
 
-def watch_captures() -> Callable[[], bool]:
-    """Returns a function that tells whether any thread is capturing a CUDA graph."""
-    _begin.install()
-    _end.install()
-    return lambda: bool(_capturing) or is_capturing_cuda_graph()
+PATCHES = (_begin, _end)
+
+
+def any_capture() -> bool:
+    """Whether any thread is capturing a CUDA graph. For other threads, the patches must be installed."""
+    return bool(_capturing) or is_capturing_cuda_graph()

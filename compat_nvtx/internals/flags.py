@@ -18,7 +18,7 @@ def flags_of(module: object, name: str) -> Mapping[str, object]:
     """
     if name in vars(module):
         return vars(module)
-    give_up(name, "the flag is gone", "timed ranges will cost more")
+    give_up(name, "the flag is gone", "ranges will cost more")
     return {name: True}
 
 

@@ -1,49 +1,95 @@
-"""What opens and closes the ranges of one label."""
+"""What opens and closes the ranges of one label, for every listener."""
 
+from time import perf_counter_ns
 from types import FrameType
 from typing import Any
 
+import torch
+
+from ..internals.compilations import compilations
+from ..internals.flags import CUDA_STARTED, PROFILING, flags_of
 from ..internals.frames import call_unseen, never_compiled
+from ..internals.profiler import profiler_flags
 from ..labels import Label
-from .nvtx import Events
+from . import entries
+from .entries import Span, spans
+from .nvtx import SILENT, Events
+from .recorder import recorder
 from .stack import close_buried, thread
 from .tree import Pieces
 
+_cuda_flags = flags_of(torch.cuda, CUDA_STARTED)
+_open_spans = spans.open.get
+_NO_ENTRY: Any = (None,) * 7
+
 
 class Emitter:
-    """Holds no state for a call, so one serves every thread and every depth."""
+    """Holds no state for a call, so one serves every thread and every depth.
 
-    __slots__ = ("events", "label", "pop", "push")
+    An idle call and a plain timed one are spelled out here, for speed. All others go through ``entries``.
+    """
+
+    __slots__ = ("emits", "events", "label", "name", "pop", "push")
 
     def __init__(self, label: Label, events: Events) -> None:
-        self.label, self.events, self.push, self.pop = label, events, events.push, events.pop
+        self.label, self.name = label, label.shown_name
+        self.use(events)
+
+    def use(self, events: Events) -> None:
+        self.events, self.push, self.pop, self.emits = events, events.push, events.pop, events is not SILENT
 
     @never_compiled
     def open(self, owner: object, pieces: Pieces | None = None) -> None:
         """Open it on this thread, until ``close(owner)``. Entries that share ``pieces`` are one call."""
-        stack, push = thread.stack, self.push
-        stack += ((owner, self, pieces),)
-        try:
-            push()
-        except BaseException:  # Ctrl-C, as the call returned
-            self.close(owner)
-            raise
+        stack = thread.stack
+        if not (recorder.on or profiler_flags[PROFILING]):
+            stack += ((owner, self, pieces, None, spans.latest, 0, None),)
+        elif (
+            (parent := stack[-1][3] if stack else recorder.tree.root)
+            and (totals := parent.children.get(self.name))
+            and recorder.in_steps
+            and not (profiler_flags[PROFILING] or _cuda_flags[CUDA_STARTED] or _open_spans())
+        ):
+            stack += ((owner, self, pieces, totals, perf_counter_ns(), compilations.total, None),)
+        else:
+            stack += (call_unseen(entries.begin, owner, self, pieces),)
+        if self.emits:
+            push = self.push  # Python is slower at `self.push()` where that is no method
+            try:
+                push()
+            except BaseException:  # Ctrl-C, as the call returned
+                self.close(owner)
+                raise
 
     @never_compiled
     def close(self, owner: object, pieces: Pieces | None = None) -> None:
         """With ``pieces``, the call will go on in a later entry."""
-        stack, pop = thread.stack, self.pop
-        if stack and stack[-1][0] is owner:
-            del stack[-1]
+        stack, thread_id = thread.stack_and_id
+        entry = stack[-1] if stack else _NO_ENTRY
+        top, _, own_pieces, totals, start, compiling, details = entry
+        if top is not owner:
+            return call_unseen(close_buried, self, owner)
+        del stack[-1]
+        if self.emits:
+            pop = self.pop
             pop()
+        if details is None and totals is None:
+            return
+        end = perf_counter_ns()
+        if details is None and own_pieces is None and pieces is None and compiling == compilations.total:
+            recent = totals.recent
+            recent.append(end - start)
+            recorder.timeline.calls.append((self.name, start, end, thread_id, None))
+            if len(recent) > totals.room:
+                call_unseen(recorder.tree.make_room, totals)
         else:
-            call_unseen(close_buried, self, owner)
+            call_unseen(entries.end, entry, end, thread_id, own_pieces if pieces is None else pieces)
 
     @never_compiled
-    def start(self, frame: FrameType | None = None) -> Any:
+    def start(self, frame: FrameType | None = None) -> Span:
         """Start a range that may overlap others. ``frame`` is the generator or coroutine that it is in."""
-        return self.events.start()
+        return call_unseen(entries.begin_span, self, frame)
 
     @never_compiled
-    def end(self, started: Any) -> None:
-        self.events.end(started)
+    def end(self, span: Span) -> None:
+        call_unseen(entries.end_span, span)

@@ -8,26 +8,32 @@ from ..internals.frames import call_unseen, never_compiled
 from ..labels import PLAIN_TYPES, Label, make_label
 from ..settings import SETTINGS
 from .emitter import Emitter
-from .nvtx import SILENT, events_for, profiler_attached
-
-if SETTINGS.timing:
-    from .timed import TimedEmitter
+from .nvtx import SILENT, Events, events_for, tool
 
 # Ranges past this many still work, but are set up again on each use. Nothing is evicted, so that
 # the name of a range inside a captured CUDA graph stays alive for the profiler.
 MAX_CACHED_RANGES = 16384
-
-# Timing alone need not pay for NVTX that nobody hears. With both off, only stored code gets here.
-_EMITTING = SETTINGS.enabled or bool(SETTINGS.timing and profiler_attached())
 
 _by_label: dict[Label, Emitter] = {}
 _by_key: dict[str, Emitter] = {}
 _captured: list[Emitter] = []
 
 
+def _events_for(label: Label) -> Events:
+    # With both switches off, only stored code gets here.
+    return events_for(label) if SETTINGS.enabled or SETTINGS.timing else SILENT
+
+
+def _end_the_silence() -> None:
+    for label, emitter in list(_by_label.items()):
+        emitter.use(_events_for(label))
+
+
+tool.on_attaching.append(_end_the_silence)
+
+
 def _make(label: Label) -> Emitter:
-    events = events_for(label) if _EMITTING else SILENT
-    emitter = TimedEmitter(label, events) if SETTINGS.timing else Emitter(label, events)
+    emitter = Emitter(label, _events_for(label))
     # Payloads are data, so they rarely repeat.
     if not (label.payload is None and remember(_by_label, label, emitter)) and is_capturing_cuda_graph():
         _captured.append(emitter)
@@ -46,6 +52,13 @@ def emitter_for_key(key: str) -> Emitter:
         found = emitter_for_label(call_unseen(Label.from_key, key))
         remember(_by_key, key, found)
     return found
+
+
+@never_compiled
+def emitter_for_name(name: str) -> Emitter:
+    # A tuple is equal to the label of its items, and quicker to make. Only a valid name can be found.
+    plain: Any = name, None, None, None, None
+    return _by_label.get(plain) or call_unseen(emitter_for_arguments, name, (), {})
 
 
 def emitter_for_arguments(msg: object, args: Sequence[object], kwargs: Mapping[str, object]) -> Emitter:

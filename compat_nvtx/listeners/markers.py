@@ -5,7 +5,8 @@ import threading
 
 from ..internals.frames import never_compiled
 from .emitter import Emitter
-from .stack import Call, tracking
+from .entries import Span
+from .stack import Call, Several, thread, tracking
 
 # Past this many ranges that were started and never ended, the older half is ended.
 MAX_STARTED_RANGES = 65536
@@ -18,12 +19,15 @@ class _Pushed(threading.local):
 
 
 pushed = _Pushed()
-_started: dict[int, tuple[Emitter, object]] = {}
+_started: dict[int, tuple[Emitter, Span]] = {}
 _range_ids = itertools.count(1)
 
 
 def push(emitter: Emitter) -> int:
     tracking.start()
+    for owner, *_ in thread.stack:
+        if isinstance(owner, Several):
+            owner.expect_ranges_left_open()
     call, calls = Call(emitter), pushed.calls
     call.open()
     calls += (call,)

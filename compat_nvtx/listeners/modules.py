@@ -2,26 +2,45 @@
 
 import weakref
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 
 from ..internals.frames import call_unseen, never_compiled
+from ..internals.modules import children_of
 from .emitter import Emitter
+
+Paths = tuple[tuple[int, str] | None, ...]
+"""For each of some modules, the number of its parent among them and its name there, or None for a root."""
 
 # Each module's ranges, oldest first. The oldest is shown, so annotating twice doubles nothing.
 _claims: dict[int, list[tuple[object, Emitter]]] = {}
+_shown: dict[int, Emitter] = {}
 _classes: Counter[type] = Counter()
 _adopters: list[Callable[[torch.nn.Module], object]] = []
 
 
 @never_compiled
 def emitter_of(module: torch.nn.Module) -> Emitter | None:
-    claims = _claims.get(id(module))
-    if claims is None and _adopters:
+    if _adopters and id(module) not in _shown:
         call_unseen(_adopters[-1], module)
-        claims = _claims.get(id(module))
-    return claims[0][1] if claims else None
+    return _shown.get(id(module))
+
+
+def emitters_along(paths: Paths, roots: Iterable[Callable[[], Any]]) -> tuple[Emitter | None, ...]:
+    """``roots`` are weak references. A module that is gone has no range."""
+    found: list[Any] = []
+    starts = iter(roots)
+    for path in paths:
+        try:
+            found.append(next(starts)() if path is None else children_of(found[path[0]])[path[1]])
+        except (AttributeError, KeyError):
+            found.append(None)
+    emitters = tuple(map(_shown.get, map(id, found)))
+    if _adopters and None in emitters:
+        return tuple(None if module is None else emitter_of(module) for module in found)
+    return emitters
 
 
 def adopt_with(adopter: Callable[[torch.nn.Module], object]) -> None:
@@ -50,10 +69,13 @@ def claim(module: torch.nn.Module, emitter: Emitter) -> Callable[[], object]:
             if not _classes[kind]:
                 del _classes[kind]
         _claims[identity].remove(entry)
-        if not _claims[identity]:
-            del _claims[identity]
+        if _claims[identity]:
+            _shown[identity] = _claims[identity][0][1]
+        else:
+            del _claims[identity], _shown[identity]
 
     _claims.setdefault(identity, []).append(entry)
+    _shown.setdefault(identity, emitter)
     _classes.update(classes)
     finalizer = weakref.finalize(module, release)
     finalizer.atexit = False

@@ -1,5 +1,6 @@
 """Emit NVTX events through torch, or through NVIDIA's ``nvtx`` package."""
 
+import ctypes
 import os
 import re
 from collections.abc import Callable
@@ -7,7 +8,12 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 from ..diagnostics import warn_once
-from ..internals.nvtx_bindings import torch_has_nvtx, torch_nvtx_functions
+from ..internals.nvtx_bindings import (
+    package_push_and_pop,
+    torch_has_nvtx,
+    torch_nvtx_functions,
+    torch_nvtx_is_heard,
+)
 from ..labels import Label
 from ..settings import SETTINGS
 
@@ -17,6 +23,8 @@ MAX_REGISTERED_NAMES = 32768
 MAX_GENERALISED_NAMES = 1024
 MAX_DOMAINS_AND_CATEGORIES = 1024
 OVERFLOW_NAME = "(too many names)"
+# NVTX finds its tool through one of these, which Nsight sets, or else among the loaded libraries.
+_INJECTION_VARIABLES = ("NVTX_INJECTION64_PATH", "NVTX_INJECTION32_PATH")
 
 
 class Events(NamedTuple):
@@ -49,9 +57,31 @@ def nvtx_package() -> Any:
     return nvtx
 
 
-def profiler_attached() -> bool:
-    """NVTX finds its profiler through this variable, which Nsight sets."""
-    return bool(os.environ.get("NVTX_INJECTION64_PATH"))
+class _Tool:
+    """Whether anything hears NVTX. A tool may set its variable after our import, so we look at each new range."""
+
+    __slots__ = ("attached", "on_attaching")
+
+    def __init__(self) -> None:
+        self.attached = torch_nvtx_is_heard() or _is_preloaded()
+        self.on_attaching: list[Callable[[], None]] = []
+
+    def look(self) -> bool:
+        if not self.attached and any(map(os.environ.get, _INJECTION_VARIABLES)):
+            self.attached = True
+            for action in self.on_attaching:
+                action()
+        return self.attached
+
+
+def _is_preloaded() -> bool:
+    try:
+        return hasattr(ctypes.CDLL(None), "InitializeInjectionNvtx2Preinject")
+    except (OSError, TypeError):  # Windows has no such way
+        return False
+
+
+tool = _Tool()
 
 
 def warn_if_silent() -> None:
@@ -64,8 +94,11 @@ def warn_if_silent() -> None:
 
 
 def events_for(label: Label) -> Events:
-    styled = label.payload is not None or label[1:4] != (None, None, None)
-    if (styled or not torch_has_nvtx()) and nvtx_package() is not None:
+    """The package comes first: it registers names, which is quicker, and lets them start a capture."""
+    if not tool.look():
+        return SILENT
+    plain = label.payload is None and label[1:4] == (None, None, None) and torch_has_nvtx()
+    if not (plain and torch_nvtx_is_heard()) and nvtx_package() is not None:
         if not _admit(_names, (label.name, label.domain), MAX_REGISTERED_NAMES):
             if torch_has_nvtx():  # torch registers nothing, so the name survives, without its style
                 return _torch_events(label.shown_name)
@@ -76,7 +109,8 @@ def events_for(label: Label) -> Events:
         # A colour that needs matplotlib, or an odd payload, must not cost the range itself.
         for attempt in (label, label._replace(color=None), Label(label.name, domain=label.domain)):
             try:
-                return _package_events(nvtx_package(), attempt)
+                events = _package_events(nvtx_package(), attempt)
+                return _torch_events(label.shown_name) if plain and events is SILENT else events
             except Exception as error:
                 warn_once("style", f"the nvtx package rejected part of the range {label.name!r}: {error}")
     return _torch_events(label.shown_name) if torch_has_nvtx() else SILENT
@@ -104,12 +138,11 @@ def _package_events(nvtx: Any, label: Label) -> Events:
     if not hasattr(nvtx, "get_domain"):
         return _old_package_events(nvtx, label)
     domain = nvtx.get_domain(label.domain)
-    if not nvtx.enabled() or not hasattr(domain, "handle"):  # no profiler is attached
+    if not nvtx.enabled() or not hasattr(domain, "handle"):  # it, or the domain, is turned off
         return SILENT
     attributes = domain.get_event_attributes(label.shown_name, label.color, label.category, label.payload)
     return Events(
-        partial(domain.push_range, attributes),
-        domain.pop_range,
+        *package_push_and_pop(nvtx, domain, attributes),
         partial(domain.start_range, attributes),
         domain.end_range,
         partial(domain.mark, attributes),

@@ -1,58 +1,67 @@
-"""What a process has timed, and the steps that it times."""
+"""What a process has timed, and when it times."""
 
-import os
+import functools
 import threading
-from collections import deque
 
 import torch
 
-from ..internals.cuda_graphs import watch_captures
+from ..internals.cuda_graphs import any_capture
 from ..labels import Label
-from ..settings import CAPTURE_RANGE, FILE_VARIABLES, Steps
+from ..settings import CAPTURE_RANGE, SETTINGS, Steps
 from .device import DeviceTimer
-from .nvtx import events_for
-from .totals import Path, Summary
+from .folding import Folder, Stamps
+from .nvtx import Events, events_for
+from .timeline import Timeline
+from .totals import Summary
 from .tree import Tree
-
-# The trace holds the latest calls, at about 150 bytes each. More are kept when a trace file is asked for.
-MAX_TRACE_EVENTS = 20_000
-MAX_TRACE_EVENTS_FOR_FILE = 1_000_000
-
-TraceEvent = tuple[Path, int, int, int | None, int | None]
-"""Path, start, end, thread (None if it may overlap others), and the device's nanoseconds."""
 
 
 class Recorder:
     def __init__(self) -> None:
+        self.on = self.has_been_on = bool(SETTINGS.timing)
+        """Anyone may set these at any time: a call looks once, when it begins."""
         self.step = 0
         self.steps = Steps()
-        self.recording = True
-        self.compiling = 0
-        """Nanoseconds that torch has spent compiling."""
-        self._capture: tuple[object] | None = None
-        self._events = events_for(Label(CAPTURE_RANGE))
+        self.in_steps = True
+        self._capture: tuple[Events, object] | None = None
         self.start_afresh()
 
     def start_afresh(self) -> None:
         """Also in a forked child, which must not report its parent's calls, or wait for its locks."""
         self.tree = Tree()
-        self.device = DeviceTimer(torch.cuda, watch_captures())
-        wanted = os.environ.get(FILE_VARIABLES["trace"])
-        self.trace: deque[TraceEvent] = deque(
-            maxlen=MAX_TRACE_EVENTS_FOR_FILE if wanted else MAX_TRACE_EVENTS
-        )
+        self.device = DeviceTimer(torch.cuda, any_capture)
+        self.timeline = Timeline()
+        self.folder = Folder(self.tree, self.timeline)
         self._step_lock = threading.RLock()
 
-    def add_compile_time(self, nanoseconds: int) -> None:
-        self.compiling += nanoseconds
+    def add_run(self, run: Stamps) -> None:
+        if run.track is None:
+            self.folder.add(run)
+        else:
+            track, run.track = run.track, None
+            self.device.submit(track, functools.partial(self._add_device_run, run), calls=run.size)
+
+    def _add_device_run(self, run: Stamps, stamps: list[int]) -> None:
+        run.device = stamps
+        self.folder.add(run)
+
+    def catch_up(self) -> None:
+        self.device.resolve(wait=True)
+        self.folder.fold()
 
     def summarise(self, *, clear: bool = False) -> tuple[list[Summary], int, int]:
         """Each path, the calls past the limits, and the calls that CUDA could not time."""
-        self.device.resolve(wait=True)
+        self.catch_up()
         skipped = self.device.skipped
+        found = self.tree.summarise(clear=clear)
         if clear:
             self.device.skipped = 0
-        return *self.tree.summarise(clear=clear), skipped
+            self.folder.forget_layouts()
+        return *found, skipped
+
+    def reset(self) -> None:
+        self.summarise(clear=True)
+        self.timeline.clear()
 
     def limit_to(self, steps: Steps) -> None:
         with self._step_lock:
@@ -65,14 +74,18 @@ class Recorder:
             self._follow_steps()
 
     def _follow_steps(self) -> None:
-        recording = self.steps.holds(self.step)
-        if recording and not self.recording:
-            self.tree.summarise(clear=True)  # the skipped steps may have used up the paths
-        self.recording = recording
+        in_steps = self.steps.holds(self.step)
+        if in_steps and not self.in_steps:
+            self.summarise(clear=True)  # the skipped steps may have used up the paths
+        self.in_steps = in_steps
         # Nsight Systems starts and stops its capture with this range.
-        if recording and self._capture is None and self.steps != Steps():
-            self._capture = (self._events.start(),)
-        elif not recording and self._capture:
+        if in_steps and self.on and self._capture is None and self.steps != Steps():
+            events = events_for(Label(CAPTURE_RANGE))
+            self._capture = events, events.start()
+        elif not in_steps and self._capture:
             self.device.resolve(wait=True)  # or the capture would lack the last kernels
-            self._events.end(*self._capture)
-            self._capture = None
+            (events, handle), self._capture = self._capture, None
+            events.end(handle)
+
+
+recorder = Recorder()

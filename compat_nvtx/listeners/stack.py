@@ -10,15 +10,15 @@ is therefore changed without a call, right before NVTX's own, and is true whenev
 import contextlib
 import itertools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 from ..internals.frames import never_compiled
-from ..settings import SETTINGS
 from .tree import Pieces
 
 Entry = tuple[Any, ...]
-"""Who will close it, its emitter, and the pieces of its call or None. Timing adds fields."""
+"""Who will close it, its emitter, the pieces of its call, its totals, its start, the compile time by then,
+and the details that ``entries`` keeps. The pieces, the totals and the details can be None."""
 
 _order = itertools.count()
 
@@ -45,6 +45,20 @@ class Call:
         thread.parked.append(self)
 
 
+class Several:
+    """The owner and emitter of an entry that stands for all the ranges that compiled code has open."""
+
+    __slots__ = ()
+
+    def open_ranges(self) -> list[tuple[Hashable, Any]]:
+        """Outermost first: what tells it from other calls, and its emitter."""
+        raise NotImplementedError
+
+    def expect_ranges_left_open(self) -> None:
+        """One of its kernels opens a range that may outlast the kernel."""
+        raise NotImplementedError
+
+
 class _Thread(threading.local):
     @never_compiled
     def __init__(self) -> None:
@@ -58,25 +72,25 @@ class _Thread(threading.local):
 class _Tracking:
     """A plain ``with`` stays off the stack, which is quicker, until something needs to find it there."""
 
-    __slots__ = ("_for_good", "_users", "on")
+    __slots__ = ("_for_good", "on", "tracers")
 
     def __init__(self) -> None:
-        self.on = self._for_good = bool(SETTINGS.timing)
-        self._users: list[None] = []
+        self.on = self._for_good = False
+        self.tracers: list[None] = []
 
     def start(self) -> None:
         self.on = self._for_good = True
 
     @contextlib.contextmanager
     def meanwhile(self) -> Iterator[None]:
-        """Another thread's ``with`` that outlasts this is closed all the same, but leaves its entry."""
-        self._users.append(None)
+        """For a tracer. Another thread's ``with`` that outlasts it is closed, but leaves its entry."""
+        self.tracers.append(None)
         self.on = True
         try:
             yield
         finally:
-            self._users.pop()
-            self.on = self._for_good or bool(self._users)
+            self.tracers.pop()
+            self.on = self._for_good or bool(self.tracers)
 
 
 thread = _Thread()
@@ -112,16 +126,27 @@ def close_buried(emitter: Any, owner: object) -> None:
     if position is not None:
         inside = suspend_from(position + 1)
         emitter.close(owner)
-    elif unpark(owner) is None and is_a_with:  # a `with` that began before the tracking, or a fork
-        position = len(thread.stack)
-        while position and type(thread.stack[position - 1][0]) is Call:
-            position -= 1
-        inside = suspend_from(position)
-        emitter.pop()
-    else:
-        return
+        for call in inside:
+            call.open()
+    elif unpark(owner) is None and is_a_with:
+        close_untracked(emitter.pop)
+
+
+def close_untracked(pop: Callable[[], object]) -> None:
+    """Close a ``with`` that began before the tracking, or before a fork."""
+    position = len(thread.stack)
+    while position and type(thread.stack[position - 1][0]) is Call:
+        position -= 1
+    inside = suspend_from(position)
+    pop()
     for call in inside:
         call.open()
+
+
+def drop_from(stack: list[Entry], owner: object) -> None:
+    """For a ``with`` that ends on another thread. NVTX cannot close it from there, and it is not timed."""
+    if mine := [entry for entry in stack if entry[0] is owner]:
+        stack.remove(mine[-1])
 
 
 def close_all_of(owner: object) -> None:
@@ -140,4 +165,6 @@ def close_abandoned_in(outer: object) -> None:
 
 
 def forget_all() -> None:
-    _Thread.__init__(thread)
+    thread.stack.clear()
+    thread.parked.clear()
+    thread.stack_and_id = thread.stack, threading.get_native_id()

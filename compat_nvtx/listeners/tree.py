@@ -16,7 +16,7 @@ Pieces = dict[object, Any]
 class Tree:
     def __init__(self) -> None:
         # Reentrant, as the garbage collector can close a generator's range at any point.
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self.root = Totals((), warm=True)
         self.unlisted = Totals((OVERFLOW, OVERFLOW), warm=True)
         """Takes whatever runs inside an overflow row, whose time already holds it."""
@@ -24,7 +24,9 @@ class Tree:
         self._warm: set[Path] = set()
 
     def child(self, parent: Totals, name: str) -> Totals:
-        with self._lock:
+        if found := parent.children.get(name):
+            return found
+        with self.lock:
             parent = self._current(parent)
             if parent.path[-1:] == (OVERFLOW,):
                 return self.unlisted
@@ -48,7 +50,7 @@ class Tree:
         return current
 
     def make_room(self, totals: Totals) -> None:
-        with self._lock:
+        with self.lock:
             current = self._current(totals)
             if current is not totals:
                 current.recent += totals.take(len(totals.recent))
@@ -64,7 +66,7 @@ class Tree:
         *,
         on_device: bool = False,
     ) -> None:
-        with self._lock:
+        with self.lock:
             totals = self._current(totals)
             totals.compiling += min(compiling, duration)
             if pieces and totals in pieces:
@@ -76,13 +78,20 @@ class Tree:
                 pieces[totals] = call
             self.make_room(totals)
 
+    def add_many(self, totals: Totals, durations: list[int], *, on_device: bool) -> None:
+        with self.lock:
+            totals = self._current(totals)
+            totals.recent += durations
+            totals.on_device += on_device * len(durations)
+            self.make_room(totals)
+
     def mark_warm(self, totals: Totals) -> None:
-        with self._lock:
+        with self.lock:
             self._current(totals).warm = True
 
     def summarise(self, *, clear: bool = False) -> tuple[list[Summary], int]:
         """Each path, parents first, and the number of calls that have no row of their own."""
-        with self._lock:
+        with self.lock:
             paths, unlisted = list(self._paths.values()), self.unlisted
             if clear:
                 self._paths, self.root.children = {}, {}

@@ -1,5 +1,8 @@
 """The functions of the implementation that was chosen."""
 
+import atexit
+
+from ..late_switch import warn_if_switched_late
 from .choice import IMPLEMENTATION
 from .null_class import NullContextDecoratorCompat
 from .null_generator import nullcontext_decorator
@@ -11,14 +14,17 @@ NVTXRangeDecorator: RangeFactory
 
 if IMPLEMENTATION == "live":
     from ..compiler.activate import activate
+    from ..listeners.activate import activate as activate_listeners
     from ..listeners.nvtx import warn_if_silent
     from . import live
     from .markers import mark, range_end, range_pop, range_push, range_start
 
     warn_if_silent()
+    activate_listeners()
     activate()
     NVTXRangeDecorator = live.NVTXRangeDecorator
 else:
     from .null_markers import mark, range_end, range_pop, range_push, range_start
 
+    atexit.register(warn_if_switched_late)
     NVTXRangeDecorator = NullContextDecoratorCompat if IMPLEMENTATION == "class" else nullcontext_decorator

@@ -13,13 +13,16 @@ from torch.compiler import is_dynamo_compiling
 
 from ..compiler.dynamo.decoratable import is_decoratable
 from ..compiler.dynamo.handoff import hand_off_live
+from ..internals.flags import PROFILING
 from ..internals.frames import call_unseen, entry_point, never_compiled
+from ..internals.profiler import profiler_flags
 from ..labels import MAX_NAME_LENGTH, Label
 from ..listeners.emitter import Emitter
 from ..listeners.emitters import emitter_for_arguments, emitter_for_key, emitter_for_label, remember
+from ..listeners.entries import Span
 from ..listeners.nvtx import Events
 from ..listeners.resumed import RangeObject, Resumed
-from ..listeners.stack import close_abandoned_in, thread, tracking
+from ..listeners.stack import Entry, close_abandoned_in, drop_from, thread, tracking
 from .choice import IMPLEMENTATION
 from .decorating import decorate
 from .null_class import NOTHING, null_range
@@ -33,12 +36,12 @@ _getframe = sys._getframe
 class LiveRange(RangeObject):
     """Holds no state for a push, so one object can be reused, nested in itself and shared by threads."""
 
-    __slots__ = ("_pop", "_push", "_spans")
+    __slots__ = ("_in_generators",)
 
     @never_compiled
     def __init__(self, emitter: Emitter, resumed: Resumed | None = None) -> None:
-        self.emitter, self.resumed, self._push, self._pop = emitter, resumed, emitter.push, emitter.pop
-        self._spans: dict[int, list[object]] = {}
+        self.emitter, self.resumed = emitter, resumed
+        self._in_generators: dict[int, list[Span | list[Entry]]] = {}
 
     @property
     def label(self) -> Label:
@@ -53,34 +56,38 @@ class LiveRange(RangeObject):
         if is_dynamo_compiling():
             hand_off_live("enter", self, (), {})
             return
+        if not (tracking.on or self.emitter.emits or profiler_flags[PROFILING]):
+            return
         caller = _getframe(1)
-        if caller.f_code.co_flags & _SUSPENDS and _may_interleave(caller):
-            thread.bypassed += 1
-            self._spans.setdefault(id(caller), []).append(self.emitter.start(caller))
-        elif not tracking.on:
-            push = self._push  # Python is slower at `self._push()` where that is no method
+        if caller.f_code.co_flags & _SUSPENDS and call_unseen(self._enter_in_generator, caller):
+            return
+        if tracking.on:
+            if self.resumed is None:
+                emitter = self.emitter
+                emitter.open(emitter)
+            else:
+                call_unseen(self.resumed.enter)
+        elif profiler_flags[PROFILING]:
+            call_unseen(tracking.start)
+            self.emitter.open(self.emitter)
+        else:
+            push = self.emitter.push  # Python is slower at `emitter.push()` where that is no method
             try:
                 push()
             except BaseException:  # Ctrl-C, as the call returned
-                self._pop()
+                self.emitter.pop()
                 raise
-        elif self.resumed is None:
-            emitter = self.emitter
-            emitter.open(emitter)
-        else:
-            call_unseen(self.resumed.enter)
 
     @never_compiled
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if is_dynamo_compiling():
             hand_off_live("exit", self, (), {})
-        elif self._spans and (spans := self._spans.get(caller := id(_getframe(1)))):
-            self.emitter.end(spans.pop())
-            if not spans:
-                del self._spans[caller]
+        elif self._in_generators and self._exit_in_generator(id(_getframe(1))):
+            return
         elif not tracking.on:
-            pop = self._pop
-            pop()
+            if self.emitter.emits:
+                pop = self.emitter.pop
+                pop()
         elif self.resumed is None:
             emitter = self.emitter
             if kind is KeyboardInterrupt:
@@ -88,6 +95,30 @@ class LiveRange(RangeObject):
             emitter.close(emitter)
         else:
             call_unseen(self.resumed.exit, kind is not None)
+
+    def _enter_in_generator(self, frame: FrameType) -> bool:
+        """Other code runs while a generator or coroutine is suspended, and a push would adopt its ranges.
+
+        For a ``@contextmanager`` that is the very purpose. Returns whether the range is now open.
+        """
+        may_interleave = frame.f_back is None or frame.f_back.f_code is not _CONTEXTMANAGER_ENTER
+        thread.bypassed += may_interleave
+        began = self.emitter.start(frame) if may_interleave else thread.stack
+        self._in_generators.setdefault(id(frame), []).append(began)
+        return may_interleave
+
+    @never_compiled
+    def _exit_in_generator(self, frame: int) -> bool:
+        if frame not in self._in_generators:
+            return False
+        began = self._in_generators[frame].pop()
+        if not self._in_generators[frame]:
+            del self._in_generators[frame]
+        if isinstance(began, Span):
+            self.emitter.end(began)
+        elif began is not thread.stack:  # a server's pool has run the two halves of a context manager
+            call_unseen(drop_from, began, self.emitter)
+        return began is not thread.stack
 
     @never_compiled
     def __call__(self, function: Any = NOTHING) -> Any:
@@ -101,15 +132,6 @@ class LiveRange(RangeObject):
         return f"NVTXRangeDecorator({self.label.name!r})"
 
 
-@never_compiled
-def _may_interleave(frame: FrameType) -> bool:
-    """Other code runs while a generator or coroutine is suspended, and a push would adopt its ranges.
-
-    For a ``@contextmanager`` that is the very purpose.
-    """
-    return frame.f_back is None or frame.f_back.f_code is not _CONTEXTMANAGER_ENTER
-
-
 _by_name: dict[str, LiveRange] = {}
 _by_key: dict[str, LiveRange] = {}
 
@@ -121,8 +143,8 @@ def NVTXRangeDecorator(_: object, /, msg: object = None, *args: object, **kwargs
     if is_dynamo_compiling():
         return hand_off_live("range", msg, args, kwargs, LiveRange)
     if type(msg) is str:
-        if not (args or kwargs) and (found := _by_name.get(msg)):
-            return found
+        if not (args or kwargs) and msg in _by_name:
+            return _by_name[msg]
     elif is_decoratable(msg, _getframe().f_back):
         return msg if type(msg) is LiveRange else call_unseen(resolve, None, args, kwargs)(msg)
     return call_unseen(resolve, msg, args, kwargs)

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import torch
 
 from ..labels import make_label
+from ..late_switch import warn_if_switched_late
 from .choice import IMPLEMENTATION
 from .handle import Handle
 
@@ -49,6 +50,7 @@ def annotate_modules(
         _matcher("exclude", exclude, default=False),
     )
     if IMPLEMENTATION != "live":
+        warn_if_switched_late()
         return Handle()
     chosen = [
         (path, each)

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..internals.frames import entry_point
 from ..internals.patches import Patch
+from ..late_switch import warn_if_switched_late
 from . import chosen
 from .handle import Handle
 
@@ -43,6 +44,7 @@ def patch_nvtx() -> Handle:
     from ..compiler.activate import suspend_nvtx_rules
     from ..listeners.nvtx import nvtx_package  # which keeps torch's real functions, so it must come first
 
+    warn_if_switched_late()
     global _handles
     _handles += 1
     if _handles == 1:

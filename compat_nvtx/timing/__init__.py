@@ -1,6 +1,8 @@
-"""Tables and traces of the ranges, without a profiler. ``COMPAT_NVTX_TIMING=1`` turns them on."""
+"""Tables and traces of the ranges, without a profiler. ``start()`` or ``COMPAT_NVTX_TIMING=1`` begins."""
 
-from .control import print_report, report, reset, step
+from ..ranges.choice import IMPLEMENTATION as _IMPLEMENTATION
+from . import at_exit as _at_exit
+from .control import print_report, report, reset, start, step, stop
 from .exports import read_json, write_csv, write_json, write_trace
 from .ranks import gather
 from .rows import Row
@@ -14,8 +16,13 @@ __all__ = [
     "read_json",
     "report",
     "reset",
+    "start",
     "step",
+    "stop",
     "write_csv",
     "write_json",
     "write_trace",
 ]
+
+if _IMPLEMENTATION == "live":
+    _at_exit.register()

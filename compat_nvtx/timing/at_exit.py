@@ -7,8 +7,8 @@ import os
 import sys
 
 from ..errors import InputError
-from ..listeners.timed import recorder
-from ..settings import FILE_VARIABLES
+from ..listeners.recorder import recorder
+from ..settings import FILE_VARIABLES, SETTINGS
 from . import exports
 from .control import snapshot
 from .processes import describe_process, with_tag, worker
@@ -24,7 +24,8 @@ _finished_in: int | None = None
 
 def finish(*, even_if_empty: bool = False) -> None:
     global _finished_in
-    if _finished_in == os.getpid():
+    # A program that has started the timing itself also prints it itself.
+    if _finished_in == os.getpid() or not (SETTINGS.timing or (recorder.has_been_on and _FILES)):
         return
     _finished_in = os.getpid()
     record = snapshot()
@@ -33,7 +34,7 @@ def finish(*, even_if_empty: bool = False) -> None:
         lines.append(
             f"Timing was to begin at step {recorder.steps.start}, but step() ran {recorder.step} times."
         )
-    for kind, path in _FILES.items() if lines or recorder.trace else ():
+    for kind, path in _FILES.items() if lines or recorder.timeline else ():
         try:
             lines.append(f"wrote {_WRITERS[kind](with_tag(path, 'pid', worker()))}")
         except InputError as error:

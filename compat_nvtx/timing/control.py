@@ -1,36 +1,85 @@
-"""Read, print and clear the totals. In compiled code these add no graph break: they run beside the graph."""
+"""Start, stop, read and clear the timing. In compiled code these run beside the graph, with no break."""
 
 import sys
 from typing import Any, TextIO
 
 from torch.compiler import is_dynamo_compiling
 
-from ..compiler.dynamo.handoff import hand_off_live, hand_off_nothing
+from ..compiler.dynamo.handoff import hand_off_live, hand_off_nothing, warn_while_tracing
 from ..diagnostics import warn_once
 from ..internals.frames import call_unseen, never_compiled
+from ..late_switch import RANGES_ARE_OFF, warn_if_switched_late
+from ..listeners.recorder import recorder
+from ..listeners.stack import tracking
+from ..ranges.choice import IMPLEMENTATION
 from ..settings import PER_STEP, SETTINGS, TIMING_VARIABLES, Steps
 from .processes import describe_process, rank
 from .rows import Record, Row, make_rows
 from .text import as_text, show
 
-_ON = bool(SETTINGS.timing)
+_ON = IMPLEMENTATION == "live"
 
 if _ON:
-    from ..listeners.timed import recorder
+    # Whoever imports this can start timing inside any range, and the paths under it then need its name.
+    tracking.start()
 
 
 def warn_if_off() -> None:
-    if not _ON:
-        warn_once("timing off", f"nothing is timed; set {TIMING_VARIABLES[0]}=1 before the program starts")
+    warn_if_switched_late()
+    if not recorder.has_been_on:
+        remedy = f"{'call timing.start(), or ' * _ON}set {TIMING_VARIABLES[0]}=1 before the program starts"
+        warn_once("timing off" if _ON else RANGES_ARE_OFF, f"nothing is timed; {remedy}")
 
 
 def snapshot(*, clear: bool = False) -> Record:
     warn_if_off()
-    if not _ON:
-        return Record(())
     summaries, overflow, skipped = recorder.summarise(clear=clear)
     steps = None if recorder.steps == Steps() else str(recorder.steps)
-    return Record(make_rows(summaries), overflow, skipped, steps, rank())
+    return Record(make_rows(summaries), overflow, skipped, steps, rank() if recorder.has_been_on else None)
+
+
+@never_compiled
+def start() -> None:
+    """Time every range that begins from now on, in all threads, and add to the totals so far.
+
+    Ranges must be on. Nothing is compiled again, and it is safe in a signal handler.
+
+    >>> from compat_nvtx import NVTXRangeDecorator, timing
+    >>> timing.start()
+    >>> with NVTXRangeDecorator("work"):
+    ...     pass
+    >>> timing.stop()
+    """
+    if not is_dynamo_compiling():
+        _switch(True)
+    elif _ON:
+        hand_off_live("defer", _switch, (True,), {})
+    else:
+        warn_while_tracing(RANGES_ARE_OFF)
+
+
+@never_compiled
+def stop() -> None:
+    """Time no range that begins from now on. Those that are open are still counted, and the totals stay.
+
+    >>> from compat_nvtx import timing
+    >>> timing.stop()
+    """
+    if not _ON:
+        return
+    if is_dynamo_compiling():
+        hand_off_live("defer", _switch, (False,), {})
+    else:
+        _switch(False)
+
+
+@never_compiled
+def _switch(on: bool) -> None:
+    if _ON:
+        recorder.has_been_on |= on
+        recorder.on = on
+    else:
+        call_unseen(warn_once, RANGES_ARE_OFF, RANGES_ARE_OFF)
 
 
 @never_compiled
@@ -56,16 +105,17 @@ def print_report(*hook_arguments: Any, file: TextIO | None = None) -> None:
     >>> timing.print_report(file=io.StringIO())
     """
     if is_dynamo_compiling():
-        hand_off_live("defer", _print, (file,), {}) if _ON else hand_off_nothing()
-    elif _ON:
-        _print(file)
-    elif not hook_arguments:
-        call_unseen(warn_if_off)
+        hand_off_live("defer", _print, (file, len(hook_arguments) > 0), {}) if _ON else hand_off_nothing()
+    else:
+        _print(file, len(hook_arguments) > 0)
 
 
 @never_compiled
-def _print(file: TextIO | None) -> None:
-    call_unseen(_show_table, file or sys.stderr)
+def _print(file: TextIO | None, is_hook: bool) -> None:
+    if recorder.on or (recorder.has_been_on and not is_hook):
+        call_unseen(_show_table, file or sys.stderr)
+    elif not is_hook:
+        call_unseen(warn_if_off)
 
 
 def _show_table(file: TextIO) -> None:
@@ -97,8 +147,7 @@ def _reset(skip: int) -> None:
 
 
 def _clear(skip: int) -> None:
-    recorder.summarise(clear=True)
-    recorder.trace.clear()
+    recorder.reset()
     if skip:
         recorder.limit_to(recorder.steps._replace(start=max(recorder.step + skip, recorder.steps.start)))
 

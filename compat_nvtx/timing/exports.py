@@ -9,8 +9,8 @@ from typing import Any
 
 from .. import files
 from ..files import FilePath
+from ..listeners.recorder import recorder
 from ..records import from_json
-from ..settings import SETTINGS
 from .control import snapshot, warn_if_off
 from .processes import describe_process, rank, with_tag
 from .rows import Record, Row
@@ -78,22 +78,20 @@ def write_trace(path: FilePath) -> Path:
     """
     path = with_tag(path, "rank", rank())
     warn_if_off()
-    events = ",\n".join(map(json.dumps, _trace_events() if SETTINGS.timing else ()))
+    events = ",\n".join(map(json.dumps, _trace_events() if recorder.has_been_on else ()))
     files.write_atomically(path, f'{{"displayTimeUnit": "ms", "traceEvents": [\n{events}\n]}}\n')
     return path
 
 
 def _trace_events() -> Iterator[dict[str, Any]]:
-    from ..listeners.timed import recorder
-
-    recorder.device.resolve(wait=True)
-    calls, process = sorted(recorder.trace.copy(), key=lambda call: (call[1], -call[2])), os.getpid()
+    recorder.catch_up()
+    calls, process = recorder.timeline.latest(), os.getpid()
     name = describe_process() or "compat_nvtx"
-    if len(calls) == recorder.trace.maxlen:
+    if len(calls) == recorder.timeline.limit:
         name += f" (the latest {len(calls):,} calls)"
     yield {"ph": "M", "name": "process_name", "pid": process, "tid": 0, "args": {"name": name}}
-    for number, (path, start, end, thread, on_device) in enumerate(calls):
-        event = {"name": path[-1], "cat": "range", "pid": process, "tid": thread or 0, "ts": start / 1e3}
+    for number, (name, start, end, thread, on_device) in enumerate(calls):
+        event = {"name": name, "cat": "range", "pid": process, "tid": thread or 0, "ts": start / 1e3}
         if on_device is not None:
             event["args"] = {"device_ms": on_device / 1e6}
         if thread is not None:

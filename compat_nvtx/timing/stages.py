@@ -11,10 +11,10 @@ from torch.compiler import is_dynamo_compiling
 
 from ..compiler.dynamo.handoff import warn_while_tracing
 from ..diagnostics import warn_once
-from ..internals.cuda_graphs import watch_captures
+from ..internals import cuda_graphs
 from ..internals.frames import call_unseen, never_compiled
 from ..labels import make_label
-from ..listeners.device import DeviceTimer, Started
+from ..listeners.device import DeviceTimer, Track
 from ..listeners.nvtx import Events, events_for
 from ..listeners.tree import MAX_PATHS, Tree
 from ..tables import table
@@ -27,8 +27,7 @@ _IN_COMPILED_CODE = "a StageTimer does nothing inside compiled code; use NVTXRan
 class _Running(NamedTuple):
     events: Events
     handle: object
-    on_device: bool
-    device: Started | None
+    device: Track | None
     start: int
 
 
@@ -97,9 +96,11 @@ class StageTimer:
         events = events_for(make_label(stage, (), {"color": color}))
         handle = events.start()
         if self._device is None and torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
-            self._device = DeviceTimer(torch.cuda, watch_captures())
+            for patch in cuda_graphs.PATCHES:
+                patch.install()
+            self._device = DeviceTimer(torch.cuda, cuda_graphs.any_capture)
         device = self._device.start() if self._device else None
-        self._running[stage] = _Running(events, handle, self._device is not None, device, perf_counter_ns())
+        self._running[stage] = _Running(events, handle, device, perf_counter_ns())
 
     def _stop(self, stage: str, end: int) -> None:
         self._require_known(stage)
@@ -107,7 +108,7 @@ class StageTimer:
         if running is None:
             raise RuntimeError(f"the stage {stage!r} was not started; call start_profile({stage!r}) first")
         totals = self._totals[stage]
-        if running.on_device and self._device:
+        if running.device and self._device:
             self._device.stop(
                 running.device, lambda duration: self._tree.add(totals, duration, on_device=True)
             )

@@ -13,11 +13,22 @@ CATEGORY_NAME, DOMAIN_NAME = 33, 75
 
 
 @contextlib.contextmanager
-def profile(*arguments, trace="nvtx", **settings):
+def profile(*arguments, trace="nvtx", options=(), **settings):
     """The SQLite export of a run of Python with ``arguments``."""
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.nsys-rep")
-        prefix = ["nsys", "profile", "-t", trace, "-s", "none", "--cpuctxsw=none", "-o", str(report)]
+        prefix = [
+            "nsys",
+            "profile",
+            "-t",
+            trace,
+            "-s",
+            "none",
+            "--cpuctxsw=none",
+            "-o",
+            str(report),
+            *options,
+        ]
         processes.run(*arguments, prefix=prefix, **{"on": True, **settings})
         with export(report) as database:
             yield database

@@ -9,7 +9,6 @@ from typing import Any
 from ...environment import TORCH
 from ...internals.fallbacks import failures
 from ...internals.patches import Hook, Instead, around
-from ...settings import SETTINGS
 from ..plan import tags
 from ..plan.outcome import notes
 from .inductor import require_ranges
@@ -81,7 +80,7 @@ def save_graphs(*_: object, **__: object) -> Instead | None:
 )
 def separate_precompiled(*_: object, **__: object) -> Hook:
     key = yield
-    return Instead(hashlib.sha256(f"{key} {code_version()} {bool(SETTINGS.timing)}".encode()).hexdigest())
+    return Instead(hashlib.sha256(f"{key} {code_version()}".encode()).hexdigest())
 
 
 PATCHES = (add_tags_to_key, save_graph, save_graphs, *([separate_precompiled] if TORCH >= (2, 9) else []))

@@ -1,6 +1,7 @@
 """Tags for the tracers that run the real Python, and so enter real ranges: non-strict export, ``make_fx``."""
 
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 from ...internals.patches import Hook, around
@@ -19,22 +20,24 @@ class _Tracing:
         self.depth = len(stack.thread.stack)
         """The ranges further out are around the tracing, not in the model."""
         self.bypassed = stack.thread.bypassed
-        self.entries: dict[int, tuple[int, stack.Entry]] = {}
+        self.entries: dict[object, tuple[int, stack.Entry]] = {}
         self.untagged: list[Any] = []
         self.retraces_tags = False
 
     def tag(self, node: Any) -> None:
         self.retraces_tags |= tags.KEY in node.meta
-        steps = tuple(map(self._step, stack.thread.stack[self.depth :]))
+        steps = tuple(step for entry in stack.thread.stack[self.depth :] for step in self._steps(entry))
         if steps:
             paths = tags.decode(node.meta.get(tags.KEY, tags.OUTSIDE))
             node.meta[tags.KEY] = tags.encode((*path, *steps) for path in paths)
         elif not self.retraces_tags:
             self.untagged.append(node)
 
-    def _step(self, entry: stack.Entry) -> tags.Step:
-        number, _ = self.entries.setdefault(id(entry), (_FIRST_INSTANCE + len(self.entries), entry))
-        return tags.Step(number, None, entry[1].label.portable())
+    def _steps(self, entry: stack.Entry) -> Iterator[tags.Step]:
+        ranges = entry[1].open_ranges() if isinstance(entry[1], stack.Several) else [(id(entry), entry[1])]
+        for key, emitter in ranges:
+            number, _ = self.entries.setdefault(key, (_FIRST_INSTANCE + len(self.entries), entry))
+            yield tags.Step(number, None, emitter.label.portable())
 
     def finish(self) -> None:
         """Where tags are retraced, a node without one is the compiler's own. Elsewhere it is in no range."""

@@ -12,11 +12,11 @@ from ...internals.patches import Hook, Instead, around
 from ..dynamo import decorated, module_variable, tracing
 from ..plan import outcome, python, runtime, tags
 from ..plan.attribution import is_free, tag_of_work
-from ..plan.plan import make_plan
+from ..plan.plan import Plan, find_boundaries
 
 _STAGE = "the FX backends"
 _NODE_COMMENT = re.compile(r"# COUNTER: (\d+)")
-_VARIABLE = "_nvtx"
+_NAME, _RUN = "_nvtx_plan", "_nvtx"
 
 
 def _forward_with_ranges(module: Any, *, backward: bool, has_backward: bool) -> Callable[..., Any]:
@@ -24,17 +24,19 @@ def _forward_with_ranges(module: Any, *, backward: bool, has_backward: bool) -> 
     nodes = list(module.graph.nodes)
     work = [index for index, node in enumerate(nodes) if node.op.startswith("call_")]
     found = [None if is_free(nodes[index]) else tag_of_work([nodes[index]]) for index in work]
-    plan = make_plan(found, backward=backward, has_backward=has_backward)
-    pending = {work[kernel]: tag for kernel, tag in plan.boundaries.items()}
+    boundaries = find_boundaries(found)
+    plan = Plan(tuple(boundaries.values()), backward=backward, has_backward=has_backward)
+    pending = {work[kernel] for kernel in boundaries}
 
     def insert(body: list[str]) -> list[str]:
-        lines = [f"{line}\n" for line in python.opening(plan, _VARIABLE)]
+        lines = [f"{python.opening(_NAME, _RUN)}\n"]
         for line in body:
             if comment := _NODE_COMMENT.match(line):
-                if tag := pending.pop(int(comment[1]), None):
-                    lines.append(f"{python.boundary(tag, _VARIABLE)}\n")
+                if int(comment[1]) in pending:
+                    pending.remove(int(comment[1]))
+                    lines.append(f"{python.boundary(_RUN)}\n")
                 elif nodes[int(comment[1])].op == "output":
-                    lines.append(f"{python.closing(_VARIABLE)}\n")
+                    lines.append(f"{python.closing(_RUN)}\n")
             lines.append(line)
         return lines
 
@@ -43,11 +45,12 @@ def _forward_with_ranges(module: Any, *, backward: bool, has_backward: bool) -> 
 
     with module.graph.on_generate_code(transformer):
         code = module.graph.python_code(root_module="self")
-    if pending or python.closing(_VARIABLE) not in code.src:
+    if pending or python.closing(_RUN) not in code.src:
         raise RuntimeError("FX no longer numbers the nodes in its code")
     for child in module.children():
         outcome.warn_of_subgraph(child, module.graph)
-    return runtime.unwinding(torch.fx.graph_module._forward_from_src(code.src, code.globals))
+    source = "\n".join([code.src, *python.definition(plan, _NAME)])
+    return runtime.unwinding(torch.fx.graph_module._forward_from_src(source, code.globals))
 
 
 def _is_code_of_graph(forward: Any, module: Any) -> bool:

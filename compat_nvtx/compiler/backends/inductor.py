@@ -1,17 +1,19 @@
 """Write pushes and pops into Inductor's wrapper code, once fusion and ordering are final."""
 
 import sys
+from itertools import count
 from typing import Any
 
 from ...internals.fallbacks import give_up
 from ...internals.patches import Hook, around
 from ..plan import outcome, python, rewrites, tags
 from ..plan.attribution import tags_of_kernels
-from ..plan.plan import Plan, make_plan
+from ..plan.plan import Plan, find_boundaries
 
 _STAGE = "Inductor"
 _WRITER = "_compat_nvtx_writer"
 _WRITTEN = "_compat_nvtx_written"
+_PLANS = "_compat_nvtx_plans"
 _ENCLOSING = "_compat_nvtx_enclosing"
 # The subgraphs of torch.cond and while_loop. Others may be shared by calls in different ranges.
 _BRANCHES = ("true_subgraph", "false_subgraph", "cond_subgraph", "body_subgraph")
@@ -25,29 +27,38 @@ def _lowering() -> Any:
 class _Writer:
     """Writes the lines of one generated function."""
 
-    def __init__(self, plan: Plan, kernels: list[Any], variable: str) -> None:
-        self._plan, self._variable = plan, variable
-        self._current = plan.enclosing
+    def __init__(self, plan: Plan, kernels: list[Any], boundaries: dict[int, str]) -> None:
+        """``plan`` has no tags yet. It gets those whose boundaries are really written."""
+        root, depth = _root_and_depth(_lowering())
+        self._plan, self._boundaries, self._written = plan, boundaries, list[str]()
+        self._name, self._run = f"_nvtx_plan_{next(vars(root).setdefault(_PLANS, count()))}", f"_nvtx_{depth}"
         self.unvisited = {id(kernel): index for index, kernel in enumerate(kernels)}
         self._is_open = True
-        for line in python.opening(plan, variable):
-            _lowering().wrapper_code.writeline(line)
+        wrapper = _lowering().wrapper_code
+        while hasattr(wrapper, "parent_wrapper"):
+            wrapper = wrapper.parent_wrapper
+        self._header = wrapper.header
+        self._header.writeline(python.placeholder(self._name))
+        _lowering().wrapper_code.writeline(python.opening(self._name, self._run))
 
     def before(self, scheduler: Any, kernel: Any) -> None:
         index = self.unvisited.pop(id(kernel), None)
         if index is None or not self._is_open:
             return
-        if tag := self._plan.boundaries.get(index):
+        if tag := self._boundaries.get(index):
             scheduler.flush()  # C++ loops wait to be launched together with the next ones
-            _lowering().wrapper_code.writeline(python.boundary(tag, self._variable))
-            self._current = tag
+            _lowering().wrapper_code.writeline(python.boundary(self._run))
+            self._written.append(tag)
         for subgraph in _subgraphs(kernel.node):
-            setattr(subgraph.graph, _ENCLOSING, self._current)
+            setattr(subgraph.graph, _ENCLOSING, self._written[-1] if self._written else self._plan.enclosing)
 
     def close(self) -> None:
         if self._is_open:
             self._is_open = False
-            _lowering().wrapper_code.writeline(python.closing(self._variable))
+            _lowering().wrapper_code.writeline(python.closing(self._run))
+            self._header.writelines(
+                python.definition(self._plan._replace(tags=tuple(self._written)), self._name)
+            )
 
 
 def _subgraphs(operation: Any) -> list[Any]:
@@ -80,14 +91,16 @@ def _writer_for(scheduler: Any, kernels: list[Any]) -> _Writer | None:
         outcome.warn_of_subgraph(graph.module, graph.parent.module.graph)
         return None
     does_nothing = sys.modules["torch._inductor.scheduler"].NopKernelSchedulerNode
-    kernels = [kernel for kernel in kernels if not isinstance(kernel, does_nothing)]
-    plan = make_plan(
-        tags_of_kernels(kernels, scheduler.nodes, graph.module.graph),
-        backward=root.is_backward,
-        has_backward=not (root.is_backward or root.is_inference),
+    plan = Plan(
+        (),
         enclosing=vars(graph).get(_ENCLOSING),
+        backward=bool(root.is_backward),
+        has_backward=not (root.is_backward or root.is_inference),
+        is_part=len(kernels) < len(scheduler.nodes),
     )
-    return _Writer(plan, kernels, f"_nvtx_{depth}")
+    kernels = [kernel for kernel in kernels if not isinstance(kernel, does_nothing)]
+    found = tags_of_kernels(kernels, scheduler.nodes, graph.module.graph)
+    return _Writer(plan, kernels, find_boundaries(found, plan.enclosing))
 
 
 @around("torch._inductor.scheduler:Scheduler._codegen", purpose="plan a generated function", stage=_STAGE)

@@ -1,5 +1,6 @@
 """Calls to our own run-time functions, as bytecode for the frame that Dynamo writes."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -44,6 +45,19 @@ def emit(codegen: Any, expression: object) -> None:
         codegen(expression.origin)
     else:
         codegen.append_output(codegen.create_load_const(expression))
+
+
+def parent_and_name(source: Any) -> tuple[Any, str] | None:
+    """For the source of a submodule, which Dynamo writes as ``PARENT._modules['NAME']``."""
+    match = re.fullmatch(r"(.*)\._modules\['([^'\\]*)'\]", _written(source))
+    while match and (source := getattr(source, "base", None)) is not None:
+        if _written(source) == match[1]:
+            return source, match[2]
+    return None
+
+
+def _written(source: Any) -> str:
+    return str(source.name() if callable(source.name) else source.name)
 
 
 def statement(output: Any, expression: object, result: Local | None = None) -> list[Any]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from ...diagnostics import warn_once
 from ...internals.fallbacks import give_up, or_give_up
+from ...late_switch import warn_if_switched_late
 from .decorated import WRAPPER_FILE
 
 __all__ = ["comptime", "enter_null", "follow_module", "stay_unnoticed", "swap_live", "swap_null", "warn"]
@@ -45,6 +46,7 @@ def stay_unnoticed(context: Any) -> None:
 
 
 def swap_null(context: Any) -> None:
+    warn_if_switched_late()
     with or_give_up("the hand-off", _NULL_LOSS):
         from .null_variable import null_result
 

@@ -8,7 +8,7 @@ from ...internals.flags import is_exporting
 from ...labels import Label
 from ...listeners.emitters import emitter_for_key
 from ..plan import frames, tags
-from .bytecode import Attribute, Call, Local, statement
+from .bytecode import Attribute, Call, Loaded, Local, parent_and_name, statement
 
 _graph_numbers = itertools.count(1)
 
@@ -21,6 +21,8 @@ class Binding(NamedTuple):
     local: Local | None = None
     is_object: bool = False
     """Whether ``local`` holds something that has an emitter, and may continue a call, or just an emitter."""
+    module: int | None = None
+    """In place of ``local``: the number of the module whose range it is."""
 
     def emitter(self) -> object:
         if self.local is None:
@@ -34,6 +36,9 @@ class FrameCode:
         self.exists = not (output.export or is_exporting())
         """An export has no frame around its graph."""
         self._slots: dict[Local, int] = {}
+        self._modules: dict[object, int] = {}
+        self._paths: list[tuple[int, str] | None] = []
+        self._roots: list[Local] = []
         self._inheriting: list[int] = []
         self._deferred: list[Call] = []
         self._frame: Local | None = None
@@ -55,7 +60,25 @@ class FrameCode:
             return Binding(label)
         return Binding(always, self._before_graph(lookup), is_object)
 
+    def bind_module(self, label: Label | None, source: Any) -> Binding:
+        """The frame only loads the outermost module. The way down is taken when someone listens."""
+        if source is None or not self.exists:
+            return Binding(label)
+        return Binding(None, module=self._module_number(source))
+
+    def _module_number(self, source: Any) -> int:
+        if source not in self._modules:
+            if found := parent_and_name(source):
+                self._paths.append((self._module_number(found[0]), found[1]))
+            else:
+                self._roots.append(self._before_graph(Loaded(source)))
+                self._paths.append(None)
+            self._modules[source] = len(self._paths) - 1
+        return self._modules[source]
+
     def slot_of(self, binding: Binding) -> int | None:
+        if binding.module is not None:
+            return ~binding.module
         if binding.local is not None and binding.local not in self._slots:
             self._slots[binding.local] = len(self._slots)
             if binding.is_object:
@@ -79,10 +102,10 @@ class FrameCode:
 
     def begin(self, left_open: list[tuple[frames.Kind, tags.Step, Binding]]) -> None:
         if self.exists:
-            self._frame = self._before_graph(
-                Call(frames.enter_frame, [tuple(self._inheriting), *self._slots])
-            )
             self._left_open = left_open
+            numbered = tuple((kind, step[:2], self._number_of(binding)) for kind, step, binding in left_open)
+            shape = tuple(self._inheriting), numbered, tuple(self._paths), len(self._slots)
+            self._frame = self._before_graph(Call(frames.enter_frame, [*shape, *self._slots, *self._roots]))
 
     def _number_of(self, binding: Binding) -> int | None:
         found = (kind == "with" and each is binding for kind, _, each in self._left_open)
@@ -103,10 +126,7 @@ class FrameCode:
         self._is_finished = True
         calls = self._deferred
         if self._frame is not None:
-            left_open = tuple(
-                (kind, step[:2], self._number_of(binding)) for kind, step, binding in self._left_open
-            )
-            arguments = [self._frame, next(_graph_numbers) if unchecked else 0, left_open]
+            arguments = [self._frame, next(_graph_numbers) if unchecked else 0]
             calls = [
                 Call(frames.leave_frame, arguments + [each.emitter() for _, _, each in self._left_open]),
                 *calls,

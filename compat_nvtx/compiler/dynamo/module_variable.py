@@ -12,7 +12,6 @@ from ...internals.patches import Hook, around
 from ...listeners import modules
 from ..plan import tags
 from ..plan.outcome import cannot_follow
-from .bytecode import Call, Loaded
 from .trace import Entry, Trace
 
 _VARIABLES = "torch._dynamo.variables.nn_module"
@@ -62,8 +61,7 @@ def _enter(module: torch.nn.Module, source: Any, output: Any) -> Entry | None:
         frames.append(weakref.ref(output.root_tx.f_code))
         return None
     trace = Trace.of(output)
-    lookup = source and Call(modules.emitter_of, [Loaded(source)])
-    return trace.enter(trace.code.bind(None if found is None else found.label, lookup), "module")
+    return trace.enter(trace.code.bind_module(None if found is None else found.label, source), "module")
 
 
 def _warn_of_dropped_tags(module: torch.nn.Module) -> None:

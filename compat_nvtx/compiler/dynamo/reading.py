@@ -14,7 +14,7 @@ import torch
 from ...internals.frames import call_unseen, never_compiled
 from ...labels import PLAIN_TYPES, STYLE_KEYWORDS
 from ...listeners.emitter import Emitter
-from ...listeners.emitters import emitter_for_arguments, emitter_for_key
+from ...listeners.emitters import emitter_for_arguments, emitter_for_key, emitter_for_name
 
 UNKNOWN: Any = object()
 NO_TEMPLATE = "{}"
@@ -85,6 +85,8 @@ def unknown() -> Any:
 
 @never_compiled
 def emitter_for_values(keywords: tuple[str, ...], *values: object) -> Emitter:
+    if len(values) == 1 and not keywords and type(values[0]) is str:
+        return emitter_for_name(values[0])
     return call_unseen(emitter_for_arguments, *call_unseen(known_part, keywords, *values))
 
 

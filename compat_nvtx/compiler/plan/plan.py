@@ -7,28 +7,22 @@ from . import tags
 
 
 class Plan(NamedTuple):
-    boundaries: dict[int, str]
-    """For each kernel that needs other ranges than the one before it, its tag."""
-    enclosing: str | None
+    tags: tuple[str, ...]
+    """What is open after each boundary."""
+    enclosing: str | None = None
     """If the function is a subgraph, the tag of the kernel that calls it."""
-    backward: bool
-    has_backward: bool
-
-    @property
-    def has_slots(self) -> bool:
-        found = {self.enclosing or tags.OUTSIDE, *self.boundaries.values()}
-        return any(step.slot is not None for tag in found for path in tags.decode(tag) for step in path)
+    backward: bool = False
+    has_backward: bool = False
+    is_part: bool = False
+    """Whether other functions run other kernels of the same graph."""
 
 
-def make_plan(
-    kernel_tags: Sequence[str | None], *, backward: bool, has_backward: bool, enclosing: str | None = None
-) -> Plan:
+def find_boundaries(kernel_tags: Sequence[str | None], enclosing: str | None = None) -> dict[int, str]:
+    """For each kernel that needs other ranges than the one before it, its tag."""
     outer = enclosing or tags.OUTSIDE
     filled = _fill_gaps([tag if tag and _is_inside(tag, outer) else None for tag in kernel_tags], outer)
     changes = enumerate(zip([enclosing, *filled], filled, strict=False))
-    return Plan(
-        {index: tag for index, (last, tag) in changes if tag != last}, enclosing, backward, has_backward
-    )
+    return {index: tag for index, (last, tag) in changes if tag != last}
 
 
 def _is_inside(tag: str, enclosing: str) -> bool:

@@ -1,4 +1,4 @@
-"""A plan, spelled as lines of Python."""
+"""A plan, spelled as lines of Python. ``name`` is a global of the generated module, ``run`` a local."""
 
 from . import runtime
 from .plan import Plan
@@ -7,20 +7,31 @@ END_OF_MODULE = f"from {runtime.__name__} import make_call_unwind as _nvtx_unwin
 """For a module whose function ``call`` holds plans. It also shows that the module has passed our checks."""
 
 
-def opening(plan: Plan, variable: str) -> list[str]:
+def placeholder(name: str) -> str:
+    """With this in place of the definition, the other lines do nothing."""
+    return f"{name} = bool"
+
+
+def definition(plan: Plan, name: str) -> list[str]:
+    tags = "".join(f"{_literal(tag)}, " for tag in plan.tags)
     enclosing = plan.enclosing and _literal(plan.enclosing)
     return [
-        f"from {runtime.__name__} import Run as _NvtxRun",
-        f"{variable} = _NvtxRun({enclosing}, {plan.backward}, {plan.has_slots}, {plan.has_backward})",
+        f"from {runtime.__name__} import LoadedPlan as _NvtxPlan",
+        "_nvtx_next = next",  # the function may have a parameter of that name
+        f"{name} = _NvtxPlan(({tags}), {enclosing}, {', '.join(map(repr, plan[2:]))}).begin",
     ]
 
 
-def boundary(tag: str, variable: str) -> str:
-    return f"{variable}.move_to({_literal(tag)})"
+def opening(name: str, run: str) -> str:
+    return f"{run} = {name}()"
 
 
-def closing(variable: str) -> str:
-    return f"{variable}.finish()"
+def boundary(run: str) -> str:
+    return f"if {run}: _nvtx_next({run}.moves)"
+
+
+def closing(run: str) -> str:
+    return f"if {run}: {run}.finish()"
 
 
 def _literal(tag: str) -> str:

@@ -1,4 +1,4 @@
-"""What generated code calls to open and close ranges. Code in the compile caches imports this module."""
+"""What generated code calls. Code in the compile caches imports this module."""
 
 import functools
 from collections.abc import Callable
@@ -6,97 +6,65 @@ from typing import Any
 
 from ...internals import autograd
 from ...internals.fallbacks import give_up
+from ...internals.flags import PROFILING
 from ...internals.frames import call_unseen, never_compiled
+from ...internals.profiler import profiler_flags
 from ...listeners import stack
-from ...listeners.emitter import Emitter
-from ...settings import SETTINGS
-from .frames import Frame, thread
-from .tags import common_start
-from .targets import Slots, Target, resolve
+from ...listeners.nvtx import tool
+from ...listeners.recorder import recorder
+from ...listeners.run import Run
+from ...listeners.script import Script
+from .frames import thread
+from .plan import Plan
+from .targets import Binder, Slots
 
-_MAX_CACHED_SLOT_SETS = 256
-_TIMED = bool(SETTINGS.timing)
+_MAX_SCRIPTS = 256
 _NO_SLOTS = Slots()
 
-_Move = tuple[tuple[Emitter, ...], Target]
-"""What closes, innermost first, and what then opens."""
+_scripts: dict[tuple["LoadedPlan", Slots], Script] = {}
+tool.on_attaching.append(_scripts.clear)
 
 
-class _Moves(dict[str | None, dict[str | None, _Move]]):
-    """For one set of slots, the move from each tag to each that has followed it. None is for nothing open."""
+class LoadedPlan:
+    """Made once, where generated code is loaded."""
 
-    def __init__(self, slots: Slots, backward: bool) -> None:
-        self._slots, self._backward = slots, backward
-        self._targets: dict[str | None, Target] = {None: ()}
+    __slots__ = ("_binder", "_plan", "_saves_frame")
 
-    def add(self, start: str | None, end: str | None) -> _Move:
-        for tag in (start, end):
-            if tag is not None and tag not in self._targets:
-                self._targets[tag] = resolve(tag, self._slots, self._backward)
-        current, target = self._targets[start], self._targets[end]
-        depth = len(common_start([tuple(instance for instance, _ in each) for each in (current, target)]))
-        move = tuple(emitter for _, emitter in reversed(current[depth:])), target[depth:]
-        self.setdefault(start, {})[end] = move
-        return move
-
-
-_moves: dict[tuple[Slots, bool], _Moves] = {}
-
-
-class Run:
-    """One execution of a generated function. It owns the ranges that it opens."""
-
-    __slots__ = ("_backward_pass", "_enclosing", "_frame", "_moves", "_slots", "_stack", "_tag", "_timed_in")
+    def __init__(self, *fields: Any) -> None:
+        self._plan = plan = Plan(*fields)
+        self._binder: Binder | None = None
+        self._saves_frame = plan.has_backward and plan.enclosing is None
+        tool.look()
 
     @never_compiled
-    def __init__(self, enclosing: str | None, backward: bool, has_slots: bool, has_backward: bool) -> None:
-        self._backward_pass: int | None
-        frame, self._backward_pass = autograd.saved_by_forward() if backward else (thread.frame, None)
-        if frame is None and has_slots:
-            call_unseen(give_up, "backward", "the forward call was not found", autograd.LOSS)
-        self._slots = _NO_SLOTS if frame is None else frame.slots
-        if has_backward and frame is not None and (_TIMED or self._slots.emitters):
+    def begin(self) -> Run | None:
+        """None while nobody listens."""
+        if self._saves_frame and (frame := thread.frame) and (frame.has_slots or stack.tracking.on):
             autograd.save_for_backward(frame)
-        runs = thread.runs
-        self._frame, self._timed_in = frame, None
-        if _TIMED:  # each run of a subgraph, such as a loop's body, makes calls of its own
-            self._timed_in = Frame() if frame is None or (runs and runs[-1]._frame is frame) else frame
-        if len(_moves) >= _MAX_CACHED_SLOT_SETS:
-            _moves.clear()
-        if (moves := _moves.get(key := (self._slots, backward))) is None:
-            moves = _moves[key] = call_unseen(_Moves, *key)
-        self._moves = moves
-        self._tag = self._enclosing = enclosing
-        self._stack = stack.thread.stack
-        runs += (self,)
+        if tool.attached or recorder.on or profiler_flags[PROFILING] or stack.tracking.tracers:
+            return call_unseen(self._begin)
+        return None
 
-    @never_compiled
-    def move_to(self, tag: str | None) -> None:
-        """Close and open ranges, so that the next kernel runs inside those of ``tag``."""
-        try:
-            closing, opening = self._moves[self._tag][tag]
-        except KeyError:
-            closing, opening = call_unseen(self._moves.add, self._tag, tag)
-        self._tag = tag
-        entries, frame = self._stack, self._timed_in
-        # An emitter that does not time is spelled out here, since calling it would double the cost.
-        for emitter in closing:
-            if frame is None and entries and entries[-1][0] is self:
-                del entries[-1]
-                emitter.pop()
-            else:
-                emitter.close(self)
-        for instance, emitter in opening:
-            if frame is None:
-                entries += ((self, emitter, None),)
-                emitter.push()
-            else:
-                emitter.open(self, frame.pieces(instance, self._backward_pass))
+    def _begin(self) -> Run:
+        plan = self._plan
+        frame, backward_pass = autograd.saved_by_forward() if plan.backward else (thread.frame, None)
+        slots = _NO_SLOTS if frame is None else frame.slots()
+        script = _scripts.get((self, slots)) or self._bind(slots, is_lost=frame is None)
+        if frame is not None and plan.is_part:
+            frame.runs += 1
+        # Each run of a subgraph, such as a loop's body, makes calls of its own.
+        run = Run(script, frame if plan.enclosing is None else None, backward_pass)
+        run.open(run)
+        return run
 
-    @never_compiled
-    def finish(self) -> None:
-        self.move_to(self._enclosing)
-        thread.runs.pop()
+    def _bind(self, slots: Slots, is_lost: bool) -> Script:
+        self._binder = self._binder or Binder(self._plan)
+        if is_lost and self._binder.has_slots:
+            give_up("backward", "the forward call was not found", autograd.LOSS)
+        if len(_scripts) >= _MAX_SCRIPTS:
+            _scripts.clear()
+        script = _scripts[self, slots] = self._binder.bind(slots)
+        return script
 
 
 def unwinding(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -105,18 +73,27 @@ def unwinding(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     @never_compiled
     def call(*args: Any, **kwargs: Any) -> Any:
-        if (frame := thread.frame) is not None:
-            frame.has_run = True
-        runs = thread.runs
-        depth = len(runs)
+        entries, frame = stack.thread.stack, thread.frame
+        depth = len(entries)
+        if frame is not None:
+            frame.runs += 1
+            frame.running += 1
         try:
             return function(*args, **kwargs)
         except BaseException:
-            while len(runs) > depth:
-                call_unseen(stack.close_all_of, runs.pop())
+            call_unseen(_abandon, entries[depth:])
             raise
+        finally:
+            if frame is not None:
+                frame.running -= 1
 
     return call
+
+
+def _abandon(entries: list[stack.Entry]) -> None:
+    for owner, *_ in reversed(entries):
+        if type(owner) is Run:
+            owner.abandon()
 
 
 def make_call_unwind(module: dict[str, Any]) -> None:

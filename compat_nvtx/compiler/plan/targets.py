@@ -1,65 +1,106 @@
-"""From a tag, and the slots of one call, to the ranges that must be open."""
+"""From the tags of a plan, and the slots of one call, to the ranges that must be open."""
 
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ...labels import Label
 from ...listeners.emitter import Emitter
 from ...listeners.emitters import emitter_for_label
+from ...listeners.script import Outline, Script
 from . import tags
+from .plan import Plan
 
 MAX_NAMES_IN_MIXED = 8
+_MAX_OUTLINES = 64
 
 Instance = tuple[object, int | None]
-"""The number and the slot of a step."""
-Target = tuple[tuple[Instance, Emitter], ...]
-"""The ranges to have open, outermost first."""
-_Labelled = tuple[tuple[Instance, Label], ...]
+"""The number and the slot of a step. A mixed range has its tag for a number."""
 
 
 class Slots(NamedTuple):
-    """All that a target depends on besides its tag, so that calls with equal slots can share targets."""
+    """All that a script depends on besides its plan, so that calls with equal slots can share one."""
 
     emitters: tuple[Emitter | None, ...] = ()
+    modules: tuple[Emitter | None, ...] = ()
+    """Their slots count down from -1."""
     inherited: tuple[int, ...] = ()
     """The slots whose calls began before the frame did, outermost first."""
     throughout: tuple[int, ...] = ()
     """Those of them that stay open around the whole graph, although no tag names them."""
 
-
-def resolve(tag: str, slots: Slots, backward: bool) -> Target:
-    paths = list(dict.fromkeys(_labelled(path, slots) for path in tags.decode(tag)))
-    shared = tags.common_start(paths)
-    steps = list(shared)
-    if len(paths) > 1:
-        steps.append(((tag, None), _mixed(shared, paths)))
-    return tuple(
-        (instance, emitter_for_label(tags.of_backward(label) if backward else label))
-        for instance, label in steps
-    )
+    def label_of(self, step: tags.Step) -> Label | None:
+        if step.slot is None or not -len(self.modules) <= step.slot < len(self.emitters):
+            return step.label
+        emitter = self.modules[~step.slot] if step.slot < 0 else self.emitters[step.slot]
+        # A slot is empty for a module that is not annotated, but shares code with one that is.
+        return None if emitter is None else emitter.label.portable()
 
 
-def _labelled(path: tags.Path, slots: Slots) -> _Labelled:
+class _Mixed(NamedTuple):
+    shared: tags.Path
+    paths: list[tags.Path]
+
+
+class Binder:
+    """Names can change on each call, but which ranges there are rarely does, so the outline is kept."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._paths = {tag: tags.decode(tag) for tag in (plan.enclosing or tags.OUTSIDE, *plan.tags)}
+        self.has_slots = any(
+            step.slot is not None for paths in self._paths.values() for path in paths for step in path
+        )
+        self._outlines: dict[object, tuple[Outline, list[tags.Step | _Mixed]]] = {}
+
+    def bind(self, slots: Slots) -> Script:
+        shape = ([each is None for each in slots.emitters], [each is None for each in slots.modules])
+        key = *map(tuple, shape), slots.inherited, slots.throughout
+        if key not in self._outlines:
+            if len(self._outlines) >= _MAX_OUTLINES:
+                self._outlines.clear()
+            self._outlines[key] = self._outline(slots)
+        outline, ranges = self._outlines[key]
+        return Script(outline, [self._emitter(each, slots) for each in ranges])
+
+    def _outline(self, slots: Slots) -> tuple[Outline, list[tags.Step | _Mixed]]:
+        targets = {tag: dict(self._target(tag, slots)) for tag in self._paths}
+        # The caller of a subgraph has opened the ranges around it.
+        depth = len(targets[self._plan.enclosing]) if self._plan.enclosing else 0
+        outline = Outline([list(targets[tag])[depth:] for tag in self._plan.tags])
+        ranges: dict[object, tags.Step | _Mixed] = {
+            instance: each for target in targets.values() for instance, each in target.items()
+        }
+        return outline, [ranges[instance] for instance in outline.instances]
+
+    def _target(self, tag: str, slots: Slots) -> Iterator[tuple[Instance, tags.Step | _Mixed]]:
+        paths = list(dict.fromkeys(_shown(path, slots) for path in self._paths[tag]))
+        shared = tags.common_start(paths)
+        yield from (((step.instance, step.slot), step) for step in shared)
+        if len(paths) > 1:
+            yield (tag, None), _Mixed(shared, paths)
+
+    def _emitter(self, found: tags.Step | _Mixed, slots: Slots) -> Emitter:
+        def label_of(step: tags.Step) -> Label:
+            return slots.label_of(step) or Label(None)
+
+        label = _mixed_label(found, label_of) if isinstance(found, _Mixed) else label_of(found)
+        return emitter_for_label(tags.of_backward(label) if self._plan.backward else label)
+
+
+def _shown(path: tags.Path, slots: Slots) -> tags.Path:
     depth = {slot: position for position, slot in enumerate(slots.inherited)}
-    steps = []
-    for step in sorted(
+    steps = sorted(
         (*path, *(tags.Step(-1, slot, None) for slot in slots.throughout)),
         key=lambda step: len(depth) if step.slot is None else depth.get(step.slot, len(depth)),
-    ):
-        label = step.label
-        if step.slot is not None and step.slot < len(slots.emitters):
-            # A slot is empty for a module that is not annotated, but shares code with one that is.
-            emitter = slots.emitters[step.slot]
-            label = None if emitter is None else emitter.label.portable()
-        if label is not None:
-            steps.append(((step.instance, step.slot), label))
-    return tuple(steps)
+    )
+    return tuple(step for step in steps if slots.label_of(step) is not None)
 
 
-def _mixed(shared: _Labelled, paths: list[_Labelled]) -> Label:
-    parent = shared[-1][1] if shared else Label("(no range)")
+def _mixed_label(mixed: _Mixed, label_of: Callable[[tags.Step], Label]) -> Label:
+    parent = label_of(mixed.shared[-1]) if mixed.shared else Label("(no range)")
     parts = []
-    for path in sorted(paths, key=lambda path: [call for call, _ in path]):
-        names = [label.shown_name for _, label in path[len(shared) :]] or [parent.shown_name]
+    for path in sorted(mixed.paths, key=lambda path: [step.instance for step in path]):
+        names = [label_of(step).shown_name for step in path[len(mixed.shared) :]] or [parent.shown_name]
         # A module's path already holds its parent's.
         kept = [
             name

@@ -1,0 +1,170 @@
+"""From the stamps of compiled code, one for each boundary, to totals. Many runs are folded at a time.
+
+This is plain Python on purpose: torch's ops would be seen by the user's modes, tracers and profilers.
+"""
+
+import functools
+import operator
+from collections import defaultdict, deque
+from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
+from typing import Protocol
+
+from ..internals.compilations import compilations
+from .device import Track
+from .script import Piece, Script
+from .timeline import TimedCall, Timeline
+from .totals import Totals
+from .tree import Pieces, Tree
+
+# A fold pauses the program for a few milliseconds. Fewer runs at a time would make each cost more.
+_RUNS_PER_FOLD, _STAMPS_PER_FOLD, _MAX_STAMPS = 32, 4096, 65536
+_MAX_LAYOUTS = 256
+
+Continued = Container[Hashable] | None
+
+
+class Calls(Protocol):
+    """Knows which calls of ranges reach beyond one run. A frame of compiled code is one."""
+
+    def continued(self) -> Continued:
+        """The instances that began before the frame, or go on after it."""
+
+    def is_one_run(self) -> bool:
+        """Whether it is over, and ran one generated function."""
+
+    def pieces(self, instance: Hashable, backward_pass: int | None) -> Pieces: ...
+
+
+class Layout:
+    """Where the ranges of a script are counted, under one parent."""
+
+    def __init__(self, script: Script, parent: Totals, tree: Tree) -> None:
+        self.script, self.is_new, self._tree = script, True, tree
+        self.totals: list[Totals] = []
+        for emitter, above in zip(script.emitters, script.outline.parents, strict=True):
+            self.totals.append(tree.child(parent if above is None else self.totals[above], emitter.name))
+        self._splits: dict[Continued, tuple[list[Piece], list[list[Piece]]]] = {}
+
+    def split(self, continued: Continued) -> tuple[list[Piece], list[list[Piece]]]:
+        """The pieces of those instances, and for each other range its own."""
+        if continued not in self._splits:
+            outline, theirs, others = self.script.outline, list[Piece](), defaultdict[int, list[Piece]](list)
+            for piece in outline.pieces:
+                is_continued = continued is not None and outline.instances[piece.range] in continued
+                (theirs if is_continued else others[piece.range]).append(piece)
+            self._splits[continued] = theirs, list(others.values())
+        return self._splits[continued]
+
+    def mark_warm(self) -> None:
+        if self.is_new:
+            self.is_new = False
+            for totals in self.totals:
+                self._tree.mark_warm(totals)
+
+
+class Stamps:
+    """What one run has noted."""
+
+    __slots__ = (
+        *("backward_pass", "compiled", "continued", "device", "frame"),
+        *("host", "is_whole", "layout", "size", "thread", "track"),
+    )
+
+    def __init__(self, layout: Layout, thread: int, frame: Calls | None, backward_pass: int | None) -> None:
+        self.layout, self.thread, self.frame, self.backward_pass = layout, thread, frame, backward_pass
+        self.continued = None if frame is None else frame.continued()
+        self.size = len(layout.script.outline.pieces)
+        self.host: list[int] = []
+        self.track: Track | None = None
+        self.device: list[int] | None = None
+        self.is_whole, self.compiled = True, False
+
+    def cut_short(self, now: int) -> None:
+        self.is_whole = False
+        self.host.append(now)
+        if self.track is not None:
+            self.track.mark()
+
+    def reached(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
+        last = min(len(self.host), len(self.device or self.host)) - 1
+        return (Piece(number, start, min(end, last)) for number, start, end in pieces if start < last)
+
+    def calls(self) -> Iterator[TimedCall]:
+        script, host, device = self.layout.script, self.host, self.device
+        for number, start, end in self.reached(script.outline.pieces):
+            on_device = None if device is None else device[end] - device[start]
+            yield script.emitters[number].name, host[start], host[end], self.thread, on_device
+
+
+class Folder:
+    def __init__(self, tree: Tree, timeline: Timeline) -> None:
+        self._tree, self._timeline = tree, timeline
+        self._layouts: dict[tuple[Script, Totals], Layout] = {}
+        self._waiting: deque[Stamps] = deque()
+        self._stamps_waiting = 0
+
+    def layout(self, script: Script, parent: Totals) -> Layout:
+        if (layout := self._layouts.get((script, parent))) is None:
+            if len(self._layouts) >= _MAX_LAYOUTS:
+                self._layouts.clear()
+            layout = self._layouts[script, parent] = Layout(script, parent, self._tree)
+        return layout
+
+    def forget_layouts(self) -> None:
+        self._layouts.clear()
+
+    def add(self, run: Stamps) -> None:
+        if run.continued:  # now, as the other pieces of these calls are counted when they end
+            self._add_one_by_one(run, run.layout.split(run.continued)[0])
+        waiting = self._stamps_waiting
+        if waiting >= _MAX_STAMPS or (waiting >= _STAMPS_PER_FOLD and len(self._waiting) >= _RUNS_PER_FOLD):
+            self.fold()
+        self._waiting.append(run)
+        self._stamps_waiting += len(run.host)
+        if run.layout.is_new:  # so that a later call of its paths is not taken for their first
+            run.layout.is_new = False
+            self.fold()
+
+    def fold(self) -> None:
+        with self._tree.lock:
+            self._stamps_waiting = 0
+            runs = [self._waiting.popleft() for _ in range(len(self._waiting)) if self._waiting]
+            alike = defaultdict(list)
+            for run in runs:
+                if run.is_whole and not run.compiled and (run.frame is None or run.frame.is_one_run()):
+                    alike[run.layout, run.continued, run.device is not None].append(run.device or run.host)
+                else:
+                    calls = run.layout.split(run.continued)[1]
+                    self._add_one_by_one(run, (piece for call in calls for piece in call))
+                run.frame = None
+            for (layout, continued, on_device), rows in alike.items():
+                self._add_together(layout, layout.split(continued)[1], rows, on_device)
+            self._timeline.add_runs([*runs])
+
+    def _add_together(
+        self, layout: Layout, calls: list[list[Piece]], rows: list[list[int]], on_device: bool
+    ) -> None:
+        columns: list[Sequence[int]] = list(zip(*rows, strict=True))
+        durations: defaultdict[Totals, list[int]] = defaultdict(list)
+        for call in calls:
+            parts = [map(operator.sub, columns[end], columns[start]) for _, start, end in call]
+            durations[layout.totals[call[0].range]] += functools.reduce(_added, parts)
+        for totals, found in durations.items():
+            self._tree.add_many(totals, found, on_device=on_device)
+
+    def _add_one_by_one(self, run: Stamps, pieces: Iterable[Piece]) -> None:
+        layout, stamps = run.layout, run.device or run.host
+        own: defaultdict[int, Pieces] = defaultdict(dict)
+        for number, start, end in run.reached(pieces):
+            instance = layout.script.outline.instances[number]
+            self._tree.add(
+                layout.totals[number],
+                stamps[end] - stamps[start],
+                compilations.between(run.host[start], run.host[end]) if run.compiled else 0,
+                own[number] if run.frame is None else run.frame.pieces(instance, run.backward_pass),
+                on_device=run.device is not None,
+            )
+
+
+def _added(one: Iterable[int], other: Iterable[int]) -> "map[int]":
+    return map(operator.add, one, other)

@@ -1,0 +1,71 @@
+"""The ranges of one generated function, worked out once, so that a call of it has nothing to decide."""
+
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from .emitter import Emitter
+
+
+class Piece(NamedTuple):
+    range: int
+    start: int
+    end: int
+    """These two are numbers of boundaries."""
+
+
+class Outline:
+    """Which ranges open and close at each boundary. A range is a number here, and has no name yet."""
+
+    def __init__(self, paths: Sequence[Sequence[Hashable]]) -> None:
+        """``paths`` has the instances that are open after each boundary. A last one closes them all."""
+        self.instances: list[Hashable] = []
+        self.parents: list[int | None] = []
+        self.open_after: list[tuple[int, ...]] = [()]
+        """For each number of boundaries that have passed."""
+        self.moves: list[tuple[tuple[int, ...], tuple[int, ...]]] = []
+        """For each boundary: what closes, innermost first, and what then opens."""
+        self.pieces: list[Piece] = []
+        """In the order in which they close."""
+        self._numbers: dict[tuple[int | None, Hashable], int] = {}
+        starts: dict[int, int] = {}
+        for boundary, path in enumerate([*paths, ()]):
+            before, after = self.open_after[-1], self._numbered(path)
+            depth = sum(map(operator.eq, before, after))  # a number stands for its parents too
+            closing, opening = before[depth:][::-1], after[depth:]
+            self.pieces += (Piece(number, starts[number], boundary) for number in closing)
+            starts.update(dict.fromkeys(opening, boundary))
+            self.moves.append((closing, opening))
+            self.open_after.append(after)
+        # Where NVTX's calls are in the list [nothing, push of 0, pop of 0, push of 1, ...].
+        groups = [
+            [2 * number + 2 for number in closing] + [2 * number + 1 for number in opening] or [0]
+            for closing, opening in self.moves
+        ]
+        self.order_of_calls = [index for group in groups for index in group]
+        self.ends_boundary = [index == len(group) for group in groups for index in range(1, len(group) + 1)]
+
+    def _numbered(self, path: Sequence[Hashable]) -> tuple[int, ...]:
+        numbers: list[int] = []
+        for instance in path:
+            parent = numbers[-1] if numbers else None
+            numbers.append(self._numbers.setdefault((parent, instance), len(self.instances)))
+            if numbers[-1] == len(self.instances):
+                self.instances.append(instance)
+                self.parents.append(parent)
+        return tuple(numbers)
+
+
+class Script:
+    """An outline with an emitter for each range."""
+
+    __slots__ = ("emitters", "nvtx_calls", "outline")
+
+    def __init__(self, outline: Outline, emitters: Sequence["Emitter"]) -> None:
+        self.outline, self.emitters = outline, emitters
+        self.nvtx_calls: list[Callable[[], object]] = []
+        """Every push and pop in a row, or none if no tool would hear them."""
+        if any(emitter.emits for emitter in emitters):
+            calls = [bool, *(call for emitter in emitters for call in (emitter.push, emitter.pop))]
+            self.nvtx_calls = [calls[index] for index in outline.order_of_calls]
