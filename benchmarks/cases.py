@@ -94,8 +94,8 @@ def launch_bound(rounds):
         model, x = models.blocks_of_two(make)
         calls[name] = functools.partial(torch.compile(model, fullgraph=True), x)
     timers = {name: _with_folding(call, 64) for name, call in calls.items()}
-    if from_c := timer_from_c(180 * 64):
-        timers[FROM_C] = lambda: timers[NONE]() + from_c() * 180
+    if from_c := timer_from_c(180):
+        timers[FROM_C] = _with_folding(lambda: (calls[NONE](), from_c()), 64)
     return {"compiled step": interleaved(timers, rounds)}
 
 

@@ -42,13 +42,15 @@ class Emitter:
     def open(self, owner: object, pieces: Pieces | None = None) -> None:
         """Open it on this thread, until ``close(owner)``. Entries that share ``pieces`` are one call."""
         stack = thread.stack
-        if not (recorder.on or profiler_flags[PROFILING]):
+        if profiler_flags[PROFILING]:
+            stack += (call_unseen(entries.begin, owner, self, pieces),)
+        elif not recorder.on:
             stack += ((owner, self, pieces, None, spans.latest, 0, None),)
         elif (
             (parent := stack[-1][3] if stack else recorder.tree.root)
             and (totals := parent.children.get(self.name))
             and recorder.in_steps
-            and not (profiler_flags[PROFILING] or _cuda_flags[CUDA_STARTED] or _open_spans())
+            and not (_cuda_flags[CUDA_STARTED] or _open_spans())
         ):
             stack += ((owner, self, pieces, totals, perf_counter_ns(), compilations.total, None),)
         else:

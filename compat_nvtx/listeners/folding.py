@@ -3,7 +3,6 @@
 This is plain Python on purpose: torch's ops would be seen by the user's modes, tracers and profilers.
 """
 
-import functools
 import operator
 from collections import defaultdict, deque
 from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
@@ -17,7 +16,7 @@ from .totals import Totals
 from .tree import Pieces, Tree
 
 # A fold pauses the program for a few milliseconds. Fewer runs at a time would make each cost more.
-_RUNS_PER_FOLD, _STAMPS_PER_FOLD, _MAX_STAMPS = 32, 4096, 65536
+_RUNS_PER_FOLD, _STAMPS_PER_FOLD, _MAX_STAMPS = 64, 4096, 32768
 _MAX_LAYOUTS = 256
 
 Continued = Container[Hashable] | None
@@ -146,11 +145,13 @@ class Folder:
     ) -> None:
         columns: list[Sequence[int]] = list(zip(*rows, strict=True))
         durations: defaultdict[Totals, list[int]] = defaultdict(list)
-        for call in calls:
-            parts = [map(operator.sub, columns[end], columns[start]) for _, start, end in call]
-            durations[layout.totals[call[0].range]] += functools.reduce(_added, parts)
-        for totals, found in durations.items():
-            self._tree.add_many(totals, found, on_device=on_device)
+        for (number, start, end), *later in calls:
+            found = map(operator.sub, columns[end], columns[start])
+            for _, start, end in later:
+                found = map(operator.add, found, map(operator.sub, columns[end], columns[start]))
+            durations[layout.totals[number]] += found
+        for totals, each in durations.items():
+            self._tree.add_many(totals, each, on_device=on_device)
 
     def _add_one_by_one(self, run: Stamps, pieces: Iterable[Piece]) -> None:
         layout, stamps = run.layout, run.device or run.host
@@ -164,7 +165,3 @@ class Folder:
                 own[number] if run.frame is None else run.frame.pieces(instance, run.backward_pass),
                 on_device=run.device is not None,
             )
-
-
-def _added(one: Iterable[int], other: Iterable[int]) -> "map[int]":
-    return map(operator.add, one, other)

@@ -58,7 +58,7 @@ def nvtx_package() -> Any:
 
 
 class _Tool:
-    """Whether anything hears NVTX. A tool may set its variable after our import, so we look at each new range."""
+    """Whether anything hears NVTX. A tool may come after our import, so each new range looks again."""
 
     __slots__ = ("attached", "on_attaching")
 

@@ -1,12 +1,13 @@
 """One run of a generated function while someone listens.
 
-Each listener is an iterator that does its work for the next boundary, and generated code steps them all with
-one ``next``. Those of NVTX and the CPU's clock are made of builtins: no Python runs, so no Ctrl-C can split
-a boundary.
+If that is NVTX alone, generated code makes the bound ``calls`` itself. Otherwise each listener is an iterator
+that does its work for the next boundary, and the code steps them all with one ``next`` of ``moves``. Those of
+NVTX and the CPU's clock are made of builtins: no Python runs, so no Ctrl-C can split a boundary.
 """
 
 import operator
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
 from itertools import compress, repeat, starmap
 from time import perf_counter_ns
 from typing import Any
@@ -14,8 +15,9 @@ from typing import Any
 import torch
 
 from ..internals.compilations import compilations
+from ..internals.flags import PROFILING
 from ..internals.frames import call_unseen, never_compiled
-from ..internals.profiler import close_profiler_range, is_recording, open_profiler_range
+from ..internals.profiler import close_profiler_range, is_recording, open_profiler_range, profiler_flags
 from .entries import innermost, spans
 from .folding import Calls, Stamps
 from .recorder import recorder
@@ -27,32 +29,56 @@ _call = getattr(operator, "call", None) or operator.methodcaller("__call__")  # 
 
 
 class Run(Several):
-    __slots__ = ("_compiling", "_handles", "_left", "_script", "_stamps", "moves")
+    __slots__ = ("_compiling", "_handles", "_left", "_script", "_stamps", "calls", "made", "moves")
 
-    def __init__(self, script: Script, calls: Calls | None, backward_pass: int | None) -> None:
+    moves: Iterator[object]
+
+    def __init__(self, script: Script, frame: Calls | None, backward_pass: int | None) -> None:
         outline = script.outline
-        self._script, self._stamps, self._compiling = script, None, compilations.total
+        self._script, self._compiling = script, compilations.total
         self._handles: list[object] = []
-        self._left = iter(range(len(outline.moves)))
-        listeners: list[Iterator[object]] = [self._left]
-        if script.nvtx_calls:
-            listeners.append(compress(map(_call, script.nvtx_calls), outline.ends_boundary))
-        if is_recording():
-            listeners.append(_for_the_profiler(script, self._handles))
-        if recorder.on and outline.pieces:
-            layout = recorder.folder.layout(script, innermost())
-            if recorder.in_steps:
-                self._stamps = stamps = Stamps(layout, thread.stack_and_id[1], calls, backward_pass)
-                listeners.append(map(stamps.host.append, starmap(perf_counter_ns, repeat(()))))
-                if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
-                    stamps.track = recorder.device.track()
-                    listeners.append(stamps.track.boundaries())
-            else:
-                layout.mark_warm()
-        self.moves: Iterator[object] = zip(*listeners)  # noqa: B905  (the first alone has the right length)
+        self._stamps: Stamps | None = None
+        self._left: Iterator[int] | None = None
+        self.calls: Sequence[Callable[[], object]] = ()
+        self.made = 0
+        listeners = self._time(frame, backward_pass) if recorder.on and outline.pieces else []
+        if profiler_flags[PROFILING] and is_recording():
+            listeners.insert(0, _for_the_profiler(script, self._handles))
+        if script.nvtx_calls and outline.fits and not listeners:
+            self.calls = script.nvtx_calls
+        elif script.nvtx_calls:
+            listeners.insert(0, compress(map(_call, script.nvtx_calls), outline.ends_boundary))
+        if self._stamps is not None and len(listeners) == 1:  # the stamps tell how far the run has come
+            self.moves = listeners[0]
+        elif not self.calls:
+            self._left = iter(range(len(outline.moves)))
+            self.moves = zip(self._left, *listeners, strict=False)
+        stack = thread.stack
+        stack += ((self, self, None, None, spans.latest, 0, None),)
+
+    def _time(self, frame: Calls | None, backward_pass: int | None) -> list[Iterator[object]]:
+        layout = recorder.folder.layout(self._script, innermost())
+        if not recorder.in_steps:
+            layout.mark_warm()
+            return []
+        self._stamps = stamps = Stamps(layout, thread.stack_and_id[1], frame, backward_pass)
+        clock = map(stamps.host.append, starmap(perf_counter_ns, repeat(())))
+        if not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+            return [clock]
+        stamps.track = recorder.device.track()
+        return [clock, stamps.track.boundaries()]
+
+    def _boundaries_left(self) -> int:
+        outline = self._script.outline
+        if self._left is not None:
+            return operator.length_hint(self._left)
+        return len(outline.moves) - len(self._stamps.host if self._stamps else ())
 
     def _open_now(self) -> tuple[int, ...]:
-        return self._script.outline.open_after[-1 - operator.length_hint(self._left)]
+        outline = self._script.outline
+        return (
+            outline.open_after_call[self.made] if self.calls else outline.open_after[~self._boundaries_left()]
+        )
 
     def open_ranges(self) -> list[tuple[Hashable, Any]]:
         return [((self, number), self._script.emitters[number]) for number in self._open_now()]
@@ -75,24 +101,26 @@ class Run(Several):
             call.open()
 
     def expect_ranges_left_open(self) -> None:
-        if type(self.moves) is zip:
-            self.moves = self._around_others(self.moves)
+        if self.calls is self._script.nvtx_calls:
+            self.calls = [partial(call_unseen, self._under_others, call) for call in self.calls]
+        elif not self.calls and type(self.moves) in (zip, map):
+            self.moves = starmap(call_unseen, repeat((self._under_others, self.moves.__next__)))
 
-    @never_compiled
-    def _around_others(self, moves: Iterator[object]) -> Iterator[None]:
-        while True:
-            position = call_unseen(position_of, self)
-            inside = [] if position is None else call_unseen(suspend_from, position + 1)
-            next(moves)
-            for call in inside:
-                call_unseen(call.open)
-            yield
+    def _under_others(self, action: Callable[[], object]) -> None:
+        position = position_of(self)
+        inside = [] if position is None else suspend_from(position + 1)
+        action()
+        for call in inside:
+            call.open()
 
     @never_compiled
     def finish(self) -> None:
-        if operator.length_hint(self._left) != 1:
-            return call_unseen(self.abandon)
-        next(self.moves)
+        if self.calls:
+            for _ in self._script.outline.open_after_call[self.made]:
+                self.made += 1
+                self.calls[self.made - 1]()
+        else:
+            next(self.moves)
         stack = thread.stack
         if stack and stack[-1][0] is self:
             del stack[-1]

@@ -18,8 +18,11 @@ class Piece(NamedTuple):
 class Outline:
     """Which ranges open and close at each boundary. A range is a number here, and has no name yet."""
 
-    def __init__(self, paths: Sequence[Sequence[Hashable]]) -> None:
-        """``paths`` has the instances that are open after each boundary. A last one closes them all."""
+    def __init__(self, paths: Sequence[Sequence[Hashable]], room: Sequence[int]) -> None:
+        """For each boundary, the instances that are open after it, and how many calls its code can make.
+
+        A further boundary closes them all.
+        """
         self.instances: list[Hashable] = []
         self.parents: list[int | None] = []
         self.open_after: list[tuple[int, ...]] = [()]
@@ -38,13 +41,24 @@ class Outline:
             starts.update(dict.fromkeys(opening, boundary))
             self.moves.append((closing, opening))
             self.open_after.append(after)
-        # Where NVTX's calls are in the list [nothing, push of 0, pop of 0, push of 1, ...].
-        groups = [
-            [2 * number + 2 for number in closing] + [2 * number + 1 for number in opening] or [0]
-            for closing, opening in self.moves
-        ]
-        self.order_of_calls = [index for group in groups for index in group]
-        self.ends_boundary = [index == len(group) for group in groups for index in range(1, len(group) + 1)]
+        self._put_calls_in_a_row([*room, 0])
+
+    def _put_calls_in_a_row(self, room: list[int]) -> None:
+        self.order_of_calls: list[int] = []
+        """Where NVTX's calls are in the list [nothing, push of 0, pop of 0, push of 1, ...]."""
+        self.ends_boundary: list[bool] = []
+        self.open_after_call: list[tuple[int, ...]] = [()]
+        self.fits = True
+        """Whether the generated code can make these calls itself."""
+        for (closing, opening), size in zip(self.moves, room, strict=True):
+            group = [2 * number + 2 for number in closing] + [2 * number + 1 for number in opening] or [0]
+            self.fits &= not size or len(group) <= size
+            group += [0] * (size - len(group))
+            for index in group:
+                now = self.open_after_call[-1]
+                self.open_after_call.append((*now, index // 2) if index % 2 else now[:-1] if index else now)
+            self.order_of_calls += group
+            self.ends_boundary += [False] * (len(group) - 1) + [True]
 
     def _numbered(self, path: Sequence[Hashable]) -> tuple[int, ...]:
         numbers: list[int] = []

@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import operator
 from collections import Counter
 from typing import NamedTuple
 
@@ -70,16 +71,19 @@ class Totals:
 
     def fold(self) -> None:
         self._set_the_first_call_apart()
-        batch = sorted(self.take(max(len(self.recent) - _KEPT, 0)))
-        index = bisect.bisect_left(batch, 0)
-        self._first_count += index
-        self._first += sum(~duration for duration in batch[:index])
-        self._later += sum(batch[index:])
-        while index < len(batch):
-            width = 1 << max(batch[index].bit_length() - _SIGNIFICANT_BITS, 0)
-            low = batch[index] & -width
-            end = bisect.bisect_left(batch, low + width, index)
-            self._histogram[low + width // 2] += end - index
+        # Counting first leaves little to sort where calls are short, which is where our own time matters.
+        counts = Counter(self.take(max(len(self.recent) - _KEPT, 0)))
+        values = sorted(counts)
+        times = list(map(counts.__getitem__, values))
+        index = bisect.bisect_left(values, 0)
+        self._first_count += sum(times[:index])
+        self._first += sum(~duration * counts[duration] for duration in values[:index])
+        self._later += sum(map(operator.mul, values[index:], times[index:]))
+        while index < len(values):
+            width = 1 << max(values[index].bit_length() - _SIGNIFICANT_BITS, 0)
+            low = values[index] & -width
+            end = bisect.bisect_left(values, low + width, index)
+            self._histogram[low + width // 2] += sum(times[index:end])
             index = end
 
     def summarise(self, *, drain: bool = False) -> Summary:

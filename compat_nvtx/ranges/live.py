@@ -143,8 +143,11 @@ def NVTXRangeDecorator(_: object, /, msg: object = None, *args: object, **kwargs
     if is_dynamo_compiling():
         return hand_off_live("range", msg, args, kwargs, LiveRange)
     if type(msg) is str:
-        if not (args or kwargs) and msg in _by_name:
-            return _by_name[msg]
+        if not (args or kwargs):
+            try:
+                return _by_name[msg]
+            except KeyError:
+                pass
     elif is_decoratable(msg, _getframe().f_back):
         return msg if type(msg) is LiveRange else call_unseen(resolve, None, args, kwargs)(msg)
     return call_unseen(resolve, msg, args, kwargs)

@@ -24,17 +24,17 @@ def _forward_with_ranges(module: Any, *, backward: bool, has_backward: bool) -> 
     nodes = list(module.graph.nodes)
     work = [index for index, node in enumerate(nodes) if node.op.startswith("call_")]
     found = [None if is_free(nodes[index]) else tag_of_work([nodes[index]]) for index in work]
-    boundaries = find_boundaries(found)
-    plan = Plan(tuple(boundaries.values()), backward=backward, has_backward=has_backward)
-    pending = {work[kernel] for kernel in boundaries}
+    plan, pending = Plan(backward=backward, has_backward=has_backward), {}
+    for kernel, tag in find_boundaries(found).items():
+        plan = plan.with_boundary(tag)
+        pending[work[kernel]] = python.boundary(plan, _RUN)
 
     def insert(body: list[str]) -> list[str]:
         lines = [f"{python.opening(_NAME, _RUN)}\n"]
         for line in body:
             if comment := _NODE_COMMENT.match(line):
                 if int(comment[1]) in pending:
-                    pending.remove(int(comment[1]))
-                    lines.append(f"{python.boundary(_RUN)}\n")
+                    lines += (f"{each}\n" for each in pending.pop(int(comment[1])))
                 elif nodes[int(comment[1])].op == "output":
                     lines.append(f"{python.closing(_RUN)}\n")
             lines.append(line)

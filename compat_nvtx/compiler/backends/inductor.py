@@ -28,9 +28,9 @@ class _Writer:
     """Writes the lines of one generated function."""
 
     def __init__(self, plan: Plan, kernels: list[Any], boundaries: dict[int, str]) -> None:
-        """``plan`` has no tags yet. It gets those whose boundaries are really written."""
+        """``plan`` has no boundaries yet. It gets those that are really written."""
         root, depth = _root_and_depth(_lowering())
-        self._plan, self._boundaries, self._written = plan, boundaries, list[str]()
+        self._plan, self._boundaries = plan, boundaries
         self._name, self._run = f"_nvtx_plan_{next(vars(root).setdefault(_PLANS, count()))}", f"_nvtx_{depth}"
         self.unvisited = {id(kernel): index for index, kernel in enumerate(kernels)}
         self._is_open = True
@@ -47,18 +47,20 @@ class _Writer:
             return
         if tag := self._boundaries.get(index):
             scheduler.flush()  # C++ loops wait to be launched together with the next ones
-            _lowering().wrapper_code.writeline(python.boundary(self._run))
-            self._written.append(tag)
+            plan = self._plan.with_boundary(tag)
+            for line in python.boundary(plan, self._run):
+                _lowering().wrapper_code.writeline(line)
+            self._plan = plan
         for subgraph in _subgraphs(kernel.node):
-            setattr(subgraph.graph, _ENCLOSING, self._written[-1] if self._written else self._plan.enclosing)
+            setattr(
+                subgraph.graph, _ENCLOSING, self._plan.tags[-1] if self._plan.tags else self._plan.enclosing
+            )
 
     def close(self) -> None:
         if self._is_open:
             self._is_open = False
             _lowering().wrapper_code.writeline(python.closing(self._run))
-            self._header.writelines(
-                python.definition(self._plan._replace(tags=tuple(self._written)), self._name)
-            )
+            self._header.writelines(python.definition(self._plan, self._name))
 
 
 def _subgraphs(operation: Any) -> list[Any]:
@@ -92,7 +94,6 @@ def _writer_for(scheduler: Any, kernels: list[Any]) -> _Writer | None:
         return None
     does_nothing = sys.modules["torch._inductor.scheduler"].NopKernelSchedulerNode
     plan = Plan(
-        (),
         enclosing=vars(graph).get(_ENCLOSING),
         backward=bool(root.is_backward),
         has_backward=not (root.is_backward or root.is_inference),

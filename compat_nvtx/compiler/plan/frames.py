@@ -3,6 +3,8 @@
 import dataclasses
 import threading
 import weakref
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, Literal
 
 from ...internals.frames import call_unseen, never_compiled
@@ -37,38 +39,28 @@ class Frame:
     Most calls have no listener, so nothing is looked up before one asks.
     """
 
-    __slots__ = (
-        *("_calls", "_left_open", "_paths", "_pieces", "_roots", "_slots", "_values", "_waiting"),
-        *("has_slots", "is_over", "previous", "running", "runs"),
-    )
-
-    @never_compiled
-    def __init__(
-        self,
-        left_open: tuple[LeftOpen, ...],
-        paths: modules.Paths,
-        roots: list[Any],
-        values: tuple[Any, ...],
-        previous: "Frame | None",
-    ) -> None:
-        self._left_open, self._paths, self._roots, self._values = left_open, paths, roots, values
-        self.previous, self.has_slots, self.is_over = previous, bool(values or paths), False
-        self.runs = self.running = 0
-        """How many generated functions it has started, and how many of them have not returned."""
-        self._slots: Slots | None = None
-        self._calls: dict[int | None, Call] = {}
-        self._pieces: dict[Any, Pieces] = {}
-        self._waiting: dict[int, list[Call]] = {}
+    previous: "Frame | None" = None
+    left_open: tuple[LeftOpen, ...] = ()
+    values: tuple[Any, ...] = ()
+    """The slots, other than those of modules."""
+    paths: modules.Paths = ()
+    roots: Sequence[Callable[[], Any]] = ()
+    runs = running = 0
+    """How many generated functions it has started, and how many of them have not returned."""
+    is_over = False
+    throughout: tuple[int, ...] = ()
+    _slots: Slots | None = None
+    _calls: Mapping[int | None, Call] = MappingProxyType({})
 
     def slots(self) -> Slots:
         if self._slots is None:
-            self._slots = Slots(self._values, modules.emitters_along(self._paths, self._roots))
+            self._slots = Slots(self.values, modules.emitters_along(self.paths, self.roots))
         return self._slots
 
     def inherit(self, slots: tuple[int, ...]) -> None:
         """These slots hold a call that the graph will end, or a range object that may resume one."""
-        emitters = list(self._values)
-        calls: dict[int, Call] = {}
+        emitters = list(self.values)
+        calls: dict[Any, Call] = {}
         for slot in slots:
             if (held := emitters[slot]) is not None:
                 emitters[slot] = held.emitter
@@ -77,14 +69,14 @@ class Frame:
         parked = [call for call in stack.thread.parked if call.parked_in in calls.values()]
         throughout = dict(enumerate(parked, len(emitters)))
         calls.update(throughout)
-        self._calls.update(calls.items())
-        self._values = (*emitters, *(call.emitter for call in parked))
+        self._calls, self.throughout = calls, tuple(throughout)
+        self.values = (*emitters, *(call.emitter for call in parked))
         if calls:
             inherited = tuple(sorted(calls, key=lambda slot: calls[slot].order))
-            self._slots = self.slots()._replace(inherited=inherited, throughout=tuple(throughout))
+            self._slots = self.slots()._replace(inherited=inherited, throughout=self.throughout)
 
     def continued(self) -> Continued | None:
-        return Continued(tuple(self._calls), self._left_open) if self._calls or self._left_open else None
+        return Continued(tuple(self._calls), self.left_open) if self._calls or self.left_open else None
 
     def is_one_run(self) -> bool:
         return self.is_over and self.runs == 1
@@ -93,7 +85,9 @@ class Frame:
     def pieces(self, instance: Any, backward_pass: int | None = None) -> Pieces:
         """What timing joins the pieces of one call by. Each backward pass is a call of its own."""
         call = self._calls.get(instance[1])
-        pieces = self._pieces.setdefault(instance, {}) if call is None else call.pieces
+        pieces: Pieces = (
+            vars(self).setdefault("_pieces", {}).setdefault(instance, {}) if call is None else call.pieces
+        )
         if backward_pass is None:
             return pieces
         if pieces.get("pass") != backward_pass:
@@ -103,21 +97,16 @@ class Frame:
 
     @never_compiled
     def waiting(self, number: int) -> list[Call]:
-        return self._waiting.setdefault(number, [])
+        calls: list[Call] = vars(self).setdefault("_waiting", {}).setdefault(number, [])
+        return calls
 
-    @never_compiled
-    def leave(self, emitters: tuple[Emitter, ...]) -> None:
-        self.is_over = True
-        if self._left_open or (self._slots and self._slots.throughout):
-            call_unseen(self._hand_on, emitters)
-
-    def _hand_on(self, emitters: tuple[Emitter, ...]) -> None:
+    def hand_on(self, emitters: tuple[Emitter, ...]) -> None:
         """Leave the thread's ranges as the eager code would have at this point."""
         stack.tracking.start()
-        calls = [self._calls[slot] for slot in (self._slots.throughout if self._slots else ())]
+        calls = [self._calls[slot] for slot in self.throughout]
         calls = [call for call in calls if stack.unpark(call.owner)]
         interrupted = []
-        for (kind, instance, number), emitter in zip(self._left_open, emitters, strict=True):
+        for (kind, instance, number), emitter in zip(self.left_open, emitters, strict=True):
             owner = emitter if kind == "by hand" else None
             calls.append(call := self._calls.get(instance[1]) or Call(emitter, self.pieces(instance), owner))
             if kind == "with":
@@ -153,11 +142,15 @@ def enter_frame(
     *values: Any,
 ) -> Frame:
     """``values`` are that many slots, and then the modules that ``paths`` start from."""
+    frame = Frame()
     # With nothing running, the last frame is one that an exception has ended.
-    previous = last if (last := thread.frame) and last.running else None
-    # A frame outlives its call if that fails or has a backward pass, and must not keep a model alive.
-    roots = list(map(weakref.ref, values[slots:])) if paths else []
-    frame = thread.frame = Frame(left_open, paths, roots, values[:slots], previous)
+    if (last := thread.frame) and last.running:
+        frame.previous = last
+    thread.frame = frame
+    if values or left_open:
+        frame.left_open, frame.values, frame.paths = left_open, values[:slots], paths
+        # A frame outlives its call if that fails or has a backward pass, and must not keep a model alive.
+        frame.roots = list(map(weakref.ref, values[slots:]))
     if inheriting:
         call_unseen(frame.inherit, inheriting)
     return frame
@@ -169,7 +162,9 @@ def leave_frame(frame: Frame, unchecked: int, *emitters: Emitter) -> None:
     thread.frame, frame.previous = frame.previous, None
     if unchecked:
         check_first_run(unchecked, frame.runs > 0)
-    frame.leave(emitters)
+    frame.is_over = True
+    if frame.left_open or frame.throughout:
+        call_unseen(frame.hand_on, emitters)
 
 
 @never_compiled

@@ -1,5 +1,6 @@
 """The plan of one generated function: at which kernels the open ranges change, and to which."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,14 +8,28 @@ from . import tags
 
 
 class Plan(NamedTuple):
-    tags: tuple[str, ...]
+    tags: tuple[str, ...] = ()
     """What is open after each boundary."""
+    calls: tuple[int, ...] = ()
+    """How many pushes and pops the code has room for at each. Empty slots can make it need fewer, or more."""
     enclosing: str | None = None
     """If the function is a subgraph, the tag of the kernel that calls it."""
     backward: bool = False
     has_backward: bool = False
     is_part: bool = False
     """Whether other functions run other kernels of the same graph."""
+
+    def with_boundary(self, tag: str) -> "Plan":
+        before = _instances(self.tags[-1] if self.tags else self.enclosing or tags.OUTSIDE)
+        after = _instances(tag)
+        calls = len(before) + len(after) - 2 * len(tags.common_start([before, after]))
+        return self._replace(tags=(*self.tags, tag), calls=(*self.calls, max(calls, 1)))
+
+
+@functools.lru_cache(8)
+def _instances(tag: str) -> tuple[object, ...]:
+    paths = tags.decode(tag)
+    return (*tags.common_start(paths), *[tag] * (len(paths) > 1))
 
 
 def find_boundaries(kernel_tags: Sequence[str | None], enclosing: str | None = None) -> dict[int, str]:

@@ -18,7 +18,7 @@ def definition(plan: Plan, name: str) -> list[str]:
     return [
         f"from {runtime.__name__} import LoadedPlan as _NvtxPlan",
         "_nvtx_next = next",  # the function may have a parameter of that name
-        f"{name} = _NvtxPlan(({tags}), {enclosing}, {', '.join(map(repr, plan[2:]))}).begin",
+        f"{name} = _NvtxPlan(({tags}), {plan.calls}, {enclosing}, {', '.join(map(repr, plan[3:]))}).begin",
     ]
 
 
@@ -26,8 +26,13 @@ def opening(name: str, run: str) -> str:
     return f"{run} = {name}()"
 
 
-def boundary(run: str) -> str:
-    return f"if {run}: _nvtx_next({run}.moves)"
+def boundary(plan: Plan, run: str) -> list[str]:
+    """The last boundary of ``plan``. Python notices Ctrl-C only as a call returns, so ``made`` is exact."""
+    end = sum(plan.calls)
+    calls = (
+        f"{run}.made = {index + 1}; {run}.calls[{index}]()" for index in range(end - plan.calls[-1], end)
+    )
+    return [f"if {run} and {run}.calls: {'; '.join(calls)}", f"elif {run}: _nvtx_next({run}.moves)"]
 
 
 def closing(run: str) -> str:

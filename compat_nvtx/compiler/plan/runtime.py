@@ -39,7 +39,11 @@ class LoadedPlan:
     @never_compiled
     def begin(self) -> Run | None:
         """None while nobody listens."""
-        if self._saves_frame and (frame := thread.frame) and (frame.has_slots or stack.tracking.on):
+        if (
+            self._saves_frame
+            and (frame := thread.frame)
+            and (frame.values or frame.paths or stack.tracking.on)
+        ):
             autograd.save_for_backward(frame)
         if tool.attached or recorder.on or profiler_flags[PROFILING] or stack.tracking.tracers:
             return call_unseen(self._begin)
@@ -54,7 +58,6 @@ class LoadedPlan:
             frame.runs += 1
         # Each run of a subgraph, such as a loop's body, makes calls of its own.
         run = Run(script, frame if plan.enclosing is None else None, backward_pass)
-        run.open(run)
         return run
 
     def _bind(self, slots: Slots, is_lost: bool) -> Script:

@@ -66,7 +66,7 @@ class Binder:
         targets = {tag: dict(self._target(tag, slots)) for tag in self._paths}
         # The caller of a subgraph has opened the ranges around it.
         depth = len(targets[self._plan.enclosing]) if self._plan.enclosing else 0
-        outline = Outline([list(targets[tag])[depth:] for tag in self._plan.tags])
+        outline = Outline([list(targets[tag])[depth:] for tag in self._plan.tags], self._plan.calls)
         ranges: dict[object, tags.Step | _Mixed] = {
             instance: each for target in targets.values() for instance, each in target.items()
         }
