@@ -67,8 +67,7 @@ class Emitter:
     def close(self, owner: object, pieces: Pieces | None = None) -> None:
         """With ``pieces``, the call will go on in a later entry."""
         stack, thread_id = thread.stack_and_id
-        entry = stack[-1] if stack else _NO_ENTRY
-        top, _, own_pieces, totals, start, compiling, details = entry
+        top, _, own_pieces, totals, start, compiling, details = entry = stack[-1] if stack else _NO_ENTRY
         if top is not owner:
             return call_unseen(close_buried, self, owner)
         del stack[-1]

@@ -33,28 +33,33 @@ class Run(Several):
 
     moves: Iterator[object]
 
+    @never_compiled
     def __init__(self, script: Script, frame: Calls | None, backward_pass: int | None) -> None:
-        outline = script.outline
-        self._script, self._compiling = script, compilations.total
-        self._handles: list[object] = []
+        self._script, self.made = script, 0
         self._stamps: Stamps | None = None
-        self._left: Iterator[int] | None = None
+        self._handles: list[object] = []
         self.calls: Sequence[Callable[[], object]] = ()
-        self.made = 0
+        if script.nvtx_calls and script.outline.fits and not (recorder.on or profiler_flags[PROFILING]):
+            self.calls = script.nvtx_calls
+        else:
+            call_unseen(self._combine_listeners, frame, backward_pass)
+        stack = thread.stack
+        stack += ((self, self, None, None, spans.latest, 0, None),)
+
+    def _combine_listeners(self, frame: Calls | None, backward_pass: int | None) -> None:
+        script, outline = self._script, self._script.outline
+        self._compiling = compilations.total
+        self._left: Iterator[int] | None = None
         listeners = self._time(frame, backward_pass) if recorder.on and outline.pieces else []
         if profiler_flags[PROFILING] and is_recording():
             listeners.insert(0, _for_the_profiler(script, self._handles))
-        if script.nvtx_calls and outline.fits and not listeners:
-            self.calls = script.nvtx_calls
-        elif script.nvtx_calls:
+        if script.nvtx_calls:
             listeners.insert(0, compress(map(_call, script.nvtx_calls), outline.ends_boundary))
         if self._stamps is not None and len(listeners) == 1:  # the stamps tell how far the run has come
             self.moves = listeners[0]
-        elif not self.calls:
+        else:
             self._left = iter(range(len(outline.moves)))
             self.moves = zip(self._left, *listeners, strict=False)
-        stack = thread.stack
-        stack += ((self, self, None, None, spans.latest, 0, None),)
 
     def _time(self, frame: Calls | None, backward_pass: int | None) -> list[Iterator[object]]:
         layout = recorder.folder.layout(self._script, innermost())

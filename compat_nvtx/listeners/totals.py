@@ -2,7 +2,6 @@
 
 import bisect
 import itertools
-import operator
 from collections import Counter
 from typing import NamedTuple
 
@@ -40,7 +39,7 @@ class Totals:
         self.on_device = 0
         self.warm = warm
         """Whether the path's first call is behind it."""
-        self._folded = self._later = self._first_count = self._first = 0
+        self._folded = self._later = self._first_count = self._first = self._buckets = 0
         self._histogram: Counter[int] = Counter()
 
     def add(self, duration: int, *, first: bool) -> int:
@@ -71,20 +70,29 @@ class Totals:
 
     def fold(self) -> None:
         self._set_the_first_call_apart()
-        # Counting first leaves little to sort where calls are short, which is where our own time matters.
-        counts = Counter(self.take(max(len(self.recent) - _KEPT, 0)))
-        values = sorted(counts)
-        times = list(map(counts.__getitem__, values))
-        index = bisect.bisect_left(values, 0)
-        self._first_count += sum(times[:index])
-        self._first += sum(~duration * counts[duration] for duration in values[:index])
-        self._later += sum(map(operator.mul, values[index:], times[index:]))
+        batch = self.take(max(len(self.recent) - _KEPT, 0))
+        self._later += sum(batch)
+        self._histogram.update(batch)
+        for first in [value for value in self._histogram if value < 0]:
+            times = self._histogram.pop(first)
+            self._first_count += times
+            self._first += ~first * times
+            self._later -= first * times
+        if len(self._histogram) > self._buckets + BATCH // 2:
+            self._round_the_histogram()
+
+    def _round_the_histogram(self) -> None:
+        """Short calls, for which our own time matters most, take few distinct values and rarely get here."""
+        values = sorted(self._histogram)
+        times = list(map(self._histogram.__getitem__, values))
+        rounded, index = Counter[int](), 0
         while index < len(values):
             width = 1 << max(values[index].bit_length() - _SIGNIFICANT_BITS, 0)
             low = values[index] & -width
             end = bisect.bisect_left(values, low + width, index)
-            self._histogram[low + width // 2] += sum(times[index:end])
+            rounded[low + width // 2] = sum(times[index:end])
             index = end
+        self._histogram, self._buckets = rounded, len(rounded)
 
     def summarise(self, *, drain: bool = False) -> Summary:
         self._set_the_first_call_apart()

@@ -9,7 +9,7 @@ END_OF_MODULE = f"from {runtime.__name__} import make_call_unwind as _nvtx_unwin
 
 def placeholder(name: str) -> str:
     """With this in place of the definition, the other lines do nothing."""
-    return f"{name} = bool"
+    return f"{name} = lambda: None"
 
 
 def definition(plan: Plan, name: str) -> list[str]:
@@ -32,11 +32,15 @@ def boundary(plan: Plan, run: str) -> list[str]:
     calls = (
         f"{run}.made = {index + 1}; {run}.calls[{index}]()" for index in range(end - plan.calls[-1], end)
     )
-    return [f"if {run} and {run}.calls: {'; '.join(calls)}", f"elif {run}: _nvtx_next({run}.moves)"]
+    return [
+        f"if {run} is not None:",
+        f"    if {run}.calls: {'; '.join(calls)}",
+        f"    else: _nvtx_next({run}.moves)",
+    ]
 
 
 def closing(run: str) -> str:
-    return f"if {run}: {run}.finish()"
+    return f"if {run} is not None: {run}.finish()"
 
 
 def _literal(tag: str) -> str:

@@ -45,20 +45,16 @@ class LoadedPlan:
             and (frame.values or frame.paths or stack.tracking.on)
         ):
             autograd.save_for_backward(frame)
-        if tool.attached or recorder.on or profiler_flags[PROFILING] or stack.tracking.tracers:
-            return call_unseen(self._begin)
-        return None
-
-    def _begin(self) -> Run:
+        if not (tool.attached or recorder.on or profiler_flags[PROFILING] or stack.tracking.tracers):
+            return None
         plan = self._plan
         frame, backward_pass = autograd.saved_by_forward() if plan.backward else (thread.frame, None)
-        slots = _NO_SLOTS if frame is None else frame.slots()
-        script = _scripts.get((self, slots)) or self._bind(slots, is_lost=frame is None)
+        slots = call_unseen(frame.slots) if frame and (frame.values or frame.paths) else _NO_SLOTS
+        script = _scripts.get((self, slots)) or call_unseen(self._bind, slots, frame is None)
         if frame is not None and plan.is_part:
             frame.runs += 1
         # Each run of a subgraph, such as a loop's body, makes calls of its own.
-        run = Run(script, frame if plan.enclosing is None else None, backward_pass)
-        return run
+        return Run(script, frame if plan.enclosing is None else None, backward_pass)
 
     def _bind(self, slots: Slots, is_lost: bool) -> Script:
         self._binder = self._binder or Binder(self._plan)
