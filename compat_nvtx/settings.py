@@ -9,6 +9,7 @@ SWITCH = "ENABLE_NVTX_DECORATOR"
 TIMING_VARIABLES = ("COMPAT_NVTX_TIMING", "TIME_BENCH")
 STEPS = "COMPAT_NVTX_STEPS"
 FILE_VARIABLES = {"json": "COMPAT_NVTX_JSON", "csv": "COMPAT_NVTX_CSV", "trace": "COMPAT_NVTX_TRACE"}
+TIME_GRAPHS = "COMPAT_NVTX_TIME_GRAPHS"
 PER_STEP = 2
 CAPTURE_RANGE = "compat_nvtx_steps"
 """The NVTX range around the chosen steps."""
@@ -35,6 +36,7 @@ class Settings(NamedTuple):
     timing: int = 0
     steps: Steps = Steps()
     problems: tuple[str, ...] = ()
+    time_graphs: bool = False
 
 
 def _word(typed: str) -> str:
@@ -72,7 +74,10 @@ def read_settings(variables: Mapping[str, str]) -> Settings:
             steps = parse_steps(variables[STEPS])
         except ValueError as error:
             problems.append(f"{STEPS} is ignored: {error}")
-    return Settings(switch in _ON, timing, steps, tuple(problems))
+    time_graphs = _word(variables.get(TIME_GRAPHS, ""))
+    if time_graphs not in _ON + _OFF:
+        problems.append(f"{TIME_GRAPHS}={variables[TIME_GRAPHS]!r} is not understood, so it is off; use 1")
+    return Settings(switch in _ON, timing, steps, tuple(problems), time_graphs in _ON)
 
 
 SETTINGS = read_settings(os.environ)

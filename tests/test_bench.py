@@ -26,12 +26,12 @@ STORED = processes.TESTS / "data" / "benchmark-1.json"
 def test_time_func_is_the_mean_with_the_devices_work(monkeypatch):
     now, queue = [0.0], []
 
-    def synchronize():
+    def synchronize(device):
         now[0] += sum(queue)
         queue.clear()
 
     monkeypatch.setattr(time, "perf_counter", lambda: now[0])
-    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(measuring, "devices_with_a_context", lambda: [0])
     monkeypatch.setattr(torch.cuda, "synchronize", synchronize)
     kernels = iter([100] * 25 + [1] * 49 + [51])
     assert bench.time_func(lambda: queue.append(next(kernels))) == 2

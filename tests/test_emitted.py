@@ -116,7 +116,7 @@ def test_names_past_the_limit_of_the_nvtx_package():
         for name in ("step 1", "step 2", "other", "step 1"):
             compat_nvtx.mark(name)
     """
-    assert paths(emitted.record("-c", code)) == ["step 1", "step #", "(too many names)", "step 1"]
+    assert paths(emitted.record("-c", code, warns=True)) == ["step 1", "step #", "(too many names)", "step 1"]
 
 
 def test_ever_new_names_keep_memory_bounded():
@@ -133,4 +133,5 @@ def test_ever_new_names_keep_memory_bounded():
 
         assert abs(blocks_after(range(40_000)) - blocks_after(range(40_000, 80_000))) < 1000
     """
-    processes.python(code, on=True, NVTX_INJECTION64_PATH=recorder.library())
+    done = processes.python(code, on=True, warns=True, NVTX_INJECTION64_PATH=recorder.library())
+    assert ["cannot start a capture" in each for each in processes.warnings_in(done)] == [True]

@@ -264,6 +264,42 @@ def test_a_kernel_that_compiles():
     ]
 
 
+@inner_ranges
+@pytest.mark.parametrize(
+    ("first", "then"), [(timing.stop, timing.start), (timing.start, timing.stop)], ids=["start", "stop"]
+)
+def test_a_switch_during_a_graph_break(first, then, spend):
+    JOBS.update({0: lambda: spend(1), 1: lambda: spend(4)})
+    pause = torch.compiler.disable(lambda: (spend(2), then()))
+
+    def model(x):
+        with R("outer"):
+            x = kernel(x, 0)
+            pause()
+            return kernel(x, 1)
+
+    def seen_by(function):
+        function(torch.ones(1)), timing.reset(), first(), function(torch.ones(1))
+        return [(row.count, round(row.total_ms)) for row in timing.report()]
+
+    assert seen_by(counted.compiled(model)) == seen_by(model) == [(1, 7)] * (first is timing.start)
+
+
+@inner_ranges
+def test_the_path_from_a_coroutine_into_a_kernel():
+    JOBS.update({0: R("in kernel")(lambda: None), 1: lambda: None})
+    compiled = counted.compiled(with_kernels)
+
+    @R("request")
+    async def request():
+        with R("predict"):
+            R("plain")(compiled)(torch.ones(1))
+
+    timing.start()
+    asyncio.run(request())
+    assert take_counts()["request/predict/plain/block/first/in kernel"] == 1
+
+
 def parents_of_matmuls(profile):
     def ours(event):
         above = ours(event.cpu_parent) if event.cpu_parent else ()

@@ -45,11 +45,14 @@ def test_a_handler_may_interrupt_anything():
         @torch.compile(backend="eager")
         def model(x):
             with R("inner"):
+                x = x + 1
+                torch._dynamo.graph_break()
                 return x + 1
 
         def stop():
             timing.stop()
             timing.print_report(file=io.StringIO())
+            timing.reset()
 
         def handler(*_, switches=itertools.cycle([timing.start, stop])):
             next(switches)()
@@ -62,6 +65,9 @@ def test_a_handler_may_interrupt_anything():
             with R("step"), R("call"):
                 model(x)
         signal.signal(signal.SIGALRM, signal.SIG_IGN)
+        timing.start()
+        with R("step"), R("call"):
+            model(x)
         print(*("/".join(row.path) for row in timing.report()[:2]), len(timing.report()) <= 3)
     """
     assert processes.python(code, on=True).stdout.split() == ["step", "step/call", "True"]
@@ -83,6 +89,22 @@ def test_the_profiler_needs_neither_timing_nor_its_import():
         print(*(event.name for event in profile.events()[:3]), "compat_nvtx.timing" in sys.modules)
     """
     assert processes.python(code, on=True).stdout.split() == ["decorated", "inner", "aten::ones", "False"]
+
+
+def test_a_range_that_outlasts_a_recording():
+    """torch writes to freed memory if such a range ends during a later one, so this has its own process."""
+    code = """
+        import torch
+        from compat_nvtx import NVTXRangeDecorator as R
+        with torch.profiler.profile(schedule=torch.profiler.schedule(wait=1, warmup=1, active=3)) as profile:
+            for _ in range(40):
+                with R("epoch"):
+                    for _ in range(6):
+                        torch.ones(8).sin()
+                        profile.step()
+        print("done")
+    """
+    assert processes.python(code, on=True).stdout == "done\n"
 
 
 LATE = "import os, torch, compat_nvtx as c; os.environ['{}'] = '1'\n"

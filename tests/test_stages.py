@@ -47,6 +47,7 @@ def test_mistakes_are_named(warned):
 
 def test_device_time(monkeypatch):
     cuda, timer = FakeCuda().stand_in(monkeypatch), StageTimer(["a", "b"])
+    cuda.launch(0)
     timer.start_profile("a")
     cuda.launch(3)
     timer.start_profile("b")

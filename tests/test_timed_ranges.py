@@ -18,9 +18,7 @@ import compat_nvtx
 from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx import range_end, range_pop, range_push, range_start, timing
 from compat_nvtx.listeners import tree
-from compat_nvtx.listeners.device import DeviceTimer
 from compat_nvtx.listeners.recorder import recorder
-from support.fake_cuda import FakeCuda
 from support.observe import TORCH
 
 pytestmark = pytest.mark.modes("timed")
@@ -369,22 +367,6 @@ def test_ranges_are_in_torchs_profiler_but_in_no_graph():
     with torch.profiler.profile():
         traced = torch.fx.experimental.proxy_tensor.make_fx(model)(torch.ones(2))
     assert len(traced.graph.nodes) == 3
-
-
-def test_device_time_and_capture(monkeypatch):
-    with R("early"):
-        pass
-    cuda = FakeCuda().stand_in(monkeypatch)
-    recorder.device = DeviceTimer(cuda, lambda: cuda.capturing)
-    for cuda.capturing in (False, True, False):
-        with R("outer"):
-            cuda.launch(2)
-            with R("inner"):
-                cuda.launch(5)
-    assert cuda.waits == 0
-    assert totals() == {"early": (1, 0), "outer": (2, 14), "outer/inner": (2, 10)}
-    assert [row.clock for row in timing.report()] == ["cpu", "cuda", "cuda"]
-    assert "2 calls were not timed: CUDA was capturing" in printed()
 
 
 def test_files(tmp_path, spend):

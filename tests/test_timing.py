@@ -26,11 +26,17 @@ fresh = pytest.mark.fresh
     ],
 )
 def test_the_variables(variables, level):
-    assert read_settings(variables)[1:] == (level, Steps(), ())
+    assert read_settings(variables)[1:] == (level, Steps(), (), False)
 
 
 @pytest.mark.parametrize(
-    ("name", "value"), [("TIME_BENCH", "3"), ("COMPAT_NVTX_STEPS", "5:5"), ("COMPAT_NVTX_STEPS", "x")]
+    ("name", "value"),
+    [
+        ("TIME_BENCH", "3"),
+        ("COMPAT_NVTX_STEPS", "5:5"),
+        ("COMPAT_NVTX_STEPS", "x"),
+        ("COMPAT_NVTX_TIME_GRAPHS", "x"),
+    ],
 )
 def test_another_value_is_named(name, value):
     (problem,) = read_settings({"TIME_BENCH": "1", name: value}).problems
@@ -171,6 +177,11 @@ def test_the_first_format_of_records_still_opens(tmp_path):
         (("step",), 3),
         (("step", "attn"), 6),
     ]
-    (tmp_path / "newer.json").write_text(json.dumps(json.loads(stored.read_text()) | {"version": 2}))
+    assert all(row.host_ms == row.total_ms for row in timing.read_json(stored))
+    (tmp_path / "device.json").write_text(stored.read_text().replace('"cpu"', '"cuda"'))
+    assert [(row.clock, row.host_ms) for row in timing.read_json(tmp_path / "device.json")] == [
+        ("cuda", None)
+    ] * 2
+    (tmp_path / "newer.json").write_text(json.dumps(json.loads(stored.read_text()) | {"version": 3}))
     with pytest.raises(InputError, match="newer"):
         timing.read_json(tmp_path / "newer.json")

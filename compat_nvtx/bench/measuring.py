@@ -10,6 +10,7 @@ import torch
 
 from ..errors import InputError
 from ..files import FilePath
+from ..internals.cuda import devices_with_a_context
 from .memory import PeakMemory
 from .results import PerfResult, from_samples
 from .session import describe_session, now
@@ -19,10 +20,10 @@ _MIN_SAMPLES = 10
 
 
 def _clock() -> float:
-    """The time at which the device has done all that it was given. It never starts CUDA."""
-    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
-        torch.cuda.synchronize()
-    elif torch.backends.mps.is_available():
+    """The time at which the devices have done all that they were given. It never creates a context."""
+    for device in devices_with_a_context():
+        torch.cuda.synchronize(device)
+    if torch.backends.mps.is_available():
         torch.mps.synchronize()
     return time.perf_counter()
 

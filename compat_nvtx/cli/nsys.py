@@ -1,8 +1,9 @@
 """Run a program under Nsight Systems, and print its table of ranges."""
 
-import csv
+import contextlib
 import itertools
 import signal
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -11,7 +12,6 @@ from pathlib import Path
 
 from ..machine import ProbeError, run_probe
 from ..settings import CAPTURE_RANGE, Steps, read_settings
-from ..tables import duration, table
 
 
 def call(command: list[str], environment: Mapping[str, str]) -> int:
@@ -34,9 +34,10 @@ def profile(command: list[str], environment: Mapping[str, str], program: str) ->
     names = (f"{stem}{f'-{number}' * (number > 1)}.nsys-rep" for number in itertools.count(1))
     report = next(path for path in (with_tag(name, "rank", rank()) for name in names) if not path.exists())
     nsys = ["nsys", "profile", "--trace=nvtx,cuda", "--sample=none", "--cpuctxsw=none", f"--output={report}"]
+    nsys.append("--cuda-graph-trace=node")  # or a replay would be one block, with no kernels
     if read_settings(environment).steps != Steps():
         nsys += ["--capture-range=nvtx", f"--nvtx-capture={CAPTURE_RANGE}", "--capture-range-end=stop"]
-        # torch does not register its strings, and by default only registered ones start a capture.
+        # By default only registered names start a capture, and without the nvtx package there are none.
         environment = {**environment, "NSYS_NVTX_PROFILER_REGISTER_ONLY": "0"}
     status = call([*nsys, *command], environment)
     print(_range_table(report) if report.exists() else "Nsight Systems wrote no report.", file=sys.stderr)
@@ -44,38 +45,15 @@ def profile(command: list[str], environment: Mapping[str, str], program: str) ->
 
 
 def _range_table(report: Path) -> str:
+    from ..timing import nsight
+
     with tempfile.TemporaryDirectory() as folder:
-        options = [
-            "--report=nvtx_sum",
-            "--format=csv",
-            f"--output={folder}/ranges",
-            f"--sqlite={folder}/export.sqlite",
-        ]
+        export = Path(folder, "export.sqlite")
         try:
-            run_probe(["nsys", "stats", *options, str(report)], timeout=None)
+            run_probe(["nsys", "export", "--type=sqlite", f"--output={export}", str(report)], timeout=None)
+            with contextlib.closing(sqlite3.connect(export)) as database:
+                return nsight.as_text(nsight.read(database), str(report))
         except ProbeError as error:
-            return f"nsys stats failed on {report}: {error}"
-        rows = []
-        for path in Path(folder).glob("ranges*.csv"):
-            with path.open(newline="", encoding="utf-8", errors="replace") as file:
-                rows = [
-                    row
-                    for row in csv.DictReader(file)
-                    if row.get("Range", "").removeprefix(":") != CAPTURE_RANGE
-                ]
-    if not rows:
-        return f"Nsight Systems recorded no range in {report}."
-    try:
-        columns = ("Total Time (ns)", "Avg (ns)", "Med (ns)", "Min (ns)", "Max (ns)")
-        cells = [
-            [
-                row["Range"].removeprefix(":"),
-                row["Instances"],
-                *(duration(float(row[name]) / 1e9) for name in columns),
-            ]
-            for row in rows
-        ]
-    except (KeyError, TypeError, ValueError):
-        return f"This nsys has another table; see `nsys stats --report nvtx_sum {report}`."
-    header = ["range", "instances", "total", "mean", "median", "min", "max"]
-    return f"Nsight Systems, {report}, clock: CPU\n{table(header, cells, '<>>>>>>')}"
+            return f"nsys export failed on {report}: {error}"
+        except sqlite3.Error as error:
+            return f"This nsys has other tables ({error}); see `nsys stats {report}`."

@@ -1,6 +1,8 @@
-"""Hand a value from a compiled forward graph to its backward graph, and tell backward passes apart."""
+"""Hand values to a backward pass: from a compiled forward graph, and from the thread that starts it."""
 
+import contextlib
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -9,6 +11,8 @@ from .fallbacks import give_up
 from .frames import never_compiled
 
 LOSS = "backward ranges will show templates, lack their modules or be counted in pieces"
+THREADS_LOSS = "ranges that run on autograd's threads will be timed outside the range around backward()"
+_GIVEN = "compat_nvtx_caller"
 _SAVED = "_compat_nvtx_saved"
 _MAX_FRAMES_UP = 24
 
@@ -38,3 +42,25 @@ def saved_by_forward() -> tuple[Any, int]:
     except Exception as error:
         give_up("backward", error, LOSS)
         return None, -1
+
+
+@contextlib.contextmanager
+def for_its_threads(value: object) -> Iterator[None]:
+    """Autograd copies torch's thread-local state to the threads that run a backward pass."""
+    before = given_to_this_thread()
+    torch._C._stash_obj_in_tls(_GIVEN, value)
+    try:
+        yield
+    finally:
+        if before is None and hasattr(torch._C, "_remove_obj_from_tls"):  # older releases cannot
+            torch._C._remove_obj_from_tls(_GIVEN)
+        else:
+            torch._C._stash_obj_in_tls(_GIVEN, before)
+
+
+def given_to_this_thread() -> Any:
+    try:
+        return torch._C._get_obj_in_tls(_GIVEN) if torch._C._is_key_in_tls(_GIVEN) else None
+    except Exception as error:
+        give_up("backward", error, THREADS_LOSS)
+        return None

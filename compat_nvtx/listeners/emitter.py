@@ -7,16 +7,17 @@ from typing import Any
 import torch
 
 from ..internals.compilations import compilations
+from ..internals.cuda_graphs import captures
 from ..internals.flags import CUDA_STARTED, PROFILING, flags_of
 from ..internals.frames import call_unseen, never_compiled
 from ..internals.profiler import profiler_flags
 from ..labels import Label
 from . import entries
-from .entries import Span, spans
 from .nvtx import SILENT, Events
+from .open_paths import Span, passes, spans
 from .recorder import recorder
 from .stack import close_buried, thread
-from .tree import Pieces
+from .tree import TIMED, Pieces
 
 _cuda_flags = flags_of(torch.cuda, CUDA_STARTED)
 _open_spans = spans.open.get
@@ -42,12 +43,16 @@ class Emitter:
     def open(self, owner: object, pieces: Pieces | None = None) -> None:
         """Open it on this thread, until ``close(owner)``. Entries that share ``pieces`` are one call."""
         stack = thread.stack
-        if profiler_flags[PROFILING]:
+        if (
+            profiler_flags[PROFILING]
+            or captures
+            or (pieces is not None and pieces.setdefault(TIMED, recorder.on) != recorder.on)
+        ):
             stack += (call_unseen(entries.begin, owner, self, pieces),)
         elif not recorder.on:
             stack += ((owner, self, pieces, None, spans.latest, 0, None),)
         elif (
-            (parent := stack[-1][3] if stack else recorder.tree.root)
+            (parent := stack[-1][3] if stack else None if passes else recorder.tree.root)
             and (totals := parent.children.get(self.name))
             and recorder.in_steps
             and not (_cuda_flags[CUDA_STARTED] or _open_spans())
@@ -74,10 +79,12 @@ class Emitter:
         if self.emits:
             pop = self.pop
             pop()
+        if pieces is not None:
+            pieces.setdefault(TIMED, totals is not None)
         if details is None and totals is None:
             return
         end = perf_counter_ns()
-        if details is None and own_pieces is None and pieces is None and compiling == compilations.total:
+        if details is None and own_pieces is pieces is None and compiling == compilations.total:
             recent = totals.recent
             recent.append(end - start)
             recorder.timeline.calls.append((self.name, start, end, thread_id, None))

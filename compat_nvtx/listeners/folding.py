@@ -9,7 +9,7 @@ from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
 from typing import Protocol
 
 from ..internals.compilations import compilations
-from .device import Track
+from .events import Track
 from .script import Piece, Script
 from .timeline import TimedCall, Timeline
 from .totals import Totals
@@ -131,27 +131,20 @@ class Folder:
             alike = defaultdict(list)
             for run in runs:
                 if run.is_whole and not run.compiled and (run.frame is None or run.frame.is_one_run()):
-                    alike[run.layout, run.continued, run.device is not None].append(run.device or run.host)
+                    alike[run.layout, run.continued, run.device is not None].append(run)
                 else:
                     calls = run.layout.split(run.continued)[1]
                     self._add_one_by_one(run, (piece for call in calls for piece in call))
                 run.frame = None
-            for (layout, continued, on_device), rows in alike.items():
-                self._add_together(layout, layout.split(continued)[1], rows, on_device)
+            for (layout, continued, _), together in alike.items():
+                self._add_together(layout, layout.split(continued)[1], together)
             self._timeline.add_runs([*runs])
 
-    def _add_together(
-        self, layout: Layout, calls: list[list[Piece]], rows: list[list[int]], on_device: bool
-    ) -> None:
-        columns: list[Sequence[int]] = list(zip(*rows, strict=True))
-        durations: defaultdict[Totals, list[int]] = defaultdict(list)
-        for (number, start, end), *later in calls:
-            found = map(operator.sub, columns[end], columns[start])
-            for _, start, end in later:
-                found = map(operator.add, found, map(operator.sub, columns[end], columns[start]))
-            durations[layout.totals[number]] += found
-        for totals, each in durations.items():
-            self._tree.add_many(totals, each, on_device=on_device)
+    def _add_together(self, layout: Layout, calls: list[list[Piece]], runs: list[Stamps]) -> None:
+        on_host = _durations(layout, calls, [run.host for run in runs])
+        on_device = runs[0].device and _durations(layout, calls, [run.device or [] for run in runs])
+        for totals, each in (on_device or on_host).items():
+            self._tree.add_many(totals, each, host=sum(on_host[totals]) if on_device else None)
 
     def _add_one_by_one(self, run: Stamps, pieces: Iterable[Piece]) -> None:
         layout, stamps = run.layout, run.device or run.host
@@ -163,5 +156,16 @@ class Folder:
                 stamps[end] - stamps[start],
                 compilations.between(run.host[start], run.host[end]) if run.compiled else 0,
                 own[number] if run.frame is None else run.frame.pieces(instance, run.backward_pass),
-                on_device=run.device is not None,
+                host=None if run.device is None else run.host[end] - run.host[start],
             )
+
+
+def _durations(layout: Layout, calls: list[list[Piece]], rows: list[list[int]]) -> dict[Totals, list[int]]:
+    columns: list[Sequence[int]] = list(zip(*rows, strict=True))
+    durations: defaultdict[Totals, list[int]] = defaultdict(list)
+    for (number, start, end), *later in calls:
+        found = map(operator.sub, columns[end], columns[start])
+        for _, start, end in later:
+            found = map(operator.add, found, map(operator.sub, columns[end], columns[start]))
+        durations[layout.totals[number]] += found
+    return durations

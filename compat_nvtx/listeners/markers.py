@@ -5,7 +5,7 @@ import threading
 
 from ..internals.frames import never_compiled
 from .emitter import Emitter
-from .entries import Span
+from .open_paths import Span
 from .stack import Call, Several, thread, tracking
 
 # Past this many ranges that were started and never ended, the older half is ended.

@@ -1,11 +1,14 @@
 """Emit NVTX events through torch, or through NVIDIA's ``nvtx`` package."""
 
 import ctypes
+import inspect
 import os
 import re
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, NamedTuple
+
+import torch
 
 from ..diagnostics import warn_once
 from ..internals.nvtx_bindings import (
@@ -23,6 +26,10 @@ MAX_REGISTERED_NAMES = 32768
 MAX_GENERALISED_NAMES = 1024
 MAX_DOMAINS_AND_CATEGORIES = 1024
 OVERFLOW_NAME = "(too many names)"
+_TOO_MANY_NAMES = (
+    f"there are over {MAX_REGISTERED_NAMES:,} names, so new ones cannot start a capture, and lose their style"
+    " or their numbers; put a changing number in `payload`"
+)
 # NVTX finds its tool through one of these, which Nsight sets, or else among the loaded libraries.
 _INJECTION_VARIABLES = ("NVTX_INJECTION64_PATH", "NVTX_INJECTION32_PATH")
 
@@ -98,8 +105,10 @@ def events_for(label: Label) -> Events:
     if not tool.look():
         return SILENT
     plain = label.payload is None and label[1:4] == (None, None, None) and torch_has_nvtx()
-    if not (plain and torch_nvtx_is_heard()) and nvtx_package() is not None:
+    # ROCm's tools do not hear the package.
+    if not (torch.version.hip or (plain and torch_nvtx_is_heard())) and nvtx_package() is not None:
         if not _admit(_names, (label.name, label.domain), MAX_REGISTERED_NAMES):
+            warn_once("names", _TOO_MANY_NAMES)
             if torch_has_nvtx():  # torch registers nothing, so the name survives, without its style
                 return _torch_events(label.shown_name)
             label = _generalised(label)
@@ -135,9 +144,9 @@ def _torch_events(name: str) -> Events:
 
 
 def _package_events(nvtx: Any, label: Label) -> Events:
-    if not hasattr(nvtx, "get_domain"):
+    domain: Any = nvtx.get_domain(label.domain) if hasattr(nvtx, "get_domain") else None
+    if not hasattr(domain, "push_range"):  # before 0.2.12
         return _old_package_events(nvtx, label)
-    domain = nvtx.get_domain(label.domain)
     if not nvtx.enabled() or not hasattr(domain, "handle"):  # it, or the domain, is turned off
         return SILENT
     attributes = domain.get_event_attributes(label.shown_name, label.color, label.category, label.payload)
@@ -150,8 +159,11 @@ def _package_events(nvtx: Any, label: Label) -> Events:
 
 
 def _old_package_events(nvtx: Any, label: Label) -> Events:
-    arguments = (label.shown_name, label.color, label.domain, label.category)
-    nvtx.colors.color_to_hex(label.color)  # rejects a bad colour now rather than in the model
+    arguments: tuple[object, ...] = (label.shown_name, label.color, label.domain, label.category)
+    # It must reject a style now rather than in the model. Only 0.2.10 and up have payloads, and only numbers.
+    nvtx.colors.color_to_hex(label.color)
+    if type(label.payload) in (int, float) and "payload" in inspect.signature(nvtx.mark).parameters:
+        arguments += (label.payload,)
     return Events(
         partial(nvtx.push_range, *arguments),
         partial(nvtx.pop_range, label.domain),

@@ -3,14 +3,13 @@
 import functools
 import threading
 
-import torch
-
-from ..internals.cuda_graphs import any_capture
+from ..internals.frames import never_compiled
 from ..labels import Label
 from ..settings import CAPTURE_RANGE, SETTINGS, Steps
 from .device import DeviceTimer
 from .folding import Folder, Stamps
 from .nvtx import Events, events_for
+from .replays import Replays
 from .timeline import Timeline
 from .totals import Summary
 from .tree import Tree
@@ -19,19 +18,25 @@ from .tree import Tree
 class Recorder:
     def __init__(self) -> None:
         self.on = self.has_been_on = bool(SETTINGS.timing)
-        """Anyone may set these at any time: a call looks once, when it begins."""
         self.step = 0
         self.steps = Steps()
         self.in_steps = True
         self._capture: tuple[Events, object] | None = None
         self.start_afresh()
 
+    @never_compiled
+    def switch(self, on: bool) -> None:
+        """It takes no lock, so is safe at any time: a call looks once, when it begins."""
+        self.has_been_on |= on
+        self.on = on
+
     def start_afresh(self) -> None:
         """Also in a forked child, which must not report its parent's calls, or wait for its locks."""
         self.tree = Tree()
-        self.device = DeviceTimer(torch.cuda, any_capture)
+        self.device = DeviceTimer()
         self.timeline = Timeline()
         self.folder = Folder(self.tree, self.timeline)
+        self.replays = Replays(self.tree, self.device, self.timeline)
         self._step_lock = threading.RLock()
 
     def add_run(self, run: Stamps) -> None:
@@ -46,7 +51,8 @@ class Recorder:
         self.folder.add(run)
 
     def catch_up(self) -> None:
-        self.device.resolve(wait=True)
+        self.device.wait()
+        self.replays.settle()
         self.folder.fold()
 
     def summarise(self, *, clear: bool = False) -> tuple[list[Summary], int, int]:
@@ -57,6 +63,7 @@ class Recorder:
         if clear:
             self.device.skipped = 0
             self.folder.forget_layouts()
+            self.replays.forget()
         return *found, skipped
 
     def reset(self) -> None:
@@ -83,7 +90,7 @@ class Recorder:
             events = events_for(Label(CAPTURE_RANGE))
             self._capture = events, events.start()
         elif not in_steps and self._capture:
-            self.device.resolve(wait=True)  # or the capture would lack the last kernels
+            self.device.wait()  # or the capture would lack the last kernels
             (events, handle), self._capture = self._capture, None
             events.end(handle)
 

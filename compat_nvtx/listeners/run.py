@@ -12,14 +12,15 @@ from itertools import compress, repeat, starmap
 from time import perf_counter_ns
 from typing import Any
 
-import torch
-
 from ..internals.compilations import compilations
+from ..internals.cuda_graphs import captures, current_capture
 from ..internals.flags import PROFILING
 from ..internals.frames import call_unseen, never_compiled
 from ..internals.profiler import close_profiler_range, is_recording, open_profiler_range, profiler_flags
-from .entries import innermost, spans
+from . import captured
+from .events import CURRENT_DEVICE, Track
 from .folding import Calls, Stamps
+from .open_paths import innermost, spans
 from .recorder import recorder
 from .script import Script
 from .stack import Several, close_abandoned_in, position_of, suspend_from, thread
@@ -34,23 +35,26 @@ class Run(Several):
     moves: Iterator[object]
 
     @never_compiled
-    def __init__(self, script: Script, frame: Calls | None, backward_pass: int | None) -> None:
+    def __init__(self, script: Script, timed: bool, frame: Calls | None, backward_pass: int | None) -> None:
         self._script, self.made = script, 0
         self._stamps: Stamps | None = None
-        self._handles: list[object] = []
+        self._handles: list[int | None] = []
         self.calls: Sequence[Callable[[], object]] = ()
-        if script.nvtx_calls and script.outline.fits and not (recorder.on or profiler_flags[PROFILING]):
+        if script.nvtx_calls and script.outline.fits and not (timed or profiler_flags[PROFILING] or captures):
             self.calls = script.nvtx_calls
         else:
-            call_unseen(self._combine_listeners, frame, backward_pass)
+            call_unseen(self._combine_listeners, timed, frame, backward_pass)
         stack = thread.stack
-        stack += ((self, self, None, None, spans.latest, 0, None),)
+        stack += ((self, self, None, None, perf_counter_ns() if captures else spans.latest, 0, None),)
 
-    def _combine_listeners(self, frame: Calls | None, backward_pass: int | None) -> None:
+    def _combine_listeners(self, timed: bool, frame: Calls | None, backward_pass: int | None) -> None:
         script, outline = self._script, self._script.outline
         self._compiling = compilations.total
         self._left: Iterator[int] | None = None
-        listeners = self._time(frame, backward_pass) if recorder.on and outline.pieces else []
+        listeners = self._time(frame, backward_pass) if timed and outline.pieces else []
+        if outline.pieces and (capture := current_capture()):
+            if track := captured.note(capture, script.paths(), outline.pieces):
+                listeners.append(self._marking(track))
         if profiler_flags[PROFILING] and is_recording():
             listeners.insert(0, _for_the_profiler(script, self._handles))
         if script.nvtx_calls:
@@ -62,16 +66,21 @@ class Run(Several):
             self.moves = zip(self._left, *listeners, strict=False)
 
     def _time(self, frame: Calls | None, backward_pass: int | None) -> list[Iterator[object]]:
-        layout = recorder.folder.layout(self._script, innermost())
+        layout = recorder.folder.layout(self._script, innermost(recorder.tree))
         if not recorder.in_steps:
             layout.mark_warm()
             return []
         self._stamps = stamps = Stamps(layout, thread.stack_and_id[1], frame, backward_pass)
         clock = map(stamps.host.append, starmap(perf_counter_ns, repeat(())))
-        if not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        if not self._script.devices:
             return [clock]
-        stamps.track = recorder.device.track()
-        return [clock, stamps.track.boundaries()]
+        stamps.track = Track()
+        return [clock, self._marking(stamps.track)]
+
+    def _marking(self, track: Track) -> Iterator[object]:
+        script = self._script
+        devices = script.devices or [CURRENT_DEVICE] * (len(script.outline.moves) - 1)
+        return starmap(call_unseen, repeat((track.boundaries(devices, script.switches_streams).__next__,)))
 
     def _boundaries_left(self) -> int:
         outline = self._script.outline
@@ -152,7 +161,7 @@ class Run(Several):
 
 
 @never_compiled
-def _for_the_profiler(script: Script, handles: list[object]) -> Iterator[None]:
+def _for_the_profiler(script: Script, handles: list[int | None]) -> Iterator[None]:
     for closing, opening in script.outline.moves:
         for _ in closing:
             call_unseen(close_profiler_range, handles.pop())

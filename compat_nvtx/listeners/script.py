@@ -2,10 +2,9 @@
 
 import operator
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
-if TYPE_CHECKING:
-    from .emitter import Emitter
+from .totals import Path
 
 
 class Piece(NamedTuple):
@@ -74,12 +73,21 @@ class Outline:
 class Script:
     """An outline with an emitter for each range."""
 
-    __slots__ = ("emitters", "nvtx_calls", "outline")
+    __slots__ = ("devices", "emitters", "nvtx_calls", "outline", "switches_streams")
 
-    def __init__(self, outline: Outline, emitters: Sequence["Emitter"]) -> None:
+    def __init__(
+        self, outline: Outline, emitters: Sequence[Any], devices: Sequence[int], switches_streams: bool
+    ) -> None:
         self.outline, self.emitters = outline, emitters
+        self.devices, self.switches_streams = devices, switches_streams
         self.nvtx_calls: list[Callable[[], object]] = []
         """Every push and pop in a row, or none if no tool would hear them."""
         if any(emitter.emits for emitter in emitters):
             calls = [bool, *(call for emitter in emitters for call in (emitter.push, emitter.pop))]
             self.nvtx_calls = [calls[index] for index in outline.order_of_calls]
+
+    def paths(self) -> list[Path]:
+        found: list[Path] = []
+        for emitter, parent in zip(self.emitters, self.outline.parents, strict=True):
+            found.append((*(() if parent is None else found[parent]), emitter.name))
+        return found

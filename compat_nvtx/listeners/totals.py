@@ -23,6 +23,9 @@ class Summary(NamedTuple):
     median: float | None
     p95: float | None
     on_device: int
+    host: int
+    estimated: int
+    unsplit: int
 
 
 class Totals:
@@ -37,6 +40,10 @@ class Totals:
         """How long ``recent`` may get. 0 once a reset has replaced this object."""
         self.compiling = 0
         self.on_device = 0
+        self.host_less_device = 0
+        """The host's total less ours, which for a call on a device has the device's time."""
+        self.estimated = self.unsplit = 0
+        """Calls in replays of a CUDA graph: those that are given a sample's time, and those that have none."""
         self.warm = warm
         """Whether the path's first call is behind it."""
         self._folded = self._later = self._first_count = self._first = self._buckets = 0
@@ -54,27 +61,38 @@ class Totals:
             self._later += duration
             return
         so_far = self.recent[index]
-        longer = max(so_far, ~so_far) + duration
+        longer = (~so_far if so_far < 0 else so_far) + duration
         self.recent[index] = ~longer if first or so_far < 0 else longer
+
+    def add_replayed(self, calls: int, each: int | None) -> None:
+        if each is None:
+            self.unsplit += calls
+            return
+        self.estimated += calls
+        self.on_device += calls
+        self._later += calls * each
+        self.host_less_device -= calls * each
 
     def take(self, count: int) -> list[int]:
         taken = self.recent[:count]
-        del self.recent[: len(taken)]
-        self._folded += len(taken)
+        count = len(taken)
+        del self.recent[:count]
+        self._folded += count
         return taken
 
     def _set_the_first_call_apart(self) -> None:
         if not self.warm and self.recent:
             self.warm = True
-            self.recent[0] = min(self.recent[0], ~self.recent[0])
+            if self.recent[0] >= 0:
+                self.recent[0] = ~self.recent[0]
 
     def fold(self) -> None:
         self._set_the_first_call_apart()
         batch = self.take(max(len(self.recent) - _KEPT, 0))
         self._later += sum(batch)
         self._histogram.update(batch)
-        for first in [value for value in self._histogram if value < 0]:
-            times = self._histogram.pop(first)
+        for first in [value for value in list(self._histogram) if value < 0]:
+            times = self._histogram.pop(first, 0)
             self._first_count += times
             self._first += ~first * times
             self._later -= first * times
@@ -101,15 +119,19 @@ class Totals:
         firsts = [~duration for duration in recent if duration < 0]
         later = [duration for duration in recent if duration >= 0]
         first = self._first + sum(firsts)
+        total = first + self._later + sum(later)
         return Summary(
             self.path,
-            folded + len(recent),
-            first + self._later + sum(later),
+            folded + len(recent) + self.estimated,
+            total,
             self._first_count + len(firsts),
             first,
             self.compiling,
-            *_quantiles(self._histogram + Counter(later)),
+            *_quantiles(self._histogram.copy() + Counter(later)),
             self.on_device,
+            total + self.host_less_device,
+            self.estimated,
+            self.unsplit,
         )
 
 

@@ -11,11 +11,14 @@ OVERFLOW = "(other ranges)"
 
 Pieces = dict[object, Any]
 """Ties the pieces of one call together: its number, under the totals of each path that it has run in."""
+TIMED = "timed"
+"""Also among the pieces: whether timing was on when the call began."""
 
 
 class Tree:
     def __init__(self) -> None:
-        # Reentrant, as the garbage collector can close a generator's range at any point.
+        # Reentrant: the garbage collector can close a generator's range, and a signal handler can report,
+        # wherever a call returns or a loop turns. So no index or key is used past a call.
         self.lock = threading.RLock()
         self.root = Totals((), warm=True)
         self.unlisted = Totals((OVERFLOW, OVERFLOW), warm=True)
@@ -34,20 +37,22 @@ class Tree:
                 len(self._paths) >= MAX_PATHS or len(parent.path) >= MAX_DEPTH
             ):
                 name = OVERFLOW
-            if name not in parent.children:
+            if (found := parent.children.get(name)) is None:
                 path = (*parent.path, name)
-                warm = path in self._warm or name == OVERFLOW
-                parent.children[name] = self._paths[path] = Totals(path, warm=warm)
-            return parent.children[name]
+                found = Totals(path, warm=path in self._warm or name == OVERFLOW)
+                if not parent.room:  # a signal handler has reset the tree meanwhile
+                    return self.child(parent, name)
+                parent.children[name] = self._paths[path] = found
+            return found
+
+    def descend(self, totals: Totals, names: Path) -> Totals:
+        for name in names:
+            totals = self.child(totals, name)
+        return totals
 
     def _current(self, totals: Totals) -> Totals:
         """A range that was open during a reset still holds the old object."""
-        if totals.room:
-            return totals
-        current = self.root
-        for name in totals.path:
-            current = self.child(current, name)
-        return current
+        return totals if totals.room else self.descend(self.root, totals.path)
 
     def make_room(self, totals: Totals) -> None:
         with self.lock:
@@ -64,26 +69,36 @@ class Tree:
         compiling: int = 0,
         pieces: Pieces | None = None,
         *,
-        on_device: bool = False,
+        host: int | None = None,
     ) -> None:
+        """With the ``host``'s time, ``duration`` is a device's."""
+        if pieces and pieces.get(TIMED) is False:
+            return
         with self.lock:
             totals = self._current(totals)
+            totals.host_less_device += 0 if host is None else host - duration
             totals.compiling += min(compiling, duration)
             if pieces and totals in pieces:
                 totals.extend(pieces[totals], duration, first=compiling > 0)
                 return
             call = totals.add(duration, first=compiling > 0)
-            totals.on_device += on_device
+            totals.on_device += host is not None
             if pieces is not None:
                 pieces[totals] = call
             self.make_room(totals)
 
-    def add_many(self, totals: Totals, durations: list[int], *, on_device: bool) -> None:
+    def add_many(self, totals: Totals, durations: list[int], *, host: int | None) -> None:
         with self.lock:
             totals = self._current(totals)
             totals.recent += durations
-            totals.on_device += on_device * len(durations)
+            if host is not None:
+                totals.on_device += len(durations)
+                totals.host_less_device += host - sum(durations)
             self.make_room(totals)
+
+    def add_replayed(self, totals: Totals, calls: int, each: int | None) -> None:
+        with self.lock:
+            self._current(totals).add_replayed(calls, each)
 
     def mark_warm(self, totals: Totals) -> None:
         with self.lock:

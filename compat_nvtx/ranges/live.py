@@ -19,8 +19,8 @@ from ..internals.profiler import profiler_flags
 from ..labels import MAX_NAME_LENGTH, Label
 from ..listeners.emitter import Emitter
 from ..listeners.emitters import emitter_for_arguments, emitter_for_key, emitter_for_label, remember
-from ..listeners.entries import Span
 from ..listeners.nvtx import Events
+from ..listeners.open_paths import Span
 from ..listeners.resumed import RangeObject, Resumed
 from ..listeners.stack import Entry, close_abandoned_in, drop_from, thread, tracking
 from .choice import IMPLEMENTATION

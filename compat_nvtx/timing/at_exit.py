@@ -19,6 +19,7 @@ _WRITERS = {"json": exports.write_json, "csv": exports.write_csv, "trace": expor
 _FILES = {
     kind: os.path.abspath(os.environ[name]) for kind, name in FILE_VARIABLES.items() if os.environ.get(name)
 }
+_SECONDS_FOR_THE_DEVICE = 3
 _finished_in: int | None = None
 
 
@@ -28,8 +29,13 @@ def finish(*, even_if_empty: bool = False) -> None:
     if _finished_in == os.getpid() or not (SETTINGS.timing or (recorder.has_been_on and _FILES)):
         return
     _finished_in = os.getpid()
+    recorder.device.wait_at_most(_SECONDS_FOR_THE_DEVICE)
     record = snapshot()
-    lines = [as_text(record, describe_process())] if record.rows or record.skipped or even_if_empty else []
+    lines = (
+        [as_text(record, describe_process())]
+        if record.rows or record.skipped or record.unfinished or even_if_empty
+        else []
+    )
     if not record.rows and recorder.step < recorder.steps.start and (lines or recorder.step):
         lines.append(
             f"Timing was to begin at step {recorder.steps.start}, but step() ran {recorder.step} times."

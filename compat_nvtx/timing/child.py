@@ -9,19 +9,7 @@ from .. import launch
 from ..ranges.modules import annotate_every_model
 from ..ranges.third_party import patch_nvtx
 from .at_exit import finish
-
-
-def _report_and_end(number: int, frame: object) -> None:
-    """Schedulers, torchrun and nsys end a job with SIGTERM, which would skip the report."""
-    finish()
-    signal.signal(number, signal.SIG_DFL)
-    os.kill(os.getpid(), number)
-
-
-def _let_workers_die() -> None:
-    """A Python handler would wait for the end of whatever native call a terminated worker is stuck in."""
-    if signal.getsignal(signal.SIGTERM) is _report_and_end:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+from .termination import report_at_sigterm
 
 
 def _print_as_python_would(error: BaseException) -> None:
@@ -38,9 +26,7 @@ def main(flags: list[str], program: str, arguments: list[str]) -> int:
         patch_nvtx()
     process = os.getpid()
     atexit.register(lambda: finish(even_if_empty=os.getpid() == process))
-    signal.signal(signal.SIGTERM, _report_and_end)
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=_let_workers_die)
+    report_at_sigterm()
     try:
         (launch.run_module if "module" in flags else launch.run_script)(program, arguments)
     except (Exception, KeyboardInterrupt) as error:

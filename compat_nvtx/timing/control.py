@@ -35,7 +35,7 @@ def snapshot(*, clear: bool = False) -> Record:
     warn_if_off()
     summaries, overflow, skipped = recorder.summarise(clear=clear)
     steps = None if recorder.steps == Steps() else str(recorder.steps)
-    return Record(make_rows(summaries), overflow, skipped, steps, rank() if recorder.has_been_on else None)
+    return Record(make_rows(summaries), overflow, skipped, steps, rank(), recorder.device.unfinished)
 
 
 @never_compiled
@@ -76,8 +76,7 @@ def stop() -> None:
 @never_compiled
 def _switch(on: bool) -> None:
     if _ON:
-        recorder.has_been_on |= on
-        recorder.on = on
+        recorder.switch(on)
     else:
         call_unseen(warn_once, RANGES_ARE_OFF, RANGES_ARE_OFF)
 

@@ -16,7 +16,7 @@ from .processes import describe_process, rank, with_tag
 from .rows import Record, Row
 
 _KIND = "timing"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def write_json(path: FilePath) -> Path:
@@ -45,7 +45,9 @@ def read_json(path: FilePath) -> list[Row]:
     True
     """
     content = files.read_versioned(path, _KIND, FORMAT_VERSION)
-    return list(from_json(Record, content, f"the damaged record {os.fspath(path)}").rows)
+    rows = from_json(Record, content, f"the damaged record {os.fspath(path)}").rows
+    # Version 1 has no host times, but on the CPU they are the totals.
+    return [dataclasses.replace(row, host_ms=row.total_ms) if row.clock == "cpu" else row for row in rows]
 
 
 def write_csv(path: FilePath) -> Path:

@@ -4,18 +4,40 @@ import multiprocessing
 import os
 from pathlib import Path
 
-import torch.distributed
-
 from ..files import FilePath
+from ..internals.ranks import rank_in_torch
 
+# Each launcher's variables for the rank and the number of ranks. One may run inside a later one.
+_LAUNCHERS = (
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+    ("SLURM_PROCID", "SLURM_NTASKS"),
+    ("PMIX_RANK", "PMIX_SIZE"),
+)
 _importer = os.getpid()
 
 
 def rank() -> int | None:
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return torch.distributed.get_rank()
-    typed = os.environ.get("RANK", "")  # torchrun's, which outlives the process group
-    return int(typed) if typed.isdecimal() and "WORLD_SIZE" in os.environ else None
+    if (found := rank_in_torch()) is not None:
+        return found
+    if "WORLD_SIZE" in os.environ and (found := _number("RANK")) is not None:  # torchrun's
+        return found
+    # A batch script is one process, however many tasks it has asked for.
+    is_batch_script = "SLURM_JOB_ID" in os.environ and "SLURM_STEP_ID" not in os.environ
+    for own, size in _LAUNCHERS:
+        ranks = None if is_batch_script and size.startswith("SLURM") else _number(size)
+        if (found := _number(own)) or (found == 0 and (ranks or 1) > 1):
+            return found
+        if found == 0 and ranks == 1:
+            break
+    return None
+
+
+def _number(variable: str) -> int | None:
+    typed = os.environ.get(variable, "")
+    return int(typed) if typed.isascii() and typed.isdecimal() and len(typed) < 10 else None
 
 
 def worker() -> int | None:

@@ -68,7 +68,7 @@ def gather(group: Any = None) -> RankReport:
     for number, rows in gathered:
         for row in rows:
             by_rank = totals.setdefault(row.path, {})
-            if row.count:
+            if row.count and not row.unsplit_count:
                 by_rank[number] = row.total_ms - row.compile_ms
                 clocks.add(row.clock)
     rows = tuple(_over_ranks(path, totals[path]) for path in in_tree_order(totals))
@@ -76,6 +76,6 @@ def gather(group: Any = None) -> RankReport:
 
 
 def _over_ranks(path: Path, by_rank: dict[int, float]) -> RankRow:
-    times = list(by_rank.values()) or [0.0]  # the range is still open everywhere
+    times = list(by_rank.values()) or [0.0]  # it is still open, or replayed, everywhere
     slowest = max(by_rank, key=by_rank.__getitem__, default=0)
     return RankRow(path, len(by_rank), min(times), statistics.median(times), max(times), slowest)

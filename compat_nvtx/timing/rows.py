@@ -21,14 +21,20 @@ class Row:
     """This, the median and p95 leave out the first calls. None if there were no others."""
     median_ms: float | None
     p95_ms: float | None
-    share: float
-    """Of the parent's time, from 0 to 1, without compilation. At the top: of all top rows."""
+    share: float | None
+    """Of the parent's time, or at the top of all top rows, from 0 to 1. None if replays hide either time."""
     first_count: int
     """The path's very first call, and each call during which torch compiled something."""
     first_ms: float
     compile_ms: float
     """The part of ``first_ms`` in which torch compiled."""
     clock: Literal["cpu", "cuda", "mixed"]
+    host_ms: float | None = None
+    """The total by the host's clock. None for a row of a device in a file of version 1."""
+    unsplit_count: int = 0
+    """Further calls, in replays of a CUDA graph. Their time is in the row ``(CUDA graph replay)``."""
+    estimated_count: int = 0
+    """The part of ``count`` that ran in replays, and was given the time of a sampled one."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +46,8 @@ class Record:
     """Calls that CUDA could not time."""
     steps: str | None = None
     rank: int | None = None
+    unfinished: int = 0
+    """Calls whose end the device had not reached when the report at exit gave up."""
 
 
 def in_tree_order(paths: Iterable[Path]) -> Iterator[Path]:
@@ -58,7 +66,7 @@ def make_rows(summaries: Sequence[Summary]) -> tuple[Row, ...]:
     used: dict[Path, tuple[Summary, int]] = {}
     inside: Counter[Path] = Counter()
     for summary in reversed(summaries):
-        if summary.count or summary.path in inside:
+        if summary.count or summary.unsplit or summary.path in inside:
             busy = summary.total - summary.compiling if summary.count else inside[summary.path]
             used[summary.path] = summary, busy
             inside[summary.path[:-1]] += busy
@@ -66,6 +74,7 @@ def make_rows(summaries: Sequence[Summary]) -> tuple[Row, ...]:
     def row(path: Path) -> Row:
         summary, busy = used[path]
         parent = used[path[:-1]][1] if len(path) > 1 else inside[()]
+        is_hidden = summary.unsplit or (len(path) > 1 and used[path[:-1]][0].unsplit)
         later = summary.count - summary.first_count
         return Row(
             path=path,
@@ -75,15 +84,20 @@ def make_rows(summaries: Sequence[Summary]) -> tuple[Row, ...]:
             mean_ms=(summary.total - summary.first) / later / 1e6 if later else None,
             median_ms=summary.median and summary.median / 1e6,
             p95_ms=summary.p95 and summary.p95 / 1e6,
-            share=min(busy / parent, 1.0) if parent else 0.0,
+            share=None if is_hidden else min(busy / parent, 1.0) if parent else 0.0,
             first_count=summary.first_count,
             first_ms=summary.first / 1e6,
             compile_ms=summary.compiling / 1e6,
-            clock="cpu"
-            if not summary.on_device
-            else "cuda"
-            if summary.on_device >= summary.count
-            else "mixed",
+            clock=_clock(summary),
+            host_ms=summary.host / 1e6,
+            unsplit_count=summary.unsplit,
+            estimated_count=summary.estimated,
         )
 
     return tuple(map(row, in_tree_order(reversed(used))))
+
+
+def _clock(summary: Summary) -> Literal["cpu", "cuda", "mixed"]:
+    if not (summary.on_device or summary.unsplit):
+        return "cpu"
+    return "cuda" if summary.on_device >= summary.count else "mixed"

@@ -6,15 +6,16 @@ from collections.abc import Iterable
 from time import perf_counter_ns
 from typing import Any, NamedTuple, TextIO
 
-import torch
 from torch.compiler import is_dynamo_compiling
 
 from ..compiler.dynamo.handoff import warn_while_tracing
 from ..diagnostics import warn_once
 from ..internals import cuda_graphs
+from ..internals.cuda import has_started
 from ..internals.frames import call_unseen, never_compiled
 from ..labels import make_label
-from ..listeners.device import DeviceTimer, Track
+from ..listeners.device import DeviceTimer
+from ..listeners.events import Track
 from ..listeners.nvtx import Events, events_for
 from ..listeners.tree import MAX_PATHS, Tree
 from ..tables import table
@@ -95,10 +96,10 @@ class StageTimer:
             abandoned.events.end(abandoned.handle)
         events = events_for(make_label(stage, (), {"color": color}))
         handle = events.start()
-        if self._device is None and torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        if self._device is None and has_started():
             for patch in cuda_graphs.PATCHES:
                 patch.install()
-            self._device = DeviceTimer(torch.cuda, cuda_graphs.any_capture)
+            self._device = DeviceTimer()
         device = self._device.start() if self._device else None
         self._running[stage] = _Running(events, handle, device, perf_counter_ns())
 
@@ -110,7 +111,7 @@ class StageTimer:
         totals = self._totals[stage]
         if running.device and self._device:
             self._device.stop(
-                running.device, lambda duration: self._tree.add(totals, duration, on_device=True)
+                running.device, lambda duration: self._tree.add(totals, duration, host=end - running.start)
             )
         else:
             self._tree.add(totals, end - running.start)
@@ -119,7 +120,7 @@ class StageTimer:
     def report(self) -> list[Row]:
         """A row for each stage that has run. On CUDA, this waits for the device."""
         if self._device:
-            self._device.resolve(wait=True)
+            self._device.wait()
         return list(make_rows(self._tree.summarise()[0]))
 
     def print_latency(self, file: TextIO | None = None) -> None:
@@ -131,7 +132,8 @@ class StageTimer:
                 times = map(
                     milliseconds, (row.total_ms, row.first_ms, row.mean_ms, row.median_ms, row.p95_ms)
                 )
-                cells.append([stage, f"{row.count:,}", *times, CLOCKS.get(row.clock, row.clock)])
+                on_host = f", {milliseconds(row.host_ms).strip()} on the host" * (row.clock != "cpu")
+                cells.append([stage, f"{row.count:,}", *times, CLOCKS.get(row.clock, row.clock) + on_host])
             else:
                 cells.append([stage, "running" if stage in self._running else "unused", *[""] * 6])
         lines = [

@@ -1,11 +1,13 @@
 """Timing rows as a table."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Protocol, TextIO, TypeVar
 
+from ..listeners.replays import REPLAY
 from ..listeners.totals import Path
 from ..listeners.tree import MAX_DEPTH, MAX_PATHS, OVERFLOW
+from ..settings import TIME_GRAPHS
 from ..tables import duration, table
 from .rows import Record, Row
 
@@ -48,61 +50,70 @@ def shorten(rows: Sequence[T]) -> tuple[list[T], list[str]]:
     return list(shown.values()), [note] if hidden else []
 
 
-def _cells(row: Row) -> list[object]:
-    times = (row.total_ms, row.self_ms, row.mean_ms, row.median_ms, row.p95_ms)
-    first = [
-        milliseconds(row.first_ms if row.first_count else None),
-        f"({row.first_count})" * (row.first_count > 1),
-    ]
-    return [
-        indented(row.path),
-        f"{row.count:,}" if row.count else "-",
-        *(milliseconds(time if row.count else None) for time in times),
-        *first,
-        f"{row.share:.1%}",
-        "#" * round(row.share * _BAR_WIDTH),
-    ]
+def _cells(row: Row) -> dict[str, object]:
+    """By the columns' titles. Those that start with a space have none."""
+    times = {
+        "total": row.total_ms,
+        "host": row.host_ms,
+        "self": row.self_ms,
+        "mean": row.mean_ms,
+        "median": row.median_ms,
+        "p95": row.p95_ms,
+    }
+    return {
+        "range": indented(row.path),
+        "calls": f"{'~' * bool(row.estimated_count)}{row.count:,}" if row.count else "-",
+        **{title: milliseconds(time if row.count else None) for title, time in times.items()},
+        "first": milliseconds(row.first_ms if row.first_count else None),
+        " firsts": f"({row.first_count})" * (row.first_count > 1),
+        "share": "-" if row.share is None else f"{row.share:.1%}",
+        " bar": f"+{row.unsplit_count:,} replayed"
+        if row.unsplit_count
+        else "#" * round((row.share or 0) * _BAR_WIDTH),
+        "clock": row.clock,
+    }
 
 
 def as_text(record: Record, owner: str | None = None) -> str:
-    clocks = {row.clock for row in record.rows if row.count}
-    clock = CLOCKS.get(next(iter(clocks), "cpu")) if len(clocks) < 2 else None
-    scope = [
-        owner,
-        record.steps and f"steps {record.steps}",
-        f"clock: {clock or 'CUDA events once CUDA had started'}",
-    ]
+    clocks = {row.clock for row in record.rows if row.count} or {"cpu"}
+    clock = CLOCKS.get(next(iter(clocks))) if len(clocks) == 1 else None
+    scope = [owner, record.steps and f"steps {record.steps}", f"clock: {clock or 'by row'}"]
     rows, notes = shorten(record.rows)
-    header = [
-        "range",
-        "calls",
-        "total",
-        "self",
-        "mean",
-        "median",
-        "p95",
-        "first",
-        "",
-        "share",
-        "",
-        "" if clock else "clock",
-    ]
-    cells = [[*_cells(row), "" if clock else row.clock] for row in rows]
-    if any(row.first_count for row in rows):
-        notes.append(
-            "Mean, median and p95 leave out `first`: a range's first call, and any in which torch compiled."
+    body = "No range was timed."
+    if rows:
+        cells = list(map(_cells, rows))
+        unneeded = ["clock"] * bool(clock) + ["host"] * (clocks == {"cpu"})
+        columns = [title for title in cells[0] if title not in unneeded]
+        body = table(
+            ["" if title.startswith(" ") else title for title in columns],
+            [[each[title] for title in columns] for each in cells],
+            "".join("<" if title in ("range", " firsts", " bar", "clock") else ">" for title in columns),
         )
+    title = ", ".join(filter(None, ["compat_nvtx timing", *scope]))
+    return "\n".join([title, body, *notes, *_notes(record, rows)])
+
+
+def _notes(record: Record, rows: Sequence[Row]) -> Iterator[str]:
+    if any(row.first_count for row in rows):
+        yield "Mean, median and p95 leave out `first`: a range's first call, and any in which torch compiled."
     if any(row.compile_ms for row in rows):
-        notes.append("Self and share leave out the time that torch spent compiling.")
+        yield "Self and share leave out the time that torch spent compiling."
+    if any(row.unsplit_count for row in rows):
+        yield (
+            f"Replayed calls are not in their rows: the time of {REPLAY} is not split among them."
+            f" {TIME_GRAPHS}=1 splits it."
+        )
+    if any(row.estimated_count for row in rows):
+        yield "~ marks ranges in CUDA graphs: some replays were measured, and the rest are taken to be alike."
     if record.overflow:
-        notes.append(
+        yield (
             f"{record.overflow:,} calls were past the limit of {MAX_PATHS:,} paths or {MAX_DEPTH} levels;"
             f" their time is under {OVERFLOW}."
         )
     if record.skipped:
-        notes.append(skipped_note(record.skipped))
-    body = table(header, cells, "<>>>>>>><><<") if rows else "No range was timed."
-    return "\n".join([", ".join(filter(None, ["compat_nvtx timing", *scope])), body, *notes])
+        yield skipped_note(record.skipped)
+    if record.unfinished:
+        yield f"{record.unfinished:,} calls are left out: the device had not finished them, and may be stuck."
 
 
 def skipped_note(count: int) -> str:

@@ -12,7 +12,7 @@ from ...internals.patches import Hook, Instead, around
 from ..dynamo import decorated, module_variable, tracing
 from ..plan import outcome, python, runtime, tags
 from ..plan.attribution import is_free, tag_of_work
-from ..plan.plan import Plan, find_boundaries
+from ..plan.plan import Plan, cuda_devices, device_of, find_boundaries
 
 _STAGE = "the FX backends"
 _NODE_COMMENT = re.compile(r"# COUNTER: (\d+)")
@@ -24,9 +24,10 @@ def _forward_with_ranges(module: Any, *, backward: bool, has_backward: bool) -> 
     nodes = list(module.graph.nodes)
     work = [index for index, node in enumerate(nodes) if node.op.startswith("call_")]
     found = [None if is_free(nodes[index]) else tag_of_work([nodes[index]]) for index in work]
-    plan, pending = Plan(backward=backward, has_backward=has_backward), {}
-    for kernel, tag in find_boundaries(found).items():
-        plan = plan.with_boundary(tag)
+    plan, pending = Plan(backward=backward, has_backward=has_backward, switches_streams=True), {}
+    devices = cuda_devices((device_of(nodes[index]) for index in work), module.graph)
+    for kernel, boundary in find_boundaries(found, devices).items():
+        plan = plan.with_boundary(*boundary)
         pending[work[kernel]] = python.boundary(plan, _RUN)
 
     def insert(body: list[str]) -> list[str]:

@@ -4,11 +4,12 @@ import sys
 from itertools import count
 from typing import Any
 
+from ...environment import TORCH
 from ...internals.fallbacks import give_up
 from ...internals.patches import Hook, around
 from ..plan import outcome, python, rewrites, tags
-from ..plan.attribution import tags_of_kernels
-from ..plan.plan import Plan, find_boundaries
+from ..plan.attribution import LOST_ORIGINS, tags_of_kernels
+from ..plan.plan import Plan, cuda_devices, find_boundaries
 
 _STAGE = "Inductor"
 _WRITER = "_compat_nvtx_writer"
@@ -27,7 +28,7 @@ def _lowering() -> Any:
 class _Writer:
     """Writes the lines of one generated function."""
 
-    def __init__(self, plan: Plan, kernels: list[Any], boundaries: dict[int, str]) -> None:
+    def __init__(self, plan: Plan, kernels: list[Any], boundaries: dict[int, tuple[str, int | None]]) -> None:
         """``plan`` has no boundaries yet. It gets those that are really written."""
         root, depth = _root_and_depth(_lowering())
         self._plan, self._boundaries = plan, boundaries
@@ -45,16 +46,24 @@ class _Writer:
         index = self.unvisited.pop(id(kernel), None)
         if index is None or not self._is_open:
             return
-        if tag := self._boundaries.get(index):
+        if boundary := self._boundaries.get(index):
             scheduler.flush()  # C++ loops wait to be launched together with the next ones
-            plan = self._plan.with_boundary(tag)
-            for line in python.boundary(plan, self._run):
-                _lowering().wrapper_code.writeline(line)
-            self._plan = plan
+            self._write(self._plan.with_boundary(*boundary))
         for subgraph in _subgraphs(kernel.node):
             setattr(
                 subgraph.graph, _ENCLOSING, self._plan.tags[-1] if self._plan.tags else self._plan.enclosing
             )
+
+    def after_stream_switch(self) -> None:
+        """Inductor writes the switch after our boundary, so a further one takes the timing along."""
+        plan = self._plan
+        if self._is_open and plan.devices:
+            self._write(plan._replace(switches_streams=True).with_boundary(plan.tags[-1], plan.devices[-1]))
+
+    def _write(self, plan: Plan) -> None:
+        for line in python.boundary(plan, self._run):
+            _lowering().wrapper_code.writeline(line)
+        self._plan = plan
 
     def close(self) -> None:
         if self._is_open:
@@ -101,7 +110,8 @@ def _writer_for(scheduler: Any, kernels: list[Any]) -> _Writer | None:
     )
     kernels = [kernel for kernel in kernels if not isinstance(kernel, does_nothing)]
     found = tags_of_kernels(kernels, scheduler.nodes, graph.module.graph)
-    return _Writer(plan, kernels, find_boundaries(found, plan.enclosing))
+    devices = cuda_devices((kernel.get_device() for kernel in kernels), graph.module.graph)
+    return _Writer(plan, kernels, find_boundaries(found, devices, plan.enclosing))
 
 
 @around("torch._inductor.scheduler:Scheduler._codegen", purpose="plan a generated function", stage=_STAGE)
@@ -133,6 +143,34 @@ def write_boundary(scheduler: Any, node: Any, *_: object, **__: object) -> None:
         except Exception:
             writer.close()  # whatever is open would be charged with all the kernels that follow
             raise
+
+
+@around(
+    "torch._inductor.scheduler:Scheduler.generate_stream_ctx_switching",
+    purpose="time a kernel on the stream that it runs on",
+    stage=_STAGE,
+    loss="compiled code that uses several streams will be timed on the wrong ones",
+)
+def follow_stream(scheduler: Any, *_: object, **__: object) -> Hook:
+    before = scheduler.current_stream_idx
+    yield
+    if scheduler.current_stream_idx != before and (writer := vars(scheduler).get(_WRITER)):
+        writer.after_stream_switch()
+    return None
+
+
+@around(
+    "torch._inductor.scheduler:Scheduler.finalize_multi_template_buffers",
+    purpose="remember where a matmul came from when autotuning gives it to a library",
+    stage=_STAGE,
+)
+def keep_origins(scheduler: Any, *_: object, **__: object) -> Hook:
+    before = [kernel.node for kernel in scheduler.nodes]
+    yield
+    for old, kernel in zip(before, scheduler.nodes, strict=True):
+        if kernel.node is not old:
+            setattr(kernel.node, LOST_ORIGINS, old.get_origins())
+    return None
 
 
 @around(
@@ -171,4 +209,8 @@ def require_ranges(compiled: Any) -> None:
         give_up(_STAGE, "its code holds no range")
 
 
-PATCHES = (write_function, write_boundary, write_end, check_outcome)
+PATCHES = (
+    *(write_function, write_boundary, write_end, check_outcome),
+    *[keep_origins] * (TORCH < (2, 11)),
+    *[follow_stream] * (TORCH >= (2, 13)),
+)

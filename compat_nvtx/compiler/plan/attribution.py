@@ -7,6 +7,8 @@ from typing import Any
 
 from . import tags
 
+LOST_ORIGINS = "_compat_nvtx_origins"
+"""The attribute for those of an operation that Inductor has replaced without them."""
 _ANCHOR = re.compile(
     r"(^|[._])(add|b|badd)?b?mm(_|\.|$)|matmul|linear|conv(olution|[123]d|_transpose)|attention"
 )
@@ -55,9 +57,8 @@ def tags_of_kernels(kernels: list[Any], all_kernels: list[Any], graph: Any) -> l
 
 def _origins(part: Any, order: dict[Any, int]) -> set[Any]:
     """Those that are not in ``order`` belong to the call of this subgraph."""
-    return (
-        {origin for origin in part.node.get_origins() if origin in order} if part.node is not None else set()
-    )
+    origins = () if part.node is None else getattr(part.node, LOST_ORIGINS, None) or part.node.get_origins()
+    return {origin for origin in origins if origin in order}
 
 
 def _library_call(kernel: Any, order: dict[Any, int]) -> Any:

@@ -10,9 +10,10 @@ from typing import Any, Literal
 from ...internals.frames import call_unseen, never_compiled
 from ...listeners import markers, modules, stack
 from ...listeners.emitter import Emitter
+from ...listeners.recorder import recorder
 from ...listeners.resumed import Resumed
 from ...listeners.stack import Call
-from ...listeners.tree import Pieces
+from ...listeners.tree import TIMED, Pieces
 from .outcome import cannot_follow, check_first_run
 from .targets import Instance, Slots
 
@@ -47,7 +48,7 @@ class Frame:
     roots: Sequence[Callable[[], Any]] = ()
     runs = running = 0
     """How many generated functions it has started, and how many of them have not returned."""
-    is_over = False
+    is_over = is_timed = False
     throughout: tuple[int, ...] = ()
     _slots: Slots | None = None
     _calls: Mapping[int | None, Call] = MappingProxyType({})
@@ -72,6 +73,8 @@ class Frame:
         self._calls, self.throughout = calls, tuple(throughout)
         self.values = (*emitters, *(call.emitter for call in parked))
         if calls:
+            # A call that is timed is timed to its end.
+            self.is_timed |= any(call.pieces.get(TIMED) for call in calls.values())
             inherited = tuple(sorted(calls, key=lambda slot: calls[slot].order))
             self._slots = self.slots()._replace(inherited=inherited, throughout=self.throughout)
 
@@ -109,6 +112,7 @@ class Frame:
         for (kind, instance, number), emitter in zip(self.left_open, emitters, strict=True):
             owner = emitter if kind == "by hand" else None
             calls.append(call := self._calls.get(instance[1]) or Call(emitter, self.pieces(instance), owner))
+            call.pieces.setdefault(TIMED, self.is_timed)
             if kind == "with":
                 interrupted.append(call)
                 self.waiting(number).append(call)
@@ -146,7 +150,7 @@ def enter_frame(
     # With nothing running, the last frame is one that an exception has ended.
     if (last := thread.frame) and last.running:
         frame.previous = last
-    thread.frame = frame
+    thread.frame, frame.is_timed = frame, recorder.on
     if values or left_open:
         frame.left_open, frame.values, frame.paths = left_open, values[:slots], paths
         # A frame outlives its call if that fails or has a backward pass, and must not keep a model alive.

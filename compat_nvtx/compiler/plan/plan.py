@@ -1,9 +1,13 @@
 """The plan of one generated function: at which kernels the open ranges change, and to which."""
 
 import functools
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
+import torch
+
+from ...internals.cuda import device_can_differ
+from ...listeners.events import CURRENT_DEVICE
 from . import tags
 
 
@@ -18,12 +22,16 @@ class Plan(NamedTuple):
     has_backward: bool = False
     is_part: bool = False
     """Whether other functions run other kernels of the same graph."""
+    devices: tuple[int, ...] = ()
+    """The CUDA device of the kernels after each boundary. Empty if the graph uses none."""
+    switches_streams: bool = False
 
-    def with_boundary(self, tag: str) -> "Plan":
+    def with_boundary(self, tag: str, device: int | None) -> "Plan":
         before = _instances(self.tags[-1] if self.tags else self.enclosing or tags.OUTSIDE)
         after = _instances(tag)
         calls = len(before) + len(after) - 2 * len(tags.common_start([before, after]))
-        return self._replace(tags=(*self.tags, tag), calls=(*self.calls, max(calls, 1)))
+        devices = () if device is None else (*self.devices, device)
+        return self._replace(tags=(*self.tags, tag), calls=(*self.calls, max(calls, 1)), devices=devices)
 
 
 @functools.lru_cache(8)
@@ -32,12 +40,33 @@ def _instances(tag: str) -> tuple[object, ...]:
     return (*tags.common_start(paths), *[tag] * (len(paths) > 1))
 
 
-def find_boundaries(kernel_tags: Sequence[str | None], enclosing: str | None = None) -> dict[int, str]:
-    """For each kernel that needs other ranges than the one before it, its tag."""
+def find_boundaries(
+    kernel_tags: Sequence[str | None], devices: Sequence[int | None], enclosing: str | None = None
+) -> dict[int, tuple[str, int | None]]:
+    """For each kernel that needs other ranges or another device than the last, its tag and device."""
     outer = enclosing or tags.OUTSIDE
     filled = _fill_gaps([tag if tag and _is_inside(tag, outer) else None for tag in kernel_tags], outer)
-    changes = enumerate(zip([enclosing, *filled], filled, strict=False))
-    return {index: tag for index, (last, tag) in changes if tag != last}
+    states = list(zip(filled, devices, strict=True))
+    # Until its first boundary, a subgraph's kernels are timed by its caller.
+    before = [(enclosing, devices[0] if devices else None), *states]
+    return {index: state for index, state in enumerate(states) if state != before[index]}
+
+
+def cuda_devices(kernel_devices: Iterable[Any], graph: Any) -> list[int | None]:
+    """The index for each kernel of an FX graph. One on the CPU may copy from a GPU, so it keeps the last."""
+    found = (device for node in graph.nodes if (device := device_of(node)) and device.type == "cuda")
+    last, indices = next(found, None), []
+    for device in kernel_devices:
+        last = device if device is not None and device.type == "cuda" else last
+        is_unknown = last is not None and (last.index is None or device_can_differ())
+        indices.append(CURRENT_DEVICE if is_unknown else last and last.index)
+    return indices
+
+
+def device_of(node: Any) -> Any:
+    value = node.meta.get("val", node.meta.get("example_value"))
+    first = value[0] if isinstance(value, tuple | list) and value else value
+    return first.device if isinstance(first, torch.Tensor) else None
 
 
 def _is_inside(tag: str, enclosing: str) -> bool:

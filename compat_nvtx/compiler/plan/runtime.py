@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...internals import autograd
+from ...internals.cuda_graphs import captures
 from ...internals.fallbacks import give_up
 from ...internals.flags import PROFILING
 from ...internals.frames import call_unseen, never_compiled
@@ -39,22 +40,20 @@ class LoadedPlan:
     @never_compiled
     def begin(self) -> Run | None:
         """None while nobody listens."""
-        if (
-            self._saves_frame
-            and (frame := thread.frame)
-            and (frame.values or frame.paths or stack.tracking.on)
-        ):
+        frame = thread.frame
+        if self._saves_frame and frame and (frame.values or frame.paths or stack.tracking.on):
             autograd.save_for_backward(frame)
-        if not (tool.attached or recorder.on or profiler_flags[PROFILING] or stack.tracking.tracers):
+        timed = recorder.on if frame is None or self._plan.backward else frame.is_timed
+        if not (tool.attached or timed or profiler_flags[PROFILING] or captures or stack.tracking.tracers):
             return None
         plan = self._plan
-        frame, backward_pass = autograd.saved_by_forward() if plan.backward else (thread.frame, None)
+        frame, backward_pass = autograd.saved_by_forward() if plan.backward else (frame, None)
         slots = call_unseen(frame.slots) if frame and (frame.values or frame.paths) else _NO_SLOTS
         script = _scripts.get((self, slots)) or call_unseen(self._bind, slots, frame is None)
         if frame is not None and plan.is_part:
             frame.runs += 1
         # Each run of a subgraph, such as a loop's body, makes calls of its own.
-        return Run(script, frame if plan.enclosing is None else None, backward_pass)
+        return Run(script, timed, frame if plan.enclosing is None else None, backward_pass)
 
     def _bind(self, slots: Slots, is_lost: bool) -> Script:
         self._binder = self._binder or Binder(self._plan)

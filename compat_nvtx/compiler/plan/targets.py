@@ -60,7 +60,12 @@ class Binder:
                 self._outlines.clear()
             self._outlines[key] = self._outline(slots)
         outline, ranges = self._outlines[key]
-        return Script(outline, [self._emitter(each, slots) for each in ranges])
+        return Script(
+            outline,
+            [self._emitter(each, slots) for each in ranges],
+            self._plan.devices,
+            self._plan.switches_streams,
+        )
 
     def _outline(self, slots: Slots) -> tuple[Outline, list[tags.Step | _Mixed]]:
         targets = {tag: dict(self._target(tag, slots)) for tag in self._paths}

@@ -1,0 +1,188 @@
+"""Each range's time on the host and on the device, from the SQLite export of a report of Nsight Systems."""
+
+import dataclasses
+import sqlite3
+import statistics
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from typing import NamedTuple
+
+from ..settings import CAPTURE_RANGE
+from ..tables import duration, table
+
+_PUSH_POP, _START_END, _DOMAIN = 59, 60, 75
+_OPERATIONS = ("KERNEL", "MEMCPY", "MEMSET")
+_THREAD_BITS = 24  # the rest of a thread's global id is its process's
+
+_Key = tuple[int, int]
+"""A process, and an id that is unique within it."""
+
+
+class _Range(NamedTuple):
+    start: int
+    end: int
+    thread: int | None
+    """None if it ended on another thread. Nsight projects no such range."""
+    name: str
+
+
+@dataclasses.dataclass
+class RangeTimes:
+    """In nanoseconds."""
+
+    host: list[int] = dataclasses.field(default_factory=list)
+    device: list[int] = dataclasses.field(default_factory=list)
+    """For each instance and each replay: from the start of its first operation to the end of its last."""
+    busy: int = 0
+    operations: int = 0
+    replayed: int = 0
+
+
+class Report(NamedTuple):
+    ranges: dict[str, RangeTimes]
+    has_device_work: bool
+    unplaced: int
+    """Replayed operations whose capture the report does not hold."""
+
+
+def read(database: sqlite3.Connection) -> Report:
+    database.text_factory = lambda text: text.decode(errors="replace")
+    ranges, found = _ranges(database), defaultdict[str, RangeTimes](RangeTimes)
+    for each in ranges:
+        found[each.name].host.append(each.end - each.start)
+    operations = [
+        row
+        for kind in _OPERATIONS
+        for row in _select(
+            database, f"CUPTI_ACTIVITY_KIND_{kind}", "globalPid correlationId graphNodeId start end"
+        )
+    ]
+    launched = {(process >> _THREAD_BITS, launch) for process, launch, *_ in operations}
+    calls = _select(database, "CUPTI_ACTIVITY_KIND_RUNTIME", "globalTid start end correlationId")
+    launches = _around(ranges, (call for call in calls if (call[0] >> _THREAD_BITS, call[3]) in launched))
+    captures = _around_captures(database, ranges)
+    spans: dict[tuple[str, Hashable], tuple[int, int]] = {}
+    unplaced = 0
+    for process, launch, node, start, end in operations:
+        process >>= _THREAD_BITS
+        # A name that is open both at the capture and around the replay counts once.
+        holders: dict[str, Hashable] = {
+            each.name: (each, launch) for each in captures.get((process, node), ())
+        }
+        holders.update((each.name, each) for each in launches.get((process, launch), ()))
+        unplaced += bool(node) and (process, node) not in captures
+        for key in holders.items():
+            first, last = spans.get(key, (start, end))
+            spans[key] = min(first, start), max(last, end)
+            times = found[key[0]]
+            times.busy += end - start
+            times.operations += 1
+            times.replayed += bool(node)
+    for (name, _), (first, last) in spans.items():
+        found[name].device.append(last - first)
+    return Report(dict(found), bool(operations), unplaced)
+
+
+def _select(database: sqlite3.Connection, name: str, columns: str) -> Iterator[tuple[int, ...]]:
+    """A table exists only if it has rows, and older releases lack some columns. NULL reads as 0."""
+    present = {row[1] for row in database.execute(f"PRAGMA table_info({name})")}
+    if present:
+        fields = (f"IFNULL({column}, 0)" if column in present else "0" for column in columns.split())
+        yield from database.execute(f"SELECT {', '.join(fields)} FROM {name}")
+
+
+def _ranges(database: sqlite3.Connection) -> list[_Range]:
+    if not database.execute("PRAGMA table_info(NVTX_EVENTS)").fetchone():
+        return []
+    rows = database.execute(
+        "SELECT eventType, start, end, globalTid, endGlobalTid, domainId, COALESCE(value, text, '')"
+        " FROM NVTX_EVENTS LEFT JOIN StringIds ON textId = id WHERE eventType IN (?, ?, ?)",
+        (_PUSH_POP, _START_END, _DOMAIN),
+    ).fetchall()
+    domains = {(row[3] >> _THREAD_BITS, row[5]): f"{row[6]}:" for row in rows if row[0] == _DOMAIN}
+    last = max((row[2] or row[1] for row in rows), default=0)  # for those that never ended
+    return [
+        _Range(
+            start,
+            last if end is None else end,
+            thread if other_thread in (None, thread) else None,
+            domains.get((thread >> _THREAD_BITS, domain), "") + name,
+        )
+        for kind, start, end, thread, other_thread, domain, name in rows
+        if kind != _DOMAIN and name != CAPTURE_RANGE
+    ]
+
+
+def _around(ranges: list[_Range], calls: Iterable[tuple[int, ...]]) -> dict[_Key, list[_Range]]:
+    """For calls of a thread, a start, an end and an id: the ranges around each, outermost last."""
+    unopened, is_open = defaultdict[int | None, list[_Range]](list), defaultdict[int, list[_Range]](list)
+    for each in sorted(ranges, key=lambda each: (-each.start, each.end)):
+        unopened[each.thread].append(each)
+    found = {}
+    for thread, start, end, number in sorted(calls):
+        while unopened[thread] and unopened[thread][-1].start <= start:
+            is_open[thread].append(unopened[thread].pop())
+        is_open[thread] = [each for each in is_open[thread] if each.end >= start]
+        found[thread >> _THREAD_BITS, number] = [
+            each for each in reversed(is_open[thread]) if each.end >= end
+        ]
+    return found
+
+
+def _around_captures(database: sqlite3.Connection, ranges: list[_Range]) -> dict[_Key, list[_Range]]:
+    """For each node of a CUDA graph. Instantiating or cloning it makes nodes that name their source."""
+    events = list(
+        _select(database, "CUDA_GRAPH_NODE_EVENTS", "globalTid start graphNodeId originalGraphNodeId")
+    )
+    sources = {(thread >> _THREAD_BITS, node): source for thread, _, node, source in events if source}
+    found = _around(
+        ranges,
+        (
+            (thread, start, start, node)
+            for thread, start, node, _ in events
+            if (thread >> _THREAD_BITS, node) not in sources
+        ),
+    )
+    for thread, _, node, source in sorted(events, key=lambda event: event[1]):
+        if (thread >> _THREAD_BITS, source) in found:
+            found[thread >> _THREAD_BITS, node] = found[thread >> _THREAD_BITS, source]
+    return found
+
+
+def as_text(report: Report, name: str) -> str:
+    if not report.ranges:
+        return f"Nsight Systems recorded no range in {name}."
+    if not report.has_device_work:
+        ranked = sorted(report.ranges.items(), key=lambda item: -sum(item[1].host))
+        cells = [[label, len(times.host), *_statistics(times.host)] for label, times in ranked]
+        header = ["range", "instances", "total", "mean", "median", "min", "max"]
+        return f"Nsight Systems, {name}, clock: CPU\n{table(header, cells, '<>>>>>>')}"
+    cells = [
+        [
+            label,
+            len(times.device) or len(times.host),
+            *_statistics(times.device)[:3],
+            duration(times.busy / 1e9 if times.device else None),
+            times.operations,
+            times.replayed,
+            duration(sum(times.host) / 1e9),
+        ]
+        for label, times in sorted(report.ranges.items(), key=lambda item: -sum(item[1].device))
+    ]
+    header = ["range", "instances", "device", "mean", "median", "busy", "operations", "replayed", "host"]
+    lines = [
+        f"Nsight Systems, {name}, clock: GPU",
+        table(header, cells, "<>>>>>>>>"),
+        "Device is from a range's first GPU operation to its last, and busy is the sum of those operations.",
+    ]
+    if report.unplaced:
+        lines.append(
+            f"{report.unplaced:,} operations are from CUDA graphs whose capture is not in the report."
+            " They count only for the ranges around the replay."
+        )
+    return "\n".join(lines)
+
+
+def _statistics(times: list[int]) -> list[str]:
+    measures = sum, statistics.mean, statistics.median, min, max
+    return [duration(measure(times) / 1e9 if times else None) for measure in measures]
