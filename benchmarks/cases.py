@@ -12,10 +12,9 @@ import timeit
 from pathlib import Path
 
 import models
-import nvtx
 import torch
 from floor import timer_from_c
-from peers import FROM_C, MODULES, NONE, OURS, peers
+from peers import FROM_C, MODULES, NONE, OURS, nvtx, peers
 
 import compat_nvtx
 from compat_nvtx.bench import time_func
@@ -69,7 +68,7 @@ def steps(rounds, model_name):
     iters = 1 if model_name == models.GPT else 5
     found = {"eager step": _steps(eager, rounds, iters), "compiled step": _steps(compiled, rounds, iters)}
     for name, call in compiled.items():
-        with nvtx.annotate(f"visible: {name}"):
+        with (nvtx.annotate if nvtx else torch.cuda.nvtx.range)(f"visible: {name}"):
             call()
     return found
 
@@ -81,7 +80,7 @@ def _with_folding(call, iters):
         def calls():
             for _ in range(iters):
                 call()
-            recorder.folder.fold()
+            recorder.catch_up()
 
         return time_func(calls, 0, 1) / iters
 
@@ -100,15 +99,17 @@ def launch_bound(rounds):
 
 
 def every_module(rounds, model_name):
-    timers = {}
+    eager, timers = {}, {}
     for name, depth in ((NONE, 0), (MODULES, None)):
         model, x = models.build(model_name, None)
         if depth is None:
             models.give_classes_of_their_own(model)
         compat_nvtx.annotate_modules(model, depth)
         call = functools.partial(torch.compile(models.own_function(model)), x)
-        timers[name] = _with_folding(call, 1 if model_name == models.GPT else 32)
-    return {"compiled step": interleaved(timers, rounds)}
+        iters = 1 if (model_name, models.DEVICE) == (models.GPT, "cpu") else 16
+        timers[name] = _with_folding(call, iters)
+        eager[name] = _with_folding(functools.partial(model, x), max(iters // 4, 1))
+    return {"compiled step": interleaved(timers, rounds), "eager step": interleaved(eager, rounds // 2)}
 
 
 def graphs(rounds, model_name):

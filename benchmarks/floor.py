@@ -1,6 +1,7 @@
 """The least that a range can cost: a push with a registered name and a pop, from C."""
 
 import ctypes
+import shutil
 import subprocess
 import sysconfig
 import tempfile
@@ -24,9 +25,9 @@ void ranges(int count) {
 
 
 def timer_from_c(count):
-    """A function that returns the seconds of one range, or None without NVTX's header."""
+    """A function that returns the seconds of one range, or None without NVTX's header and a compiler."""
     header = next(Path(sysconfig.get_path("purelib")).glob("nvidia/*/include/nvtx3/nvToolsExt.h"), None)
-    if header is None:
+    if header is None or not shutil.which("cc"):
         return None
     with tempfile.TemporaryDirectory() as folder:
         command = [

@@ -2,11 +2,13 @@
 
 import copy
 import functools
+import os
 
 import torch
 from torch import nn
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+DEVICE_VARIABLE = "BENCHMARK_DEVICE"
+DEVICE = os.environ.get(DEVICE_VARIABLE) or ("cuda" if torch.cuda.is_available() else "cpu")
 GPT, NARROW, CHAIN = "distilgpt2", "deep and narrow", "120 tiny matmuls in 180 ranges"
 
 
@@ -28,7 +30,8 @@ def _bare(name):
         return nn.Sequential(*(Block(16) for _ in range(32))).to(DEVICE), torch.randn(4, 16, device=DEVICE)
     import transformers
 
-    model = transformers.AutoModel.from_pretrained("distilbert/distilgpt2", use_cache=False)
+    # distilgpt2 is GPT-2 with six layers. A step takes as long with random weights, which need no network.
+    model = transformers.GPT2Model(transformers.GPT2Config(n_layer=6, use_cache=False))
     return model.eval().to(DEVICE), torch.arange(32, device=DEVICE).reshape(1, 32)
 
 

@@ -2,10 +2,12 @@
 
 import contextlib
 
-import nvtx
 import torch
 
 import compat_nvtx
+from compat_nvtx.listeners.nvtx import nvtx_package
+
+nvtx = nvtx_package()
 
 NONE, OURS, CLASS, GENERATOR = (
     "no annotation",
@@ -24,7 +26,7 @@ def no_op(name):
 
 
 # A CPU build's torch.cuda.nvtx raises.
-_real_range = torch.cuda.nvtx.range if torch.version.cuda else nvtx.annotate
+_real_range = torch.cuda.nvtx.range if torch.version.cuda else nvtx and nvtx.annotate
 
 
 def skip_while_compiling(name):
@@ -41,7 +43,7 @@ def peers():
         NONE: None,
         **ours,
         **({TORCH: torch.cuda.nvtx.range} if torch.version.cuda else {}),
-        NVTX: nvtx.annotate,
+        **({NVTX: nvtx.annotate} if nvtx else {}),
         RECORD: torch.profiler.record_function,
         NO_OP: no_op,
         SKIP: skip_while_compiling,

@@ -130,23 +130,25 @@ def _model(figures, model):
 
 
 def _listeners(figures):
-    subjects = [
-        (CHAIN, OURS),
-        (CHAIN, FROM_C),
-        *((every_module_of(model), MODULES) for model in (GPT, NARROW)),
-    ]
+    subjects = {
+        CHAIN: ("compiled step", CHAIN, OURS),
+        "its twin, and 180 ranges from C": ("compiled step", CHAIN, FROM_C),
+    }
+    for model in (GPT, NARROW):
+        for way in ("compiled", "eager"):
+            subjects[f"{every_module_of(model)}, {way}"] = f"{way} step", every_module_of(model), MODULES
     rows = [
         [
-            f"{subject}: the twin and {peer}" if peer == FROM_C else subject,
-            _time(figures.median("compiled step", subject, "on", NONE)),
+            title,
+            _time(figures.median(measured, subject, "on", NONE)),
             *(
-                _number(figures.ratio("compiled step", subject, mode, peer, NONE), ".3f")
+                _number(figures.ratio(measured, subject, mode, peer, NONE), ".3f")
                 for mode in ("on", "nsys", "timing")
             ),
         ]
-        for subject, peer in subjects
+        for title, (measured, subject, peer) in subjects.items()
     ]
-    return table("A compiled step over its twin's", ["", "twin", "idle", "nsys", "timing"], rows)
+    return table("A step over its twin's", ["", "twin", "idle", "nsys", "timing"], rows)
 
 
 def _scaling(figures):

@@ -15,8 +15,13 @@ import tempfile
 import time
 from pathlib import Path
 
+# So that it runs from a checkout in which nothing is installed.
+CHECKOUT = str(Path(__file__).resolve().parents[1])
+sys.path.insert(1, CHECKOUT)
+
 import report
-from models import CHAIN, GPT, NARROW
+import torch
+from models import CHAIN, DEVICE_VARIABLE, GPT, NARROW
 from peers import CLASS, GENERATOR, NONE, OURS, peers
 
 from compat_nvtx import bench
@@ -50,6 +55,7 @@ def execute(command, mode, **variables):
     environment = (
         {name: value for name, value in os.environ.items() if name not in _UNSET} | MODES[mode] | variables
     )
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, (CHECKOUT, environment.get("PYTHONPATH"))))
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr[-4000:]}")
@@ -123,13 +129,21 @@ def jobs(quick):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     groups = list(dict.fromkeys(job[0] for job in jobs(quick=True)))
-    parser.add_argument("--only", nargs="+", choices=groups, default=groups)
+    parser.add_argument(
+        "--only", nargs="+", choices=groups, help="by default all, or with --device cuda, listeners"
+    )
+    parser.add_argument("--device", choices=("cpu", "cuda"), help="by default a GPU, if there is one")
     parser.add_argument(
         "--quick", action="store_true", help="too few rounds for a verdict; shows that it runs"
     )
     parser.add_argument("--json", metavar="FILE", help="write a record for `compat-nvtx compare`")
     parser.add_argument("--chart", metavar="FILE", help="draw the chart of the docs")
     options = parser.parse_args()
+    if options.device == "cuda" and not torch.cuda.is_available():
+        parser.error("torch sees no CUDA device")
+    if options.device:
+        os.environ[DEVICE_VARIABLE] = options.device
+    options.only = options.only or (["listeners"] if options.device == "cuda" else groups)
     if options.chart and not {"ranges", "steps"} <= set(options.only):
         parser.error("--chart needs the groups ranges and steps")
 

@@ -1,8 +1,8 @@
+import contextlib
 import os
 import re
 import shutil
 
-import hypothesis
 import pytest
 
 pytest.register_assert_rewrite("support")
@@ -22,8 +22,18 @@ os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
 os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
-hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
-hypothesis.settings.load_profile("seeded")
+with contextlib.suppress(ImportError):  # tests/gpu needs neither this nor xdist
+    import hypothesis
+
+    hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+    hypothesis.settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """The tests of a file share what they have compiled and recorded, so they stay on one worker."""
+    is_chosen = any(each.startswith("--dist") for each in config.invocation_params.args)
+    if getattr(config.option, "dist", None) == "load" and not is_chosen:
+        config.option.dist = "loadfile"
 
 
 def pytest_runtest_setup(item):

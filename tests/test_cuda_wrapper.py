@@ -17,6 +17,7 @@ from support.fake_cuda import FakeCuda, backward_on_autograds_thread
 from support.mock_gpu import MockGpu, move
 from support.observe import TORCH
 
+TRITON_WRAP = "torch._higher_order_ops.triton_kernel_wrap"
 CAN_MOCK = torch.version.cuda and importlib.util.find_spec("triton") and TORCH >= (2, 9)
 pytestmark = [
     pytest.mark.modes("timed"),
@@ -36,7 +37,7 @@ def no_range(name):
 
 
 def launches_of(gpu, model, *shapes, backward=False, **options):
-    """Those of one call. The kernels must be the twin's, and each range's device time that of its launches."""
+    """Of one call. The kernels must be the twin's, and a range's device time that of its launches."""
     found = []
     for make_range in (no_range, R):
         gpu.launches.clear()
@@ -104,27 +105,34 @@ def test_max_autotune(cuda, monkeypatch, winner):
     assert paths_of(launches, "relu" if winner == "library" else "^tem.*relu")[0] == "first"
 
 
-def test_foreach_combo_and_split_kernels(cuda, monkeypatch):
-    def model(make_range, a, b, large, other):
+def test_foreach_kernels_and_split_reductions(cuda, monkeypatch):
+    def model(make_range, a, b, large):
         with make_range("foreach"):
             added = torch._foreach_add([a, b], [b, a])
         with make_range("sum"):
-            total = large.sum()
+            return added, large.sum()
+
+    launches = launches_of(MockGpu(cuda, monkeypatch), model, (64, 64), (64, 64), (2048, 2048))
+    assert paths_of(launches, "^for") == ["foreach"] and paths_of(launches, "sum") == ["sum"] * 2
+
+
+def test_a_combo_kernel_is_mixed(cuda, monkeypatch):
+    def model(make_range, a, b):
         with make_range("sin"):
-            first = other.sin()
+            a = a.sin()
         with make_range("cos"):
-            return added, total, first, a.T[:7].cos()
+            return a, b.cos()
 
     options = {"combo_kernels": True, "benchmark_combo_kernel": False}
-    launches = launches_of(
-        MockGpu(cuda, monkeypatch), model, (64, 64), (64, 64), (2048, 2048), (99,), **options
-    )
-    assert paths_of(launches, "^for") == ["foreach"] and paths_of(launches, "sum") == ["sum"] * 2
-    assert paths_of(launches, "^poi") == ["mixed: sin + cos"]
+    launches = launches_of(MockGpu(cuda, monkeypatch), model, (99,), (700,), **options)
+    assert paths_of(launches, "") == ["mixed: sin + cos"]
 
 
 def test_a_users_triton_kernel(cuda, monkeypatch):
     from support.triton_kernels import double
+
+    if TORCH < (2, 11):  # with no driver it cannot read the kernel, and then takes it for dead code
+        monkeypatch.setattr(f"{TRITON_WRAP}.identify_mutated_tensors", lambda *_, **__: ["target"])
 
     def model(make_range, x):
         with make_range("before"):
@@ -172,6 +180,24 @@ def test_two_devices(cuda, monkeypatch):
     gpu = MockGpu(cuda, monkeypatch)
     launches_of(gpu, model, (8, 8))
     assert [(each.path, each.device) for each in gpu.launches] == [("both/here", 0)] + [("both/there", 1)] * 3
+
+
+@pytest.mark.skipif(TORCH < (2, 13), reason="this Inductor has one stream")
+def test_two_streams(cuda, monkeypatch):
+    def model(make_range, x):
+        with make_range("first"):
+            x = x @ x
+        with make_range("both"):
+            with make_range("side"), torch.fx.traceback.annotate({"stream": 1}):
+                x = x @ x
+            x = x @ x
+        return x
+
+    gpu = MockGpu(cuda, monkeypatch)
+    launches_of(gpu, model, (8, 8))
+    assert [(each.path, each.stream is gpu.side_stream) for each in gpu.launches] == [
+        *[("first", False), ("both/side", True), ("both", False)]
+    ]
 
 
 def partitioned(x):

@@ -161,7 +161,8 @@ def test_backward_lies_under_the_range_around_it(backend):
     threads = set()
     x = torch.eye(2, requires_grad=True)
     x.register_hook(R("hook")(lambda _: threads.add(threading.get_ident())))
-    model = compiled(lambda x, square=R("matmul")(lambda x: x @ x): square(x), backend)
+    square = R("matmul")(lambda x: x @ x)
+    model = compiled(lambda x: square(x), backend)
     for _ in range(3):
         loss = model(x).sum()
         with R("step"), R("backward"):

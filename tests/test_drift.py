@@ -17,9 +17,11 @@ from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx import annotate_modules, range_pop, range_push, timing
 from compat_nvtx.compiler import activate
 from compat_nvtx.compiler.dynamo.trace import Trace
-from compat_nvtx.internals import fallbacks, patches
+from compat_nvtx.internals import fallbacks, patches, ranks
+from compat_nvtx.listeners import activate as listeners
 from support import processes
 from support.counted import compiled, counts_of, take_counts
+from support.fake_cuda import backward_on_autograds_thread
 from support.observe import TORCH
 
 pytestmark = [pytest.mark.modes("timed"), pytest.mark.skipif(TORCH < (2, 6), reason="needs inner ranges")]
@@ -80,7 +82,31 @@ def captures(name):
     torch.cuda.CUDAGraph.capture_begin(graph)
     during = any_capture()
     torch.cuda.CUDAGraph.capture_end(graph)
+    torch.cuda.CUDAGraph.replay(graph)
     return {name: 1} if during else {}, {name: 1}
+
+
+def hook_on_autograds_thread(name):
+    x = torch.ones((), requires_grad=True)
+    x.register_hook(R("hook")(lambda _: None))
+    with R(name):
+        backward_on_autograds_thread(x * 2)
+    return take_counts(), {name: 1, f"{name}/hook": 1}
+
+
+def recorded(name):
+    with torch.profiler.profile() as profile, R(name):
+        pass
+    return {event.name: 1 for event in profile.events() if event.name == name}, {name: 1}
+
+
+def ended_group(name):
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    with mock.patch.object(ranks, "_last", [None]):
+        torch.distributed.init_process_group("fake", store=FakeStore(), rank=1, world_size=2)
+        torch.distributed.destroy_process_group()
+        return {name: ranks.rank_in_torch()}, {name: 1}
 
 
 def layer_name(name):
@@ -107,6 +133,9 @@ SCENARIOS = {
     ":NNModuleVariable": exported(strict=True),
     "torch._dynamo.callback": recompiles,
     "CUDAGraph": captures,
+    "_engine_run_backward": hook_on_autograds_thread,
+    "_set_is_profiler_enabled": recorded,
+    "_update_default_pg": ended_group,
     "get_node_name": layer_name,
     "source_id_from_fn": precompile_key,
     "_call_impl": functools.partial(run, lambda model, inputs: model),
@@ -115,17 +144,17 @@ SCENARIOS = {
 }
 TARGETS = [
     *(patch.target for patch in activate.patches()),
-    *(f"torch._dynamo.callback:CompilationCallbackHandler.run_{end}_callbacks" for end in ("start", "end")),
-    *(f"torch.cuda.graphs:CUDAGraph.capture_{end}" for end in ("begin", "end")),
+    *(patch.target for patch in listeners.PATCHES),
     "torch.nn.modules.module:Module._call_impl",
 ]
-# These are no hooks: a list, and a function that Dynamo traces.
-REPLACED = ("_COPY_META_FIELDS", "_call_impl")
+# These are no hooks: a list, a function that Dynamo traces, and one that must be quick.
+REPLACED = ("_COPY_META_FIELDS", "_call_impl", "replay")
 # The tiny model has no such pattern, or this release has no such module variable.
 MAY_GO_UNUSED = ("LoweringPatternEntry", "ReplacementPatternEntry", ":NNModuleVariable")
 MAY_GO_UNUSED += ("AOTAutogradCache",) * (TORCH < (2, 7))  # that cache was off by default
+MAY_GO_UNUSED += ("stream_ctx", "multi_template")  # test_cuda_wrapper.py has them
 # If torch stops calling these, it has stopped doing the thing, and nothing of ours can notice.
-UNOBSERVABLE = ("get_node_name", "capture_end")
+UNOBSERVABLE = ("get_node_name", "capture_end", "_update_default_pg")
 
 
 def test_every_permanent_patch_is_tried():
@@ -156,12 +185,12 @@ def changed(target, inside, outside):
             return found[0]
 
         options = {"purpose": "a test", "stage": "a test", "alias": patch._alias}
-        if "CUDAGraph" in target:
-            other = "capture_end" if "begin" in target else "capture_begin"
-            (partner,) = (each for each in patches.installed() if each.target.endswith(other))
-            stack.enter_context(
-                mock.patch.object(torch.cuda.CUDAGraph, other, partner._replace(lambda graph: None))
-            )
+        for other in patches.installed() if "CUDAGraph" in target else ():
+            if "CUDAGraph" in other.target and other is not patch:
+                method = other.target.rpartition(".")[2]
+                stack.enter_context(
+                    mock.patch.object(torch.cuda.CUDAGraph, method, other._replace(lambda graph: None))
+                )
         layers = (
             patches.Patch(target, change, **options),
             patch,

@@ -1,6 +1,9 @@
 """What Nsight Systems records of eager ranges."""
 
+import importlib.metadata
+
 import pytest
+from packaging.version import Version
 
 from support import emitted, nsys, processes, recorder
 from support.events import MARK, START_END, marks, paths
@@ -21,9 +24,10 @@ def test_names_and_nesting(recorded):
 
 def test_keywords(recorded):
     styled, numbered, bad = recorded["keywords"]
-    assert (styled.name, styled.domain, styled.category, styled.payload) == ("styled", "mine", "io", 7)
+    assert (styled.name, styled.domain, styled.category, numbered.category) == ("styled", "mine", "io", 3)
+    has_payloads = Version(importlib.metadata.version("nvtx")) >= Version("0.2.10")
+    assert (styled.payload, numbered.payload) == ((7, 0.5) if has_payloads else (None, None))
     assert styled.color & 0xFFFFFF == 0xFF0000
-    assert (numbered.category, numbered.payload) == (3, 0.5)
     assert (bad.name, bad.domain) == ("bad colour", "mine")
 
 

@@ -40,9 +40,16 @@ def test_torch_alone_serves_keywords_too():
 
 @pytest.mark.emits
 def test_a_package_without_get_domain():
-    events = emitted.record("-c", CPU_BUILD + "import nvtx; del nvtx.get_domain\n" + USE)
+    events = emitted.record("-c", CPU_BUILD + "import nvtx; vars(nvtx).pop('get_domain', None)\n" + USE)
     assert paths(events)[2:4] == ["plain/styled/pushed", "plain/styled/pushed/mark"]
     assert len(events) == 10 and events[1].domain == "mine"
+
+
+def test_on_rocm_a_styled_range_goes_through_torch():
+    """Its tools do not hear the nvtx package, and need no variable."""
+    rocm = "import torch; torch.version.cuda, torch.version.hip = None, '7.0'\n"
+    report = "print(*(call[1] for call in calls[:2]))"
+    assert processes.python(RECORDING_TORCH + rocm + USE + report, on=True).stdout == "plain styled\n"
 
 
 def test_names_used_during_cuda_graph_capture_stay_alive():

@@ -64,3 +64,11 @@ def given_to_this_thread() -> Any:
     except Exception as error:
         give_up("backward", error, THREADS_LOSS)
         return None
+
+
+def is_in_a_backward_pass() -> bool:
+    try:
+        return torch._C._current_graph_task_id() != -1
+    except Exception as error:
+        give_up("backward", error, THREADS_LOSS)
+        return False

@@ -58,6 +58,8 @@ def open_entries() -> list[Entry]:
 
 
 def _inherited() -> list[Entry]:
+    if not lend_to_autograd.calls and autograd.is_in_a_backward_pass():
+        lend_to_autograd.require_a_call()
     caller: _Caller | None = autograd.given_to_this_thread() if passes else None
     if caller is None:
         return []

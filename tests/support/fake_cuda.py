@@ -25,11 +25,19 @@ def _require(condition, rule):
 
 
 class Stream:
-    def __init__(self, device):
+    def __init__(self, cuda, device):
+        self._cuda, self._entered = cuda, []
         self.device_index, self.queued, self.done = device, 0.0, 0.0
         self.graph = None
         """The one that it is capturing."""
         self.stuck_at = float("inf")
+
+    def __enter__(self):
+        self._entered.append(self._cuda.on(self))
+        return self._entered[-1].__enter__()
+
+    def __exit__(self, *exception):
+        self._entered.pop().__exit__(*exception)
 
     def catch_up(self):
         self.done = min(self.queued, self.stuck_at)
@@ -37,7 +45,7 @@ class Stream:
 
 class FakeCuda:
     def __init__(self, devices=2):
-        self.defaults = [Stream(device) for device in range(devices)]
+        self.defaults = [Stream(self, device) for device in range(devices)]
         self.streams = list(self.defaults)
         self.contexts, self.with_memory = set(), set()
         self.events_made = self.waits = 0
@@ -75,7 +83,7 @@ class FakeCuda:
             stream.catch_up()
 
     def new_stream(self, device=None):
-        self.streams.append(Stream(self.current_device() if device is None else device))
+        self.streams.append(Stream(self, self.current_device() if device is None else device))
         return self.streams[-1]
 
     @contextlib.contextmanager

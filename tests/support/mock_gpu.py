@@ -4,8 +4,6 @@ A model is traced on the CPU, and its graphs are given fake CUDA tensors on thei
 wrapper that comes out runs on the fake runtime, with meta tensors, and with stand-ins for the kernels.
 """
 
-import contextlib
-import functools
 import types
 from typing import NamedTuple
 
@@ -16,10 +14,19 @@ from torch.utils._pytree import tree_map_only
 from compat_nvtx.listeners import open_paths
 
 H100 = types.SimpleNamespace(
-    **{"name": "NVIDIA H100", "gcnArchName": "H100", "major": 9, "minor": 0, "total_memory": 80 << 30},
-    **{"multi_processor_count": 132, "regs_per_multiprocessor": 65536, "warp_size": 32},
-    **{"max_threads_per_multi_processor": 2048, "max_threads_per_block": 1024, "L2_cache_size": 50 << 20},
-    **{"shared_memory_per_block": 49152, "shared_memory_per_block_optin": 232448},
+    name="NVIDIA H100",
+    gcnArchName="H100",
+    major=9,
+    minor=0,
+    total_memory=80 << 30,
+    multi_processor_count=132,
+    regs_per_multiprocessor=65536,
+    warp_size=32,
+    max_threads_per_multi_processor=2048,
+    max_threads_per_block=1024,
+    L2_cache_size=50 << 20,
+    shared_memory_per_block=49152,
+    shared_memory_per_block_optin=232448,
     shared_memory_per_multiprocessor=233472,
 )
 OPTIONS = {"force_disable_caches": True, "compile_threads": 1, "shape_padding": False}
@@ -48,6 +55,7 @@ class MockGpu:
 
     def __init__(self, cuda, monkeypatch, device="cuda:0", winner="library"):
         self.cuda, self.device, self.launches = cuda, torch.device(device), []
+        self.side_stream = cuda.new_stream(self.device.index)
         self._monkeypatch, self._winner = monkeypatch, winner
         self._mock_the_device()
         self._mock_the_kernels()
@@ -95,16 +103,14 @@ class MockGpu:
             return self._loaded
 
         def timings(choices):
-            wins = lambda choice: (
-                isinstance(choice, select_algorithm.ExternKernelCaller) == (self._winner == "library")
-            )  # noqa: E731
-            return {choice: 1.0 if wins(choice) else 9.0 for choice in choices}
+            kind, wins = select_algorithm.ExternKernelCaller, self._winner == "library"
+            return {choice: 1.0 if isinstance(choice, kind) == wins else 9.0 for choice in choices}
 
         patch, selector = self._monkeypatch.setattr, select_algorithm.AlgorithmSelectorCache
         patch(async_compile.AsyncCompile, "triton", triton)
         patch(async_compile.AsyncCompile, "cpp_pybinding", lambda *_, **__: lambda *_: None)
         patch(selector, "lookup", lambda _, choices, *args, **kwargs: timings(choices))
-        patch(selector, "make_precompile_fn", lambda *_, **__: lambda: {})
+        patch(selector, "make_precompile_fn", lambda *_, **__: dict)
         patch(triton_helpers, "set_driver_to_gpu", lambda: None)
         patch(GraphLowering, "compile_to_module", load)
         patch(compile_fx, "cudagraphify", self._graphed)
@@ -117,7 +123,7 @@ class MockGpu:
         self.cuda.launch(milliseconds, stream)
 
     def _graphed(self, model, *args, **kwargs):
-        """As Inductor's CUDA graphs: the first call warms up, the second captures, and from then on it replays."""
+        """As Inductor's CUDA graphs: the first call warms up, the second captures, and the rest replay."""
         calls, captured = [], []
 
         def call(inputs):
@@ -144,6 +150,8 @@ class MockGpu:
             empty_strided_cpu=_empty_meta,
             empty_strided_cpu_pinned=_empty_meta,
             reinterpret_tensor=lambda x, size, stride, offset=0: _empty_meta(size, stride, x.dtype),
+            _get_stream_by_index=lambda index: self.side_stream,
+            get_external_object_by_index=lambda index: self.side_stream,
             get_raw_stream=self.cuda.current_stream,
         )
         PyCodeCache.cache_clear()
@@ -178,7 +186,8 @@ def _like(device):
     return lambda x: torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=device)
 
 
-_empty_meta = lambda size, stride, dtype: torch.empty_strided(size, stride, dtype=dtype, device="meta")  # noqa: E731
+def _empty_meta(size, stride, dtype):
+    return torch.empty_strided(size, stride, dtype=dtype, device="meta")
 
 
 class _LibraryCalls(TorchDispatchMode):

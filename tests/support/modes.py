@@ -51,7 +51,16 @@ def _server(config, mode):
     reading, writing = os.pipe()
     variables = {key: value for key, value in os.environ.items() if not key.startswith("PYTEST_")}
     server = subprocess.Popen(
-        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"--tb={config.option.tbstyle}", *config.args],
+        [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-q",
+            "-p",
+            "no:cacheprovider",
+            f"--tb={config.option.tbstyle}",
+            *config.args,
+        ],
         env={**variables, "TESTS_SERVE_MODE": mode, "TESTS_REPORT_TO": str(writing)},
         cwd=config.invocation_params.dir,
         stdin=subprocess.PIPE,

@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import importlib.metadata
 import json
 import os
 import re
@@ -16,6 +17,8 @@ ROOT = TESTS.parent
 TIMEOUT = 1500
 # Importing Inductor may start CUDA, which does not survive a fork.
 CAN_FORK = sys.platform == "linux" and not os.path.exists("/dev/nvidiactl")
+# It is on the path only where the package is not installed, so that tox tests the wheel.
+_CHECKOUT = None if any(importlib.metadata.distributions(name="compat_nvtx")) else str(ROOT)
 ALWAYS_EXPECTED = ["they need torch 2.6"]
 
 
@@ -26,7 +29,7 @@ def environment(on=None, path=(), **variables):
     if on is not None:
         merged["ENABLE_NVTX_DECORATOR"] = str(int(on))
     merged["PYTHONPATH"] = os.pathsep.join(
-        filter(None, [*map(str, path), str(TESTS), merged.get("PYTHONPATH")])
+        filter(None, [*map(str, path), str(TESTS), merged.get("PYTHONPATH"), _CHECKOUT])
     )
     return merged
 

@@ -1,0 +1,266 @@
+"""What only a CUDA device can show: ``python -m pytest tests/gpu``. Without one, most bodies run on the CPU.
+
+They need pytest and transformers alone: no network, no nvtx package, no installation of this one.
+"""
+
+import gc
+import json
+import re
+import sys
+import threading
+import time
+from collections import Counter
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from compat_nvtx import NVTXRangeDecorator as R
+from compat_nvtx import annotate_modules, bench, timing
+from compat_nvtx.listeners import captured
+from compat_nvtx.listeners.replays import REPLAY
+from support import processes
+from support.counted import compiled, take_counts
+from support.kernels import DEVICE, recording, synchronize
+from support.observe import TORCH
+
+ON_GPU = DEVICE == "cuda"
+# A matmul must take much longer than its launch.
+WIDTH = 4096 if ON_GPU else 64
+
+pytestmark = [
+    pytest.mark.parametrize("device", [pytest.param(DEVICE, marks=[pytest.mark.gpu] * ON_GPU)]),
+    pytest.mark.skipif(TORCH < (2, 6), reason="inner ranges need torch 2.6"),
+]
+timed = pytest.mark.modes("timed")
+only_there = pytest.mark.gpu
+
+
+def rows():
+    return {"/".join(row.path): row for row in timing.report()}
+
+
+def five_matmuls(x):
+    with R("light"):
+        x = x @ x @ x
+    with R("heavy"):
+        return x @ x @ x @ x
+
+
+def backlog(x, matmuls=40):
+    for _ in range(matmuls):
+        x @ x
+
+
+def library_calls(kernels):
+    return Counter(
+        path for path, _ in {(each.path, each.library_call) for each in kernels if each.library_call}
+    )
+
+
+@timed
+def test_each_kernel_of_a_small_gpt2_is_the_twins_and_in_its_range(device):
+    transformers = pytest.importorskip("transformers")
+    config = transformers.GPT2Config(n_layer=2, n_embd=128, n_head=4, vocab_size=512, use_cache=False)
+    config.bos_token_id = config.eos_token_id = 0
+    model, tokens = (
+        transformers.GPT2Model(config).to(device).eval(),
+        torch.arange(64, device=device).view(2, 32),
+    )
+
+    def seen_in(function):
+        with torch.no_grad():
+            function(tokens)
+            with recording() as seen:
+                output = function(tokens).last_hidden_state
+        return output, seen.kernels()
+
+    twins_output, twins = seen_in(compiled(model, "inductor", fullgraph=True))
+    with annotate_modules(model):
+        _, eager = seen_in(model)
+        output, kernels = seen_in(compiled(model, "inductor", fullgraph=True))
+    assert [each.name for each in kernels] == [each.name for each in twins]
+    assert_close(output, twins_output)
+    assert library_calls(kernels) == library_calls(eager)
+    assert library_calls(kernels)["h.1", "h.1.mlp", "h.1.mlp.c_fc"] == 1
+    generated = [each for each in kernels if each.name.startswith("triton")]
+    for op, module in (("tanh", r"mlp\.act"), ("layer_norm", "ln_"), ("embedding", "w[tp]e")):
+        paths = ["/".join(each.path) for each in generated if op in each.name]
+        assert bool(paths) == ON_GPU and all(re.search(module, path) for path in paths), (op, paths)
+
+
+@timed
+@pytest.mark.parametrize("backend", [None, "inductor"])
+def test_totals_agree_with_the_profilers_kernels_and_nothing_waits(device, backend):
+    model, x = compiled(five_matmuls, backend) if backend else five_matmuls, torch.eye(WIDTH, device=device)
+    model(x), timing.reset()
+    with recording() as seen:
+        backlog(x)
+        for _ in range(10):
+            model(x)
+        assert not (ON_GPU and torch.cuda.current_stream().query()), "a range waited for the device"
+    assert [(name, row.count, row.clock) for name, row in rows().items()] == [
+        *[("light", 10, device), ("heavy", 10, device)]
+    ]
+    for name, row in rows().items():
+        theirs = sum(each.milliseconds for each in seen.kernels() if each.path == (name,))
+        assert 0 < 0.95 * theirs <= row.total_ms and (row.total_ms <= 1.05 * theirs or not ON_GPU)
+
+
+@timed
+def test_a_range_that_launches_nothing_has_its_host_time(device):
+    backlog(x := torch.eye(WIDTH, device=device), 1), synchronize()
+    backlog(x, 200)
+    with R("tokenise"):
+        time.sleep(0.02)
+    assert not (ON_GPU and torch.cuda.current_stream().query()), "the backlog is too short for this device"
+    (row,) = timing.report()
+    assert row.host_ms >= 20 and (row.total_ms < 1 if ON_GPU else row.total_ms == row.host_ms)
+
+
+@timed
+def test_backward_lies_under_the_range_around_it(device):
+    model, threads = compiled(five_matmuls, "inductor"), set()
+    x = torch.eye(64, device=device, requires_grad=True)
+    x.register_hook(lambda _: threads.add(threading.get_ident()))
+    for _ in range(3):
+        loss = model(x).sum()
+        with R("backward"):
+            loss.backward()
+    assert (threading.get_ident() not in threads) == ON_GPU
+    found = {path: count for path, count in take_counts().items() if "mixed" not in path}
+    inside = ["backward", "backward/heavy (backward)", "backward/light (backward)"]
+    assert found == dict.fromkeys(["light", "heavy", *inside], 3)
+
+
+@timed
+@pytest.mark.parametrize("split", [False, True], ids=["whole", "split"])
+def test_cuda_graphs(device, split, monkeypatch):
+    monkeypatch.setattr(
+        captured, "SETTINGS", captured.SETTINGS._replace(time_graphs=split and TORCH >= (2, 8))
+    )
+    model, x = compiled(five_matmuls, "inductor", mode="reduce-overhead"), torch.eye(WIDTH, device=device)
+
+    def step():
+        torch.compiler.cudagraph_mark_step_begin()
+        with R("step"), torch.no_grad():
+            return model(x)
+
+    for _ in range(3):
+        assert_close(step(), x)
+    timing.reset()
+    with recording() as seen:
+        for _ in range(20):
+            step()
+    replays = [each for each in seen.of("cuda_runtime", "cuda_driver") if "GraphLaunch" in each["name"]]
+    assert len(replays) == 20 * ON_GPU
+    found, kernels = rows(), sum(each.milliseconds for each in seen.kernels())
+    heavy = found["step/heavy"]
+    if ON_GPU and not captured.SETTINGS.time_graphs:
+        assert (heavy.count, heavy.unsplit_count, heavy.share) == (0, 20, None)
+        assert found[f"step/{REPLAY}"].total_ms == pytest.approx(kernels, rel=0.05)
+    else:
+        assert (heavy.count, heavy.unsplit_count, bool(heavy.estimated_count)) == (20, 0, ON_GPU)
+        assert heavy.total_ms == pytest.approx(0.6 * kernels, rel=0.05) or not ON_GPU
+
+
+@timed
+@only_there
+def test_a_capture_by_hand_with_built_names_and_a_report_in_it(device):
+    x, graph = torch.ones((), device=device), torch.cuda.CUDAGraph()
+    with R("before"):
+        x + 1
+    with torch.cuda.graph(graph), R("".join(["built", " name"])), R("loss {}", x):
+        y = x + 1
+        timing.report()
+    gc.collect()
+    x.fill_(2)
+    graph.replay()
+    assert y.item() == 3 and rows()["built name/loss {}"].unsplit_count == rows()["before"].count == 1
+
+
+WORKERS = """
+import ctypes, gc, os, sys, torch
+from compat_nvtx import NVTXRangeDecorator as R, timing
+
+class Data(torch.utils.data.Dataset):
+    def __len__(self): return 4
+    @R("item")
+    def __getitem__(self, index): return gc.collect() * 0 + index
+
+x, timer = torch.eye(64, device=sys.argv[1]), timing.StageTimer(["work"])
+for _ in range(400):
+    with R("work"), timer.stage("work"):
+        x @ x
+with R("epoch"):
+    loader = torch.utils.data.DataLoader(Data(), num_workers=2, multiprocessing_context="fork")
+    print(len(list(loader)), flush=True)
+    if not (child := os.fork()):
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(x))  # whether torch can free it here is not ours to test
+        del timer
+        sys.exit(gc.collect() * 0)
+    print(os.waitpid(child, 0)[1], timing.report()[0].clock)
+"""
+
+
+@pytest.mark.fresh
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_forked_workers_live(device):
+    done = processes.run("-c", WORKERS, device, COMPAT_NVTX_TIMING="1")
+    assert done.stdout.split() == ["4", "0", device] and done.stderr.count("\nitem ") == 2
+
+
+def test_a_stage_is_timed_on_the_device(device):
+    x, timer = torch.eye(WIDTH, device=device), timing.StageTimer(["light", "heavy"])
+    for stage, matmuls in (("light", 2), ("heavy", 20)) * 2:
+        with timer.stage(stage):
+            backlog(x, matmuls)
+    light, heavy = timer.report()
+    assert (heavy.clock, heavy.count) == (device, 2) and (heavy.mean_ms > 5 * light.mean_ms or not ON_GPU)
+
+
+def test_bench_waits_for_the_device_and_probes_it(device):
+    x = torch.eye(WIDTH, device=device)
+    result = bench.measure(lambda: x @ x, warm_up=1, iters=5)
+    assert bool(result.peak_gpu_bytes) == bool(result.session.gpus) == ON_GPU
+    assert not ON_GPU or (torch.cuda.current_stream().query() and result.session.gpus[0].sm_clock_mhz)
+
+
+@pytest.mark.fresh
+def test_doctor(device):
+    # On a CPU, test_doctor.py runs the check.
+    found = json.loads(processes.command("doctor", "--json", *["--check"] * ON_GPU).stdout)
+    assert [gpu["name"] for gpu in found["gpus"] or ()][:1] == (
+        [torch.cuda.get_device_name()] if ON_GPU else []
+    )
+    assert {each["status"] for each in found.get("checks", ()) if each["device"] == device} == (
+        {"ok"} if ON_GPU else set()
+    )
+
+
+JOB = """
+import sys, torch
+from compat_nvtx import NVTXRangeDecorator as R
+
+@torch.compile(fullgraph=True, mode="reduce-overhead")
+def model(x):
+    with R("first"):
+        x = x @ x
+    with R("second"):
+        return x @ x
+
+for _ in range(10):
+    torch.compiler.cudagraph_mark_step_begin()
+    model(torch.eye(256, device=sys.argv[1]))
+"""
+
+
+@pytest.mark.fresh
+@pytest.mark.nsys
+def test_the_table_of_nsight_systems(device, tmp_path):
+    (tmp_path / "job.py").write_text(JOB)
+    table = processes.command("run", "--nsys", "job.py", device, cwd=tmp_path).stderr.partition(
+        "Nsight Systems, "
+    )[2]
+    assert f"clock: {'GPU' if ON_GPU else 'CPU'}" in table
+    assert re.findall(r"^(?:first|second) +(\d+)", table, re.M) == ["10", "10"]
