@@ -41,7 +41,7 @@ class Totals:
         self.compiling = 0
         self.on_device = 0
         self.host_less_device = 0
-        """The host's total less ours, which has the device's time for a call there."""
+        """The host's total less ours, which holds device times."""
         self.estimated = self.unsplit = 0
         """Calls in replays of a CUDA graph: those that are given a sample's time, and those that have none."""
         self.warm = warm
