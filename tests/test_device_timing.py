@@ -123,7 +123,6 @@ def test_a_model_on_the_second_device_leaves_the_first_alone(monkeypatch):
 @timed
 def test_the_devices_with_memory_and_their_current_streams(monkeypatch):
     cuda = FakeCuda(devices=3).stand_in(monkeypatch)
-    monkeypatch.setattr(events, "_LOOK_EVERY_NS", -1)
     cuda.use(0), cuda.launch(0, cuda.defaults[1])
     with cuda.on(cuda.new_stream(1)) as side, R("side"):
         cuda.launch(3, side)
@@ -247,6 +246,61 @@ def test_replays_are_split_by_samples_without_waiting(cuda, time_graphs, keeps_u
     assert (heavy.share, heavy.unsplit_count, heavy.median_ms) == (0.6, 0, 6)
     assert 80 < heavy.estimated_count < 95 if keeps_up else heavy.estimated_count == 98
     assert "~100 " in printed() and REPLAY not in printed()
+
+
+@timed
+def test_replays_whose_time_varies_add_up(cuda, time_graphs):
+    graph = replayed(cuda, 0)
+    timing.reset()
+    for number in range(1, 101):
+        graph.nodes = [
+            node * (number + 1) / number if type(node) in (int, float) else node for node in graph.nodes
+        ]
+        with R("short" if number < 50 else "long"):
+            graph.replay()
+    found = totals()
+    assert found["short/block"] == found["short"] and found["long/block"] == found["long"] != found["short"]
+
+
+@timed
+def test_no_event_is_captured_on_a_second_stream(cuda, time_graphs):
+    """It could come after the stream's last join, and CUDA would then refuse the whole graph."""
+    with cuda.capture() as graph, cuda.on(side := cuda.new_stream()):
+        side.graph = graph
+        layers(cuda)
+        side.graph = None
+    graph.replay()
+    assert graph.nodes == [4, 6] and rows()["block"].unsplit_count == 1
+
+
+@timed
+def test_a_reset_during_a_capture(cuda):
+    layers(cuda)
+    with cuda.capture():
+        assert "3 calls were not timed" in printed()
+        timing.reset()
+    assert totals() == {}
+
+
+@timed
+def test_a_capture_waits_for_a_thread_that_reads_events(cuda):
+    done, refused = threading.Event(), []
+
+    def work():
+        try:
+            while not done.is_set():
+                R("other")(cuda.catch_up)()
+        except IllegalCall as error:
+            refused.append(error)
+
+    interval, thread = sys.getswitchinterval(), threading.Thread(target=work)
+    sys.setswitchinterval(1e-5), thread.start()
+    for _ in range(300):
+        with cuda.capture():
+            done.wait(1e-4)
+        done.wait(1e-4)
+    done.set(), thread.join(), sys.setswitchinterval(interval)
+    assert refused == [] and take_counts()["other"]
 
 
 @timed

@@ -81,6 +81,16 @@ def test_it_reports_when_the_signal_interrupts_a_write(tmp_path, stream):
     assert "\ndone " in processes.command("run", "job.py", cwd=tmp_path, status=-signal.SIGTERM).stderr
 
 
+@pytest.mark.parametrize("handling", ["before(*arguments)", "signal.signal(signal.SIGTERM, before)"])
+def test_a_program_with_its_own_handler_can_save_its_state(tmp_path, handling):
+    (tmp_path / "job.py").write_text(
+        "import signal, time\n"
+        f"before = signal.signal(signal.SIGTERM, lambda *arguments: {handling})\n"
+        "time.sleep(0.5); signal.raise_signal(signal.SIGTERM); time.sleep(1.5); print('saved')"
+    )
+    assert processes.command("run", "job.py", cwd=tmp_path).stdout == "saved\n"
+
+
 UNEDITED = """
 import nvtx, torch
 from torch import nn

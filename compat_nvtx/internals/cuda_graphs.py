@@ -5,6 +5,9 @@ import threading
 import time
 from typing import Any
 
+import torch
+
+from .cuda import has_started
 from .flags import is_capturing_cuda_graph
 from .patches import Hook, around
 
@@ -15,12 +18,15 @@ CAPTURED = "_compat_nvtx_captured"
 
 @dataclasses.dataclass
 class Capture:
+    stream: Any
     began: int = dataclasses.field(default_factory=time.perf_counter_ns)
     thread: int = dataclasses.field(default_factory=threading.get_ident)
     notes: Any = None
 
 
 captures: dict[int, Capture] = {}
+reading = threading.RLock()
+"""Held by whoever asks about an event, so that no capture begins meanwhile."""
 
 
 @around(
@@ -30,7 +36,8 @@ captures: dict[int, Capture] = {}
     loss=_LOSS,
 )
 def _begin(graph: object, *_: object, **__: object) -> Hook:
-    captures[id(graph)] = Capture()
+    with reading:
+        captures[id(graph)] = Capture(torch.cuda.current_stream() if has_started() else None)
     try:
         yield
     except BaseException:

@@ -30,8 +30,8 @@ class CapturedRanges:
         self.device = torch.cuda.current_device()
         """A replay goes to this one's current stream, whichever device is current then."""
         self.parts: list[Part] = []
-        self.sample: list[int] | None = None
-        """The nanoseconds of each range in the last replay that was read."""
+        self.sample: list[float] | None = None
+        """The part of the last replay that was read which each range took, from 0 to 1."""
         self.samples = self.replays_since_sample = 0
         self.latest: object = None
         """What ``replays`` keeps of the last replay, while the events still hold its times."""
@@ -55,7 +55,7 @@ class CapturedRanges:
 def note(capture: Capture, paths: Sequence[Path], pieces: Sequence[Piece]) -> Track | None:
     """These ranges are about to be captured. Returns where to mark their boundaries, if that is wanted."""
     above = names_of(entry for entry in open_entries() if entry[4] >= capture.began)
-    track = Track(external=True) if _wants_events() else None
+    track = Track(capturing=capture.stream) if _wants_events() else None
     capture.notes = capture.notes or CapturedRanges()
     capture.notes.parts.append(Part([above + path for path in paths], pieces, track))
     return track

@@ -1,14 +1,13 @@
 """Device time. Events are read in batches once they are done, so only a report waits for the device."""
 
 import contextlib
-import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
 from ..internals.cuda import has_started
-from ..internals.cuda_graphs import any_capture
+from ..internals.cuda_graphs import any_capture, reading
 from .events import DevicesInUse, Track
 
 BATCH = 256
@@ -32,7 +31,7 @@ class DeviceTimer:
         self._pending: deque[_Pending] = deque()
         self._calls_pending = 0
         self._next_batch = BATCH
-        self._lock = threading.RLock()
+        self._may_wait = True
 
     def start(self, stream: Callable[[], object] | None = None) -> Track | None:
         """For eager code, unless ``stream`` says where the work goes. None if the process uses no device."""
@@ -68,53 +67,63 @@ class DeviceTimer:
             left -= read
 
     def wait_at_most(self, seconds: float) -> None:
-        """Give up whatever is not done by then, such as the work behind a stuck collective."""
-        deadline = time.monotonic() + seconds
+        """Give up what is not done by then, as behind a stuck collective, and never wait again."""
+        deadline, self._may_wait = time.monotonic() + seconds, False
         while self._may_read() and time.monotonic() < deadline:
             if not self._read_what_is_done():
                 time.sleep(0.002)
-        with self._lock:
-            while self._pending:
-                oldest = self._pending.popleft()
-                if any_capture() or not self._read(oldest):  # another stream may have got further
-                    self.unfinished += oldest.calls
-                    self._calls_pending -= oldest.calls
+        self._read_what_is_done(in_order=False)  # another stream may have got further
+        self.unfinished += self.discard()
+
+    def held_up(self) -> int:
+        """The calls that cannot be read now, because of a capture."""
+        return self._calls_pending if any_capture() else 0
+
+    def discard(self) -> int:
+        calls, self._calls_pending, self._pending = self._calls_pending, 0, deque()
+        return calls
 
     def _may_read(self) -> bool:
         # Asking about any event, from any thread, would ruin a capture.
         return bool(self._pending) and has_started() and not any_capture()
 
     def _wait_for_the_oldest(self) -> int:
-        """Without the lock, which the report at SIGTERM needs. Returns how many were read."""
-        if not self._may_read():
+        """Returns how many were read."""
+        if not (self._may_wait and self._may_read()):
             return 0
         with contextlib.suppress(Exception):  # reading it will fail too, and say why
             for event in self._pending[0].track.last_events():
                 event.synchronize()
         return self._read_what_is_done() or 1
 
-    def _read_what_is_done(self) -> int:
-        read = 0
-        with self._lock:
+    def _read_what_is_done(self, *, in_order: bool = True) -> int:
+        if not self._may_read():
+            return 0
+        done, left = [], list[_Pending]()
+        with reading:
             for _ in range(len(self._pending) if self._may_read() else 0):
-                if not self._pending:
+                if not self._pending or (left and in_order):
                     break
-                if not self._read(oldest := self._pending.popleft()):
-                    self._pending.appendleft(oldest)
-                    break
-                read += 1
+                oldest = self._pending.popleft()
+                if (stamps := _stamps_of(oldest.track)) is None:
+                    left.append(oldest)
+                else:
+                    done.append((oldest, stamps))
+                    self._calls_pending -= oldest.calls
+            self._pending.extendleft(reversed(left))
             self._next_batch = self._calls_pending + BATCH
-        return read
+        for (_, on_result, calls), stamps in done:  # outside the lock, as these take that of the totals
+            if stamps:
+                on_result(stamps)
+            else:
+                self.skipped += calls
+        return len(done)
 
-    def _read(self, pending: _Pending) -> bool:
-        try:
-            if not pending.track.is_done():
-                return False
-            stamps = pending.track.stamps()
-        except Exception as error:
-            self.skipped += pending.calls
-            pending.track.fail(error)
-        else:
-            pending.on_result(stamps)
-        self._calls_pending -= pending.calls
-        return True
+
+def _stamps_of(track: Track) -> list[int] | None:
+    """None if it is not done, and empty if CUDA has failed."""
+    try:
+        return track.stamps() if track.is_done() else None
+    except Exception as error:
+        track.fail(error)
+        return []

@@ -13,7 +13,8 @@ from ..diagnostics import warn_once
 from ..internals.cuda import devices_with_a_context, has_started
 
 CURRENT_DEVICE = -1
-_LOOK_EVERY_NS = 50_000_000
+# A program takes its devices into use early, so at first every range looks.
+_FIRST_LOOKS, _LOOK_EVERY_NS = 1000, 50_000_000
 
 
 class _Pool:
@@ -40,13 +41,14 @@ class DevicesInUse:
 
     def __init__(self) -> None:
         self._found: list[int] = []
-        self._next_look = 0
+        self._next_look = self._looks = 0
 
     def streams(self) -> list[Any]:
         """The current one of each. There is none before the first context, which we must not create."""
         if not has_started():
             return []
-        if not self._found or time.monotonic_ns() > self._next_look:
+        if not self._found or self._looks < _FIRST_LOOKS or time.monotonic_ns() > self._next_look:
+            self._looks += 1
             self._next_look, candidates = time.monotonic_ns() + _LOOK_EVERY_NS, devices_with_a_context()
             if len(candidates) > 1 and not set(candidates) <= set(self._found):
                 candidates = list(filter(_has_memory, candidates)) or candidates
@@ -61,18 +63,25 @@ def _has_memory(device: int) -> bool:
         return True
 
 
+def warn_of_failure(error: Exception) -> None:
+    warn_once("device timing", f"some ranges are not timed, because CUDA failed: {error}")
+
+
 class Track:
     """The events between some stretches of work in a row. A stretch on several streams takes the longest."""
 
-    __slots__ = ("_external", "_free", "_legs", "has_failed")
+    __slots__ = ("_capturing", "_external", "_free", "_legs", "has_failed")
 
-    def __init__(self, *, external: bool = False) -> None:
-        """An ``external`` event is captured into a CUDA graph, and recorded anew by each replay."""
-        self._external, self._free, self.has_failed = external, pool.free, False
+    def __init__(self, *, capturing: Any = None) -> None:
+        """With the stream that began ``capturing``, its events go into the graph, for each replay."""
+        self._capturing, self._external = capturing, capturing is not None
+        self._free, self.has_failed = pool.free, False
         self._legs: list[list[tuple[Any, int, list[Any]]]] = []
         """For each run of stretches on the same streams: each stream, its device and its events."""
 
     def begin(self, streams: Sequence[Any]) -> None:
+        # On a stream that has joined the capture, an event could come after its last join, which is an error.
+        self.has_failed |= self._external and list(streams) != [self._capturing]
         self._legs.append([(stream, stream.device_index, []) for stream in streams])
         self.mark()
 
@@ -110,7 +119,7 @@ class Track:
 
     def fail(self, error: Exception) -> None:
         self.has_failed = True
-        warn_once("device timing", f"some ranges are not timed, because CUDA failed: {error}")
+        warn_of_failure(error)
 
     def last_events(self) -> list[Any]:
         return [events[-1] for leg in self._legs for _, _, events in leg]

@@ -58,7 +58,8 @@ class Recorder:
     def summarise(self, *, clear: bool = False) -> tuple[list[Summary], int, int]:
         """Each path, the calls past the limits, and the calls that CUDA could not time."""
         self.catch_up()
-        skipped = self.device.skipped
+        held_up = self.device.held_up()
+        skipped = self.device.skipped + (self.device.discard() if clear and held_up else held_up)
         found = self.tree.summarise(clear=clear)
         if clear:
             self.device.skipped = 0

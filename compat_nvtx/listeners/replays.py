@@ -1,16 +1,17 @@
 """Time the replays of CUDA graphs that hold ranges: as a whole, or by samples of the events inside."""
 
+import dataclasses
 from collections.abc import Callable
 from time import perf_counter_ns
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from ..internals.cuda import has_started
-from ..internals.cuda_graphs import any_capture
+from ..internals.cuda_graphs import any_capture, reading
 from .captured import CapturedRanges
 from .device import DeviceTimer
-from .events import Track
+from .events import Track, warn_of_failure
 from .open_paths import innermost
 from .stack import thread
 from .timeline import Timeline
@@ -30,15 +31,18 @@ class _Place:
     def __init__(self, graph: CapturedRanges, parent: Totals, tree: Tree) -> None:
         self.graph, self.parent = graph, parent
         self.totals = [tree.descend(parent, path) for path in graph.paths()]
-        self.waiting: list[tuple[int, int]] = []
-        """The device's and the host's time of each replay that is not yet counted."""
-        self.sampled = 0
-        """How many of the replays, waiting or on their way, were counted as samples."""
+        self.waiting: list[_Replay] = []
+        """Those whose time is known, and not yet counted."""
 
 
-class _Latest(NamedTuple):
+@dataclasses.dataclass(slots=True)
+class _Replay:
     place: _Place
-    track: Track
+    track: Track | None
+    """Until its time is known."""
+    on_host: int = 0
+    on_device: int = 0
+    is_counted: bool = False
 
 
 class Replays:
@@ -61,17 +65,20 @@ class Replays:
         track: Any = self._device.start(lambda: torch.cuda.current_stream(graph.device))
         start, thread_id = perf_counter_ns(), thread.stack_and_id[1]
 
+        replay = _Replay(place, track)
+
         def finish() -> None:
             end = perf_counter_ns()
 
             def count(on_device: int) -> None:
                 self._timeline.calls.append((REPLAY, start, end, thread_id, on_device))
-                place.waiting.append((on_device, end - start))
+                replay.on_host, replay.on_device, replay.track = end - start, on_device, None
+                place.waiting.append(replay)
                 if len(place.waiting) >= _MAX_WAITING or not self._holds(place):
                     self._count(place)
 
             self._device.stop(track, count)
-            graph.latest = None if track.has_failed else _Latest(place, track)
+            graph.latest = None if track.has_failed else replay
 
         return finish
 
@@ -80,45 +87,49 @@ class Replays:
 
     def _sample(self, graph: CapturedRanges) -> None:
         """The next replay overwrites the events. Only one that is over by then is read."""
-        latest = graph.latest
-        if not (isinstance(latest, _Latest) and graph.has_events() and has_started()) or any_capture():
+        replay = graph.latest
+        if not (isinstance(replay, _Replay) and graph.has_events() and has_started()):
             return
-        try:
-            if not latest.track.is_done():
+        with reading:
+            try:
+                track = replay.track
+                if any_capture() or not (track is None or track.is_done()):
+                    return
+                whole, durations = replay.on_device if track is None else track.stamps()[1], graph.read()
+            except Exception as error:
+                warn_of_failure(error)
                 return
-            sample = graph.read()
-        except Exception as error:
-            latest.track.fail(error)
-            return
         with self._tree.lock:
-            if graph.latest is not latest:  # another thread has replayed it meanwhile
+            if graph.latest is not replay or replay.is_counted:  # another thread has come between
                 return
-            graph.sample, graph.latest, graph.replays_since_sample = sample, None, 0
+            graph.sample = [duration / max(whole, 1) for duration in durations]
+            graph.latest, graph.replays_since_sample, replay.is_counted = None, 0, True
             graph.samples += 1
-            latest.place.sampled += 1
-            for totals, duration in zip(latest.place.totals, sample, strict=True):
+            for totals, duration in zip(replay.place.totals, durations, strict=True):
                 self._tree.add(totals, duration, host=0)
-            self._count(latest.place)
+            self._count(replay.place)
 
     def _count(self, place: _Place) -> None:
+        """Each replay's own time is divided as the latest sample's was."""
         with self._tree.lock:
-            waiting, place.waiting = place.waiting, []
-            measured = min(place.sampled, len(waiting))
-            place.sampled -= measured
-            if place.graph.sample is not None:
-                for totals, duration in zip(place.totals, place.graph.sample, strict=True):
-                    self._tree.add_replayed(totals, len(waiting) - measured, duration)
-            elif waiting:
+            replays, place.waiting = [each for each in place.waiting if not each.is_counted], []
+            for each in replays:
+                each.is_counted = True
+            if replays and place.graph.sample is not None:
+                whole = sum(each.on_device for each in replays)
+                for totals, part in zip(place.totals, place.graph.sample, strict=True):
+                    self._tree.add_replayed(totals, len(replays), round(whole * part))
+            elif replays:
                 for totals in place.totals:
-                    self._tree.add_replayed(totals, len(waiting), None)
-                whole = self._tree.child(place.parent, REPLAY)
-                self._tree.mark_warm(whole)
-                for on_device, on_host in waiting:
-                    self._tree.add(whole, on_device, host=on_host)
+                    self._tree.add_replayed(totals, len(replays), None)
+                self._tree.mark_warm(unsplit := self._tree.child(place.parent, REPLAY))
+                for each in replays:
+                    self._tree.add(unsplit, each.on_device, host=each.on_host)
 
     def settle(self) -> None:
         for place in list(self._places.values()):
             self._sample(place.graph)
+        for place in list(self._places.values()):
             self._count(place)
 
     def forget(self) -> None:

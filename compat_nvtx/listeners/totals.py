@@ -41,9 +41,9 @@ class Totals:
         self.compiling = 0
         self.on_device = 0
         self.host_less_device = 0
-        """The host's total less ours, which holds device times."""
+        """The host's total, less ours."""
         self.estimated = self.unsplit = 0
-        """Calls in replays of a CUDA graph: those that are given a sample's time, and those that have none."""
+        """Calls in replays of a CUDA graph: those whose time is estimated, and those that have none."""
         self.warm = warm
         """Whether the path's first call is behind it."""
         self._folded = self._later = self._first_count = self._first = self._buckets = 0
@@ -64,14 +64,14 @@ class Totals:
         longer = (~so_far if so_far < 0 else so_far) + duration
         self.recent[index] = ~longer if first or so_far < 0 else longer
 
-    def add_replayed(self, calls: int, each: int | None) -> None:
-        if each is None:
+    def add_replayed(self, calls: int, total: int | None) -> None:
+        if total is None:
             self.unsplit += calls
             return
         self.estimated += calls
         self.on_device += calls
-        self._later += calls * each
-        self.host_less_device -= calls * each
+        self._later += total
+        self.host_less_device -= total
 
     def take(self, count: int) -> list[int]:
         taken = self.recent[:count]

@@ -96,9 +96,9 @@ class Tree:
                 totals.host_less_device += host - sum(durations)
             self.make_room(totals)
 
-    def add_replayed(self, totals: Totals, calls: int, each: int | None) -> None:
+    def add_replayed(self, totals: Totals, calls: int, total: int | None) -> None:
         with self.lock:
-            self._current(totals).add_replayed(calls, each)
+            self._current(totals).add_replayed(calls, total)
 
     def mark_warm(self, totals: Totals) -> None:
         with self.lock:

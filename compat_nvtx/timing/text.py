@@ -104,7 +104,7 @@ def _notes(record: Record, rows: Sequence[Row]) -> Iterator[str]:
             f" {TIME_GRAPHS}=1 splits it."
         )
     if any(row.estimated_count for row in rows):
-        yield "~ marks ranges in CUDA graphs: some replays were measured, and the rest are taken to be alike."
+        yield "~ marks ranges in CUDA graphs: some replays were measured, and the rest divided alike."
     if record.overflow:
         yield (
             f"{record.overflow:,} calls were past the limit of {MAX_PATHS:,} paths or {MAX_DEPTH} levels;"
