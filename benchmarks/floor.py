@@ -3,10 +3,10 @@
 import ctypes
 import shutil
 import subprocess
-import sysconfig
 import tempfile
 import time
-from pathlib import Path
+
+from compat_nvtx.compiler.plan.cpp import find_header
 
 _SOURCE = """
 #include <nvtx3/nvToolsExt.h>
@@ -26,7 +26,7 @@ void ranges(int count) {
 
 def timer_from_c(count):
     """A function that returns the seconds of one range, or None without NVTX's header and a compiler."""
-    header = next(Path(sysconfig.get_path("purelib")).glob("nvidia/*/include/nvtx3/nvToolsExt.h"), None)
+    header = find_header()
     if header is None or not shutil.which("cc"):
         return None
     with tempfile.TemporaryDirectory() as folder:

@@ -7,7 +7,10 @@ from typing import Any, NamedTuple
 
 MAX_NAME_LENGTH = 4096
 UNNAMED = "(unnamed)"
+BACKWARD, RECOMPUTE = "(backward)", "(recompute)"
 STYLE_KEYWORDS = ("color", "domain", "category", "payload")
+IS_TEXT = "_nvtx_is_text"
+"""A keyword for other libraries' names, which are never formats."""
 PLAIN_TYPES = frozenset({str, int, float, bool, bytes, type(None)})
 
 # A field such as "{:9999999999}" would allocate gigabytes before the name is cut.
@@ -24,6 +27,9 @@ class Label(NamedTuple):
     @property
     def shown_name(self) -> str:
         return UNNAMED if self.name is None else self.name
+
+    def with_suffix(self, suffix: str) -> "Label":
+        return self._replace(name=f"{self.shown_name} {suffix}")
 
     def portable(self) -> "Label":
         """The same label with a payload that JSON and pickle can hold."""
@@ -54,8 +60,11 @@ def make_label(
     if msg is None:
         msg = fields.pop("message", None)
     # "load {domain}" with domain="x" is a format to torch, so it stays one.
-    formats = args or any(
-        keyword not in STYLE_KEYWORDS or (type(msg) is str and "{" + keyword in msg) for keyword in fields
+    formats = not fields.pop(IS_TEXT, False) and (
+        args
+        or any(
+            keyword not in STYLE_KEYWORDS or (type(msg) is str and "{" + keyword in msg) for keyword in fields
+        )
     )
     domain, category = kwargs.get("domain"), kwargs.get("category")
     return Label(

@@ -10,6 +10,7 @@ TIMING_VARIABLES = ("COMPAT_NVTX_TIMING", "TIME_BENCH")
 STEPS = "COMPAT_NVTX_STEPS"
 FILE_VARIABLES = {"json": "COMPAT_NVTX_JSON", "csv": "COMPAT_NVTX_CSV", "trace": "COMPAT_NVTX_TRACE"}
 TIME_GRAPHS = "COMPAT_NVTX_TIME_GRAPHS"
+BACKWARD = "COMPAT_NVTX_BACKWARD"
 PER_STEP = 2
 CAPTURE_RANGE = "compat_nvtx_steps"
 """The NVTX range around the chosen steps."""
@@ -37,6 +38,7 @@ class Settings(NamedTuple):
     steps: Steps = Steps()
     problems: tuple[str, ...] = ()
     time_graphs: bool = False
+    backward: bool = True
 
 
 def _word(typed: str) -> str:
@@ -74,10 +76,15 @@ def read_settings(variables: Mapping[str, str]) -> Settings:
             steps = parse_steps(variables[STEPS])
         except ValueError as error:
             problems.append(f"{STEPS} is ignored: {error}")
-    time_graphs = _word(variables.get(TIME_GRAPHS, ""))
-    if time_graphs not in _ON + _OFF:
-        problems.append(f"{TIME_GRAPHS}={variables[TIME_GRAPHS]!r} is not understood, so it is off; use 1")
-    return Settings(switch in _ON, timing, steps, tuple(problems), time_graphs in _ON)
+
+    def is_on(name: str, default: bool) -> bool:
+        word = _word(variables.get(name, ""))
+        if word not in _ON + _OFF:
+            problems.append(f"{name}={variables[name]!r} is not understood, so it is ignored; use 1 or 0")
+        return word in _ON or (default and (not word or word not in _OFF))
+
+    flags = is_on(TIME_GRAPHS, False), is_on(BACKWARD, True)
+    return Settings(switch in _ON, timing, steps, tuple(problems), *flags)
 
 
 SETTINGS = read_settings(os.environ)

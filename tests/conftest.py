@@ -90,10 +90,11 @@ def fresh_timing():
     if MODE == "timed":
         import torch
 
-        from compat_nvtx.listeners import stack
+        from compat_nvtx.listeners import forward_log, stack
         from compat_nvtx.listeners.recorder import Recorder, recorder
 
         Recorder.__init__(recorder)
+        forward_log._logs.clear()  # those of other tests' threads
         torch.compiler.reset()
     yield
     if MODE == "timed":

@@ -56,21 +56,6 @@ class Small(nn.Module):
             return x.sin() + 1
 
 
-def test_cpp_wrapper_is_right_without_inner_ranges(pushed, warned):
-    for _cache in ("cold", "warm"):
-        torch._dynamo.reset()
-        output = torch.compile(Small(), options={"cpp_wrapper": True})(torch.ones(2))
-        assert pushed == [] and "cpp_wrapper" in warned()[0]
-        assert_close(output, torch.ones(2).sin() + 1)
-
-
-def test_aot_inductor_is_right(tmp_path, warned):
-    program = torch.export.export(Small(), (torch.ones(2),))
-    package = torch._inductor.aoti_compile_and_package(program, package_path=str(tmp_path / "model.pt2"))
-    assert_close(torch._inductor.aoti_load_package(package)(torch.ones(2)), torch.ones(2).sin() + 1)
-    assert "AOTInductor" in warned()[0]
-
-
 def test_an_exported_program_loads_without_this_package(tmp_path):
     for strict in (True, False):
         torch.export.save(

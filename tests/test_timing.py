@@ -26,7 +26,7 @@ fresh = pytest.mark.fresh
     ],
 )
 def test_the_variables(variables, level):
-    assert read_settings(variables)[1:] == (level, Steps(), (), False)
+    assert read_settings(variables)[1:] == (level, Steps(), (), False, True)
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,11 @@
 """What torch is doing right now: tracing, exporting, profiling, running CUDA."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import torch
 
 from ..environment import TORCH
-from .fallbacks import give_up
+from .fallbacks import give_up, private
 
 CUDA_STARTED = "_initialized"
 PROFILING = "_is_profiler_enabled"
@@ -37,12 +37,10 @@ def is_capturing_cuda_graph() -> bool:
 def is_tracing() -> bool:
     """Whether reading a tensor or a proxy now could end up in somebody's graph."""
     try:
-        fx = torch.fx._symbolic_trace
-        in_fx = fx.is_fx_symbolic_tracing if hasattr(fx, "is_fx_symbolic_tracing") else fx.is_fx_tracing
         return bool(
             torch._C._len_torch_dispatch_stack()
             or torch._C._is_tracing()
-            or in_fx()
+            or _is_fx_tracing()
             or is_capturing_cuda_graph()
         )
     except Exception as error:
@@ -50,3 +48,25 @@ def is_tracing() -> bool:
             "noticing tracers", error, "names with a tensor or an object in them will show their template"
         )
         return True
+
+
+dispatch_modes: Callable[[], int] = private(
+    torch._C, "_len_torch_dispatch_stack", otherwise=int, loss="tracing a range will be timed as a call of it"
+)
+"""How many are active on this thread. With none, nothing is symbolic."""
+
+
+def is_symbolic() -> bool:
+    """Whether ops are being traced or run on fake tensors, so that nothing is computed."""
+    try:
+        keys = torch._C._TorchDispatchModeKey
+        modes = (keys.FAKE, keys.PROXY, keys.FUNCTIONAL) if dispatch_modes() else ()
+        return any(torch._C._get_dispatch_mode(key) is not None for key in modes)
+    except Exception as error:
+        give_up("noticing tracers", error, "tracing a range will be timed as a call of it")
+        return False
+
+
+def _is_fx_tracing() -> bool:
+    fx = torch.fx._symbolic_trace
+    return bool(fx.is_fx_symbolic_tracing() if hasattr(fx, "is_fx_symbolic_tracing") else fx.is_fx_tracing())

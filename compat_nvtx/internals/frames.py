@@ -56,6 +56,16 @@ def call_unseen(function: Callable[..., T], *args: Any) -> T:
         _set_eval_frame(callback)
 
 
+@never_compiled
+def is_dynamo_watching() -> bool:
+    """Whether a frame that starts now would be offered to Dynamo."""
+    if _set_eval_frame is None:
+        return True
+    callback = _set_eval_frame(None)
+    _set_eval_frame(callback)
+    return callback is not None
+
+
 def _call(function: Callable[..., T], args: tuple[Any, ...]) -> T:
     return function(*args)
 

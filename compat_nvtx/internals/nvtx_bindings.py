@@ -1,5 +1,6 @@
 """The quickest ways into NVTX, through ``torch.cuda.nvtx`` and through the ``nvtx`` package."""
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -19,6 +20,11 @@ _BINDINGS = {
 
 def torch_has_nvtx() -> bool:
     return bool(torch.version.cuda or torch.version.hip)
+
+
+def native_module() -> str | None:
+    """The name of torch's own bindings, which libraries such as MONAI call. A CPU build has none."""
+    return "torch._C._nvtx" if "torch._C._nvtx" in sys.modules else None
 
 
 def _public_functions() -> list[Any]:
@@ -53,7 +59,7 @@ def package_push_and_pop(
     nvtx: Any, domain: Any, attributes: object
 ) -> tuple[Callable[[], object], Callable[[], object]]:
     """The functions that the package's own ``annotate`` calls take half the time of a domain's methods."""
-    push, pop = (getattr(nvtx.nvtx, f"libnvtx_{name}_range", None) for name in ("push", "pop"))
+    push, pop = (getattr(nvtx, f"libnvtx_{name}_range", None) for name in ("push", "pop"))
     if push and pop and _parameters(push) == ("attributes", "domain") and _parameters(pop) == ("domain",):
         return partial(push, attributes, domain.handle), partial(pop, domain.handle)
     return partial(domain.push_range, attributes), domain.pop_range

@@ -10,7 +10,8 @@ from ..internals.fallbacks import or_give_up
 from ..internals.frames import call_unseen, never_compiled
 from ..internals.patches import Patch
 from ..settings import SETTINGS
-from .open_paths import lend_to_autograd, passes, spans
+from .backward import run_backward
+from .open_paths import checks, passes, spans
 from .recorder import recorder
 from .stack import forget_all
 
@@ -53,7 +54,7 @@ PATCHES = (
     *compilations.PATCHES,
     *cuda_graphs.PATCHES,
     _time_replays,
-    lend_to_autograd,
+    run_backward,
     *ranks.PATCHES,
     *profiler.PATCHES,
 )
@@ -70,6 +71,7 @@ def _after_fork() -> None:
 def activate() -> None:
     for patch in PATCHES:
         patch.install()
+    checks.append(run_backward.require_a_call)
     recorder.limit_to(SETTINGS.steps)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_after_fork)

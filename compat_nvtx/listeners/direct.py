@@ -1,10 +1,10 @@
 """The range of a decorated function while NVTX is the only listener. Stored cloudpickles name these two."""
 
-from collections.abc import Callable
-
+from ..internals.autograd_graph import next_number
 from ..internals.flags import PROFILING
 from ..internals.frames import call_unseen, never_compiled
 from ..internals.profiler import profiler_flags
+from . import forward_log
 from .emitter import Emitter
 from .emitters import emitter_for_key, remember
 from .nvtx import tool
@@ -14,7 +14,7 @@ _by_key: dict[str, Emitter] = {}
 
 
 @never_compiled
-def open_directly(key: str) -> Callable[[], object] | None:
+def open_directly(key: str) -> tuple[Emitter, int] | None:
     """Returns what ``close_directly`` needs, or None if the caller must use a ``with`` instead."""
     if tracking.on or profiler_flags[PROFILING]:
         return None
@@ -29,12 +29,16 @@ def open_directly(key: str) -> Callable[[], object] | None:
     except BaseException:  # Ctrl-C, as the call returned
         emitter.pop()
         raise
-    return emitter.pop
+    return emitter, next_number() if emitter.emits else -1
 
 
 @never_compiled
-def close_directly(pop: Callable[[], object]) -> None:
+def close_directly(opened: tuple[Emitter, int]) -> None:
+    emitter, number = opened
     if tracking.on:
-        call_unseen(close_untracked, pop)
-    else:
+        call_unseen(close_untracked, emitter, None if number < 0 else number)
+    elif number >= 0:
+        pop = emitter.pop
         pop()
+        if number != next_number():
+            call_unseen(forward_log.note, number, next_number(), emitter)

@@ -6,13 +6,14 @@ from typing import Any
 
 import torch
 
+from ..internals.autograd_graph import next_number
 from ..internals.compilations import compilations
 from ..internals.cuda_graphs import captures
-from ..internals.flags import CUDA_STARTED, PROFILING, flags_of
+from ..internals.flags import CUDA_STARTED, PROFILING, dispatch_modes, flags_of
 from ..internals.frames import call_unseen, never_compiled
 from ..internals.profiler import profiler_flags
 from ..labels import Label
-from . import entries
+from . import entries, forward_log
 from .nvtx import SILENT, Events
 from .open_paths import Span, passes, spans
 from .recorder import recorder
@@ -21,7 +22,7 @@ from .tree import TIMED, Pieces
 
 _cuda_flags = flags_of(torch.cuda, CUDA_STARTED)
 _open_spans = spans.open.get
-_NO_ENTRY: Any = (None,) * 7
+_NO_ENTRY: Any = (None,) * 8
 
 
 class Emitter:
@@ -30,10 +31,12 @@ class Emitter:
     An idle call and a plain timed one are spelled out here, for speed. All others go through ``entries``.
     """
 
-    __slots__ = ("emits", "events", "label", "name", "pop", "push")
+    __slots__ = ("before_recompute", "emits", "events", "is_profiled", "label", "name", "pop", "push")
 
-    def __init__(self, label: Label, events: Events) -> None:
-        self.label, self.name = label, label.shown_name
+    def __init__(self, label: Label, events: Events, *, is_profiled: bool = True) -> None:
+        self.label, self.name, self.is_profiled = label, label.shown_name, is_profiled
+        self.before_recompute: Emitter | None = None
+        """For ``NAME (recompute)``, the emitter of ``NAME``."""
         self.use(events)
 
     def use(self, events: Events) -> None:
@@ -46,18 +49,25 @@ class Emitter:
         if (
             profiler_flags[PROFILING]
             or captures
+            or passes
             or (pieces is not None and pieces.setdefault(TIMED, recorder.on) != recorder.on)
         ):
+            if len(passes) > 0 and call_unseen(entries.open_as_recomputed, self, owner, pieces):
+                return
             stack += (call_unseen(entries.begin, owner, self, pieces),)
         elif not recorder.on:
-            stack += ((owner, self, pieces, None, spans.latest, 0, None),)
+            stack += (
+                (owner, self, pieces, None, spans.latest, 0, None, next_number() if self.emits else None),
+            )
         elif (
-            (parent := stack[-1][3] if stack else None if passes else recorder.tree.root)
+            (parent := stack[-1][3] if stack else recorder.tree.root)
             and (totals := parent.children.get(self.name))
             and recorder.in_steps
-            and not (_cuda_flags[CUDA_STARTED] or _open_spans())
+            and not (_cuda_flags[CUDA_STARTED] or _open_spans() or dispatch_modes())
         ):
-            stack += ((owner, self, pieces, totals, perf_counter_ns(), compilations.total, None),)
+            stack += (
+                (owner, self, pieces, totals, perf_counter_ns(), compilations.total, None, next_number()),
+            )
         else:
             stack += (call_unseen(entries.begin, owner, self, pieces),)
         if self.emits:
@@ -72,13 +82,19 @@ class Emitter:
     def close(self, owner: object, pieces: Pieces | None = None) -> None:
         """With ``pieces``, the call will go on in a later entry."""
         stack, thread_id = thread.stack_and_id
-        top, _, own_pieces, totals, start, compiling, details = entry = stack[-1] if stack else _NO_ENTRY
+        top, emitter, own_pieces, totals, start, compiling, details, number = entry = (
+            stack[-1] if stack else _NO_ENTRY
+        )
         if top is not owner:
             return call_unseen(close_buried, self, owner)
         del stack[-1]
         if self.emits:
             pop = self.pop
             pop()
+        if number is not None and number != next_number():
+            call_unseen(
+                forward_log.note, number, next_number(), emitter, own_pieces if pieces is None else pieces
+            )
         if pieces is not None:
             pieces.setdefault(TIMED, totals is not None)
         if details is None and totals is None:

@@ -1,18 +1,21 @@
 """What timing and ``torch.profiler`` do where a call of a range begins and ends, outside compiled code."""
 
 import dataclasses
+from collections.abc import Callable
 from time import perf_counter_ns
 from types import FrameType
 from typing import Any
 
 import torch
 
+from ..internals.autograd_graph import next_number
 from ..internals.compilations import compilations
 from ..internals.cuda_graphs import captures, current_capture
+from ..internals.flags import is_symbolic
 from ..internals.profiler import close_profiler_range, is_recording, open_profiler_range
 from . import captured
 from .events import Track
-from .open_paths import Span, innermost, spans
+from .open_paths import Span, current_pass, innermost, spans
 from .recorder import recorder
 from .script import Piece
 from .stack import Entry
@@ -27,14 +30,17 @@ class _Details:
     device: Track | None = None
     captured: Track | None = None
     profiler: int | None = None
+    afterwards: Callable[[], None] | None = None
 
 
 def begin(owner: object, emitter: Any, pieces: Pieces | None) -> Entry:
     totals, details = None, _Details()
+    if is_symbolic():  # tracing is no call
+        return owner, emitter, pieces, None, perf_counter_ns(), 0, details, None
     if recorder.on if pieces is None else pieces.setdefault(TIMED, recorder.on):
         totals = recorder.tree.child(innermost(recorder.tree), emitter.name)
         details.counted = recorder.in_steps
-    if is_recording():
+    if (is_profiled := is_recording()) and emitter.is_profiled:
         details.profiler = open_profiler_range(emitter.name)
     if captures and (capture := current_capture()):
         details.captured = captured.note(capture, [(emitter.name,)], [Piece(0, 0, 1)])
@@ -42,11 +48,17 @@ def begin(owner: object, emitter: Any, pieces: Pieces | None) -> Entry:
             details.captured.begin([torch.cuda.current_stream()])
     if details.counted:
         details.device = recorder.device.start()
-    return owner, emitter, pieces, totals, perf_counter_ns(), compilations.total, details
+    number = next_number() if totals or is_profiled or emitter.emits else None
+    return owner, emitter, pieces, totals, perf_counter_ns(), compilations.total, details, number
+
+
+def open_as_recomputed(emitter: Any, owner: object, pieces: Pieces | None) -> bool:
+    backward = current_pass()
+    return backward is not None and bool(backward.open_again(emitter, owner, pieces))
 
 
 def end(entry: Entry, now: int, thread_id: int | None, pieces: Pieces | None) -> None:
-    _, emitter, _, totals, start, compiling, details = entry
+    _, emitter, _, totals, start, compiling, details, _ = entry
     details = details or _Details(counted=True)
     compiling = compilations.total - compiling
 
@@ -64,6 +76,8 @@ def end(entry: Entry, now: int, thread_id: int | None, pieces: Pieces | None) ->
     elif totals is not None:
         recorder.tree.mark_warm(totals)
     close_profiler_range(details.profiler)
+    if details.afterwards:
+        details.afterwards()
 
 
 def begin_span(emitter: Any, frame: FrameType | None) -> Span:

@@ -42,6 +42,14 @@ def pop() -> int:
     return len(calls)
 
 
+def pop_in(domain: object) -> None:
+    """Each domain of NVTX has a stack of its own."""
+    for call in reversed(pushed.calls):
+        if call.emitter.label.domain == domain:
+            call.emitter.close(call)
+            return pushed.calls.remove(call)
+
+
 def start(emitter: Emitter) -> int:
     if len(_started) >= MAX_STARTED_RANGES:
         for oldest in list(_started)[: MAX_STARTED_RANGES // 2]:

@@ -118,7 +118,7 @@ def events_for(label: Label) -> Events:
         # A colour that needs matplotlib, or an odd payload, must not cost the range itself.
         for attempt in (label, label._replace(color=None), Label(label.name, domain=label.domain)):
             try:
-                events = _package_events(nvtx_package(), attempt)
+                events = _package_events(nvtx_package().nvtx, attempt)
                 return _torch_events(label.shown_name) if plain and events is SILENT else events
             except Exception as error:
                 warn_once("style", f"the nvtx package rejected part of the range {label.name!r}: {error}")
@@ -144,6 +144,7 @@ def _torch_events(name: str) -> Events:
 
 
 def _package_events(nvtx: Any, label: Label) -> Events:
+    """``nvtx`` is the package's inner module, which ``patch_nvtx`` leaves alone."""
     domain: Any = nvtx.get_domain(label.domain) if hasattr(nvtx, "get_domain") else None
     if not hasattr(domain, "push_range"):  # before 0.2.12
         return _old_package_events(nvtx, label)
@@ -161,7 +162,7 @@ def _package_events(nvtx: Any, label: Label) -> Events:
 def _old_package_events(nvtx: Any, label: Label) -> Events:
     arguments: tuple[object, ...] = (label.shown_name, label.color, label.domain, label.category)
     # It must reject a style now rather than in the model. Only 0.2.10 and up have payloads, and only numbers.
-    nvtx.colors.color_to_hex(label.color)
+    nvtx_package().colors.color_to_hex(label.color)
     if type(label.payload) in (int, float) and "payload" in inspect.signature(nvtx.mark).parameters:
         arguments += (label.payload,)
     return Events(

@@ -1,15 +1,15 @@
 """The path of the ranges around the running code. It leads through coroutines, and into other threads."""
 
+import contextlib
 import contextvars
 import dataclasses
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..internals import autograd
-from ..internals.patches import Hook, around
-from .stack import Entry, Several, thread, tracking
+from .stack import Entry, Several, thread
 from .totals import Path, Totals
 from .tree import Tree
 
@@ -40,11 +40,14 @@ class _Caller(NamedTuple):
     inherited: list[Entry]
     """What it has from an outer pass in turn."""
     around: list[Entry]
+    backward: object
 
 
 spans = _Spans()
 passes: list[_Caller] = []
-"""The backward passes that are running inside a range."""
+"""The backward passes that are running, if any could have a range."""
+checks: list[Callable[[], None]] = []
+"""What to call on finding a pass that is not among them."""
 
 
 def open_entries() -> list[Entry]:
@@ -58,8 +61,8 @@ def open_entries() -> list[Entry]:
 
 
 def _inherited() -> list[Entry]:
-    if not lend_to_autograd.calls and autograd.is_in_a_backward_pass():
-        lend_to_autograd.require_a_call()
+    if not passes and checks and autograd.is_in_a_backward_pass():
+        checks[0]()
     caller: _Caller | None = autograd.given_to_this_thread() if passes else None
     if caller is None:
         return []
@@ -86,18 +89,17 @@ def innermost(tree: Tree) -> Totals:
     return tree.descend(entries[known - 1][3] if known else tree.root, names_of(entries[known:]))
 
 
-@around(
-    "torch.autograd.graph:_engine_run_backward",
-    purpose="put what runs on autograd's threads inside the ranges around backward()",
-    stage="backward",
-    loss=autograd.THREADS_LOSS,
-)
-def lend_to_autograd(*_: object, **__: object) -> Hook:
-    if tracking.on and (entries := open_entries()):
-        passes.append(caller := _Caller(threading.get_ident(), _inherited(), entries))
-        try:
-            with autograd.for_its_threads(caller):
-                yield
-        finally:
-            passes.pop()  # any one: only whether there are some matters
-    return None
+def current_pass() -> Any:
+    """The eager backward pass that this code runs in, if that has ranges."""
+    caller: _Caller | None = autograd.given_to_this_thread() if passes else None
+    return caller and caller.backward
+
+
+@contextlib.contextmanager
+def lent_to_autograd(backward: object) -> Iterator[None]:
+    passes.append(caller := _Caller(threading.get_ident(), _inherited(), open_entries(), backward))
+    try:
+        with autograd.for_its_threads(caller):
+            yield
+    finally:
+        passes.pop()  # any one: only whether there are some matters

@@ -18,6 +18,7 @@ from .tree import Tree
 class Recorder:
     def __init__(self) -> None:
         self.on = self.has_been_on = bool(SETTINGS.timing)
+        self.has_package = False
         self.step = 0
         self.steps = Steps()
         self.in_steps = True
@@ -29,6 +30,9 @@ class Recorder:
         """It takes no lock, so is safe at any time: a call looks once, when it begins."""
         self.has_been_on |= on
         self.on = on
+
+    def note_package(self) -> None:
+        self.has_package = True
 
     def start_afresh(self) -> None:
         """Also in a forked child, which must not report its parent's calls, or wait for its locks."""

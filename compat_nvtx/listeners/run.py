@@ -12,12 +12,15 @@ from itertools import compress, repeat, starmap
 from time import perf_counter_ns
 from typing import Any
 
+import torch
+
+from ..internals.autograd_graph import next_number
 from ..internals.compilations import compilations
 from ..internals.cuda_graphs import captures, current_capture
-from ..internals.flags import PROFILING
+from ..internals.flags import PROFILING, is_symbolic
 from ..internals.frames import call_unseen, never_compiled
 from ..internals.profiler import close_profiler_range, is_recording, open_profiler_range, profiler_flags
-from . import captured
+from . import captured, forward_log
 from .events import CURRENT_DEVICE, Track
 from .folding import Calls, Stamps
 from .open_paths import innermost, spans
@@ -40,18 +43,28 @@ class Run(Several):
         self._stamps: Stamps | None = None
         self._handles: list[int | None] = []
         self.calls: Sequence[Callable[[], object]] = ()
-        if script.nvtx_calls and script.outline.fits and not (timed or profiler_flags[PROFILING] or captures):
+        numbered = script.records_gradients and torch.is_grad_enabled()
+        if (
+            script.nvtx_calls
+            and script.outline.fits
+            and not (numbered or timed or profiler_flags[PROFILING] or captures)
+        ):
             self.calls = script.nvtx_calls
         else:
-            call_unseen(self._combine_listeners, timed, frame, backward_pass)
+            call_unseen(self._combine_listeners, timed, numbered, frame, backward_pass)
         stack = thread.stack
-        stack += ((self, self, None, None, perf_counter_ns() if captures else spans.latest, 0, None),)
+        stack += ((self, self, None, None, perf_counter_ns() if captures else spans.latest, 0, None, None),)
 
-    def _combine_listeners(self, timed: bool, frame: Calls | None, backward_pass: int | None) -> None:
+    def _combine_listeners(
+        self, timed: bool, numbered: bool, frame: Calls | None, backward_pass: int | None
+    ) -> None:
         script, outline = self._script, self._script.outline
         self._compiling = compilations.total
         self._left: Iterator[int] | None = None
-        listeners = self._time(frame, backward_pass) if timed and outline.pieces else []
+        is_real = bool(outline.pieces) and not is_symbolic()
+        listeners = self._time(frame, backward_pass) if timed and is_real else []
+        if numbered and is_real:
+            listeners.append(_for_autograd(script, frame))
         if outline.pieces and (capture := current_capture()):
             if track := captured.note(capture, script.paths(), outline.pieces):
                 listeners.append(self._marking(track))
@@ -99,7 +112,7 @@ class Run(Several):
 
     def open(self, owner: object, pieces: Pieces | None = None) -> None:
         stack = thread.stack
-        stack += ((self, self, None, None, spans.latest, 0, None),)
+        stack += ((self, self, None, None, spans.latest, 0, None, None),)
         for number in self._open_now():
             self._script.emitters[number].push()
 
@@ -126,6 +139,17 @@ class Run(Several):
         action()
         for call in inside:
             call.open()
+
+    @never_compiled
+    def step(self) -> None:
+        """Pass a boundary, for code that cannot make the calls itself."""
+        if not self.calls:
+            next(self.moves)
+        while self.calls:
+            self.made += 1
+            self.calls[self.made - 1]()
+            if self._script.outline.ends_boundary[self.made - 1]:
+                break
 
     @never_compiled
     def finish(self) -> None:
@@ -167,4 +191,21 @@ def _for_the_profiler(script: Script, handles: list[int | None]) -> Iterator[Non
             call_unseen(close_profiler_range, handles.pop())
         for number in opening:
             handles.append(call_unseen(open_profiler_range, script.emitters[number].name))
+        yield
+
+
+@never_compiled
+def _for_autograd(script: Script, frame: Calls | None) -> Iterator[None]:
+    """For code that runs torch's ops one by one, whose backward pass is therefore eager."""
+    starts: dict[int, int] = {}
+    own: dict[int, Pieces] = {}
+    for closing, opening in script.outline.moves:
+        now = next_number()
+        for number in closing:
+            if starts[number] != now:
+                instance = script.outline.instances[number]
+                pieces = own.setdefault(number, {}) if frame is None else frame.pieces(instance, None)
+                call_unseen(forward_log.note, starts[number], now, script.emitters[number], pieces)
+        for number in opening:
+            starts[number] = now
         yield

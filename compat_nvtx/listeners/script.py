@@ -73,13 +73,19 @@ class Outline:
 class Script:
     """An outline with an emitter for each range."""
 
-    __slots__ = ("devices", "emitters", "nvtx_calls", "outline", "switches_streams")
+    __slots__ = ("devices", "emitters", "nvtx_calls", "outline", "records_gradients", "switches_streams")
 
     def __init__(
-        self, outline: Outline, emitters: Sequence[Any], devices: Sequence[int], switches_streams: bool
+        self,
+        outline: Outline,
+        emitters: Sequence[Any],
+        devices: Sequence[int],
+        switches_streams: bool,
+        records_gradients: bool,
     ) -> None:
         self.outline, self.emitters = outline, emitters
         self.devices, self.switches_streams = devices, switches_streams
+        self.records_gradients = records_gradients
         self.nvtx_calls: list[Callable[[], object]] = []
         """Every push and pop in a row, or none if no tool would hear them."""
         if any(emitter.emits for emitter in emitters):

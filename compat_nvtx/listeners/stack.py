@@ -10,15 +10,17 @@ is therefore changed without a call, right before NVTX's own, and is true whenev
 import contextlib
 import itertools
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
+from ..internals.autograd_graph import next_number
 from ..internals.frames import never_compiled
+from . import forward_log
 from .tree import Pieces
 
 Entry = tuple[Any, ...]
 """Who will close it, its emitter, the pieces of its call, its totals, its start, the compile time by then,
-and the details that ``entries`` keeps. The pieces, the totals and the details can be None."""
+the details that ``entries`` keeps, and the number of autograd's next node. Most can be None."""
 
 _order = itertools.count()
 
@@ -64,6 +66,8 @@ class _Thread(threading.local):
     def __init__(self) -> None:
         self.stack: list[Entry] = []
         self.parked: list[Call] = []
+        self.numbers: list[int] = []
+        """For each ``with`` that is not on the stack, the number of autograd's next node when it began."""
         self.bypassed = 0
         """How many a ``with`` in a generator or coroutine has opened, which are not on the stack."""
         self.stack_and_id = self.stack, threading.get_native_id()  # each attribute of a local is slow to get
@@ -129,16 +133,18 @@ def close_buried(emitter: Any, owner: object) -> None:
         for call in inside:
             call.open()
     elif unpark(owner) is None and is_a_with:
-        close_untracked(emitter.pop)
+        close_untracked(emitter, thread.numbers.pop() if emitter.emits and thread.numbers else None)
 
 
-def close_untracked(pop: Callable[[], object]) -> None:
+def close_untracked(emitter: Any, number: int | None) -> None:
     """Close a ``with`` that began before the tracking, or before a fork."""
     position = len(thread.stack)
     while position and type(thread.stack[position - 1][0]) is Call:
         position -= 1
     inside = suspend_from(position)
-    pop()
+    emitter.pop()
+    if number is not None and number != (now := next_number()):
+        forward_log.note(number, now, emitter)
     for call in inside:
         call.open()
 

@@ -15,6 +15,14 @@ TIMED = "timed"
 """Also among the pieces: whether timing was on when the call began."""
 
 
+def pieces_in_pass(pieces: Pieces, backward_pass: int) -> Pieces:
+    """Those of the backward range of a call. Each backward pass is a call of its own."""
+    if pieces.get("pass") != backward_pass:
+        pieces["pass"], pieces["backward"] = backward_pass, {}
+    of_backward: Pieces = pieces["backward"]
+    return of_backward
+
+
 class Tree:
     def __init__(self) -> None:
         # Reentrant: the garbage collector can close a generator's range, and a signal handler can report,

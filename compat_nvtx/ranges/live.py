@@ -13,10 +13,12 @@ from torch.compiler import is_dynamo_compiling
 
 from ..compiler.dynamo.decoratable import is_decoratable
 from ..compiler.dynamo.handoff import hand_off_live
+from ..internals.autograd_graph import next_number
 from ..internals.flags import PROFILING
 from ..internals.frames import call_unseen, entry_point, never_compiled
 from ..internals.profiler import profiler_flags
 from ..labels import MAX_NAME_LENGTH, Label
+from ..listeners import forward_log
 from ..listeners.emitter import Emitter
 from ..listeners.emitters import emitter_for_arguments, emitter_for_key, emitter_for_label, remember
 from ..listeners.nvtx import Events
@@ -52,13 +54,14 @@ class LiveRange(RangeObject):
         return self.emitter.events
 
     @never_compiled
-    def __enter__(self) -> None:
+    def __enter__(self, depth: int = 1) -> None:
+        """``depth`` leads to the frame of the ``with``, for a context manager in front of this one."""
         if is_dynamo_compiling():
             hand_off_live("enter", self, (), {})
             return
         if not (tracking.on or self.emitter.emits or profiler_flags[PROFILING]):
             return
-        caller = _getframe(1)
+        caller = _getframe(depth)
         if caller.f_code.co_flags & _SUSPENDS and call_unseen(self._enter_in_generator, caller):
             return
         if tracking.on:
@@ -72,22 +75,26 @@ class LiveRange(RangeObject):
             self.emitter.open(self.emitter)
         else:
             push = self.emitter.push  # Python is slower at `emitter.push()` where that is no method
+            numbers, number = thread.numbers, next_number()
             try:
                 push()
             except BaseException:  # Ctrl-C, as the call returned
                 self.emitter.pop()
                 raise
+            numbers += (number,)
 
     @never_compiled
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+    def __exit__(self, kind: object, error: object, traceback: object, depth: int = 1) -> None:
         if is_dynamo_compiling():
             hand_off_live("exit", self, (), {})
-        elif self._in_generators and self._exit_in_generator(id(_getframe(1))):
+        elif self._in_generators and self._exit_in_generator(id(_getframe(depth))):
             return
         elif not tracking.on:
             if self.emitter.emits:
-                pop = self.emitter.pop
+                pop, numbers = self.emitter.pop, thread.numbers
                 pop()
+                if numbers and (number := numbers.pop()) != next_number():
+                    call_unseen(forward_log.note, number, next_number(), self.emitter)
         elif self.resumed is None:
             emitter = self.emitter
             if kind is KeyboardInterrupt:

@@ -1,38 +1,41 @@
 """``patch_nvtx``: route other libraries' NVTX calls through ours."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
 
-from ..internals.frames import entry_point
 from ..internals.patches import Patch
 from ..late_switch import warn_if_switched_late
 from . import chosen
+from .choice import IMPLEMENTATION
 from .handle import Handle
 
-_undo: list[Callable[[], None]] = []
-_handles = 0
+_NATIVE = {"rangePushA": "range_push", "rangePop": "range_pop", "rangeStartA": "range_start"}
+_NATIVE |= {"rangeEnd": "range_end", "markA": "mark"}
 
 
-@entry_point
-def annotate(
-    _: object,
-    /,
-    message: object = None,
-    color: Any = None,
-    domain: Any = None,
-    category: Any = None,
-    payload: object = None,
-) -> Any:
-    """``nvtx.annotate``, whose further positional arguments are not format arguments."""
-    return chosen.NVTXRangeDecorator(
-        message=message, color=color, domain=domain, category=category, payload=payload
-    )
+class _Shared:
+    """Patches that stay until the last handle that has asked for them is removed."""
+
+    def __init__(self, install: Callable[[], Iterable[Callable[[], object]]]) -> None:
+        self._install, self._handles = install, 0
+        self._undo: list[Callable[[], object]] = []
+
+    def acquire(self) -> Callable[[], None]:
+        self._handles += 1
+        if self._handles == 1:
+            self._undo += self._install()
+        return self._release
+
+    def _release(self) -> None:
+        self._handles -= 1
+        while self._undo and not self._handles:
+            self._undo.pop()()
 
 
-def patch_nvtx() -> Handle:
-    """Replace ``torch.cuda.nvtx``'s functions and ``nvtx.annotate`` with ones that are safe to compile.
+def patch_nvtx(*, record_function: bool = False) -> Handle:
+    """Replace the NVTX functions of torch and of the ``nvtx`` package with ones that are safe to compile.
 
-    They then follow ``ENABLE_NVTX_DECORATOR`` as ours do. Whatever was compiled so far is compiled again.
+    They then follow ``ENABLE_NVTX_DECORATOR`` as ours do. With ``record_function``, and while ranges are on,
+    ``torch.profiler.record_function`` is a range of ours too. Whatever was compiled so far is compiled again.
     The result undoes this, by ``remove()`` or at the end of a ``with``.
 
     >>> import torch
@@ -41,23 +44,44 @@ def patch_nvtx() -> Handle:
     ...     torch.ones(1)
     tensor([1.])
     """
+    warn_if_switched_late()
+    wanted = [_nvtx, _record_function] if record_function and IMPLEMENTATION == "live" else [_nvtx]
+    return Handle(*[each.acquire() for each in wanted])
+
+
+def _patch_nvtx() -> Iterator[Callable[[], object]]:
     from ..compiler.activate import suspend_nvtx_rules
+    from ..internals.nvtx_bindings import native_module
     from ..listeners.nvtx import nvtx_package  # which keeps torch's real functions, so it must come first
 
-    warn_if_switched_late()
-    global _handles
-    _handles += 1
-    if _handles == 1:
-        _undo.append(suspend_nvtx_rules())
-        _replace("torch.cuda.nvtx:range", chosen.NVTXRangeDecorator)
-        for name in ("range_push", "range_pop", "range_start", "range_end", "mark"):
-            _replace(f"torch.cuda.nvtx:{name}", getattr(chosen, name))
-        if nvtx_package() is not None:
-            _replace("nvtx:annotate", annotate)
-    return Handle(_release)
+    yield suspend_nvtx_rules()
+    yield _replace("torch.cuda.nvtx:range", chosen.NVTXRangeDecorator)
+    for native, name in _NATIVE.items():
+        yield _replace(f"torch.cuda.nvtx:{name}", getattr(chosen, name))
+        if module := native_module():
+            yield _replace(f"{module}:{native}", getattr(chosen, name))
+    if package := nvtx_package():
+        from .nvtx_package import REPLACEMENTS
+
+        yield from (
+            _replace(f"nvtx:{name}", new) for name, new in REPLACEMENTS.items() if hasattr(package, name)
+        )
 
 
-def _replace(target: str, replacement: object) -> None:
+def _patch_record_function() -> Iterator[Callable[[], object]]:
+    from ..compiler.activate import compile_anew
+    from .record_function import PATCHES
+
+    compile_anew()
+    for patch in PATCHES:
+        patch.install()
+        yield patch.undo
+
+
+_nvtx, _record_function = _Shared(_patch_nvtx), _Shared(_patch_record_function)
+
+
+def _replace(target: str, replacement: object) -> Callable[[], None]:
     patch = Patch(
         target,
         lambda original: replacement,
@@ -66,11 +90,4 @@ def _replace(target: str, replacement: object) -> None:
         loss="some NVTX calls are not patched",
     )
     patch.install()
-    _undo.append(patch.undo)
-
-
-def _release() -> None:
-    global _handles
-    _handles -= 1
-    while _undo and not _handles:
-        _undo.pop()()
+    return patch.undo

@@ -25,13 +25,13 @@ RangeForKey = Callable[[str], Any]
 # The second half is what that `with` does while NVTX is the only listener, in half the time.
 _PLAIN = """\
 def wrapper({parameters}):
-    if _nvtx_tracing() or (_nvtx_pop := _nvtx_untraced_open(_nvtx_key)) is None:
+    if _nvtx_tracing() or (_nvtx_opened := _nvtx_untraced_open(_nvtx_key)) is None:
         with _nvtx_range(key=_nvtx_key):
             return _nvtx_function({arguments})
     try:
         return _nvtx_function({arguments})
     finally:
-        _nvtx_untraced_close(_nvtx_pop)
+        _nvtx_untraced_close(_nvtx_opened)
 """
 _COROUTINE = """\
 async def wrapper({parameters}):

@@ -33,7 +33,7 @@ def finish(*, even_if_empty: bool = False) -> None:
     record = snapshot()
     lines = (
         [as_text(record, describe_process())]
-        if record.rows or record.skipped or record.unfinished or even_if_empty
+        if record.rows or record.skipped or record.unfinished or record.has_package or even_if_empty
         else []
     )
     if not record.rows and recorder.step < recorder.steps.start and (lines or recorder.step):

@@ -35,7 +35,15 @@ def snapshot(*, clear: bool = False) -> Record:
     warn_if_off()
     summaries, overflow, skipped = recorder.summarise(clear=clear)
     steps = None if recorder.steps == Steps() else str(recorder.steps)
-    return Record(make_rows(summaries), overflow, skipped, steps, rank(), recorder.device.unfinished)
+    return Record(
+        make_rows(summaries),
+        overflow,
+        skipped,
+        steps,
+        rank(),
+        recorder.device.unfinished,
+        recorder.has_package,
+    )
 
 
 @never_compiled

@@ -48,6 +48,8 @@ class Record:
     rank: int | None = None
     unfinished: int = 0
     """Calls whose end the device had not reached when the report at exit gave up."""
+    has_package: bool = False
+    """Whether the process has loaded a package of AOTInductor, whose ranges are not among the rows."""
 
 
 def in_tree_order(paths: Iterable[Path]) -> Iterator[Path]:

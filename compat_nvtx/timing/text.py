@@ -79,7 +79,7 @@ def as_text(record: Record, owner: str | None = None) -> str:
     clock = CLOCKS.get(next(iter(clocks))) if len(clocks) == 1 else None
     scope = [owner, record.steps and f"steps {record.steps}", f"clock: {clock or 'by row'}"]
     rows, notes = shorten(record.rows)
-    body = "No range was timed."
+    body = None if record.has_package else "No range was timed."
     if rows:
         cells = list(map(_cells, rows))
         unneeded = ["clock"] * bool(clock) + ["host"] * (clocks == {"cpu"})
@@ -90,7 +90,7 @@ def as_text(record: Record, owner: str | None = None) -> str:
             "".join("<" if title in ("range", " firsts", " bar", "clock") else ">" for title in columns),
         )
     title = ", ".join(filter(None, ["compat_nvtx timing", *scope]))
-    return "\n".join([title, body, *notes, *_notes(record, rows)])
+    return "\n".join(filter(None, [title, body, *notes, *_notes(record, rows)]))
 
 
 def _notes(record: Record, rows: Sequence[Row]) -> Iterator[str]:
@@ -112,6 +112,8 @@ def _notes(record: Record, rows: Sequence[Row]) -> Iterator[str]:
         )
     if record.skipped:
         yield skipped_note(record.skipped)
+    if record.has_package:
+        yield "Timing cannot see inside a package of AOTInductor; `compat-nvtx run --nsys` shows its ranges."
     if record.unfinished:
         yield f"{record.unfinished:,} calls are left out: the device had not finished them, and may be stuck."
 

@@ -12,7 +12,7 @@ from ..plan.outcome import cannot_follow
 _TRACER = "torch.fx.experimental.proxy_tensor:PythonKeyTracer"
 _STAGE = "export"
 # Far from the numbers of tags that the traced code already has.
-_FIRST_INSTANCE = 1 << 20
+_FIRST_INSTANCE = 2 * tags.FIRST_EXPORTED
 
 
 class _Tracing:

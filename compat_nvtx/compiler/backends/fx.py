@@ -1,5 +1,6 @@
 """Ranges for the backends that run the FX graph's own code: ``eager``, ``aot_eager`` and their like."""
 
+import operator
 import re
 import types
 from collections.abc import Callable
@@ -16,28 +17,55 @@ from ..plan.plan import Plan, cuda_devices, device_of, find_boundaries
 
 _STAGE = "the FX backends"
 _NODE_COMMENT = re.compile(r"# COUNTER: (\d+)")
-_NAME, _RUN = "_nvtx_plan", "_nvtx"
+_ENCLOSING = "_compat_nvtx_enclosing"
+_SHARED = object()
 
 
-def _forward_with_ranges(module: Any, *, backward: bool, has_backward: bool) -> Callable[..., Any]:
+def _subgraphs_of(node: Any, module: Any) -> list[Any]:
+    """Those that a higher-order op, such as ``cond``, is given."""
+    given = (
+        operator.attrgetter(each.target)(module) for each in node.all_input_nodes if each.op == "get_attr"
+    )
+    return [each for each in given if isinstance(each, torch.fx.GraphModule)]
+
+
+def _tag_of(node: Any, module: Any) -> str | None:
+    called = operator.attrgetter(node.target)(module) if node.op == "call_module" else None
+    if called is not None and (tags.KEY not in node.meta or isinstance(called, torch.fx.GraphModule)):
+        return tags.OUTSIDE  # a piece of a split graph opens all of its ranges itself
+    return None if is_free(node) else tag_of_work([node])
+
+
+def may_hold_ranges(module: Any) -> bool:
+    return getattr(type(module), _ENCLOSING, None) is not _SHARED and _is_code_of_graph(
+        type(module).forward, module
+    )
+
+
+def forward_with_ranges(module: Any, *, backward: bool, has_backward: bool) -> Callable[..., Any]:
     """The code of the module's graph, with our lines in it."""
-    nodes = list(module.graph.nodes)
+    nodes, spelling = list(module.graph.nodes), python.Python()
     work = [index for index, node in enumerate(nodes) if node.op.startswith("call_")]
-    found = [None if is_free(nodes[index]) else tag_of_work([nodes[index]]) for index in work]
-    plan, pending = Plan(backward=backward, has_backward=has_backward, switches_streams=True), {}
+    plan = Plan(backward=backward, has_backward=has_backward, switches_streams=True, records_gradients=True)
+    if (caller := getattr(type(module), _ENCLOSING, None)) is not None:
+        plan = plan._replace(enclosing=caller[0], backward=caller[1], has_backward=False)
     devices = cuda_devices((device_of(nodes[index]) for index in work), module.graph)
-    for kernel, boundary in find_boundaries(found, devices).items():
-        plan = plan.with_boundary(*boundary)
-        pending[work[kernel]] = python.boundary(plan, _RUN)
+    boundaries = find_boundaries([_tag_of(nodes[index], module) for index in work], devices, plan.enclosing)
+    pending = {}
+    for kernel, index in enumerate(work):
+        if kernel in boundaries:
+            plan = plan.with_boundary(*boundaries[kernel])
+            pending[index] = spelling.boundary(plan)
+        for subgraph in _subgraphs_of(nodes[index], module):
+            _note_caller(subgraph, module, (plan.tags[-1] if plan.tags else plan.enclosing, plan.backward))
 
     def insert(body: list[str]) -> list[str]:
-        lines = [f"{python.opening(_NAME, _RUN)}\n"]
+        lines = _as_lines(spelling.opening())
         for line in body:
             if comment := _NODE_COMMENT.match(line):
-                if int(comment[1]) in pending:
-                    lines += (f"{each}\n" for each in pending.pop(int(comment[1])))
-                elif nodes[int(comment[1])].op == "output":
-                    lines.append(f"{python.closing(_RUN)}\n")
+                lines += _as_lines(pending.pop(int(comment[1]), []))
+                if nodes[int(comment[1])].op == "output":
+                    lines += _as_lines(spelling.closing())
             lines.append(line)
         return lines
 
@@ -46,18 +74,30 @@ def _forward_with_ranges(module: Any, *, backward: bool, has_backward: bool) -> 
 
     with module.graph.on_generate_code(transformer):
         code = module.graph.python_code(root_module="self")
-    if pending or python.closing(_RUN) not in code.src:
+    if pending or spelling.closing()[0] not in code.src:
         raise RuntimeError("FX no longer numbers the nodes in its code")
-    for child in module.children():
-        outcome.warn_of_subgraph(child, module.graph)
-    source = "\n".join([code.src, *python.definition(plan, _NAME)])
+    source = "\n".join([code.src, *spelling.definition(plan)])
     return runtime.unwinding(torch.fx.graph_module._forward_from_src(source, code.globals))
+
+
+def _as_lines(lines: list[str]) -> list[str]:
+    return [f"{line}\n" for line in lines]
+
+
+def _note_caller(subgraph: Any, module: Any, caller: tuple[str | None, bool]) -> None:
+    """Its tags are those of its first call, so it has no ranges of its own if it is called in others too."""
+    is_shared = getattr(type(subgraph), _ENCLOSING, caller) != caller
+    setattr(type(subgraph), _ENCLOSING, _SHARED if is_shared else caller)
+    if is_shared:
+        outcome.warn_of_subgraph(subgraph, module.graph)
 
 
 def _is_code_of_graph(forward: Any, module: Any) -> bool:
     """False if the backend has put other code in its place, or has edited the graph and not the code."""
     code = module.graph.python_code(root_module="self")
-    return bool(forward.__code__ == torch.fx.graph_module._forward_from_src(code.src, code.globals).__code__)
+    return hasattr(forward, "__code__") and bool(
+        forward.__code__ == torch.fx.graph_module._forward_from_src(code.src, code.globals).__code__
+    )
 
 
 @around(
@@ -83,7 +123,7 @@ def after_backend(output: Any, gm: Any, *_: object, **__: object) -> Hook:
     if not _is_code_of_graph(plain, module):
         return None
     # Each graph module has a class of its own. All else that the backend did, such as hooks, stays.
-    type(module).forward = _forward_with_ranges(module, backward=False, has_backward=False)
+    type(module).forward = forward_with_ranges(module, backward=False, has_backward=False)
     return Instead(types.MethodType(type(module).forward, module)) if is_own_forward else None
 
 
@@ -101,7 +141,7 @@ def after_aot_eager(fx_g: Any, *_: object, **__: object) -> Hook:
     if not isinstance(compiled, types.FunctionType):
         outcome.warn_missing("aot_eager's graphs are being stored in a cache, as graphs")
         return None
-    forward = types.MethodType(_forward_with_ranges(fx_g, backward=backward, has_backward=not backward), fx_g)
+    forward = types.MethodType(forward_with_ranges(fx_g, backward=backward, has_backward=not backward), fx_g)
     for cell in compiled.__closure__ or ():
         if isinstance(cell.cell_contents, types.MethodType) and cell.cell_contents.__self__ is fx_g:
             cell.cell_contents = forward

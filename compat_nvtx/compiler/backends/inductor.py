@@ -7,9 +7,9 @@ from typing import Any
 from ...environment import TORCH
 from ...internals.fallbacks import give_up
 from ...internals.patches import Hook, around
-from ..plan import outcome, python, rewrites, tags
+from ..plan import cpp, outcome, python, rewrites, tags
 from ..plan.attribution import LOST_ORIGINS, tags_of_kernels
-from ..plan.plan import Plan, cuda_devices, find_boundaries
+from ..plan.plan import Plan, Spelling, cuda_devices, find_boundaries
 
 _STAGE = "Inductor"
 _WRITER = "_compat_nvtx_writer"
@@ -25,22 +25,31 @@ def _lowering() -> Any:
     return sys.modules["torch._inductor.virtualized"].V.graph
 
 
+def _write_lines(lines: list[str]) -> None:
+    for line in lines:
+        _lowering().wrapper_code.writeline(line)
+
+
 class _Writer:
     """Writes the lines of one generated function."""
 
-    def __init__(self, plan: Plan, kernels: list[Any], boundaries: dict[int, tuple[str, int | None]]) -> None:
+    def __init__(
+        self,
+        spelling: Spelling,
+        plan: Plan,
+        kernels: list[Any],
+        boundaries: dict[int, tuple[str, int | None]],
+    ) -> None:
         """``plan`` has no boundaries yet. It gets those that are really written."""
-        root, depth = _root_and_depth(_lowering())
-        self._plan, self._boundaries = plan, boundaries
-        self._name, self._run = f"_nvtx_plan_{next(vars(root).setdefault(_PLANS, count()))}", f"_nvtx_{depth}"
+        self._plan, self._boundaries, self._spelling = plan, boundaries, spelling
         self.unvisited = {id(kernel): index for index, kernel in enumerate(kernels)}
         self._is_open = True
         wrapper = _lowering().wrapper_code
         while hasattr(wrapper, "parent_wrapper"):
             wrapper = wrapper.parent_wrapper
         self._header = wrapper.header
-        self._header.writeline(python.placeholder(self._name))
-        _lowering().wrapper_code.writeline(python.opening(self._name, self._run))
+        self._header.writelines(spelling.placeholder())
+        _write_lines(spelling.opening())
 
     def before(self, scheduler: Any, kernel: Any) -> None:
         index = self.unvisited.pop(id(kernel), None)
@@ -61,15 +70,14 @@ class _Writer:
             self._write(plan._replace(switches_streams=True).with_boundary(plan.tags[-1], plan.devices[-1]))
 
     def _write(self, plan: Plan) -> None:
-        for line in python.boundary(plan, self._run):
-            _lowering().wrapper_code.writeline(line)
+        _write_lines(self._spelling.boundary(plan))
         self._plan = plan
 
     def close(self) -> None:
         if self._is_open:
             self._is_open = False
-            _lowering().wrapper_code.writeline(python.closing(self._run))
-            self._header.writelines(python.definition(self._plan, self._name))
+            _write_lines(self._spelling.closing())
+            self._header.writelines(self._spelling.definition(self._plan))
 
 
 def _subgraphs(operation: Any) -> list[Any]:
@@ -89,14 +97,27 @@ def _root_and_depth(graph: Any) -> tuple[Any, int]:
 
 
 def _wants_ranges(root: Any) -> bool:
-    is_python = not (root.cpp_wrapper or getattr(root, "fx_wrapper", False))  # torch 2.9 added the latter
-    return is_python and tags.has_tags(root.module)
+    # The graph of constants is run once, when a package is loaded. torch 2.9 added fx_wrapper.
+    return not (root.is_const_graph or getattr(root, "fx_wrapper", False)) and tags.has_tags(root.module)
+
+
+def _spelling_for(root: Any) -> Spelling | None:
+    number = next(vars(root).setdefault(_PLANS, count()))
+    if not root.cpp_wrapper:
+        return python.Python(number)
+    if not root.aot_mode:
+        return cpp.ForPython(number)
+    if header := cpp.find_header():
+        return cpp.ForNvtx(number, header)
+    outcome.notes().unsupported = True
+    outcome.warn_missing("AOTInductor needs NVTX's header; install it with `pip install nvidia-nvtx`")
+    return None
 
 
 def _writer_for(scheduler: Any, kernels: list[Any]) -> _Writer | None:
     graph = _lowering()
     root, depth = _root_and_depth(graph)
-    if not _wants_ranges(root):
+    if not _wants_ranges(root) or (spelling := _spelling_for(root)) is None:
         return None
     if depth and _ENCLOSING not in vars(graph):
         outcome.warn_of_subgraph(graph.module, graph.parent.module.graph)
@@ -111,7 +132,7 @@ def _writer_for(scheduler: Any, kernels: list[Any]) -> _Writer | None:
     kernels = [kernel for kernel in kernels if not isinstance(kernel, does_nothing)]
     found = tags_of_kernels(kernels, scheduler.nodes, graph.module.graph)
     devices = cuda_devices((kernel.get_device() for kernel in kernels), graph.module.graph)
-    return _Writer(plan, kernels, find_boundaries(found, devices, plan.enclosing))
+    return _Writer(spelling, plan, kernels, find_boundaries(found, devices, plan.enclosing))
 
 
 @around("torch._inductor.scheduler:Scheduler._codegen", purpose="plan a generated function", stage=_STAGE)
@@ -126,6 +147,7 @@ def write_function(scheduler: Any, nodes: list[Any] | None = None, *_: object, *
         delattr(scheduler, _WRITER)
     writer.close()
     setattr(_lowering(), _WRITTEN, True)
+    outcome.notes().written = True
     if writer.unvisited:
         write_boundary.fail("it generated a kernel unseen")
     return None
@@ -173,14 +195,14 @@ def keep_origins(scheduler: Any, *_: object, **__: object) -> Hook:
     return None
 
 
-@around(
-    "torch._inductor.codegen.wrapper:PythonWrapperCodegen.generate_end",
-    purpose="make generated code close its ranges after an exception",
-    stage=_STAGE,
-)
-def write_end(wrapper: Any, result: Any, *_: object, **__: object) -> Hook:
+def _write_end(wrapper: Any, result: Any, *_: object, **__: object) -> Hook:
     graph = _lowering()
-    if hasattr(wrapper, "parent_wrapper") or _root_and_depth(graph)[1] or not _wants_ranges(graph):
+    if (
+        hasattr(wrapper, "parent_wrapper")
+        or _root_and_depth(graph)[1]
+        or graph.aot_mode
+        or not _wants_ranges(graph)
+    ):
         return None
     yield
     result.writeline(python.END_OF_MODULE)
@@ -191,13 +213,23 @@ def write_end(wrapper: Any, result: Any, *_: object, **__: object) -> Hook:
     return None
 
 
+_ENDS = [
+    around(
+        f"torch._inductor.codegen.{wrapper}.generate_end",
+        purpose="make generated code close its ranges after an exception",
+        stage=_STAGE,
+    )(_write_end)
+    for wrapper in ("wrapper:PythonWrapperCodegen", "cpp_wrapper_cpu:CppWrapperCpu")
+]
+
+
 @around("torch._inductor.compile_fx:_compile_fx_inner", purpose="check Inductor's outcome", stage=_STAGE)
 def check_outcome(gm: Any, *_: object, **options: Any) -> Hook:
     if not outcome.receive(gm, backward=bool(options.get("is_backward"))):
         return None
-    if options.get("cpp_wrapper") or options.get("fx_wrapper"):
+    if options.get("fx_wrapper"):
         outcome.notes().unsupported = True
-        outcome.warn_missing("cpp_wrapper, fx_wrapper and AOTInductor run no Python between kernels")
+        outcome.warn_missing("fx_wrapper has no place for them")
     compiled = yield
     require_ranges(compiled)
     return None
@@ -205,12 +237,13 @@ def check_outcome(gm: Any, *_: object, **options: Any) -> Hook:
 
 def require_ranges(compiled: Any) -> None:
     """For what Inductor has made of a graph with tags, or found in a cache."""
-    if not outcome.notes().unsupported and python.END_OF_MODULE not in compiled.source_code:
+    noted, source = outcome.notes(), getattr(compiled, "source_code", None)  # a package has none
+    if not (noted.unsupported or (noted.written if source is None else python.END_OF_MODULE in source)):
         give_up(_STAGE, "its code holds no range")
 
 
 PATCHES = (
-    *(write_function, write_boundary, write_end, check_outcome),
+    *(write_function, write_boundary, *_ENDS, check_outcome),
     *[keep_origins] * (TORCH < (2, 11)),
     *[follow_stream] * (TORCH >= (2, 13)),
 )

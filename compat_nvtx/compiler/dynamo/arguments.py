@@ -96,7 +96,7 @@ def reading_of(tx: Any, variable: Any, *, any_value: bool = False) -> Argument |
         return None
     effects = output.side_effects
     changed = [each for each in effects.id_to_variable.values() if effects.is_modified(each)]
-    found = _read(output, source, "any" if any_value else "immutable" if changed else "plain data")
+    found = read_source(output, source, "any" if any_value else "immutable" if changed else "plain data")
     if found is None:
         return None
     # Through some wrappers, Dynamo's source leads to another object than the one that it traces.
@@ -106,13 +106,13 @@ def reading_of(tx: Any, variable: Any, *, any_value: bool = False) -> Argument |
         and (any_value or found.value != peek(variable))
     ):
         return None
-    holder = _read(output, source.base, "any") if hasattr(source, "base") else None
+    holder = read_source(output, source.base, "any") if hasattr(source, "base") else None
     if holder is None:
         return found
     if hasattr(source, "index") and isinstance(holder.value, dict):
         install_guard(source.make_guard(_is_present))
     # In a later call, an object that the frame has changed by now may be the very one that holds the name.
-    others = (_read(output, each.source, "any") for each in changed if each.source is not None)
+    others = (read_source(output, each.source, "any") for each in changed if each.source is not None)
     alike = [
         each
         for each in others
@@ -125,7 +125,7 @@ def reading_of(tx: Any, variable: Any, *, any_value: bool = False) -> Argument |
     )
 
 
-def _read(output: Any, source: Any, accepted: Accepted) -> Argument | None:
+def read_source(output: Any, source: Any, accepted: Accepted) -> Argument | None:
     """The source is tried now, to prove that it can be read."""
     root = source
     while hasattr(root, "base"):

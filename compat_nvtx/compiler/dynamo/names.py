@@ -2,25 +2,24 @@
 
 from typing import Any
 
-from torch._dynamo.variables.misc import StringFormatVariable
-
 from ...labels import PLAIN_TYPES, Label, make_label
 from . import reading
-from .arguments import Argument, inspect_argument, is_unread, peek
+from .arguments import Argument, inspect_argument, peek
 from .bytecode import Call
 from .frame_code import Binding
-from .reading import NO_TEMPLATE, UNKNOWN
+from .reading import UNKNOWN
+from .symbolic import rebuild
 from .trace import Trace
 
 _UNKNOWN = Argument(UNKNOWN)
 
 
 def bind(tx: Any, msg: Any, args: list[Any], keywords: dict[str, Any]) -> Binding:
-    name = _name(tx, msg)
+    name = _argument(tx, msg)
     if name == Argument(None) and "message" in keywords:
-        name = _name(tx, keywords.pop("message"))
+        name = _argument(tx, keywords.pop("message"))
     keys = tuple(keywords)
-    arguments = [name, *(inspect_argument(tx, each) or _UNKNOWN for each in (*args, *keywords.values()))]
+    arguments = [name, *(_argument(tx, each) for each in (*args, *keywords.values()))]
     code = Trace.of(tx.output).code
     if not any(each.reading for each in arguments):
         return Binding(_label(keys, arguments))
@@ -56,26 +55,5 @@ def _is_storable(argument: Argument) -> bool:
     return bool(argument.reading) or value is UNKNOWN or PLAIN_TYPES.issuperset(map(type, items))
 
 
-def _name(tx: Any, variable: Any) -> Argument:
-    if _is_format(variable):  # an f-string over a symbolic value
-        return Argument(_fill_known(tx, variable.realize()))
-    return inspect_argument(tx, variable) or _UNKNOWN
-
-
-def _is_format(variable: Any) -> bool:
-    return not is_unread(variable) and isinstance(variable.realize(), StringFormatVariable)
-
-
-def _fill_known(tx: Any, variable: Any) -> str:
-    def part(item: Any) -> object:
-        if _is_format(item):
-            return _fill_known(tx, item.realize())
-        argument = inspect_argument(tx, item)
-        return argument.value if argument and argument.reading is None else NO_TEMPLATE
-
-    template: str = variable.format_string
-    try:
-        keywords = {key: part(item) for key, item in variable.sym_kwargs.items()}
-        return template.format(*map(part, variable.sym_args), **keywords)
-    except (ValueError, TypeError, LookupError):  # such as a number's format for an unknown field
-        return template
+def _argument(tx: Any, variable: Any) -> Argument:
+    return inspect_argument(tx, variable) or rebuild(tx, variable) or _UNKNOWN

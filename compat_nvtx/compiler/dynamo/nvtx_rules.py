@@ -12,19 +12,24 @@ import torch
 from ...internals.patches import Patch
 
 _RULES = "torch._dynamo.trace_rules"
+_REPLACED = ("torch.cuda.nvtx.", "torch._C._nvtx.")
 
 
 def _forget_the_table() -> None:
     sys.modules[_RULES].get_torch_obj_rule_map.cache_clear()
 
 
+def forget_compiled_frames() -> None:
+    if hasattr(sys.modules.get("torch._dynamo"), "reset"):  # else it has compiled nothing
+        torch.compiler.reset()
+
+
 def _leave_out_nvtx(tables: list[dict[str, Any]]) -> list[dict[str, Any]]:
     _forget_the_table()
-    if hasattr(sys.modules["torch._dynamo"], "reset"):  # else it is being imported, and has compiled nothing
-        torch.compiler.reset()  # frames that Dynamo gave up on would stay eager
+    forget_compiled_frames()  # those that Dynamo gave up on would stay eager
     return [
-        {name: rule for name, rule in table.items() if not name.startswith("torch.cuda.nvtx.")}
-        if any(name.startswith("torch.cuda.nvtx.") for name in table)
+        {name: rule for name, rule in table.items() if not name.startswith(_REPLACED)}
+        if any(name.startswith(_REPLACED) for name in table)
         else table
         for table in tables
     ]

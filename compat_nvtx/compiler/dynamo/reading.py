@@ -12,12 +12,33 @@ from typing import Any, Literal
 import torch
 
 from ...internals.frames import call_unseen, never_compiled
-from ...labels import PLAIN_TYPES, STYLE_KEYWORDS
+from ...labels import IS_TEXT, PLAIN_TYPES, STYLE_KEYWORDS
 from ...listeners.emitter import Emitter
 from ...listeners.emitters import emitter_for_arguments, emitter_for_key, emitter_for_name
 
 UNKNOWN: Any = object()
 NO_TEMPLATE = "{}"
+
+
+class _Text(str):
+    """Stands for another value in a name, whatever the format."""
+
+    written: str
+
+    def __repr__(self) -> str:
+        return self.written
+
+    def __format__(self, specification: str) -> str:
+        return str.__str__(self)
+
+
+def _text(shown: str, written: str) -> _Text:
+    made = _Text(shown)
+    made.written = written
+    return made
+
+
+BLANK = _text(NO_TEMPLATE, NO_TEMPLATE)
 _IMMUTABLE = (str, type, range, enum.Enum, pathlib.PurePath, torch.dtype, torch.device)
 _MAX_DEPTH = 8
 
@@ -84,6 +105,37 @@ def unknown() -> Any:
 
 
 @never_compiled
+def blank() -> Any:
+    return BLANK
+
+
+@never_compiled
+def or_blank(value: object) -> Any:
+    return BLANK if value is UNKNOWN else value
+
+
+@never_compiled
+def build(kind: str, *parts: Any) -> Any:
+    """What compiled code has made of sizes and constants."""
+    return call_unseen(_build, kind, parts)
+
+
+def _build(kind: str, parts: tuple[Any, ...]) -> Any:
+    try:
+        if kind == "format":
+            template, keywords, *values = parts
+            split = len(values) - len(keywords)
+            return template.format(*values[:split], **dict(zip(keywords, values[split:], strict=True)))
+        if kind == "dict":
+            return dict(zip(parts[::2], parts[1::2], strict=True))
+        if kind == "Size":
+            return _text(*[f"torch.Size({list(parts)})"] * 2)
+        return _text(*parts) if kind == "text" else list(parts) if kind == "list" else parts
+    except Exception:
+        return BLANK
+
+
+@never_compiled
 def emitter_for_values(keywords: tuple[str, ...], *values: object) -> Emitter:
     if len(values) == 1 and not keywords and type(values[0]) is str:
         return emitter_for_name(values[0])
@@ -97,9 +149,9 @@ def known_part(keywords: tuple[str, ...], msg: object, *values: object) -> tuple
     """
     split = len(values) - len(keywords)
     args, kwargs = values[:split], dict(zip(keywords, values[split:], strict=True))
-    fields = (value for key, value in kwargs.items() if key not in STYLE_KEYWORDS)
+    fields = (value for key, value in kwargs.items() if key not in (*STYLE_KEYWORDS, IS_TEXT))
     if any(each is UNKNOWN for each in (msg, *args, *fields)):
-        args, kwargs = (), {key: value for key, value in kwargs.items() if key in STYLE_KEYWORDS}
+        args, kwargs = (), {key: value for key, value in kwargs.items() if key in (*STYLE_KEYWORDS, IS_TEXT)}
     known = {key: value for key, value in kwargs.items() if value is not UNKNOWN}
     return NO_TEMPLATE if msg is UNKNOWN else msg, args, known
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ...internals.fallbacks import failures
+from ...labels import BACKWARD
 from ..plan import frames, outcome, tags
 from .bytecode import Call
 from .decorated import WRAPPER_FILE
@@ -39,7 +40,7 @@ class Trace:
         self.has_true_tags = False
         """Whether it was followed to its end, without a failure."""
         self.is_finished = False
-        self._instances = itertools.count()
+        self._instances = itertools.count(0 if self.code.exists else tags.FIRST_EXPORTED)
         self._open: list[Entry] = []
         self._is_used = False
         self._tag: str | None = None
@@ -64,7 +65,10 @@ class Trace:
         if outcome.TOO_OLD:
             outcome.warn_missing(outcome.TOO_OLD)
         step = tags.Step(
-            next(self._instances), self.code.slot_of(binding), binding.label and binding.label.portable()
+            next(self._instances),
+            self.code.slot_of(binding),
+            binding.label and binding.label.portable(),
+            any(map(_is_checkpoint, _outwards(self._output.current_tracer))),
         )
         entry = Entry(kind, step, binding, self._region(), tx if _is_free_generator(tx) else None)
         self._open.append(entry)
@@ -150,7 +154,7 @@ class Trace:
                 continue
             if (tx, step.instance) not in self._adopted:
                 self._adopted[tx, step.instance] = next(self._instances)
-            label = tags.of_backward(step.label) if backward else step.label
+            label = step.label.with_suffix(BACKWARD) if backward else step.label
             yield tags.Step(self._adopted[tx, step.instance], None, label)
 
     def _nodes(self) -> Iterator[Any]:
@@ -192,6 +196,10 @@ def _outwards(inner: Any) -> Iterator[Any]:
 
 def _is_autograd_function(tracer: Any) -> bool:
     return tracer.parent is not None and bool(tracer.source_fn_stack[-1][1] == "autograd.Function")
+
+
+def _is_checkpoint(tracer: Any) -> bool:
+    return tracer.parent is not None and "checkpoint" in str(tracer.source_fn_stack[-1][1]).lower()
 
 
 def _is_free_generator(tx: Any) -> bool:

@@ -22,7 +22,7 @@ def tag_backward(fx_g: Any, *_: object, **__: object) -> None:
             forward.setdefault(meta["seq_nr"], meta.get(tags.KEY))
         elif not meta.get("is_gradient_acc") and (tag := forward.get(meta["seq_nr"])):
             # Recomputed nodes, and those of a custom backward, have tags of their own.
-            meta.setdefault(tags.KEY, tag)
+            meta.setdefault(tags.KEY, tags.of_gradient(tag))
 
 
 PATCHES = (tag_backward,)

@@ -10,10 +10,11 @@ from typing import Any, Literal
 from ...internals.frames import call_unseen, never_compiled
 from ...listeners import markers, modules, stack
 from ...listeners.emitter import Emitter
+from ...listeners.open_paths import current_pass, passes
 from ...listeners.recorder import recorder
 from ...listeners.resumed import Resumed
 from ...listeners.stack import Call
-from ...listeners.tree import TIMED, Pieces
+from ...listeners.tree import TIMED, Pieces, pieces_in_pass
 from .outcome import cannot_follow, check_first_run
 from .targets import Instance, Slots
 
@@ -48,7 +49,7 @@ class Frame:
     roots: Sequence[Callable[[], Any]] = ()
     runs = running = 0
     """How many generated functions it has started, and how many of them have not returned."""
-    is_over = is_timed = False
+    is_over = is_timed = is_exported = is_recomputed = False
     throughout: tuple[int, ...] = ()
     _slots: Slots | None = None
     _calls: Mapping[int | None, Call] = MappingProxyType({})
@@ -91,12 +92,7 @@ class Frame:
         pieces: Pieces = (
             vars(self).setdefault("_pieces", {}).setdefault(instance, {}) if call is None else call.pieces
         )
-        if backward_pass is None:
-            return pieces
-        if pieces.get("pass") != backward_pass:
-            pieces["pass"], pieces["backward"] = backward_pass, {}
-        of_backward: Pieces = pieces["backward"]
-        return of_backward
+        return pieces if backward_pass is None else pieces_in_pass(pieces, backward_pass)
 
     @never_compiled
     def waiting(self, number: int) -> list[Call]:
@@ -155,8 +151,17 @@ def enter_frame(
         frame.left_open, frame.values, frame.paths = left_open, values[:slots], paths
         # A frame outlives its call if that fails or has a backward pass, and must not keep a model alive.
         frame.roots = list(map(weakref.ref, values[slots:]))
+    if passes and (backward := call_unseen(current_pass)):
+        frame.is_recomputed = call_unseen(backward.is_recomputing)
     if inheriting:
         call_unseen(frame.inherit, inheriting)
+    return frame
+
+
+@never_compiled
+def enter_exported() -> Frame:
+    frame = enter_frame((), (), (), 0)
+    frame.is_exported = True
     return frame
 
 

@@ -30,6 +30,8 @@ class Notes:
     """Whether the graph that a backend is at has tags. A backward graph may have none."""
     accounted_for: bool = False
     """A backend has written the ranges, found nothing to show, or warned."""
+    written: bool = False
+    """Inductor has written ranges into a function."""
     unsupported: bool = False
     """No process could write ranges into this code."""
     emptied: bool = False

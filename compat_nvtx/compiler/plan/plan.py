@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 
@@ -25,6 +25,8 @@ class Plan(NamedTuple):
     devices: tuple[int, ...] = ()
     """The CUDA device of the kernels after each boundary. Empty if the graph uses none."""
     switches_streams: bool = False
+    records_gradients: bool = False
+    """Whether autograd sees its ops one by one."""
 
     def with_boundary(self, tag: str, device: int | None) -> "Plan":
         before = _instances(self.tags[-1] if self.tags else self.enclosing or tags.OUTSIDE)
@@ -32,6 +34,22 @@ class Plan(NamedTuple):
         calls = len(before) + len(after) - 2 * len(tags.common_start([before, after]))
         devices = () if device is None else (*self.devices, device)
         return self._replace(tags=(*self.tags, tag), calls=(*self.calls, max(calls, 1)), devices=devices)
+
+
+class Spelling(Protocol):
+    """The lines of one generated function's plan. The first two kinds go at the top of its module."""
+
+    def placeholder(self) -> list[str]:
+        """With these alone, the function still runs."""
+
+    def definition(self, plan: Plan) -> list[str]: ...
+
+    def opening(self) -> list[str]: ...
+
+    def boundary(self, plan: Plan) -> list[str]:
+        """The last one of ``plan`` so far."""
+
+    def closing(self) -> list[str]: ...
 
 
 @functools.lru_cache(8)
@@ -45,7 +63,7 @@ def find_boundaries(
 ) -> dict[int, tuple[str, int | None]]:
     """For each kernel that needs other ranges or another device than the last, its tag and device."""
     outer = enclosing or tags.OUTSIDE
-    filled = _fill_gaps([tag if tag and _is_inside(tag, outer) else None for tag in kernel_tags], outer)
+    filled = _fill_gaps([tag if tag and is_inside(tag, outer) else None for tag in kernel_tags], outer)
     states = list(zip(filled, devices, strict=True))
     # Until its first boundary, a subgraph's kernels are timed by its caller.
     before = [(enclosing, devices[0] if devices else None), *states]
@@ -69,7 +87,7 @@ def device_of(node: Any) -> Any:
     return first.device if isinstance(first, torch.Tensor) else None
 
 
-def _is_inside(tag: str, enclosing: str) -> bool:
+def is_inside(tag: str, enclosing: str) -> bool:
     if enclosing == tags.OUTSIDE:
         return True
     outer, *others = tags.decode(enclosing)
@@ -87,7 +105,7 @@ def _fill_gaps(kernel_tags: Sequence[str | None], enclosing: str) -> list[str]:
         if gap:
             previous = filled[-1] if filled else enclosing
             shared = tags.encode([tags.common_start(tags.decode(previous) + tags.decode(tag))])
-            filled += [shared if _is_inside(shared, enclosing) else enclosing] * gap
+            filled += [shared if is_inside(shared, enclosing) else enclosing] * gap
         filled.append(tag)
         gap = 0
     return filled[:-1]

@@ -1,4 +1,4 @@
-"""A plan, spelled as lines of Python. ``name`` is a global of the generated module, ``run`` a local."""
+"""A plan, spelled as lines of Python."""
 
 from . import runtime
 from .plan import Plan
@@ -7,40 +7,42 @@ END_OF_MODULE = f"from {runtime.__name__} import make_call_unwind as _nvtx_unwin
 """For a module whose function ``call`` holds plans. It also shows that the module has passed our checks."""
 
 
-def placeholder(name: str) -> str:
-    """With this in place of the definition, the other lines do nothing."""
-    return f"{name} = lambda: None"
+class Python:
+    """A ``Spelling``."""
 
+    def __init__(self, number: int = 0) -> None:
+        self._name, self._run = f"_nvtx_plan_{number}", f"_nvtx_{number}"
 
-def definition(plan: Plan, name: str) -> list[str]:
-    tags = "".join(f"{_literal(tag)}, " for tag in plan.tags)
-    enclosing = plan.enclosing and _literal(plan.enclosing)
-    return [
-        f"from {runtime.__name__} import LoadedPlan as _NvtxPlan",
-        "_nvtx_next = next",  # the function may have a parameter of that name
-        f"{name} = _NvtxPlan(({tags}), {plan.calls}, {enclosing}, {', '.join(map(repr, plan[3:]))}).begin",
-    ]
+    def placeholder(self) -> list[str]:
+        return [f"{self._name} = lambda: None"]
 
+    def definition(self, plan: Plan) -> list[str]:
+        tags = "".join(f"{_literal(tag)}, " for tag in plan.tags)
+        enclosing = plan.enclosing and _literal(plan.enclosing)
+        fields = f"({tags}), {plan.calls}, {enclosing}, {', '.join(map(repr, plan[3:]))}"
+        return [
+            f"from {runtime.__name__} import LoadedPlan as _NvtxPlan",
+            "_nvtx_next = next",  # the function may have a parameter of that name
+            f"{self._name} = _NvtxPlan({fields}).begin",
+        ]
 
-def opening(name: str, run: str) -> str:
-    return f"{run} = {name}()"
+    def opening(self) -> list[str]:
+        return [f"{self._run} = {self._name}()"]
 
+    def boundary(self, plan: Plan) -> list[str]:
+        """Python notices Ctrl-C only as a call returns, so ``made`` is exact."""
+        run, end = self._run, sum(plan.calls)
+        calls = (
+            f"{run}.made = {index + 1}; {run}.calls[{index}]()" for index in range(end - plan.calls[-1], end)
+        )
+        return [
+            f"if {run} is not None:",
+            f"    if {run}.calls: {'; '.join(calls)}",
+            f"    else: _nvtx_next({run}.moves)",
+        ]
 
-def boundary(plan: Plan, run: str) -> list[str]:
-    """The last boundary of ``plan``. Python notices Ctrl-C only as a call returns, so ``made`` is exact."""
-    end = sum(plan.calls)
-    calls = (
-        f"{run}.made = {index + 1}; {run}.calls[{index}]()" for index in range(end - plan.calls[-1], end)
-    )
-    return [
-        f"if {run} is not None:",
-        f"    if {run}.calls: {'; '.join(calls)}",
-        f"    else: _nvtx_next({run}.moves)",
-    ]
-
-
-def closing(run: str) -> str:
-    return f"if {run} is not None: {run}.finish()"
+    def closing(self) -> list[str]:
+        return [f"if {self._run} is not None: {self._run}.finish()"]
 
 
 def _literal(tag: str) -> str:

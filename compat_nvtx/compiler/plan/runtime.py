@@ -1,12 +1,14 @@
 """What generated code calls. Code in the compile caches imports this module."""
 
 import functools
+import json
+import threading
 from collections.abc import Callable
 from typing import Any
 
 from ...internals import autograd
 from ...internals.cuda_graphs import captures
-from ...internals.fallbacks import give_up
+from ...internals.fallbacks import give_up, or_give_up
 from ...internals.flags import PROFILING
 from ...internals.frames import call_unseen, never_compiled
 from ...internals.profiler import profiler_flags
@@ -23,6 +25,7 @@ _MAX_SCRIPTS = 256
 _NO_SLOTS = Slots()
 
 _scripts: dict[tuple["LoadedPlan", Slots], Script] = {}
+_errors: dict[int, BaseException] = {}
 tool.on_attaching.append(_scripts.clear)
 
 
@@ -49,20 +52,44 @@ class LoadedPlan:
         plan = self._plan
         frame, backward_pass = autograd.saved_by_forward() if plan.backward else (frame, None)
         slots = call_unseen(frame.slots) if frame and (frame.values or frame.paths) else _NO_SLOTS
+        if frame and frame.is_recomputed and not plan.backward:
+            slots = slots._replace(is_recomputed=True)
         script = _scripts.get((self, slots)) or call_unseen(self._bind, slots, frame is None)
+        if script is None:
+            return None
         if frame is not None and plan.is_part:
             frame.runs += 1
         # Each run of a subgraph, such as a loop's body, makes calls of its own.
         return Run(script, timed, frame if plan.enclosing is None else None, backward_pass)
 
-    def _bind(self, slots: Slots, is_lost: bool) -> Script:
-        self._binder = self._binder or Binder(self._plan)
-        if is_lost and self._binder.has_slots:
-            give_up("backward", "the forward call was not found", autograd.LOSS)
-        if len(_scripts) >= _MAX_SCRIPTS:
-            _scripts.clear()
-        script = _scripts[self, slots] = self._binder.bind(slots)
-        return script
+    def _bind(self, slots: Slots, is_lost: bool) -> Script | None:
+        with or_give_up("running a plan"):
+            self._binder = self._binder or Binder(self._plan)
+            if is_lost and self._binder.has_slots:
+                give_up("backward", "the forward call was not found", autograd.LOSS)
+            if len(_scripts) >= _MAX_SCRIPTS:
+                _scripts.clear()
+            script = _scripts[self, slots] = self._binder.bind(slots)
+            return script
+        return None
+
+
+@never_compiled
+def has_listeners() -> bool:
+    frame = thread.frame
+    return bool(
+        tool.attached or recorder.on or (frame and frame.is_timed) or profiler_flags[PROFILING] or captures
+    )
+
+
+def load_for_cpp(plan: str) -> Callable[[], Run | None]:
+    fields = json.loads(bytes.fromhex(plan))
+    return LoadedPlan(*(tuple(each) if type(each) is list else each for each in fields)).begin
+
+
+def raise_after_the_call(error: BaseException) -> None:
+    """C++ has met it in a call of ours, and cannot pass it on."""
+    _errors[threading.get_ident()] = error
 
 
 def unwinding(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -77,7 +104,10 @@ def unwinding(function: Callable[..., Any]) -> Callable[..., Any]:
             frame.runs += 1
             frame.running += 1
         try:
-            return function(*args, **kwargs)
+            result = function(*args, **kwargs)
+            if _errors and (error := _errors.pop(threading.get_ident(), None)):
+                raise error
+            return result
         except BaseException:
             call_unseen(_abandon, entries[depth:])
             raise

@@ -7,6 +7,7 @@ A tag is text: one JSON path per line, and several lines for a node that replace
 ranges. The empty path means "outside any range"; a node with no tag is the compiler's own.
 """
 
+import functools
 import json
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -18,6 +19,8 @@ from ...labels import Label
 
 KEY = "compat_nvtx"
 OUTSIDE = "[]"
+FIRST_EXPORTED = 1 << 20
+"""Instances from this one up belong to no frame of Dynamo's."""
 
 
 class Step(NamedTuple):
@@ -27,6 +30,8 @@ class Step(NamedTuple):
     """Where the running frame has put this range, if it can differ from call to call."""
     label: Label | None
     """With a slot: a label that is true of every call, if there is one."""
+    in_checkpoint: bool = False
+    """Whether it was entered inside a checkpoint. A backward graph that still has this runs it again."""
 
 
 Path = tuple[Step, ...]
@@ -39,7 +44,8 @@ def encode(paths: Iterable[Path]) -> str:
 def decode(tag: str) -> list[Path]:
     return [
         tuple(
-            Step(number, slot, label and Label.from_json(label)) for number, slot, label in json.loads(line)
+            Step(number, slot, label and Label.from_json(label), *rest)
+            for number, slot, label, *rest in json.loads(line)
         )
         for line in tag.split("\n")
     ]
@@ -69,8 +75,15 @@ def has_tags(module: torch.nn.Module) -> bool:
     return any(KEY in node.meta for node in nodes_of(module))
 
 
-def of_backward(label: Label) -> Label:
-    return label._replace(name=f"{label.shown_name} (backward)")
+def steps_of(module: torch.nn.Module) -> Iterator[Step]:
+    found = {node.meta[KEY] for node in nodes_of(module) if KEY in node.meta}
+    return (step for tag in found for path in decode(tag) for step in path)
+
+
+@functools.lru_cache(256)
+def of_gradient(tag: str) -> str:
+    """For the node that differentiates one with ``tag``."""
+    return encode(tuple(step._replace(in_checkpoint=False) for step in path) for path in decode(tag))
 
 
 PATCHES = (

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from ...labels import Label
+from ...labels import BACKWARD, RECOMPUTE, Label
 from ...listeners.emitter import Emitter
 from ...listeners.emitters import emitter_for_label
 from ...listeners.script import Outline, Script
+from ...settings import SETTINGS
 from . import tags
 from .plan import Plan
 
@@ -27,6 +28,8 @@ class Slots(NamedTuple):
     """The slots whose calls began before the frame did, outermost first."""
     throughout: tuple[int, ...] = ()
     """Those of them that stay open around the whole graph, although no tag names them."""
+    is_recomputed: bool = False
+    """Whether an eager checkpoint runs the frame again."""
 
     def label_of(self, step: tags.Step) -> Label | None:
         if step.slot is None or not -len(self.modules) <= step.slot < len(self.emitters):
@@ -46,7 +49,10 @@ class Binder:
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._paths = {tag: tags.decode(tag) for tag in (plan.enclosing or tags.OUTSIDE, *plan.tags)}
+        as_shown = str if SETTINGS.backward and plan.backward else tags.of_gradient
+        self._paths = {
+            tag: tags.decode(as_shown(tag)) for tag in (plan.enclosing or tags.OUTSIDE, *plan.tags)
+        }
         self.has_slots = any(
             step.slot is not None for paths in self._paths.values() for path in paths for step in path
         )
@@ -62,9 +68,10 @@ class Binder:
         outline, ranges = self._outlines[key]
         return Script(
             outline,
-            [self._emitter(each, slots) for each in ranges],
+            [emitter_for_label(self._label(each, slots)) for each in ranges],
             self._plan.devices,
             self._plan.switches_streams,
+            self._plan.records_gradients,
         )
 
     def _outline(self, slots: Slots) -> tuple[Outline, list[tags.Step | _Mixed]]:
@@ -80,16 +87,32 @@ class Binder:
     def _target(self, tag: str, slots: Slots) -> Iterator[tuple[Instance, tags.Step | _Mixed]]:
         paths = list(dict.fromkeys(_shown(path, slots) for path in self._paths[tag]))
         shared = tags.common_start(paths)
-        yield from (((step.instance, step.slot), step) for step in shared)
+        for step in shared:  # what runs again is another call than its backward
+            yield ((step.instance, RECOMPUTE) if step.in_checkpoint else step.instance, step.slot), step
         if len(paths) > 1:
             yield (tag, None), _Mixed(shared, paths)
 
-    def _emitter(self, found: tags.Step | _Mixed, slots: Slots) -> Emitter:
+    def _label(self, found: tags.Step | _Mixed, slots: Slots) -> Label:
+        steps = [path[-1] for path in found.paths if path] if isinstance(found, _Mixed) else [found]
+        is_recomputed = slots.is_recomputed or all(step.in_checkpoint for step in steps)
+
         def label_of(step: tags.Step) -> Label:
-            return slots.label_of(step) or Label(None)
+            label = slots.label_of(step) or Label(None)
+            return label.with_suffix(RECOMPUTE) if step.in_checkpoint and not is_recomputed else label
 
         label = _mixed_label(found, label_of) if isinstance(found, _Mixed) else label_of(found)
-        return emitter_for_label(tags.of_backward(label) if self._plan.backward else label)
+        if is_recomputed and not label.shown_name.endswith(RECOMPUTE):
+            return label.with_suffix(RECOMPUTE)
+        return label.with_suffix(BACKWARD) if self._plan.backward and not is_recomputed else label
+
+
+def constant_ranges(plan: Plan, tag: str) -> list[tuple[object, Label]]:
+    """Those that a function opens for ``tag``, for code that has no slots."""
+    binder, slots = Binder(plan._replace(tags=(tag,), calls=(0,))), Slots()
+    outline, ranges = binder._outline(slots)
+    return [
+        (outline.instances[number], binder._label(ranges[number], slots)) for number in outline.open_after[1]
+    ]
 
 
 def _shown(path: tags.Path, slots: Slots) -> tags.Path:

@@ -1,0 +1,89 @@
+"""Ranges for any graph module with tags: an exported program's, a piece of a split graph, a branch.
+
+Its ``forward`` must stay as it is, for Dynamo, TorchScript and pickle. So code with ranges takes its place
+only for the length of a call, and only while someone listens.
+"""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.compiler import is_dynamo_compiling
+
+from ...internals.fallbacks import or_give_up
+from ...internals.flags import is_symbolic
+from ...internals.frames import call_unseen, is_dynamo_watching, never_compiled
+from ...internals.patches import Hook, around
+from ..dynamo.handoff import hand_off_nothing
+from ..plan import frames, runtime, tags
+from . import fx
+
+_STAGE = "graph modules"
+_lock = threading.Lock()
+
+
+class _Swap:
+    """The two forwards of one graph module, which has a class of its own."""
+
+    def __init__(self, module: Any) -> None:
+        self.plain, self._calls = type(module).forward, 0
+        self.ranged: Callable[..., Any] | None = None
+        self.is_exported = any(step.instance >= tags.FIRST_EXPORTED for step in tags.steps_of(module))
+        with or_give_up(_STAGE):
+            if fx.may_hold_ranges(module):
+                self.ranged = fx.forward_with_ranges(module, backward=False, has_backward=False)
+
+    def count(self, kind: Any, change: int) -> None:
+        with _lock:
+            self._calls += change
+            if kind.forward in (self.plain, self.ranged):  # else it was compiled again meanwhile
+                kind.forward = self.ranged if self._calls else self.plain
+
+
+class _RangedCall(torch.fx.graph_module._WrappedCall):
+    swap: _Swap | None = None
+
+    @never_compiled
+    def __call__(self, obj: Any, *args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling():
+            hand_off_nothing()
+        elif runtime.has_listeners() and not is_dynamo_watching() and (swap := self._prepared(obj)):
+            last = frames.thread.frame
+            # An exported program is no part of the compiled code that calls it, but its own pieces are of it.
+            is_new = swap.is_exported and not (last and last.is_exported and last.running)
+            frame = frames.enter_exported() if is_new else None
+            swap.count(type(obj), 1)
+            try:
+                return _plain_call(self, obj, *args, **kwargs)
+            finally:
+                swap.count(type(obj), -1)
+                if frame is not None:
+                    frames.leave_frame(frame, 0)
+        return _plain_call(self, obj, *args, **kwargs)
+
+    def _prepared(self, module: Any) -> _Swap | None:
+        kind: Any = type(module)
+        if id(kind) != id(self.cls) or "forward" in vars(module) or is_symbolic():
+            return None
+        if self.swap is None or kind.forward not in (self.swap.plain, self.swap.ranged):
+            self.swap = call_unseen(_Swap, module)
+        return self.swap if self.swap.ranged else None
+
+
+_plain_call: Any = torch.fx.graph_module._WrappedCall.__call__
+
+
+@around(
+    "torch.fx.graph_module:GraphModule.recompile",
+    purpose="have the calls of a graph module with tags show its ranges",
+    stage=_STAGE,
+)
+def follow_calls(module: Any, *_: object, **__: object) -> Hook:
+    yield
+    if tags.has_tags(module):
+        type(module)._wrapped_call.__class__ = _RangedCall
+    return None
+
+
+PATCHES = (follow_calls,)

@@ -1,0 +1,100 @@
+"""Autograd's nodes: their numbers, and the order in which a backward pass will run them."""
+
+import heapq
+import sys
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from ..settings import SETTINGS
+from .cuda import has_started
+from .fallbacks import private
+
+LOSS = "eager backward passes will have no ranges"
+_ACCUMULATES = 2**64 - 1
+_CHECKPOINT = "torch.utils.checkpoint"
+
+next_number: Callable[[], int] = (
+    private(torch.autograd, "_get_sequence_nr", otherwise=int, loss=LOSS) if SETTINGS.backward else int
+)
+"""That of this thread's next node. Always 0 if backward ranges are off."""
+
+
+def execution_order(
+    outputs: Sequence[Any], inputs: Sequence[Any], accumulates: bool
+) -> list[tuple[int, Any]]:
+    """The number and the node of each that will run, but for those that only store a gradient.
+
+    The engine takes the highest number among the nodes whose users have all run.
+    """
+    roots = set(filter(None, map(_node_of, outputs)))
+    children: dict[Any, list[Any]] = {}
+    pending = list(roots)
+    while pending:
+        if (node := pending.pop()) not in children:
+            children[node] = [child for child, _ in node.next_functions if child is not None]
+            pending += children[node]
+    users = Counter(child for each in children.values() for child in each)
+    ready = sorted((-node._sequence_nr(), id(node), node) for node in roots if not users[node])
+    order = []
+    while ready:
+        number, _, node = heapq.heappop(ready)
+        if -number != _ACCUMULATES:
+            order.append((-number, node))
+        for child in children[node]:
+            users[child] -= 1
+            if not users[child]:
+                heapq.heappush(ready, (-child._sequence_nr(), id(child), child))
+    if not inputs:
+        return order
+    leaves = set(map(id, inputs))
+    wanted = set(map(_node_of, inputs)) | {
+        each for each in children if id(getattr(each, "variable", None)) in leaves
+    }
+    needed = wanted.copy() if accumulates else set()
+    for _, node in reversed(order):
+        if any(child in wanted or child in needed for child in children[node]):
+            needed.add(node)
+    return [each for each in order if each[1] in needed]
+
+
+def _node_of(value: Any) -> Any:
+    return value.grad_fn if isinstance(value, torch.Tensor) else value.node
+
+
+def runs_on_one_thread(outputs: Sequence[Any], nodes: Sequence[Any]) -> bool:
+    """Each device has a thread of its own, and the CPU's nodes run on the caller's."""
+    if not has_started() and all(getattr(each, "is_cpu", False) for each in outputs):
+        return True
+    try:
+        return len({each.device for node in nodes for each in node._input_metadata}) == 1
+    except (AttributeError, RuntimeError):  # older releases cannot tell
+        return False
+
+
+def current_pass() -> int:
+    """-1 outside of any."""
+    return torch._C._current_graph_task_id()
+
+
+def is_compiled_by_autograd() -> bool:
+    """Compiled autograd would trace our hooks."""
+    module = sys.modules.get("torch._dynamo.compiled_autograd")
+    return module is not None and bool(module.compiled_autograd_enabled)
+
+
+def is_in_a_checkpoint() -> bool:
+    """A checkpoint that records a graph has hooks for saved tensors; older releases cannot show those."""
+    top_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
+    return (top_hooks is None or top_hooks(True) is not None) and is_called_by_a_checkpoint()
+
+
+def is_called_by_a_checkpoint() -> bool:
+    frame: Any = sys._getframe()
+    while frame is not None and frame.f_code.co_name != "_engine_run_backward":
+        if frame.f_globals.get("__name__") == _CHECKPOINT:
+            return True
+        frame = frame.f_back
+    return False

@@ -1,0 +1,113 @@
+"""Which range each of autograd's nodes was made in. A range notes their numbers, and holds none."""
+
+import bisect
+import operator
+import threading
+from collections import deque
+from typing import Any
+
+from ..diagnostics import warn_once
+from ..internals.autograd_graph import LOSS, is_in_a_checkpoint
+from ..internals.fallbacks import or_give_up
+from .tree import Pieces
+
+MAX_STRETCHES = 65536
+_MAX_THREADS = 64
+_END = operator.attrgetter("end")
+
+
+class Stretch:
+    """A call of a range, or a piece of one, in which the nodes from ``start`` up to ``end`` were made."""
+
+    __slots__ = ("emitter", "end", "in_checkpoint", "is_spent", "parent", "pieces", "start")
+
+    def __init__(self, start: int, end: int, emitter: Any, pieces: Pieces | None) -> None:
+        self.start, self.end, self.emitter, self.pieces = start, end, emitter, pieces
+        self.parent: Stretch | None = None
+        self.in_checkpoint = is_in_a_checkpoint()
+        self.is_spent = False
+        """Whether a backward pass has freed some of its graph."""
+
+    def path(self) -> tuple["Stretch", ...]:
+        found, stretch = [self], self.parent
+        while stretch is not None:
+            found.append(stretch)
+            stretch = stretch.parent
+        return tuple(reversed(found))
+
+
+class _Log:
+    def __init__(self) -> None:
+        self.stretches: list[Stretch] = []
+        """In the order in which they ended."""
+        self.outermost: list[Stretch] = []
+        self.forgotten = 0
+        self.runs_backward = False
+
+    def add(self, stretch: Stretch) -> None:
+        while self.outermost and self.outermost[-1].start >= stretch.start:
+            self.outermost.pop().parent = stretch
+        self.outermost.append(stretch)
+        self.stretches.append(stretch)
+        if len(self.stretches) > MAX_STRETCHES:
+            self.stretches = self.stretches[MAX_STRETCHES // 2 :]
+            self.forgotten = self.stretches[0].start
+            self.outermost = [each for each in self.outermost if each.end > self.forgotten]
+
+    def find(self, number: int) -> Stretch | None:
+        stretches = self.stretches
+        index = bisect.bisect_right(stretches, number, key=_END)
+        found = stretches[index] if index < len(stretches) else None
+        while found is not None and found.start > number:
+            found = found.parent
+        return found
+
+
+class _Thread(threading.local):
+    log: _Log | None = None
+
+
+_thread = _Thread()
+_logs: deque[_Log] = deque(maxlen=_MAX_THREADS)
+
+
+def note(start: int, end: int, emitter: Any, pieces: Pieces | None = None) -> None:
+    if _thread.log is None:
+        _thread.log = _Log()
+        _logs.append(_thread.log)
+    with or_give_up("backward", LOSS):
+        _thread.log.add(Stretch(start, end, emitter, pieces))
+
+
+class Finder:
+    """For a backward pass that this thread starts.
+
+    Each thread numbers its nodes from 0, and a node does not tell its thread. It is taken for this one's, or
+    for that of a thread that runs no backward pass itself.
+    """
+
+    def __init__(self) -> None:
+        self._own = _thread.log
+        if self._own is not None:
+            self._own.runs_backward = True
+        self._logs = [log for log in _logs.copy() if not log.runs_backward]
+        self._logs += [self._own] if self._own else []
+
+    def __bool__(self) -> bool:
+        return bool(self._logs)
+
+    def find(self, number: int) -> Stretch | None:
+        if self._own is not None and len(self._logs) == 1:
+            if number < self._own.forgotten:
+                _warn(f"more than {MAX_STRETCHES // 2:,} ranges lie between them and their forward pass")
+                return None
+            return self._own.find(number)
+        found = [each for log in self._logs if (each := log.find(number)) and not each.is_spent]
+        if len({tuple(step.emitter.name for step in each.path()) for each in found}) > 1:
+            _warn("several threads have made autograd nodes with the same numbers")
+            return None
+        return found[-1] if found else None
+
+
+def _warn(reason: str) -> None:
+    warn_once(reason, f"some eager backward ranges are missing, because {reason}")

@@ -1,0 +1,236 @@
+"""What ``patch_nvtx`` puts in the place of the ``nvtx`` package's ranges. It is only imported with that."""
+
+import dataclasses
+from typing import Any, Literal
+
+from nvtx import nvtx as original
+from torch.compiler import is_dynamo_compiling
+
+from ..internals.frames import call_unseen, entry_point, never_compiled
+from ..listeners import markers
+from . import chosen
+from .choice import IMPLEMENTATION
+
+_LIVE = IMPLEMENTATION == "live"
+
+
+@never_compiled
+def _call(function: Any, *, message: Any, color: Any, domain: Any, category: Any, payload: Any) -> Any:
+    """All by keyword, since old releases of Dynamo guard on the first positional argument."""
+    return function(
+        message=message, color=color, domain=domain, category=category, payload=payload, _nvtx_is_text=True
+    )
+
+
+class annotate(original.annotate):  # type: ignore[misc]
+    @never_compiled
+    def __new__(cls, /, *args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling() and cls is annotate:  # Dynamo can enter only our own after a graph break
+            return _range(*args, **kwargs)
+        return object.__new__(cls)
+
+    @never_compiled
+    def __init__(
+        self,
+        message: Any = None,
+        color: Any = None,
+        domain: Any = None,
+        category: Any = None,
+        payload: Any = None,
+    ) -> None:
+        if not is_dynamo_compiling():
+            call_unseen(_initialise, self, message, color, domain, category, payload)
+        self._nvtx_style = color, domain, category, payload
+        self._nvtx_message = message
+        self._nvtx_range = _range(message, color, domain, category, payload)
+
+    @never_compiled
+    def __enter__(self) -> "annotate":
+        if _LIVE and not is_dynamo_compiling():
+            self._nvtx_range.__enter__(2)
+        elif _LIVE:
+            self._nvtx_range.__enter__()
+        return self
+
+    @never_compiled
+    def __exit__(self, kind: object, error: object, traceback: object) -> Literal[False]:
+        if _LIVE and not is_dynamo_compiling():
+            self._nvtx_range.__exit__(kind, error, traceback, 2)
+        elif _LIVE:
+            self._nvtx_range.__exit__(kind, error, traceback)
+        return False
+
+    def __call__(self, func: Any) -> Any:
+        if self._nvtx_message is None:
+            return _range(getattr(func, "__name__", None), *self._nvtx_style)(func)
+        return self._nvtx_range(func)
+
+
+# So that it is pickled as the package's, which is there wherever it is loaded.
+annotate.__module__, annotate.__doc__ = "nvtx", original.annotate.__doc__
+
+
+def _initialise(made: annotate, *arguments: Any) -> None:
+    """The original's attributes, such as ``domain``."""
+    original.annotate.__init__(made, *arguments)
+
+
+@entry_point
+def _range(
+    _: object,
+    /,
+    message: Any = None,
+    color: Any = None,
+    domain: Any = None,
+    category: Any = None,
+    payload: Any = None,
+) -> Any:
+    function = chosen.NVTXRangeDecorator
+    return _call(function, message=message, color=color, domain=domain, category=category, payload=payload)
+
+
+@entry_point
+def push_range(
+    _: object,
+    /,
+    message: Any = None,
+    color: Any = "blue",
+    domain: Any = None,
+    category: Any = None,
+    payload: Any = None,
+) -> None:
+    _call(chosen.range_push, message=message, color=color, domain=domain, category=category, payload=payload)
+
+
+@entry_point
+def pop_range(_: object, /, domain: Any = None) -> None:
+    if _LIVE and not is_dynamo_compiling():
+        call_unseen(markers.pop_in, domain)
+    else:
+        chosen.range_pop()
+
+
+@entry_point
+def start_range(
+    _: object,
+    /,
+    message: Any = None,
+    color: Any = None,
+    domain: Any = None,
+    category: Any = None,
+    payload: Any = None,
+) -> Any:
+    function = chosen.range_start
+    return _call(
+        function, message=message, color=color, domain=domain, category=category, payload=payload
+    ), domain
+
+
+@entry_point
+def end_range(_: object, /, range_id: Any) -> None:
+    if range_id is None:
+        return
+    if is_dynamo_compiling() or range_id[1] is None or isinstance(range_id[1], str):
+        chosen.range_end(range_id[0])
+    else:  # it was started before the patch
+        original.end_range(range_id)
+
+
+@entry_point
+def mark(
+    _: object,
+    /,
+    message: Any = None,
+    color: Any = "blue",
+    domain: Any = None,
+    category: Any = None,
+    payload: Any = None,
+) -> None:
+    _call(chosen.mark, message=message, color=color, domain=domain, category=category, payload=payload)
+
+
+@dataclasses.dataclass
+class Attributes:
+    """The original has none while no tool is attached, and timing needs the name."""
+
+    message: Any = None
+    color: Any = None
+    category: Any = None
+    payload: Any = None
+
+
+class Domain:
+    """Whatever is not about ranges, such as counters, is the original's."""
+
+    @never_compiled
+    def __init__(self, name: str | None = None) -> None:
+        self.name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.startswith("__") or attribute == "name":
+            raise AttributeError(attribute)
+        return getattr(original.get_domain(self.name), attribute)
+
+    def get_registered_string(self, string: str) -> str:
+        return string
+
+    def get_category_id(self, name: str) -> str:
+        return name
+
+    @never_compiled
+    def get_event_attributes(self, *args: Any, **kwargs: Any) -> Attributes:
+        return Attributes(*args, **kwargs)
+
+    @never_compiled
+    def set_event_attributes(self, attributes: Attributes, **changes: Any) -> None:
+        for name, value in changes.items():
+            setattr(attributes, name, value)
+
+    @never_compiled
+    def _use(self, function: Any, attributes: Any, changes: dict[str, Any]) -> Any:
+        if attributes is None:
+            return _call(function, domain=self.name, **{**_NO_ATTRIBUTES, **changes})
+        self.set_event_attributes(attributes, **changes)
+        return _call(
+            function,
+            message=attributes.message,
+            color=attributes.color,
+            domain=self.name,
+            category=attributes.category,
+            payload=attributes.payload,
+        )
+
+    @never_compiled
+    def push_range(self, attributes: Any = None, **changes: Any) -> None:
+        self._use(chosen.range_push, attributes, changes)
+
+    @never_compiled
+    def pop_range(self) -> None:
+        pop_range(self.name)
+
+    @never_compiled
+    def start_range(self, attributes: Any = None, **changes: Any) -> Any:
+        return self._use(chosen.range_start, attributes, changes)
+
+    @never_compiled
+    def end_range(self, range_id: int) -> None:
+        chosen.range_end(range_id)
+
+    @never_compiled
+    def mark(self, attributes: Any = None, **changes: Any) -> None:
+        self._use(chosen.mark, attributes, changes)
+
+
+_NO_ATTRIBUTES = vars(Attributes())
+_domains: dict[str | None, Domain] = {}
+
+
+@never_compiled
+def get_domain(name: str | None = None) -> Domain:
+    return Domain(name) if is_dynamo_compiling() else _domains.setdefault(name, Domain(name))
+
+
+REPLACEMENTS = {
+    each.__name__: each
+    for each in (annotate, push_range, pop_range, start_range, end_range, mark, get_domain)
+}

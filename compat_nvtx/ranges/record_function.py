@@ -1,0 +1,80 @@
+"""``torch.profiler.record_function`` as a range of ours. The class is changed, so every import has it."""
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, Optional  # noqa: F401  (TorchScript looks the original's names up here)
+
+import torch  # noqa: F401
+from torch.compiler import is_dynamo_compiling
+
+from ..compiler.dynamo.record_function import trace_as_a_range
+from ..internals.frames import call_unseen, never_compiled
+from ..internals.patches import Patch
+from ..labels import make_label
+from ..listeners.emitter import Emitter
+from ..listeners.emitters import emitter_for_label, remember
+from .live import LiveRange, range_for_label
+
+_OPEN = "_nvtx_ranges"
+_by_name: dict[str, LiveRange] = {}
+
+
+def _range_beside(name: str) -> LiveRange:
+    """The original still runs, with all that it can do, so this one stays out of the profiler's trace."""
+    if (found := _by_name.get(name)) is None:
+        shown = emitter_for_label(make_label(name, (), {}))
+        found = LiveRange(Emitter(shown.label, shown.events, is_profiled=False))
+        remember(_by_name, name, found)
+    return found
+
+
+def _entering(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    @never_compiled
+    def enter(self: Any) -> Any:
+        if is_dynamo_compiling():
+            return original(self)
+        # The compilers time their own stages with it.
+        is_wanted = not sys._getframe(1).f_globals.get("__name__", "").startswith(("torch._", "contextlib"))
+        result = original(self)
+        ours = call_unseen(_range_beside, self.name) if is_wanted and type(self.name) is str else None
+        vars(self).setdefault(_OPEN, []).append(ours)
+        if ours is not None:
+            ours.__enter__(2)
+        return result
+
+    return enter
+
+
+def _exiting(original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    @never_compiled
+    def leave(self: Any, exc_type: Any, exc_value: Any, traceback: Any) -> Any:
+        if not is_dynamo_compiling() and vars(self).get(_OPEN) and (ours := vars(self)[_OPEN].pop()):
+            ours.__exit__(exc_type, exc_value, traceback, 2)
+        return original(self, exc_type, exc_value, traceback)
+
+    return leave
+
+
+def _decorating(original: Callable[..., Any]) -> Callable[..., Any]:
+    def decorate(self: Any, func: Any) -> Any:
+        return range_for_label(make_label(self.name, (), {}))(func)
+
+    return decorate
+
+
+PATCHES = (
+    trace_as_a_range,
+    *(
+        Patch(
+            f"torch.autograd.profiler:record_function.{method}",
+            replace,
+            purpose="make record_function a range of ours too",
+            stage="patch_nvtx",
+            loss="record_function is no range of ours",
+        )
+        for method, replace in (("__enter__", _entering), ("__exit__", _exiting), ("__call__", _decorating))
+    ),
+)
