@@ -8,6 +8,7 @@ import importlib
 import json
 import random
 import sys
+import tempfile
 import timeit
 from pathlib import Path
 
@@ -31,6 +32,7 @@ def interleaved(timers, rounds):
     return {name: times[1:] for name, times in samples.items()}
 
 
+@torch.enable_grad()
 def empty_ranges(rounds, *imports):
     for module in imports:
         importlib.import_module(module)
@@ -110,6 +112,35 @@ def every_module(rounds, model_name):
         timers[name] = _with_folding(call, iters)
         eager[name] = _with_folding(functools.partial(model, x), max(iters // 4, 1))
     return {"compiled step": interleaved(timers, rounds), "eager step": interleaved(eager, rounds // 2)}
+
+
+def training(rounds):
+    """The ranges come and go on one model, so that both steps use the same memory."""
+    model, x = models.build(models.GPT, None)
+
+    @torch.enable_grad()
+    def step():
+        model(x).last_hidden_state.square().mean().backward()
+
+    def annotated():
+        with compat_nvtx.annotate_modules(model):
+            return _with_folding(step, 1)()
+
+    return {"eager training step": interleaved({NONE: _with_folding(step, 1), MODULES: annotated}, rounds)}
+
+
+def package(rounds):
+    timers = {}
+    with tempfile.TemporaryDirectory() as folder:
+        for name, make in ((NONE, None), (OURS, compat_nvtx.NVTXRangeDecorator)):
+            function, x = models.blocks_of_two(make)
+            module = type("Chain", (torch.nn.Module,), {"forward": staticmethod(function)})()
+            path = torch._inductor.aoti_compile_and_package(
+                torch.export.export(module, (x,)), package_path=f"{folder}/{len(timers)}.pt2"
+            )
+            call = functools.partial(torch._inductor.aoti_load_package(path), x)
+            timers[name] = functools.partial(time_func, call, 0, 32)
+        return {"AOTInductor": interleaved(timers, rounds)}
 
 
 def graphs(rounds, model_name):

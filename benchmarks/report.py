@@ -34,6 +34,8 @@ TARGETS = [
     ("compiled step", CHAIN, "on", OURS, NONE, 1.05),
     ("compiled step", CHAIN, "nsys", OURS, NONE, 1.7),
     ("compiled step", CHAIN, "timing", OURS, NONE, 1.6),
+    ("AOTInductor", CHAIN, "on", OURS, NONE, 1.01),
+    ("eager training step", every_module_of(GPT), "timing", MODULES, NONE, 1.03),
     ("compile", GPT, "cold", OURS, NONE, 1.05),
     (GPT, "", "on", "audit", "explain", 1.5),
 ]
@@ -134,6 +136,7 @@ def _listeners(figures):
         CHAIN: ("compiled step", CHAIN, OURS),
         "its twin, and 180 ranges from C": ("compiled step", CHAIN, FROM_C),
     }
+    subjects["the same through AOTInductor"] = "AOTInductor", CHAIN, OURS
     for model in (GPT, NARROW):
         for way in ("compiled", "eager"):
             subjects[f"{every_module_of(model)}, {way}"] = f"{way} step", every_module_of(model), MODULES

@@ -110,6 +110,9 @@ def jobs(quick):
         yield "listeners", CHAIN, mode, case("launch_bound", rounds(100))
         for model in (GPT, NARROW):
             yield "listeners", report.every_module_of(model), mode, case("every_module", rounds(200), model)
+    yield "places", report.every_module_of(GPT), "timing", case("training", rounds(100))
+    for mode in dict.fromkeys(("on", profiled)):
+        yield "places", CHAIN, mode, case("package", rounds(500))
     for mode in ("off", "on"):
         yield "import", "", mode, lambda mode: imports(mode, rounds(15))
     others = [name for name in peers() if name not in (NONE, OURS, CLASS, GENERATOR)]

@@ -19,6 +19,7 @@ from compat_nvtx.compiler import activate
 from compat_nvtx.compiler.dynamo.trace import Trace
 from compat_nvtx.internals import fallbacks, patches, ranks
 from compat_nvtx.listeners import activate as listeners
+from compat_nvtx.listeners.recorder import recorder
 from support import processes
 from support.counted import compiled, counts_of, take_counts
 from support.fake_cuda import backward_on_autograds_thread
@@ -109,6 +110,21 @@ def ended_group(name):
         return {name: ranks.rank_in_torch()}, {name: 1}
 
 
+def calls_exported(name):
+    class Exported(torch.nn.Module):
+        def forward(self, x):
+            with R(name):
+                return x @ x
+
+    return counts_of(torch.export.export(Exported(), (torch.eye(2),)).module()), {name: 1}
+
+
+def loads_package(name):
+    package = sys.modules[activate.packages.notice_package.target.partition(":")[0]]
+    package.AOTICompiledModel(None)
+    return {name: int(recorder.has_package)}, {name: 1}
+
+
 def layer_name(name):
     node = torch.fx.Graph().call_function(torch.relu)
     node.meta["compat_nvtx"] = f'[[0,null,["{name}",null,null,null,null]]]'
@@ -133,6 +149,8 @@ SCENARIOS = {
     ":NNModuleVariable": exported(strict=True),
     "torch._dynamo.callback": recompiles,
     "CUDAGraph": captures,
+    "GraphModule.recompile": calls_exported,
+    "AOTICompiledModel": loads_package,
     "_engine_run_backward": hook_on_autograds_thread,
     "_set_is_profiler_enabled": recorded,
     "_update_default_pg": ended_group,
@@ -152,9 +170,9 @@ REPLACED = ("_COPY_META_FIELDS", "_call_impl", "replay")
 # The tiny model has no such pattern, or this release has no such module variable.
 MAY_GO_UNUSED = ("LoweringPatternEntry", "ReplacementPatternEntry", ":NNModuleVariable")
 MAY_GO_UNUSED += ("AOTAutogradCache",) * (TORCH < (2, 7))  # that cache was off by default
-MAY_GO_UNUSED += ("stream_ctx", "multi_template")  # test_cuda_wrapper.py has them
+MAY_GO_UNUSED += ("stream_ctx", "multi_template", "CppWrapperCpu")  # test_cuda_wrapper and test_cpp have them
 # If torch stops calling these, it has stopped doing the thing, and nothing of ours can notice.
-UNOBSERVABLE = ("get_node_name", "capture_end", "_update_default_pg")
+UNOBSERVABLE = ("get_node_name", "capture_end", "_update_default_pg", "recompile", "AOTICompiledModel")
 
 
 def test_every_permanent_patch_is_tried():

@@ -225,13 +225,14 @@ _ENDS = [
 
 @around("torch._inductor.compile_fx:_compile_fx_inner", purpose="check Inductor's outcome", stage=_STAGE)
 def check_outcome(gm: Any, *_: object, **options: Any) -> Hook:
-    if not outcome.receive(gm, backward=bool(options.get("is_backward"))):
-        return None
-    if options.get("fx_wrapper"):
-        outcome.notes().unsupported = True
-        outcome.warn_missing("fx_wrapper has no place for them")
-    compiled = yield
-    require_ranges(compiled)
+    with outcome.keeping_notes():
+        if not outcome.receive(gm, backward=bool(options.get("is_backward"))):
+            return None
+        if options.get("fx_wrapper"):
+            outcome.notes().unsupported = True
+            outcome.warn_missing("fx_wrapper has no place for them")
+        compiled = yield
+        require_ranges(compiled)
     return None
 
 

@@ -1,7 +1,9 @@
 """Check that ranges come out where tags went in, and say so where they do not."""
 
+import contextlib
+import contextvars
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -38,10 +40,25 @@ class Notes:
     """All of the tagged work was removed."""
 
 
+_without_context: contextvars.ContextVar[Notes | None] = contextvars.ContextVar("notes", default=None)
+
+
 def notes() -> Notes:
     context = torch._guards.TracingContext.try_get()
-    found: Notes = Notes() if context is None else vars(context).setdefault(_NOTES, Notes())
-    return found
+    found: Notes | None = (
+        _without_context.get() if context is None else vars(context).setdefault(_NOTES, Notes())
+    )
+    return found or Notes()
+
+
+@contextlib.contextmanager
+def keeping_notes() -> Iterator[None]:
+    """For a compilation that may have no tracing context to keep them in, as AOTInductor's."""
+    token = _without_context.set(Notes())
+    try:
+        yield
+    finally:
+        _without_context.reset(token)
 
 
 def warn_missing(reason: str) -> None:
