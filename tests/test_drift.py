@@ -45,14 +45,13 @@ def run(prepare, name, backward=False):
     model, inputs = Model(name), (torch.eye(2), 7)
     with annotate_modules(model), torch.set_grad_enabled(backward):
         result = model(*inputs)
+        gradient = backward and torch.autograd.grad(result.sum(), model.linear.weight)
         expected = take_counts()
         function = prepare(model, inputs)
         timing.reset()
         assert_close(output := function(*inputs), result)
         if backward:
-            weight = model.linear.weight
-            assert_close(torch.autograd.grad(output.sum(), weight), torch.autograd.grad(result.sum(), weight))
-            expected |= {path.replace("/", " (backward)/") + " (backward)": 1 for path in expected}
+            assert_close(torch.autograd.grad(output.sum(), model.linear.weight), gradient)
     return {path: count for path, count in take_counts().items() if "mixed" not in path}, expected
 
 
