@@ -6,6 +6,7 @@ A case returns, for each thing that it measures and each peer, a list with one n
 import functools
 import importlib
 import json
+import multiprocessing
 import random
 import sys
 import tempfile
@@ -127,6 +128,34 @@ def training(rounds):
             return _with_folding(step, 1)()
 
     return {"eager training step": interleaved({NONE: _with_folding(step, 1), MODULES: annotated}, rounds)}
+
+
+def auto(rounds):
+    """``--auto`` cannot be undone, so each step runs in a fork of its own, and the two take turns."""
+    model, x = models.build(models.GPT, None)
+
+    def serve(connection, is_bare):
+        if not is_bare:
+            importlib.import_module("compat_nvtx.timing").start()
+            importlib.import_module("compat_nvtx.timing.auto").activate()
+        optimizer = torch.optim.SGD(model.parameters(), 1e-6)
+        batches = iter(torch.utils.data.DataLoader(x.expand(rounds + 1, -1)))
+
+        @torch.enable_grad()
+        def step():
+            model(next(batches)).last_hidden_state.square().mean().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+        while connection.recv():
+            connection.send(time_func(step, 0, 1))
+
+    forks, timers = multiprocessing.get_context("fork"), {}
+    for name in (NONE, MODULES):
+        ours, theirs = forks.Pipe()
+        forks.Process(target=serve, args=(theirs, name == NONE), daemon=True).start()
+        timers[name] = lambda ours=ours: (ours.send(True), ours.recv())[1]
+    return {"--auto, training step": interleaved(timers, rounds)}
 
 
 def package(rounds):

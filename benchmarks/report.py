@@ -36,6 +36,7 @@ TARGETS = [
     ("compiled step", CHAIN, "timing", OURS, NONE, 1.6),
     ("AOTInductor", CHAIN, "on", OURS, NONE, 1.01),
     ("eager training step", every_module_of(GPT), "timing", MODULES, NONE, 1.03),
+    ("--auto, training step", every_module_of(GPT), "on", MODULES, NONE, 1.03),
     ("compile", GPT, "cold", OURS, NONE, 1.05),
     (GPT, "", "on", "audit", "explain", 1.5),
 ]

@@ -111,6 +111,7 @@ def jobs(quick):
         for model in (GPT, NARROW):
             yield "listeners", report.every_module_of(model), mode, case("every_module", rounds(200), model)
     yield "places", report.every_module_of(GPT), "timing", case("training", rounds(100))
+    yield "places", report.every_module_of(GPT), "on", case("auto", rounds(60))
     for mode in dict.fromkeys(("on", profiled)):
         yield "places", CHAIN, mode, case("package", rounds(500))
     for mode in ("off", "on"):

@@ -72,6 +72,16 @@ def read_versioned(path: FilePath, kind: str, version: int) -> dict[str, Any]:
     return parse_versioned(data, name, kind, version)
 
 
+def kind_of(path: FilePath) -> str | None:
+    """None for a file that is not one of ours. Reading it as one then says what is wrong."""
+    try:
+        if not os.path.isfile(path) or os.path.getsize(path) > MAX_FILE_BYTES:
+            return None
+        return str(json.loads(Path(path).read_bytes())["format"]).removeprefix("compat_nvtx ")
+    except (OSError, ValueError, RecursionError, LookupError, TypeError):
+        return None
+
+
 def parse_versioned(data: str | bytes, name: str, kind: str, version: int) -> dict[str, Any]:
     try:
         content = json.loads(data)

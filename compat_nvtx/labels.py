@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 MAX_NAME_LENGTH = 4096
 UNNAMED = "(unnamed)"
 BACKWARD, RECOMPUTE = "(backward)", "(recompute)"
+MIXED, COLLECTIVE = "mixed: ", "collective: "
 STYLE_KEYWORDS = ("color", "domain", "category", "payload")
 IS_TEXT = "_nvtx_is_text"
 """A keyword for other libraries' names, which are never formats."""

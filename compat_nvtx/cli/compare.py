@@ -5,6 +5,7 @@ from typing import Any
 
 from ..bench import read_json
 from ..bench.comparison import Pair, differences, pair_up
+from ..files import kind_of
 from ..tables import duration, printable, table
 from .options import percentage
 
@@ -12,7 +13,7 @@ from .options import percentage
 def register(commands: Any) -> None:
     parser = commands.add_parser(
         "compare",
-        help="compare two benchmark records",
+        help="compare two timing files, or two benchmark records",
         description="Exits with 1 on a regression past --fail-above, and with 2 if it could not compare.",
     )
     parser.add_argument("before", metavar="A.json")
@@ -27,6 +28,8 @@ def register(commands: Any) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    if kind_of(options.before) == "timing":
+        return _compare_timing(options)
     before, after = read_json(options.before), read_json(options.after)
     pairs = pair_up(before, after)
     print(table(["result", "A", "B", "B/A", "noise", ""], list(map(_cells, pairs)), "<>>>><"))
@@ -42,8 +45,39 @@ def run(options: argparse.Namespace) -> int:
     failed = [
         pair.name for pair in pairs if options.fail_above is not None and pair.regressed(options.fail_above)
     ]
+    return _verdict(options.fail_above, failed)
+
+
+def _compare_timing(options: argparse.Namespace) -> int:
+    from ..timing import comparison, exports, text
+
+    before, after = exports.read_record(options.before), exports.read_record(options.after)
+    changes = comparison.changes(before, after)
+    cells = [
+        [
+            text.shortened("/".join(each.path), 62),
+            *map(text.milliseconds, (each.before_ms, each.after_ms)),
+            "-" if each.ratio is None else f"{each.ratio:.3f}",
+            "-" if each.noise is None else f"+-{each.noise:.3f}",
+            each.verdict,
+        ]
+        for each in changes
+    ]
+    print(
+        f"Steady time in a step, of {comparison.steps_of(before):,} and {comparison.steps_of(after):,} steps"
+    )
+    print(table(["range", "A", "B", "B/A", "noise", ""], cells, "<>>>><"))
+    if len({row.clock for record in (before, after) for row in record.rows if row.count}) > 1:
+        print("The rows are by different clocks.")
+    limit = options.fail_above
+    return _verdict(
+        limit, ["/".join(each.path) for each in changes if limit is not None and each.regressed(limit)]
+    )
+
+
+def _verdict(limit: float | None, failed: list[str]) -> int:
     if failed:
-        print("\n" + printable(f"FAIL: more than {options.fail_above:g}% slower: {', '.join(failed)}"))
+        print("\n" + printable(f"FAIL: more than {limit:g}% slower: {', '.join(failed)}"))
     return int(bool(failed))
 
 

@@ -23,7 +23,8 @@ def register(commands: Any) -> None:
     add("--trace", metavar="FILE", help="write a Chrome trace, which Perfetto opens")
     add("--json", metavar="FILE", help="write the rows as JSON")
     add("--csv", metavar="FILE", help="write the rows as CSV")
-    add("--steps", type=_steps, metavar="START:STOP", help="only these steps of timing.step(), as a slice")
+    add("--steps", type=_steps, metavar="START:STOP", help="only these steps, as a slice")
+    add("--auto", action="store_true", help="both of the next, and steps, and rows that add up to them")
     add("--modules", action="store_true", help="give a range to each module that the script calls")
     add("--patch-nvtx", action="store_true", help="take in the ranges of torch.cuda.nvtx and nvtx.annotate")
     add("--nsys", action="store_true", help="run under Nsight Systems, and end with its table")
@@ -54,7 +55,7 @@ def run(options: argparse.Namespace) -> int:
             environment[variable] = os.path.abspath(path)
     if options.steps:
         environment[STEPS] = str(options.steps)
-    flags = ",".join(flag for flag in ("module", "modules", "patch_nvtx") if getattr(options, flag))
+    flags = ",".join(flag for flag in ("module", "auto", "modules", "patch_nvtx") if getattr(options, flag))
     command = [
         sys.executable,
         "-m",

@@ -40,6 +40,7 @@ def begin(owner: object, emitter: Any, pieces: Pieces | None) -> Entry:
     if recorder.on if pieces is None else pieces.setdefault(TIMED, recorder.on):
         totals = recorder.tree.child(innermost(recorder.tree), emitter.name)
         details.counted = recorder.in_steps
+        totals.visits += pieces is None or len(pieces) == 1
     if (is_profiled := is_recording()) and emitter.is_profiled:
         details.profiler = open_profiler_range(emitter.name)
     if captures and (capture := current_capture()):

@@ -1,7 +1,9 @@
 """The ranges that one call opens and another closes: those of ``range_push`` and ``range_start``."""
 
+import contextlib
 import itertools
 import threading
+from collections.abc import Iterator
 
 from ..internals.frames import never_compiled
 from .emitter import Emitter
@@ -40,6 +42,20 @@ def pop() -> int:
         calls[-1].emitter.close(calls[-1])
         del calls[-1]
     return len(calls)
+
+
+@contextlib.contextmanager
+def suspended() -> Iterator[None]:
+    """Close the last pushed range for a while. It stays one call."""
+    call = pushed.calls.pop() if pushed.calls else None
+    if call is not None:
+        call.emitter.close(call)
+    try:
+        yield
+    finally:
+        if call is not None:
+            call.open()
+            pushed.calls.append(call)
 
 
 def pop_in(domain: object) -> None:

@@ -18,6 +18,7 @@ Paths = tuple[tuple[int, str] | None, ...]
 _claims: dict[int, list[tuple[object, Emitter]]] = {}
 _shown: dict[int, Emitter] = {}
 _classes: Counter[type] = Counter()
+watchers: list[Callable[..., Any]] = []
 _adopters: list[Callable[[torch.nn.Module], object]] = []
 
 
@@ -41,6 +42,17 @@ def emitters_along(paths: Paths, roots: Iterable[Callable[[], Any]]) -> tuple[Em
     if _adopters and None in emitters:
         return tuple(None if module is None else emitter_of(module) for module in found)
     return emitters
+
+
+def show_as(module: torch.nn.Module, emitter: Emitter) -> None:
+    """For its calls from now on, if it has a range."""
+    if id(module) in _shown:
+        _shown[id(module)] = emitter
+
+
+def watch_calls(watcher: Callable[..., Any]) -> None:
+    """``watcher(module, call, args, kwargs)`` makes each eager call of a module."""
+    watchers.append(watcher)
 
 
 def adopt_with(adopter: Callable[[torch.nn.Module], object]) -> None:

@@ -19,7 +19,7 @@ class Recorder:
     def __init__(self) -> None:
         self.on = self.has_been_on = bool(SETTINGS.timing)
         self.has_package = False
-        self.step = 0
+        self.step = self.steps_timed = 0
         self.steps = Steps()
         self.in_steps = True
         self._capture: tuple[Events, object] | None = None
@@ -66,7 +66,7 @@ class Recorder:
         skipped = self.device.skipped + (self.device.discard() if clear and held_up else held_up)
         found = self.tree.summarise(clear=clear)
         if clear:
-            self.device.skipped = 0
+            self.device.skipped = self.steps_timed = 0
             self.folder.forget_layouts()
             self.replays.forget()
         return *found, skipped
@@ -83,6 +83,7 @@ class Recorder:
     def next_step(self) -> None:
         with self._step_lock:
             self.step += 1
+            self.steps_timed += self.on and self.in_steps
             self._follow_steps()
 
     def _follow_steps(self) -> None:

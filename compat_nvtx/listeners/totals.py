@@ -26,13 +26,14 @@ class Summary(NamedTuple):
     host: int
     estimated: int
     unsplit: int
+    is_late: bool
 
 
 class Totals:
     """Any thread may append to ``recent``. All else needs the tree's lock."""
 
-    def __init__(self, path: Path, *, warm: bool) -> None:
-        self.path = path
+    def __init__(self, path: Path, *, warm: bool, is_late: bool = False) -> None:
+        self.path, self.is_late = path, is_late
         self.children: dict[str, Totals] = {}
         self.recent: list[int] = []
         """A first call is stored as ``~duration``."""
@@ -44,10 +45,15 @@ class Totals:
         """The host's total, less ours."""
         self.estimated = self.unsplit = 0
         """Calls in replays of a CUDA graph: those whose time is estimated, and those that have none."""
+        self.visits = 0
+        """How many calls have begun while their times could not be known yet, as on a device."""
         self.warm = warm
         """Whether the path's first call is behind it."""
         self._folded = self._later = self._first_count = self._first = self._buckets = 0
         self._histogram: Counter[int] = Counter()
+
+    def is_past_its_first_call(self) -> bool:
+        return self.warm or bool(self.recent) or self.visits > 1
 
     def add(self, duration: int, *, first: bool) -> int:
         """Returns the number of the call."""
@@ -132,6 +138,7 @@ class Totals:
             total + self.host_less_device,
             self.estimated,
             self.unsplit,
+            self.is_late,
         )
 
 

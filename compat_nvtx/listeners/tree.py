@@ -47,7 +47,8 @@ class Tree:
                 name = OVERFLOW
             if (found := parent.children.get(name)) is None:
                 path = (*parent.path, name)
-                found = Totals(path, warm=path in self._warm or name == OVERFLOW)
+                warm = path in self._warm or name == OVERFLOW
+                found = Totals(path, warm=warm, is_late=parent.is_past_its_first_call())
                 if not parent.room:  # a signal handler has reset the tree meanwhile
                     return self.child(parent, name)
                 parent.children[name] = self._paths[path] = found

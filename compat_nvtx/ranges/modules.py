@@ -12,10 +12,9 @@ from .choice import IMPLEMENTATION
 from .handle import Handle
 
 if IMPLEMENTATION == "live":
-    from ..compiler.activate import annotate_module, intercept_modules
+    from ..compiler.activate import annotate_module
     from ..compiler.backends.eager_modules import is_compile_wrapper, without_compile_wrappers
     from ..listeners.emitters import emitter_for_label
-    from ..listeners.modules import adopt_with
 
 Selector: TypeAlias = str | type | Iterable[str | type] | Callable[[str, torch.nn.Module], bool]
 
@@ -58,18 +57,6 @@ def annotate_modules(
         if included(path, each) and not excluded(path, each)
     ]
     return Handle(*[_annotate(module, path) for path, module in chosen])
-
-
-def annotate_every_model() -> None:
-    """From now on, a module that is called without a range is taken for a model, and named by its class."""
-
-    def adopt(model: torch.nn.Module) -> None:
-        if not isinstance(model, torch.fx.GraphModule) and not type(model).__module__.startswith("torch._"):
-            _annotate(model, type(model).__name__)
-            annotate_modules(model)
-
-    intercept_modules()
-    adopt_with(adopt)
 
 
 def _annotate(module: torch.nn.Module, name: str) -> Callable[[], None]:

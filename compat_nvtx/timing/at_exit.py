@@ -8,17 +8,15 @@ import sys
 
 from ..errors import InputError
 from ..listeners.recorder import recorder
-from ..settings import FILE_VARIABLES, SETTINGS
-from . import exports
+from ..settings import SETTINGS
+from ..tables import printable
+from . import exports, own_files
+from .auto_steps import steps
 from .control import snapshot
-from .processes import describe_process, with_tag, worker
+from .processes import describe_process, worker
 from .text import as_text, show
 
 _WRITERS = {"json": exports.write_json, "csv": exports.write_csv, "trace": exports.write_trace}
-# Resolved now, as the program may change its directory.
-_FILES = {
-    kind: os.path.abspath(os.environ[name]) for kind, name in FILE_VARIABLES.items() if os.environ.get(name)
-}
 _SECONDS_FOR_THE_DEVICE = 3
 _finished_in: int | None = None
 
@@ -26,7 +24,7 @@ _finished_in: int | None = None
 def finish(*, even_if_empty: bool = False) -> None:
     global _finished_in
     # A program that has started the timing itself also prints it itself.
-    if _finished_in == os.getpid() or not (SETTINGS.timing or (recorder.has_been_on and _FILES)):
+    if _finished_in == os.getpid() or not (SETTINGS.timing or (recorder.has_been_on and own_files.FILES)):
         return
     _finished_in = os.getpid()
     recorder.device.wait_at_most(_SECONDS_FOR_THE_DEVICE)
@@ -37,14 +35,14 @@ def finish(*, even_if_empty: bool = False) -> None:
         else []
     )
     if not record.rows and recorder.step < recorder.steps.start and (lines or recorder.step):
-        lines.append(
-            f"Timing was to begin at step {recorder.steps.start}, but step() ran {recorder.step} times."
-        )
-    for kind, path in _FILES.items() if lines or recorder.timeline else ():
+        began = f"Timing was to begin at step {recorder.steps.start}, but {recorder.step} steps ended."
+        lines.append(f"{began} {steps.why_none()}")
+    for kind, path in own_files.FILES.items() if lines or recorder.timeline else ():
         try:
-            lines.append(f"wrote {_WRITERS[kind](with_tag(path, 'pid', worker()))}")
+            if written := own_files.write(path, _WRITERS[kind], is_empty=not record.rows):
+                lines.append(f"wrote {printable(written)}")
         except InputError as error:
-            lines.append(f"compat_nvtx: {error}")
+            lines.append(f"compat_nvtx: {printable(error)}")
     if lines:
         _show_last("\n".join(lines))
 

@@ -6,8 +6,9 @@ import signal
 import sys
 
 from .. import launch
-from ..ranges.modules import annotate_every_model
+from ..ranges.every_model import annotate_every_model
 from ..ranges.third_party import patch_nvtx
+from . import auto
 from .at_exit import finish
 from .termination import report_at_sigterm
 
@@ -20,9 +21,11 @@ def _print_as_python_would(error: BaseException) -> None:
 
 
 def main(flags: list[str], program: str, arguments: list[str]) -> int:
-    if "modules" in flags:
+    if "auto" in flags:
+        auto.activate()
+    elif "modules" in flags:
         annotate_every_model()
-    if "patch_nvtx" in flags:
+    if "patch_nvtx" in flags or "auto" in flags:
         patch_nvtx()
     process = os.getpid()
     atexit.register(lambda: finish(even_if_empty=os.getpid() == process))

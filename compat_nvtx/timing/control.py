@@ -13,6 +13,7 @@ from ..listeners.recorder import recorder
 from ..listeners.stack import tracking
 from ..ranges.choice import IMPLEMENTATION
 from ..settings import PER_STEP, SETTINGS, TIMING_VARIABLES, Steps
+from .auto_steps import OUTSIDE, steps, with_outside
 from .processes import describe_process, rank
 from .rows import Record, Row, make_rows
 from .text import as_text, show
@@ -33,17 +34,15 @@ def warn_if_off() -> None:
 
 def snapshot(*, clear: bool = False) -> Record:
     warn_if_off()
+    step_count = recorder.steps_timed
     summaries, overflow, skipped = recorder.summarise(clear=clear)
-    steps = None if recorder.steps == Steps() else str(recorder.steps)
-    return Record(
-        make_rows(summaries),
-        overflow,
-        skipped,
-        steps,
-        rank(),
-        recorder.device.unfinished,
-        recorder.has_package,
-    )
+    rows = make_rows(summaries)
+    if steps.is_on:
+        rows = with_outside(make_rows(steps.named(summaries)))
+        step_count = next((row.count for row in rows if row.path == (OUTSIDE,)), step_count)
+    window = None if recorder.steps == Steps() else str(recorder.steps)
+    unfinished = recorder.device.unfinished
+    return Record(rows, overflow, skipped, window, rank(), unfinished, recorder.has_package, step_count)
 
 
 @never_compiled
@@ -179,4 +178,4 @@ def step() -> None:
 
 @never_compiled
 def _step() -> None:
-    call_unseen(recorder.next_step)
+    call_unseen(steps.end_by_hand if steps.is_on else recorder.next_step)

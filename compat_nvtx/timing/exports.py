@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from .. import files
+from ..errors import InputError
 from ..files import FilePath
 from ..listeners.recorder import recorder
+from ..listeners.tree import MAX_DEPTH
 from ..records import from_json
 from .control import snapshot, warn_if_off
 from .processes import describe_process, rank, with_tag
-from .rows import Record, Row
+from .rows import Record, Row, completed
 
 _KIND = "timing"
 FORMAT_VERSION = 2
@@ -44,10 +46,20 @@ def read_json(path: FilePath) -> list[Row]:
     >>> timing.read_json(timing.write_json("times.json")) == timing.report()
     True
     """
-    content = files.read_versioned(path, _KIND, FORMAT_VERSION)
-    rows = from_json(Record, content, f"the damaged record {os.fspath(path)}").rows
-    # Version 1 has no host times, but on the CPU they are the totals.
-    return [dataclasses.replace(row, host_ms=row.total_ms) if row.clock == "cpu" else row for row in rows]
+    return list(read_record(path).rows)
+
+
+def read_record(path: FilePath) -> Record:
+    where = f"the damaged record {os.fspath(path)}"
+    record = from_json(Record, files.read_versioned(path, _KIND, FORMAT_VERSION), where)
+    known: set[tuple[str, ...]] = {()}
+    for row in record.rows:
+        if row.path in known or row.path[:-1] not in known or len(row.path) > MAX_DEPTH + 1:
+            raise InputError(f"{where} has the row {row.path!r:.60} twice, too deep or before its parent")
+        if not 0 <= row.first_count <= row.count:
+            raise InputError(f"{where} has impossible counts in the row {row.path!r:.60}")
+        known.add(row.path)
+    return dataclasses.replace(record, rows=completed(record.rows))
 
 
 def write_csv(path: FilePath) -> Path:

@@ -2,21 +2,25 @@
 
 import dataclasses
 import statistics
-from typing import Any
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch.distributed
 
+from ..labels import BACKWARD, COLLECTIVE
 from ..listeners.totals import Path
 from ..tables import table
 from .control import snapshot
+from .folding import short_name
 from .processes import rank
-from .rows import in_tree_order
-from .text import CLOCKS, indented, milliseconds, shorten
+from .rows import Row, in_tree_order
+from .text import CLOCKS, MAX_LINES, TOP, milliseconds, shortened
 
 
 @dataclasses.dataclass(frozen=True)
 class RankRow:
-    """A path's total time, less compilation, over the ranks that ran it."""
+    """A path's steady time over the ranks that ran it."""
 
     path: Path
     ranks: int
@@ -24,6 +28,10 @@ class RankRow:
     median_ms: float
     max_ms: float
     slowest_rank: int
+    """By its work, without its waits. For a collective, the one that the others wait for."""
+    lead_ms: float = 0.0
+    lead_rank: int = 0
+    """How much longer than the median of the others this rank takes in the range itself."""
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -33,23 +41,41 @@ class RankReport:
     clocks: tuple[str, ...]
 
     def __repr__(self) -> str:
-        rows, notes = shorten(self.rows)
-        cells = [
-            [
-                indented(row.path),
-                row.ranks,
-                *map(milliseconds, (row.min_ms, row.median_ms, row.max_ms)),
-                f"rank {row.slowest_rank}",
-            ]
-            if row.ranks
-            else [indented(row.path), *"-----"]
-            for row in rows
-        ]
+        return self.as_text()
+
+    def as_text(self, *, depth: int | None = None, fold: bool = True, top: int = TOP) -> str:
+        rows = [row for row in self.rows if depth is None or len(row.path) <= depth]
+        kept = set(sorted(rows, key=lambda row: -row.max_ms)[:MAX_LINES] if fold else rows)
+        paths = {row.path[:length] for row in kept for length in range(len(row.path) + 1)}
+        cells = [_cells(row, fold) for row in rows if row.path in paths]
         clock = " and ".join(CLOCKS.get(clock, clock) for clock in self.clocks) or "none"
-        title = f"compat_nvtx timing, totals over {self.world_size} ranks, clock: {clock}"
-        return "\n".join(
-            [title, table(["range", "ranks", "min", "median", "max", "slowest"], cells, "<>>>><"), *notes]
-        )
+        lines = [
+            f"compat_nvtx timing, steady totals over {self.world_size} ranks, clock: {clock}",
+            table(["range", "ranks", "min", "median", "max", "slowest"], cells, "<>>>><"),
+        ]
+        if len(cells) < len(rows):
+            lines.append(
+                f"{len(rows) - len(cells):,} smaller rows are left out; see `compat-nvtx report --unfold`."
+            )
+        if largest := sorted((row for row in self.rows if row.lead_ms), key=lambda row: -row.lead_ms)[:top]:
+            lines.append("Where one rank takes longer than the others, in a range's own work:")
+            cells = [
+                [milliseconds(row.lead_ms), f"rank {row.lead_rank}", shortened("/".join(row.path), 90)]
+                for row in largest
+            ]
+            lines += table(["", "", ""], cells, "><<").splitlines()[1:]
+        return "\n".join(lines)
+
+
+def _cells(row: RankRow, fold: bool) -> list[object]:
+    name = "  " * (len(row.path) - 1) + (shortened(short_name(row.path)) if fold else row.path[-1])
+    slowest = f"{'waits for ' * _is_collective(row.path)}rank {row.slowest_rank}"
+    times = map(milliseconds, (row.min_ms, row.median_ms, row.max_ms))
+    return [name, row.ranks, *times, slowest] if row.ranks else [name, *"-----"]
+
+
+def _is_collective(path: Path) -> bool:
+    return path[-1].startswith(COLLECTIVE)
 
 
 def gather(group: Any = None) -> RankReport:
@@ -63,19 +89,55 @@ def gather(group: Any = None) -> RankReport:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         mine, gathered = gathered[0], [None] * torch.distributed.get_world_size(group)
         torch.distributed.all_gather_object(gathered, mine, group)
-    totals: dict[Path, dict[int, float]] = {}
-    clocks = set()
-    for number, rows in gathered:
+    return over_ranks(dict(gathered))
+
+
+def over_ranks(ranks: Mapping[int, Sequence[Row]]) -> RankReport:
+    totals: dict[Path, dict[int, _Times]] = {}
+    for number, rows in ranks.items():
+        times = _times_of(rows)
         for row in rows:
             by_rank = totals.setdefault(row.path, {})
             if row.count and not row.unsplit_count:
-                by_rank[number] = row.total_ms - row.compile_ms
-                clocks.add(row.clock)
-    rows = tuple(_over_ranks(path, totals[path]) for path in in_tree_order(totals))
-    return RankReport(rows, len(gathered), tuple(sorted(clocks)))
+                by_rank[number] = times[row.path]
+    clocks = {row.clock for rows in ranks.values() for row in rows if row.count}
+    found = tuple(_rank_row(path, totals[path]) for path in in_tree_order(totals))
+    return RankReport(found, len(ranks), tuple(sorted(clocks)))
 
 
-def _over_ranks(path: Path, by_rank: dict[int, float]) -> RankRow:
-    times = list(by_rank.values()) or [0.0]  # it is still open, or replayed, everywhere
-    slowest = max(by_rank, key=by_rank.__getitem__, default=0)
-    return RankRow(path, len(by_rank), min(times), statistics.median(times), max(times), slowest)
+class _Times(NamedTuple):
+    total: float
+    work: float
+    """Less what may be a wait for other ranks."""
+    own_work: float
+
+
+def _times_of(rows: Sequence[Row]) -> dict[Path, _Times]:
+    found: dict[Path, _Times] = {}
+    inside: defaultdict[Path, list[_Times]] = defaultdict(list)
+    around_backward = {row.path[:-1] for row in rows if row.path[-1].endswith(BACKWARD)}
+    for row in reversed(rows):
+        total, children = row.steady_ms or 0.0, inside[row.path]
+        own = max(total - sum(each.total for each in children), 0.0)
+        # DDP waits for its gradients at the end of backward(), after the last of the ranges inside.
+        if _is_collective(row.path) or (row.path in around_backward and not row.path[-1].endswith(BACKWARD)):
+            own = 0.0
+        found[row.path] = _Times(total, own + sum(each.work for each in children), own)
+        inside[row.path[:-1]].append(found[row.path])
+    return found
+
+
+def _rank_row(path: Path, by_rank: dict[int, _Times]) -> RankRow:
+    if not by_rank:  # it is still open, or replayed, everywhere
+        return RankRow(path, 0, 0.0, 0.0, 0.0, 0)
+    totals = [each.total for each in by_rank.values()]
+    # The last rank to reach a collective waits the least.
+    slowest = max(
+        by_rank, key=lambda number: -by_rank[number].total if _is_collective(path) else by_rank[number].work
+    )
+    leader = max(by_rank, key=lambda number: by_rank[number].own_work)
+    others = [each.own_work for number, each in by_rank.items() if number != leader]
+    lead = by_rank[leader].own_work - statistics.median(others) if others else 0.0
+    return RankRow(
+        path, len(by_rank), min(totals), statistics.median(totals), max(totals), slowest, lead, leader
+    )

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 from ..listeners.totals import Path, Summary
+from .steady import Calls, steady_totals
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Row:
     median_ms: float | None
     p95_ms: float | None
     share: float | None
-    """Of the parent's time, or at the top of all top rows, from 0 to 1. None if replays hide either time."""
+    """Of the parent's steady time, or at the top of all top rows, from 0 to 1. None if replays hide it."""
     first_count: int
     """The path's very first call, and each call during which torch compiled something."""
     first_ms: float
@@ -35,6 +36,8 @@ class Row:
     """Further calls, in replays of a CUDA graph. Their time is in the row ``(CUDA graph replay)``."""
     estimated_count: int = 0
     """The part of ``count`` that ran in replays, and was given the time of a sampled one."""
+    steady_ms: float | None = None
+    """The total if each call had been as quick as the steady ones. Shares are of this."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +53,7 @@ class Record:
     """Calls whose end the device had not reached when the report at exit gave up."""
     has_package: bool = False
     """Whether the process has loaded a package of AOTInductor, whose ranges are not among the rows."""
+    step_count: int = 0
 
 
 def in_tree_order(paths: Iterable[Path]) -> Iterator[Path]:
@@ -73,10 +77,10 @@ def make_rows(summaries: Sequence[Summary]) -> tuple[Row, ...]:
             used[summary.path] = summary, busy
             inside[summary.path[:-1]] += busy
 
+    steady = steady_totals([Calls(*each[:6], each.is_late) for each in summaries if each.path in used])
+
     def row(path: Path) -> Row:
         summary, busy = used[path]
-        parent = used[path[:-1]][1] if len(path) > 1 else inside[()]
-        is_hidden = summary.unsplit or (len(path) > 1 and used[path[:-1]][0].unsplit)
         later = summary.count - summary.first_count
         return Row(
             path=path,
@@ -86,7 +90,7 @@ def make_rows(summaries: Sequence[Summary]) -> tuple[Row, ...]:
             mean_ms=(summary.total - summary.first) / later / 1e6 if later else None,
             median_ms=summary.median and summary.median / 1e6,
             p95_ms=summary.p95 and summary.p95 / 1e6,
-            share=None if is_hidden else min(busy / parent, 1.0) if parent else 0.0,
+            share=None,
             first_count=summary.first_count,
             first_ms=summary.first / 1e6,
             compile_ms=summary.compiling / 1e6,
@@ -94,9 +98,43 @@ def make_rows(summaries: Sequence[Summary]) -> tuple[Row, ...]:
             host_ms=summary.host / 1e6,
             unsplit_count=summary.unsplit,
             estimated_count=summary.estimated,
+            steady_ms=steady[path] / 1e6,
         )
 
-    return tuple(map(row, in_tree_order(reversed(used))))
+    return with_shares(list(map(row, in_tree_order(reversed(used)))))
+
+
+def with_shares(rows: Sequence[Row]) -> tuple[Row, ...]:
+    by_path, top = (
+        {row.path: row for row in rows},
+        sum(row.steady_ms or 0 for row in rows if not row.path[1:]),
+    )
+
+    def share(row: Row) -> float | None:
+        parent = by_path.get(row.path[:-1])
+        if row.unsplit_count or (parent and parent.unsplit_count):
+            return None
+        whole = parent.steady_ms if parent else top
+        return min((row.steady_ms or 0) / whole, 1.0) if whole else 0.0
+
+    return tuple(dataclasses.replace(row, share=share(row)) for row in rows)
+
+
+def completed(rows: Sequence[Row]) -> tuple[Row, ...]:
+    """Version 1 has no steady times, and no host times, which on the CPU are the totals. Its shares stay."""
+    calls = [
+        Calls(row.path, row.count, row.total_ms, row.first_count, row.first_ms, row.compile_ms)
+        for row in rows
+    ]
+    steady = steady_totals(calls)
+    return tuple(
+        dataclasses.replace(
+            row,
+            host_ms=row.total_ms if row.host_ms is None and row.clock == "cpu" else row.host_ms,
+            steady_ms=steady[row.path] if row.steady_ms is None else row.steady_ms,
+        )
+        for row in rows
+    )
 
 
 def _clock(summary: Summary) -> Literal["cpu", "cuda", "mixed"]:

@@ -1,108 +1,144 @@
 """Timing rows as a table."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Protocol, TextIO, TypeVar
+from collections.abc import Iterator
+from typing import TextIO
 
 from ..listeners.replays import REPLAY
-from ..listeners.totals import Path
 from ..listeners.tree import MAX_DEPTH, MAX_PATHS, OVERFLOW
 from ..settings import TIME_GRAPHS
-from ..tables import duration, table
-from .rows import Record, Row
+from ..tables import duration, printable, table
+from .folding import Line, as_lines
+from .rows import Record
 
-MAX_SIBLINGS_SHOWN = 200
-_MAX_NAME_SHOWN = 72
+MAX_LINES, MAX_WIDTH, TOP = 46, 120, 5
+_MAX_NAME_SHOWN = 48
 _BAR_WIDTH = 10
+_LEFT = ("range", " firsts", " bar", "clock")
+_FIRST_TO_GO = ("p95", "median", " firsts", "first", "mean")
 CLOCKS = {"cpu": "CPU (monotonic)", "cuda": "CUDA events"}
 
-
-class _HasPath(Protocol):
-    @property
-    def path(self) -> Path: ...
-
-
-T = TypeVar("T", bound=_HasPath)
+_Way = tuple[Line, ...]
 
 
 def milliseconds(value: float | None) -> str:
     return duration(None if value is None else value / 1e3)
 
 
-def indented(path: Path) -> str:
-    name = path[-1] if len(path[-1]) <= _MAX_NAME_SHOWN else path[-1][: _MAX_NAME_SHOWN - 3] + "..."
-    return "  " * (len(path) - 1) + name
+def shortened(name: str, width: int = _MAX_NAME_SHOWN) -> str:
+    """The end of a path says the most, so the middle goes."""
+    name = printable(name)
+    return name if len(name) <= width else f"{name[: width // 2 - 3]}...{name[-(width - width // 2) :]}"
 
 
-def shorten(rows: Sequence[T]) -> tuple[list[T], list[str]]:
-    """The rows to print, and a note if they are not all."""
-    siblings: Counter[Path] = Counter()
-    shown: dict[Path, T] = {}
-    for row in rows:
-        parent = row.path[:-1]
-        siblings[parent] += 1
-        if (not parent or parent in shown) and (
-            siblings[parent] <= MAX_SIBLINGS_SHOWN or row.path[-1] == OVERFLOW
-        ):
-            shown[row.path] = row
-    hidden = len(rows) - len(shown)
-    note = f"{hidden:,} more rows, past {MAX_SIBLINGS_SHOWN} under one parent, are in report() and the files."
-    return list(shown.values()), [note] if hidden else []
-
-
-def _cells(row: Row) -> dict[str, object]:
+def _cells(way: _Way, top: Line, *, fold: bool) -> dict[str, object]:
     """By the columns' titles. Those that start with a space have none."""
+    line, parent = way[-1], way[-2] if way[1:] else None
+    rows, count, firsts = (
+        [row for _, row in line.rows],
+        int(line.total("count")),
+        int(line.total("first_count")),
+    )
+    only = len(rows) == 1
+    everything = sum(each.total("steady_ms") for each in top.inside)
+    whole = parent.total("steady_ms") if parent else everything
+    share = None if any(row.share is None for row in rows) else min(line.total("steady_ms") / (whole or 1), 1)
+    later = sum(row.mean_ms * (row.count - row.first_count) for row in rows if row.mean_ms is not None)
     times = {
-        "total": row.total_ms,
-        "host": row.host_ms,
-        "self": row.self_ms,
-        "mean": row.mean_ms,
-        "median": row.median_ms,
-        "p95": row.p95_ms,
+        "total": line.total("total_ms"),
+        "host": None if any(row.host_ms is None for row in rows) else line.total("host_ms"),
+        "self": line.total("self_ms"),
+        "mean": later / (count - firsts) if count > firsts else None,
+        "median": rows[0].median_ms if only else None,
+        "p95": rows[0].p95_ms if only else None,
     }
+    marks = ["#" * round((share or 0) * _BAR_WIDTH)]
+    if replayed := int(line.total("unsplit_count")):
+        marks = [f"+{replayed:,} replayed"]
+    if (slowest := line.standing_out()) and line.total("steady_ms") > 0.01 * everything:
+        marks.append(f"! {shortened(slowest, 16)}")
+    name = line.name + f" x{line.siblings:,}" * (line.siblings > 1)
     return {
-        "range": indented(row.path),
-        "calls": f"{'~' * bool(row.estimated_count)}{row.count:,}" if row.count else "-",
-        **{title: milliseconds(time if row.count else None) for title, time in times.items()},
-        "first": milliseconds(row.first_ms if row.first_count else None),
-        " firsts": f"({row.first_count})" * (row.first_count > 1),
-        "share": "-" if row.share is None else f"{row.share:.1%}",
-        " bar": f"+{row.unsplit_count:,} replayed"
-        if row.unsplit_count
-        else "#" * round((row.share or 0) * _BAR_WIDTH),
-        "clock": row.clock,
+        "range": "  " * (len(way) - 1) + (shortened(name) if fold else name),
+        "calls": f"{'~' * bool(line.total('estimated_count'))}{count:,}" if count else "-",
+        **{title: milliseconds(time if count else None) for title, time in times.items()},
+        "first": milliseconds(line.total("first_ms") if firsts else None),
+        " firsts": f"({firsts})" * (firsts > len(rows)),
+        "share": "-" if share is None else f"{share:.1%}",
+        " bar": " ".join(filter(None, marks)),
+        "clock": rows[0].clock if len({row.clock for row in rows}) == 1 else "mixed",
     }
 
 
-def as_text(record: Record, owner: str | None = None) -> str:
+def _largest(ways: list[_Way]) -> list[_Way]:
+    """A parent is at least as large as what is inside it, so it stays whenever that does."""
+    size: dict[int, float] = {}
+    for way in ways:
+        own = way[-1].total("steady_ms") if not way[-1].total("unsplit_count") else float("inf")
+        size[id(way[-1])] = min(own, size[id(way[-2])]) if way[1:] else own
+    kept = {id(way) for way in sorted(ways, key=lambda way: -size[id(way[-1])])[:MAX_LINES]}
+    return [way for way in ways if id(way) in kept]
+
+
+def _table(cells: list[dict[str, object]], columns: list[str], *, fold: bool) -> str:
+    text = table(
+        ["" if title.startswith(" ") else title for title in columns],
+        [[each[title] for title in columns] for each in cells],
+        "".join("<" if title in _LEFT else ">" for title in columns),
+    )
+    spare = next((title for title in _FIRST_TO_GO if title in columns), None)
+    if fold and spare and max(map(len, text.splitlines())) > MAX_WIDTH:
+        return _table(cells, [title for title in columns if title != spare], fold=fold)
+    return text
+
+
+def as_text(
+    record: Record, owner: str | None = None, *, depth: int | None = None, fold: bool = True, top: int = TOP
+) -> str:
     clocks = {row.clock for row in record.rows if row.count} or {"cpu"}
     clock = CLOCKS.get(next(iter(clocks))) if len(clocks) == 1 else None
-    scope = [owner, record.steps and f"steps {record.steps}", f"clock: {clock or 'by row'}"]
-    rows, notes = shorten(record.rows)
-    body = None if record.has_package else "No range was timed."
-    if rows:
-        cells = list(map(_cells, rows))
+    steps = f"{record.step_count:,} steps" if record.step_count > 1 else None
+    scope = [owner, f"steps {record.steps}" if record.steps else steps, f"clock: {clock or 'by row'}"]
+    lines = [", ".join(filter(None, ["compat_nvtx timing", *scope]))]
+    root = as_lines(record.rows, fold=fold)
+    every = list(root.walk())
+    ways = [way for way in every if depth is None or len(way) <= depth]
+    shown = _largest(ways) if fold else ways
+    if cells := [_cells(way, root, fold=fold) for way in shown]:
         unneeded = ["clock"] * bool(clock) + ["host"] * (clocks == {"cpu"})
-        columns = [title for title in cells[0] if title not in unneeded]
-        body = table(
-            ["" if title.startswith(" ") else title for title in columns],
-            [[each[title] for title in columns] for each in cells],
-            "".join("<" if title in ("range", " firsts", " bar", "clock") else ">" for title in columns),
+        lines.append(_table(cells, [title for title in cells[0] if title not in unneeded], fold=fold))
+    elif not record.has_package:
+        lines.append("No range was timed.")
+    if len(shown) < len(ways):
+        lines.append(
+            f"{len(ways) - len(shown):,} smaller rows are in the files; see `compat-nvtx report --unfold`."
         )
-    title = ", ".join(filter(None, ["compat_nvtx timing", *scope]))
-    return "\n".join(filter(None, [title, body, *notes, *_notes(record, rows)]))
+    lines += _notes(record, any("! " in str(each[" bar"]) for each in cells))
+    return "\n".join([*lines, *_largest_self_times(every, root, top)])
 
 
-def _notes(record: Record, rows: Sequence[Row]) -> Iterator[str]:
+def _largest_self_times(ways: list[_Way], root: Line, top: int) -> list[str]:
+    known = [way for way in ways if way[-1].total("count") and not way[-1].total("unsplit_count")]
+    if not top or len(known) < 2:
+        return []
+    whole, cells = sum(each.total("steady_ms") for each in root.inside) or 1, []
+    for way in sorted(known, key=lambda way: -way[-1].own_ms)[:top]:
+        slowest = way[-1].standing_out()
+        name = shortened("/".join(line.name for line in way), 80) + (
+            f" ! {shortened(slowest, 16)}" if slowest else ""
+        )
+        cells.append([f"{way[-1].own_ms / whole:.1%}", milliseconds(way[-1].own_ms), name])
+    return ["Largest self times, at the steady rate:", *table(["", "", ""], cells, ">><").splitlines()[1:]]
+
+
+def _notes(record: Record, has_marks: bool) -> Iterator[str]:
+    rows = record.rows
     if any(row.first_count for row in rows):
-        yield "Mean, median and p95 leave out `first`: a range's first call, and any in which torch compiled."
-    if any(row.compile_ms for row in rows):
-        yield "Self and share leave out the time that torch spent compiling."
+        yield "Averages and shares leave out `first`: a range's first call, and any in which torch compiled."
+    if any(row.compile_ms for row in rows) or has_marks:
+        notes = ["Self leaves out the time that torch spent compiling."] * any(row.compile_ms for row in rows)
+        yield " ".join(notes + ["! names one that takes far longer than its siblings."] * has_marks)
     if any(row.unsplit_count for row in rows):
-        yield (
-            f"Replayed calls are not in their rows: the time of {REPLAY} is not split among them."
-            f" {TIME_GRAPHS}=1 splits it."
-        )
+        yield f"Replayed calls are not in their rows, but in {REPLAY}. {TIME_GRAPHS}=1 splits that."
     if any(row.estimated_count for row in rows):
         yield "~ marks ranges in CUDA graphs: some replays were measured, and the rest divided alike."
     if record.overflow:

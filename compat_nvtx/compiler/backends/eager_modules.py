@@ -16,7 +16,7 @@ from torch.compiler import is_dynamo_compiling
 
 from ...internals.frames import call_unseen, never_compiled
 from ...internals.patches import Patch
-from ...listeners.modules import emitter_of
+from ...listeners.modules import emitter_of, watchers
 from ...listeners.stack import close_all_of
 from ..dynamo.handoff import hand_off_module
 
@@ -34,6 +34,16 @@ def _with_range(original: Callable[..., Any]) -> Callable[..., Any]:
                 return original(self, *args, **kwargs)
             finally:
                 hand_off_module(self, entering=False)
+        if watchers:
+            return watchers[0](self, in_its_range, args, kwargs)
+        return (
+            original(self, *args, **kwargs)
+            if emitter_of(self) is None
+            else in_its_range(self, *args, **kwargs)
+        )
+
+    @never_compiled
+    def in_its_range(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if (emitter := emitter_of(self)) is not None:
             owner = object()
             try:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from ...labels import BACKWARD, RECOMPUTE, Label
+from ...labels import BACKWARD, MIXED, RECOMPUTE, Label
 from ...listeners.emitter import Emitter
 from ...listeners.emitters import emitter_for_label
 from ...listeners.script import Outline, Script
@@ -139,4 +139,4 @@ def _mixed_label(mixed: _Mixed, label_of: Callable[[tags.Step], Label]) -> Label
     parts = list(dict.fromkeys(parts))
     if len(parts) > MAX_NAMES_IN_MIXED:
         parts[MAX_NAMES_IN_MIXED:] = [f"{len(parts) - MAX_NAMES_IN_MIXED} more"]
-    return Label("mixed: " + " + ".join(parts), domain=parent.domain)
+    return Label(MIXED + " + ".join(parts), domain=parent.domain)

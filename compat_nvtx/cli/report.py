@@ -1,0 +1,41 @@
+"""``compat-nvtx report``."""
+
+import argparse
+from typing import Any
+
+from ..errors import InputError
+from .options import whole_number
+
+
+def register(commands: Any) -> None:
+    parser = commands.add_parser(
+        "report",
+        help="show saved timing files",
+        description="One file gives its table, and the files of several ranks give one table over them.",
+    )
+    add = parser.add_argument
+    add("files", nargs="+", metavar="FILE", help="a file of `run --json`")
+    add("--depth", type=whole_number(1), metavar="N", help="only this many levels of ranges")
+    add("--unfold", action="store_true", help="every row and column, with whole names")
+    add("--top", type=whole_number(0), default=5, metavar="N", help="how many of the largest to end with")
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> int:
+    from ..timing import exports, ranks, text
+
+    records = list(map(exports.read_record, options.files))
+    view = {"depth": options.depth, "fold": not options.unfold, "top": options.top}
+    if len(records) == 1:
+        print(
+            text.as_text(records[0], None if records[0].rank is None else f"rank {records[0].rank}", **view)
+        )
+        return 0
+    by_rank: dict[int, Any] = {}
+    for file, record in zip(options.files, records, strict=True):
+        if record.rank is None or record.rank in by_rank:
+            problem = "has no rank" if record.rank is None else f"is of rank {record.rank} too"
+            raise InputError(f"{file} {problem}; several files must be those of one job's ranks")
+        by_rank[record.rank] = record.rows
+    print(ranks.over_ranks(by_rank).as_text(**view))
+    return 0

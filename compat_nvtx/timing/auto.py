@@ -1,0 +1,182 @@
+"""``run --auto``: rows and steps for a script that has none of its own."""
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.compiler import is_dynamo_compiling
+from torch.optim import optimizer
+
+from ..compiler.dynamo.handoff import hand_off_live
+from ..internals import training
+from ..internals.flags import is_symbolic
+from ..internals.frames import call_unseen, never_compiled
+from ..internals.patches import Hook, around
+from ..labels import COLLECTIVE
+from ..listeners import markers, modules
+from ..listeners.emitters import emitter_for_name
+from ..listeners.open_paths import passes
+from ..listeners.tree import Pieces
+from ..ranges import range_pop, range_push
+from ..ranges.every_model import annotate_every_model, name_of
+from .auto_steps import steps
+
+MAX_SHAPES = 8
+_MAX_WORKS = 1024
+_OPTIMIZER = "optimizer"
+
+
+class _Thread(threading.local):
+    in_model = in_loader = False
+    started: Pieces | None = None
+
+
+_thread = _Thread()
+_works: dict[int, tuple[str, Pieces]] = {}
+
+
+def _in_range(name: str, pieces: Pieces | None = None) -> Hook:
+    emitter, owner = emitter_for_name(name), object()
+    emitter.open(owner, pieces)
+    try:
+        result = yield
+    finally:
+        emitter.close(owner)
+    return result  # type: ignore[no-any-return]
+
+
+def _is_the_loop() -> bool:
+    return threading.current_thread() is threading.main_thread() and not (passes or is_symbolic())
+
+
+def _begin(model: object = None) -> None:
+    calls = markers.pushed.calls
+    if calls and calls[-1].emitter.name == _OPTIMIZER:  # its step has raised
+        markers.pop()
+    steps.begin_work(model)
+
+
+@never_compiled
+def _load(loader: object, *_: object, **__: object) -> Hook:
+    if _thread.in_loader or _thread.in_model or not call_unseen(_is_the_loop):
+        return None
+    call_unseen(_begin)
+    # Starting the workers and waiting for their first batch are one call.
+    pieces, _thread.in_loader = _thread.started or {}, True
+    _thread.started = pieces if isinstance(loader, torch.utils.data.DataLoader) else None
+    try:
+        yield from _in_range("data loading", pieces)
+    finally:
+        _thread.in_loader = False
+        call_unseen(steps.count_so_far)
+    return None
+
+
+def _backward(*_: object, **__: object) -> Hook:
+    if not passes and not call_unseen(is_symbolic):
+        yield from _in_range("backward")
+        call_unseen(steps.count_so_far)
+    return None
+
+
+def _collective(name: str) -> Callable[..., Hook]:
+    def hook(*_: object, **__: object) -> Hook:
+        pieces: Pieces = {}
+        work = yield from _in_range(COLLECTIVE + name, pieces)
+        if len(_works) >= _MAX_WORKS:
+            _works.clear()
+        _works[id(work)] = COLLECTIVE + name, pieces
+        return None
+
+    return hook
+
+
+def _wait(work: object, *_: object, **__: object) -> Hook:
+    yield from _in_range(*_works.pop(id(work), (f"{COLLECTIVE}wait", None)))
+    return None
+
+
+def _note_optimizer(*_: object, **__: object) -> None:
+    steps.expect_an_optimizer()
+
+
+@never_compiled
+def _before_step(_: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    range_push(_OPTIMIZER)
+    if is_dynamo_compiling():
+        return None
+    # Lightning and L-BFGS pass the forward and backward passes as a closure, which is no work of theirs.
+    if callable(kwargs.get("closure")):
+        return args, {**kwargs, "closure": _outside_of_optimizer(kwargs["closure"])}
+    return (
+        ((args[0], _outside_of_optimizer(args[1]), *args[2:]), kwargs)
+        if args[1:] and callable(args[1])
+        else None
+    )
+
+
+def _outside_of_optimizer(closure: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(closure, updated=())
+    @never_compiled
+    def outside(*args: Any, **kwargs: Any) -> Any:
+        with markers.suspended():
+            return closure(*args, **kwargs)
+
+    return outside
+
+
+@never_compiled
+def _after_step(stepped: object, *_: object) -> None:
+    range_pop()
+    if is_dynamo_compiling():
+        hand_off_live("defer", _stepped, (), {})
+    else:
+        _stepped(id(stepped))
+
+
+@never_compiled
+def _stepped(identity: int = 0) -> None:
+    call_unseen(steps.end_optimizer, identity)
+
+
+@never_compiled
+def _call_module(module: Any, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if _thread.in_model or _thread.in_loader or not call_unseen(_begin_model, module, args, kwargs):
+        return call(module, *args, **kwargs)
+    _thread.in_model = True
+    try:
+        return call(module, *args, **kwargs)
+    finally:
+        _thread.in_model = False
+        call_unseen(steps.count_so_far)
+
+
+def _begin_model(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    model = training.unwrapped(module)
+    modules.emitter_of(model)  # which names it, at its first call
+    if not _is_the_loop() or (name := name_of(model)) is None or next(model.parameters(), None) is None:
+        return False
+    _begin(id(model))
+    first = next((each for each in (*args, *kwargs.values()) if isinstance(each, torch.Tensor)), None)
+    shapes = steps.shapes.setdefault(name, set())
+    shaped = name if first is None or first.is_nested else f"{name} {list(first.shape)}"
+    shapes.add(shaped := shaped if shaped in shapes or len(shapes) < MAX_SHAPES else f"{name} [other shapes]")
+    modules.show_as(model, emitter_for_name(shaped))
+    return True
+
+
+def activate() -> None:
+    annotate_every_model(by_owner=True)
+    steps.activate()
+    modules.watch_calls(_call_module)
+    optimizer.register_optimizer_step_pre_hook(_before_step)
+    optimizer.register_optimizer_step_post_hook(_after_step)
+    hooks: dict[str, Callable[..., Any]] = dict.fromkeys(training.LOADING, _load)
+    hooks |= {training.BACKWARD: _backward, training.NEW_OPTIMIZER: _note_optimizer}
+    hooks |= {target: _wait if name is None else _collective(name) for target, name in training.collectives()}
+    for target, hook in hooks.items():
+        around(target, purpose="give --auto a row", stage="--auto", loss="a row of --auto will be missing")(
+            hook
+        ).install()

@@ -1,0 +1,49 @@
+"""What a range would have taken if each of its calls had been a steady one. Shares are of this."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..listeners.totals import Path
+
+
+class Calls(NamedTuple):
+    path: Path
+    count: int  # type: ignore[assignment]
+    total: float
+    first_count: int
+    first: float
+    compiling: float
+    is_late: bool = False
+    """Whether its first call came in a later call of its parent, and so has slowed one that looks steady."""
+
+
+def steady_totals(rows: Sequence[Calls]) -> dict[Path, float]:
+    """``rows`` has parents first."""
+    children = defaultdict(list)
+    for row in rows:
+        children[row.path[:-1]].append(row)
+    steady: dict[Path, float] = {}
+    busy: dict[Path, float] = {}
+    slowed = Counter[Path]()
+    for row in reversed(rows):
+        later, inside = row.count - row.first_count, children[row.path]
+        busy[row.path] = row.total - row.compiling if row.count else sum(busy[each.path] for each in inside)
+        if later:
+            mean = max(row.total - row.first - slowed[row.path], 0) / later
+            steady[row.path] = mean * row.count
+            excess = max(row.first - mean, 0) if row.is_late and not row.compiling else 0
+            slowed[row.path[:-1]] += slowed[row.path] + excess  # type: ignore[assignment]
+            for each in inside:  # what ran only in the first call
+                if each.count == each.first_count and each.count and not each.is_late:
+                    _leave_out(each, children, steady)
+        else:  # it has only the one call, such as a range around a whole job
+            own = max(busy[row.path] - sum(busy[each.path] for each in inside), 0)
+            steady[row.path] = min(own + sum(steady[each.path] for each in inside), busy[row.path])
+    return steady
+
+
+def _leave_out(row: Calls, children: dict[Path, list[Calls]], steady: dict[Path, float]) -> None:
+    steady[row.path] = 0
+    for each in children[row.path]:
+        _leave_out(each, children, steady)
