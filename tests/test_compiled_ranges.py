@@ -66,7 +66,9 @@ def check_changing_names(events):
     assert [name for name in names if name.startswith("step")] == [
         *("step 1", "step 2", "step 1 (backward)", "step 2 (backward)")
     ]
-    assert {name for name in names if name.startswith("size")} == {"size {}", "size {} (backward)"}
+    assert {name for name in names if name.startswith("size")} == {
+        f"size {size}{suffix}" for size in (5, 6) for suffix in ("", " (backward)")
+    }
 
 
 def test_changing_names_are_never_wrong(recorded):
@@ -104,7 +106,8 @@ def test_cond(recorded):
 
 def test_checkpointing(recorded):
     found = paths(recorded["checkpointed"])
-    assert found[:4] == ["outer", "outer/inner", "outer (backward)", "outer (backward)/inner (backward)"]
+    assert found[:4] == ["outer", "outer/inner", "outer (backward)", "outer (backward)/inner (recompute)"]
+    assert "outer (backward)/inner (backward)" in found
 
 
 def test_an_autograd_function(recorded):
@@ -121,7 +124,8 @@ def test_modules_annotated_after_compiling_then_removed(recorded):
 
 def test_blocks_that_share_one_compilation_keep_their_names(recorded):
     assert paths(recorded["modules_one_by_one"]) == [
-        *("0", "0/0.linear", "1", "2", "2/2.linear", "2.linear (backward)", "0.linear (backward)")
+        *("0", "0/0.linear", "1", "2", "2/2.linear", "2 (backward)", "2 (backward)/2.linear (backward)"),
+        *("1 (backward)", "0 (backward)", "0 (backward)/0.linear (backward)"),
     ]
 
 

@@ -85,7 +85,19 @@ def test_a_package_in_a_process_without_python(recorded, package, tmp_path):
         f"-Wl,-rpath,{libraries}",
     ]
     flags.append(f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}")
-    command = ["c++", "-std=c++20", "-xc++", "-", "-o", program, *flags, "-Wl,--no-as-needed", "-ltorch", "-ltorch_cpu", "-lc10"]
+    command = [
+        "c++",
+        "-std=c++20",
+        "-xc++",
+        "-",
+        "-o",
+        program,
+        *flags,
+        "-Wl,--no-as-needed",
+        "-ltorch",
+        "-ltorch_cpu",
+        "-lc10",
+    ]
     subprocess.run(command, input=LOADER, text=True, check=True)
     events = emitted.record("-c", "import os, sys; os.execv(sys.argv[1], sys.argv[1:])", program, package)
     assert paths(events) == paths(recorded["eager"])

@@ -17,7 +17,7 @@ from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx import annotate_modules, range_pop, range_push, timing
 from compat_nvtx.compiler import activate
 from compat_nvtx.compiler.dynamo.trace import Trace
-from compat_nvtx.internals import fallbacks, patches, ranks
+from compat_nvtx.internals import cuda_graphs, fallbacks, patches, ranks
 from compat_nvtx.listeners import activate as listeners
 from compat_nvtx.listeners.recorder import recorder
 from support import processes
@@ -189,6 +189,7 @@ def changed(target, inside, outside):
     patch.undo()
     with contextlib.ExitStack() as stack:
         stack.callback(patch.install)
+        stack.callback(cuda_graphs.captures.clear)
         if module == TENSORRT and module not in sys.modules:
             stack.enter_context(mock.patch.dict(sys.modules, {module: types.ModuleType(module)}))
             sys.modules[module].get_node_name = lambda node: node.name

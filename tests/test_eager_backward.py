@@ -159,7 +159,7 @@ def test_a_node_that_raises(run, pushed):
         middle = leaf().sin()
         loss = middle.cos().sum()
     middle.register_hook(lambda _: 1 / 0)
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises((ZeroDivisionError, SystemError)):  # such a thread loses the error itself
         run(loss)
     timing.reset()
     for _ in range(20):  # until the same thread has run a pass again, and popped what it owed

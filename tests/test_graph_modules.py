@@ -61,6 +61,18 @@ def test_a_backend_that_splits_the_graph(backend):
     )
 
 
+def test_a_backend_that_is_built_on_aot_autograd():
+    from functorch.compile import make_boxed_func
+    from torch._dynamo.backends.common import aot_autograd
+
+    function = compiled(Layer(), aot_autograd(fw_compiler=lambda graph, _: make_boxed_func(graph)))
+    calls = [(torch.eye(2, requires_grad=True),)]
+    found, eager = (
+        counts_of(lambda x, each=each: each(x).sum().backward(), *calls) for each in (function, Layer())
+    )
+    assert found == eager
+
+
 @pytest.mark.parametrize("strict", [True, False])
 def test_an_exported_module_is_timed_and_its_export_is_not(strict):
     module = torch.export.export(Layer(), (torch.eye(2),), strict=strict).module()

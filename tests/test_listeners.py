@@ -324,7 +324,7 @@ def test_torchs_profiler_has_the_ranges_around_their_ops(backend):
     if backend in ("aot_eager", "inductor"):
         with torch.profiler.profile() as profile:
             output.sum().backward()
-        assert parents_of_matmuls(profile)[-1] == ("block (backward)", "first (backward)")
+        assert parents_of_matmuls(profile)[-1] == ("step (backward)", "block (backward)", "first (backward)")
 
 
 def test_a_profiler_that_starts_and_stops_inside_ranges():

@@ -111,7 +111,7 @@ def test_checkpointing_that_stops_early_stays_balanced(pushed):
     model = Model()
     with annotate_modules(model):
         checkpoint(model, X, use_reentrant=False).sum().backward()
-    assert pushed.count("h") == (2 if LIVE else 0)
+    assert pushed.count("h") == pushed.count("h (recompute)") == int(LIVE)
 
 
 def hooked():

@@ -40,7 +40,12 @@ def test_torch_alone_serves_keywords_too():
 
 @pytest.mark.emits
 def test_a_package_without_get_domain():
-    events = emitted.record("-c", CPU_BUILD + "import nvtx; vars(nvtx.nvtx).pop('get_domain', None)\n" + USE)
+    events = emitted.record(
+        "-c",
+        CPU_BUILD
+        + "import nvtx; nvtx.nvtx = type(nvtx)('old'); vars(nvtx.nvtx).update(vars(nvtx), get_domain=lambda name: None)\n"
+        + USE,
+    )
     assert paths(events)[2:4] == ["plain/styled/pushed", "plain/styled/pushed/mark"]
     assert len(events) == 10 and events[1].domain == "mine"
 

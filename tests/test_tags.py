@@ -8,7 +8,7 @@ from torch._inductor import config
 from torch._inductor.select_algorithm import extern_kernels
 
 from compat_nvtx import NVTXRangeDecorator as R
-from compat_nvtx.listeners import entries
+from compat_nvtx.listeners import open_paths
 from support.counted import compiled
 from support.observe import TORCH
 
@@ -21,7 +21,7 @@ def matmuls_of(function, *args, **options):
 
     def watched(kernel):
         def call(*args, **kwargs):
-            found.append("/".join(entries.innermost().path))
+            found.append("/".join(open_paths.names_of(open_paths.open_entries())))
             return kernel(*args, **kwargs)
 
         return call

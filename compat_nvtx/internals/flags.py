@@ -8,6 +8,7 @@ from ..environment import TORCH
 from .fallbacks import give_up, private
 
 CUDA_STARTED = "_initialized"
+_TRACERS_LOSS = "names with a tensor or an object in them will show their template, and tracing may be timed"
 PROFILING = "_is_profiler_enabled"
 
 
@@ -44,14 +45,12 @@ def is_tracing() -> bool:
             or is_capturing_cuda_graph()
         )
     except Exception as error:
-        give_up(
-            "noticing tracers", error, "names with a tensor or an object in them will show their template"
-        )
+        give_up("noticing tracers", error, _TRACERS_LOSS)
         return True
 
 
 dispatch_modes: Callable[[], int] = private(
-    torch._C, "_len_torch_dispatch_stack", otherwise=int, loss="tracing a range will be timed as a call of it"
+    torch._C, "_len_torch_dispatch_stack", otherwise=int, loss=_TRACERS_LOSS
 )
 """How many are active on this thread. With none, nothing is symbolic."""
 
@@ -63,7 +62,7 @@ def is_symbolic() -> bool:
         modes = (keys.FAKE, keys.PROXY, keys.FUNCTIONAL) if dispatch_modes() else ()
         return any(torch._C._get_dispatch_mode(key) is not None for key in modes)
     except Exception as error:
-        give_up("noticing tracers", error, "tracing a range will be timed as a call of it")
+        give_up("noticing tracers", error, _TRACERS_LOSS)
         return False
 
 

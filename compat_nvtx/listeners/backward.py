@@ -86,7 +86,10 @@ class Pass:
             self._threads[ident] = stack.thread.stack, []
             for pop in _owed_pops.pop(ident, ()):
                 pop()
-        opened = self._threads[ident][1]
+        entries, opened = self._threads[ident]
+        if entries is not stack.thread.stack:  # the threads for deeply nested passes keep no Python state
+            stack.thread.stack += entries
+            self._threads[ident] = stack.thread.stack, opened
         while opened and (len(opened) > len(path) or opened[-1].stretch is not path[len(opened) - 1]):
             innermost = opened.pop()
             innermost.emitter.close(innermost)

@@ -239,7 +239,7 @@ class _Reenters(torch.autograd.Function):
         return gradient, None
 
 
-def backward_on_autograds_thread(loss, depth=60):
+def backward_on_autograds_thread(loss, depth=61):
     """As on CUDA. On a CPU, autograd takes a thread of its own for a pass that is nested in 60 others."""
     if depth == 0:
         return loss.backward()

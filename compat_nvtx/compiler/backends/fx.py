@@ -36,6 +36,10 @@ def _tag_of(node: Any, module: Any) -> str | None:
     return None if is_free(node) else tag_of_work([node])
 
 
+def is_backward(module: Any) -> bool:
+    return any(node.op == "placeholder" and node.name.startswith("tangents") for node in module.graph.nodes)
+
+
 def may_hold_ranges(module: Any) -> bool:
     return getattr(type(module), _ENCLOSING, None) is not _SHARED and _is_code_of_graph(
         type(module).forward, module
@@ -133,8 +137,7 @@ def after_backend(output: Any, gm: Any, *_: object, **__: object) -> Hook:
     stage=_STAGE,
 )
 def after_aot_eager(fx_g: Any, *_: object, **__: object) -> Hook:
-    inputs = (node for node in fx_g.graph.nodes if node.op == "placeholder")
-    backward = any(node.name.startswith("tangents") for node in inputs)
+    backward = is_backward(fx_g)
     if not outcome.receive(fx_g, backward=backward):
         return None
     compiled = yield

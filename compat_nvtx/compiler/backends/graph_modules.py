@@ -32,7 +32,9 @@ class _Swap:
         self.is_exported = any(step.instance >= tags.FIRST_EXPORTED for step in tags.steps_of(module))
         with or_give_up(_STAGE):
             if fx.may_hold_ranges(module):
-                self.ranged = fx.forward_with_ranges(module, backward=False, has_backward=False)
+                backward = fx.is_backward(module)  # a backend may be built on AOTAutograd
+                has_backward = not (backward or self.is_exported)
+                self.ranged = fx.forward_with_ranges(module, backward=backward, has_backward=has_backward)
 
     def count(self, kind: Any, change: int) -> None:
         with _lock:
