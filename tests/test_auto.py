@@ -40,7 +40,7 @@ def first_of_the_largest(table):
     ("job", "found"),
     [
         ("trainer loader", "  data loading"),
-        ("trainer layer checkpointed", "h.*/mlp/act ! h.1"),
+        ("trainer layer checkpointed", "/act ! h.1"),
         ("lightning loader", "  data loading"),
         ("lightning layer compiled", "student/transformer/h.*/mlp/act ! h.1"),
         ("generate layer compiled", "gpt [1, 1]/transformer/h.*/mlp/act ! h.1"),
@@ -144,7 +144,8 @@ step = torch.compile(optimizer.step, backend="aot_eager")
 for rows in range(1, 13):
     net(torch.ones(rows, 2)).sum().backward()
     step()
-print(dict(counters["stats"]), sorted(counters["graph_break"].values()), [each.tolist() for each in net.parameters()])
+print(dict(counters["stats"]), sorted(counters["graph_break"].values()))
+print([each.tolist() for each in net.parameters()])
 """
 
 

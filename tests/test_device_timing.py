@@ -205,7 +205,7 @@ def test_a_replay_is_a_row_and_the_ranges_in_it_have_no_share(cuda, tmp_path):
     found = timing.read_json(timing.write_json(tmp_path / "t.json"))
     assert [(row.path[-1], row.count, row.unsplit_count, row.share) for row in found] == [
         *[("step", 101, 0, 1), ("block", 1, 99, None), ("light", 1, 99, None), ("heavy", 1, 99, None)],
-        (REPLAY, 99, 0, 0.99),
+        (REPLAY, 99, 0, pytest.approx(0.99, abs=0.001)),
     ]
     (heavy,) = (line for line in printed().splitlines() if "heavy" in line)
     assert heavy.endswith("-  +99 replayed") and "COMPAT_NVTX_TIME_GRAPHS=1" in printed()

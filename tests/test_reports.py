@@ -1,6 +1,7 @@
 """Tables that can be read, and saved files shown again and compared."""
 
 import contextlib
+import itertools
 import json
 import subprocess
 import sys
@@ -20,15 +21,19 @@ def job(spend, tmp_path, monkeypatch):
     """Runs steps in which each path takes that many milliseconds of its own, and saves them."""
     monkeypatch.chdir(tmp_path)
 
+    def nested(paths, step):
+        for name, group in itertools.groupby(paths, lambda each: each[0][:1]):
+            with R(*name) if name else contextlib.nullcontext():
+                if name:
+                    nested([(path[1:], cost) for path, cost in group], step)
+                else:
+                    spend(sum(cost(step) if callable(cost) else cost for _, cost in group))
+
     def run(name, costs, steps=10, rank=None):
         timing.reset()
         for step in range(steps):
             with R("step"):
-                for path, cost in costs.items():
-                    with contextlib.ExitStack() as ranges:
-                        for part in path.split("/"):
-                            ranges.enter_context(R(part))
-                        spend(cost(step) if callable(cost) else cost)
+                nested([(path.split("/"), cost) for path, cost in costs.items()], step)
             timing.step()
         saved = timing.write_json(name)
         saved.write_text(json.dumps(json.loads(saved.read_text()) | {"rank": rank}))
@@ -73,7 +78,7 @@ LAYERS = {
 def test_numbered_siblings_fold_and_the_odd_one_is_named(job, command):
     job("a.json", LAYERS | {"h.7/h.7.mlp": 15})
     _, _, _, block, attention, mlp, *rest = command("report", "a.json")
-    assert block.split()[:3] == ["h.*", "x12", "240"] and block.endswith("! h.7") and mlp.endswith("! h.7")
+    assert block.split()[:3] == ["h.*", "x12", "120"] and block.endswith("! h.7") and mlp.endswith("! h.7")
     assert attention.split()[0] == "attn" and attention.endswith("20.0%  ##")
     assert rest[-4].split() == ["80.0%", "480.00", "ms", "step/h.*/mlp", "!", "h.7"]
     assert (

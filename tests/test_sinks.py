@@ -43,7 +43,8 @@ def test_a_package_without_get_domain():
     events = emitted.record(
         "-c",
         CPU_BUILD
-        + "import nvtx; nvtx.nvtx = type(nvtx)('old'); vars(nvtx.nvtx).update(vars(nvtx), get_domain=lambda name: None)\n"
+        + "import nvtx; nvtx.nvtx = type(nvtx)('old')\n"
+        + "vars(nvtx.nvtx).update(vars(nvtx), get_domain=lambda name: None)\n"
         + USE,
     )
     assert paths(events)[2:4] == ["plain/styled/pushed", "plain/styled/pushed/mark"]

@@ -70,7 +70,7 @@ def _load(loader: object, *_: object, **__: object) -> Hook:
         yield from _in_range("data loading", pieces)
     finally:
         _thread.in_loader = False
-        call_unseen(steps.count_so_far)
+    call_unseen(steps.count_so_far)  # not for a loader that is used up, which begins no step
     return None
 
 

@@ -118,6 +118,9 @@ def after_backend(output: Any, gm: Any, *_: object, **__: object) -> Hook:
     if not (output.export or is_exporting()):
         decorated.judge_the_wrapped.require_a_call()
     compiled = yield
+    # Without that hook its forward graph may still show ranges, which would hide the loss of its backward's.
+    if getattr(output.compiler_fn, "_compiler_name", None) == "aot_eager" and not outcome.notes().keyed:
+        after_aot_eager.require_a_call()
     module = compiled.__self__ if isinstance(compiled, types.MethodType) else compiled
     if output.export or not isinstance(module, torch.fx.GraphModule) or not tags.has_tags(module):
         return None
