@@ -235,6 +235,36 @@ def test_a_forward_pass_on_another_thread(warned):
 
 
 @timed
+def test_another_threads_ranges_are_not_taken_for_ours():
+    def on_a_new_thread(function):
+        (thread := threading.Thread(target=function)).start()
+        thread.join()
+
+    on_a_new_thread(lambda: model(leaf()))
+    on_a_new_thread(lambda: leaf().sin().sum().backward())
+    assert backward_counts() == {}
+
+
+@timed
+def test_gradients_in_a_hook_are_no_recomputation():
+    (x := leaf()).register_hook(torch.enable_grad()(R("fresh")(lambda _: None)))
+    x.sum().backward()
+    assert take_counts() == {"fresh": 1}
+
+
+@timed
+@inner_ranges
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpoint_around_a_graph_module(reentrant):
+    module = torch.fx.experimental.proxy_tensor.make_fx(model)(leaf())
+    found, eager = (
+        counts_of(training(lambda x, each=each: checkpoint(each, x, use_reentrant=reentrant)), (leaf(),))
+        for each in (module, model)
+    )
+    assert found == eager
+
+
+@timed
 def test_forward_passes_without_a_backward_leak_nothing(monkeypatch, warned):
     monkeypatch.setattr(forward_log, "MAX_STRETCHES", 100)
     first, saved = decorated(leaf()).sum(), weakref.ref(x := leaf() * 2)

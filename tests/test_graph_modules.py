@@ -84,6 +84,21 @@ def test_an_exported_module_is_timed_and_its_export_is_not(strict):
     assert take_counts() == {}
 
 
+def test_an_exported_module_with_blocks_of_another_grad_mode():
+    class Blocks(torch.nn.Module):
+        def forward(self, x):
+            with R("model"):
+                x = x @ x
+                with torch.no_grad(), R("frozen"):
+                    x = x @ x
+                with R("half"), torch.autocast("cpu"):
+                    x = x @ x
+                return x @ x
+
+    module = torch.export.export(Blocks(), (torch.eye(2),)).module()
+    assert counts_of(module) == counts_of(Blocks())
+
+
 def test_an_exported_module_has_an_eager_backward_pass():
     module = torch.export.export(Layer(), (x := torch.eye(2, requires_grad=True),)).module()
     found, eager = (

@@ -88,10 +88,16 @@ def is_compiled_by_autograd() -> bool:
 def is_in_a_checkpoint() -> bool:
     """A checkpoint that records a graph has hooks for saved tensors; older releases cannot show those."""
     top_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
-    return (top_hooks is None or top_hooks(True) is not None) and is_called_by_a_checkpoint()
+    return (top_hooks is None or top_hooks(True) is not None) and _is_called_by_a_checkpoint()
 
 
-def is_called_by_a_checkpoint() -> bool:
+def is_run_again_by_a_checkpoint() -> bool:
+    """torch's, or the autograd function of a library such as DeepSpeed."""
+    node = type(torch._C._current_autograd_node()).__name__
+    return "checkpoint" in node.lower() or _is_called_by_a_checkpoint()
+
+
+def _is_called_by_a_checkpoint() -> bool:
     frame: Any = sys._getframe()
     while frame is not None and frame.f_code.co_name != "_engine_run_backward":
         if frame.f_globals.get("__name__") == _CHECKPOINT:

@@ -20,7 +20,7 @@ from ..settings import SETTINGS
 from . import open_paths, stack
 from .emitter import Emitter
 from .emitters import emitter_for_label
-from .forward_log import Finder, Stretch
+from .forward_log import Finder, Stretch, has_any
 from .nvtx import tool
 from .recorder import recorder
 from .tree import Pieces, pieces_in_pass
@@ -37,21 +37,21 @@ class _Opened:
     __slots__ = ("emitter", "stretch")
 
     def __init__(self, stretch: Stretch) -> None:
-        forward = stretch.emitter.before_recompute or stretch.emitter
-        self.stretch, self.emitter = stretch, emitter_for_label(forward.label.with_suffix(BACKWARD))
+        forward = stretch.emitter.label._replace(name=stretch.emitter.name.removesuffix(f" {RECOMPUTE}"))
+        self.stretch, self.emitter = stretch, emitter_for_label(forward.with_suffix(BACKWARD))
 
 
 class Pass:
-    def __init__(self, create_graph: bool) -> None:
-        self._create_graph = create_graph
+    def __init__(self) -> None:
         self._handles: list[Any] = []
         self._used: set[Stretch] = set()
         self._pieces: defaultdict[Stretch, Pieces] = defaultdict(dict)
         self._threads: dict[int, tuple[list[stack.Entry], list[_Opened]]] = {}
         """Each one's stack, and what this pass has open there."""
 
-    def hook(self, finder: Finder, outputs: Sequence[Any], inputs: Sequence[Any], accumulates: bool) -> None:
+    def hook(self, outputs: Sequence[Any], inputs: Sequence[Any], accumulates: bool) -> None:
         order = autograd_graph.execution_order(outputs, inputs, accumulates)
+        finder = Finder(order[0][0] if order else 0)
         nodes, innermost = [node for _, node in order], [finder.find(number) for number, _ in order]
         paths: dict[Stretch | None, _Path] = {each: each.path() if each else () for each in set(innermost)}
         self._used.update(filter(None, paths))
@@ -102,26 +102,28 @@ class Pass:
             owner.emitter.open(owner, pieces)
 
     def is_recomputing(self) -> bool:
-        """Backward functions run without gradients, unless they compute a forward pass again."""
-        return torch.is_grad_enabled() and (
-            not self._create_graph or autograd_graph.is_called_by_a_checkpoint()
-        )
+        return torch.is_grad_enabled() and autograd_graph.is_run_again_by_a_checkpoint()
+
+    def step_out_of_checkpoint(self) -> Callable[[], None]:
+        """The node that needs a saved tensor sets off the whole checkpoint, which is no work of its range.
+
+        Returns what steps back in.
+        """
+        entries, opened = self._threads.get(threading.get_ident(), ([], []))
+        path = tuple(each.stretch for each in opened) if entries and entries[-1][0] in opened else ()
+        outside = tuple(each for each in path if not each.in_checkpoint)
+        if outside == path:
+            return lambda: None
+        self._move_here(outside, False)
+        return functools.partial(self._move_here, path, True)
 
     def open_again(self, emitter: Emitter, owner: object, pieces: Pieces | None) -> bool:
         """Open a range as ``NAME (recompute)``, if that is what it is."""
-        if type(owner) is _Opened or emitter.before_recompute or not self.is_recomputing():
+        if type(owner) is _Opened or emitter.name.endswith(RECOMPUTE) or not self.is_recomputing():
             return False
-        entries, opened = self._threads.get(threading.get_ident(), ([], []))
-        path = tuple(each.stretch for each in opened) if entries and entries[-1][0] in opened else ()
-        # The node that needs a saved tensor sets off the whole checkpoint, which is no work of its own range.
-        outside = tuple(each for each in path if not each.in_checkpoint)
-        if outside != path:
-            self._move_here(outside, False)
-        again = emitter_for_label(emitter.label.with_suffix(RECOMPUTE))
-        again.before_recompute = emitter
-        again.open(owner, pieces)
-        if outside != path:
-            stack.thread.stack[-1][6].afterwards = functools.partial(self._move_here, path, True)
+        step_in = self.step_out_of_checkpoint()
+        emitter_for_label(emitter.label.with_suffix(RECOMPUTE)).open(owner, pieces)
+        stack.thread.stack[-1][6].afterwards = step_in
         return True
 
     def end(self, *, frees_graph: bool) -> None:
@@ -160,7 +162,7 @@ def run_backward(
     accumulate_grad: bool = True,
     **__: object,
 ) -> Hook:
-    backward = Pass(create_graph) if _is_wanted() else None
+    backward = Pass() if _is_wanted() else None
     if backward is None and not (stack.tracking.on and call_unseen(open_paths.open_entries)):
         return None
     stack.tracking.start()
@@ -168,8 +170,8 @@ def run_backward(
         if backward is not None:
             undo.callback(call_unseen, functools.partial(backward.end, frees_graph=not keep_graph))
             with or_give_up("backward", autograd_graph.LOSS):
-                if finder := Finder():
-                    call_unseen(backward.hook, finder, t_outputs, inputs, accumulate_grad)
+                if has_any():
+                    call_unseen(backward.hook, t_outputs, inputs, accumulate_grad)
         undo.enter_context(open_paths.lent_to_autograd(backward))
         yield
     return None

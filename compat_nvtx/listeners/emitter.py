@@ -31,12 +31,10 @@ class Emitter:
     An idle call and a plain timed one are spelled out here, for speed. All others go through ``entries``.
     """
 
-    __slots__ = ("before_recompute", "emits", "events", "is_profiled", "label", "name", "pop", "push")
+    __slots__ = ("emits", "events", "is_profiled", "label", "name", "pop", "push")
 
     def __init__(self, label: Label, events: Events, *, is_profiled: bool = True) -> None:
         self.label, self.name, self.is_profiled = label, label.shown_name, is_profiled
-        self.before_recompute: Emitter | None = None
-        """For ``NAME (recompute)``, the emitter of ``NAME``."""
         self.use(events)
 
     def use(self, events: Events) -> None:

@@ -7,7 +7,7 @@ from collections import deque
 from typing import Any
 
 from ..diagnostics import warn_once
-from ..internals.autograd_graph import LOSS, is_in_a_checkpoint
+from ..internals.autograd_graph import LOSS, current_pass, is_in_a_checkpoint, next_number
 from ..internals.fallbacks import or_give_up
 from .tree import Pieces
 
@@ -42,7 +42,8 @@ class _Log:
         """In the order in which they ended."""
         self.outermost: list[Stretch] = []
         self.forgotten = 0
-        self.runs_backward = False
+        self.is_autograds = current_pass() != -1
+        """Whether its first range ran in a backward pass."""
 
     def add(self, stretch: Stretch) -> None:
         while self.outermost and self.outermost[-1].start >= stretch.start:
@@ -82,31 +83,34 @@ def note(start: int, end: int, emitter: Any, pieces: Pieces | None = None) -> No
 class Finder:
     """For a backward pass that this thread starts.
 
-    Each thread numbers its nodes from 0, and a node does not tell its thread. It is taken for this one's, or
-    for that of a thread that runs no backward pass itself.
+    Each thread numbers its nodes from 0, and a node does not tell its thread. So a graph is taken for this
+    thread's, unless its root has a number that this thread has not reached.
     """
 
-    def __init__(self) -> None:
-        self._own = _thread.log
-        if self._own is not None:
-            self._own.runs_backward = True
-        self._logs = [log for log in _logs.copy() if not log.runs_backward]
-        self._logs += [self._own] if self._own else []
-
-    def __bool__(self) -> bool:
-        return bool(self._logs)
+    def __init__(self, root: int) -> None:
+        self._is_own, self._own = root < next_number(), _thread.log
+        # Besides ours, a graph can have the nodes that autograd's threads have made in an earlier pass.
+        others = (log for log in _logs.copy() if log is not self._own)
+        self._others = [log for log in others if log.is_autograds or not self._is_own]
 
     def find(self, number: int) -> Stretch | None:
-        if self._own is not None and len(self._logs) == 1:
-            if number < self._own.forgotten:
-                _warn(f"more than {MAX_STRETCHES // 2:,} ranges lie between them and their forward pass")
-                return None
-            return self._own.find(number)
-        found = [each for log in self._logs if (each := log.find(number)) and not each.is_spent]
+        own = self._own if self._is_own else None
+        if own is not None and number < own.forgotten:
+            _warn(f"more than {MAX_STRETCHES // 2:,} ranges lie between them and their forward pass")
+            return None
+        mine = own.find(number) if own else None
+        found = [each for log in self._others if (each := log.find(number)) and not each.is_spent]
+        if not found:
+            return mine
+        found += [mine] if mine and not mine.is_spent else []
         if len({tuple(step.emitter.name for step in each.path()) for each in found}) > 1:
             _warn("several threads have made autograd nodes with the same numbers")
             return None
-        return found[-1] if found else None
+        return found[-1]
+
+
+def has_any() -> bool:
+    return bool(_logs or _thread.log)
 
 
 def _warn(reason: str) -> None:

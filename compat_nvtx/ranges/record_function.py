@@ -1,11 +1,12 @@
 """``torch.profiler.record_function`` as a range of ours. The class is changed, so every import has it."""
 
 import functools
+import inspect
 import sys
 from collections.abc import Callable
 from typing import Any, Optional  # noqa: F401  (TorchScript looks the original's names up here)
 
-import torch  # noqa: F401
+import torch
 from torch.compiler import is_dynamo_compiling
 
 from ..compiler.dynamo.record_function import trace_as_a_range
@@ -17,6 +18,7 @@ from ..listeners.emitters import emitter_for_label, remember
 from .live import LiveRange, range_for_label
 
 _OPEN = "_nvtx_ranges"
+_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _by_name: dict[str, LiveRange] = {}
 
 
@@ -29,14 +31,20 @@ def _range_beside(name: str) -> LiveRange:
     return found
 
 
+def _is_a_compilers(frame: Any) -> bool:
+    """They time their own stages with it."""
+    while frame.f_back and frame.f_globals.get("__name__") == "contextlib":
+        frame = frame.f_back
+    return str(frame.f_globals.get("__name__")).startswith("torch._")
+
+
 def _entering(original: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(original)
     @never_compiled
     def enter(self: Any) -> Any:
         if is_dynamo_compiling():
             return original(self)
-        # The compilers time their own stages with it.
-        is_wanted = not sys._getframe(1).f_globals.get("__name__", "").startswith(("torch._", "contextlib"))
+        is_wanted = not call_unseen(_is_a_compilers, sys._getframe(1))
         result = original(self)
         ours = call_unseen(_range_beside, self.name) if is_wanted and type(self.name) is str else None
         vars(self).setdefault(_OPEN, []).append(ours)
@@ -60,6 +68,9 @@ def _exiting(original: Callable[..., Any]) -> Callable[..., Any]:
 
 def _decorating(original: Callable[..., Any]) -> Callable[..., Any]:
     def decorate(self: Any, func: Any) -> Any:
+        is_plain = inspect.isfunction(func) and not func.__code__.co_flags & _SUSPENDS
+        if not is_plain or type(self) is not torch.profiler.record_function:
+            return original(self, func)
         return range_for_label(make_label(self.name, (), {}))(func)
 
     return decorate

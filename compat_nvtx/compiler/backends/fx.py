@@ -33,6 +33,13 @@ def _tag_of(node: Any, module: Any) -> str | None:
     called = operator.attrgetter(node.target)(module) if node.op == "call_module" else None
     if called is not None and (tags.KEY not in node.meta or isinstance(called, torch.fx.GraphModule)):
         return tags.OUTSIDE  # a piece of a split graph opens all of its ranges itself
+    # Export moves the ops under `no_grad` or `autocast` into a subgraph, and tags the call as it finds it.
+    if str(node.target).startswith("wrap_with"):
+        inside = {
+            each.meta.get(tags.KEY) for graph in _subgraphs_of(node, module) for each in tags.nodes_of(graph)
+        }
+        if paths := [path for tag in filter(None, inside) for path in tags.decode(tag)]:
+            return tags.encode([tags.common_start(paths)])
     return None if is_free(node) else tag_of_work([node])
 
 

@@ -4,11 +4,11 @@ Its ``forward`` must stay as it is, for Dynamo, TorchScript and pickle. So code 
 only for the length of a call, and only while someone listens.
 """
 
+import functools
 import threading
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch.compiler import is_dynamo_compiling
 
 from ...internals.fallbacks import or_give_up
@@ -43,7 +43,11 @@ class _Swap:
                 kind.forward = self.ranged if self._calls else self.plain
 
 
-class _RangedCall(torch.fx.graph_module._WrappedCall):
+class _RangedCall:
+    """Goes in front of the class of the object through which FX calls a graph module."""
+
+    cls: type
+    call_plain: Any
     swap: _Swap | None = None
 
     @never_compiled
@@ -57,12 +61,12 @@ class _RangedCall(torch.fx.graph_module._WrappedCall):
             frame = frames.enter_exported() if is_new else None
             swap.count(type(obj), 1)
             try:
-                return _plain_call(self, obj, *args, **kwargs)
+                return self.call_plain(obj, *args, **kwargs)
             finally:
                 swap.count(type(obj), -1)
                 if frame is not None:
                     frames.leave_frame(frame, 0)
-        return _plain_call(self, obj, *args, **kwargs)
+        return self.call_plain(obj, *args, **kwargs)
 
     def _prepared(self, module: Any) -> _Swap | None:
         kind: Any = type(module)
@@ -73,7 +77,9 @@ class _RangedCall(torch.fx.graph_module._WrappedCall):
         return self.swap if self.swap.ranged else None
 
 
-_plain_call: Any = torch.fx.graph_module._WrappedCall.__call__
+@functools.cache
+def _with_ranges(kind: Any) -> Any:
+    return type(kind.__name__, (_RangedCall, kind), {"call_plain": kind.__call__})
 
 
 @around(
@@ -83,8 +89,8 @@ _plain_call: Any = torch.fx.graph_module._WrappedCall.__call__
 )
 def follow_calls(module: Any, *_: object, **__: object) -> Hook:
     yield
-    if tags.has_tags(module):
-        type(module)._wrapped_call.__class__ = _RangedCall
+    if tags.has_tags(module) and not isinstance(caller := type(module)._wrapped_call, _RangedCall):
+        caller.__class__ = _with_ranges(caller.__class__)
     return None
 
 

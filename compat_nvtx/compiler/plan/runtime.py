@@ -14,6 +14,7 @@ from ...internals.frames import call_unseen, never_compiled
 from ...internals.profiler import profiler_flags
 from ...listeners import stack
 from ...listeners.nvtx import tool
+from ...listeners.open_paths import current_pass
 from ...listeners.recorder import recorder
 from ...listeners.run import Run
 from ...listeners.script import Script
@@ -99,10 +100,13 @@ def unwinding(function: Callable[..., Any]) -> Callable[..., Any]:
     @never_compiled
     def call(*args: Any, **kwargs: Any) -> Any:
         entries, frame = stack.thread.stack, thread.frame
-        depth = len(entries)
+        step_in = None
         if frame is not None:
             frame.runs += 1
             frame.running += 1
+            if frame.is_recomputed and (backward := call_unseen(current_pass)):
+                step_in = call_unseen(backward.step_out_of_checkpoint)
+        depth = len(entries)
         try:
             result = function(*args, **kwargs)
             if _errors and (error := _errors.pop(threading.get_ident(), None)):
@@ -114,6 +118,8 @@ def unwinding(function: Callable[..., Any]) -> Callable[..., Any]:
         finally:
             if frame is not None:
                 frame.running -= 1
+                if step_in is not None:
+                    call_unseen(step_in)
 
     return call
 
