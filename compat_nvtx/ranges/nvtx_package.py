@@ -6,6 +6,7 @@ from typing import Any, Literal
 from nvtx import nvtx as original
 from torch.compiler import is_dynamo_compiling
 
+from ..compiler.dynamo.classes import TRACED_AS
 from ..internals.frames import call_unseen, entry_point, never_compiled
 from ..listeners import markers
 from . import chosen
@@ -68,6 +69,14 @@ class annotate(original.annotate):  # type: ignore[misc]
 
 # So that it is pickled as the package's, which is there wherever it is loaded.
 annotate.__module__, annotate.__doc__ = "nvtx", original.annotate.__doc__
+
+
+@never_compiled
+def _traced(*args: Any, **kwargs: Any) -> Any:
+    return _range(*args, **kwargs)
+
+
+setattr(annotate, TRACED_AS, _traced)
 
 
 def _initialise(made: annotate, *arguments: Any) -> None:

@@ -61,8 +61,10 @@ def _patch_nvtx() -> Iterator[Callable[[], object]]:
         if module := native_module():
             yield _replace(f"{module}:{native}", getattr(chosen, name))
     if package := nvtx_package():
+        from ..compiler.dynamo.classes import PATCHES
         from .nvtx_package import REPLACEMENTS
 
+        yield from _installed(PATCHES)
         yield from (
             _replace(f"nvtx:{name}", new) for name, new in REPLACEMENTS.items() if hasattr(package, name)
         )
@@ -73,7 +75,11 @@ def _patch_record_function() -> Iterator[Callable[[], object]]:
     from .record_function import PATCHES
 
     compile_anew()
-    for patch in PATCHES:
+    yield from _installed(PATCHES)
+
+
+def _installed(patches: Iterable[Patch]) -> Iterator[Callable[[], object]]:
+    for patch in patches:
         patch.install()
         yield patch.undo
 

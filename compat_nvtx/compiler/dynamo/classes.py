@@ -1,0 +1,26 @@
+"""Older releases of Dynamo cannot follow a ``__new__`` that returns something else than an instance."""
+
+import sys
+from typing import Any
+
+from ...environment import TORCH
+from ...internals.patches import Instead, around
+
+TRACED_AS = "_nvtx_traced_as"
+"""A class's attribute: the function that compiled code calls in its place."""
+
+
+@around(
+    "torch._dynamo.variables.user_defined:UserDefinedClassVariable.call_function",
+    purpose="trace the patched nvtx.annotate as a range",
+    stage="patch_nvtx",
+    loss="nvtx.annotate may break graphs",
+)
+def _call_instead(variable: Any, tx: Any, args: Any, kwargs: Any, *_: object, **__: object) -> Instead | None:
+    if (function := vars(variable.value).get(TRACED_AS)) is None:
+        return None
+    traced = sys.modules["torch._dynamo.variables"].UserFunctionVariable(function)
+    return Instead(traced.call_function(tx, args, kwargs))
+
+
+PATCHES = (_call_instead,) if TORCH < (2, 8) else ()
