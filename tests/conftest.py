@@ -72,6 +72,13 @@ def pytest_runtest_call(item):
         fallbacks._losses.clear()
 
 
+@pytest.fixture(scope="session")
+def torch_tensorrt():
+    from support import tensorrt
+
+    return tensorrt.load()
+
+
 @pytest.fixture
 def warned():
     """Returns a function that takes our warnings so far, which are then expected."""

@@ -15,7 +15,7 @@ from compat_nvtx.audit import AuditError, assert_no_graph_breaks, audit
 from compat_nvtx.audit.report import report_from_dict
 from support import audited
 from support.audited import X, line_of
-from support.observe import observe
+from support.observe import TORCH, observe
 
 pytestmark = pytest.mark.modes("on", "off")
 
@@ -124,6 +124,65 @@ def test_recompiles_and_their_limit():
     assert not many.ok and "limit" in many.fallbacks[0].reason
 
 
+def test_a_limit_of_recompiles():
+    calls = {"args": (X, ""), "more_inputs": [(X, "a"), (X, "aa")]}
+    assert audit(audited.specialised, **calls, max_recompiles=2).ok
+    with pytest.raises(AssertionError, match="recompiles: 2, over the limit of 1"):
+        assert_no_graph_breaks(audited.specialised, **calls, max_recompiles=1)
+    steady = audit(audited.clean, X, max_recompiles=5)
+    assert steady.ok and steady.calls == 2
+
+
+def passed_on(function):
+    def wrapper(*args, **kwargs):
+        audited.clean(X)
+        return function(*args, **kwargs)
+
+    return wrapper
+
+
+class Decorated(nn.Module):
+    @passed_on
+    @torch.no_grad()
+    def forward(self, x, mode):
+        return x + len(mode)
+
+
+@pytest.mark.parametrize(
+    ("model", "function"),
+    [
+        (torch.no_grad()(audited.specialised), "specialised"),
+        (passed_on(passed_on(audited.specialised)), "specialised"),
+        (compat_nvtx.NVTXRangeDecorator("a")(audited.specialised), "specialised"),
+        (Decorated(), "Decorated.forward"),
+    ],
+)
+def test_a_recompile_is_blamed_on_the_function_inside_the_decorators(model, function):
+    (again,) = audit(model, (X, ""), more_inputs=[(X, "a")]).recompiles
+    assert again.function == function
+
+
+@pytest.mark.skipif(TORCH < (2, 8), reason="older releases give no hints")
+@pytest.mark.parametrize(
+    ("model", "advice"),
+    [
+        (audited.branch, "torch.cond"),
+        (audited.branch_in_loop, "torch.cond"),
+        (audited.break_first, "reorderable_logging_functions"),
+    ],
+)
+def test_torchs_hint_is_passed_on(model, advice):
+    report = audit(model, X)
+    assert any(advice in hint for hint in report.breaks[0].hints) and advice in str(report)
+    assert "report an issue" not in str(report) and not audit(audited.torch_range, X).breaks[0].hints
+
+
+@pytest.mark.skipif(not hasattr(torch._C, "_nvtx"), reason="needs a CUDA build of torch")
+def test_torchs_native_bindings_are_profiling_code():
+    found = [(each.cause, each.replacement) for each in audit(audited.native, X).breaks]
+    assert found == [("profiling", "compat_nvtx.range_push('a')"), ("profiling", "compat_nvtx.range_pop()")]
+
+
 @pytest.mark.parametrize(
     "model", [audited.item_in_range, audited.Deep(), audited.no_op_context, audited.nvtx_range]
 )
@@ -173,6 +232,8 @@ def test_under_the_users_profiler_eager_ops_are_unknown():
         ({"args": {"x": X}}, "args must be a tuple"),
         ({"args": (torch.ones(2, 3),)}, "fails eagerly too"),
         ({"backend": "no such backend"}, "no such backend"),
+        ({"max_recompiles": -1}, "whole number from 0"),
+        ({"options": ["a"]}, "options must be a dict"),
         ({"baseline": "missing.json"}, "missing.json does not exist"),
     ],
 )

@@ -8,12 +8,14 @@ import pytest
 
 from compat_nvtx.audit import AuditError, audit
 from compat_nvtx.audit.baseline import read_baseline, write_baseline
+from compat_nvtx.audit.report import report_from_dict
 from compat_nvtx.cli import main
 from support import audited, emitted, processes
 from support.events import paths
 from support.observe import TORCH
 
 pytestmark = pytest.mark.fresh
+FIRST = processes.TESTS / "data" / "baseline-1.json"
 
 MODELS = """
 import os, sys, time, torch
@@ -32,6 +34,20 @@ def noisy(x):
     os.write(1, b"more noise")
     return x.cos()
 
+class Counting(torch.nn.Module):
+    mode = "a"
+    def forward(self, x):
+        self.mode += "a"
+        return x + len(self.mode)
+
+@torch.compiler.disable
+def experts(x):
+    for _ in range(int(os.environ["EXPERTS"])):
+        x = x @ x
+    return x
+
+def counting(): return Counting(), X
+def mixture(): return (lambda x: experts(x.sin()).cos()), X
 def clean(): return annotated, X, {"scale": 2}
 def broken(): return noisy, X
 def uneven(): return (lambda x: x + 1 + 1) if compat_nvtx.IMPLEMENTATION == "live" else (lambda x: x + 1), X
@@ -104,8 +120,38 @@ def test_a_baseline_bounds_eager_ops_and_reads_as_editors_save_it(tmp_path):
     assert "eager ops rose from 1 to 2" in str(audit(audited.no_op_context, audited.X, baseline=path))
 
 
+def test_breaks_only(command, monkeypatch, tmp_path):
+    def with_experts(number, *arguments, status):
+        monkeypatch.setenv("EXPERTS", str(number))
+        return command("models.py:mixture", "--baseline", "base.json", *arguments, status=status)
+
+    with_experts(1, "--update-baseline", status=0)
+    assert json.loads((tmp_path / "base.json").read_text()).keys() == json.loads(FIRST.read_text()).keys()
+    assert "eager ops rose from 1 to 2" in with_experts(2, status=1)
+    with_experts(2, "--breaks-only", "--update-baseline", status=0)
+    assert read_baseline("base.json").eager_ops is None
+    assert "new graph breaks" in command(
+        "--breaks-only", "--baseline", "base.json", "models.py:broken", status=1
+    )
+
+
+def test_max_recompiles(command, tmp_path):
+    assert "recompiles: 3, over the limit of 2" in command(
+        "--max-recompiles", "2", "models.py:counting", status=1
+    )
+    script = "import models, torch\nmodel = torch.compile(models.Counting(), backend='eager')\n"
+    (tmp_path / "loop.py").write_text(script + "for _ in range(4): model(*models.X)")
+    assert "recompiles: 3, over the limit of 0" in command("--max-recompiles", "0", "loop.py", status=1)
+
+
+def test_a_report_of_the_first_release_still_opens():
+    report = report_from_dict(json.loads((FIRST.parent / "audit-1.json").read_text()))
+    assert report.problems == ["eager ops rose from 0 to 1"] and report.tensorrt.engines == 1
+    assert "TensorRT engines: 1," in str(report)
+
+
 def test_the_first_format_of_baselines_still_opens():
-    baseline = read_baseline(processes.TESTS / "data" / "baseline-1.json")
+    baseline = read_baseline(FIRST)
     assert (baseline.eager_ops, baseline.breaks[0].function) == (3, "Block.forward")
 
 
@@ -118,7 +164,7 @@ HEAD = '{"format": "compat_nvtx audit baseline", "version": '
         ("", "not JSON"),
         ("[" * 100000, "not JSON"),
         ('{"name": "another tool"}', "another kind"),
-        (HEAD + "2}", "newer"),
+        (HEAD + "3}", "newer"),
         (HEAD + '1, "torch_version": "2", "eager_ops": "3", "breaks": []}', "eager_ops should be int"),
         (
             HEAD + '1, "torch_version": "2", "eager_ops": 3, "breaks": [{"file": "a"}]}',
@@ -145,6 +191,7 @@ def test_a_bad_baseline_is_refused_and_kept(command, tmp_path, content, complain
         ("models.py:crashes", "signal 6"),
         ("models.py:hangs --timeout 1", "timed out"),
         ("--export models.py", "need FILE.py:NAME"),
+        ("--backend inductor --option no_such=1 models.py:clean", "no_such"),
     ],
 )
 def test_what_cannot_be_audited(command, arguments, complaint):

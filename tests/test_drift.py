@@ -124,14 +124,6 @@ def loads_package(name):
     return {name: int(recorder.has_package)}, {name: 1}
 
 
-def layer_name(name):
-    node = torch.fx.Graph().call_function(torch.relu)
-    node.meta["compat_nvtx"] = f'[[0,null,["{name}",null,null,null,null]]]'
-    shown = sys.modules[TENSORRT].get_node_name(node)
-    assert shown.endswith("relu")
-    return dict.fromkeys(shown.split("/")[:-1], 1), {name: 1}
-
-
 def precompile_key(name):
     from torch._dynamo.package import CompilePackage
 
@@ -139,7 +131,6 @@ def precompile_key(name):
     return {}, {}
 
 
-TENSORRT = "torch_tensorrt.dynamo.conversion._TRTInterpreter"
 INDUCTOR = with_backend("inductor", backward=True)
 SCENARIOS = {
     "call_user_compiler": with_backend("eager", backward=False),
@@ -153,14 +144,15 @@ SCENARIOS = {
     "_engine_run_backward": hook_on_autograds_thread,
     "_set_is_profiler_enabled": recorded,
     "_update_default_pg": ended_group,
-    "get_node_name": layer_name,
     "source_id_from_fn": precompile_key,
     "_call_impl": functools.partial(run, lambda model, inputs: model),
     "torch._dynamo.": with_backend("eager", backward=False),
     "": INDUCTOR,
 }
+# test_tensorrt_ranges.py tries these, against the real package.
+TENSORRT = [patch.target for patch in activate.patches() if patch.target.startswith("torch_tensorrt.")]
 TARGETS = [
-    *(patch.target for patch in activate.patches()),
+    *(patch.target for patch in activate.patches() if patch.target not in TENSORRT),
     *(patch.target for patch in listeners.PATCHES),
     "torch.nn.modules.module:Module._call_impl",
 ]
@@ -171,12 +163,12 @@ MAY_GO_UNUSED = ("LoweringPatternEntry", "ReplacementPatternEntry", ":NNModuleVa
 MAY_GO_UNUSED += ("AOTAutogradCache",) * (TORCH < (2, 7))  # that cache was off by default
 MAY_GO_UNUSED += ("stream_ctx", "multi_template", "CppWrapperCpu")  # test_cuda_wrapper and test_cpp have them
 # If torch stops calling these, it has stopped doing the thing, and nothing of ours can notice.
-UNOBSERVABLE = ("get_node_name", "capture_end", "_update_default_pg", "recompile", "AOTICompiledModel")
+UNOBSERVABLE = ("capture_end", "_update_default_pg", "recompile", "AOTICompiledModel")
 
 
 def test_every_permanent_patch_is_tried():
     activate.intercept_modules()
-    assert {patch.target for patch in patches.installed()} == set(TARGETS)
+    assert {patch.target for patch in patches.installed()} == {*TARGETS, *TENSORRT}
     assert all(patch.purpose and patch.stage for patch in patches.installed())
 
 
@@ -190,9 +182,6 @@ def changed(target, inside, outside):
     with contextlib.ExitStack() as stack:
         stack.callback(patch.install)
         stack.callback(cuda_graphs.captures.clear)
-        if module == TENSORRT and module not in sys.modules:
-            stack.enter_context(mock.patch.dict(sys.modules, {module: types.ModuleType(module)}))
-            sys.modules[module].get_node_name = lambda node: node.name
         importlib.import_module(module)
         found = []
 

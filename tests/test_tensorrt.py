@@ -1,32 +1,15 @@
 """Torch-TensorRT makes the same engines, with the same ops in them, as it does for the twin."""
 
-import importlib.util
-
 import pytest
 import test_compile
 import torch
 from torch.testing import assert_close
 
-from compat_nvtx import NVTXRangeDecorator as R
-from compat_nvtx.audit import audit
-from compat_nvtx.ranges import ENVIRONMENT
 from support import tensorrt
-from support.observe import TORCH, ops
+from support.observe import ops
 
-pytestmark = [
-    pytest.mark.tensorrt,
-    pytest.mark.may_warn("the backend does not run code", "runs a subgraph"),  # a dry run converts nothing
-    pytest.mark.skipif(ENVIRONMENT.torch_tensorrt is None, reason="needs a Torch-TensorRT wheel"),
-]
-HAS_RTX = importlib.util.find_spec("tensorrt_rtx_bindings") is not None
-OPTIONS = {"dryrun": True, "min_block_size": 1, "pass_through_build_failures": True}
-
-
-@pytest.fixture(scope="module")
-def torch_tensorrt():
-    if torch.cuda.is_available():
-        return importlib.import_module("torch_tensorrt")
-    return tensorrt.load(real_tensorrt=HAS_RTX)
+pytestmark = [*tensorrt.MARKS, pytest.mark.may_warn("runs a subgraph")]
+OPTIONS = tensorrt.DRY_RUN
 
 
 def partition(torch_tensorrt, build, way):
@@ -72,70 +55,3 @@ def test_same_engines(torch_tensorrt, name, way):
 def test_the_check_fails_for_a_naive_null_context(torch_tensorrt):
     naive, twin = test_compile.pair("break_inside_nested_ranges", test_compile.NaiveClass)
     assert partition(torch_tensorrt, naive, "backend")[0] != partition(torch_tensorrt, twin, "backend")[0]
-
-
-def test_the_audit_counts_engines(torch_tensorrt):
-    def model(x):
-        with R("convertible"):
-            for _ in range(6):
-                x = (x @ x).relu()
-        return torch.lgamma(x)
-
-    with torch.no_grad():
-        report = audit(model, torch.eye(4), backend="torch_tensorrt")
-    assert report.ok and "TensorRT engines: 1," in str(report)
-    assert report.tensorrt.ops_in_engines >= 12 and report.tensorrt.ops_outside_engines == 1
-
-
-class Annotated(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.first, self.second = torch.nn.Conv2d(4, 4, 3), torch.nn.Conv2d(4, 4, 3)
-
-    @R("stem")
-    def stem(self, x):
-        return self.first(x)
-
-    def forward(self, x):
-        x = self.stem(x)
-        with R("block {}", 1), R("head"):
-            return self.second(x)
-
-
-class Bare(Annotated):
-    def forward(self, x):
-        return self.second(self.first(x))
-
-
-IMAGE = torch.ones(1, 4, 8, 8)
-names_need_tags = pytest.mark.skipif(not test_compile.LIVE or TORCH < (2, 6), reason="needs ranges on")
-
-
-@names_need_tags
-@pytest.mark.parametrize("way", ["ir=dynamo", "backend"])
-def test_the_converter_is_given_range_paths_as_layer_names(torch_tensorrt, way, monkeypatch):
-    if way == "backend" and TORCH < (2, 15):
-        pytest.skip("this backend traces the graph again without its metadata")
-    compiler, names = torch_tensorrt.dynamo._compiler, []
-    interpreter, original = torch_tensorrt.dynamo.conversion._TRTInterpreter, compiler.compile_module
-
-    def naming(module, *args, **kwargs):
-        convolutions = [
-            node for node in module.graph.nodes if "conv" in str(node.target) and node.op != "get_attr"
-        ]
-        names.extend(interpreter.get_node_name(node) for node in convolutions if node.op == "call_function")
-        return original(module, *args, **kwargs)
-
-    monkeypatch.setattr(compiler, "compile_module", naming)
-    partition(torch_tensorrt, lambda: (Annotated(), [(IMAGE,)]), way)
-    assert len(names) == 2 and names[0].startswith("stem/") and names[1].startswith("block 1/head/")
-
-
-@names_need_tags
-@pytest.mark.skipif(not HAS_RTX, reason="needs TensorRT-RTX, which can build an engine without a GPU")
-def test_the_names_are_in_a_really_built_engine(torch_tensorrt, monkeypatch):
-    annotated, layers = tensorrt.build_engine(torch_tensorrt, Annotated().eval(), IMAGE, monkeypatch)
-    bare, bare_layers = tensorrt.build_engine(torch_tensorrt, Bare().eval(), IMAGE, monkeypatch)
-    assert layers == bare_layers != []
-    assert b"[stem/first/conv" in annotated and b"[block 1/head/second/conv" in annotated
-    assert b"[first/conv" in bare and b"stem/" not in bare

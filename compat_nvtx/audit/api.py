@@ -2,28 +2,29 @@
 
 import contextlib
 import dataclasses
+import importlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
 
-from ..compiler.observe.engines import (
-    TENSORRT_BACKENDS,
-    TENSORRT_OPTIONS,
-    counting_engines,
-)
+from ..compiler.observe.engines import TENSORRT_BACKENDS, Partitions
 from ..compiler.observe.nvtx_stub import nvtx_as_on_a_cuda_build
+from ..compiler.observe.tensorrt_options import dry_run_options
 from ..compiler.plan.tags import nodes_of
 from ..errors import InputError, describe
 from ..files import FilePath
+from ..settings import SWITCH
 from .baseline import apply_baseline, read_baseline
-from .report import Export, Report, TensorRT
-from .session import Session
+from .engines import summarise
+from .report import Export, Report
+from .session import Session, own_work
 from .state import preserved
 
 AuditError = InputError
 Model = Callable[..., Any]
 Inputs = tuple[tuple[Any, ...], dict[str, Any]]
+RANGES_ARE_OFF = f"Ranges are off, so the table of engines is by module; {SWITCH}=1 gives it by range."
 
 
 def audit(
@@ -35,12 +36,18 @@ def audit(
     backend: str | Callable[..., Any] = "eager",
     dynamic: bool | None = None,
     baseline: FilePath | None = None,
+    options: Mapping[str, Any] | None = None,
+    max_recompiles: int | None = None,
+    breaks_only: bool = False,
 ) -> Report:
     """Compile ``model``, call it, and report what stayed out of the graphs.
 
     Each of ``more_inputs`` is a further call, to find recompiles: a tuple of arguments, an
-    ``(args, kwargs)`` pair, or a dict of keywords. Dynamo's in-memory caches are cleared before
-    and after. Raises ``AuditError`` if there can be no verdict.
+    ``(args, kwargs)`` pair, or a dict of keywords. ``options`` are the backend's, as for
+    ``torch.compile``. More than ``max_recompiles`` recompiles fail the audit; without ``more_inputs``,
+    the call is repeated to find them. With ``breaks_only``, no count of ops or engines is judged.
+
+    Dynamo's in-memory caches are cleared before and after. Raises ``AuditError`` if there can be no verdict.
 
     >>> import torch
     >>> from compat_nvtx.audit import audit
@@ -52,15 +59,16 @@ def audit(
         raise AuditError(f"the model must be callable, not {type(model).__name__}")
     if isinstance(more_inputs, torch.Tensor | Mapping):
         raise AuditError("more_inputs must be a list with one item for each further call")
+    if not isinstance(options, Mapping | None):
+        raise AuditError(f"options must be a dict, not {type(options).__name__}")
+    if max_recompiles is not None and (type(max_recompiles) is not int or max_recompiles < 0):
+        raise AuditError(f"max_recompiles must be a whole number from 0, not {max_recompiles!r}")
     calls = [as_inputs(args, kwargs), *map(_further_inputs, more_inputs)]
     budget = None if baseline is None else read_baseline(baseline)
-    try:
-        report = _watch(model, calls, backend, dynamic)
-    except AuditError:
-        raise
-    except Exception as error:
-        _require_that_it_runs_eagerly(model, calls)
-        raise AuditError(f"the model runs eagerly, but not under torch.compile: {describe(error)}") from error
+    repeats = max_recompiles + 1 if max_recompiles is not None and len(calls) == 1 else 0
+    with own_work():
+        report = _watch(model, calls, repeats, {"backend": backend, "dynamic": dynamic, "options": options})
+    report = dataclasses.replace(report, max_recompiles=max_recompiles, breaks_only=bool(breaks_only))
     return report if budget is None or baseline is None else apply_baseline(report, budget, baseline)
 
 
@@ -73,6 +81,9 @@ def assert_no_graph_breaks(
     backend: str | Callable[..., Any] = "eager",
     dynamic: bool | None = None,
     baseline: FilePath | None = None,
+    options: Mapping[str, Any] | None = None,
+    max_recompiles: int | None = None,
+    breaks_only: bool = False,
 ) -> Report:
     """As ``audit``, but raises ``AssertionError`` with the report's text unless it is ``ok``.
 
@@ -83,7 +94,16 @@ def assert_no_graph_breaks(
     """
     __tracebackhide__ = True
     report = audit(
-        model, args, kwargs, more_inputs=more_inputs, backend=backend, dynamic=dynamic, baseline=baseline
+        model,
+        args,
+        kwargs,
+        more_inputs=more_inputs,
+        backend=backend,
+        dynamic=dynamic,
+        baseline=baseline,
+        options=options,
+        max_recompiles=max_recompiles,
+        breaks_only=breaks_only,
     )
     if not report.ok:
         raise AssertionError(str(report))
@@ -107,32 +127,59 @@ def _further_inputs(item: Any) -> Inputs:
     return as_inputs(item, None)
 
 
-def _watch(model: Model, calls: list[Inputs], backend: Any, dynamic: bool | None) -> Report:
-    session, partition, options = Session(), None, None
+def _watch(model: Model, calls: list[Inputs], repeats: int, settings: dict[str, Any]) -> Report:
+    session, partitions, failure = Session(), None, None
+    warnings: list[str] = []
     with contextlib.ExitStack() as stack:
-        if backend in TENSORRT_BACKENDS:
+        if settings["backend"] in TENSORRT_BACKENDS:
             try:
-                partition, options = stack.enter_context(counting_engines()), dict(TENSORRT_OPTIONS)
+                importlib.import_module("torch_tensorrt")
             except Exception as error:
                 raise AuditError(f"Torch-TensorRT cannot be imported: {describe(error)}") from error
-        stack.enter_context(preserved(model, calls))
+            settings["options"] = dry_run_options(settings["options"] or {}, warnings.append)
+            stack.enter_context((partitions := Partitions(model)).watching())
+        stack.enter_context(preserved(model, calls, warn=warnings.append))
         torch.compiler.reset()
         stack.callback(torch.compiler.reset)
         stack.enter_context(session.running())
-        compiled = torch.compile(model, backend=backend, dynamic=dynamic, options=options)  # type: ignore[arg-type]
-        for args, kwargs in calls:
-            compiled(*args, **kwargs)
-    engines = TensorRT(**dataclasses.asdict(partition)) if partition else None
-    return dataclasses.replace(session.report(), tensorrt=engines)
+        try:
+            _call(torch.compile(model, **settings), calls, repeats, session)
+        except Exception as error:
+            failure = error
+    report = session.report()
+    if failure is not None:
+        _require_that_it_runs_eagerly(model, calls)
+        raise AuditError(
+            f"the model runs eagerly, but not under torch.compile: {describe(failure)}"
+        ) from failure
+    if partitions is not None and report.implementation != "live":
+        warnings.append(RANGES_ARE_OFF)
+    return dataclasses.replace(
+        report,
+        tensorrt=summarise(partitions) if partitions else None,
+        warnings=(*report.warnings, *dict.fromkeys(warnings)),
+    )
+
+
+def _call(compiled: Model, calls: list[Inputs], repeats: int, session: Session) -> None:
+    for args, kwargs in calls:
+        compiled(*args, **kwargs)
+    for _ in range(repeats):
+        before = session.recompiles
+        compiled(*args, **kwargs)
+        if session.recompiles == before:
+            break
 
 
 def _require_that_it_runs_eagerly(model: Model, calls: list[Inputs]) -> None:
-    try:
-        with preserved(model, calls), nvtx_as_on_a_cuda_build():
+    with preserved(model, calls), nvtx_as_on_a_cuda_build():
+        try:
             for args, kwargs in calls:
                 model(*args, **kwargs)
-    except Exception as error:
-        raise AuditError(f"the model fails eagerly too, without torch.compile: {describe(error)}") from error
+        except Exception as error:
+            raise AuditError(
+                f"the model fails eagerly too, without torch.compile: {describe(error)}"
+            ) from error
 
 
 class _AsModule(torch.nn.Module):
@@ -146,9 +193,9 @@ class _AsModule(torch.nn.Module):
 
 def check_export(model: Model, inputs: Inputs, *, strict: bool) -> Export:
     module = model if isinstance(model, torch.nn.Module) else _AsModule(model)
-    try:
-        with preserved(model, inputs), nvtx_as_on_a_cuda_build():
+    with preserved(model, inputs), nvtx_as_on_a_cuda_build():
+        try:
             program = torch.export.export(module, *inputs, strict=strict)
-    except Exception as error:
-        return Export(strict, None, describe(error))
+        except Exception as error:
+            return Export(strict, None, describe(error))
     return Export(strict, sum(node.op == "call_function" for node in nodes_of(program.graph_module)), None)

@@ -1,4 +1,4 @@
-"""A committed budget of graph breaks and eager ops."""
+"""A committed budget of graph breaks, eager ops and TensorRT engines."""
 
 import dataclasses
 import os
@@ -13,7 +13,7 @@ from .paths import installed_path
 from .report import Break, Budget, Report
 
 _KIND = "audit baseline"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclasses.dataclass(frozen=True, order=True)
@@ -30,6 +30,8 @@ class Baseline:
     torch_version: str
     eager_ops: int | None
     breaks: tuple[KnownBreak, ...]
+    engines: int | None = None
+    ops_outside_engines: int | None = None
 
 
 def _known(found: Break, baseline_path: FilePath) -> KnownBreak:
@@ -55,8 +57,16 @@ def read_baseline(path: FilePath) -> Baseline:
 
 def write_baseline(path: FilePath, report: Report) -> None:
     breaks = tuple(sorted(_known(found, path) for found in report.breaks))
-    baseline = Baseline(report.torch_version, report.eager_ops, breaks)
-    write_json(path, versioned(_KIND, FORMAT_VERSION, dataclasses.asdict(baseline)))
+    baseline = Baseline(report.torch_version, None if report.breaks_only else report.eager_ops, breaks)
+    content, version = dataclasses.asdict(baseline), FORMAT_VERSION
+    if report.tensorrt and not report.breaks_only:
+        content.update(
+            engines=report.tensorrt.engines, ops_outside_engines=report.tensorrt.ops_outside_engines
+        )
+    else:  # so that older releases can still read it
+        del content["engines"], content["ops_outside_engines"]
+        version = 1
+    write_json(path, versioned(_KIND, version, content))
 
 
 def apply_baseline(report: Report, baseline: Baseline, path: FilePath) -> Report:
@@ -73,6 +83,11 @@ def apply_baseline(report: Report, baseline: Baseline, path: FilePath) -> Report
         )
     if gone := (+allowance).total():
         warnings.append(f"Breaks in the baseline that are gone: {gone}; --update-baseline tightens it.")
-    return dataclasses.replace(
-        report, breaks=tuple(breaks), warnings=tuple(warnings), baseline=Budget(baseline.eager_ops)
-    )
+    if not report.breaks_only and (baseline.engines is None) != (report.tensorrt is None):
+        warnings.append(
+            "The baseline holds no engines, so they were not judged; --update-baseline adds them."
+            if report.tensorrt
+            else "The baseline's engines were not judged; that needs --backend torch_tensorrt."
+        )
+    budget = Budget(baseline.eager_ops, baseline.engines, baseline.ops_outside_engines)
+    return dataclasses.replace(report, breaks=tuple(breaks), warnings=tuple(warnings), baseline=budget)

@@ -19,7 +19,7 @@ from ..launch import run_script
 from .api import as_inputs, audit, check_export
 from .report import Report
 from .request import Request
-from .session import Session
+from .session import Session, own_work
 
 
 def _import_factory(location: str, name: str) -> Any:
@@ -58,7 +58,15 @@ def _audit_factory(request: Request, location: str, name: str) -> Report:
         )
         raise InputError(f"{name}() must return (model, args) or (model, args, kwargs), not {shape}")
     inputs = as_inputs(made[1], made[2] if len(made) == 3 else None)
-    report = audit(made[0], *inputs, backend=request.backend or "eager", dynamic=request.dynamic or None)
+    report = audit(
+        made[0],
+        *inputs,
+        backend=request.backend or "eager",
+        dynamic=request.dynamic or None,
+        options=request.compile_options() or None,
+        max_recompiles=request.max_recompiles,
+        breaks_only=request.breaks_only,
+    )
     exports = [check_export(made[0], inputs, strict=strict) for strict in (True, False) if request.export]
     return dataclasses.replace(report, exports=tuple(exports))
 
@@ -66,28 +74,34 @@ def _audit_factory(request: Request, location: str, name: str) -> Report:
 def _audit_script(request: Request, result: str) -> Report:
     process = os.getpid()
 
+    def report() -> Report:
+        return dataclasses.replace(
+            session.report(), max_recompiles=request.max_recompiles, breaks_only=request.breaks_only
+        )
+
     def stop_at_the_limit() -> None:
         if session.watcher.calls == request.max_calls and os.getpid() == process:
-            _finish(result, session.report)
+            _finish(result, report)
 
     session = Session(stop_at_the_limit)
-    try:
-        with session.running():
+    with session.running():
+        try:
             run_script(request.target, request.arguments)
-    except SystemExit as stop:
-        if stop.code not in (None, 0):
-            raise InputError(f"{request.target} exited with {stop.code!r}") from None
-    except InputError:
-        raise
-    except Exception as error:
-        traceback.print_exc(limit=-3)
-        raise InputError(f"{request.target} raised {describe(error)}") from error
-    return session.report()
+        except SystemExit as stop:
+            if stop.code not in (None, 0):
+                raise InputError(f"{request.target} exited with {stop.code!r}") from None
+        except InputError:
+            raise
+        except Exception as error:
+            traceback.print_exc(limit=-3)
+            raise InputError(f"{request.target} raised {describe(error)}") from error
+    return report()
 
 
 def _finish(result: str, make_report: Any) -> NoReturn:
     try:
-        outcome = make_report().to_dict()
+        with own_work():
+            outcome = make_report().to_dict()
     except InputError as error:
         outcome = {"error": str(error)}
     write_json(result, outcome)

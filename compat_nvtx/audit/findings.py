@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 from ..compiler.observe.watching import Attempt, Obstacle, Site
 from . import profiling_code
+from .messages import hints, short_guard, short_reason
 from .paths import is_users, short_path
 from .profiling_code import Kind
 from .report import Break, Fallback, Recompile
 from .source import Function, SourceFile
+from .wrapped import function_behind
 
 _RESUMED = re.compile(r"torch_dynamo_resume_in_(.*)_at_\d+")
-_MAX_REASON_LENGTH = 400
 
 
 class _Culprit(NamedTuple):
@@ -104,21 +105,24 @@ class Findings:
         stack = [site for site in (*callers, *traced) if is_users(site.filename)] or traced[-1:]
         if not _RESUMED.fullmatch(attempt.code.co_name) and traced[0].filename == attempt.code.co_filename:
             self._first_breaks[_start(attempt.code)] = traced[0]
-        reason = _short_reason(obstacle.reason)
+        reason = short_reason(obstacle.reason)
         # What a home-made context does inside is blamed on the `with` that uses it.
         culprit = next(filter(None, map(self._context_at, stack)), None) or self._culprit_in_line(
             stack[-1], reason
         )
         site = culprit.site if culprit else stack[-1]
         enclosing = self._enclosing_ranges(stack[: stack.index(site) + 1])
-        self._breaks.setdefault(site, self._break(site, reason, culprit, enclosing))
+        found = self._break(site, reason, culprit, enclosing)
+        self._breaks.setdefault(
+            site, found if culprit else dataclasses.replace(found, hints=hints(obstacle.reason))
+        )
         if not culprit and re.search(
             "contextlib|nvtx|cython|ContextManager", obstacle.reason + str(traced[-3:]), re.IGNORECASE
         ):
             self._may_be_decorator.add(site)
         if attempt.under_context:
             self._blame_open_contexts(attempt.under_context)
-            reason = f"{_short_reason(attempt.under_context.reason)}; the break: {reason}"
+            reason = f"{short_reason(attempt.under_context.reason)}; the break: {reason}"
         start = _start(attempt.code)
         if attempt.fell_back and (is_users(start.filename) or not is_users(site.filename)):
             function = self._function(start)
@@ -186,7 +190,7 @@ class Findings:
         for code in [attempt.code] if is_users(attempt.code.co_filename) else attempt.traced:
             if caller and is_users(code.co_filename):
                 self._decorated_calls.setdefault(caller, []).extend(self._profiling_decorators(code))
-        for code in attempt.traced - self._seen_code:
+        for code in attempt.traced.keys() - self._seen_code:
             self._seen_code.add(code)
             if is_users(code.co_filename) and "nvtx" in self._file(_start(code)).text:
                 for culprit in self._profiling_decorators(code):
@@ -205,7 +209,7 @@ class Findings:
         return list(filter(None, map(self._context_at, sites)))
 
     def _add_recompile(self, attempt: Attempt, failed_guard: str) -> None:
-        guard = re.sub(r"^\s*\d+/\d+(_\d+)?: ", "", failed_guard.strip().splitlines()[0])[:_MAX_REASON_LENGTH]
+        guard = short_guard(failed_guard)
         words = set(re.findall(r"\w+", guard.partition("#")[0]))
         for code in sorted((attempt.traced or {attempt.code}), key=_start):
             start = _start(code)
@@ -226,18 +230,9 @@ class Findings:
                             Recompile(*site, self._function(site), guard, "profiling", replacement)
                         )
                         return
-        start = _start(attempt.code)
+        start = _start(function_behind(attempt.code, attempt.locals, attempt.traced))
         self.recompiles.append(Recompile(*start, self._function(start), guard, "model"))
 
 
 def _start(code: CodeType) -> Site:
     return Site(code.co_filename, code.co_firstlineno)
-
-
-def _short_reason(reason: str) -> str:
-    """Newer releases give a title, an explanation, and then a page of hints."""
-    lines = [line.strip() for line in reason.strip().splitlines()] or ["unknown"]
-    explanation = next(
-        (line.removeprefix("Explanation:") for line in lines if line.startswith("Explanation:")), ""
-    )
-    return (f"{lines[0]}:{explanation}" if explanation else lines[0])[:_MAX_REASON_LENGTH]

@@ -17,6 +17,13 @@ _MARKERS = {
     "start_range": "range_start",
     "end_range": "range_end",
 }
+_NATIVE = {
+    "rangePushA": "range_push",
+    "rangePop": "range_pop",
+    "rangeStartA": "range_start",
+    "rangeEnd": "range_end",
+    "markA": "mark",
+}
 _RANGES = ("range", "annotate", "NVTXRangeDecorator", "NullContextDecoratorCompat", "nullcontext_decorator")
 _PROFILING_WORDS = re.compile(
     r"nvtx|profil|record_function|timer|timing|timed\b|stopwatch|perf_counter|monotonic|process_time|time\.time|cuda\.Event",
@@ -51,6 +58,8 @@ def kind_of(node: ast.expr, target: Any) -> Kind | None:
     text = _callee(node)
     if isinstance(target, NullRange):
         return Kind.KEPT_WHILE_OFF
+    if module == "torch._C._nvtx" or ("_nvtx." in text and text.rpartition(".")[2] in _NATIVE):
+        return Kind.NVTX
     if module.partition(".")[0] == "compat_nvtx" or (
         target is UNKNOWN and text.endswith("NVTXRangeDecorator")
     ):
@@ -139,7 +148,8 @@ def replacement(node: ast.expr, target: Any, kind: Kind, function: str) -> str:
     if kind in (Kind.TIMER, Kind.KEPT_WHILE_OFF) or not isinstance(node, ast.Call):
         return f"NVTXRangeDecorator({(function if kind is Kind.TIMER else ast.unparse(node))!r})"
     call = copy.deepcopy(node)
-    name = _origin(target)[1] if target is not UNKNOWN else _callee(node).rpartition(".")[2]
+    written = _callee(node).rpartition(".")[2]
+    name = written if target is UNKNOWN or written in _NATIVE else _origin(target)[1]
     if kind is Kind.HOME_MADE:
         call.args, call.keywords = call.args[:1] or [ast.Constant(function)], []
     elif name in ("annotate", "push_range", "start_range") or (name == "mark" and kind is Kind.NVTX):
@@ -149,7 +159,9 @@ def replacement(node: ast.expr, target: Any, kind: Kind, function: str) -> str:
         call.args, call.keywords = [], []
     if kind is not Kind.OURS:
         is_marker = kind is Kind.NVTX and name not in _RANGES
-        call.func = ast.Name(f"compat_nvtx.{_MARKERS.get(name, name)}" if is_marker else "NVTXRangeDecorator")
+        call.func = ast.Name(
+            f"compat_nvtx.{(_MARKERS | _NATIVE).get(name, name)}" if is_marker else "NVTXRangeDecorator"
+        )
     if formatted_values(call) and len(call.args) == 1:
         call.args = [ast.Constant(_template(call.args[0])), *formatted_values(call)]
     return ast.unparse(call)

@@ -28,6 +28,8 @@ class Break(Place):
     range: str | None = None
     """The ranges around it, outermost first, joined by ``/``."""
     in_baseline: bool = False
+    hints: tuple[str, ...] = ()
+    """torch's own, for a break of the model's."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,15 +54,37 @@ class Export:
 
 
 @dataclasses.dataclass(frozen=True)
+class Outside:
+    op: str
+    reason: str
+    count: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Placement:
+    """Where the ops of one range or module run, without those of the ones inside it."""
+
+    name: str
+    engines: tuple[int, ...]
+    ops_in_engines: int
+    ops_outside_engines: int
+    outside: tuple[Outside, ...]
+
+
+@dataclasses.dataclass(frozen=True)
 class TensorRT:
     engines: int
     ops_in_engines: int
     ops_outside_engines: int
+    rows_by: Literal["range", "module"] = dataclasses.field(default="module", compare=False)
+    rows: tuple[Placement, ...] = dataclasses.field(default=(), compare=False)
 
 
 @dataclasses.dataclass(frozen=True)
 class Budget:
     eager_ops: int | None
+    engines: int | None = None
+    ops_outside_engines: int | None = None
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -81,6 +105,8 @@ class Report:
     exports: tuple[Export, ...] = ()
     tensorrt: TensorRT | None = None
     baseline: Budget | None = None
+    max_recompiles: int | None = None
+    breaks_only: bool = False
 
     @property
     def problems(self) -> list[str]:
@@ -91,14 +117,29 @@ class Report:
             problems += (
                 [f"functions that fell back to eager: {len(self.fallbacks)}"] if self.fallbacks else []
             )
-        elif self.baseline.eager_ops is not None and (self.eager_ops or 0) > self.baseline.eager_ops:
-            problems.append(f"eager ops rose from {self.baseline.eager_ops} to {self.eager_ops}")
+        elif not self.breaks_only:
+            problems += self._rises(self.baseline)
+        if self.max_recompiles is not None and len(self.recompiles) > self.max_recompiles:
+            problems.append(f"recompiles: {len(self.recompiles)}, over the limit of {self.max_recompiles}")
         if not self.graph_count and not (self.baseline and self.breaks):
             problems.insert(0, "nothing compiled")
         return problems + [
             f"{'strict' if each.strict else 'non-strict'} export failed"
             for each in self.exports
             if each.error
+        ]
+
+    def _rises(self, budget: Budget) -> list[str]:
+        counts = [("eager ops", budget.eager_ops, self.eager_ops)]
+        if self.tensorrt:
+            counts += [
+                ("engines", budget.engines, self.tensorrt.engines),
+                ("ops outside engines", budget.ops_outside_engines, self.tensorrt.ops_outside_engines),
+            ]
+        return [
+            f"{name} rose from {allowed} to {found}"
+            for name, allowed, found in counts
+            if allowed is not None and (found or 0) > allowed
         ]
 
     @property

@@ -1,7 +1,9 @@
 """What a command-line audit is asked to do."""
 
+import ast
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 
 @dataclasses.dataclass(frozen=True)
@@ -14,9 +16,23 @@ class Request:
     patch_nvtx: bool = False
     max_calls: int | None = None
     implementation: str | None = None
+    options: Sequence[str] = ()
+    """Each is ``NAME=VALUE``."""
+    max_recompiles: int | None = None
+    breaks_only: bool = False
+
+    def compile_options(self) -> dict[str, Any]:
+        return {name: _value(text) for name, _, text in (each.partition("=") for each in self.options)}
 
     def factory(self) -> tuple[str, str] | None:
         """The file or module and the name; None if the target is a script."""
         location, _, name = self.target.rpartition(":")
         is_name = all(part.isidentifier() for part in name.split(".")) and not name.endswith(".py")
         return (location, name) if location and is_name else None
+
+
+def _value(text: str) -> Any:
+    try:
+        return ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return text

@@ -13,6 +13,19 @@ from .findings import Findings
 from .report import Report
 
 
+@contextlib.contextmanager
+def own_work() -> Iterator[None]:
+    """What the model raises must be caught inside, so that all that is left is ours."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"the audit itself failed, on torch {torch.__version__}: {describe(error)}"
+        ) from error
+
+
 class Session:
     def __init__(self, on_call_end: Callable[[], None] = lambda: None) -> None:
         self._findings = Findings()
@@ -27,22 +40,19 @@ class Session:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            try:
-                stack.enter_context(nvtx_as_on_a_cuda_build())
-                stack.enter_context(self.watcher.watching())
-            except (AttributeError, StopIteration) as error:
-                raise InputError(f"torch {torch.__version__} cannot be watched: {describe(error)}") from error
+        with nvtx_as_on_a_cuda_build(), self.watcher.watching():
             yield
 
+    @property
+    def recompiles(self) -> int:
+        return len(self._findings.recompiles)
+
     def report(self) -> Report:
-        if self._failure:
-            raise InputError(
-                f"a graph break could not be analysed: {describe(self._failure)}"
-            ) from self._failure
         watcher, findings = self.watcher, self._findings
-        if failed := watcher.failed_target():
-            raise InputError(f"torch {torch.__version__} cannot be watched: {failed} is not as expected")
+        if self._failure:
+            raise self._failure
+        if failure := watcher.failure():
+            raise RuntimeError(failure)
         unknown = watcher.eager_ops_unknown_because
         return Report(
             graph_count=len(watcher.ops_per_graph),

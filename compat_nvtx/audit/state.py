@@ -1,91 +1,124 @@
 """Put back what running a model changes."""
 
 import contextlib
-import functools
-import inspect
+import operator
 import random
 import sys
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
-_MAX_DEPTH = 6
+from ..errors import describe
+from ..internals import tensors
+from .holders import Holder, holders_of, is_atom, is_code, is_tensor
+
+MAX_OBJECTS = 500_000
 
 
-def _reachable(value: Any, found: dict[int, Any], depth: int = 0) -> None:
-    """Collect the modules and tensors that a model, a function's closure and globals, or an input holds."""
-    if id(value) in found or depth > _MAX_DEPTH or inspect.ismodule(value) or inspect.isclass(value):
-        return
-    found[id(value)] = value
-    children: list[Any] = []
-    if isinstance(value, torch.nn.Module):
-        children, depth = (
-            [*value.children(), *value.parameters(False), *value.buffers(False), *vars(value).values()],
-            -1,
-        )
-        children = [child for child in children if isinstance(child, torch.nn.Module | torch.Tensor)]
-    elif isinstance(value, list | tuple | dict):
-        children = list(value.values() if isinstance(value, dict) else value)
-    elif isinstance(value, functools.partial):
-        children = [value.func, value.args, value.keywords]
-    elif inspect.ismethod(value):
-        children = [value.__self__, value.__func__]
-    elif inspect.isfunction(value):
-        children = [value.__globals__.get(name) for name in value.__code__.co_names] + [value.__defaults__]
-        for cell in value.__closure__ or ():
-            with contextlib.suppress(ValueError):  # an empty cell
-                children.append(cell.cell_contents)
-    elif not isinstance(value, torch.Tensor):
-        children = list(getattr(value, "__dict__", {}).values())
-    for child in children:
-        _reachable(child, found, depth + 1)
+class _Snapshot:
+    """Every object that ``roots`` reach, nearest first, with what each holds now."""
+
+    def __init__(self, roots: object) -> None:
+        self.objects: list[Any] = [roots]
+        self.held: dict[int, list[tuple[Holder, list[Any]]]] = {id(roots): []}
+        self.failure: Exception | None = None
+        self._owners: defaultdict[int, list[Any]] = defaultdict(list)
+        for value in self.objects:
+            try:
+                self._take(value)
+            except Exception as error:
+                self.failure = self.failure or error
+
+    def _take(self, value: Any) -> None:
+        held = self.held[id(value)] = [(holder, holder.read()) for holder in holders_of(value)]
+        gradient = [tensors.gradient_of(value)] if is_tensor(value) else []
+        for child in (*gradient, *(each for _, content in held for each in content)):
+            if is_atom(child):
+                continue
+            if id(child) not in self.held:
+                if len(self.objects) >= MAX_OBJECTS:
+                    raise OverflowError(f"the model reaches more than {MAX_OBJECTS:,} objects")
+                self.held[id(child)] = []
+                self.objects.append(child)
+            self._owners[id(child)].append(value)
+
+    def stateful(self) -> set[int]:
+        """Tensors, modules, and the data that holds one, however deep."""
+        found = [each for each in self.objects if is_tensor(each) or _is_module(each)]
+        identities = set(map(id, found))
+        for value in found:
+            for owner in self._owners[id(value)]:
+                if id(owner) not in identities and not is_code(owner):
+                    identities.add(id(owner))
+                    found.append(owner)
+        return identities
+
+    def of_modules(self) -> set[int]:
+        modules = filter(_is_module, self.objects)
+        return {id(each) for module in modules for _, content in self.held[id(module)] for each in content}
 
 
-def _restorer(tensor: torch.Tensor) -> Any:
-    data, grad = tensor.data, tensor.grad if tensor.is_leaf else None
-    # On the CPU, so that an audit needs no spare GPU memory.
-    saved = [(each, each.detach().to("cpu", copy=True)) for each in (data, grad) if each is not None]
+def _is_module(value: object) -> bool:
+    return issubclass(type(value), torch.nn.Module)
+
+
+class _Saved:
+    def __init__(self, roots: object, warn: Callable[[str], object]) -> None:
+        self._roots, self._warn = roots, warn
+        self._before = _Snapshot(roots)
+        self._restores: list[tuple[Any, tensors.Restore]] = []
+        if self._before.failure:
+            warn(f"The audit may have changed some of the model's state: {describe(self._before.failure)}")
+        for value in self._before.objects:
+            with self._or_warn(value):
+                if is_tensor(value):
+                    self._restores.append((value, tensors.save(value)))
+                elif type(value) is torch.Generator:
+                    self._restores.append((value, _save_generator(value)))
+
+    def restore(self) -> None:
+        """An object with no tensor in it, such as a log or a registry, stays as the model left it."""
+        before, after = self._before, _Snapshot(self._roots)
+        stateful, of_modules = before.stateful() | after.stateful(), before.of_modules()
+        for value in before.objects:
+            for holder, saved in before.held[id(value)]:
+                with self._or_warn(value):
+                    now = holder.read()
+                    if holder.write is None or (
+                        len(now) == len(saved) and all(map(operator.is_, now, saved))
+                    ):
+                        continue
+                    is_state = not is_code(value) and (id(value) in stateful or id(value) in of_modules)
+                    if is_state or not stateful.isdisjoint(map(id, (*saved, *now))):
+                        holder.write(saved)
+        for value, restore in self._restores:
+            with self._or_warn(value):
+                restore()
+
+    @contextlib.contextmanager
+    def _or_warn(self, value: object) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._warn(f"The audit could not restore a {type(value).__name__}: {describe(error)}")
+
+
+def _save_generator(generator: torch.Generator) -> tensors.Restore:
+    state = generator.get_state()
 
     def restore() -> None:
-        for each, copy in saved:
-            if each.layout != torch.strided or each.shape != copy.shape or not torch.equal(each.cpu(), copy):
-                each.data.copy_(copy)
-        if tensor.is_leaf:
-            if tensor.layout == torch.strided and not tensor.is_set_to(data):
-                tensor.data = data
-            tensor.grad = grad
+        generator.set_state(state)
 
     return restore
 
 
-def _restore_module(module: torch.nn.Module, attributes: dict[str, Any], tables: list[Any]) -> None:
-    vars(module).clear()
-    vars(module).update(attributes)
-    for table, content in tables:
-        table.clear()
-        table.update(content)
-
-
 @contextlib.contextmanager
-def preserved(*roots: object) -> Iterator[None]:
-    """Weights, buffers, gradients and module attributes that ``roots`` reach, and the random state."""
-    found: dict[int, Any] = {}
-    _reachable(roots, found)
+def preserved(*roots: object, warn: Callable[[str], object] = lambda _: None) -> Iterator[None]:
+    """The tensors and modules that ``roots`` reach, whatever holds them, and the random state."""
     with contextlib.ExitStack() as stack:
-        for value in found.values():
-            if isinstance(value, torch.Tensor):
-                if (
-                    type(value) in (torch.Tensor, torch.nn.Parameter)
-                    and not value.is_meta
-                    and not value.is_nested
-                ):
-                    stack.callback(torch.inference_mode(value.is_inference())(_restorer(value)))
-            elif isinstance(value, torch.nn.Module) and not isinstance(
-                value, torch.nn.modules.lazy.LazyModuleMixin
-            ):
-                tables = [(table, table.copy()) for table in vars(value).values() if isinstance(table, dict)]
-                stack.callback(_restore_module, value, vars(value).copy(), tables)
+        stack.callback(_Saved(roots, warn).restore)
         devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []  # type: ignore[no-untyped-call]
         stack.enter_context(torch.random.fork_rng(devices))
         stack.callback(torch.set_grad_enabled, torch.is_grad_enabled())

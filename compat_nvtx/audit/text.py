@@ -1,13 +1,17 @@
 """A report for people."""
 
+import dataclasses
+import itertools
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ..tables import printable
+from ..tables import printable, table
 from .paths import installed_path, short_path
 
 if TYPE_CHECKING:
-    from .report import Place, Report
+    from .report import Place, Placement, Report, TensorRT
 
+_MAX_UNFOLDED_ROWS = 40
 _CAUSES = {"profiling": "caused by profiling code", "model": "the model's own"}
 
 
@@ -31,6 +35,7 @@ def as_text(report: "Report") -> str:
             f"TensorRT engines: {report.tensorrt.engines}, ops in them: {report.tensorrt.ops_in_engines},"
             f" ops left to PyTorch: {report.tensorrt.ops_outside_engines}"
         )
+        lines += ["", *_engine_table(report.tensorrt)] if report.tensorrt.rows else []
     for export in report.exports:
         lines.append(
             f"{'strict' if export.strict else 'non-strict'} export: {export.error or f'{export.ops} ops'}"
@@ -45,6 +50,7 @@ def as_text(report: "Report") -> str:
             reason=found.reason,
             replacement=found.replacement,
         )
+        lines += [_detail("hint", hint) for hint in found.hints]
     for fallback in report.fallbacks:
         lines += _section("Fell back to eager", fallback, reason=fallback.reason)
     for again in report.recompiles:
@@ -63,4 +69,46 @@ def as_text(report: "Report") -> str:
 
 def _section(title: str, place: "Place", **details: str | None) -> list[str]:
     heading = f"{title}: {short_path(place.filename)}:{place.lineno}, in {place.function}"
-    return ["", heading, *(f"    {name + ':':<13}{text}" for name, text in details.items() if text)]
+    return ["", heading, *(_detail(name, text) for name, text in details.items() if text)]
+
+
+def _detail(name: str, text: str) -> str:
+    return f"    {name + ':':<13}{text}"
+
+
+def _engine_table(tensorrt: "TensorRT") -> list[str]:
+    rows: list[tuple[object, ...]] = []
+    for row in _folded(tensorrt.rows, "/" if tensorrt.rows_by == "range" else "."):
+        reasons: dict[str, list[str]] = {}
+        for each in row.outside:
+            reasons.setdefault(each.reason, []).append(each.op + f" x{each.count}" * (each.count > 1))
+        first, *others = [f"{reason}: {', '.join(ops)}" for reason, ops in reasons.items()] or [""]
+        engines = ", ".join(map(str, row.engines)) or "-"
+        rows.append((row.name, engines, row.ops_in_engines, row.ops_outside_engines, first))
+        rows += [("", "", "", "", other) for other in others]
+    header = (tensorrt.rows_by, "engine", "ops inside", "outside", "why")
+    return table(header, rows, "<<>><").splitlines()
+
+
+def _folded(rows: Sequence["Placement"], separator: str) -> list["Placement"]:
+    """In a long table, all that is inside one name shares a row if it is wholly in one engine."""
+    if len(rows) <= _MAX_UNFOLDED_ROWS:
+        return list(rows)
+
+    def parents(row: "Placement") -> list[str]:
+        return list(itertools.accumulate(row.name.split(separator), lambda a, b: a + separator + b))
+
+    inside: dict[str, list[Placement]] = {}
+    for row in rows:
+        for parent in parents(row):
+            inside.setdefault(parent, []).append(row)
+    whole = {
+        name: dataclasses.replace(
+            group[0], name=f"{name}{separator}*", ops_in_engines=sum(each.ops_in_engines for each in group)
+        )
+        for name, group in inside.items()
+        if len(group) > 1 and all(each.engines == group[0].engines[:1] and not each.outside for each in group)
+    }
+    return list(
+        dict.fromkeys(next((whole[each] for each in parents(row) if each in whole), row) for row in rows)
+    )

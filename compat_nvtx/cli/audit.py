@@ -9,12 +9,21 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import InputError
 from ..tables import table
-from .options import positive
+from .options import positive, whole_number
 
 if TYPE_CHECKING:
     from ..audit import Report
 
 IMPLEMENTATIONS = ("class", "generator", "live")
+_FOR_SCRIPTS = {
+    "--json",
+    "--matrix",
+    "--baseline",
+    "--max-calls",
+    "--patch-nvtx",
+    "--max-recompiles",
+    "--breaks-only",
+}
 
 
 def register(commands: Any) -> None:
@@ -27,10 +36,21 @@ def register(commands: Any) -> None:
     add("--json", action="store_true", help="print only JSON on stdout")
     add("--matrix", action="store_true", help="audit under each implementation; fail where they differ")
     add("--export", action="store_true", help="also check strict and non-strict torch.export")
-    add("--backend", help="the torch.compile backend (default: eager); torch_tensorrt counts engines")
+    add("--backend", help="the torch.compile backend (default: eager); torch_tensorrt shows its engines")
+    add(
+        "--option",
+        action="append",
+        default=[],
+        dest="options",
+        type=_assignment,
+        metavar="NAME=VALUE",
+        help="for the backend, such as min_block_size=1 or enabled_precisions=fp16,fp32; may be repeated",
+    )
     add("--dynamic", action="store_true", help="compile with dynamic=True")
-    add("--baseline", metavar="FILE", help="fail only on breaks and eager ops beyond this file's")
+    add("--baseline", metavar="FILE", help="fail only on breaks, eager ops and engines beyond this file's")
     add("--update-baseline", action="store_true", help="write the findings to the baseline file")
+    add("--breaks-only", action="store_true", help="judge no counts of ops or engines, which data can change")
+    add("--max-recompiles", type=whole_number(0), metavar="N", help="fail on more than N recompiles")
     add("--patch-nvtx", action="store_true", help="call compat_nvtx.patch_nvtx() first")
     add("--max-calls", type=positive(int), metavar="N", help="stop a script after N compiled calls")
     add(
@@ -48,6 +68,12 @@ def register(commands: Any) -> None:
     parser.set_defaults(run=lambda options: run(parser, options))
 
 
+def _assignment(text: str) -> str:
+    if "=" not in text or not text.partition("=")[0]:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
+    return text
+
+
 def run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
     # Imported late, because the audit loads Dynamo.
     from ..audit.baseline import apply_baseline, read_baseline, write_baseline
@@ -59,13 +85,12 @@ def run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
         options = parser.parse_args([*options.arguments, options.target], options)
         if options.arguments:
             raise InputError(f"unexpected argument {options.target!r}: only a script takes arguments")
-    elif options.backend or options.export or options.dynamic:
+    elif options.backend or options.export or options.dynamic or options.options:
         raise InputError(
-            "--backend, --dynamic and --export need FILE.py:NAME; a script makes its own torch.compile call"
+            "--backend, --option, --dynamic and --export need FILE.py:NAME;"
+            " a script makes its own torch.compile call"
         )
-    elif misplaced := {"--json", "--matrix", "--baseline", "--max-calls", "--patch-nvtx"}.intersection(
-        options.arguments
-    ):
+    elif misplaced := _FOR_SCRIPTS.intersection(options.arguments):
         print(
             f"note: {min(misplaced)} goes to the script; the audit's own options come before it",
             file=sys.stderr,
@@ -87,6 +112,12 @@ def run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
             )
         variant = dataclasses.replace(request, implementation=implementation)
         reports.append(audit_in_child(variant, options.timeout))
+    if reports[0].tensorrt and reports[0].implementation != "live":
+        live = dataclasses.replace(request, implementation="live", export=False)
+        if not options.matrix:
+            print("auditing again with ranges on, for their names", file=sys.stderr)
+        named = reports[-1] if options.matrix else audit_in_child(live, options.timeout)
+        reports = [_with_table_of(named, report) for report in reports]
     agree = len({_fingerprint(report) for report in reports}) == 1
     if options.update_baseline:
         if not agree or not (reports[0].graph_count or reports[0].breaks):
@@ -119,10 +150,20 @@ def run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
     return 0 if ok else 1
 
 
+def _with_table_of(named: "Report", report: "Report") -> "Report":
+    """The verdict is that of the user's own switch, but only live ranges have names."""
+    from ..audit.api import RANGES_ARE_OFF
+
+    if named.tensorrt != report.tensorrt:
+        return report
+    warnings = tuple(each for each in report.warnings if each != RANGES_ARE_OFF)
+    return dataclasses.replace(report, tensorrt=named.tensorrt, warnings=warnings)
+
+
 def _fingerprint(report: "Report") -> tuple[object, ...]:
     places = tuple((each.filename, each.lineno) for each in (*report.breaks, *report.fallbacks))
     exports = tuple(export.ops for export in report.exports)
-    return (*_counts(report), places, exports, report.tensorrt)
+    return places if report.breaks_only else (*_counts(report), places, exports, report.tensorrt)
 
 
 def _counts(report: "Report") -> tuple[object, ...]:

@@ -11,7 +11,17 @@ from ..internals.fallbacks import give_up
 from ..internals.patches import Patch
 from ..listeners import modules
 from ..listeners.emitter import Emitter
-from .backends import caches, eager_modules, export, fx, graph_modules, inductor, packages, tensorrt
+from .backends import (
+    caches,
+    eager_modules,
+    export,
+    fx,
+    graph_modules,
+    inductor,
+    packages,
+    tensorrt,
+    tensorrt_layers,
+)
 from .dynamo import decorated, kept, module_variable, nvtx_rules, stand_ins, tracing
 from .plan import backward, outcome, rewrites, tags
 
@@ -20,7 +30,8 @@ def patches() -> list[Patch]:
     """Those that ranges need. Each does nothing for a graph without tags."""
     parts = [tracing, kept, module_variable, decorated, stand_ins]
     if outcome.TOO_OLD is None:
-        parts += [tags, backward, rewrites, inductor, caches, fx, graph_modules, export, packages, tensorrt]
+        parts += [tags, backward, rewrites, inductor, caches, fx, graph_modules, export, packages]
+        parts += [tensorrt, tensorrt_layers]
     return [patch for part in parts for patch in part.PATCHES]
 
 

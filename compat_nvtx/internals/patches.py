@@ -96,25 +96,25 @@ class Patch:
         original, own = getattr(owner, name), vars(owner).get(name)
         replacement = self._replace(original)
         placed = staticmethod(replacement) if isinstance(own, staticmethod) else replacement
-        alias = self._alias or (None if owners else name)
+        package, alias = module.partition(".")[0], self._alias or (None if owners else name)
         setattr(owner, name, placed)
-        _swap_aliases(alias, original, replacement)
+        _swap_aliases(package, alias, original, replacement)
 
         def undo() -> None:
             # If someone else's patch has come on top, ours stays under it, where a hook does nothing.
             if vars(owner).get(name) is placed:
                 delattr(owner, name) if own is None else setattr(owner, name, own)
-            _swap_aliases(alias, replacement, original)
+            _swap_aliases(package, alias, replacement, original)
 
         return undo
 
 
-def _swap_aliases(name: str | None, old: object, new: object) -> None:
-    """Those that ``from ... import`` has made in torch's Python modules."""
+def _swap_aliases(package: str, name: str | None, old: object, new: object) -> None:
+    """Those that ``from ... import`` has made in the package's Python modules."""
     if name is None:
         return
     for module_name, module in list(sys.modules.items()):
-        is_ours_to_change = module_name.startswith("torch.") and not module_name.startswith("torch._C")
+        is_ours_to_change = module_name.startswith(f"{package}.") and not module_name.startswith("torch._C")
         if is_ours_to_change and getattr(module, "__dict__", {}).get(name) is old:
             setattr(module, name, new)
 

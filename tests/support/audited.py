@@ -139,6 +139,22 @@ def item_in_range(x):
     return x.cos()
 
 
+def branch(x):
+    x = x.sin()
+    return x + 1 if x.sum() > 0 else x
+
+
+pop = getattr(getattr(torch._C, "_nvtx", None), "rangePop", None)
+
+
+def native(x):
+    x = x.sin()
+    torch._C._nvtx.rangePushA("a")
+    x = x @ x
+    pop()
+    return x.cos()
+
+
 def branch_in_loop(x):
     for _ in range(2):
         if x.sum() > 0:  # branch in loop

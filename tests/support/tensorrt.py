@@ -3,15 +3,26 @@
 import contextlib
 import functools
 import importlib.machinery
+import importlib.util
 import os
 import sys
 import types
 from unittest import mock
 
+import pytest
 import torch
+
+from compat_nvtx.ranges import ENVIRONMENT
 
 from .observe import TORCH
 
+HAS_RTX = importlib.util.find_spec("tensorrt_rtx_bindings") is not None
+DRY_RUN = {"dryrun": True, "min_block_size": 1, "pass_through_build_failures": True}
+MARKS = [
+    pytest.mark.tensorrt,
+    pytest.mark.skipif(ENVIRONMENT.torch_tensorrt is None, reason="needs a Torch-TensorRT wheel"),
+]
+needs_rtx = pytest.mark.skipif(not HAS_RTX, reason="needs TensorRT-RTX, which builds engines without a GPU")
 _LENIENT = {"__init__": lambda self, *args, **kwargs: None}
 
 
@@ -41,10 +52,13 @@ def _stand_in(name):
     return module
 
 
-def load(real_tensorrt=False):
+@functools.cache
+def load():
     """Import ``torch_tensorrt``. This changes the process for good."""
+    if torch.cuda.is_available():
+        return importlib.import_module("torch_tensorrt")
     os.environ["PYTHONBREAKPOINT"] = "0"
-    if real_tensorrt:  # the `tensorrt_rtx` distribution only re-exports this, and wants to download more
+    if HAS_RTX:  # the `tensorrt_rtx` distribution only re-exports this, and wants to download more
         sys.modules["tensorrt_rtx"] = importlib.import_module("tensorrt_rtx_bindings")
     else:
         tensorrt = _stand_in("tensorrt")
@@ -70,19 +84,25 @@ def load(real_tensorrt=False):
     return torch_tensorrt
 
 
-def build_engine(torch_tensorrt, model, example, monkeypatch):
-    """The bytes of a TensorRT-RTX engine, and the types of the layers that it was built from."""
+def build_engine(torch_tensorrt, model, example, monkeypatch, **settings):
+    """The bytes of a TensorRT-RTX engine, and the type and name of each layer that it was built from.
+
+    One that can be refitted needs a GPU, so there are no bytes then.
+    """
     import tensorrt
 
     interpreter = torch_tensorrt.dynamo.conversion._TRTInterpreter.TRTInterpreter
     make_config, layers = interpreter._populate_trt_builder_config, []
 
     def for_a_named_gpu(self, *args, **kwargs):
-        layers.extend(self.ctx.net.get_layer(i).type for i in range(self.ctx.net.num_layers))
+        layers.extend(
+            (each.type, each.name) for each in map(self.ctx.net.get_layer, range(self.ctx.net.num_layers))
+        )
         config = make_config(self, *args, **kwargs)
         config.num_compute_capabilities = 1
         config.set_compute_capability(tensorrt.ComputeCapability.SM89, 0)
-        engines.append(bytes(self.builder.build_serialized_network(self.ctx.net, config)))
+        can_build = self.compilation_settings.immutable_weights
+        engines.append(can_build and bytes(self.builder.build_serialized_network(self.ctx.net, config)))
         raise Built  # what follows would load the engine onto a GPU
 
     class Built(BaseException):
@@ -91,5 +111,5 @@ def build_engine(torch_tensorrt, model, example, monkeypatch):
     engines = []
     with monkeypatch.context() as patch, contextlib.suppress(Built):
         patch.setattr(interpreter, "_populate_trt_builder_config", for_a_named_gpu)
-        torch_tensorrt.compile(model, ir="dynamo", inputs=[example], min_block_size=1)
+        torch_tensorrt.compile(model, ir="dynamo", inputs=[example], min_block_size=1, **settings)
     return engines[0], layers

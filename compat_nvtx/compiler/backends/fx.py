@@ -18,7 +18,7 @@ from ..plan.plan import Plan, cuda_devices, device_of, find_boundaries
 _STAGE = "the FX backends"
 _NODE_COMMENT = re.compile(r"# COUNTER: (\d+)")
 _ENCLOSING = "_compat_nvtx_enclosing"
-_SHARED = object()
+_WHOLE = object()
 
 
 def _subgraphs_of(node: Any, module: Any) -> list[Any]:
@@ -31,7 +31,7 @@ def _subgraphs_of(node: Any, module: Any) -> list[Any]:
 
 def _tag_of(node: Any, module: Any) -> str | None:
     called = operator.attrgetter(node.target)(module) if node.op == "call_module" else None
-    if called is not None and (tags.KEY not in node.meta or isinstance(called, torch.fx.GraphModule)):
+    if called is not None and (tags.KEY not in node.meta or _opens_ranges(called)):
         return tags.OUTSIDE  # a piece of a split graph opens all of its ranges itself
     # Export moves the ops under `no_grad` or `autocast` into a subgraph, and tags the call as it finds it.
     if str(node.target).startswith("wrap_with"):
@@ -47,10 +47,17 @@ def is_backward(module: Any) -> bool:
     return any(node.op == "placeholder" and node.name.startswith("tangents") for node in module.graph.nodes)
 
 
+def run_as_a_whole(module: Any) -> None:
+    """It opens no ranges of its own, and lies in those of its call."""
+    setattr(type(module), _ENCLOSING, _WHOLE)
+
+
+def _opens_ranges(module: Any) -> bool:
+    return isinstance(module, torch.fx.GraphModule) and getattr(type(module), _ENCLOSING, None) is not _WHOLE
+
+
 def may_hold_ranges(module: Any) -> bool:
-    return getattr(type(module), _ENCLOSING, None) is not _SHARED and _is_code_of_graph(
-        type(module).forward, module
-    )
+    return _opens_ranges(module) and _is_code_of_graph(type(module).forward, module)
 
 
 def forward_with_ranges(module: Any, *, backward: bool, has_backward: bool) -> Callable[..., Any]:
@@ -98,7 +105,7 @@ def _as_lines(lines: list[str]) -> list[str]:
 def _note_caller(subgraph: Any, module: Any, caller: tuple[str | None, bool]) -> None:
     """Its tags are those of its first call, so it has no ranges of its own if it is called in others too."""
     is_shared = getattr(type(subgraph), _ENCLOSING, caller) != caller
-    setattr(type(subgraph), _ENCLOSING, _SHARED if is_shared else caller)
+    setattr(type(subgraph), _ENCLOSING, _WHOLE if is_shared else caller)
     if is_shared:
         outcome.warn_of_subgraph(subgraph, module.graph)
 

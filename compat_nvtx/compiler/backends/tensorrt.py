@@ -1,29 +1,118 @@
-"""Put range paths into TensorRT's layer names, which TensorRT emits as NVTX ranges itself."""
+"""Ranges for a module that Torch-TensorRT has compiled. An engine counts as one fused kernel."""
 
+import contextlib
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
-from ...internals.patches import Hook, Instead, around
-from ..plan import outcome, tags
+import torch
+
+from ...internals.fallbacks import or_give_up
+from ...internals.patches import Hook, around
+from ...labels import Label
+from ...listeners import modules
+from ...listeners.emitters import emitter_for_label
+from ..plan import outcome, rewrites, tags
+from ..plan.attribution import tag_of_work
+from ..plan.plan import Plan
+from ..plan.targets import Slots, ranges_for
+from . import eager_modules, fx
+
+PACKAGE = "torch_tensorrt.dynamo"
+STAGE = "Torch-TensorRT"
+RETRACE = f"{PACKAGE}.backend.backends:aot_export_joint_simple"
+COMPILE = f"{PACKAGE}._compiler:compile_module"
 
 
-def layer_prefix(node: Any) -> str:
-    """Such as ``block/attn``. An engine cannot look a name up, so only one that always holds is used."""
-    path = tags.common_start(tags.decode(node.meta.get(tags.KEY, tags.OUTSIDE)))
-    return "/".join(step.label.shown_name for step in path if step.label is not None)
+def is_engine_call(node: Any) -> bool:
+    return node.op == "call_module" and "_run_on_acc" in node.target
 
 
-@around(
-    "torch_tensorrt.dynamo.conversion._TRTInterpreter:get_node_name",
-    purpose="put range paths into layer names",
-    stage="Torch-TensorRT",
-)
-def name_layer(node: Any, *_: object, **__: object) -> Hook:
-    """Names change at conversion, after partitioning, so the engines and layers cannot."""
-    if not (prefix := layer_prefix(node)):
+def engine_name(module: torch.nn.Module) -> str:
+    """Such as ``block/mixed: attn + mlp``, for an engine that holds all of ``module``."""
+    tag = tag_of_work(tags.nodes_of(module)) or tags.OUTSIDE
+    return "/".join(label.shown_name for _, label in ranges_for(Plan(), tag, Slots()))
+
+
+@contextlib.contextmanager
+def carrying(module: torch.fx.GraphModule, source: str, target: str) -> Iterator[None]:
+    """While ``module`` is traced again, the nodes made from one get its ``meta[source]`` as ``target``."""
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+    def made_so_far() -> Iterator[Any]:
+        """Newest first. The module also runs once without a tracer."""
+        mode = get_proxy_mode()
+        return iter(reversed(mode.tracer.graph.nodes) if mode else ())
+
+    class Carrier(torch.fx.Interpreter):
+        def run_node(self, node: Any) -> Any:
+            last = None
+            with or_give_up(STAGE):
+                last = next(made_so_far(), None)
+            result = super().run_node(node)
+            with or_give_up(STAGE):
+                for made in itertools.takewhile(lambda made: made is not last, made_so_far()):
+                    if made.op == "call_function" and source in node.meta:
+                        made.meta[target] = node.meta[source]
+            return result
+
+    vars(module)["forward"] = lambda *args: Carrier(module).run(*args)
+    try:
+        yield
+    finally:
+        del vars(module)["forward"]
+
+
+@around(RETRACE, purpose="carry tags through a backend that traces the graph again", stage=STAGE)
+def carry_tags(func: Any, *_: object, **__: object) -> Hook:
+    """From 2.15 it is given an interpreter, which carries them itself."""
+    if isinstance(func, torch.fx.GraphModule) and tags.has_tags(func):
+        with carrying(func, tags.KEY, tags.KEY):
+            yield
+    return None
+
+
+watch_lowering = around(
+    f"{PACKAGE}.lowering.passes._aten_lowering_pass:post_lowering",
+    purpose="keep tags true through graph passes",
+    stage=STAGE,
+)(rewrites.watch_passes)
+
+
+def _tag_engine_calls(*_: object, **__: object) -> Hook:
+    result = yield
+    module = result[0] if isinstance(result, tuple) else result
+    for node in filter(is_engine_call, module.graph.nodes) if tags.has_tags(module) else ():
+        engine = module.get_submodule(node.target)
+        node.meta[tags.KEY] = tag_of_work(tags.nodes_of(engine)) or tags.OUTSIDE
+        fx.run_as_a_whole(engine)  # a dry run keeps this graph, and must show what the engine would
+    return None
+
+
+_PARTITIONERS = [
+    around(f"{PACKAGE}.{target}", purpose="tag the call of each engine", stage=STAGE)(_tag_engine_calls)
+    for target in (
+        "partitioning:fast_partition",
+        "partitioning:global_partition",
+        "partitioning._resource_partitioner:resource_partition",  # older releases have no such module
+    )
+]
+
+
+@around(COMPILE, purpose="check that each engine's call has its ranges", stage=STAGE)
+def check_engines(gm: Any, *_: object, **__: object) -> Hook:
+    if not tags.has_tags(gm):
         return None
+    name = engine_name(gm)
+    compiled = yield
     outcome.notes().accounted_for = True
-    name = yield
-    return Instead(f"{prefix}/{name}")
+    if isinstance(compiled, torch.fx.GraphModule):
+        if any(tags.KEY not in node.meta for node in filter(is_engine_call, compiled.graph.nodes)):
+            check_engines.fail("an engine was made unseen")
+    elif name:  # with `require_full_compilation`, there may be no graph around the engine
+        eager_modules.intercept_calls.install()
+        modules.claim(compiled, emitter_for_label(Label(name)))
+    return None
 
 
-PATCHES = (name_layer,)
+PATCHES = (carry_tags, watch_lowering, *_PARTITIONERS, check_engines)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch._dynamo import convert_frame, eval_frame, exc
 
+from ...errors import describe
 from ...internals.frames import call_unseen, never_compiled
 from ...internals.patches import Hook, Instead, Patch, temporarily
 from ..plan import tags
@@ -22,6 +23,8 @@ _NOTHING_TO_COMPILE = re.compile("no content in function|no ops", re.IGNORECASE)
 _UNDER_CONTEXT = "under GenericContextWrappingVariable"
 # Dynamo restarts with these in place of the real reason.
 _VAGUE_REASONS = ("step_unsupported", "store_attr")
+# For a branch on a tensor it only logs the real one.
+_BRANCH = "Data-dependent branching"
 
 
 class Site(NamedTuple):
@@ -45,13 +48,15 @@ class Attempt:
     """The running frames inside the compiled call, outermost first."""
     namespaces: dict[str, dict[str, Any]]
     """The globals of each file that was running or traced."""
-    traced: set[CodeType] = dataclasses.field(default_factory=set)
+    traced: dict[CodeType, None] = dataclasses.field(default_factory=dict)
+    """In the order of their first calls."""
     obstacle: Obstacle | None = None
     fell_back: bool = False
     under_context: Obstacle | None = None
     """Set if an open context manager turned a graph break into a fallback."""
     failed_guard: str | None = None
     _last_error: Any = None
+    _last_message: str = ""
     _break: Any = None
     _skip: Obstacle | None = None
 
@@ -70,6 +75,7 @@ class Watcher:
         self._in_call = threading.Lock()
         self._active = False
         self._patches: list[Patch] = []
+        self._failure: str | None = None
 
     @property
     def eager_ops(self) -> int | None:
@@ -80,8 +86,10 @@ class Watcher:
     def eager_ops_unknown_because(self) -> str | None:
         return self._counter.unknown_because
 
-    def failed_target(self) -> str | None:
-        return next((patch.target for patch in self._patches if patch.failures), None)
+    def failure(self) -> str | None:
+        """Why what it saw cannot be trusted."""
+        failed = (patch.target for patch in self._patches if patch.failures)
+        return self._failure or next((f"{each} is not as expected" for each in failed), None)
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -98,6 +106,8 @@ class Watcher:
             "output_graph:OutputGraph.call_user_compiler": self._call_user_compiler,
             "eval_frame:OptimizeContext.__init__": self._new_compiled_function,
         }
+        if hasattr(exc, "format_graph_break_message"):  # from 2.7, with the hints
+            hooks["exc:format_graph_break_message"] = self._message
         self._patches = [watch(f"torch._dynamo.{target}", hook) for target, hook in hooks.items()]
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._counter.installed())
@@ -130,7 +140,10 @@ class Watcher:
         return None
 
     def _end_call(self, identity: object) -> None:
-        self._most_eager_ops[identity] = max(self._counter.stop(), self._most_eager_ops.get(identity, 0))
+        try:
+            self._most_eager_ops[identity] = max(self._counter.stop(), self._most_eager_ops.get(identity, 0))
+        except Exception as error:  # here, it would pass for the model's
+            self._failure = self._failure or f"eager ops could not be counted: {describe(error)}"
         self.calls += 1
         if self.calls == 1:
             self.graphs_in_first_call = len(self.ops_per_graph)
@@ -161,13 +174,19 @@ class Watcher:
     def _translate(self, tx: Any, /, *_: object, **__: object) -> Hook:
         yield
         if self._attempts:
-            self._attempts[-1].traced.add(tx.f_code)
+            self._attempts[-1].traced[tx.f_code] = None
             self._attempts[-1].namespaces.setdefault(tx.f_code.co_filename, tx.f_globals)
         return None
 
     def _unsupported(self, error: Any, /, *_: object, **__: object) -> None:
         if self._attempts:
             self._attempts[-1]._last_error = error
+
+    def _message(self, *_: object, **__: object) -> Hook:
+        message = yield
+        if self._attempts:
+            self._attempts[-1]._last_message = str(message)
+        return None
 
     def _skip_frame(self, error: Any, /, *_: object, **__: object) -> Hook:
         yield
@@ -252,4 +271,9 @@ def _conclude(attempt: Attempt, *, compiled: bool, error: Any = None) -> None:
         attempt.under_context = next(
             (_obstacle(e) for e in reversed(_chain(error)) if _UNDER_CONTEXT in str(e)), None
         )
+    if (obstacle := attempt.obstacle) and attempt._last_message.startswith(_BRANCH):
+        if obstacle.reason.startswith("generic_jump"):
+            attempt.obstacle = obstacle._replace(reason=attempt._last_message)
+        elif "for/while loop" in obstacle.reason and "Hint:" not in obstacle.reason:
+            attempt.obstacle = obstacle._replace(reason=f"{obstacle.reason}\n{attempt._last_message}")
     attempt._last_error = attempt._break = None

@@ -18,7 +18,7 @@ from ...labels import Label
 from ...listeners.nvtx import nvtx_package
 from . import runtime, tags
 from .plan import Plan
-from .targets import constant_ranges
+from .targets import Slots, ranges_for
 
 _HEADER = "nvtx3/nvToolsExt.h"
 
@@ -191,7 +191,7 @@ class ForNvtx:
         return [f"compat_nvtx::Run<{self._depth}> {self._run};"]
 
     def boundary(self, plan: Plan) -> list[str]:
-        ranges = constant_ranges(plan, plan.tags[-1])
+        ranges = ranges_for(plan, plan.tags[-1], Slots())
         kept = len(tags.common_start([tuple(self._open), tuple(ranges)]))
         self._open, self._most = ranges, max(self._most, len(ranges))
         pushes = (

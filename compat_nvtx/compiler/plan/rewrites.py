@@ -1,4 +1,4 @@
-"""Keep tags true through Inductor's passes.
+"""Keep tags true through the graph passes of Inductor and Torch-TensorRT.
 
 A pass that replaces a node often copies its metadata onto the replacement, which may be an older node with
 work of its own. So while passes run, the true tags are kept beside the graph, and are written back after.
@@ -34,7 +34,7 @@ def _patterns_applied() -> int:
     return int(sys.modules["torch._dynamo.utils"].counters["inductor"].get("pattern_matcher_count", 0))
 
 
-def _watch_passes(gm: Any, *_: object, **__: object) -> Hook:
+def watch_passes(gm: Any, *_: object, **__: object) -> Hook:
     if _thread.depth or not tags.has_tags(gm):  # the outer call has taken in the subgraphs
         return None
     inputs = {node: node.all_input_nodes for node in tags.nodes_of(gm)}
@@ -110,7 +110,7 @@ def _watch_pattern(entry: Any, match: Any, graph: Any, *_: object, **__: object)
 
 
 _PASSES: list[Patch] = [
-    around(target, purpose="keep tags true through graph passes", stage=_STAGE)(_watch_passes)
+    around(target, purpose="keep tags true through graph passes", stage=_STAGE)(watch_passes)
     for target in (
         "torch._inductor.fx_passes.pre_grad:pre_grad_passes",
         "torch._inductor.fx_passes.joint_graph:joint_graph_passes",

@@ -106,9 +106,9 @@ class Binder:
         return label.with_suffix(BACKWARD) if self._plan.backward and not is_recomputed else label
 
 
-def constant_ranges(plan: Plan, tag: str) -> list[tuple[object, Label]]:
-    """Those that a function opens for ``tag``, for code that has no slots."""
-    binder, slots = Binder(plan._replace(tags=(tag,), calls=(0,))), Slots()
+def ranges_for(plan: Plan, tag: str, slots: Slots) -> list[tuple[object, Label]]:
+    """Those that a function opens for ``tag``, outermost first."""
+    binder = Binder(plan._replace(tags=(tag,), calls=(0,)))
     outline, ranges = binder._outline(slots)
     return [
         (outline.instances[number], binder._label(ranges[number], slots)) for number in outline.open_after[1]

@@ -1,0 +1,83 @@
+"""Put range paths into the layers of a TensorRT engine, whose names TensorRT emits as NVTX ranges itself.
+
+All of it happens at conversion, after partitioning, so the engines and their layers cannot change.
+"""
+
+import hashlib
+import json
+from typing import Any
+
+from ...internals.patches import Hook, Instead, around
+from ...labels import MIXED
+from ..plan import tags
+from .tensorrt import PACKAGE, STAGE, engine_name
+
+# TensorRT takes 4,096 bytes for a name, and one of ours can hold two paths.
+_MAX_PATH_LENGTH = 400
+_ENGINE_NAME = "_compat_nvtx_engine"
+
+
+def _for_tensorrt(path: str) -> str:
+    """An engine holds names in quotes, in text that TensorRT reads again as it loads."""
+    text = "".join(c if c.isprintable() and c not in '"\\' else "?" for c in path)
+    return text if len(text) <= _MAX_PATH_LENGTH else f"{text[:_MAX_PATH_LENGTH]}..."
+
+
+def _path_of(node: Any) -> str:
+    """Such as ``block/attn``. An engine cannot look a name up, so only one that always holds is used."""
+    path = tags.common_start(tags.decode(node.meta.get(tags.KEY, tags.OUTSIDE)))
+    return _for_tensorrt("/".join(step.label.shown_name for step in path if step.label is not None))
+
+
+@around(
+    f"{PACKAGE}.conversion.converter_utils:get_node_name",
+    purpose="put range paths into layer names",
+    stage=STAGE,
+)
+def name_layer(node: Any, *_: object, **__: object) -> Hook:
+    if not (path := _path_of(node)):
+        return None
+    name = yield
+    return Instead(f"{path}/{name}")
+
+
+@around(
+    f"{PACKAGE}.conversion._TRTInterpreter:TRTInterpreter.run_node",
+    purpose="say which ranges a fused layer and each of its kernels hold",
+    stage=STAGE,
+)
+def describe_layers(interpreter: Any, node: Any, *_: object, **__: object) -> Hook:
+    if tags.KEY not in node.meta:
+        return None
+    network = interpreter.ctx.net
+    first = network.num_layers
+    yield
+    name_layer.require_a_call()
+    if _ENGINE_NAME not in vars(interpreter):
+        setattr(interpreter, _ENGINE_NAME, engine_name(interpreter.module))
+    path, engine = _path_of(node), getattr(interpreter, _ENGINE_NAME)
+    # Refitting finds a weight by the name that it was made with.
+    may_rename = MIXED in engine and interpreter.compilation_settings.immutable_weights
+    for layer in map(network.get_layer, range(first, network.num_layers)):
+        if path:
+            layer.metadata = f"[range: {path}]{layer.metadata}"
+        # A fused layer is named for its first and last parts, and the first is often the last range's weight.
+        if may_rename and layer.type.name == "CONSTANT":
+            layer.name = f"(part of {_for_tensorrt(engine)}) {layer.name}"
+    return None
+
+
+@around(
+    f"{PACKAGE}._engine_cache:BaseEngineCache.get_hash",
+    purpose="put range paths in the key of the engine cache, which ignores names",
+    stage=STAGE,
+    loss="TensorRT's engine cache can bring back old layer names",
+)
+def add_paths_to_key(gm: Any, *_: object, **__: object) -> Hook:
+    if not any(paths := [_path_of(node) for node in tags.nodes_of(gm)]):
+        return None
+    key = yield
+    return Instead(key + hashlib.sha256(json.dumps(paths).encode()).hexdigest()[:32])
+
+
+PATCHES = (name_layer, describe_layers, add_paths_to_key)
