@@ -16,7 +16,7 @@ from pathlib import Path
 import models
 import torch
 from floor import timer_from_c
-from peers import FROM_C, MODULES, NONE, OURS, nvtx, peers
+from peers import FROM_C, MODULES, NONE, NSYS, OURS, nvtx, peers
 
 import compat_nvtx
 from compat_nvtx.bench import time_func
@@ -172,10 +172,20 @@ def package(rounds):
         return {"AOTInductor": interleaved(timers, rounds)}
 
 
-def graphs(rounds, model_name):
+def traced_by_nsys(rounds, model_name):
+    """It patches the whole process, so there is no twin beside it to compare its step with."""
+    model, x = models.build(model_name, None)
+    compiled = torch.compile(model)
+    compiled(x)
+    with nvtx.annotate(f"visible: {NSYS}"):
+        compiled(x)
+    return graphs(rounds, model_name, {NSYS: None})
+
+
+def graphs(rounds, model_name, chosen=None):
     from compat_nvtx.audit import audit
 
-    reports = {name: audit(*models.build(model_name, make)) for name, make in peers().items()}
+    reports = {name: audit(*models.build(model_name, make)) for name, make in (chosen or peers()).items()}
     return {
         "graphs": {name: [report.graph_count] for name, report in reports.items()},
         "ops captured": {name: [report.captured_ops] for name, report in reports.items()},

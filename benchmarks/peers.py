@@ -17,6 +17,7 @@ NONE, OURS, CLASS, GENERATOR = (
 )
 TORCH, NVTX, RECORD = "torch.cuda.nvtx.range", "nvtx.annotate", "record_function"
 FROM_C, MODULES = "a push and a pop from C", "compat_nvtx on, annotate_modules"
+NSYS = "nsys --pytorch=functions-trace"
 NO_OP, SKIP = "@contextmanager no-op", "skip while compiling"
 
 

@@ -3,7 +3,7 @@
 import statistics
 
 from models import CHAIN, GPT, NARROW
-from peers import CLASS, FROM_C, GENERATOR, MODULES, NO_OP, NONE, NVTX, OURS, RECORD, SKIP, TORCH
+from peers import CLASS, FROM_C, GENERATOR, MODULES, NO_OP, NONE, NSYS, NVTX, OURS, RECORD, SKIP, TORCH
 
 from compat_nvtx.tables import duration
 
@@ -117,7 +117,7 @@ def _ranges(figures):
 
 def _model(figures, model):
     rows = []
-    for peer in PEERS:
+    for peer in (*PEERS, NSYS):
         modes, row = modes_of(peer), [peer]
         for measured, where in (("eager step", modes), ("compiled step", modes), ("compile", "cold")):
             key = measured, model, where, peer

@@ -46,7 +46,8 @@ WITH ranges AS (
     SELECT COALESCE(text, value) AS name, start, end FROM NVTX_EVENTS LEFT JOIN StringIds ON textId = id
 ), calls AS MATERIALIZED (SELECT * FROM ranges WHERE name LIKE 'visible: %')
 SELECT substr(calls.name, 10), COUNT(ranges.name) FROM calls LEFT JOIN ranges
-ON ranges.start BETWEEN calls.start AND calls.end AND ranges.name IN ('block', 'attention', 'mlp')
+ON ranges.start BETWEEN calls.start AND calls.end AND ranges.name != calls.name
+AND (ranges.name IN ('block', 'attention', 'mlp') OR calls.name LIKE '%--pytorch%')
 GROUP BY calls.name
 """
 
@@ -74,7 +75,8 @@ def run_case(mode, case, rounds, *arguments, cold=False):
             *arguments,
         ]
         nsys = ["nsys", "profile", "-t", "nvtx", "-s", "none", "--cpuctxsw=none", "-o", f"{folder}/run"]
-        export = ["--export=sqlite"] * (case == "steps")
+        export = ["--export=sqlite"] * (case in ("steps", "traced_by_nsys"))
+        nsys += ["--pytorch=functions-trace"] * (case == "traced_by_nsys")
         variables = {"TORCHINDUCTOR_CACHE_DIR": f"{folder}/cache"} if cold else {}
         execute(
             (nsys + export) * (mode == "nsys") + command, mode, TORCHINDUCTOR_COMPILE_THREADS="1", **variables
@@ -121,6 +123,10 @@ def jobs(quick):
         for mode in ("off", profiled):
             yield "steps", model, mode, case("steps", rounds(100), model)
             yield "steps", model, mode, case("graphs", 1, model)
+        if profiled == "nsys" and hasattr(
+            torch.jit, "script"
+        ):  # without it, the option breaks `import torch`
+            yield "steps", model, profiled, case("traced_by_nsys", 1, model)
         pairs = ([NONE, OURS, OURS, NONE] * 2)[: rounds(8)]
         for peer in (*pairs, CLASS, GENERATOR, *others):
             mode = "off" if peer != OURS else "on"

@@ -1,14 +1,18 @@
 """A small transformer, annotated and compiled, against the same model without annotations.
 
 python examples/transformer.py
-ENABLE_NVTX_DECORATOR=1 nsys profile -t nvtx,cuda --stats=true python examples/transformer.py
+nsys profile -t nvtx,cuda --stats=true python examples/transformer.py
 """
+
+import os
+import sys
+
+os.environ.setdefault("ENABLE_NVTX_DECORATOR", "1")  # it is read when compat_nvtx is imported
 
 import torch
 from torch import nn
 
-import compat_nvtx
-from compat_nvtx import NVTXRangeDecorator
+from compat_nvtx import IMPLEMENTATION, NVTXRangeDecorator, timing
 
 WIDTH, HEADS = 128, 4
 
@@ -50,7 +54,6 @@ def build(block):
 
 @torch.no_grad()
 def main():
-    print(f"implementation: {compat_nvtx.IMPLEMENTATION}")
     x = torch.randn(8, 128, WIDTH)
     counts, outputs = [], []
     for name, block in (("twin", Block), ("annotated", AnnotatedBlock)):
@@ -59,12 +62,19 @@ def main():
         print(f"{name:>9}: {found.graph_count} graph, {found.op_count} ops")
         model = torch.compile(build(block), fullgraph=True)
         outputs.append(model(x))
-    for step in range(5):
-        with NVTXRangeDecorator("step {}", step):
-            model(x)
     if counts[0] != counts[1] or not torch.equal(*outputs):
         raise SystemExit("the annotated model differs from its twin")
     print("same graphs, identical outputs")
+    if IMPLEMENTATION != "live":
+        return
+
+    timing.reset()
+    timing.start()
+    for _ in range(20):
+        with NVTXRangeDecorator("step"):
+            model(x)
+    print("\nInside that one compiled graph:")
+    timing.print_report(file=sys.stdout)
 
 
 if __name__ == "__main__":

@@ -170,4 +170,11 @@ def test_warm_caches_are_used_and_never_lie(tmp_path):
 
 def test_the_example_shows_ranges_from_inside_the_model():
     found = paths(emitted.record(processes.ROOT / "examples" / "transformer.py"))
-    assert len([path for path in found if re.fullmatch("step 4/block/(attention|mlp)", path)]) >= 4
+    assert len([path for path in found if re.fullmatch("step/block/(attention|mlp)", path)]) >= 80
+
+
+@pytest.mark.fresh
+def test_the_example_needs_no_switch(monkeypatch):
+    monkeypatch.delenv("ENABLE_NVTX_DECORATOR")
+    shown = processes.run(processes.ROOT / "examples" / "transformer.py").stdout
+    assert "same graphs" in shown and re.search(r"^    attention +40 ", shown, re.M)

@@ -13,14 +13,14 @@ from .paths import is_users
 
 def function_behind(code: CodeType, variables: Mapping[str, Any], traced: Collection[CodeType]) -> CodeType:
     """``code`` is what Dynamo compiled, and ``traced`` all that it went through, in order."""
-    seen = {code}
+    seen = set()
     while code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS) or not is_users(code.co_filename):
         held = (_function_of(variables.get(name)) for name in code.co_freevars)
         inner = next((each for each in held if each and each.__code__ in traced), None)
-        if inner is None or inner.__code__ in seen:
+        if inner is None or inner in seen:
             break
-        seen.add(code := inner.__code__)
-        variables = _closure_of(inner)
+        seen.add(inner)
+        code, variables = inner.__code__, _closure_of(inner)
     if is_users(code.co_filename):
         return code
     return next((each for each in traced if is_users(each.co_filename)), code)

@@ -110,8 +110,8 @@ class Patch:
 
 
 def _swap_aliases(package: str, name: str | None, old: object, new: object) -> None:
-    """Those that ``from ... import`` has made in the package's Python modules."""
-    if name is None:
+    """Those that ``from ... import`` has made in the Python modules of torch or Torch-TensorRT."""
+    if name is None or not package.startswith("torch"):
         return
     for module_name, module in list(sys.modules.items()):
         is_ours_to_change = module_name.startswith(f"{package}.") and not module_name.startswith("torch._C")
