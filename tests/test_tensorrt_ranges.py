@@ -62,6 +62,15 @@ def test_each_engine_lies_in_a_range_that_names_what_it_holds(compiled, way, opt
     assert_close(module(TOKENS), Split()(TOKENS))
 
 
+@pytest.mark.gpu
+def test_with_real_engines(torch_tensorrt):
+    module = torch_tensorrt.compile(Split(), ir="dynamo", inputs=[TOKENS.cuda()])
+    take_counts()
+    output = module(TOKENS.cuda())
+    assert take_counts() == SPLIT
+    assert_close(output.cpu(), Split()(TOKENS), rtol=1e-3, atol=1e-3)
+
+
 @pytest.mark.parametrize("way", WAYS)
 def test_a_transformer_block(compiled, way):
     assert counts_of(compiled(Block(), way)) == {"block": 1, "block/mixed: norm + attention + up + down": 1}
