@@ -1,6 +1,7 @@
 """``compat-nvtx run``."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -170,3 +171,11 @@ def test_bad_input_is_refused_before_the_job_starts(tmp_path, arguments, complai
     (tmp_path / "job.py").write_text("print('ran')")
     done = processes.command("run", *arguments.split(), status=2, cwd=tmp_path, PATH="")
     assert complaint in done.stderr and not done.stdout
+
+
+@pytest.mark.nsys
+def test_nsys_captures_the_steps_of_an_unedited_job(tmp_path):
+    options = ["--auto", "--nsys", "--steps", "3:5", processes.ROOT / "examples" / "train.py"]
+    done = processes.run("-m", "compat_nvtx", "run", *options, cwd=tmp_path, from_scratch=True)
+    table = done.stderr.partition("Nsight Systems, train.nsys-rep")[2]
+    assert all(re.search(rf"^{name} +2 ", table, re.M) for name in ("data loading", "backward", "optimizer"))

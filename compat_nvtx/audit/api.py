@@ -11,13 +11,12 @@ import torch
 from ..compiler.observe.engines import TENSORRT_BACKENDS, Partitions
 from ..compiler.observe.nvtx_stub import nvtx_as_on_a_cuda_build
 from ..compiler.observe.tensorrt_options import dry_run_options
-from ..compiler.plan.tags import nodes_of
 from ..errors import InputError, describe
 from ..files import FilePath
 from ..settings import SWITCH
 from .baseline import apply_baseline, read_baseline
 from .engines import summarise
-from .report import Export, Report
+from .report import Report
 from .session import Session, own_work
 from .state import preserved
 
@@ -180,22 +179,3 @@ def _require_that_it_runs_eagerly(model: Model, calls: list[Inputs]) -> None:
             raise AuditError(
                 f"the model fails eagerly too, without torch.compile: {describe(error)}"
             ) from error
-
-
-class _AsModule(torch.nn.Module):
-    def __init__(self, function: Model) -> None:
-        super().__init__()
-        self.function = function
-
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return self.function(*args, **kwargs)
-
-
-def check_export(model: Model, inputs: Inputs, *, strict: bool) -> Export:
-    module = model if isinstance(model, torch.nn.Module) else _AsModule(model)
-    with preserved(model, inputs), nvtx_as_on_a_cuda_build():
-        try:
-            program = torch.export.export(module, *inputs, strict=strict)
-        except Exception as error:
-            return Export(strict, None, describe(error))
-    return Export(strict, sum(node.op == "call_function" for node in nodes_of(program.graph_module)), None)

@@ -16,7 +16,8 @@ from .. import ranges
 from ..errors import InputError, describe
 from ..files import write_json
 from ..launch import run_script
-from .api import as_inputs, audit, check_export
+from .api import as_inputs, audit
+from .exporting import check_export
 from .report import Report
 from .request import Request
 from .session import Session, own_work

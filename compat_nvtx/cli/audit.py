@@ -5,16 +5,11 @@ import dataclasses
 import json
 import os
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..errors import InputError
-from ..tables import table
 from .options import positive, whole_number
 
-if TYPE_CHECKING:
-    from ..audit import Report
-
-IMPLEMENTATIONS = ("class", "generator", "live")
 _FOR_SCRIPTS = {
     "--json",
     "--matrix",
@@ -77,7 +72,7 @@ def _assignment(text: str) -> str:
 def run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
     # Imported late, because the audit loads Dynamo.
     from ..audit.baseline import apply_baseline, read_baseline, write_baseline
-    from ..audit.parent import audit_in_child
+    from ..audit.matrix import all_agree, as_table, audit_as_it_is, audit_each
     from ..audit.request import Request
 
     if Request(options.target).factory():
@@ -103,22 +98,10 @@ def run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
 
     names = {field.name for field in dataclasses.fields(Request)}
     request = Request(**{name: value for name, value in vars(options).items() if name in names})
-    reports = []
-    for number, implementation in enumerate(IMPLEMENTATIONS if options.matrix else [None], 1):
-        if implementation:
-            print(
-                f"[{number}/{len(IMPLEMENTATIONS)}] auditing with the {implementation} implementation",
-                file=sys.stderr,
-            )
-        variant = dataclasses.replace(request, implementation=implementation)
-        reports.append(audit_in_child(variant, options.timeout))
-    if reports[0].tensorrt and reports[0].implementation != "live":
-        live = dataclasses.replace(request, implementation="live", export=False)
-        if not options.matrix:
-            print("auditing again with ranges on, for their names", file=sys.stderr)
-        named = reports[-1] if options.matrix else audit_in_child(live, options.timeout)
-        reports = [_with_table_of(named, report) for report in reports]
-    agree = len({_fingerprint(report) for report in reports}) == 1
+    reports = (
+        audit_each(request, options.timeout) if options.matrix else [audit_as_it_is(request, options.timeout)]
+    )
+    agree = all_agree(reports)
     if options.update_baseline:
         if not agree or not (reports[0].graph_count or reports[0].breaks):
             print(
@@ -142,50 +125,5 @@ def run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
         )
         print(json.dumps(worst.to_dict() | {"ok": ok} | matrix, indent=2))
     else:
-        print(
-            f"{_matrix_text(reports, agree)}\n\nWith {worst.implementation}: {worst}"
-            if options.matrix
-            else worst
-        )
+        print(f"{as_table(reports)}\n\nWith {worst.implementation}: {worst}" if options.matrix else worst)
     return 0 if ok else 1
-
-
-def _with_table_of(named: "Report", report: "Report") -> "Report":
-    """The verdict is that of the user's own switch, but only live ranges have names."""
-    from ..audit.api import RANGES_ARE_OFF
-
-    if named.tensorrt != report.tensorrt:
-        return report
-    warnings = tuple(each for each in report.warnings if each != RANGES_ARE_OFF)
-    return dataclasses.replace(report, tensorrt=named.tensorrt, warnings=warnings)
-
-
-def _fingerprint(report: "Report") -> tuple[object, ...]:
-    places = tuple((each.filename, each.lineno) for each in (*report.breaks, *report.fallbacks))
-    exports = tuple(export.ops for export in report.exports)
-    return places if report.breaks_only else (*_counts(report), places, exports, report.tensorrt)
-
-
-def _counts(report: "Report") -> tuple[object, ...]:
-    lists = (report.breaks, report.fallbacks, report.recompiles)
-    return (
-        report.graph_count,
-        report.captured_ops,
-        "?" if report.eager_ops is None else report.eager_ops,
-        *map(len, lists),
-    )
-
-
-def _matrix_text(reports: list["Report"], agree: bool) -> str:
-    header = (
-        "implementation",
-        "graphs",
-        "captured ops",
-        "eager ops",
-        "breaks",
-        "fallbacks",
-        "recompiles",
-        "verdict",
-    )
-    rows = [(report.implementation, *_counts(report), "pass" if report.ok else "FAIL") for report in reports]
-    return table(header, rows, "<>>>>>><") + ("\nThe rows agree." if agree else "\nFAIL: the rows differ.")
