@@ -1,6 +1,7 @@
 """The audit's verdicts and findings, from Python."""
 
 import copy
+import functools
 import json
 import random
 
@@ -141,6 +142,25 @@ def passed_on(function):
     return wrapper
 
 
+def with_its_signature(function):
+    return functools.wraps(function)(lambda x, mode: function(x, mode))
+
+
+class AsAClass:
+    def __init__(self, function):
+        self.function = function
+
+    def __call__(self, *args, **kwargs):
+        return self.function(*args, **kwargs)
+
+
+def with_a_helper(helper):
+    def own(x, mode, **kwargs):
+        return helper(x) + len(mode)
+
+    return own
+
+
 class Decorated(nn.Module):
     @passed_on
     @torch.no_grad()
@@ -154,6 +174,9 @@ class Decorated(nn.Module):
         (torch.no_grad()(audited.specialised), "specialised"),
         (passed_on(passed_on(audited.specialised)), "specialised"),
         (compat_nvtx.NVTXRangeDecorator("a")(audited.specialised), "specialised"),
+        (with_its_signature(audited.specialised), "specialised"),
+        (AsAClass(audited.specialised), "specialised"),
+        (with_a_helper(audited.clean), "with_a_helper.own"),
         (Decorated(), "Decorated.forward"),
     ],
 )

@@ -4,6 +4,7 @@ import collections
 import copy
 import dataclasses
 import logging
+import threading
 import types
 
 import pytest
@@ -98,13 +99,13 @@ class Slotted:
     value: object
 
 
-GLOBAL = None
 PLACES = {
     "list": (lambda t: [t], lambda held: held[0]),
     "dict in a tuple": (lambda t: ({"a": t},), lambda held: held[0]["a"]),
     "deque": (lambda t: collections.deque([t]), lambda held: held[0]),
     "set": (lambda t: {t}, lambda held: next(iter(held))),
     "namespace": (lambda t: types.SimpleNamespace(a=t), lambda held: held.a),
+    "thread's own": (lambda t: (local := threading.local(), setattr(local, "a", t))[0], lambda held: held.a),
     "slots": (Slotted, lambda held: held.value),
     "class": (lambda t: type("Held", (), {"a": t})(), lambda held: held.a),
     "closure": (lambda t: lambda: t, lambda held: held()),
@@ -137,16 +138,15 @@ def test_a_cache_that_grows_is_emptied_and_a_log_is_kept(caplog):
     class Model(nn.Module):
         def __init__(self):
             super().__init__()
-            self.cache, self.sizes = types.SimpleNamespace(layers=[Slotted(None)], length=0), []
+            self.cache, self.sizes = types.SimpleNamespace(layers=[Slotted(None)], length={"n": 0}), []
             self.generator, self.log = torch.Generator(), logging.getLogger("audited")
             self.register_buffer("mean", torch.zeros(2))
             self.lazy = nn.LazyLinear(2)
 
         @torch.compiler.disable
         def remember(self, x):
-            global GLOBAL
-            GLOBAL = self.cache.layers[0].value = torch.rand(2, generator=self.generator)
-            self.cache.length += 1
+            self.cache.layers[0].value = torch.rand(2, generator=self.generator)
+            self.cache.length["n"] += 1
             self.sizes.append(len(x))
             self.mean += self.lazy(x).mean(0)
             self.log.warning("called")
@@ -159,11 +159,65 @@ def test_a_cache_that_grows_is_emptied_and_a_log_is_kept(caplog):
     model, calls = Model(), []
     random = model.generator.get_state()
     assert audit(model, X).warnings == ()
-    assert (model.cache.layers[0].value, model.cache.length, model.sizes, GLOBAL) == (None, 0, [], None)
+    assert (model.cache.layers[0].value, model.cache.length, model.sizes) == (None, {"n": 0}, [])
     assert model.generator.get_state().equal(random) and model.mean.grad_fn is None and not model.mean.any()
     assert type(model.lazy) is nn.LazyLinear and model.lazy.has_uninitialized_params()
     assert calls == ["called"] and "called" in caplog.text
     assert model.lazy(torch.ones(5)).shape == (2,)
+
+
+def test_a_cache_that_a_function_closes_over():
+    cache, window = Slotted(None), [X]
+
+    def model(x):
+        cache.value = x + 1
+        window.append(cache.value)
+        return cache.value
+
+    audit(model, X)
+    assert cache.value is None and len(window) == 1
+
+
+def test_what_is_set_up_once_stays_set_up():
+    ready, weight, registry = False, None, {}
+
+    @torch.compiler.disable
+    def set_up():
+        nonlocal ready, weight
+        if not ready:
+            ready, weight, registry["layer"] = True, torch.eye(2), nn.Linear(2, 2)
+
+    def model(x):
+        set_up()
+        return registry["layer"](x @ weight)
+
+    audit(model, X)
+    assert model(X).shape == X.shape
+
+
+def test_a_running_loader_is_not_wound_back():
+    class Trainer:
+        def __init__(self):
+            self.batches = iter(torch.utils.data.DataLoader(torch.arange(6.0), num_workers=1))
+
+        def step(self):
+            return torch.compiler.disable(lambda: next(self.batches))() + 1
+
+    audit((trainer := Trainer()).step)
+    assert [batch.item() for batch in trainer.batches] == [1, 2, 3, 4, 5]
+
+
+def test_a_tensor_with_no_memory():
+    model, x = nn.Linear(2, 2), torch.ones(2, requires_grad=True)
+    (model.zeros,) = torch.autograd.grad(x.sgn().sum(), x)
+    assert audit(model, X).warnings == ()
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
+def test_a_scripted_module():
+    norm = torch.jit.script(nn.BatchNorm1d(2))
+    audit(lambda x: torch.compiler.disable(lambda x: norm(x))(x + 1), X)
+    assert not norm.running_mean.any()
 
 
 def test_an_optimizers_state():
@@ -186,9 +240,10 @@ def test_what_cannot_be_restored_is_named_and_the_verdict_stands(monkeypatch):
 
 def test_the_limit_of_objects(monkeypatch):
     monkeypatch.setattr(state, "MAX_OBJECTS", 100)
-    model = nn.Linear(2, 2)
+    model = nn.Sequential(nn.Sequential(nn.BatchNorm1d(2)))
     model.data = [[] for _ in range(200)]
     report = audit(model, X)
+    assert not model[0][0].running_mean.any()
     assert report.ok and "more than 100 objects" in report.warnings[0]
 
 

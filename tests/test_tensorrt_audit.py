@@ -13,7 +13,7 @@ from compat_nvtx.audit.baseline import write_baseline
 from compat_nvtx.audit.report import report_from_dict
 from compat_nvtx.cli import main
 from support import processes, tensorrt
-from support.engines import TOKENS, Bare, Split
+from support.engines import TOKENS, Bare, Gate, Split
 from support.observe import TORCH
 
 pytestmark = [*tensorrt.MARKS, pytest.mark.usefixtures("torch_tensorrt"), pytest.mark.modes("on", "off")]
@@ -69,6 +69,40 @@ def test_by_module(breaks):
         "(the model)": (1, {}),
     }
     assert ("Ranges are off" in str(report)) == (compat_nvtx.IMPLEMENTATION != "live")
+
+
+def test_modules_behind_a_decorator_with_odd_names_and_breaks():
+    class Inner(nn.Module):
+        def forward(self, x):
+            torch._dynamo.graph_break()
+            return x.sin()
+
+    def passed_on(function):
+        return lambda *args, **kwargs: function(*args, **kwargs)
+
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.parts = nn.ModuleDict({"a-b c": nn.Tanh(), "inner": Inner()})
+
+        @passed_on
+        def forward(self, x):
+            return self.parts["a-b c"](x)
+
+    model = Model()
+    assert rows(audited(model)).keys() == {"parts.a-b c"}
+    assert rows(audited(nn.Sequential(model.parts["inner"]))).keys() == {"0"}
+
+
+@needs_ranges
+def test_a_range_around_a_call_that_breaks():
+    def model(x):
+        with R("top"):
+            return gate(x)
+
+    gate = Gate(breaks=True)
+    with R("around the audit"):
+        assert rows(audited(model)).keys() == {"top"}
 
 
 @needs_ranges
@@ -131,6 +165,7 @@ def test_precisions_reach_the_compiler(torch_tensorrt, monkeypatch):
         ({"min_blok_size": 1}, "did you mean min_block_size"),
         ({"min_block_size": "one"}, "must be a whole number"),
         ({"torch_executed_ops": "aten.relu"}, "as in aten.relu.default"),
+        ({"torch_executed_ops": [torch.ops.aten.relu]}, "as in aten.relu.default"),
         ({"enabled_precisions" if TORCH < (2, 13) else "autocast_low_precision_type": "fp7"}, "no precision"),
         ({"dryrun": False}, "builds no engine"),
     ],

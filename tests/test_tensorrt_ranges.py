@@ -7,6 +7,7 @@ import re
 import pytest
 import torch
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import compat_nvtx
 from compat_nvtx import NVTXRangeDecorator as R
@@ -110,6 +111,13 @@ def test_names_that_change_and_a_graph_break(compiled):
 
     module = compiled(model, "backend")
     assert [counts_of(module, i) for i in (1, 2)] == [{f"step {i}": 1, f"step {i}/tail": 1} for i in (1, 2)]
+
+
+def test_a_range_inside_a_checkpoint(compiled):
+    def model(x):
+        return checkpoint(R("inside")(six_ops), x, use_reentrant=False)
+
+    assert counts_of(compiled(model, "backend")) == {"inside": 1}
 
 
 def test_module_ranges(compiled):

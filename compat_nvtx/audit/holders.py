@@ -1,21 +1,35 @@
 """The places where a Python object keeps others. None of the user's code runs to read or set them."""
 
+import argparse
 import collections
+import contextlib
 import functools
 import inspect
+import io
+import socket
 import sys
+import threading
 import types
-from collections.abc import Callable, Iterable, Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
-
-import torch
 
 from .paths import installed_path, is_users
 
 _ABSENT = object()
 _ATOMS = frozenset({str, bytes, int, float, complex, bool, type(None)})
 _CONTAINERS: tuple[Any, ...] = (collections.OrderedDict, dict, list, collections.deque, set, tuple, frozenset)
-_PLAIN_RECORDS = (types.SimpleNamespace, collections.UserDict, collections.UserList)
+# The standard library's other objects are loggers, queues, threads and the like.
+_RECORDS = (
+    types.SimpleNamespace,
+    argparse.Namespace,
+    threading.local,
+    collections.UserDict,
+    collections.UserList,
+    collections.ChainMap,
+)
+_RUNNING = (io.IOBase, socket.socket, threading.Thread, types.GeneratorType, types.CoroutineType)
+_RUNNING_PACKAGES = ("queue", "_queue", "multiprocessing", "concurrent", "asyncio", "itertools")
 
 
 class Holder(NamedTuple):
@@ -23,31 +37,45 @@ class Holder(NamedTuple):
     write: Callable[[list[Any]], object] | None = None
 
 
+def is_atom(value: object) -> bool:
+    return type(value) in _ATOMS
+
+
 def is_code(value: object) -> bool:
     return issubclass(type(value), type | types.FunctionType | types.ModuleType)
 
 
-def is_atom(value: object) -> bool:
-    return type(value) in _ATOMS
+def is_container(value: object) -> bool:
+    return issubclass(type(value), _CONTAINERS)
+
+
+def is_running(value: object) -> bool:
+    """A thread, a file, a queue or an iterator: nothing can wind it back."""
+    kind = type(value)
+    return issubclass(kind, _RUNNING) or _package_of(kind) in _RUNNING_PACKAGES or hasattr(kind, "__next__")
 
 
 def holders_of(value: Any) -> Iterator[Holder]:
     kind = type(value)
     if kind is types.FunctionType:
-        yield from _of_function(value)
+        yield Holder(lambda: list(_variables_of(value)))
     elif kind is types.MethodType:
         yield Holder(lambda: [value.__self__, value.__func__])
     elif kind in (staticmethod, classmethod):
         yield Holder(lambda: [value.__func__])
+    elif kind is weakref.ref:
+        yield Holder(lambda: [value()])
+    elif kind is types.MappingProxyType:
+        yield Holder(lambda: list(value.values()))
     elif issubclass(kind, functools.partial):
-        yield Holder(lambda: [value.func, value.args, value.keywords])
+        yield Holder(lambda: [value.func, *value.args, *value.keywords.values()])
     elif issubclass(kind, type):
-        yield from _of_class(value)
+        if _is_beside_the_model(sys.modules.get(value.__module__)):
+            yield Holder(lambda: [*value.__bases__, *vars(value).values()])
     elif not issubclass(kind, types.ModuleType):
         if base := next((each for each in _CONTAINERS if issubclass(kind, each)), None):
             yield _of_container(value, base)
-        # The standard library's objects are loggers, queues, threads and the like.
-        if issubclass(kind, _PLAIN_RECORDS) or _package_of(kind) not in sys.stdlib_module_names:
+        if issubclass(kind, _RECORDS) or _package_of(kind) not in sys.stdlib_module_names:
             yield from _of_instance(value)
 
 
@@ -79,69 +107,56 @@ def _of_instance(value: Any) -> Iterator[Holder]:
     kind = type(value)
     # A lazy module or parameter takes another class at its first call.
     yield Holder(lambda: [type(value)], lambda saved: object.__setattr__(value, "__class__", saved[0]))
-    if kind.__dictoffset__:
+    if issubclass(kind, threading.local):
+        yield _of_container(vars(value), dict)
+    elif kind.__dictoffset__:
         yield _of_container(object.__getattribute__(value, "__dict__"), dict)
     for base in kind.__mro__:
         for slot in vars(base).values() if "__slots__" in vars(base) else ():
             if type(slot) is types.MemberDescriptorType:
-                yield _variable(*(functools.partial(each, value) for each in _accessors(slot)))
+                yield _of_slot(value, slot)
 
 
-def _accessors(slot: Any) -> tuple[Any, Any, Any]:
-    return slot.__get__, slot.__set__, slot.__delete__
-
-
-def _variable(get: Callable[[], Any], put: Callable[[Any], object], delete: Callable[[], object]) -> Holder:
+def _of_slot(value: Any, slot: Any) -> Holder:
     def read() -> list[Any]:
         try:
-            return [get()]
-        except (AttributeError, KeyError, ValueError):
+            return [slot.__get__(value)]
+        except AttributeError:
             return [_ABSENT]
 
-    return Holder(read, lambda saved: delete() if saved[0] is _ABSENT else put(saved[0]))
+    def write(saved: list[Any]) -> None:
+        slot.__delete__(value) if saved[0] is _ABSENT else slot.__set__(value, saved[0])
+
+    return Holder(read, write)
 
 
-def _entries(namespace: dict[str, Any], names: Iterable[str]) -> Iterator[Holder]:
-    accessors = namespace.__getitem__, namespace.__setitem__, namespace.__delitem__
-    for name in names:
-        if name in namespace:
-            yield _variable(*(functools.partial(each, name) for each in accessors))
-
-
-def _of_class(kind: type) -> Iterator[Holder]:
-    if _package_of(kind) in ("torch", "compat_nvtx", *sys.stdlib_module_names):
-        return
-    yield Holder(lambda: list(kind.__bases__))
-    for name in list(vars(kind)):
-        yield _variable(
-            functools.partial(vars(kind).__getitem__, name),
-            functools.partial(type.__setattr__, kind, name),
-            functools.partial(type.__delattr__, kind, name),
-        )
-
-
-def _of_function(function: Any) -> Iterator[Holder]:
-    yield Holder(lambda: [function.__defaults__, function.__kwdefaults__, vars(function)])
+def _variables_of(function: Any) -> Iterator[Any]:
+    yield from (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
+    yield from list(vars(function).values())
     for cell in function.__closure__ or ():
-        yield _variable(*(functools.partial(each, cell) for each in _accessors(types.CellType.cell_contents)))
-    if is_users(function.__code__.co_filename):
-        names = set(_names_in(function.__code__))
-        yield from _entries(function.__globals__, names)
-        for module in map(function.__globals__.get, names):
-            if type(module) is types.ModuleType and _is_beside_the_model(module):
-                yield from _entries(vars(module), names)
+        with contextlib.suppress(ValueError):  # an empty cell
+            yield cell.cell_contents
+    if _is_own_file(function.__code__.co_filename):
+        names = list(_names_in(function.__code__))
+        for value in map(function.__globals__.get, names):
+            yield value
+            if _is_beside_the_model(value):
+                yield from map(vars(value).get, names)
 
 
-def _is_beside_the_model(module: types.ModuleType) -> bool:
+def _is_beside_the_model(module: object) -> bool:
+    """The script, or a module that is not installed. A library's globals are no model's state."""
+    if type(module) is not types.ModuleType:
+        return False
     file = vars(module).get("__file__")
-    return isinstance(file, str) and is_users(file) and installed_path(file) is None
+    return module.__name__ == "__main__" or (isinstance(file, str) and _is_own_file(file))
+
+
+def _is_own_file(file: str) -> bool:
+    return is_users(file) and installed_path(file) is None
 
 
 def _names_in(code: types.CodeType) -> Iterator[str]:
     yield from code.co_names
     for inner in filter(inspect.iscode, code.co_consts):
         yield from _names_in(inner)
-
-
-def is_tensor(value: object) -> bool:
-    return issubclass(type(value), torch.Tensor)

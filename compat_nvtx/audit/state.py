@@ -1,10 +1,10 @@
 """Put back what running a model changes."""
 
 import contextlib
+import functools
 import operator
 import random
 import sys
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,9 +12,14 @@ import torch
 
 from ..errors import describe
 from ..internals import tensors
-from .holders import Holder, holders_of, is_atom, is_code, is_tensor
+from .holders import Holder, holders_of, is_atom, is_code, is_container, is_running
 
-MAX_OBJECTS = 500_000
+MAX_OBJECTS = 100_000
+
+
+def _is_a(value: object, kinds: Any) -> bool:
+    """Unlike ``isinstance``, it does not ask a proxy."""
+    return issubclass(type(value), kinds)
 
 
 class _Snapshot:
@@ -22,76 +27,92 @@ class _Snapshot:
 
     def __init__(self, roots: object) -> None:
         self.objects: list[Any] = [roots]
-        self.held: dict[int, list[tuple[Holder, list[Any]]]] = {id(roots): []}
-        self.failure: Exception | None = None
-        self._owners: defaultdict[int, list[Any]] = defaultdict(list)
+        self.held: dict[int, list[tuple[Holder, list[Any]]]] = {}
+        self.failure: str | None = None
+        self._children: dict[int, list[Any]] = {id(roots): []}
         for value in self.objects:
             try:
                 self._take(value)
             except Exception as error:
-                self.failure = self.failure or error
+                self.failure = self.failure or describe(error)
 
     def _take(self, value: Any) -> None:
         held = self.held[id(value)] = [(holder, holder.read()) for holder in holders_of(value)]
-        gradient = [tensors.gradient_of(value)] if is_tensor(value) else []
-        for child in (*gradient, *(each for _, content in held for each in content)):
-            if is_atom(child):
+        children = [each for _, content in held for each in content if not is_atom(each)]
+        if _is_a(value, torch.Tensor):
+            children.append(tensors.gradient_of(value))
+        elif _is_a(value, torch.nn.Module) and "_modules" in vars(value):
+            # TorchScript keeps them in C++. It also finds them past the limit.
+            children += [*value.children(), *value.parameters(False), *value.buffers(False)]
+        self._children[id(value)] = children
+        for child in children:
+            if id(child) in self._children:
                 continue
-            if id(child) not in self.held:
-                if len(self.objects) >= MAX_OBJECTS:
-                    raise OverflowError(f"the model reaches more than {MAX_OBJECTS:,} objects")
-                self.held[id(child)] = []
+            if len(self.objects) < MAX_OBJECTS or _is_a(child, torch.Tensor | torch.nn.Module):
+                self._children[id(child)] = []
                 self.objects.append(child)
-            self._owners[id(child)].append(value)
+            else:
+                self.failure = f"the model reaches more than {MAX_OBJECTS:,} objects"
 
-    def stateful(self) -> set[int]:
-        """Tensors, modules, and the data that holds one, however deep."""
-        found = [each for each in self.objects if is_tensor(each) or _is_module(each)]
-        identities = set(map(id, found))
-        for value in found:
-            for owner in self._owners[id(value)]:
-                if id(owner) not in identities and not is_code(owner):
-                    identities.add(id(owner))
-                    found.append(owner)
-        return identities
+    def data_in(self, *starts: Any) -> dict[int, Any]:
+        """These and all that they hold, short of code, and of an object that has something running."""
+        found, pending = {}, list(starts)
+        while pending:
+            value = pending.pop()
+            children = self._children.get(id(value))
+            if children is None or id(value) in found or is_code(value):
+                continue
+            if _is_a(value, torch.nn.Module) or not any(map(is_running, (value, *children))):
+                found[id(value)] = value
+                pending += children
+        return found
 
-    def of_modules(self) -> set[int]:
-        modules = filter(_is_module, self.objects)
-        return {id(each) for module in modules for _, content in self.held[id(module)] for each in content}
+    def variables(self) -> list[Any]:
+        """The values of closures, globals and class attributes."""
+        named = (each for value in self.objects if is_code(value) for each in self._children[id(value)])
+        return list({id(each): each for each in named}.values())
 
-
-def _is_module(value: object) -> bool:
-    return issubclass(type(value), torch.nn.Module)
+    def has_a_tensor(self, value: Any) -> bool:
+        return any(_is_a(each, torch.Tensor) for each in self.data_in(value).values())
 
 
 class _Saved:
-    def __init__(self, roots: object, warn: Callable[[str], object]) -> None:
+    def __init__(self, roots: tuple[object, ...], warn: Callable[[str], object]) -> None:
         self._roots, self._warn = roots, warn
         self._before = _Snapshot(roots)
-        self._restores: list[tuple[Any, tensors.Restore]] = []
+        self._restores: list[tuple[Any, Callable[[], object]]] = []
         if self._before.failure:
-            warn(f"The audit may have changed some of the model's state: {describe(self._before.failure)}")
+            warn(f"The audit may have changed some of the model's state: {self._before.failure}")
         for value in self._before.objects:
             with self._or_warn(value):
-                if is_tensor(value):
+                if _is_a(value, torch.Tensor):
                     self._restores.append((value, tensors.save(value)))
                 elif type(value) is torch.Generator:
-                    self._restores.append((value, _save_generator(value)))
+                    self._restores.append((value, functools.partial(value.set_state, value.get_state())))
+                elif type(value) is random.Random:
+                    self._restores.append((value, functools.partial(value.setstate, value.getstate())))
+
+    def _state(self) -> dict[int, Any]:
+        """Objects are put back whole or not at all, so that a cache and its length still agree.
+
+        A variable is never bound anew, and a container without a tensor keeps what it gained. It may be a
+        log, a registry, or something that is set up once.
+        """
+        before, after = self._before, _Snapshot(self._roots)
+        kinds = torch.nn.Module | torch.optim.Optimizer | torch.Tensor
+        caches = (
+            each
+            for each in before.variables()
+            if before.has_a_tensor(each) or (not is_container(each) and after.has_a_tensor(each))
+        )
+        return before.data_in(*self._roots, *(each for each in before.objects if _is_a(each, kinds)), *caches)
 
     def restore(self) -> None:
-        """An object with no tensor in it, such as a log or a registry, stays as the model left it."""
-        before, after = self._before, _Snapshot(self._roots)
-        stateful, of_modules = before.stateful() | after.stateful(), before.of_modules()
-        for value in before.objects:
-            for holder, saved in before.held[id(value)]:
+        for identity, value in self._state().items():
+            for holder, saved in self._before.held.get(identity, ()):
                 with self._or_warn(value):
                     now = holder.read()
-                    if holder.write is None or (
-                        len(now) == len(saved) and all(map(operator.is_, now, saved))
-                    ):
-                        continue
-                    is_state = not is_code(value) and (id(value) in stateful or id(value) in of_modules)
-                    if is_state or not stateful.isdisjoint(map(id, (*saved, *now))):
+                    if holder.write and (len(now) != len(saved) or any(map(operator.is_not, now, saved))):
                         holder.write(saved)
         for value, restore in self._restores:
             with self._or_warn(value):
@@ -103,15 +124,6 @@ class _Saved:
             yield
         except Exception as error:
             self._warn(f"The audit could not restore a {type(value).__name__}: {describe(error)}")
-
-
-def _save_generator(generator: torch.Generator) -> tensors.Restore:
-    state = generator.get_state()
-
-    def restore() -> None:
-        generator.set_state(state)
-
-    return restore
 
 
 @contextlib.contextmanager

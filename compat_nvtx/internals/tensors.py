@@ -57,7 +57,7 @@ def save(tensor: Any) -> Restore:
 
 
 def _save_data(tensor: Any) -> Restore:
-    if tensor.is_meta or _only_wraps_others(tensor):
+    if tensor.is_meta or tensor._is_zerotensor() or _only_wraps_others(tensor):
         return lambda: None
     if tensor.is_mkldnn:
         copy = tensor.clone()
@@ -109,7 +109,7 @@ def _save_bytes(tensor: Any) -> Restore:
     storage, width = tensor.untyped_storage(), tensor.element_size()
     size, start = storage.nbytes(), tensor.storage_offset() * width
     span = sum((length - 1) * step for length, step in zip(tensor.shape, tensor.stride(), strict=True)) + 1
-    count = max(min(span * width, size - start), 0) if tensor.numel() else 0  # FSDP frees storages
+    count = max(min(span * width, size - start), 0) if tensor.numel() and storage.data_ptr() else 0
 
     def view() -> torch.Tensor:
         return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage, start, (count,), (1,))

@@ -10,7 +10,7 @@ is therefore changed without a call, right before NVTX's own, and is true whenev
 import contextlib
 import itertools
 import threading
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 from ..internals.autograd_graph import next_number
@@ -174,3 +174,8 @@ def forget_all() -> None:
     thread.stack.clear()
     thread.parked.clear()
     thread.stack_and_id = thread.stack, threading.get_native_id()
+
+
+def ranges_in(entry: Entry) -> Iterable[tuple[object, Any]]:
+    """An identity and an emitter for each. A run of generated code is one entry, with several."""
+    return entry[1].open_ranges() if isinstance(entry[1], Several) else [(id(entry), entry[1])]

@@ -34,8 +34,7 @@ class _Tracing:
             self.untagged.append(node)
 
     def _steps(self, entry: stack.Entry) -> Iterator[tags.Step]:
-        ranges = entry[1].open_ranges() if isinstance(entry[1], stack.Several) else [(id(entry), entry[1])]
-        for key, emitter in ranges:
+        for key, emitter in stack.ranges_in(entry):
             number, _ = self.entries.setdefault(key, (_FIRST_INSTANCE + len(self.entries), entry))
             yield tags.Step(number, None, emitter.label.portable())
 

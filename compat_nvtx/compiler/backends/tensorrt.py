@@ -34,6 +34,10 @@ def engine_name(module: torch.nn.Module) -> str:
     return "/".join(label.shown_name for _, label in ranges_for(Plan(), tag, Slots()))
 
 
+def _graphs_in(module: torch.nn.Module) -> list[torch.fx.GraphModule]:
+    return [each for each in module.modules() if isinstance(each, torch.fx.GraphModule)]
+
+
 @contextlib.contextmanager
 def carrying(module: torch.fx.GraphModule, source: str, target: str) -> Iterator[None]:
     """While ``module`` is traced again, the nodes made from one get its ``meta[source]`` as ``target``."""
@@ -53,14 +57,17 @@ def carrying(module: torch.fx.GraphModule, source: str, target: str) -> Iterator
             with or_give_up(STAGE):
                 for made in itertools.takewhile(lambda made: made is not last, made_so_far()):
                     if made.op == "call_function" and source in node.meta:
-                        made.meta[target] = node.meta[source]
+                        made.meta.setdefault(target, node.meta[source])  # a subgraph has given it its own
             return result
 
-    vars(module)["forward"] = lambda *args: Carrier(module).run(*args)
+    graphs = _graphs_in(module)
+    for graph in graphs:
+        vars(graph)["forward"] = lambda *args, graph=graph: Carrier(graph).run(*args)
     try:
         yield
     finally:
-        del vars(module)["forward"]
+        for graph in graphs:
+            del vars(graph)["forward"]
 
 
 @around(RETRACE, purpose="carry tags through a backend that traces the graph again", stage=STAGE)
@@ -85,7 +92,8 @@ def _tag_engine_calls(*_: object, **__: object) -> Hook:
     for node in filter(is_engine_call, module.graph.nodes) if tags.has_tags(module) else ():
         engine = module.get_submodule(node.target)
         node.meta[tags.KEY] = tag_of_work(tags.nodes_of(engine)) or tags.OUTSIDE
-        fx.run_as_a_whole(engine)  # a dry run keeps this graph, and must show what the engine would
+        for graph in _graphs_in(engine):  # a dry run keeps them, and must show what the engine would
+            fx.run_as_a_whole(graph)
     return None
 
 

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ...internals.frames import never_compiled
+from ...internals.frames import call_unseen, never_compiled
 from ...internals.patches import Hook, Instead, temporarily
+from ...listeners import stack
 from ..backends.tensorrt import COMPILE, PACKAGE, RETRACE, carrying, is_engine_call
 from ..plan import frames, tags
 from ..plan.plan import Plan
@@ -37,12 +38,21 @@ class Op(NamedTuple):
 class _Graph:
     ops: list[tuple[Op, str]]
     """Each with its tag. Some names are known only once the graph is called."""
+    depth: int
+    """The ranges further out are around the audit."""
     slots: Slots | None = None
+    around: tuple[str, ...] = ()
+    """The ranges of the functions that call it, which a graph break has left to Python."""
 
     @never_compiled
     def note_call(self, *_: object) -> None:
-        if self.slots is None and (frame := frames.thread.frame):
-            self.slots = frame.slots()
+        if self.slots is None:
+            call_unseen(self._note_ranges)
+
+    def _note_ranges(self) -> None:
+        self.slots = frames.thread.frame.slots() if frames.thread.frame else Slots()
+        entries = stack.thread.stack[self.depth :]
+        self.around = tuple(emitter.name for entry in entries for _, emitter in stack.ranges_in(entry))
 
 
 class Partitions:
@@ -50,6 +60,7 @@ class Partitions:
         self.engines = 0
         self._graphs: list[_Graph] = []
         self._names = ModuleNames(model)
+        self._depth = len(stack.thread.stack)
 
     def ops(self) -> Iterator[Op]:
         """In the order of the program."""
@@ -58,7 +69,7 @@ class Partitions:
                 tag: tuple(label.shown_name for _, label in ranges_for(Plan(), tag, graph.slots or Slots()))
                 for tag in {tag for _, tag in graph.ops}
             }
-            yield from (op._replace(ranges=paths[tag]) for op, tag in graph.ops)
+            yield from (op._replace(ranges=graph.around + paths[tag]) for op, tag in graph.ops)
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -70,7 +81,7 @@ class Partitions:
             watch(f"{PACKAGE}._compiler:dryrun_stats_display", lambda *_, **__: Instead(None)),
             *(watch(f"{PACKAGE}.partitioning.{each}.is_node_supported", _note_refusal) for each in _TESTERS),
         ]
-        with temporarily(*patches):
+        with temporarily(*patches), stack.tracking.meanwhile():
             yield
         if failed := next((patch for patch in patches if patch.failures), None):
             raise AttributeError(f"{failed.target} is not as expected")
@@ -85,10 +96,13 @@ class Partitions:
         too_few = "min_block_size" if settings.min_block_size > 1 else "left out by the partitioner"
         ops = []
         for node, engine in placed:
-            reason = "" if engine else node.meta.get(_REFUSAL) or too_few
+            # The partitioner is not asked about the ops of a branch or a loop's body.
+            reason = (
+                "" if engine else node.meta.get(_REFUSAL, "in a branch or loop that is outside") or too_few
+            )
             op = Op(_name_of(node.target), (), node.meta.get(_MODULES, ""), engine, reason)
             ops.append((op, node.meta.get(tags.KEY, tags.OUTSIDE)))
-        self._graphs.append(graph := _Graph(ops))
+        self._graphs.append(graph := _Graph(ops, self._depth))
         partitioned.register_forward_pre_hook(graph.note_call)
         return None
 

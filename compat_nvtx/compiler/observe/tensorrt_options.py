@@ -64,6 +64,7 @@ def _dtype(value: Any) -> Any:
 
 def _op(value: Any) -> Any:
     """Torch-TensorRT knows an op by its whole name alone."""
+    value = str(value) if hasattr(value, "overloads") else value
     if not isinstance(value, str) or value.startswith("_operator."):
         return value
     name = value.removeprefix("torch.ops.")
