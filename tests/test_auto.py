@@ -169,6 +169,7 @@ for _ in range(2):
 """
 
 
+@pytest.mark.skipif(TORCH < (2, 8), reason="this torch has no FSDP2 for the CPU")
 def test_collectives_have_rows(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     (tmp_path / "job.py").write_text(SHARDED)

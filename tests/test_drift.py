@@ -118,6 +118,18 @@ def calls_exported(name):
     return counts_of(torch.export.export(Exported(), (torch.eye(2),)).module()), {name: 1}
 
 
+def decomposed(name):
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            with torch.no_grad(), R(name):
+                x = x @ x
+            with torch.autocast("cpu"), R(name):
+                return x @ x
+
+    program = torch.export.export(Model(), (torch.eye(2),), strict=False).run_decompositions()
+    return counts_of(program.module()), {name: 2}
+
+
 def loads_package(name):
     package = sys.modules[activate.packages.notice_package.target.partition(":")[0]]
     package.AOTICompiledModel(None)
@@ -140,6 +152,7 @@ SCENARIOS = {
     "torch._dynamo.callback": recompiles,
     "CUDAGraph": captures,
     "GraphModule.recompile": calls_exported,
+    "WrapWith": decomposed,
     "AOTICompiledModel": loads_package,
     "_engine_run_backward": hook_on_autograds_thread,
     "_set_is_profiler_enabled": recorded,
@@ -163,7 +176,7 @@ MAY_GO_UNUSED = ("LoweringPatternEntry", "ReplacementPatternEntry", ":NNModuleVa
 MAY_GO_UNUSED += ("AOTAutogradCache",) * (TORCH < (2, 7))  # that cache was off by default
 MAY_GO_UNUSED += ("stream_ctx", "multi_template", "CppWrapperCpu")  # test_cuda_wrapper and test_cpp have them
 # If torch stops calling these, it has stopped doing the thing, and nothing of ours can notice.
-UNOBSERVABLE = ("capture_end", "_update_default_pg", "recompile", "AOTICompiledModel")
+UNOBSERVABLE = ("capture_end", "_update_default_pg", "recompile", "AOTICompiledModel", "WrapWith")
 
 
 def test_every_permanent_patch_is_tried():

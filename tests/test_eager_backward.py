@@ -289,8 +289,8 @@ def test_with_nobody_listening_no_hook_is_set(monkeypatch):
 @timed
 @pytest.mark.parametrize("wrapper", ["DDP", "FSDP2"])
 def test_distributed_models(wrapper, tmp_path, monkeypatch):
-    if wrapper == "FSDP2" and TORCH < (2, 6):
-        pytest.skip("this torch has no public FSDP2")
+    if wrapper == "FSDP2" and TORCH < (2, 8):
+        pytest.skip("this torch has no FSDP2 for the CPU")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     monkeypatch.setattr("compat_nvtx.internals.ranks._last", [None])
     torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)

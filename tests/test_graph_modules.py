@@ -95,8 +95,10 @@ def test_an_exported_module_with_blocks_of_another_grad_mode():
                     x = x @ x
                 return x @ x
 
-    module = torch.export.export(Blocks(), (torch.eye(2),)).module()
-    assert counts_of(module) == counts_of(Blocks())
+    program = torch.export.export(Blocks(), (torch.eye(2),))
+    assert (
+        counts_of(program.module()) == counts_of(program.run_decompositions().module()) == counts_of(Blocks())
+    )
 
 
 def test_an_exported_module_has_an_eager_backward_pass():

@@ -19,6 +19,7 @@ from .backends import (
     graph_modules,
     inductor,
     packages,
+    retracing,
     tensorrt,
     tensorrt_layers,
 )
@@ -31,7 +32,7 @@ def patches() -> list[Patch]:
     parts = [tracing, kept, module_variable, decorated, stand_ins]
     if outcome.TOO_OLD is None:
         parts += [tags, backward, rewrites, inductor, caches, fx, graph_modules, export, packages]
-        parts += [tensorrt, tensorrt_layers]
+        parts += [retracing, tensorrt, tensorrt_layers]
     return [patch for part in parts for patch in part.PATCHES]
 
 

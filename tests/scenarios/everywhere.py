@@ -29,13 +29,12 @@ class Transformer(nn.Sequential):
     def forward(self, x, index):
         with R("model"):
             with R("lookup"):
-                x = torch.histc(x, 64, 0, 1).view(8, 8)
-                x = torch.linalg.inv(x + index)  # it raises if that is singular
+                x = torch.histc(x, 64).view(8, 8) @ index  # it raises for an infinite input
             return super().forward(x)
 
 
-def inputs(singular=False):
-    return torch.full((4,), 2.0), torch.eye(8) * (not singular)
+def inputs(infinite=False):
+    return torch.full((4,), torch.inf if infinite else 2.0), torch.eye(8)
 
 
 if __name__ == "__main__":
@@ -59,6 +58,6 @@ if __name__ == "__main__":
         way(*inputs())
         compat_nvtx.mark(f"scenario: {name} raises")
         try:
-            way(*inputs(singular=True))
+            way(*inputs(infinite=True))
         except RuntimeError:
             compat_nvtx.mark("raised")

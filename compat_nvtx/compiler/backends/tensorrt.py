@@ -1,13 +1,9 @@
 """Ranges for a module that Torch-TensorRT has compiled. An engine counts as one fused kernel."""
 
-import contextlib
-import itertools
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-from ...internals.fallbacks import or_give_up
 from ...internals.patches import Hook, around
 from ...labels import Label
 from ...listeners import modules
@@ -17,6 +13,7 @@ from ..plan.attribution import tag_of_work
 from ..plan.plan import Plan
 from ..plan.targets import Slots, ranges_for
 from . import eager_modules, fx
+from .retracing import carrying
 
 PACKAGE = "torch_tensorrt.dynamo"
 STAGE = "Torch-TensorRT"
@@ -34,47 +31,11 @@ def engine_name(module: torch.nn.Module) -> str:
     return "/".join(label.shown_name for _, label in ranges_for(Plan(), tag, Slots()))
 
 
-def _graphs_in(module: torch.nn.Module) -> list[torch.fx.GraphModule]:
-    return [each for each in module.modules() if isinstance(each, torch.fx.GraphModule)]
-
-
-@contextlib.contextmanager
-def carrying(module: torch.fx.GraphModule, source: str, target: str) -> Iterator[None]:
-    """While ``module`` is traced again, the nodes made from one get its ``meta[source]`` as ``target``."""
-    from torch.fx.experimental.proxy_tensor import get_proxy_mode
-
-    def made_so_far() -> Iterator[Any]:
-        """Newest first. The module also runs once without a tracer."""
-        mode = get_proxy_mode()
-        return iter(reversed(mode.tracer.graph.nodes) if mode else ())
-
-    class Carrier(torch.fx.Interpreter):
-        def run_node(self, node: Any) -> Any:
-            last = None
-            with or_give_up(STAGE):
-                last = next(made_so_far(), None)
-            result = super().run_node(node)
-            with or_give_up(STAGE):
-                for made in itertools.takewhile(lambda made: made is not last, made_so_far()):
-                    if made.op == "call_function" and source in node.meta:
-                        made.meta.setdefault(target, node.meta[source])  # a subgraph has given it its own
-            return result
-
-    graphs = _graphs_in(module)
-    for graph in graphs:
-        vars(graph)["forward"] = lambda *args, graph=graph: Carrier(graph).run(*args)
-    try:
-        yield
-    finally:
-        for graph in graphs:
-            del vars(graph)["forward"]
-
-
 @around(RETRACE, purpose="carry tags through a backend that traces the graph again", stage=STAGE)
 def carry_tags(func: Any, *_: object, **__: object) -> Hook:
     """From 2.15 it is given an interpreter, which carries them itself."""
     if isinstance(func, torch.fx.GraphModule) and tags.has_tags(func):
-        with carrying(func, tags.KEY, tags.KEY):
+        with carrying(func):
             yield
     return None
 
@@ -92,7 +53,7 @@ def _tag_engine_calls(*_: object, **__: object) -> Hook:
     for node in filter(is_engine_call, module.graph.nodes) if tags.has_tags(module) else ():
         engine = module.get_submodule(node.target)
         node.meta[tags.KEY] = tag_of_work(tags.nodes_of(engine)) or tags.OUTSIDE
-        for graph in _graphs_in(engine):  # a dry run keeps them, and must show what the engine would
+        for graph in tags.graphs_in(engine):  # a dry run keeps them, and must show what the engine would
             fx.run_as_a_whole(graph)
     return None
 

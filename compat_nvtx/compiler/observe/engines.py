@@ -12,7 +12,8 @@ import torch
 from ...internals.frames import call_unseen, never_compiled
 from ...internals.patches import Hook, Instead, temporarily
 from ...listeners import stack
-from ..backends.tensorrt import COMPILE, PACKAGE, RETRACE, carrying, is_engine_call
+from ..backends.retracing import carrying
+from ..backends.tensorrt import COMPILE, PACKAGE, RETRACE, is_engine_call
 from ..plan import frames, tags
 from ..plan.plan import Plan
 from ..plan.targets import Slots, ranges_for

@@ -64,11 +64,14 @@ def common_start(paths: list[tuple[Any, ...]]) -> tuple[Any, ...]:
     return paths[0][:shared]
 
 
+def graphs_in(module: torch.nn.Module) -> Iterator[torch.fx.GraphModule]:
+    """A graph module and its subgraphs."""
+    return (each for each in module.modules() if isinstance(each, torch.fx.GraphModule))
+
+
 def nodes_of(module: torch.nn.Module) -> Iterator[torch.fx.Node]:
-    """The nodes of a graph module and of its subgraphs."""
-    for each in module.modules():
-        if isinstance(each, torch.fx.GraphModule):
-            yield from each.graph.nodes
+    for graph in graphs_in(module):
+        yield from graph.graph.nodes
 
 
 def has_tags(module: torch.nn.Module) -> bool:

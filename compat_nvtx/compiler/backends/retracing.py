@@ -1,0 +1,66 @@
+"""Carry tags through a tracer that calls a graph module's code, where no node's metadata is in sight."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from ...internals.fallbacks import or_give_up
+from ...internals.flags import is_symbolic
+from ...internals.patches import Hook, around
+from ..plan import tags
+
+_STAGE = "tracing a graph again"
+
+
+@contextlib.contextmanager
+def carrying(module: torch.nn.Module, source: str = tags.KEY, target: str = tags.KEY) -> Iterator[None]:
+    """While ``module`` is traced, the nodes made from one of its own get ``meta[source]`` as ``target``."""
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+    def made_so_far() -> Iterator[Any]:
+        """Newest first. The module also runs once without a tracer."""
+        mode = get_proxy_mode()
+        return iter(reversed(mode.tracer.graph.nodes) if mode else ())
+
+    class Carrier(torch.fx.Interpreter):
+        def run_node(self, node: Any) -> Any:
+            last = None
+            with or_give_up(_STAGE):
+                last = next(made_so_far(), None)
+            result = super().run_node(node)
+            with or_give_up(_STAGE):
+                for made in itertools.takewhile(lambda made: made is not last, made_so_far()):
+                    if made.op == "call_function" and source in node.meta:
+                        made.meta.setdefault(target, node.meta[source])  # a subgraph may have tagged it
+            return result
+
+    graphs = [graph for graph in tags.graphs_in(module) if "forward" not in vars(graph)]
+    for graph in graphs:
+        vars(graph)["forward"] = lambda *args, graph=graph: Carrier(graph).run(*args)
+    try:
+        yield
+    finally:
+        for graph in graphs:
+            del vars(graph)["forward"]
+
+
+def _carry_into_block(op: Any, /, *args: Any, **__: object) -> Hook:
+    """Export moves the ops under ``no_grad`` or ``autocast`` into a subgraph."""
+    block = next((each for each in args if isinstance(each, torch.fx.GraphModule)), None)
+    if block is not None and is_symbolic() and tags.has_tags(block):
+        with carrying(block):
+            yield
+    return None
+
+
+PATCHES = tuple(
+    around(
+        f"torch._higher_order_ops.wrap:{kind}.__call__",
+        purpose="carry the tags of a block's ops when an exported program is traced again",
+        stage=_STAGE,
+    )(_carry_into_block)
+    for kind in ("WrapWithSetGradEnabled", "WrapWithAutocast")
+)
