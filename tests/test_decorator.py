@@ -256,7 +256,7 @@ ANYTHING = (
         [None, Hostile(), Hostile, torch.ones(2), torch.nn.ReLU(), [[]], 10**5000, "{:9999999999}"]
     )
     | st.integers()
-    | st.floats()
+    | st.floats(allow_subnormal=False)
     | st.binary(max_size=4)
 )
 KEYWORDS = st.dictionaries(
