@@ -94,6 +94,9 @@ def warned():
 
 @pytest.fixture(autouse=True)
 def fresh_timing():
+    from compat_nvtx.internals import ranks
+
+    ranks._last[0] = None  # or files get an earlier test's rank
     if MODE == "timed":
         import torch
 

@@ -158,7 +158,6 @@ def test_collectives(cuda, monkeypatch):
         with make_range("use"):
             return x @ x
 
-    monkeypatch.setattr("compat_nvtx.internals.ranks._last", [None])
     torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
     try:
         launches = launches_of(MockGpu(cuda, monkeypatch), model, (8, 8))

@@ -292,7 +292,6 @@ def test_distributed_models(wrapper, tmp_path, monkeypatch):
     if wrapper == "FSDP2" and TORCH < (2, 8):
         pytest.skip("this torch has no FSDP2 for the CPU")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    monkeypatch.setattr("compat_nvtx.internals.ranks._last", [None])
     torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
     try:
         layers = nn.Sequential(nn.Linear(2, 2), nn.Sequential(nn.Linear(2, 2)))

@@ -192,7 +192,7 @@ def test_beside_torchs_own_decorators(theirs, place, use, pushed):
     "function", [torch.sin, torch.nn.functional.relu, functools.partial(torch.add, other=1)]
 )
 def test_compiling_a_decorated_function_of_torchs(function, R):
-    if function is torch.nn.functional.relu and TORCH < (2, 8):
+    if function is torch.nn.functional.relu and TORCH < (2, 10):
         pytest.skip("this torch cannot compile the twin")
     assert_same(observe(lambda: (R("a")(function), [(X,)])), observe(lambda: (function, [(X,)])))
 

@@ -2,13 +2,23 @@
 
 import inspect
 import sys
+import types
 from typing import Any
 
+from ...environment import TORCH
 from ...internals.patches import Hook, around
 from .decorated import LOSS, STAGE
 
 
-class FunctionStandIn:
+class _BindsAsAFunction(type):
+    """Dynamo 2.9 takes an instance's attribute for its class's if its ``__get__`` is written in Python."""
+
+    def __getattribute__(cls, name: str) -> Any:
+        is_asked = name == "__get__" and (2, 9) <= TORCH < (2, 11)
+        return types.FunctionType.__get__ if is_asked else super().__getattribute__(name)
+
+
+class FunctionStandIn(metaclass=_BindsAsAFunction):
     """An object that passes for the function ``_nvtx_ranged``."""
 
     __slots__ = ()
