@@ -130,6 +130,15 @@ def decomposed(name):
     return counts_of(program.module()), {name: 2}
 
 
+def branches(name):
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return torch.cond(x.sum() > 0, R(name)(lambda x: x @ x), lambda x: x.sin(), (x,))
+
+    torch.compiler.reset()
+    return counts_of(torch.export.export(Model(), (torch.eye(2),), strict=False).module()), {name: 1}
+
+
 def loads_package(name):
     package = sys.modules[activate.packages.notice_package.target.partition(":")[0]]
     package.AOTICompiledModel(None)
@@ -153,6 +162,7 @@ SCENARIOS = {
     "CUDAGraph": captures,
     "GraphModule.recompile": calls_exported,
     "WrapWith": decomposed,
+    "_with_interpreter": branches,
     "AOTICompiledModel": loads_package,
     "_engine_run_backward": hook_on_autograds_thread,
     "_set_is_profiler_enabled": recorded,
@@ -177,6 +187,7 @@ MAY_GO_UNUSED += ("AOTAutogradCache",) * (TORCH < (2, 7))  # that cache was off 
 MAY_GO_UNUSED += ("stream_ctx", "multi_template", "CppWrapperCpu")  # test_cuda_wrapper and test_cpp have them
 # If torch stops calling these, it has stopped doing the thing, and nothing of ours can notice.
 UNOBSERVABLE = ("capture_end", "_update_default_pg", "recompile", "AOTICompiledModel", "WrapWith")
+UNOBSERVABLE += ("_with_interpreter",)
 
 
 def test_every_permanent_patch_is_tried():

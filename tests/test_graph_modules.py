@@ -133,6 +133,50 @@ def test_the_branches_of_cond(backend):
     assert counts_of(compiled(branching, backend), *calls) == {"outer": 3, "outer/yes": 2, "outer/no": 1}
 
 
+def nested_branches(x):
+    def inner(x):
+        with R("first"):
+            return branching(x @ x)
+
+    return torch.cond(x.sum() > 0, inner, torch.cos, (x @ x,))
+
+
+def looping(x):
+    def body(count, x):
+        with R("body"):
+            return count + 1, x @ x
+
+    with R("outer"):
+        return torch.while_loop(lambda count, _: count < 3, body, (torch.tensor(0), x))[1]
+
+
+@pytest.mark.parametrize("strict", [True, False])
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (branching, {"outer": 1, "outer/yes": 1}),
+        (nested_branches, {"first": 1, "first/outer": 1, "first/outer/yes": 1}),
+        pytest.param(
+            looping,
+            {"outer": 1, "outer/body": 3},
+            marks=pytest.mark.skipif(TORCH < (2, 8), reason="torch cannot export this loop"),
+        ),
+    ],
+)
+def test_the_branches_and_loops_of_an_exported_module(function, expected, strict):
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return function(x)
+
+    program = torch.export.export(Model(), (torch.eye(2),), strict=strict)
+    modules = [program.module(), program.run_decompositions().module()]
+    if TORCH >= (2, 11):  # earlier, Dynamo drops the metadata of a subgraph's nodes
+        modules.append(compiled(program.module(), "aot_eager"))
+    for module in modules:
+        assert counts_of(module) == expected
+        assert torch.equal(module(torch.eye(2)), torch.eye(2))
+
+
 def test_a_module_that_has_run_still_scripts_and_loads_without_this_package(tmp_path):
     module = make_fx(Layer())(torch.eye(2))
     strip_overloads(module)

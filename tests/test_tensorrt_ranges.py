@@ -120,6 +120,16 @@ def test_a_range_inside_a_checkpoint(compiled):
     assert counts_of(compiled(model, "backend")) == {"inside": 1}
 
 
+@pytest.mark.parametrize("way", WAYS)
+def test_a_range_inside_a_branch_that_has_no_converter(compiled, way):
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            with R("outer"):
+                return torch.cond(x.abs().sum() > 0, R("taken")(lambda x: x.lgamma()), torch.cos, (x,))
+
+    assert counts_of(compiled(Model(), way)) == {"outer": 1, "outer/taken": 1}
+
+
 def test_module_ranges(compiled):
     with compat_nvtx.annotate_modules(model := Bare()):
         counts = counts_of(compiled(model, "backend", min_block_size=1))

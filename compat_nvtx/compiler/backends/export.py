@@ -4,7 +4,10 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from ...internals.patches import Hook, around
+import torch
+
+from ...internals.fallbacks import or_give_up
+from ...internals.patches import Hook, Instead, around
 from ...listeners import stack
 from ..plan import tags
 from ..plan.outcome import cannot_follow
@@ -22,14 +25,19 @@ class _Tracing:
         self.bypassed = stack.thread.bypassed
         self.entries: dict[object, tuple[int, stack.Entry]] = {}
         self.untagged: list[Any] = []
-        self.retraces_tags = False
+        self.retraces_tags = self.has_ranges = False
+        self.inside: list[tags.Path] = [()]
+        """The ranges of the node of a subgraph that is running. Dynamo has entered those, not Python."""
 
     def tag(self, node: Any) -> None:
         self.retraces_tags |= tags.KEY in node.meta
         steps = tuple(step for entry in stack.thread.stack[self.depth :] for step in self._steps(entry))
-        if steps:
+        if steps or any(self.inside):
+            self.has_ranges = True
             paths = tags.decode(node.meta.get(tags.KEY, tags.OUTSIDE))
-            node.meta[tags.KEY] = tags.encode((*path, *steps) for path in paths)
+            node.meta[tags.KEY] = tags.encode(
+                (*path, *steps, *more) for path in paths for more in self.inside
+            )
         elif not self.retraces_tags:
             self.untagged.append(node)
 
@@ -42,9 +50,33 @@ class _Tracing:
         """Where tags are retraced, a node without one is the compiler's own. Elsewhere it is in no range."""
         if stack.thread.bypassed > self.bypassed:
             cannot_follow("a `with` range in a generator was traced by non-strict export or make_fx")
-        for node in self.untagged if self.entries and not self.retraces_tags else ():
+        for node in self.untagged if self.has_ranges and not self.retraces_tags else ():
             if node.meta.get("partitioner_tag") != "is_backward":
                 node.meta[tags.KEY] = tags.OUTSIDE
+
+
+def _without_frame(path: tags.Path) -> Iterator[tags.Step]:
+    for step in path:
+        if step.label is None:
+            cannot_follow("a name in a branch or a loop's body changes between calls, and is being traced")
+        else:
+            yield tags.Step(step.instance | tags.FIRST_EXPORTED, None, step.label)
+
+
+class _Subgraph(torch.fx.Interpreter):
+    def __init__(self, module: torch.fx.GraphModule, tracing: _Tracing) -> None:
+        super().__init__(module)
+        self._tracing = tracing
+
+    def run_node(self, node: Any) -> Any:
+        outside = self._tracing.inside
+        with or_give_up(_STAGE):
+            paths = tags.decode(node.meta.get(tags.KEY, tags.OUTSIDE))
+            self._tracing.inside = [tuple(_without_frame(path)) for path in paths]
+        try:
+            return super().run_node(node)
+        finally:
+            self._tracing.inside = outside
 
 
 class _Thread(threading.local):
@@ -79,4 +111,17 @@ def tag_node(*_: object, **__: object) -> Hook:
     return None
 
 
-PATCHES = (trace, tag_node)
+@around(
+    "torch._higher_order_ops.utils:_maybe_run_with_interpreter",
+    purpose="keep the tags of a branch or a loop's body, which Dynamo traces for such a tracer",
+    stage=_STAGE,
+)
+def carry_into_subgraph(fn: Any, *_: object, **__: object) -> Instead | None:
+    tracing = _thread.tracing
+    if tracing is None or not isinstance(fn, torch.fx.GraphModule) or not tags.has_tags(fn):
+        return None
+    is_carried = torch.fx.traceback.has_preserved_node_meta() or "forward" in vars(fn)
+    return None if is_carried else Instead(lambda *args: _Subgraph(fn, tracing).run(*args))
+
+
+PATCHES = (trace, tag_node, carry_into_subgraph)

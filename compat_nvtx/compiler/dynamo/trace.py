@@ -152,10 +152,13 @@ class Trace:
             if step.label is None:  # its slot belongs to another frame
                 outcome.cannot_follow("a graph is compiled again, without the frame that knew its names")
                 continue
-            if (tx, step.instance) not in self._adopted:
-                self._adopted[tx, step.instance] = next(self._instances)
+            # A branch of the module goes on in the ranges of its caller.
+            keys = ((each, step.instance) for each in _outwards(tx))
+            key = next((key for key in keys if key in self._adopted), (tx, step.instance))
+            if key not in self._adopted:
+                self._adopted[key] = next(self._instances)
             label = step.label.with_suffix(BACKWARD) if backward else step.label
-            yield tags.Step(self._adopted[tx, step.instance], None, label)
+            yield tags.Step(self._adopted[key], None, label)
 
     def _nodes(self) -> Iterator[Any]:
         subgraphs = (
