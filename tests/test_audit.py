@@ -52,6 +52,9 @@ def test_torchs_range_is_named_with_its_replacement():
     assert found.function == "torch_range" and found.source.startswith("with torch.cuda")
     assert report.captured_ops + report.eager_ops == 3 and report.eager_ops >= 1
     assert report.explain_break_count == 0
+    for fallback in report.fallbacks:
+        given_up, _, at_the_break = fallback.reason.partition("; the break: ")
+        assert given_up != at_the_break
     with pytest.raises(AssertionError, match=rf"audited.py:{found.lineno}, in torch_range"):
         assert_no_graph_breaks(audited.torch_range, X)
 

@@ -122,7 +122,8 @@ class Findings:
             self._may_be_decorator.add(site)
         if attempt.under_context:
             self._blame_open_contexts(attempt.under_context)
-            reason = f"{short_reason(attempt.under_context.reason)}; the break: {reason}"
+            given_up = short_reason(attempt.under_context.reason)
+            reason = reason if given_up == reason else f"{given_up}; the break: {reason}"
         start = _start(attempt.code)
         if attempt.fell_back and (is_users(start.filename) or not is_users(site.filename)):
             function = self._function(start)
