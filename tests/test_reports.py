@@ -129,6 +129,28 @@ def test_eager_against_compiled(job, command):
     assert (found["step/block"], found["step/block/norm"]) == ("slower", "fused")
 
 
+@timed
+def test_a_model_that_one_file_splits_by_shape(job, command):
+    whole = job("a.json", {"net/fc": 2, "gone": 1})
+    split = job("b.json", {"net [8, 4]/fc": 3, "net [4, 4]/fc": 1})
+    *lines, alone, _, verdict = command("compare", whole, split, "--fail-above=50", status=1)
+    assert verdict.endswith("slower: step/net, step/net/fc") and alone.endswith("cannot fail: 1")
+    assert lines[2].split()[:6] == ["step/net", "2.00", "ms", "4.00", "ms", "2.000"]
+
+
+@timed
+@pytest.mark.parametrize(("outside", "status"), [(2, 0), (4, 1)])
+def test_what_is_left_of_a_step_is_judged_by_the_whole_step(outside, status, spend, command, tmp_path):
+    for name, cost in (("a.json", 1), ("b.json", outside)):
+        timing.reset()
+        for _ in range(3):
+            for row, milliseconds in (("net", 19), ("(outside ranges)", cost)):
+                with R(row):
+                    spend(milliseconds)
+        timing.write_json(tmp_path / name)
+    command("compare", str(tmp_path / "a.json"), str(tmp_path / "b.json"), "--fail-above=10", status=status)
+
+
 def test_files_of_version_one_are_shown_and_compared(command):
     stored = str(processes.TESTS / "data" / "timing-1.json")
     assert command("report", stored)[3].split()[:2] == ["attn", "6"]

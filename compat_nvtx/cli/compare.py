@@ -70,6 +70,8 @@ def _compare_timing(options: argparse.Namespace) -> int:
     if len({row.clock for record in (before, after) for row in record.rows if row.count}) > 1:
         print("The rows are by different clocks.")
     limit = options.fail_above
+    if limit is not None and (alone := sum(None in (each.before_ms, each.after_ms) for each in changes)):
+        print(f"Ranges that are in one file only, and so cannot fail: {alone:,}")
     return _verdict(
         limit, ["/".join(each.path) for each in changes if limit is not None and each.regressed(limit)]
     )

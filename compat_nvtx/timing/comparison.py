@@ -2,15 +2,18 @@
 
 import dataclasses
 import math
+import re
 
 from ..errors import InputError
 from ..labels import MIXED
 from ..listeners.totals import Path
+from .auto_steps import OUTSIDE
 from .folding import without_suffix
 from .rows import Record, Row
 
 # For a normal distribution: half the interquartile range, over the distance from the median to p95.
 _HALF_IQR_PER_TAIL = 0.41
+_SHAPE = re.compile(r" \[(other shapes|[\d, ]*)\]$")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +25,8 @@ class Change:
     """How far the ratio moves when each side moves by half its calls' interquartile range."""
     is_fused: bool = False
     """Whether on one side some of its work is in a mixed row outside it."""
+    step_ms: float | None = None
+    """For what is left of a step, which has no noise: the whole step before, by which its rise is judged."""
 
     @property
     def ratio(self) -> float | None:
@@ -38,7 +43,8 @@ class Change:
         return "slower" if self.ratio > 1 else "faster"
 
     def regressed(self, percent: float) -> bool:
-        return self.verdict == "slower" and (self.ratio or 0) > 1 + percent / 100
+        rise = (self.after_ms or 0) - (self.before_ms or 0)
+        return self.verdict == "slower" and rise > (self.step_ms or self.before_ms or 0) * percent / 100
 
 
 def steps_of(record: Record) -> int:
@@ -49,6 +55,7 @@ def steps_of(record: Record) -> int:
 
 def changes(before: Record, after: Record) -> list[Change]:
     """The largest first."""
+    before, after = _with_shapes_joined(before, after), _with_shapes_joined(after, before)
     sides = [
         {row.path: row for row in each.rows if row.count and not row.unsplit_count}
         for each in (before, after)
@@ -67,8 +74,37 @@ def changes(before: Record, after: Record) -> list[Change]:
         spreads = [spread for row in rows if row and (spread := _spread(row)) is not None]
         if change.ratio is not None and len(spreads) == 2:
             change = dataclasses.replace(change, noise=change.ratio * math.hypot(*spreads))
+        if path == (OUTSIDE,):
+            whole = sum(row.steady_ms or 0 for row in before.rows if not row.path[1:])
+            change = dataclasses.replace(change, step_ms=whole / counts[0])
         found.append(change)
     return sorted(found, key=lambda each: -abs((each.after_ms or 0) - (each.before_ms or 0)))
+
+
+def _with_shapes_joined(record: Record, other: Record) -> Record:
+    """A model that ``other`` has not split by shape is one row here too, with its commonest shape's noise."""
+    own, others = ({without_suffix(row.path[-1])[0] for row in each.rows} for each in (record, other))
+
+    def joined(name: str) -> str:
+        stem, suffix = without_suffix(name)
+        plain = _SHAPE.sub("", stem)
+        return plain + suffix if plain in others and plain not in own and stem not in others else name
+
+    rows: dict[Path, list[Row]] = {}
+    for row in record.rows:
+        rows.setdefault(tuple(map(joined, row.path)), []).append(row)
+    return dataclasses.replace(
+        record,
+        rows=tuple(
+            dataclasses.replace(
+                max(parts, key=lambda row: row.count),
+                path=path,
+                steady_ms=sum(row.steady_ms or 0 for row in parts),
+                unsplit_count=sum(row.unsplit_count for row in parts),
+            )
+            for path, parts in rows.items()
+        ),
+    )
 
 
 def _spread(row: Row) -> float | None:
