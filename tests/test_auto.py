@@ -157,6 +157,71 @@ def test_the_graphs_are_the_bare_scripts_and_shapes_have_a_limit(tmp_path):
     assert rows["(outside ranges)"].count == rows["optimizer"].count == 12
 
 
+LOOPS = """
+import time, torch
+from torch import nn
+from torch.optim import SGD
+first, second, x = nn.Linear(2, 2), nn.Linear(2, 2), torch.ones(2)
+def train(model, optimizer):
+    model(x).sum().backward()
+    optimizer.step()
+class Subclass(SGD):
+    def step(self):
+        super().step()
+"""
+BOTH = "a, b = SGD(first.parameters(), 0.1), SGD(second.parameters(), 0.1)\n"
+SIX_STEPS = {
+    "in turns": BOTH + "for _ in range(6): train(first, a), train(second, b)",
+    "compiled, in turns": BOTH
+    + "a.step, b.step = (torch.compile(each.step, backend='eager') for each in (a, b))\n"
+    + "for _ in range(6): train(first, a), train(second, b)",
+    "one is rarer": BOTH + "for _ in range(2): train(second, b), [train(first, a) for _ in range(3)]",
+    "one after the other": BOTH + "for pair in [(first, a)] * 3 + [(second, b)] * 3: train(*pair)",
+    "a new one each time": "for _ in range(6): train(first, SGD(first.parameters(), 0.1))",
+    "a subclass": BOTH + "a = Subclass(first.parameters(), 0.1)\nfor _ in range(6): train(first, a)",
+}
+
+
+@pytest.mark.parametrize("loop", SIX_STEPS)
+def test_steps_with_optimizers_that_come_and_go(loop, tmp_path):
+    _, rows = run_auto(tmp_path, source=LOOPS + SIX_STEPS[loop])
+    assert rows["(outside ranges)"].count == 6
+
+
+@pytest.mark.parametrize(("window", "count"), [((), 6), (("--steps", "2:5"), 3)])
+def test_a_step_that_is_compiled_whole(window, count, tmp_path):
+    loop = "a, train = SGD(first.parameters(), 0.1), torch.compile(train, backend='eager')\n"
+    _, rows = run_auto(tmp_path, *window, source=LOOPS + loop + "for _ in range(6): train(first, a)")
+    assert rows["(outside ranges)"].count == rows["optimizer"].count == count
+
+
+def test_the_wait_for_a_loader_to_end_is_part_of_the_last_step(tmp_path):
+    slow_to_end = """
+class Stream(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        yield from torch.ones(8, 2)
+        time.sleep(0.5)
+loader = torch.utils.data.DataLoader(Stream())
+began ="""
+    done, rows = run_auto(tmp_path, source=TWO_MODELS.replace("\nbegan =", slow_to_end))
+    total = sum(row.total_ms for path, row in rows.items() if "/" not in path)
+    assert rows["(outside ranges)"].count == 4 and total == pytest.approx(float(done.stdout) * 1e3, rel=0.02)
+
+
+def test_layers_that_a_method_of_their_model_calls(tmp_path):
+    source = """
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(2, 2) for _ in range(2))
+    def predict(self):
+        return [layer(x) for layer in self.layers]
+Model().predict()
+"""
+    _, rows = run_auto(tmp_path, source=LOOPS + source)
+    assert set(rows) == {"layers.0", "layers.1", "(outside ranges)"}
+
+
 SHARDED = """
 import torch
 from torch.distributed.fsdp import fully_shard

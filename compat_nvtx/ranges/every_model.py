@@ -57,9 +57,12 @@ def _owners_name(model: torch.nn.Module) -> str | None:
     found, frame = None, sys._getframe().f_back
     while frame is not None:
         if not str(frame.f_globals.get("__name__")).startswith(_LIBRARIES):
-            own = getattr(frame.f_locals.get("self"), "__dict__", {})
+            own = getattr(owner := frame.f_locals.get("self"), "__dict__", {})
             if name := _name_in({**own, **own.get("_modules", {})}, model):
                 return name
+            if "_modules" in own and isinstance(owner, torch.nn.Module):  # as in `for layer in self.layers`
+                if name := _name_in(dict(_submodules(owner, "", {id(owner)})), model):
+                    return name
             found = _name_in(frame.f_globals, model) or _name_in(frame.f_locals, model) or found
         frame = frame.f_back
     return found

@@ -51,9 +51,13 @@ def _is_the_loop() -> bool:
     return threading.current_thread() is threading.main_thread() and not (passes or is_symbolic())
 
 
-def _begin(model: object = None) -> None:
+def _is_in_optimizer() -> bool:
     calls = markers.pushed.calls
-    if calls and calls[-1].emitter.name == _OPTIMIZER:  # its step has raised
+    return bool(calls) and calls[-1].emitter.name == _OPTIMIZER
+
+
+def _begin(model: object = None) -> None:
+    if _is_in_optimizer():  # its step has raised
         markers.pop()
     steps.begin_work(model)
 
@@ -68,9 +72,12 @@ def _load(loader: object, *_: object, **__: object) -> Hook:
     _thread.started = pieces if isinstance(loader, torch.utils.data.DataLoader) else None
     try:
         yield from _in_range("data loading", pieces)
+    except BaseException:
+        call_unseen(steps.end_loader)
+        raise
     finally:
         _thread.in_loader = False
-    call_unseen(steps.count_so_far)  # not for a loader that is used up, which begins no step
+    call_unseen(steps.count_so_far)
     return None
 
 
@@ -98,8 +105,8 @@ def _wait(work: object, *_: object, **__: object) -> Hook:
     return None
 
 
-def _note_optimizer(*_: object, **__: object) -> None:
-    steps.expect_an_optimizer()
+def _note_optimizer(made: object, *_: object, **__: object) -> None:
+    call_unseen(steps.expect, made)
 
 
 @never_compiled
@@ -131,14 +138,15 @@ def _outside_of_optimizer(closure: Callable[..., Any]) -> Callable[..., Any]:
 def _after_step(stepped: object, *_: object) -> None:
     range_pop()
     if is_dynamo_compiling():
-        hand_off_live("defer", _stepped, (), {})
+        hand_off_live("defer", _stepped, (stepped,), {})
     else:
-        _stepped(id(stepped))
+        _stepped(stepped)
 
 
 @never_compiled
-def _stepped(identity: int = 0) -> None:
-    call_unseen(steps.end_optimizer, identity)
+def _stepped(stepped: object) -> None:
+    if not call_unseen(_is_in_optimizer):  # as is the step of a base class, or of a wrapped optimizer
+        call_unseen(steps.end_optimizer, stepped)
 
 
 @never_compiled

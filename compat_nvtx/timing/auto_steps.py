@@ -1,6 +1,7 @@
 """The steps of ``run --auto``: where each ends, and its time outside all ranges."""
 
 import dataclasses
+import weakref
 from collections.abc import Sequence
 from time import perf_counter_ns
 
@@ -19,41 +20,64 @@ class _Steps:
     """A step ends where the next one's work begins, so that several optimizers in a row are one."""
 
     def __init__(self) -> None:
-        self.is_on = self.has_optimizer = self.is_marked_by_hand = False
+        self.is_on = self.has_optimizer = self.is_marked_by_hand = self._is_counting = False
         self.shapes: dict[str, set[str]] = {}
         """The names of each model's rows."""
-        self._optimizers: set[int] = set()
-        self._seen: list[object] = []
+        self._awaited: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
+        """The optimizers that take turns. The last of them to step ends the step."""
+        self._seen: set[object] = set()
         """The optimizers, or with none the models, of this step."""
+        self._is_over = False
+        self._has_work = False
+        """Whether this step has loaded data or called a model outside compiled code."""
         self._pieces: Pieces = {}
+        self._just_ended: Pieces | None = None
+        """Those of the timed step before, until this one has work that counts."""
         self._since: tuple[int, int, Track | None, bool] | None = None
 
     def activate(self) -> None:
         self.is_on = True
 
-    def expect_an_optimizer(self) -> None:
-        self._seen = self._seen if self.has_optimizer else []
+    def expect(self, optimizer: object) -> None:
+        self._seen = self._seen if self.has_optimizer else set()
         self.has_optimizer = True
+        self._awaited[id(optimizer)] = optimizer
+        if self._since is None:  # a step that is compiled whole shows no other beginning
+            self._begin_piece()
 
     def begin_work(self, model: object) -> None:
         """Before data loading, or a call of a model."""
-        if self.has_optimizer:
-            is_over = bool(self._seen) and len(self._seen) >= len(self._optimizers)
-        else:
-            is_over = bool(self._seen) if model is None else model in self._seen
-        if is_over and not self.is_marked_by_hand:
+        if not self.has_optimizer:
+            self._is_over = bool(self._seen) if model is None else model in self._seen
+        if self._is_over and not self.is_marked_by_hand:
             self.end_step()
-        elif self._since is None:
+        elif not (self._has_work or self._is_counting):
             self._begin_piece()
-        if model is not None and not self.has_optimizer and model not in self._seen:
-            self._seen.append(model)
+        self._has_work = True
+        if model is not None and not self.has_optimizer:
+            self._seen.add(model)
 
-    def end_optimizer(self, identity: int) -> None:
+    def end_optimizer(self, optimizer: object) -> None:
         self.has_optimizer = True
-        if not self.is_marked_by_hand:
-            self._optimizers.add(identity)
-            self._seen.append(identity)
-        self.count_so_far()
+        if self.is_marked_by_hand:
+            return self.count_so_far()
+        if id(optimizer) in self._seen:  # the others have missed their turn, so the step ends late
+            for absent in set(self._awaited) - self._seen:
+                self._awaited.pop(absent, None)
+            self._awaited[id(optimizer)] = optimizer
+            has_work = self._has_work and not self._is_over
+            self.end_step()
+            self._has_work = has_work
+        self._seen.add(id(optimizer))
+        self._is_over |= self._seen.issuperset(self._awaited)
+        if self._is_over and not self._has_work:
+            self.end_step()
+        else:
+            self.count_so_far()
+
+    def end_loader(self) -> None:
+        """A loader that is used up begins no step, so the wait for that belongs to the one before."""
+        self._count(self._pieces if self._just_ended is None else self._just_ended)
 
     def end_by_hand(self) -> None:
         self.is_marked_by_hand = True
@@ -61,7 +85,10 @@ class _Steps:
 
     def end_step(self) -> None:
         self.count_so_far()
-        self._pieces, self._seen = {}, []
+        self._just_ended = self._pieces if recorder.on and recorder.in_steps else None
+        self._pieces, self._seen = {}, set()
+        self._is_over = self._has_work = False
+        self._is_counting = True
         recorder.next_step()
         self._begin_piece()
 
@@ -76,9 +103,14 @@ class _Steps:
 
     def count_so_far(self) -> None:
         """A step is counted up to its latest work, so what a script does after its loop is in none."""
+        self._just_ended = None
+        self._count(self._pieces)
+
+    def _count(self, pieces: Pieces) -> None:
         if self._since is None:
             return
-        (start, compiling, track, is_timed), tree, pieces = self._since, recorder.tree, self._pieces
+        self._is_counting = True
+        (start, compiling, track, is_timed), tree = self._since, recorder.tree
         on_host, compiling = perf_counter_ns() - start, compilations.total - compiling
         totals = tree.child(tree.root, OUTSIDE)
         if track is not None:
