@@ -62,7 +62,8 @@ for _ in range(3):
 @fresh
 @pytest.mark.parametrize(("level", "expected"), [("0", []), ("1", [1, 2, 3, 3]), ("2", [1, 1, 1])])
 def test_tables_from_a_hook_and_at_exit(level, expected):
-    done = processes.python(HOOKED, on=False, TIME_BENCH=level)
+    # Silence needs a new interpreter: Triton reports the frozen objects of the preloaded one as leaks.
+    done = processes.python(HOOKED, on=False, from_scratch=not expected, TIME_BENCH=level)
     assert calls(done.stderr, "linear") == expected and done.stdout == ""
     assert expected or done.stderr == ""
 
