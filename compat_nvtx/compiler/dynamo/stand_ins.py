@@ -11,10 +11,10 @@ from .decorated import LOSS, STAGE
 
 
 class _BindsAsAFunction(type):
-    """Dynamo 2.8 and 2.9 take an instance's attribute for its class's if its ``__get__`` is in Python."""
+    """Dynamo 2.8 to 2.11 takes an instance's attribute for its class's if its ``__get__`` is in Python."""
 
     def __getattribute__(cls, name: str) -> Any:
-        is_asked = name == "__get__" and (2, 8) <= TORCH < (2, 11)
+        is_asked = name == "__get__" and (2, 8) <= TORCH < (2, 12)
         return types.FunctionType.__get__ if is_asked else super().__getattribute__(name)
 
 
