@@ -114,7 +114,7 @@ def test_an_autograd_function(recorded):
     found = paths(recorded["autograd_function"])
     expected = ["outer", "outer/cube", "outer (backward)", "outer (backward)/by hand (backward)"]
     # Older releases give all that the function does the metadata of its call.
-    assert found == (expected if TORCH >= (2, 13) else expected[::2])
+    assert found == (expected if TORCH >= (2, 11) else expected[::2])
 
 
 def test_modules_annotated_after_compiling_then_removed(recorded):
