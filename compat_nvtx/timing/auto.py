@@ -22,8 +22,8 @@ from ..listeners.tree import Pieces
 from ..ranges import range_pop, range_push
 from ..ranges.every_model import annotate_every_model, name_of
 from .auto_steps import steps
+from .shapes import with_shape
 
-MAX_SHAPES = 8
 _MAX_WORKS = 1024
 _OPTIMIZER = "optimizer"
 
@@ -77,14 +77,14 @@ def _load(loader: object, *_: object, **__: object) -> Hook:
         raise
     finally:
         _thread.in_loader = False
-    call_unseen(steps.count_so_far)
+    call_unseen(steps.clock.count_so_far)
     return None
 
 
 def _backward(*_: object, **__: object) -> Hook:
     if not passes and not call_unseen(is_symbolic):
         yield from _in_range("backward")
-        call_unseen(steps.count_so_far)
+        call_unseen(steps.clock.count_so_far)
     return None
 
 
@@ -158,7 +158,7 @@ def _call_module(module: Any, call: Callable[..., Any], args: tuple[Any, ...], k
         return call(module, *args, **kwargs)
     finally:
         _thread.in_model = False
-        call_unseen(steps.count_so_far)
+        call_unseen(steps.clock.count_so_far)
 
 
 def _begin_model(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
@@ -168,10 +168,8 @@ def _begin_model(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         return False
     _begin(id(model))
     first = next((each for each in (*args, *kwargs.values()) if isinstance(each, torch.Tensor)), None)
-    shapes = steps.shapes.setdefault(name, set())
-    shaped = name if first is None or first.is_nested else f"{name} {list(first.shape)}"
-    shapes.add(shaped := shaped if shaped in shapes or len(shapes) < MAX_SHAPES else f"{name} [other shapes]")
-    modules.show_as(model, emitter_for_name(shaped))
+    shape = None if first is None or first.is_nested else first.shape
+    modules.show_as(model, emitter_for_name(with_shape(name, shape)))
     return True
 
 

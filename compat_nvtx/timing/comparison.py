@@ -2,18 +2,17 @@
 
 import dataclasses
 import math
-import re
 
 from ..errors import InputError
 from ..labels import MIXED
 from ..listeners.totals import Path
-from .auto_steps import OUTSIDE
 from .folding import without_suffix
-from .rows import Record, Row
+from .outside import OUTSIDE
+from .rows import Record, Row, whole_steady_ms
+from .shapes import without_shape
 
 # For a normal distribution: half the interquartile range, over the distance from the median to p95.
 _HALF_IQR_PER_TAIL = 0.41
-_SHAPE = re.compile(r" \[(other shapes|[\d, ]*)\]$")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,8 +74,7 @@ def changes(before: Record, after: Record) -> list[Change]:
         if change.ratio is not None and len(spreads) == 2:
             change = dataclasses.replace(change, noise=change.ratio * math.hypot(*spreads))
         if path == (OUTSIDE,):
-            whole = sum(row.steady_ms or 0 for row in before.rows if not row.path[1:])
-            change = dataclasses.replace(change, step_ms=whole / counts[0])
+            change = dataclasses.replace(change, step_ms=whole_steady_ms(before.rows) / counts[0])
         found.append(change)
     return sorted(found, key=lambda each: -abs((each.after_ms or 0) - (each.before_ms or 0)))
 
@@ -87,7 +85,7 @@ def _with_shapes_joined(record: Record, other: Record) -> Record:
 
     def joined(name: str) -> str:
         stem, suffix = without_suffix(name)
-        plain = _SHAPE.sub("", stem)
+        plain = without_shape(stem)
         return plain + suffix if plain in others and plain not in own and stem not in others else name
 
     rows: dict[Path, list[Row]] = {}

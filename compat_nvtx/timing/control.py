@@ -13,9 +13,11 @@ from ..listeners.recorder import recorder
 from ..listeners.stack import tracking
 from ..ranges.choice import IMPLEMENTATION
 from ..settings import PER_STEP, SETTINGS, TIMING_VARIABLES, Steps
-from .auto_steps import OUTSIDE, steps, with_outside
+from .auto_steps import steps
+from .outside import OUTSIDE, with_outside
 from .processes import describe_process, rank
 from .rows import Record, Row, make_rows
+from .shapes import without_sole_shapes
 from .text import as_text, show
 
 _ON = IMPLEMENTATION == "live"
@@ -38,7 +40,7 @@ def snapshot(*, clear: bool = False) -> Record:
     summaries, overflow, skipped = recorder.summarise(clear=clear)
     rows = make_rows(summaries)
     if steps.is_on:
-        rows = with_outside(make_rows(steps.named(summaries)))
+        rows = with_outside(make_rows(without_sole_shapes(summaries)))
         step_count = next((row.count for row in rows if row.path == (OUTSIDE,)), step_count)
     window = None if recorder.steps == Steps() else str(recorder.steps)
     unfinished = recorder.device.unfinished

@@ -104,11 +104,12 @@ def make_rows(summaries: Sequence[Summary]) -> tuple[Row, ...]:
     return with_shares(list(map(row, in_tree_order(reversed(used)))))
 
 
+def whole_steady_ms(rows: Sequence[Row]) -> float:
+    return sum(row.steady_ms or 0 for row in rows if not row.path[1:])
+
+
 def with_shares(rows: Sequence[Row]) -> tuple[Row, ...]:
-    by_path, top = (
-        {row.path: row for row in rows},
-        sum(row.steady_ms or 0 for row in rows if not row.path[1:]),
-    )
+    by_path, top = {row.path: row for row in rows}, whole_steady_ms(rows)
 
     def share(row: Row) -> float | None:
         parent = by_path.get(row.path[:-1])
