@@ -1,6 +1,7 @@
 """An eager backward pass has the ranges of a compiled one, and autograd's graph is as it was."""
 
 import gc
+import sys
 import threading
 import weakref
 
@@ -12,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx import annotate_modules, range_pop, range_push, timing
-from compat_nvtx.internals import autograd_graph
+from compat_nvtx.internals import autograd, autograd_graph
 from compat_nvtx.listeners import forward_log
 from support import emitted, processes
 from support.counted import compiled, counts_of, take_counts
@@ -328,3 +329,19 @@ def test_a_profiler_sees_it_from_the_first_step_unless_it_is_turned_off():
     assert paths(emitted.record("-c", STEP)) == (forward + backward) * 2
     assert paths(emitted.record("-c", STEP, COMPAT_NVTX_BACKWARD="0")) == forward * 2
     assert "backward" not in processes.python(STEP, COMPAT_NVTX_TIMING="1", COMPAT_NVTX_BACKWARD="0").stderr
+
+
+def test_what_a_pass_gives_to_its_threads_is_released_exactly_once():
+    outer, inner = object(), object()
+    spare = [outer, inner] * 10  # so that a release too many fails the test, not the interpreter
+
+    def references():
+        return [sys.getrefcount(each) for each in spare[:2]]
+
+    before = references()
+    with autograd.for_its_threads(outer):
+        with autograd.for_its_threads(inner):
+            assert autograd.given_to_this_thread() is inner
+        assert autograd.given_to_this_thread() is outer
+    assert autograd.given_to_this_thread() is None
+    assert references() == before

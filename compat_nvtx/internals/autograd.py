@@ -1,6 +1,7 @@
 """Hand values to a backward pass: from a compiled forward graph, and from the thread that starts it."""
 
 import contextlib
+import ctypes
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import torch
 
 from .fallbacks import give_up
-from .frames import never_compiled
+from .frames import call_unseen, never_compiled
 
 LOSS = "backward ranges will show templates, lack their modules or be counted in pieces"
 THREADS_LOSS = "ranges that run on autograd's threads will be timed outside the range around backward()"
@@ -47,20 +48,30 @@ def saved_by_forward() -> tuple[Any, int]:
 @contextlib.contextmanager
 def for_its_threads(value: object) -> Iterator[None]:
     """Autograd copies torch's thread-local state to the threads that run a backward pass."""
-    before = given_to_this_thread()
-    torch._C._stash_obj_in_tls(_GIVEN, value)
+    before = call_unseen(given_to_this_thread)
+    call_unseen(_give, value)
     try:
         yield
     finally:
         if before is None and hasattr(torch._C, "_remove_obj_from_tls"):  # older releases cannot
             torch._C._remove_obj_from_tls(_GIVEN)
         else:
-            torch._C._stash_obj_in_tls(_GIVEN, before)
+            call_unseen(_give, before)
+
+
+def _give(value: object) -> None:
+    """Older releases of torch take no reference to what they store, yet release one. So they get ours."""
+    box = [value]  # a new object, whose count no other thread changes
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(box))
+    references = sys.getrefcount(box)
+    torch._C._stash_obj_in_tls(_GIVEN, box)
+    if sys.getrefcount(box) > references:
+        ctypes.pythonapi.Py_DecRef(ctypes.py_object(box))
 
 
 def given_to_this_thread() -> Any:
     try:
-        return torch._C._get_obj_in_tls(_GIVEN) if torch._C._is_key_in_tls(_GIVEN) else None
+        return torch._C._get_obj_in_tls(_GIVEN)[0] if torch._C._is_key_in_tls(_GIVEN) else None
     except Exception as error:
         give_up("backward", error, THREADS_LOSS)
         return None
