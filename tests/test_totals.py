@@ -1,7 +1,9 @@
 """The bookkeeping under timing: running totals."""
 
+import itertools
 import math
 import statistics
+import sys
 
 import pytest
 from hypothesis import given
@@ -33,3 +35,26 @@ def test_pieces_are_one_call(calls_between):
     tree.add(totals, 7, pieces=pieces)
     ((found,), _) = tree.summarise()
     assert (found.count, found.total, found.first) == (calls_between + 2, 58, 1)
+
+
+def test_a_reset_may_come_at_any_line_of_a_calls_later_piece():
+    def trace(frame, event, _):
+        if event == "line" and next(lines) == interrupted:
+            tree.summarise(clear=True)
+        return trace
+
+    for interrupted in itertools.count():
+        tree, pieces, lines = Tree(), {}, itertools.count()
+        totals = tree.child(tree.root, "range")
+        tree.add(totals, 1, pieces=pieces)
+        before = sys.gettrace()
+        sys.settrace(trace)
+        try:
+            tree.add(totals, 2, pieces=pieces)
+        finally:
+            sys.settrace(before)
+        found = [each.total for each in tree.summarise()[0]]
+        if next(lines) <= interrupted:
+            break
+        assert found in ([], [2])
+    assert found == [3]

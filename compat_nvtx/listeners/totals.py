@@ -66,9 +66,12 @@ class Totals:
         if index < 0:
             self._later += duration
             return
-        so_far = self.recent[index]
-        longer = (~so_far if so_far < 0 else so_far) + duration
-        self.recent[index] = ~longer if first or so_far < 0 else longer
+        try:
+            so_far = self.recent[index]
+            longer = (~so_far if so_far < 0 else so_far) + duration
+            self.recent[index] = ~longer if first or so_far < 0 else longer
+        except IndexError:  # a signal handler has reset the totals: Python 3.10 runs one at any jump
+            pass
 
     def add_replayed(self, calls: int, total: int | None) -> None:
         if total is None:
