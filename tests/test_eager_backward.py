@@ -345,3 +345,19 @@ def test_what_a_pass_gives_to_its_threads_is_released_exactly_once():
         assert autograd.given_to_this_thread() is outer
     assert autograd.given_to_this_thread() is None
     assert references() == before
+
+
+@pytest.mark.fresh
+def test_dynamo_is_offered_nothing_of_ours_where_compiled_code_calls_backward():
+    code = """
+        import torch
+        from torch._dynamo.utils import counters
+        from compat_nvtx import NVTXRangeDecorator as R
+
+        x = torch.eye(2, requires_grad=True)
+        with R("step"):
+            torch.compile(lambda loss: loss.backward(), backend="eager")((x @ x).sum())
+        print(counters["frames"]["total"])
+    """
+    timed, off = (processes.python(code, on=False, COMPAT_NVTX_TIMING=each).stdout for each in "10")
+    assert timed == off

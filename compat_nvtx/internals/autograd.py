@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from .fallbacks import give_up
-from .frames import call_unseen, never_compiled
+from .frames import never_compiled
 
 LOSS = "backward ranges will show templates, lack their modules or be counted in pieces"
 THREADS_LOSS = "ranges that run on autograd's threads will be timed outside the range around backward()"
@@ -48,15 +48,15 @@ def saved_by_forward() -> tuple[Any, int]:
 @contextlib.contextmanager
 def for_its_threads(value: object) -> Iterator[None]:
     """Autograd copies torch's thread-local state to the threads that run a backward pass."""
-    before = call_unseen(given_to_this_thread)
-    call_unseen(_give, value)
+    before = given_to_this_thread()
+    _give(value)
     try:
         yield
     finally:
         if before is None and hasattr(torch._C, "_remove_obj_from_tls"):  # older releases cannot
             torch._C._remove_obj_from_tls(_GIVEN)
         else:
-            call_unseen(_give, before)
+            _give(before)
 
 
 def _give(value: object) -> None:

@@ -162,16 +162,27 @@ def run_backward(
     accumulate_grad: bool = True,
     **__: object,
 ) -> Hook:
+    # A compiled function may have called backward(), and Dynamo would be offered every helper.
+    if (undo := call_unseen(_begin_pass, t_outputs, inputs, accumulate_grad, keep_graph)) is not None:
+        try:
+            yield
+        finally:
+            call_unseen(undo.close)
+    return None
+
+
+def _begin_pass(
+    outputs: Sequence[Any], inputs: Sequence[Any], accumulates: bool, keeps_graph: bool
+) -> contextlib.ExitStack | None:
     backward = Pass() if _is_wanted() else None
-    if backward is None and not (stack.tracking.on and call_unseen(open_paths.open_entries)):
+    if backward is None and not (stack.tracking.on and open_paths.open_entries()):
         return None
     stack.tracking.start()
     with contextlib.ExitStack() as undo:
         if backward is not None:
-            undo.callback(call_unseen, functools.partial(backward.end, frees_graph=not keep_graph))
+            undo.callback(backward.end, frees_graph=not keeps_graph)
             with or_give_up("backward", autograd_graph.LOSS):
                 if has_any():
-                    call_unseen(backward.hook, t_outputs, inputs, accumulate_grad)
+                    backward.hook(outputs, inputs, accumulates)
         undo.enter_context(open_paths.lent_to_autograd(backward))
-        yield
-    return None
+        return undo.pop_all()
