@@ -157,6 +157,23 @@ def test_the_graphs_are_the_bare_scripts_and_shapes_have_a_limit(tmp_path):
     assert rows["(outside ranges)"].count == rows["optimizer"].count == 12
 
 
+def test_a_loader_in_compiled_code_breaks_as_in_the_bare_script(tmp_path):
+    source = """
+import torch
+from torch._dynamo.utils import counters
+net, loader = torch.nn.Linear(2, 2), torch.utils.data.DataLoader(torch.ones(4, 2), batch_size=2)
+@torch.compile(backend="eager")
+def epoch():
+    for x in loader:
+        net(x).sum().backward()
+epoch()
+print(dict(counters["stats"]), sorted(counters["graph_break"].values()))
+"""
+    done, _ = run_auto(tmp_path, source=source)
+    assert done.stdout == processes.run("job.py", cwd=tmp_path, on=False).stdout
+    assert "set_eval_frame" not in done.stderr
+
+
 LOOPS = """
 import time, torch
 from torch import nn

@@ -15,6 +15,8 @@ import sys
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, NamedTuple
 
+from torch.compiler import is_dynamo_compiling
+
 from .fallbacks import INNER_RANGES, give_up
 from .frames import never_compiled
 from .imports import after_import
@@ -140,6 +142,8 @@ def _guarded(patch: Patch, hook: Callable[..., Any], original: Callable[..., Any
     @functools.wraps(original)
     @never_compiled
     def patched(*args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling():  # it must trace what it would without us
+            return original(*args, **kwargs)
         steps = answer = None
         if patch._undo is not None:
             patch.calls += 1

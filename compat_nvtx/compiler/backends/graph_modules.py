@@ -89,9 +89,13 @@ def _with_ranges(kind: Any) -> Any:
 )
 def follow_calls(module: Any, *_: object, **__: object) -> Hook:
     yield
+    call_unseen(_follow, module)  # a lazy module recompiles at its first call, where Dynamo may be watching
+    return None
+
+
+def _follow(module: Any) -> None:
     if tags.has_tags(module) and not isinstance(caller := type(module)._wrapped_call, _RangedCall):
         caller.__class__ = _with_ranges(caller.__class__)
-    return None
 
 
 PATCHES = (follow_calls,)
