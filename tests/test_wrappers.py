@@ -4,6 +4,7 @@ import copy
 import functools
 import inspect
 import pickle
+import sys
 import types
 
 import cloudpickle
@@ -215,6 +216,7 @@ def test_a_frame_without_ops_gives_no_graph(R):
     assert observe(lambda: (model, [(X,)])).graphs == []
 
 
+@pytest.mark.skipif((3, 12) <= sys.version_info < (3, 12, 3), reason="this Python has a low, fixed limit")
 def test_a_recursion_as_deep_as_the_twins(R):
     def plain(x, depth):
         return plain(x + 1, depth - 1) if depth else x
