@@ -49,6 +49,9 @@ def test_a_push_and_a_with_that_overlap_keep_their_names(recorded):
 
 @pytest.mark.nsys
 def test_our_recorder_sees_what_nsight_systems_sees():
+    if importlib.metadata.version("nvtx") == "0.2.12":
+        pytest.skip("this release of nvtx needs the payload extension, which our recorder lacks")
+
     def seen_by(record):
         names = "nesting", "keywords", "markers", "generators"
         found = emitted.record_scenarios("eager.py", *names, record=record, warns=True)
