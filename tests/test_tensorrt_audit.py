@@ -71,6 +71,14 @@ def test_by_module(breaks):
     assert ("Ranges are off" in str(report)) == (compat_nvtx.IMPLEMENTATION != "live")
 
 
+@needs_ranges
+def test_by_module_while_another_model_of_its_kind_is_annotated():
+    alone = rows(audited(Bare(), min_block_size=1))
+    other = Bare()
+    with compat_nvtx.annotate_modules(other):
+        assert rows(audited(Bare(), min_block_size=1)) == alone
+
+
 def test_modules_behind_a_decorator_with_odd_names_and_breaks():
     class Inner(nn.Module):
         def forward(self, x):

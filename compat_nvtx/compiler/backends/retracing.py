@@ -13,11 +13,13 @@ from ...internals.patches import Hook, around
 from ..plan import tags
 
 _STAGE = "tracing a graph again"
+MODULES = "compat_nvtx_modules"
+"""The audit's note of the modules that a node ran in."""
 
 
 @contextlib.contextmanager
-def carrying(module: torch.nn.Module, source: str = tags.KEY, target: str = tags.KEY) -> Iterator[None]:
-    """While ``module`` is traced, the nodes made from one of its own get ``meta[source]`` as ``target``."""
+def carrying(module: torch.nn.Module) -> Iterator[None]:
+    """While ``module`` is traced, the nodes made from one of its own get that node's tag and ``MODULES``."""
     from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
     def made_so_far() -> Iterator[Any]:
@@ -33,8 +35,9 @@ def carrying(module: torch.nn.Module, source: str = tags.KEY, target: str = tags
             result = super().run_node(node)
             with or_give_up(_STAGE):
                 for made in itertools.takewhile(lambda made: made is not last, made_so_far()):
-                    if made.op == "call_function" and source in node.meta:
-                        made.meta.setdefault(target, node.meta[source])  # a subgraph may have tagged it
+                    for key in (tags.KEY, MODULES):
+                        if made.op == "call_function" and key in node.meta:
+                            made.meta.setdefault(key, node.meta[key])  # a subgraph may have tagged it
             return result
 
     graphs = [graph for graph in tags.graphs_in(module) if "forward" not in vars(graph)]

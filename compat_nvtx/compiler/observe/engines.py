@@ -12,7 +12,7 @@ import torch
 from ...internals.frames import call_unseen, never_compiled
 from ...internals.patches import Hook, Instead, temporarily
 from ...listeners import stack
-from ..backends.retracing import carrying
+from ..backends.retracing import MODULES, carrying
 from ..backends.tensorrt import COMPILE, PACKAGE, RETRACE, is_engine_call
 from ..plan import frames, tags
 from ..plan.plan import Plan
@@ -21,7 +21,7 @@ from .hooks import watch
 from .module_names import ModuleNames
 
 TENSORRT_BACKENDS = ("torch_tensorrt", "tensorrt")
-_MODULES, _REFUSAL, _ORDER = "compat_nvtx_modules", "compat_nvtx_refusal", "compat_nvtx_order"
+_REFUSAL, _ORDER = "compat_nvtx_refusal", "compat_nvtx_order"
 _TESTERS = ("_global_partitioner:TorchTensorRTOperatorSupport", "_adjacency_partitioner:OpSupportTester")
 
 
@@ -90,7 +90,7 @@ class Partitions:
     def _compile_module(self, gm: Any, *_: object, settings: Any, **__: object) -> Hook:
         for position, node in enumerate(tags.nodes_of(gm)):
             # Torch-TensorRT takes entries out of torch's own.
-            node.meta[_MODULES] = self._names.of(node.meta.get(_MODULES) or node.meta.get("nn_module_stack"))
+            node.meta[MODULES] = self._names.of(node.meta.get(MODULES) or node.meta.get("nn_module_stack"))
             node.meta[_ORDER] = position
         partitioned = yield
         placed = sorted(self._place(partitioned), key=lambda each: each[0].meta.get(_ORDER, 0))
@@ -101,7 +101,7 @@ class Partitions:
             reason = (
                 "" if engine else node.meta.get(_REFUSAL, "in a branch or loop that is outside") or too_few
             )
-            op = Op(_name_of(node.target), (), node.meta.get(_MODULES, ""), engine, reason)
+            op = Op(_name_of(node.target), (), node.meta.get(MODULES, ""), engine, reason)
             ops.append((op, node.meta.get(tags.KEY, tags.OUTSIDE)))
         self._graphs.append(graph := _Graph(ops, self._depth))
         partitioned.register_forward_pre_hook(graph.note_call)
@@ -124,8 +124,12 @@ class Partitions:
 
 
 def _carry_modules(func: Any, *_: object, **__: object) -> Hook:
-    if isinstance(func, torch.fx.GraphModule) and not tags.has_tags(func):
-        with carrying(func, "nn_module_stack", _MODULES):
+    """Also beside tags, which may turn out to name no range."""
+    if isinstance(func, torch.fx.GraphModule):
+        for node in tags.nodes_of(func):
+            if called_in := node.meta.get("nn_module_stack"):
+                node.meta[MODULES] = called_in
+        with carrying(func):
             yield
     return None
 
