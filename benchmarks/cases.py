@@ -21,7 +21,7 @@ from peers import FROM_C, MODULES, NONE, NSYS, OURS, nvtx, peers
 import compat_nvtx
 from compat_nvtx.bench import time_func
 from compat_nvtx.bench.memory import PeakMemory
-from compat_nvtx.listeners.recorder import recorder
+from compat_nvtx.listeners.totals.recorder import recorder
 
 
 def interleaved(timers, rounds):

@@ -5,7 +5,7 @@ import contextlib
 import torch
 
 import compat_nvtx
-from compat_nvtx.listeners.nvtx import nvtx_package
+from compat_nvtx.listeners.nvtx.events import nvtx_package
 
 nvtx = nvtx_package()
 

@@ -94,14 +94,15 @@ def warned():
 
 @pytest.fixture(autouse=True)
 def fresh_timing():
-    from compat_nvtx.internals import ranks
+    from compat_nvtx.internals import process_group
 
-    ranks._last[0] = None  # or files get an earlier test's rank
+    process_group._last[0] = None  # or files get an earlier test's rank
     if MODE == "timed":
         import torch
 
-        from compat_nvtx.listeners import forward_log, stack
-        from compat_nvtx.listeners.recorder import Recorder, recorder
+        from compat_nvtx.listeners.backward import forward_log
+        from compat_nvtx.listeners.open_ranges import calls
+        from compat_nvtx.listeners.totals.recorder import Recorder, recorder
 
         Recorder.__init__(recorder)
         forward_log._logs.clear()  # those of other tests' threads
@@ -109,18 +110,17 @@ def fresh_timing():
     yield
     if MODE == "timed":
         recorder.summarise(clear=True)
-        left, stack.thread.stack[:], stack.thread.parked[:] = (
-            [*stack.thread.stack, *stack.thread.parked],
-            [],
-            [],
-        )
+        left = [*calls.current.thread.open, *calls.current.thread.parked]
+        calls.forget_all()
+        calls.current.thread = calls.Thread()
         assert left == [], "ranges stayed open"
 
 
 @pytest.fixture
 def spend(monkeypatch):
     """Time passes only by ``spend(milliseconds)``, so that totals are exact."""
-    from compat_nvtx.listeners import emitter, entries, run
+
+    from compat_nvtx.listeners.totals import timer
 
     now = [0]
 
@@ -128,8 +128,7 @@ def spend(monkeypatch):
         now[0] += 1
         return now[0]
 
-    for module in (emitter, entries, run):
-        monkeypatch.setattr(module, "perf_counter_ns", clock)
+    monkeypatch.setattr(timer, "perf_counter_ns", clock)
     return lambda milliseconds: now.__setitem__(0, now[0] + round(milliseconds * 1e6))
 
 
@@ -137,8 +136,10 @@ def spend(monkeypatch):
 def pushed(monkeypatch):
     """The names that live ranges push, for tests that need no profiler. Each must be popped again."""
     from compat_nvtx.compiler.plan import runtime
-    from compat_nvtx.listeners import emitters, stack
-    from compat_nvtx.listeners.nvtx import SILENT, tool
+    from compat_nvtx.listeners.nvtx import emitters
+    from compat_nvtx.listeners.nvtx.events import tool
+    from compat_nvtx.listeners.open_ranges.audience import audience
+    from compat_nvtx.listeners.open_ranges.emitter import SILENT
     from compat_nvtx.ranges import live
 
     names, open_names = [], []
@@ -152,7 +153,7 @@ def pushed(monkeypatch):
 
     monkeypatch.setattr(emitters, "events_for", events_for)
     monkeypatch.setattr(tool, "attached", True)
-    stack.tracking.start()  # or a decorated function would keep the calls that it has bound
+    audience.update()
     for module, caches in {
         live: "_by_name _by_key",
         emitters: "_by_label _by_key",
@@ -161,4 +162,6 @@ def pushed(monkeypatch):
         for cache in caches.split():
             monkeypatch.setattr(module, cache, {})
     yield names
+    monkeypatch.undo()
+    audience.update()
     assert open_names == []

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
+from compat_nvtx.environment import TORCH
 from support import processes
-from support.observe import TORCH
 
 pytestmark = pytest.mark.fresh
 

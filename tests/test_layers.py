@@ -85,7 +85,7 @@ def test_imports_point_down():
     "line", ["def f():\n from ..ranges import live", "import compat_nvtx", "x = 'compat_nvtx.timing.step()'"]
 )
 def test_the_check_finds_an_import_that_points_up(line):
-    assert upward(f"{TOP}.listeners.stack", line)
+    assert upward(f"{TOP}.listeners.everyone", line)
 
 
 def test_there_is_no_cycle():

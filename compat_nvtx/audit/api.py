@@ -8,17 +8,17 @@ from typing import Any
 
 import torch
 
-from ..compiler.observe.engines import TENSORRT_BACKENDS, Partitions
 from ..compiler.observe.nvtx_stub import nvtx_as_on_a_cuda_build
+from ..compiler.observe.partitions import TENSORRT_BACKENDS, Partitions
 from ..compiler.observe.tensorrt_options import dry_run_options
 from ..errors import InputError, describe
 from ..files import FilePath
 from ..settings import SWITCH
 from .baseline import apply_baseline, read_baseline
-from .engines import summarise
+from .engine_table import summarise
 from .report import Report
-from .session import Session, own_work
 from .state import preserved
+from .watch import Session, own_work
 
 AuditError = InputError
 Model = Callable[..., Any]

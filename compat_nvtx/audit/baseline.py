@@ -10,7 +10,8 @@ from ..errors import InputError
 from ..files import FilePath, read_versioned, versioned, write_json
 from ..records import from_json
 from .paths import installed_path
-from .report import Break, Budget, Report
+from .report import Report
+from .results import Break, Budget
 
 _KIND = "audit baseline"
 FORMAT_VERSION = 2

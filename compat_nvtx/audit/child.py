@@ -20,7 +20,7 @@ from .api import as_inputs, audit
 from .exporting import check_export
 from .report import Report
 from .request import Request
-from .session import Session, own_work
+from .watch import Session, own_work
 
 
 def _import_factory(location: str, name: str) -> Any:

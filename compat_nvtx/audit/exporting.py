@@ -8,7 +8,7 @@ from ..compiler.observe.nvtx_stub import nvtx_as_on_a_cuda_build
 from ..compiler.plan.tags import nodes_of
 from ..errors import describe
 from .api import Inputs, Model
-from .report import Export
+from .results import Export
 from .state import preserved
 
 

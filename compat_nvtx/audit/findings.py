@@ -12,7 +12,7 @@ from . import profiling_code
 from .messages import hints, short_guard, short_reason
 from .paths import is_users, short_path
 from .profiling_code import Kind
-from .report import Break, Fallback, Recompile
+from .results import Break, Fallback, Recompile
 from .source import Function, SourceFile
 from .wrapped import function_behind
 

@@ -1,4 +1,4 @@
-"""What is worth passing on from Dynamo's messages. Newer releases give a title, an explanation, and hints."""
+"""What is worth passing on from Dynamo's messages. By torch 2.8 they have a title and hints."""
 
 import re
 

@@ -1,151 +1,32 @@
-"""What an audit found."""
+"""An audit's results as users get them: they print as text, and turn into JSON and back."""
 
 import dataclasses
 import html
-from typing import Any, Literal
+from typing import Any
 
 from ..files import versioned
 from ..records import from_json
+from .results import Break, Budget, Export, Fallback, Outside, Place, Placement, Recompile, Results, TensorRT
 from .text import as_text
 
+# Pickled reports name the classes of their parts by this module.
+__all__ = [
+    "Break",
+    "Budget",
+    "Export",
+    "Fallback",
+    "Outside",
+    "Place",
+    "Placement",
+    "Recompile",
+    "Report",
+    "TensorRT",
+]
 FORMAT_VERSION = 1
-Cause = Literal["profiling", "model"]
-
-
-@dataclasses.dataclass(frozen=True)
-class Place:
-    filename: str
-    lineno: int
-    function: str
-
-
-@dataclasses.dataclass(frozen=True)
-class Break(Place):
-    source: str
-    reason: str
-    cause: Cause
-    replacement: str | None = None
-    range: str | None = None
-    """The ranges around it, outermost first, joined by ``/``."""
-    in_baseline: bool = False
-    hints: tuple[str, ...] = ()
-    """torch's own, for a break of the model's."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Fallback(Place):
-    """A function that runs eagerly, as a whole or from this line on."""
-
-    reason: str
-
-
-@dataclasses.dataclass(frozen=True)
-class Recompile(Place):
-    guard: str
-    cause: Cause
-    replacement: str | None = None
-
-
-@dataclasses.dataclass(frozen=True)
-class Export:
-    strict: bool
-    ops: int | None
-    error: str | None
-
-
-@dataclasses.dataclass(frozen=True)
-class Outside:
-    op: str
-    reason: str
-    count: int
-
-
-@dataclasses.dataclass(frozen=True)
-class Placement:
-    """Where the ops of one range or module run, without those of the ones inside it."""
-
-    name: str
-    engines: tuple[int, ...]
-    ops_in_engines: int
-    ops_outside_engines: int
-    outside: tuple[Outside, ...]
-
-
-@dataclasses.dataclass(frozen=True)
-class TensorRT:
-    engines: int
-    ops_in_engines: int
-    ops_outside_engines: int
-    rows_by: Literal["range", "module"] = dataclasses.field(default="module", compare=False)
-    rows: tuple[Placement, ...] = dataclasses.field(default=(), compare=False)
-
-
-@dataclasses.dataclass(frozen=True)
-class Budget:
-    eager_ops: int | None
-    engines: int | None = None
-    ops_outside_engines: int | None = None
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Report:
-    graph_count: int
-    captured_ops: int
-    eager_ops: int | None
-    """Forward ops that ran in a compiled call but outside any graph; None if they cannot be counted."""
-    explain_break_count: int
-    """What ``torch._dynamo.explain`` says of the first call: its graphs, less one."""
-    calls: int
-    breaks: tuple[Break, ...]
-    fallbacks: tuple[Fallback, ...]
-    recompiles: tuple[Recompile, ...]
-    warnings: tuple[str, ...]
-    torch_version: str
-    implementation: str
-    exports: tuple[Export, ...] = ()
-    tensorrt: TensorRT | None = None
-    baseline: Budget | None = None
-    max_recompiles: int | None = None
-    breaks_only: bool = False
-
-    @property
-    def problems(self) -> list[str]:
-        """Why the audit fails, in a few words each."""
-        new = [each for each in self.breaks if not each.in_baseline]
-        problems = [f"{'new ' * bool(self.baseline)}graph breaks: {len(new)}"] if new else []
-        if self.baseline is None:
-            problems += (
-                [f"functions that fell back to eager: {len(self.fallbacks)}"] if self.fallbacks else []
-            )
-        elif not self.breaks_only:
-            problems += self._rises(self.baseline)
-        if self.max_recompiles is not None and len(self.recompiles) > self.max_recompiles:
-            problems.append(f"recompiles: {len(self.recompiles)}, over the limit of {self.max_recompiles}")
-        if not self.graph_count and not (self.baseline and self.breaks):
-            problems.insert(0, "nothing compiled")
-        return problems + [
-            f"{'strict' if each.strict else 'non-strict'} export failed"
-            for each in self.exports
-            if each.error
-        ]
-
-    def _rises(self, budget: Budget) -> list[str]:
-        counts = [("eager ops", budget.eager_ops, self.eager_ops)]
-        if self.tensorrt:
-            counts += [
-                ("engines", budget.engines, self.tensorrt.engines),
-                ("ops outside engines", budget.ops_outside_engines, self.tensorrt.ops_outside_engines),
-            ]
-        return [
-            f"{name} rose from {allowed} to {found}"
-            for name, allowed, found in counts
-            if allowed is not None and (found or 0) > allowed
-        ]
-
-    @property
-    def ok(self) -> bool:
-        return not self.problems
-
+class Report(Results):
     def to_dict(self) -> dict[str, Any]:
         return versioned("audit", FORMAT_VERSION, {"ok": self.ok, **dataclasses.asdict(self)})
 

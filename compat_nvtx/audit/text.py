@@ -3,19 +3,16 @@
 import dataclasses
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from ..tables import printable, table
 from .paths import installed_path, short_path
-
-if TYPE_CHECKING:
-    from .report import Place, Placement, Report, TensorRT
+from .results import Place, Placement, Results, TensorRT
 
 _MAX_UNFOLDED_ROWS = 40
 _CAUSES = {"profiling": "caused by profiling code", "model": "the model's own"}
 
 
-def as_text(report: "Report") -> str:
+def as_text(report: Results) -> str:
     eager = "unknown" if report.eager_ops is None else report.eager_ops
     lines = [
         f"FAIL: {'; '.join(report.problems)}"
@@ -67,7 +64,7 @@ def as_text(report: "Report") -> str:
     return "\n".join(map(printable, lines))
 
 
-def _section(title: str, place: "Place", **details: str | None) -> list[str]:
+def _section(title: str, place: Place, **details: str | None) -> list[str]:
     heading = f"{title}: {short_path(place.filename)}:{place.lineno}, in {place.function}"
     return ["", heading, *(_detail(name, text) for name, text in details.items() if text)]
 
@@ -76,7 +73,7 @@ def _detail(name: str, text: str) -> str:
     return f"    {name + ':':<13}{text}"
 
 
-def _engine_table(tensorrt: "TensorRT") -> list[str]:
+def _engine_table(tensorrt: TensorRT) -> list[str]:
     rows: list[tuple[object, ...]] = []
     for row in _folded(tensorrt.rows, "/" if tensorrt.rows_by == "range" else "."):
         reasons: dict[str, list[str]] = {}
@@ -90,12 +87,12 @@ def _engine_table(tensorrt: "TensorRT") -> list[str]:
     return table(header, rows, "<<>><").splitlines()
 
 
-def _folded(rows: Sequence["Placement"], separator: str) -> list["Placement"]:
+def _folded(rows: Sequence[Placement], separator: str) -> list[Placement]:
     """In a long table, all that is inside one name shares a row if it is wholly in one engine."""
     if len(rows) <= _MAX_UNFOLDED_ROWS:
         return list(rows)
 
-    def parents(row: "Placement") -> list[str]:
+    def parents(row: Placement) -> list[str]:
         return list(itertools.accumulate(row.name.split(separator), lambda a, b: a + separator + b))
 
     inside: dict[str, list[Placement]] = {}

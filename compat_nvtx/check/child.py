@@ -6,7 +6,7 @@ import sys
 import torch
 
 from .. import timing
-from ..compiler.observe.caches import cache_hits
+from ..compiler.observe.cache_hits import cache_hits
 from ..compiler.plan.outcome import TOO_OLD
 from ..diagnostics import warnings_so_far
 from ..errors import describe

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ..errors import InputError
 from ..tables import printable
-from . import audit, compare, doctor, report, run
+from . import audit_command, compare_command, doctor_command, report_command, run_command
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -15,7 +15,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         prog="compat-nvtx", description="NVTX ranges that never change what the compiler does."
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (doctor, audit, run, report, compare):
+    for command in (doctor_command, audit_command, run_command, report_command, compare_command):
         command.register(commands)
     options = parser.parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -1,4 +1,7 @@
-"""The only installer of the compiler's patches. Each waits for the import of the module that it changes."""
+"""Install the patches that ranges need. Each waits for the import of the module that it changes.
+
+The features that a user asks for install their own: ``patch_nvtx``, ``--auto``, ``StageTimer`` and the audit.
+"""
 
 import contextlib
 import functools
@@ -7,12 +10,14 @@ from collections.abc import Callable
 
 import torch
 
+from ..internals import autograd, process_group, profiler
 from ..internals.fallbacks import give_up
 from ..internals.patches import Patch
-from ..listeners import modules
-from ..listeners.emitter import Emitter
+from ..listeners.open_ranges import module_ranges
+from ..listeners.open_ranges.emitter import Emitter
 from .backends import (
     caches,
+    cuda_graphs,
     eager_modules,
     export,
     fx,
@@ -23,30 +28,37 @@ from .backends import (
     tensorrt,
     tensorrt_layers,
 )
-from .dynamo import decorated, kept, module_variable, nvtx_rules, stand_ins, tracing
-from .plan import backward, outcome, rewrites, tags
+from .dynamo import compile_time, decorated, kept, module_variable, nvtx_rules, stand_ins, tracing
+from .plan import backward_tags, outcome, rewrites, tags
+
+
+def compiler_patches() -> list[Patch]:
+    """The patches that carry ranges into compiled code. Each does nothing for a graph without tags."""
+    parts = [tracing, kept, module_variable, decorated, stand_ins]
+    if outcome.TOO_OLD is None:
+        parts += [tags, backward_tags, rewrites, inductor, caches, fx, graph_modules, export, packages]
+        parts += [retracing, tensorrt, tensorrt_layers]
+    return [patch for part in parts for patch in part.PATCHES if patch.is_needed]
 
 
 def patches() -> list[Patch]:
-    """Those that ranges need. Each does nothing for a graph without tags."""
-    parts = [tracing, kept, module_variable, decorated, stand_ins]
-    if outcome.TOO_OLD is None:
-        parts += [tags, backward, rewrites, inductor, caches, fx, graph_modules, export, packages]
-        parts += [retracing, tensorrt, tensorrt_layers]
-    return [patch for part in parts for patch in part.PATCHES]
+    for_listeners = (compile_time, cuda_graphs, autograd, process_group, profiler)
+    return [patch for part in for_listeners for patch in part.PATCHES if patch.is_needed] + compiler_patches()
 
 
 def activate() -> None:
     for patch in patches():
         patch.install()
+    cuda_graphs.register_replay_hooks()
 
 
 def obstacle() -> str | None:
     """Why ranges cannot reach compiled code, as far as installing every patch can tell."""
     if outcome.TOO_OLD:
         return outcome.TOO_OLD
-    activate()
-    for patch in patches():
+    for patch in compiler_patches():
+        patch.install()
+    for patch in compiler_patches():
         if patch.target.startswith("torch."):
             with contextlib.suppress(ImportError):
                 importlib.import_module(patch.target.partition(":")[0])
@@ -67,10 +79,10 @@ def annotate_module(module: torch.nn.Module, emitter: Emitter) -> Callable[[], N
     try:
         intercept_modules()
         undo.append(eager_modules.follow_compiled_call(module))
-        module_variable.forget_bare_compilations(modules.classes_of(module))
+        module_variable.forget_bare_compilations(module_ranges.classes_of(module))
     except Exception as error:
         give_up("module calls", error, eager_modules.LOSS)
-    undo.append(modules.claim(module, emitter))
+    undo.append(module_ranges.claim(module, emitter))
 
     def remove() -> None:
         while undo:

@@ -3,19 +3,71 @@
 import contextlib
 import ctypes
 import sys
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
 
 from .fallbacks import give_up
-from .frames import never_compiled
+from .patches import Hook, around
+from .unseen import call_unseen, never_compiled
 
 LOSS = "backward ranges will show templates, lack their modules or be counted in pieces"
 THREADS_LOSS = "ranges that run on autograd's threads will be timed outside the range around backward()"
 _GIVEN = "compat_nvtx_caller"
 _SAVED = "_compat_nvtx_saved"
 _MAX_FRAMES_UP = 24
+
+
+class PassStart(NamedTuple):
+    """The arguments of a backward pass that matter to its ranges."""
+
+    outputs: Sequence[Any]
+    inputs: Sequence[Any]
+    accumulates: bool
+    keeps_graph: bool
+
+
+around_each_pass: list[Callable[[PassStart], contextlib.AbstractContextManager[object]]] = []
+"""The context managers that each backward pass runs in, outermost first."""
+passes_with_a_gift: list[None] = []
+"""An item for each running pass that was given a value. While it is empty, no thread need look for one."""
+
+
+@around(
+    "torch.autograd.graph:_engine_run_backward",
+    purpose="give an eager backward pass its ranges, inside those around backward()",
+    cause="torch has no hook at the start and the end of a backward pass",
+    stage="backward",
+    loss=THREADS_LOSS,
+)
+def _run_backward(
+    t_outputs: Sequence[Any],
+    gradients: object = (),
+    keep_graph: bool = False,
+    create_graph: bool = False,
+    inputs: Sequence[Any] = (),
+    *_: object,
+    accumulate_grad: bool = True,
+    **__: object,
+) -> Hook:
+    # A compiled function may have called backward(), and Dynamo would be offered every helper.
+    undo = call_unseen(_begin_pass, t_outputs, inputs, accumulate_grad, keep_graph)
+    try:
+        yield
+    finally:
+        call_unseen(undo.close)
+    return None
+
+
+def _begin_pass(*arguments: Any) -> contextlib.ExitStack:
+    with contextlib.ExitStack() as undo:
+        for make in around_each_pass:
+            undo.enter_context(make(PassStart(*arguments)))
+        return undo.pop_all()
+
+
+PATCHES = (_run_backward,)
 
 
 @never_compiled
@@ -47,20 +99,22 @@ def saved_by_forward() -> tuple[Any, int]:
 
 @contextlib.contextmanager
 def for_its_threads(value: object) -> Iterator[None]:
-    """Autograd copies torch's thread-local state to the threads that run a backward pass."""
+    """Give ``value`` to the threads of a backward pass, which get a copy of torch's thread-local state."""
     before = given_to_this_thread()
     _give(value)
+    passes_with_a_gift.append(None)
     try:
         yield
     finally:
-        if before is None and hasattr(torch._C, "_remove_obj_from_tls"):  # older releases cannot
+        passes_with_a_gift.pop()
+        if before is None and hasattr(torch._C, "_remove_obj_from_tls"):  # torch 2.11 cannot
             torch._C._remove_obj_from_tls(_GIVEN)
         else:
             _give(before)
 
 
 def _give(value: object) -> None:
-    """Older releases of torch take no reference to what they store, yet release one. So they get ours."""
+    """Store ``value``. Up to 2.11, torch takes no reference to it and yet releases one, so it gets ours."""
     box = [value]  # a new object, whose count no other thread changes
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(box))
     references = sys.getrefcount(box)
@@ -71,6 +125,10 @@ def _give(value: object) -> None:
 
 def given_to_this_thread() -> Any:
     try:
+        if not passes_with_a_gift:
+            if not _run_backward.calls and is_in_a_backward_pass():
+                _run_backward.require_a_call()
+            return None
         return torch._C._get_obj_in_tls(_GIVEN)[0] if torch._C._is_key_in_tls(_GIVEN) else None
     except Exception as error:
         give_up("backward", error, THREADS_LOSS)

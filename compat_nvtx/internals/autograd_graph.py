@@ -19,7 +19,7 @@ _CHECKPOINT = "torch.utils.checkpoint"
 next_number: Callable[[], int] = (
     private(torch.autograd, "_get_sequence_nr", otherwise=int, loss=LOSS) if SETTINGS.backward else int
 )
-"""That of this thread's next node. Always 0 if backward ranges are off."""
+"""The number of this thread's next node. Always 0 if backward ranges are off."""
 
 
 def execution_order(
@@ -65,34 +65,34 @@ def _node_of(value: Any) -> Any:
 
 
 def runs_on_one_thread(outputs: Sequence[Any], nodes: Sequence[Any]) -> bool:
-    """Each device has a thread of its own, and the CPU's nodes run on the caller's."""
+    """Whether one thread runs all the nodes. Each device has its own, and the CPU's run on the caller's."""
     if not has_started() and all(getattr(each, "is_cpu", False) for each in outputs):
         return True
     try:
         return len({each.device for node in nodes for each in node._input_metadata}) == 1
-    except (AttributeError, RuntimeError):  # older releases cannot tell
+    except (AttributeError, RuntimeError):  # torch 2.4 cannot tell
         return False
 
 
 def current_pass() -> int:
-    """-1 outside of any."""
+    """The number of the backward pass that this thread runs, or -1."""
     return torch._C._current_graph_task_id()
 
 
 def is_compiled_by_autograd() -> bool:
-    """Compiled autograd would trace our hooks."""
+    """Whether compiled autograd is on, which would trace our hooks."""
     module = sys.modules.get("torch._dynamo.compiled_autograd")
     return module is not None and bool(module.compiled_autograd_enabled)
 
 
 def is_in_a_checkpoint() -> bool:
-    """A checkpoint that records a graph has hooks for saved tensors; older releases cannot show those."""
+    """Whether a checkpoint is recording. It then has hooks for saved tensors, which torch 2.6 cannot show."""
     top_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
     return (top_hooks is None or top_hooks(True) is not None) and _is_called_by_a_checkpoint()
 
 
 def is_run_again_by_a_checkpoint() -> bool:
-    """torch's, or the autograd function of a library such as DeepSpeed."""
+    """Whether torch's checkpoint, or that of a library such as DeepSpeed, is running its function again."""
     node = type(torch._C._current_autograd_node()).__name__
     return "checkpoint" in node.lower() or _is_called_by_a_checkpoint()
 

@@ -1,31 +1,36 @@
-"""What torch is doing right now: tracing, exporting, profiling, running CUDA."""
+"""What torch is doing right now: tracing, exporting, capturing a CUDA graph."""
 
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable
+from typing import Any
 
 import torch
 
 from ..environment import TORCH
 from .fallbacks import give_up, private
 
-CUDA_STARTED = "_initialized"
 _TRACERS_LOSS = "names with a tensor or an object in them will show their template, and tracing may be timed"
-PROFILING = "_is_profiler_enabled"
 
 
-def flags_of(module: object, name: str) -> Mapping[str, object]:
-    """Where a range can read torch's flag ``name`` without the cost of a call.
-
-    If the flag is gone it reads as true, which sends the reader down its slower path.
-    """
-    if name in vars(module):
-        return vars(module)
-    give_up(name, "the flag is gone", "ranges will cost more")
-    return {name: True}
+def is_called_by(module: str, function: str | None = None) -> bool:
+    """Whether this thread's stack has a frame of that module, or of a module inside it."""
+    frame: Any = sys._getframe()
+    while (frame := frame.f_back) is not None:
+        if function in (None, frame.f_code.co_name) and f"{frame.f_globals.get('__name__')}.".startswith(
+            f"{module}."
+        ):
+            return True
+    return False
 
 
 def is_exporting() -> bool:
-    """Always false before torch 2.7, which has no way to tell."""
-    return TORCH >= (2, 7) and torch.compiler.is_exporting()
+    """Whether this thread exports. torch's flag is shared by all threads, and is missing before 2.7."""
+    return TORCH >= (2, 7) and torch.compiler.is_exporting() and is_called_by("torch.export")
+
+
+def is_in_a_compilation() -> bool:
+    """Whether Dynamo or its backend is at work on this thread."""
+    return torch._guards.CompileContext.try_get() is not None
 
 
 def is_capturing_cuda_graph() -> bool:
@@ -49,23 +54,27 @@ def is_tracing() -> bool:
         return True
 
 
-dispatch_modes: Callable[[], int] = private(
+_dispatch_modes: Callable[[], int] = private(
     torch._C, "_len_torch_dispatch_stack", otherwise=int, loss=_TRACERS_LOSS
 )
-"""How many are active on this thread. With none, nothing is symbolic."""
 
 
 def is_symbolic() -> bool:
     """Whether ops are being traced or run on fake tensors, so that nothing is computed."""
     try:
+        if not _dispatch_modes():
+            return False
         keys = torch._C._TorchDispatchModeKey
-        modes = (keys.FAKE, keys.PROXY, keys.FUNCTIONAL) if dispatch_modes() else ()
-        return any(torch._C._get_dispatch_mode(key) is not None for key in modes)
+        return any(
+            torch._C._get_dispatch_mode(key) is not None for key in (keys.FAKE, keys.PROXY, keys.FUNCTIONAL)
+        )
     except Exception as error:
         give_up("noticing tracers", error, _TRACERS_LOSS)
         return False
 
 
 def _is_fx_tracing() -> bool:
+    """FX's flag is shared by all threads, so the stack must tell whether this is the one that traces."""
     fx = torch.fx._symbolic_trace
-    return bool(fx.is_fx_symbolic_tracing() if hasattr(fx, "is_fx_symbolic_tracing") else fx.is_fx_tracing())
+    is_set = fx.is_fx_symbolic_tracing() if hasattr(fx, "is_fx_symbolic_tracing") else fx.is_fx_tracing()
+    return bool(is_set) and is_called_by(fx.__name__)

@@ -1,4 +1,4 @@
-"""The registry of every change that we make to torch.
+"""The registry of the functions and attributes that we replace in torch and in other libraries.
 
 A hook never calls the function that it wraps; the registry does, once, with the caller's own arguments. So
 no mistake in a hook, and no change of a signature, can run that function twice or keep it from running.
@@ -17,9 +17,10 @@ from typing import Any, NamedTuple
 
 from torch.compiler import is_dynamo_compiling
 
+from ..environment import TORCH, Release
 from .fallbacks import INNER_RANGES, give_up
-from .frames import never_compiled
 from .imports import after_import
+from .unseen import never_compiled
 
 
 class Instead(NamedTuple):
@@ -39,6 +40,8 @@ def installed() -> list["Patch"]:
 class Patch:
     """Puts ``replace(original)`` in the place of ``target``, which is written ``"module:Class.name"``.
 
+    ``cause`` says what upstream lacks or does, so that nothing less than a patch will serve. The patch is
+    installed from torch ``since`` and before torch ``until``; without that, the newest release needs it too.
     ``stage`` and ``loss`` go into the warning if it fails. ``alias`` is another name under which torch's
     modules keep the original.
     """
@@ -49,11 +52,16 @@ class Patch:
         replace: Callable[[Any], Any],
         *,
         purpose: str,
+        cause: str,
         stage: str,
         loss: str = INNER_RANGES,
+        since: Release = (0, 0),
+        until: Release | None = None,
         alias: str | None = None,
     ) -> None:
         self.target, self.purpose, self.stage, self.loss = target, purpose, stage, loss
+        self.cause, self.until = cause, until
+        self.is_needed = since <= TORCH and (until is None or TORCH < until)
         self.calls = self.failures = 0
         self._replace, self._alias = replace, alias
         self._undo: Callable[[], None] | None = None
@@ -63,8 +71,8 @@ class Patch:
         return self._undo is not None
 
     def install(self) -> None:
-        """Now, or when the target's module is imported. Installing twice is installing once."""
-        if self not in _installed:
+        """Apply it now, or when the target's module is imported. A second call does nothing."""
+        if self.is_needed and self not in _installed:
             _installed.append(self)
             after_import(self.target.partition(":")[0], self._apply)
 
@@ -80,8 +88,8 @@ class Patch:
         give_up(self.stage, cause, self.loss)
 
     def require_a_call(self) -> None:
-        """For a point by which torch must have called the target."""
-        if not self.calls:
+        """Warn unless torch has called the target by now."""
+        if self.is_needed and not self.calls:
             self.fail(f"it no longer calls {self.target.partition(':')[2]}")
 
     def _apply(self) -> None:
@@ -112,7 +120,7 @@ class Patch:
 
 
 def _swap_aliases(package: str, name: str | None, old: object, new: object) -> None:
-    """Those that ``from ... import`` has made in the Python modules of torch or Torch-TensorRT."""
+    """Replace the copies of a name that ``from ... import`` has made in torch or Torch-TensorRT."""
     if name is None or not package.startswith("torch"):
         return
     for module_name, module in list(sys.modules.items()):
@@ -121,16 +129,14 @@ def _swap_aliases(package: str, name: str | None, old: object, new: object) -> N
             setattr(module, name, new)
 
 
-def around(
-    target: str, *, purpose: str, stage: str, loss: str = INNER_RANGES
-) -> Callable[[Callable[..., Any]], Patch]:
-    """Make a patch of a hook. Nothing changes until it is installed."""
+def around(target: str, **description: Any) -> Callable[[Callable[..., Any]], Patch]:
+    """Make a patch of a hook, with the keywords of ``Patch``. Nothing changes until it is installed."""
 
     def make(hook: Callable[..., Any]) -> Patch:
         def wrap(original: Callable[..., Any]) -> Callable[..., Any]:
             return _guarded(patch, never_compiled(hook), original)
 
-        patch: Patch = Patch(target, wrap, purpose=purpose, stage=stage, loss=loss)
+        patch: Patch = Patch(target, wrap, **description)
         return patch
 
     return make
@@ -144,13 +150,13 @@ def _guarded(patch: Patch, hook: Callable[..., Any], original: Callable[..., Any
     def patched(*args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():  # it must trace what it would without us
             return original(*args, **kwargs)
-        steps = answer = None
+        running = answer = None
         if patch._undo is not None:
             patch.calls += 1
             try:
                 if yields:
                     next(started := hook(*args, **kwargs))
-                    steps = started
+                    running = started
                 else:
                     answer = hook(*args, **kwargs)
             except StopIteration as ended:
@@ -159,15 +165,15 @@ def _guarded(patch: Patch, hook: Callable[..., Any], original: Callable[..., Any
                 patch.fail(error)
         if type(answer) is Instead:
             return answer.value
-        if steps is None:
+        if running is None:
             return original(*args, **kwargs)
         try:
             result = original(*args, **kwargs)
         except BaseException as error:
-            _pass_error(patch, steps, error)
+            _pass_error(patch, running, error)
             raise
         try:
-            steps.send(result)
+            running.send(result)
         except StopIteration as ended:
             answer = ended.value
         except Exception as error:
@@ -178,11 +184,11 @@ def _guarded(patch: Patch, hook: Callable[..., Any], original: Callable[..., Any
 
 
 @never_compiled
-def _pass_error(patch: Patch, steps: Hook, error: BaseException) -> None:
+def _pass_error(patch: Patch, running: Hook, error: BaseException) -> None:
     """Let the hook clean up. It can neither swallow the error nor change it."""
     traceback = error.__traceback__
     try:
-        steps.throw(error)
+        running.throw(error)
     except BaseException as raised:
         if error not in (raised, raised.__cause__) and not isinstance(raised, StopIteration):
             if not isinstance(raised, Exception):

@@ -1,14 +1,14 @@
-"""Where torch loads data, runs backward and talks to other ranks, and the wrappers that it puts on models."""
+"""Where torch loads data and talks to other ranks, and how it holds and wraps modules."""
 
+import operator
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 
 LOADING = [
     f"torch.utils.data.dataloader:{name}" for name in ("DataLoader.__iter__", "_BaseDataLoaderIter.__next__")
 ]
-BACKWARD = "torch.autograd.graph:_engine_run_backward"
 NEW_OPTIMIZER = "torch.optim.optimizer:Optimizer.__init__"
 
 _COLLECTIVES = {
@@ -20,6 +20,24 @@ _COLLECTIVES = {
 }
 _WRAPPED = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 _PARALLEL = torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel
+
+children_of = operator.attrgetter("_modules")
+"""A module's children by their names."""
+
+
+def attributes_of(owner: object) -> dict[str, Any]:
+    """An object's own attributes, and a module's children too. No code of the object's runs."""
+    own = getattr(owner, "__dict__", {})
+    return {**own, **own.get("_modules", {})}
+
+
+def has_children(value: object) -> TypeGuard[torch.nn.Module]:
+    return issubclass(type(value), torch.nn.Module) and bool(vars(value).get("_modules"))
+
+
+def is_torchs_private(module_name: object) -> bool:
+    """Whether a Python module is one of torch's private ones, where its compilers live."""
+    return str(module_name).startswith("torch._")
 
 
 def collectives() -> Iterator[tuple[str, str | None]]:

@@ -1,1 +1,1 @@
-"""The ranges that are open, and where they go: NVTX, torch.profiler, clocks and totals."""
+"""Who listens to ranges, and what each listener does with them. ``everyone.py`` lists the listeners."""

@@ -4,9 +4,10 @@ Stored pickles name ``restore_range`` and ``restore_decorated``, so they must st
 """
 
 import copyreg
+import sys
 from typing import Any
 
-from ..labels import STYLE_KEYWORDS
+from ..labels import Label
 from . import stored
 from .choice import CHOICE, ENVIRONMENT, IMPLEMENTATION
 from .chosen import NVTXRangeDecorator, mark, range_end, range_pop, range_push, range_start
@@ -31,7 +32,8 @@ __all__ = [
 
 
 def restore_range(name: str | None = None, *style: Any) -> Range:
-    return NVTXRangeDecorator(message=name, **dict(zip(STYLE_KEYWORDS, style, strict=False)))
+    """A stored name is final, so it is not formatted or cut again."""
+    return range_for_label(Label(name, *style)) if IMPLEMENTATION == "live" else NVTXRangeDecorator()
 
 
 def restore_decorated(target: object, *label: Any) -> object:
@@ -46,13 +48,17 @@ def _pickle_with(reduce: Any, *kinds: type) -> None:
 _pickle_with(lambda _: (restore_range, ()), NullRange, GeneratorNullRange)
 
 if IMPLEMENTATION == "live":
-    from .callables import RangedCallable, RangedFunction, RangedPartial, is_importable
-    from .live import LiveRange
+    from .callables import RangedFunction, is_importable
+    from .live import LiveRange, range_for_label
+    from .proxies import RangedCallable
 
     def _reduce_decorated(ranged: Any) -> Any:
-        if is_importable(ranged):  # it has been put in the place of what it wraps
-            return ranged.__qualname__
-        return restore_decorated, (ranged.__wrapped__, *ranged._nvtx_label.portable())
+        # Another process has another __main__, so cloudpickle stores what is defined there by value.
+        by_value = "cloudpickle" in sys._getframe(1).f_globals.get("__name__", "")
+        if is_importable(ranged) and not (by_value and ranged.__module__ == "__main__"):
+            return ranged.__qualname__  # it has been put in the place of what it wraps
+        target = ranged.__wrapped__ if type(ranged) is RangedFunction else ranged._nvtx_target
+        return restore_decorated, (target, *ranged._nvtx_label.portable())
 
     _pickle_with(lambda kept: (restore_range, tuple(kept.label.portable())), LiveRange)
-    _pickle_with(_reduce_decorated, RangedCallable, RangedPartial, RangedFunction)
+    _pickle_with(_reduce_decorated, RangedCallable, RangedFunction)

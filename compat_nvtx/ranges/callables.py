@@ -1,14 +1,12 @@
-"""What stands in for a decorated callable where a plain function cannot."""
+"""What stands in for a decorated function where a plain function cannot."""
 
 import functools
 import sys
 import types
-from collections.abc import Callable
 from typing import Any
 
 from ..compiler.dynamo.stand_ins import FunctionStandIn
-from ..internals.decorators import is_dynamos
-from ..internals.frames import never_compiled
+from ..internals.unseen import never_compiled
 from ..labels import Label
 
 
@@ -23,41 +21,18 @@ def is_importable(target: Any) -> bool:
         return False
 
 
-class RangedCallable:
-    """For a callable that is not a function: a bound method, a builtin."""
-
-    def __init__(self, target: Any, ranged: Callable[..., Any], label: Label) -> None:
-        self.__wrapped__ = target
-        self.__doc__ = getattr(target, "__doc__", None)
-        self._nvtx_ranged = ranged
-        self._nvtx_label = label
-
-    @never_compiled
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._nvtx_ranged(*args, **kwargs)
-
-    def __getattr__(self, name: str) -> Any:
-        # Through its private attributes, Dynamo would find the way past us.
-        if name in ("__wrapped__", "__deepcopy__") or is_dynamos(name):
-            raise AttributeError(name)
-        return getattr(self.__wrapped__, name)
-
-
-class RangedPartial(RangedCallable):
-    """From Python 3.14, a partial in a class body binds as a method."""
-
-    if sys.version_info >= (3, 14):  # older releases of Dynamo cannot call an object that has __get__
-
-        @never_compiled
-        def __get__(self, instance: object, owner: type | None = None) -> Any:
-            return self if instance is None else types.MethodType(self, instance)
+@never_compiled
+def _holders(wrapper: Any, attribute: str) -> list[Any]:
+    """A public attribute is the original's. The wrapper has a copy, which is what Dynamo reads."""
+    is_shared = not attribute.startswith("_") and hasattr(wrapper.__wrapped__, "__dict__")
+    return [wrapper, wrapper.__wrapped__] if is_shared else [wrapper]
 
 
 class RangedFunction(FunctionStandIn):
-    """For a function that stays importable under its own name, as in ``NVTXRangeDecorator("act")(F.relu)``.
+    """Passes for the wrapper of a function that is still in use itself, or keeps state in its attributes.
 
-    Pickle stores a real function by its name alone, and refuses one whose name leads to another. This passes
-    for the wrapper, whose attributes it shares, and can say how it is to be pickled.
+    Pickle stores a real function by its name alone, and refuses one whose name leads to another, as that of
+    ``NVTXRangeDecorator("act")(F.relu)`` does. And two real functions cannot share their attributes.
     """
 
     __slots__ = ("__weakref__", "_nvtx_label", "_nvtx_ranged")
@@ -81,14 +56,19 @@ class RangedFunction(FunctionStandIn):
 
     @never_compiled
     def __getattribute__(self, name: str) -> Any:
-        is_own = name in ("_nvtx_ranged", "_nvtx_label", "__copy__", "__deepcopy__")
-        return object.__getattribute__(self, name) if is_own else getattr(self._nvtx_ranged, name)
+        if name in ("_nvtx_ranged", "_nvtx_label", "__copy__", "__deepcopy__"):
+            return object.__getattribute__(self, name)
+        return getattr(_holders(self._nvtx_ranged, name)[-1], name)
 
     def __setattr__(self, name: str, value: object) -> None:
-        setattr(self._nvtx_ranged, name, value)
+        for holder in _holders(self._nvtx_ranged, name):
+            setattr(holder, name, value)
 
     def __delattr__(self, name: str) -> None:
-        delattr(self._nvtx_ranged, name)
+        *copies, holder = _holders(self._nvtx_ranged, name)
+        delattr(holder, name)
+        for copy in copies:
+            vars(copy).pop(name, None)
 
     def __eq__(self, other: object) -> bool:
         return self._nvtx_ranged is (other._nvtx_ranged if type(other) is RangedFunction else other)

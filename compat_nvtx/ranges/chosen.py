@@ -14,13 +14,13 @@ NVTXRangeDecorator: RangeFactory
 
 if IMPLEMENTATION == "live":
     from ..compiler.activate import activate
-    from ..listeners.activate import activate as activate_listeners
-    from ..listeners.nvtx import warn_if_silent
+    from ..listeners.everyone import add_listeners
+    from ..listeners.nvtx.events import warn_if_silent
     from . import live
     from .markers import mark, range_end, range_pop, range_push, range_start
 
     warn_if_silent()
-    activate_listeners()
+    add_listeners()
     activate()
     NVTXRangeDecorator = live.NVTXRangeDecorator
 else:

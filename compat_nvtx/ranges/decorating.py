@@ -12,11 +12,12 @@ import torch
 from ..compiler.activate import annotate_module
 from ..diagnostics import warn_once
 from ..internals.decorators import take_over_attributes
-from ..internals.frames import never_compiled
+from ..internals.unseen import never_compiled
 from ..labels import Label
-from ..listeners.emitters import emitter_for_label
-from .callables import RangedCallable, RangedFunction, RangedPartial, is_importable
+from ..listeners.nvtx.emitters import emitter_for_label
+from .callables import RangedFunction, is_importable
 from .null_class import warn_of_a_call_with_a_tensor
+from .proxies import RangedCallable, make_proxy
 from .wrappers import RangeForKey, wrap_function
 
 # A wrapper would not be a class, or something that TorchScript can call.
@@ -27,9 +28,17 @@ def decorate(target: Any, label: Label, range_for_key: RangeForKey) -> Any:
     ranged = _wrap(target, label, range_for_key)
     lives_on = type(target) in (RangedFunction, types.MethodDescriptorType) or is_importable(target)
     # A method is put back in a class, and is pickled through that.
-    if type(ranged) is types.FunctionType and lives_on and not _is_method(ranged):
+    if type(ranged) is types.FunctionType and (lives_on or _has_state(target)) and not _is_method(ranged):
         return RangedFunction(ranged, label)
     return ranged
+
+
+def _has_state(function: Any) -> bool:
+    """Whether it has an attribute such as a counter of its calls, which its own code may read or change."""
+    return any(
+        not (name.startswith("_") or callable(each))
+        for name, each in getattr(function, "__dict__", {}).items()
+    )
 
 
 def _is_method(function: Any) -> bool:
@@ -48,6 +57,9 @@ def _wrap(target: Any, label: Label, range_for_key: RangeForKey) -> Any:
     def wrap(inner: Any) -> Any:
         return _wrap(inner, label, range_for_key)
 
+    if isinstance(target, RangedCallable):  # which would pass for one of the kinds below
+        label = _named(label, target)
+        return make_proxy(target, wrap(target._nvtx_ranged), label, range_for_key)
     if isinstance(target, staticmethod | classmethod):
         return type(target)(wrap(target.__func__))
     if isinstance(target, property):
@@ -64,9 +76,11 @@ def _wrap(target: Any, label: Label, range_for_key: RangeForKey) -> Any:
     if not callable(target) or isinstance(target, _UNWRAPPABLE):
         _warn_of_no_range(target)
         return target
-    if isinstance(target, types.MethodType):
-        return RangedCallable(target, types.MethodType(wrap(target.__func__), target.__self__), label)
     label = _named(label, target)
+    if isinstance(target, types.MethodType):
+        return make_proxy(
+            target, types.MethodType(wrap(target.__func__), target.__self__), label, range_for_key
+        )
     if isinstance(target, types.FunctionType):
         function = target._nvtx_ranged if type(target) is RangedFunction else target  # type: ignore[comparison-overlap]
         ranged = wrap_function(function, label.to_key(), range_for_key)
@@ -74,11 +88,11 @@ def _wrap(target: Any, label: Label, range_for_key: RangeForKey) -> Any:
         ranged.__wrapped__ = target
         return ranged
     ranged = wrap_function(_forwarder(target), label.to_key(), range_for_key)
-    if isinstance(target, functools.partial | RangedPartial):
-        return RangedPartial(target, ranged, label)
-    if not hasattr(type(target), "__get__"):
-        return RangedCallable(target, ranged, label)
-    # It binds as a method, as an `lru_cache` does. So does a function, once it has `cache_clear` and such.
+    if isinstance(target, functools.partial) or not inspect.ismethoddescriptor(
+        getattr(type(target), "__get__", None)
+    ):
+        return make_proxy(target, ranged, label, range_for_key)
+    # It is native and binds as a method, as an `lru_cache` does. So does a function, which Dynamo can bind.
     functools.update_wrapper(ranged, target)
     vars(ranged).update((name, getattr(target, name)) for name in dir(target) if not name.startswith("_"))
     return ranged
@@ -87,7 +101,7 @@ def _wrap(target: Any, label: Label, range_for_key: RangeForKey) -> Any:
 def _named(label: Label, target: Any) -> Label:
     if label.name is not None:
         return label
-    return label._replace(name=str(getattr(target, "__qualname__", type(target).__qualname__)))
+    return label._replace(name=str(getattr(target, "__qualname__", target.__class__.__qualname__)))
 
 
 def _warn_of_no_range(target: object) -> None:

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from ..compiler.activate import annotate_module, intercept_modules
-from ..internals.training import class_name, unwrapped
-from ..listeners.emitters import emitter_for_name
-from ..listeners.modules import adopt_with
+from ..internals.training import attributes_of, class_name, has_children, is_torchs_private, unwrapped
+from ..listeners.nvtx.emitters import emitter_for_name
+from ..listeners.open_ranges.module_ranges import adopt_with
 
 _LIBRARIES = ("torch.", f"{__name__.partition('.')[0]}.")
 
@@ -23,7 +23,7 @@ def annotate_every_model(*, by_owner: bool = False) -> None:
     """A model is named by its class, or as the code that calls it names it."""
 
     def adopt(model: torch.nn.Module) -> None:
-        is_compilers = isinstance(model, torch.fx.GraphModule) or type(model).__module__.startswith("torch._")
+        is_compilers = isinstance(model, torch.fx.GraphModule) or is_torchs_private(type(model).__module__)
         if is_compilers or unwrapped(model) is not model:
             return
         wanted = (by_owner and _owners_name(model)) or class_name(model)
@@ -57,10 +57,9 @@ def _owners_name(model: torch.nn.Module) -> str | None:
     found, frame = None, sys._getframe().f_back
     while frame is not None:
         if not str(frame.f_globals.get("__name__")).startswith(_LIBRARIES):
-            own = getattr(owner := frame.f_locals.get("self"), "__dict__", {})
-            if name := _name_in({**own, **own.get("_modules", {})}, model):
+            if name := _name_in(attributes_of(owner := frame.f_locals.get("self")), model):
                 return name
-            if "_modules" in own and isinstance(owner, torch.nn.Module):  # as in `for layer in self.layers`
+            if has_children(owner):  # as in `for layer in self.layers`
                 if name := _name_in(dict(_submodules(owner, "", {id(owner)})), model):
                     return name
             found = _name_in(frame.f_globals, model) or _name_in(frame.f_locals, model) or found

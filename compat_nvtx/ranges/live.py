@@ -3,47 +3,35 @@
 Stored pickles name ``LiveRange``, ``resolve``, ``range_for_label`` and ``range_for_key``, so they stay here.
 """
 
-import contextlib
-import inspect
 import sys
-from types import FrameType
 from typing import Any
 
 from torch.compiler import is_dynamo_compiling
 
 from ..compiler.dynamo.decoratable import is_decoratable
 from ..compiler.dynamo.handoff import hand_off_live
-from ..internals.autograd_graph import next_number
-from ..internals.flags import PROFILING
-from ..internals.frames import call_unseen, entry_point, never_compiled
-from ..internals.profiler import profiler_flags
+from ..internals.unseen import call_unseen, entry_point, never_compiled
 from ..labels import MAX_NAME_LENGTH, Label
-from ..listeners import forward_log
-from ..listeners.emitter import Emitter
-from ..listeners.emitters import emitter_for_arguments, emitter_for_key, emitter_for_label, remember
-from ..listeners.nvtx import Events
-from ..listeners.open_paths import Span
-from ..listeners.resumed import RangeObject, Resumed
-from ..listeners.stack import Entry, close_abandoned_in, drop_from, thread, tracking
+from ..listeners.nvtx.emitters import emitter_for_arguments, emitter_for_key, emitter_for_label, remember
+from ..listeners.open_ranges.blocks import enter, leave
+from ..listeners.open_ranges.emitter import Emitter, Events
+from ..listeners.open_ranges.resumed import RangeObject, Resumed
 from .choice import IMPLEMENTATION
 from .decorating import decorate
 from .null_class import NOTHING, null_range
 from .signatures import makes_a_range
 
-_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_CONTEXTMANAGER_ENTER = contextlib._GeneratorContextManager.__enter__.__code__
 _getframe = sys._getframe
 
 
 class LiveRange(RangeObject):
-    """Holds no state for a push, so one object can be reused, nested in itself and shared by threads."""
+    """It holds nothing of a call, so one object can be reused, nested in itself and shared by threads."""
 
-    __slots__ = ("_in_generators",)
+    __slots__ = ()
 
     @never_compiled
     def __init__(self, emitter: Emitter, resumed: Resumed | None = None) -> None:
         self.emitter, self.resumed = emitter, resumed
-        self._in_generators: dict[int, list[Span | list[Entry]]] = {}
 
     @property
     def label(self) -> Label:
@@ -58,74 +46,15 @@ class LiveRange(RangeObject):
         """``depth`` leads to the frame of the ``with``, for a context manager in front of this one."""
         if is_dynamo_compiling():
             hand_off_live("enter", self, (), {})
-            return
-        if not (tracking.on or self.emitter.emits or profiler_flags[PROFILING]):
-            return
-        caller = _getframe(depth)
-        if caller.f_code.co_flags & _SUSPENDS and call_unseen(self._enter_in_generator, caller):
-            return
-        if tracking.on:
-            if self.resumed is None:
-                emitter = self.emitter
-                emitter.open(emitter)
-            else:
-                call_unseen(self.resumed.enter)
-        elif profiler_flags[PROFILING]:
-            call_unseen(tracking.start)
-            self.emitter.open(self.emitter)
-        else:
-            push = self.emitter.push  # Python is slower at `emitter.push()` where that is no method
-            numbers, number = thread.numbers, next_number()
-            try:
-                push()
-            except BaseException:  # Ctrl-C, as the call returned
-                self.emitter.pop()
-                raise
-            numbers += (number,)
+        elif self.resumed is None or not self.resumed.enter():
+            enter(self.emitter, _getframe(depth))
 
     @never_compiled
     def __exit__(self, kind: object, error: object, traceback: object, depth: int = 1) -> None:
         if is_dynamo_compiling():
             hand_off_live("exit", self, (), {})
-        elif self._in_generators and self._exit_in_generator(id(_getframe(depth))):
-            return
-        elif not tracking.on:
-            if self.emitter.emits:
-                pop, numbers = self.emitter.pop, thread.numbers
-                pop()
-                if numbers and (number := numbers.pop()) != next_number():
-                    call_unseen(forward_log.note, number, next_number(), self.emitter)
-        elif self.resumed is None:
-            emitter = self.emitter
-            if kind is KeyboardInterrupt:
-                call_unseen(close_abandoned_in, emitter)
-            emitter.close(emitter)
-        else:
-            call_unseen(self.resumed.exit, kind is not None)
-
-    def _enter_in_generator(self, frame: FrameType) -> bool:
-        """Other code runs while a generator or coroutine is suspended, and a push would adopt its ranges.
-
-        For a ``@contextmanager`` that is the very purpose. Returns whether the range is now open.
-        """
-        may_interleave = frame.f_back is None or frame.f_back.f_code is not _CONTEXTMANAGER_ENTER
-        thread.bypassed += may_interleave
-        began = self.emitter.start(frame) if may_interleave else thread.stack
-        self._in_generators.setdefault(id(frame), []).append(began)
-        return may_interleave
-
-    @never_compiled
-    def _exit_in_generator(self, frame: int) -> bool:
-        if frame not in self._in_generators:
-            return False
-        began = self._in_generators[frame].pop()
-        if not self._in_generators[frame]:
-            del self._in_generators[frame]
-        if isinstance(began, Span):
-            self.emitter.end(began)
-        elif began is not thread.stack:  # a server's pool has run the two halves of a context manager
-            call_unseen(drop_from, began, self.emitter)
-        return began is not thread.stack
+        elif self.resumed is None or not self.resumed.leave(kind is not None):
+            leave(self.emitter, _getframe(depth), kind is KeyboardInterrupt)
 
     @never_compiled
     def __call__(self, function: Any = NOTHING) -> Any:

@@ -3,8 +3,8 @@
 from torch.compiler import is_dynamo_compiling
 
 from ..compiler.dynamo.handoff import hand_off_live, hand_off_nothing
-from ..internals.frames import call_unseen, entry_point
-from ..listeners import markers
+from ..internals.unseen import call_unseen, entry_point
+from ..listeners.open_ranges import paired
 from . import null_markers
 from .live import emitter_of
 from .signatures import documented_as, takes_a_label
@@ -17,7 +17,7 @@ def range_push(_: object, /, msg: object = None, *args: object, **kwargs: object
     if is_dynamo_compiling():
         hand_off_live("push", msg, args, kwargs)
         return 0
-    return call_unseen(markers.push, call_unseen(emitter_of, msg, args, kwargs))
+    return call_unseen(paired.push, call_unseen(emitter_of, msg, args, kwargs))
 
 
 @entry_point
@@ -26,7 +26,7 @@ def range_pop(_: object, /) -> int:
     if is_dynamo_compiling():
         hand_off_live("pop", None, (), {})
         return 0
-    return call_unseen(markers.pop)
+    return call_unseen(paired.pop)
 
 
 @entry_point
@@ -36,7 +36,7 @@ def range_start(_: object, /, msg: object = None, *args: object, **kwargs: objec
     if is_dynamo_compiling():
         hand_off_nothing()
         return 0
-    return call_unseen(markers.start, call_unseen(emitter_of, msg, args, kwargs))
+    return call_unseen(paired.start, call_unseen(emitter_of, msg, args, kwargs))
 
 
 @entry_point
@@ -45,7 +45,7 @@ def range_end(_: object, /, range_id: int) -> None:
     if is_dynamo_compiling():
         hand_off_live("end", range_id, (), {})
     else:
-        markers.end(range_id)
+        paired.end(range_id)
 
 
 @entry_point

@@ -14,7 +14,7 @@ from .handle import Handle
 if IMPLEMENTATION == "live":
     from ..compiler.activate import annotate_module
     from ..compiler.backends.eager_modules import is_compile_wrapper, without_compile_wrappers
-    from ..listeners.emitters import emitter_for_label
+    from ..listeners.nvtx.emitters import emitter_for_label
 
 Selector: TypeAlias = str | type | Iterable[str | type] | Callable[[str, torch.nn.Module], bool]
 

@@ -9,7 +9,7 @@ from torch.compiler import is_dynamo_compiling
 from ..compiler.dynamo.decoratable import is_decoratable
 from ..compiler.dynamo.handoff import hand_off_null
 from ..diagnostics import warn_once
-from ..internals.frames import call_unseen, entry_point, never_compiled
+from ..internals.unseen import call_unseen, entry_point, never_compiled
 from .signatures import makes_a_range
 
 NOTHING: Any = object()
@@ -57,7 +57,7 @@ def null_range() -> Any:
 @entry_point
 @makes_a_range
 def NullContextDecoratorCompat(_: object, /, msg: object = None, *args: object, **kwargs: object) -> Any:
-    """A range that does nothing. ``NVTXRangeDecorator`` is this while off, on old releases."""
+    """A range that does nothing. ``NVTXRangeDecorator`` is this while off, before torch 2.7."""
     if is_dynamo_compiling():
         return hand_off_null(msg=msg, again=null_range)
     if type(msg) is not str and is_decoratable(msg, sys._getframe().f_back):

@@ -7,8 +7,8 @@ from nvtx import nvtx as original
 from torch.compiler import is_dynamo_compiling
 
 from ..compiler.dynamo.classes import TRACED_AS
-from ..internals.frames import call_unseen, entry_point, never_compiled
-from ..listeners import markers
+from ..internals.unseen import call_unseen, entry_point, never_compiled
+from ..listeners.open_ranges import paired
 from . import chosen
 from .choice import IMPLEMENTATION
 
@@ -17,7 +17,7 @@ _LIVE = IMPLEMENTATION == "live"
 
 @never_compiled
 def _call(function: Any, *, message: Any, color: Any, domain: Any, category: Any, payload: Any) -> Any:
-    """All by keyword, since old releases of Dynamo guard on the first positional argument."""
+    """All by keyword, since up to torch 2.11 Dynamo guards on the first positional argument."""
     return function(
         message=message, color=color, domain=domain, category=category, payload=payload, _nvtx_is_text=True
     )
@@ -114,7 +114,7 @@ def push_range(
 @entry_point
 def pop_range(_: object, /, domain: Any = None) -> None:
     if _LIVE and not is_dynamo_compiling():
-        call_unseen(markers.pop_in, domain)
+        call_unseen(paired.pop, domain)
     else:
         chosen.range_pop()
 

@@ -9,21 +9,22 @@ from typing import Any, Optional  # noqa: F401  (TorchScript looks the original'
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from ..compiler.dynamo.record_function import trace_as_a_range
-from ..internals.frames import call_unseen, never_compiled
+from ..compiler.dynamo.traced_record_function import trace_as_a_range
 from ..internals.patches import Patch
+from ..internals.training import is_torchs_private
+from ..internals.unseen import call_unseen, never_compiled
 from ..labels import make_label
-from ..listeners.emitter import Emitter
-from ..listeners.emitters import emitter_for_label, remember
+from ..listeners.nvtx.emitters import emitter_for_label, remember
+from ..listeners.open_ranges.blocks import SUSPENDS
+from ..listeners.open_ranges.emitter import Emitter
 from .live import LiveRange, range_for_label
 
 _OPEN = "_nvtx_ranges"
-_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _by_name: dict[str, LiveRange] = {}
 
 
 def _range_beside(name: str) -> LiveRange:
-    """The original still runs, with all that it can do, so this one stays out of the profiler's trace."""
+    """Our range for a ``record_function``. The original still runs, so ours stays out of torch.profiler."""
     if (found := _by_name.get(name)) is None:
         shown = emitter_for_label(make_label(name, (), {}))
         found = LiveRange(Emitter(shown.label, shown.events, is_profiled=False))
@@ -32,10 +33,10 @@ def _range_beside(name: str) -> LiveRange:
 
 
 def _is_a_compilers(frame: Any) -> bool:
-    """They time their own stages with it."""
+    """Whether the caller is one of torch's compilers, which time their own stages with record_function."""
     while frame.f_back and frame.f_globals.get("__name__") == "contextlib":
         frame = frame.f_back
-    return str(frame.f_globals.get("__name__")).startswith("torch._")
+    return is_torchs_private(frame.f_globals.get("__name__"))
 
 
 def _entering(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -68,7 +69,7 @@ def _exiting(original: Callable[..., Any]) -> Callable[..., Any]:
 
 def _decorating(original: Callable[..., Any]) -> Callable[..., Any]:
     def decorate(self: Any, func: Any) -> Any:
-        is_plain = inspect.isfunction(func) and not func.__code__.co_flags & _SUSPENDS
+        is_plain = inspect.isfunction(func) and not func.__code__.co_flags & SUSPENDS
         if not is_plain or type(self) is not torch.profiler.record_function:
             return original(self, func)
         return range_for_label(make_label(self.name, (), {}))(func)
@@ -83,6 +84,7 @@ PATCHES = (
             f"torch.autograd.profiler:record_function.{method}",
             replace,
             purpose="make record_function a range of ours too",
+            cause="torch has no hook for record_function outside its profiler",
             stage="patch_nvtx",
             loss="record_function is no range of ours",
         )

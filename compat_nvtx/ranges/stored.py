@@ -3,7 +3,8 @@
 The public functions are bound methods, and cloudpickle stores the function inside: by name if its module has
 it, and otherwise as code. They name this module, so that the loading process uses its own.
 
-Cloudpickles of release 0.1.0 hold their code, which calls the helpers below by the paths at the end.
+Released cloudpickles also hold code of ours, which calls the helpers below by paths that have since gone.
+Those paths are aliases of this module.
 """
 
 import sys
@@ -11,7 +12,7 @@ from typing import Any
 
 from ..compiler.dynamo import handoff
 from ..compiler.dynamo.decoratable import is_decoratable
-from ..internals.frames import call_unseen
+from ..internals.unseen import call_unseen, never_compiled
 from . import chosen, null_class, null_generator
 from .choice import IMPLEMENTATION
 
@@ -29,6 +30,14 @@ def hand_off_null(*, msg: object, again: object = null_class.null_range) -> Any:
     return handoff.hand_off_null(msg=msg, again=again)
 
 
+@never_compiled
+def open_directly(key: str) -> None:
+    """A stored wrapper of a function asks this first. None makes it use its ``with``."""
+
+
+close_directly = open_directly  # stored, but never called
+
+
 def _hold(method: Any) -> None:
     method.__func__.__module__ = __name__
     globals()[method.__name__] = method.__func__
@@ -40,5 +49,5 @@ _hold(null_class.NullContextDecoratorCompat)
 _hold(null_generator.nullcontext_decorator)
 NVTXRangeDecorator: Any = chosen.NVTXRangeDecorator.__func__  # type: ignore[attr-defined]
 
-for _name in ("decoratable", "frames", "handoff"):
-    sys.modules[f"{__name__.partition('.')[0]}.compiler.{_name}"] = sys.modules[__name__]
+for _name in ("compiler.decoratable", "compiler.frames", "compiler.handoff", "listeners.direct"):
+    sys.modules[f"{__name__.partition('.')[0]}.{_name}"] = sys.modules[__name__]

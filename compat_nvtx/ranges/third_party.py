@@ -52,7 +52,9 @@ def patch_nvtx(*, record_function: bool = False) -> Handle:
 def _patch_nvtx() -> Iterator[Callable[[], object]]:
     from ..compiler.activate import suspend_nvtx_rules
     from ..internals.nvtx_bindings import native_module
-    from ..listeners.nvtx import nvtx_package  # which keeps torch's real functions, so it must come first
+    from ..listeners.nvtx.events import (
+        nvtx_package,  # which keeps torch's real functions, so it must come first
+    )
 
     yield suspend_nvtx_rules()
     yield _replace("torch.cuda.nvtx:range", chosen.NVTXRangeDecorator)
@@ -92,6 +94,7 @@ def _replace(target: str, replacement: object) -> Callable[[], None]:
         target,
         lambda original: replacement,
         purpose="make another library's NVTX calls safe to compile",
+        cause="Dynamo breaks the graph at each call of NVTX",
         stage="patch_nvtx",
         loss="some NVTX calls are not patched",
     )

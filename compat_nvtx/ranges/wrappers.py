@@ -16,22 +16,15 @@ from typing import Any
 from torch.compiler import is_dynamo_compiling
 
 from ..compiler.dynamo.decorated import WRAPPER_FILE, note_decoration
-from ..internals.frames import never_compiled, skip_code
-from ..listeners.direct import close_directly, open_directly
+from ..internals.unseen import never_compiled, skip_code
 
 RangeForKey = Callable[[str], Any]
 
-# The key goes by keyword because old releases of Dynamo guard on the first positional argument.
-# The second half is what that `with` does while NVTX is the only listener, in half the time.
+# The key goes by keyword because up to torch 2.11 Dynamo guards on the first positional argument.
 _PLAIN = """\
 def wrapper({parameters}):
-    if _nvtx_tracing() or (_nvtx_opened := _nvtx_untraced_open(_nvtx_key)) is None:
-        with _nvtx_range(key=_nvtx_key):
-            return _nvtx_function({arguments})
-    try:
+    with _nvtx_range(key=_nvtx_key):
         return _nvtx_function({arguments})
-    finally:
-        _nvtx_untraced_close(_nvtx_opened)
 """
 _COROUTINE = """\
 async def wrapper({parameters}):
@@ -78,8 +71,6 @@ def wrap_function(function: types.FunctionType, key: str, range_for_key: RangeFo
         "_nvtx_function": function,
         "_nvtx_key": key,
         "_nvtx_range": range_for_key,
-        "_nvtx_untraced_open": open_directly,
-        "_nvtx_untraced_close": close_directly,
         "_nvtx_tracing": is_dynamo_compiling,
         "_nvtx_drive": _drive,
         "_nvtx_errors": (StopAsyncIteration, GeneratorExit, BaseException),
@@ -104,10 +95,7 @@ def _generate(code: types.CodeType) -> types.CodeType:
     elif code.co_flags & inspect.CO_ASYNC_GENERATOR:
         template = _ASYNC_GENERATOR
     head, *body = template.format(parameters=parameters, arguments=arguments).splitlines()
-    ours = [
-        f"_nvtx_{name}"
-        for name in "function key range tracing untraced_open untraced_close drive errors".split()
-    ]
+    ours = [f"_nvtx_{name}" for name in "function key range tracing drive errors".split()]
     theirs = [name for name in code.co_freevars if name.isidentifier() and name not in ours]
     lines = [head, *([f"    nonlocal {', '.join(theirs)}"] if theirs else []), *body]
     source = f"def scope({', '.join(ours + theirs)}):\n" + "".join(f"    {line}\n" for line in lines)

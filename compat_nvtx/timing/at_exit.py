@@ -7,7 +7,7 @@ import os
 import sys
 
 from ..errors import InputError
-from ..listeners.recorder import recorder
+from ..listeners.totals.recorder import recorder
 from ..settings import SETTINGS
 from ..tables import printable
 from . import exports, own_files

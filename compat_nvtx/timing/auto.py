@@ -1,8 +1,9 @@
 """``run --auto``: rows and steps for a script that has none of its own."""
 
+import contextlib
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -10,15 +11,15 @@ from torch.compiler import is_dynamo_compiling
 from torch.optim import optimizer
 
 from ..compiler.dynamo.handoff import hand_off_live
-from ..internals import training
+from ..internals import autograd, training
 from ..internals.flags import is_symbolic
-from ..internals.frames import call_unseen, never_compiled
 from ..internals.patches import Hook, around
+from ..internals.unseen import call_unseen, never_compiled, unseen
 from ..labels import COLLECTIVE
-from ..listeners import markers, modules
-from ..listeners.emitters import emitter_for_name
-from ..listeners.open_paths import passes
-from ..listeners.tree import Pieces
+from ..listeners.nvtx.emitters import emitter_for_name
+from ..listeners.open_ranges import module_ranges, paired
+from ..listeners.open_ranges.audience import audience
+from ..listeners.open_ranges.calls import Call, Pieces
 from ..ranges import range_pop, range_push
 from ..ranges.every_model import annotate_every_model, name_of
 from .auto_steps import steps
@@ -37,28 +38,39 @@ _thread = _Thread()
 _works: dict[int, tuple[str, Pieces]] = {}
 
 
+@unseen
+def _opened(name: str, pieces: Pieces | None) -> Call:
+    call = Call(emitter_for_name(name), pieces)
+    call.open()
+    return call
+
+
+@never_compiled
 def _in_range(name: str, pieces: Pieces | None = None) -> Hook:
-    emitter, owner = emitter_for_name(name), object()
-    emitter.open(owner, pieces)
+    call = _opened(name, pieces)
     try:
         result = yield
     finally:
-        emitter.close(owner)
+        call.close()
     return result  # type: ignore[no-any-return]
 
 
 def _is_the_loop() -> bool:
-    return threading.current_thread() is threading.main_thread() and not (passes or is_symbolic())
+    return threading.current_thread() is threading.main_thread() and _is_outermost()
+
+
+def _is_outermost() -> bool:
+    return not (autograd.is_in_a_backward_pass() or is_symbolic())
 
 
 def _is_in_optimizer() -> bool:
-    calls = markers.pushed.calls
-    return bool(calls) and calls[-1].emitter.name == _OPTIMIZER
+    call = paired.last_pushed()
+    return call is not None and call.emitter.name == _OPTIMIZER
 
 
 def _begin(model: object = None) -> None:
     if _is_in_optimizer():  # its step has raised
-        markers.pop()
+        paired.pop()
     steps.begin_work(model)
 
 
@@ -68,7 +80,7 @@ def _load(loader: object, *_: object, **__: object) -> Hook:
         return None
     call_unseen(_begin)
     # Starting the workers and waiting for their first batch are one call.
-    pieces, _thread.in_loader = _thread.started or {}, True
+    pieces, _thread.in_loader = _thread.started or call_unseen(Pieces, audience.is_timing), True
     _thread.started = pieces if isinstance(loader, torch.utils.data.DataLoader) else None
     try:
         yield from _in_range("data loading", pieces)
@@ -81,16 +93,18 @@ def _load(loader: object, *_: object, **__: object) -> Hook:
     return None
 
 
-def _backward(*_: object, **__: object) -> Hook:
-    if not passes and not call_unseen(is_symbolic):
-        yield from _in_range("backward")
-        call_unseen(steps.clock.count_so_far)
-    return None
+@contextlib.contextmanager
+def _backward(_: object) -> Iterator[None]:
+    if not _is_outermost():
+        yield
+        return
+    yield from _in_range("backward")
+    steps.clock.count_so_far()
 
 
 def _collective(name: str) -> Callable[..., Hook]:
     def hook(*_: object, **__: object) -> Hook:
-        pieces: Pieces = {}
+        pieces = call_unseen(Pieces, audience.is_timing)
         work = yield from _in_range(COLLECTIVE + name, pieces)
         if len(_works) >= _MAX_WORKS:
             _works.clear()
@@ -128,7 +142,7 @@ def _outside_of_optimizer(closure: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(closure, updated=())
     @never_compiled
     def outside(*args: Any, **kwargs: Any) -> Any:
-        with markers.suspended():
+        with paired.suspended():
             return closure(*args, **kwargs)
 
     return outside
@@ -163,26 +177,31 @@ def _call_module(module: Any, call: Callable[..., Any], args: tuple[Any, ...], k
 
 def _begin_model(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     model = training.unwrapped(module)
-    modules.emitter_of(model)  # which names it, at its first call
+    module_ranges.emitter_of(model)  # which names it, at its first call
     if not _is_the_loop() or (name := name_of(model)) is None or next(model.parameters(), None) is None:
         return False
     _begin(id(model))
     first = next((each for each in (*args, *kwargs.values()) if isinstance(each, torch.Tensor)), None)
     shape = None if first is None or first.is_nested else first.shape
-    modules.show_as(model, emitter_for_name(with_shape(name, shape)))
+    module_ranges.show_as(model, emitter_for_name(with_shape(name, shape)))
     return True
 
 
 def activate() -> None:
     annotate_every_model(by_owner=True)
     steps.activate()
-    modules.watch_calls(_call_module)
+    module_ranges.watch_calls(_call_module)
     optimizer.register_optimizer_step_pre_hook(_before_step)
     optimizer.register_optimizer_step_post_hook(_after_step)
+    autograd.around_each_pass.insert(0, _backward)
     hooks: dict[str, Callable[..., Any]] = dict.fromkeys(training.LOADING, _load)
-    hooks |= {training.BACKWARD: _backward, training.NEW_OPTIMIZER: _note_optimizer}
+    hooks |= {training.NEW_OPTIMIZER: _note_optimizer}
     hooks |= {target: _wait if name is None else _collective(name) for target, name in training.collectives()}
     for target, hook in hooks.items():
-        around(target, purpose="give --auto a row", stage="--auto", loss="a row of --auto will be missing")(
-            hook
-        ).install()
+        around(
+            target,
+            purpose="give --auto a row",
+            cause="torch has no hook around a DataLoader's wait, a new optimizer or a collective",
+            stage="--auto",
+            loss="a row of --auto will be missing",
+        )(hook).install()

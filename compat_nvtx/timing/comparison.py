@@ -5,7 +5,7 @@ import math
 
 from ..errors import InputError
 from ..labels import MIXED
-from ..listeners.totals import Path
+from ..listeners.open_ranges.calls import RangePath
 from .folding import without_suffix
 from .outside import OUTSIDE
 from .rows import Record, Row, whole_steady_ms
@@ -17,7 +17,7 @@ _HALF_IQR_PER_TAIL = 0.41
 
 @dataclasses.dataclass(frozen=True)
 class Change:
-    path: Path
+    path: RangePath
     before_ms: float | None
     after_ms: float | None
     noise: float | None = None
@@ -88,7 +88,7 @@ def _with_shapes_joined(record: Record, other: Record) -> Record:
         plain = without_shape(stem)
         return plain + suffix if plain in others and plain not in own and stem not in others else name
 
-    rows: dict[Path, list[Row]] = {}
+    rows: dict[RangePath, list[Row]] = {}
     for row in record.rows:
         rows.setdefault(tuple(map(joined, row.path)), []).append(row)
     return dataclasses.replace(
@@ -111,7 +111,7 @@ def _spread(row: Row) -> float | None:
     return _HALF_IQR_PER_TAIL * max(row.p95_ms / row.median_ms - 1, 0)
 
 
-def _fused(record: Record) -> set[tuple[Path, Path]]:
+def _fused(record: Record) -> set[tuple[RangePath, RangePath]]:
     """Each range that has lost work to a mixed row, with that row."""
     found = set()
     for row in record.rows:

@@ -7,10 +7,10 @@ from torch.compiler import is_dynamo_compiling
 
 from ..compiler.dynamo.handoff import hand_off_live, hand_off_nothing, warn_while_tracing
 from ..diagnostics import warn_once
-from ..internals.frames import call_unseen, never_compiled
+from ..internals.unseen import call_unseen, never_compiled
 from ..late_switch import RANGES_ARE_OFF, warn_if_switched_late
-from ..listeners.recorder import recorder
-from ..listeners.stack import tracking
+from ..listeners.open_ranges.audience import audience
+from ..listeners.totals.recorder import recorder
 from ..ranges.choice import IMPLEMENTATION
 from ..settings import PER_STEP, SETTINGS, TIMING_VARIABLES, Steps
 from .auto_steps import steps
@@ -21,10 +21,6 @@ from .shapes import without_sole_shapes
 from .text import as_text, show
 
 _ON = IMPLEMENTATION == "live"
-
-if _ON:
-    # Whoever imports this can start timing inside any range, and the paths under it then need its name.
-    tracking.start()
 
 
 def warn_if_off() -> None:
@@ -120,7 +116,7 @@ def print_report(*hook_arguments: Any, file: TextIO | None = None) -> None:
 
 @never_compiled
 def _print(file: TextIO | None, is_hook: bool) -> None:
-    if recorder.on or (recorder.has_been_on and not is_hook):
+    if audience.is_timing or (recorder.has_been_on and not is_hook):
         call_unseen(_show_table, file or sys.stderr)
     elif not is_hook:
         call_unseen(warn_if_off)

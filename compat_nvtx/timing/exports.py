@@ -10,8 +10,8 @@ from typing import Any
 from .. import files
 from ..errors import InputError
 from ..files import FilePath
-from ..listeners.recorder import recorder
-from ..listeners.tree import MAX_DEPTH
+from ..listeners.totals.recorder import recorder
+from ..listeners.totals.tree import MAX_DEPTH
 from ..records import from_json
 from .control import snapshot, warn_if_off
 from .processes import describe_process, rank, with_tag

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from ..labels import BACKWARD, MIXED, RECOMPUTE
-from ..listeners.totals import Path
+from ..listeners.open_ranges.calls import RangePath
 from .rows import Row
 
 # A number that is a word or a part of a path. Those of a shape, or of "#2", tell different things apart.
@@ -54,7 +54,7 @@ def as_lines(rows: Sequence[Row], *, fold: bool) -> Line:
     return Line("", [], inside=_lines([("", row) for row in children[()]], children, fold))
 
 
-def _lines(rows: list[tuple[str, Row]], children: dict[Path, list[Row]], fold: bool) -> list[Line]:
+def _lines(rows: list[tuple[str, Row]], children: dict[RangePath, list[Row]], fold: bool) -> list[Line]:
     named = [(short_name(row.path) if fold else row.path[-1], member, row) for member, row in rows]
     alike = defaultdict(set)
     for name, _, row in named:
@@ -81,7 +81,7 @@ def _pattern(name: str) -> str:
     return _NUMBER.sub(lambda match: "*" if match[1] else match[0], name)
 
 
-def _insides(row: Row, children: dict[Path, list[Row]]) -> bool:
+def _insides(row: Row, children: dict[RangePath, list[Row]]) -> bool:
     return any(not child.path[-1].startswith(MIXED) for child in children[row.path])
 
 
@@ -90,7 +90,7 @@ def without_suffix(name: str) -> tuple[str, str]:
     return name.removesuffix(suffix), suffix
 
 
-def short_name(path: Path) -> str:
+def short_name(path: RangePath) -> str:
     """Without what it repeats of its parent's."""
     (name, suffix), (parent, parents_suffix) = map(without_suffix, (path[-1], path[-2] if path[1:] else ""))
     if name.startswith(MIXED):

@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Sequence
 from time import perf_counter_ns
 
-from ..internals.compilations import compilations
-from ..listeners.events import Track
-from ..listeners.recorder import recorder
-from ..listeners.tree import Pieces
+from ..listeners.device.tracks import Track
+from ..listeners.open_ranges.audience import audience
+from ..listeners.open_ranges.calls import Pieces, current
+from ..listeners.totals.recorder import recorder
 from .rows import Row, with_shares
 
 OUTSIDE = "(outside ranges)"
@@ -18,9 +18,10 @@ class StepClock:
 
     def __init__(self) -> None:
         self.has_counted = False
-        self._pieces: Pieces = {}
+        self._thread = current.thread
+        self._pieces = Pieces(is_timed=True)
         self._just_ended: Pieces | None = None
-        """Those of the timed step before, until this one has work that counts."""
+        """The pieces of the timed step before, until this one has work that counts."""
         self._since: tuple[int, int, Track | None, bool] | None = None
 
     @property
@@ -28,10 +29,11 @@ class StepClock:
         return self._since is not None
 
     def begin_piece(self) -> None:
-        is_timed = recorder.on and recorder.in_steps
+        self._thread = current.thread
+        is_timed = audience.is_timing and recorder.in_steps
         self._since = (
             perf_counter_ns(),
-            compilations.total,
+            self._thread.compiling,
             recorder.device.start() if is_timed else None,
             is_timed,
         )
@@ -41,13 +43,13 @@ class StepClock:
         self._count(self._pieces)
 
     def count_to_last_work(self) -> None:
-        """Into the step before, if this one has had no work yet."""
+        """Count the time so far, into the step before if this one has had no work yet."""
         self._count(self._pieces if self._just_ended is None else self._just_ended)
 
     def next_step(self) -> None:
         self.count_so_far()
-        self._just_ended = self._pieces if recorder.on and recorder.in_steps else None
-        self._pieces, self.has_counted = {}, True
+        self._just_ended = self._pieces if audience.is_timing and recorder.in_steps else None
+        self._pieces, self.has_counted = Pieces(is_timed=True), True
         recorder.next_step()
         self.begin_piece()
 
@@ -56,7 +58,7 @@ class StepClock:
             return
         self.has_counted = True
         (start, compiling, track, is_timed), tree = self._since, recorder.tree
-        on_host, compiling = perf_counter_ns() - start, compilations.total - compiling
+        on_host, compiling = perf_counter_ns() - start, self._thread.compiling - compiling
         totals = tree.child(tree.root, OUTSIDE)
         if track is not None:
             recorder.device.stop(track, lambda time: tree.add(totals, time, compiling, pieces, host=on_host))

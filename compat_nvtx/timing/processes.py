@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from ..files import FilePath
-from ..internals.ranks import rank_in_torch
+from ..internals.process_group import rank_in_torch
 
 # Each launcher's variables for the rank and the number of ranks. One may run inside a later one.
 _LAUNCHERS = (

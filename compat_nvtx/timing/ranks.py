@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch.distributed
 
 from ..labels import BACKWARD, COLLECTIVE
-from ..listeners.totals import Path
+from ..listeners.open_ranges.calls import RangePath
 from ..tables import table
 from .control import snapshot
 from .folding import short_name
@@ -22,7 +22,7 @@ from .text import CLOCKS, MAX_LINES, TOP, milliseconds, shortened
 class RankRow:
     """A path's steady time over the ranks that ran it."""
 
-    path: Path
+    path: RangePath
     ranks: int
     min_ms: float
     median_ms: float
@@ -74,7 +74,7 @@ def _cells(row: RankRow, fold: bool) -> list[object]:
     return [name, row.ranks, *times, slowest] if row.ranks else [name, *"-----"]
 
 
-def _is_collective(path: Path) -> bool:
+def _is_collective(path: RangePath) -> bool:
     return path[-1].startswith(COLLECTIVE)
 
 
@@ -93,7 +93,7 @@ def gather(group: Any = None) -> RankReport:
 
 
 def over_ranks(ranks: Mapping[int, Sequence[Row]]) -> RankReport:
-    totals: dict[Path, dict[int, _Times]] = {}
+    totals: dict[RangePath, dict[int, _Times]] = {}
     for number, rows in ranks.items():
         times = _times_of(rows)
         for row in rows:
@@ -112,9 +112,9 @@ class _Times(NamedTuple):
     own_work: float
 
 
-def _times_of(rows: Sequence[Row]) -> dict[Path, _Times]:
-    found: dict[Path, _Times] = {}
-    inside: defaultdict[Path, list[_Times]] = defaultdict(list)
+def _times_of(rows: Sequence[Row]) -> dict[RangePath, _Times]:
+    found: dict[RangePath, _Times] = {}
+    inside: defaultdict[RangePath, list[_Times]] = defaultdict(list)
     around_backward = {row.path[:-1] for row in rows if row.path[-1].endswith(BACKWARD)}
     for row in reversed(rows):
         total, children = row.steady_ms or 0.0, inside[row.path]
@@ -127,7 +127,7 @@ def _times_of(rows: Sequence[Row]) -> dict[Path, _Times]:
     return found
 
 
-def _rank_row(path: Path, by_rank: dict[int, _Times]) -> RankRow:
+def _rank_row(path: RangePath, by_rank: dict[int, _Times]) -> RankRow:
     if not by_rank:  # it is still open, or replayed, everywhere
         return RankRow(path, 0, 0.0, 0.0, 0.0, 0)
     totals = [each.total for each in by_rank.values()]

@@ -5,8 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
-from ..listeners.totals import Path, Summary
-from .steady import Calls, steady_totals
+from ..listeners.open_ranges.calls import RangePath
+from ..listeners.totals.sums import Summary
+from .steady import Times, steady_totals
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Record:
     step_count: int = 0
 
 
-def in_tree_order(paths: Iterable[Path]) -> Iterator[Path]:
+def in_tree_order(paths: Iterable[RangePath]) -> Iterator[RangePath]:
     """Each path after its parent; siblings stay in their order."""
     children = defaultdict(list)
     for path in paths:
@@ -69,17 +70,17 @@ def in_tree_order(paths: Iterable[Path]) -> Iterator[Path]:
 
 def make_rows(summaries: Sequence[Summary]) -> tuple[Row, ...]:
     """``summaries`` has parents first."""
-    used: dict[Path, tuple[Summary, int]] = {}
-    inside: Counter[Path] = Counter()
+    used: dict[RangePath, tuple[Summary, int]] = {}
+    inside: Counter[RangePath] = Counter()
     for summary in reversed(summaries):
         if summary.count or summary.unsplit or summary.path in inside:
             busy = summary.total - summary.compiling if summary.count else inside[summary.path]
             used[summary.path] = summary, busy
             inside[summary.path[:-1]] += busy
 
-    steady = steady_totals([Calls(*each[:6], each.is_late) for each in summaries if each.path in used])
+    steady = steady_totals([Times(*each[:6], each.is_late) for each in summaries if each.path in used])
 
-    def row(path: Path) -> Row:
+    def row(path: RangePath) -> Row:
         summary, busy = used[path]
         later = summary.count - summary.first_count
         return Row(
@@ -124,7 +125,7 @@ def with_shares(rows: Sequence[Row]) -> tuple[Row, ...]:
 def completed(rows: Sequence[Row]) -> tuple[Row, ...]:
     """Version 1 has no steady times, and no host times, which on the CPU are the totals. Its shares stay."""
     calls = [
-        Calls(row.path, row.count, row.total_ms, row.first_count, row.first_ms, row.compile_ms)
+        Times(row.path, row.count, row.total_ms, row.first_count, row.first_ms, row.compile_ms)
         for row in rows
     ]
     steady = steady_totals(calls)

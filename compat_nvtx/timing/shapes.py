@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from ..listeners.totals import Summary
+from ..listeners.totals.sums import Summary
 from .folding import without_suffix
 
 MAX_SHAPES = 8

@@ -8,16 +8,17 @@ from typing import Any, NamedTuple, TextIO
 
 from torch.compiler import is_dynamo_compiling
 
+from ..compiler.backends.cuda_graphs import CAPTURE_PATCHES
 from ..compiler.dynamo.handoff import warn_while_tracing
 from ..diagnostics import warn_once
-from ..internals import cuda_graphs
 from ..internals.cuda import has_started
-from ..internals.frames import call_unseen, never_compiled
+from ..internals.unseen import call_unseen, never_compiled
 from ..labels import make_label
-from ..listeners.device import DeviceTimer
-from ..listeners.events import Track
-from ..listeners.nvtx import Events, events_for
-from ..listeners.tree import MAX_PATHS, Tree
+from ..listeners.device.clock import DeviceClock
+from ..listeners.device.tracks import Track
+from ..listeners.nvtx.events import events_for
+from ..listeners.open_ranges.emitter import Events
+from ..listeners.totals.tree import MAX_PATHS, Tree
 from ..tables import table
 from .rows import Row, make_rows
 from .text import CLOCKS, milliseconds, show, skipped_note
@@ -52,7 +53,7 @@ class StageTimer:
         self._tree = Tree()
         self._totals = {name: self._tree.child(self._tree.root, name) for name in names}
         self._running: dict[str, _Running] = {}
-        self._device: DeviceTimer | None = None
+        self._device: DeviceClock | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A model that holds a timer can still be copied and pickled. The copy has timed nothing."""
@@ -97,9 +98,9 @@ class StageTimer:
         events = events_for(make_label(stage, (), {"color": color}))
         handle = events.start()
         if self._device is None and has_started():
-            for patch in cuda_graphs.PATCHES:
+            for patch in CAPTURE_PATCHES:
                 patch.install()
-            self._device = DeviceTimer()
+            self._device = DeviceClock()
         device = self._device.start() if self._device else None
         self._running[stage] = _Running(events, handle, device, perf_counter_ns())
 

@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..listeners.totals import Path
+from ..listeners.open_ranges.calls import RangePath
 
 
-class Calls(NamedTuple):
-    path: Path
+class Times(NamedTuple):
+    path: RangePath
     count: int  # type: ignore[assignment]
     total: float
     first_count: int
@@ -18,14 +18,14 @@ class Calls(NamedTuple):
     """Whether its first call came in a later call of its parent, and so has slowed one that looks steady."""
 
 
-def steady_totals(rows: Sequence[Calls]) -> dict[Path, float]:
+def steady_totals(rows: Sequence[Times]) -> dict[RangePath, float]:
     """``rows`` has parents first."""
     children = defaultdict(list)
     for row in rows:
         children[row.path[:-1]].append(row)
-    steady: dict[Path, float] = {}
-    busy: dict[Path, float] = {}
-    slowed = Counter[Path]()
+    steady: dict[RangePath, float] = {}
+    busy: dict[RangePath, float] = {}
+    slowed = Counter[RangePath]()
     for row in reversed(rows):
         later, inside = row.count - row.first_count, children[row.path]
         busy[row.path] = row.total - row.compiling if row.count else sum(busy[each.path] for each in inside)
@@ -43,7 +43,7 @@ def steady_totals(rows: Sequence[Calls]) -> dict[Path, float]:
     return steady
 
 
-def _leave_out(row: Calls, children: dict[Path, list[Calls]], steady: dict[Path, float]) -> None:
+def _leave_out(row: Times, children: dict[RangePath, list[Times]], steady: dict[RangePath, float]) -> None:
     steady[row.path] = 0
     for each in children[row.path]:
         _leave_out(each, children, steady)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import TextIO
 
-from ..listeners.replays import REPLAY
-from ..listeners.tree import MAX_DEPTH, MAX_PATHS, OVERFLOW
+from ..listeners.totals.replays import REPLAY
+from ..listeners.totals.tree import MAX_DEPTH, MAX_PATHS, OVERFLOW
 from ..settings import TIME_GRAPHS
 from ..tables import duration, printable, table
 from .folding import Line, as_lines

@@ -17,12 +17,13 @@ from torch.testing import assert_close
 
 from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx import annotate_modules, bench, timing
-from compat_nvtx.listeners import captured
-from compat_nvtx.listeners.replays import REPLAY
+from compat_nvtx.environment import TORCH
+from compat_nvtx.listeners.device import captured
+from compat_nvtx.listeners.totals.replays import REPLAY
 from support import processes
 from support.counted import compiled, take_counts
 from support.kernels import DEVICE, recording, synchronize
-from support.observe import TORCH
+from support.versions import inner_ranges
 
 ON_GPU = DEVICE == "cuda"
 # A matmul must take much longer than its launch.
@@ -30,7 +31,7 @@ WIDTH = 4096 if ON_GPU else 64
 
 pytestmark = [
     pytest.mark.parametrize("device", [pytest.param(DEVICE, marks=[pytest.mark.gpu] * ON_GPU)]),
-    pytest.mark.skipif(TORCH < (2, 6), reason="inner ranges need torch 2.6"),
+    inner_ranges,
 ]
 timed = pytest.mark.modes("timed")
 only_there = pytest.mark.gpu

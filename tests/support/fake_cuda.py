@@ -11,8 +11,9 @@ import time
 
 import torch
 
+from compat_nvtx.environment import TORCH
 from compat_nvtx.internals import patches
-from compat_nvtx.listeners import events
+from compat_nvtx.listeners.device import tracks
 
 
 class IllegalCall(BaseException):
@@ -57,7 +58,7 @@ class FakeCuda:
         for name in (*names.split(), "is_initialized", "memory_reserved", "synchronize"):
             monkeypatch.setattr(torch.cuda, name, getattr(self, name))
         monkeypatch.setattr(torch._C, "_cuda_hasPrimaryContext", self.contexts.__contains__, raising=False)
-        monkeypatch.setattr(events, "pool", events._Pool())
+        monkeypatch.setattr(tracks, "pool", tracks._Pool())
         for name in ("capture_begin", "capture_end", "replay"):
             ours = [patch for patch in patches.installed() if patch.target.endswith(f"CUDAGraph.{name}")]
             method = getattr(Graph, f"_{name}")
@@ -167,6 +168,14 @@ class Graph:
         torch.cuda.CUDAGraph.replay(self)
 
     def _replay(self):
+        if TORCH < (2, 16):
+            return self._launch()
+        graphs = torch.cuda.graphs  # as its CUDAGraph.replay does
+        graphs._run_global_hooks(graphs._global_replay_start_hooks, self)
+        self._launch()
+        graphs._run_global_hooks(graphs._global_replay_end_hooks, self)
+
+    def _launch(self):
         stream = self.cuda.current_stream(
             self.device
         )  # ATen/cuda/CUDAGraph.cpp guards on the capture's device

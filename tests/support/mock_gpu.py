@@ -11,7 +11,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from compat_nvtx.listeners import open_paths
+from compat_nvtx.listeners.open_ranges.calls import calls_since, path_of
 
 H100 = types.SimpleNamespace(
     name="NVIDIA H100",
@@ -118,7 +118,7 @@ class MockGpu:
     def _launch(self, kernel, source=None, stream=None):
         """Each takes another time, so a total tells which ones it holds."""
         stream, milliseconds = stream or self.cuda.current_stream(), 2 ** (len(self.launches) % 16)
-        path = "/".join(open_paths.names_of(open_paths.open_entries()))
+        path = "/".join(path_of(calls_since(-1)))
         self.launches.append(Launch(kernel, source, path, stream.device_index, stream, milliseconds))
         self.cuda.launch(milliseconds, stream)
 

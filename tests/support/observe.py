@@ -7,9 +7,6 @@ import torch._dynamo
 from torch.testing import assert_close
 
 from compat_nvtx.audit import audit
-from compat_nvtx.environment import parse_release
-
-TORCH = parse_release(torch.__version__)
 
 
 def ops(graph_module):

@@ -12,9 +12,8 @@ from unittest import mock
 import pytest
 import torch
 
+from compat_nvtx.environment import TORCH
 from compat_nvtx.ranges import ENVIRONMENT
-
-from .observe import TORCH
 
 HAS_RTX = importlib.util.find_spec("tensorrt_rtx_bindings") is not None
 DRY_RUN = {"dryrun": True, "min_block_size": 1, "pass_through_build_failures": True}

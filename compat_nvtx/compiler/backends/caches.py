@@ -6,7 +6,6 @@ import secrets
 from pathlib import Path
 from typing import Any
 
-from ...environment import TORCH
 from ...internals.fallbacks import failures
 from ...internals.patches import Hook, Instead, around
 from ..plan import tags
@@ -30,6 +29,7 @@ def code_version() -> str:
 @around(
     f"torch._inductor.codecache:{_GRAPH_KEY}.__init__",
     purpose="put tags in the keys of Inductor's and AOTAutograd's caches",
+    cause="the keys leave out the metadata of nodes",
     stage=_STAGE,
 )
 def add_tags_to_key(details: Any, gm: Any, *_: object, **__: object) -> None:
@@ -45,6 +45,7 @@ def add_tags_to_key(details: Any, gm: Any, *_: object, **__: object) -> None:
 @around(
     "torch._inductor.codecache:FxGraphCache._save_graph",
     purpose="keep code that has lost its ranges out of Inductor's cache",
+    cause="the key is made before the code, and nothing can veto saving it",
     stage=_STAGE,
 )
 def save_graph(key: str, compiled_graph: Any, *_: object, **__: object) -> Instead | None:
@@ -63,6 +64,7 @@ def save_graph(key: str, compiled_graph: Any, *_: object, **__: object) -> Inste
 @around(
     "torch._functorch._aot_autograd.autograd_cache:AOTAutogradCache.save",
     purpose="keep code that has lost its ranges out of AOTAutograd's cache",
+    cause="the key is made before the code, and nothing can veto saving it",
     stage=_STAGE,
 )
 def save_graphs(*_: object, **__: object) -> Instead | None:
@@ -76,6 +78,8 @@ def save_graphs(*_: object, **__: object) -> Instead | None:
 @around(
     "torch._dynamo.package:CompilePackage.source_id_from_fn",
     purpose="keep what Dynamo precompiled with ranges on apart from what it did with them off",
+    cause="the key is made of the function's name and source alone",
+    since=(2, 9),
     stage=_STAGE,
 )
 def separate_precompiled(*_: object, **__: object) -> Hook:
@@ -83,4 +87,4 @@ def separate_precompiled(*_: object, **__: object) -> Hook:
     return Instead(hashlib.sha256(f"{key} {code_version()}".encode()).hexdigest())
 
 
-PATCHES = (add_tags_to_key, save_graph, save_graphs, *([separate_precompiled] if TORCH >= (2, 9) else []))
+PATCHES = (add_tags_to_key, save_graph, save_graphs, separate_precompiled)

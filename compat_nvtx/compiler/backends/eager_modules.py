@@ -14,10 +14,10 @@ from typing import Any
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from ...internals.frames import call_unseen, never_compiled
 from ...internals.patches import Patch
-from ...listeners.modules import emitter_of, watchers
-from ...listeners.stack import close_all_of
+from ...internals.unseen import call_unseen, never_compiled
+from ...listeners.open_ranges.calls import Call
+from ...listeners.open_ranges.module_ranges import emitter_of, watchers
 from ..dynamo.handoff import hand_off_module
 
 LOSS = "module ranges will be missing"
@@ -44,17 +44,17 @@ def _with_range(original: Callable[..., Any]) -> Callable[..., Any]:
 
     @never_compiled
     def in_its_range(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if (emitter := emitter_of(self)) is not None:
-            owner = object()
-            try:
-                emitter.open(owner)
-                result = original(self, *args, **kwargs)
-                emitter.close(owner)
-            except BaseException:
-                call_unseen(close_all_of, owner)
-                raise
-            return result
-        return original(self, *args, **kwargs)
+        if (emitter := emitter_of(self)) is None:
+            return original(self, *args, **kwargs)
+        call = Call(emitter)
+        try:
+            call.open()
+            result = original(self, *args, **kwargs)
+            call.close()
+        except BaseException:
+            call.abandon()
+            raise
+        return result
 
     return _call_impl
 
@@ -63,6 +63,7 @@ intercept_calls = Patch(
     "torch.nn.modules.module:Module._call_impl",
     _with_range,
     purpose="open a range around the call of an annotated module",
+    cause="module hooks are traced and pickled, and turn off fast paths",
     stage="module calls",
     loss=LOSS,
     alias="unpatched_nn_module_call_impl",  # Dynamo goes straight to `forward` only while the two are one

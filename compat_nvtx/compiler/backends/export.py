@@ -8,7 +8,8 @@ import torch
 
 from ...internals.fallbacks import or_give_up
 from ...internals.patches import Hook, Instead, around
-from ...listeners import stack
+from ...listeners.open_ranges.audience import Listener, audience
+from ...listeners.open_ranges.calls import Call, calls_since, next_order
 from ..plan import tags
 from ..plan.outcome import cannot_follow
 
@@ -18,49 +19,51 @@ _STAGE = "export"
 _FIRST_INSTANCE = 2 * tags.FIRST_EXPORTED
 
 
-class _Tracing:
+class _Tracing(Listener):
+    """It listens only so that compiled code, if it is traced too, keeps track of its open ranges."""
+
     def __init__(self) -> None:
-        self.depth = len(stack.thread.stack)
-        """The ranges further out are around the tracing, not in the model."""
-        self.bypassed = stack.thread.bypassed
-        self.entries: dict[object, tuple[int, stack.Entry]] = {}
+        self.order = next_order()
+        """The calls that began earlier are around the tracing, not in the model."""
+        self.instances: dict[object, int] = {}
         self.untagged: list[Any] = []
         self.retraces_tags = self.has_ranges = False
-        self.inside: list[tags.Path] = [()]
+        self.inside: list[tags.Scopes] = [()]
         """The ranges of the node of a subgraph that is running. Dynamo has entered those, not Python."""
 
     def tag(self, node: Any) -> None:
         self.retraces_tags |= tags.KEY in node.meta
-        steps = tuple(step for entry in stack.thread.stack[self.depth :] for step in self._steps(entry))
-        if steps or any(self.inside):
+        scopes = tuple(scope for call in calls_since(self.order) for scope in self._scopes(call))
+        if scopes or any(self.inside):
             self.has_ranges = True
             paths = tags.decode(node.meta.get(tags.KEY, tags.OUTSIDE))
             node.meta[tags.KEY] = tags.encode(
-                (*path, *steps, *more) for path in paths for more in self.inside
+                (*path, *scopes, *more) for path in paths for more in self.inside
             )
         elif not self.retraces_tags:
             self.untagged.append(node)
 
-    def _steps(self, entry: stack.Entry) -> Iterator[tags.Step]:
-        for key, emitter in stack.ranges_in(entry):
-            number, _ = self.entries.setdefault(key, (_FIRST_INSTANCE + len(self.entries), entry))
-            yield tags.Step(number, None, emitter.label.portable())
+    def follow(self, run: object) -> None:
+        pass
+
+    def _scopes(self, call: Call) -> Iterator[tags.Scope]:
+        for key, emitter in call.ranges():
+            number = self.instances.setdefault(key, _FIRST_INSTANCE + len(self.instances))
+            yield tags.Scope(number, None, emitter.label.portable())
 
     def finish(self) -> None:
         """Where tags are retraced, a node without one is the compiler's own. Elsewhere it is in no range."""
-        if stack.thread.bypassed > self.bypassed:
-            cannot_follow("a `with` range in a generator was traced by non-strict export or make_fx")
         for node in self.untagged if self.has_ranges and not self.retraces_tags else ():
             if node.meta.get("partitioner_tag") != "is_backward":
                 node.meta[tags.KEY] = tags.OUTSIDE
 
 
-def _without_frame(path: tags.Path) -> Iterator[tags.Step]:
-    for step in path:
-        if step.label is None:
+def _without_frame(path: tags.Scopes) -> Iterator[tags.Scope]:
+    for scope in path:
+        if scope.label is None:
             cannot_follow("a name in a branch or a loop's body changes between calls, and is being traced")
         else:
-            yield tags.Step(step.instance | tags.FIRST_EXPORTED, None, step.label)
+            yield tags.Scope(scope.instance | tags.FIRST_EXPORTED, None, scope.label)
 
 
 class _Subgraph(torch.fx.Interpreter):
@@ -86,13 +89,18 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
-@around(f"{_TRACER}.trace", purpose="notice a tracer that runs the real Python", stage=_STAGE)
+@around(
+    f"{_TRACER}.trace",
+    purpose="notice a tracer that runs the real Python",
+    cause="make_fx has no hook at its start and end",
+    stage=_STAGE,
+)
 def trace(*_: object, **__: object) -> Hook:
     if _thread.tracing is not None:  # a subgraph
         return None
     tracing = _thread.tracing = _Tracing()
     try:
-        with stack.tracking.meanwhile():
+        with audience.joined_by(tracing):
             graph = yield
     finally:
         _thread.tracing = None
@@ -102,7 +110,12 @@ def trace(*_: object, **__: object) -> Hook:
     return None
 
 
-@around(f"{_TRACER}.create_node", purpose="tag the nodes of such a tracer", stage=_STAGE)
+@around(
+    f"{_TRACER}.create_node",
+    purpose="tag the nodes of such a tracer",
+    cause="make_fx has no hook for a new node",
+    stage=_STAGE,
+)
 def tag_node(*_: object, **__: object) -> Hook:
     trace.require_a_call()
     node = yield
@@ -114,6 +127,7 @@ def tag_node(*_: object, **__: object) -> Hook:
 @around(
     "torch._higher_order_ops.utils:_maybe_run_with_interpreter",
     purpose="keep the tags of a branch or a loop's body, which Dynamo traces for such a tracer",
+    cause="make_fx calls such a subgraph's code, which has no metadata",
     stage=_STAGE,
 )
 def carry_into_subgraph(fn: Any, *_: object, **__: object) -> Instead | None:

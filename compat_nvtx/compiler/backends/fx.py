@@ -10,7 +10,7 @@ import torch
 
 from ...internals.flags import is_exporting
 from ...internals.patches import Hook, Instead, around
-from ..dynamo import decorated, module_variable, tracing
+from ..dynamo import compile_time, decorated, module_variable, tracing
 from ..plan import outcome, python, runtime, tags
 from ..plan.attribution import is_free, tag_of_work
 from ..plan.plan import Plan, cuda_devices, device_of, find_boundaries
@@ -22,7 +22,7 @@ _WHOLE = object()
 
 
 def _subgraphs_of(node: Any, module: Any) -> list[Any]:
-    """Those that a higher-order op, such as ``cond``, is given."""
+    """The subgraphs that a higher-order op, such as ``cond``, is given."""
     given = (
         operator.attrgetter(each.target)(module) for each in node.all_input_nodes if each.op == "get_attr"
     )
@@ -48,7 +48,7 @@ def is_backward(module: Any) -> bool:
 
 
 def run_as_a_whole(module: Any) -> None:
-    """It opens no ranges of its own, and lies in those of its call."""
+    """Have a subgraph open no ranges of its own, so that it lies in those of its call."""
     setattr(type(module), _ENCLOSING, _WHOLE)
 
 
@@ -103,7 +103,7 @@ def _as_lines(lines: list[str]) -> list[str]:
 
 
 def _note_caller(subgraph: Any, module: Any, caller: tuple[str | None, bool]) -> None:
-    """Its tags are those of its first call, so it has no ranges of its own if it is called in others too."""
+    """Note the ranges around a subgraph's call. One that is also called in others gets none of its own."""
     is_shared = getattr(type(subgraph), _ENCLOSING, caller) != caller
     setattr(type(subgraph), _ENCLOSING, _WHOLE if is_shared else caller)
     if is_shared:
@@ -121,10 +121,12 @@ def _is_code_of_graph(forward: Any, module: Any) -> bool:
 @around(
     "torch._dynamo.output_graph:OutputGraph.call_user_compiler",
     purpose="write ranges into a graph module that a backend returns",
+    cause="Dynamo has no hook after its backend",
     stage=_STAGE,
 )
 def after_backend(output: Any, gm: Any, *_: object, **__: object) -> Hook:
     tracing.require_finished(output, gm)
+    compile_time.require_timed_compilation()
     module_variable.require_seen_calls(gm)
     if not tags.has_tags(gm):
         return None
@@ -151,6 +153,7 @@ def after_backend(output: Any, gm: Any, *_: object, **__: object) -> Hook:
 @around(
     "torch._dynamo.backends.debugging:boxed_nop",
     purpose="write ranges into the graphs of aot_eager",
+    cause="aot_eager calls a graph's code directly, past the module",
     stage=_STAGE,
 )
 def after_aot_eager(fx_g: Any, *_: object, **__: object) -> Hook:
@@ -168,7 +171,7 @@ def after_aot_eager(fx_g: Any, *_: object, **__: object) -> Hook:
             return None
     takes_a_list = type(fx_g.graph._codegen).__name__ == "_BoxedCodeGen"
 
-    # Older releases interpret the graph, which does the same.
+    # Up to torch 2.9 the backend interprets the graph, which does the same as its code.
     def run(inputs: list[Any]) -> Any:
         return forward(inputs) if takes_a_list else forward(*inputs)
 

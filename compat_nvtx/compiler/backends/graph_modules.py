@@ -13,8 +13,8 @@ from torch.compiler import is_dynamo_compiling
 
 from ...internals.fallbacks import or_give_up
 from ...internals.flags import is_symbolic
-from ...internals.frames import call_unseen, is_dynamo_watching, never_compiled
 from ...internals.patches import Hook, around
+from ...internals.unseen import call_unseen, is_dynamo_watching, never_compiled
 from ..dynamo.handoff import hand_off_nothing
 from ..plan import frames, runtime, tags
 from . import fx
@@ -29,7 +29,7 @@ class _Swap:
     def __init__(self, module: Any) -> None:
         self.plain, self._calls = type(module).forward, 0
         self.ranged: Callable[..., Any] | None = None
-        self.is_exported = any(step.instance >= tags.FIRST_EXPORTED for step in tags.steps_of(module))
+        self.is_exported = any(scope.instance >= tags.FIRST_EXPORTED for scope in tags.scopes_of(module))
         with or_give_up(_STAGE):
             if fx.may_hold_ranges(module):
                 backward = fx.is_backward(module)  # a backend may be built on AOTAutograd
@@ -85,6 +85,7 @@ def _with_ranges(kind: Any) -> Any:
 @around(
     "torch.fx.graph_module:GraphModule.recompile",
     purpose="have the calls of a graph module with tags show its ranges",
+    cause="a graph module's code is pickled and traced, so ranges cannot be written into it for good",
     stage=_STAGE,
 )
 def follow_calls(module: Any, *_: object, **__: object) -> Hook:

@@ -4,7 +4,6 @@ import sys
 from itertools import count
 from typing import Any
 
-from ...environment import TORCH
 from ...internals.fallbacks import give_up
 from ...internals.patches import Hook, around
 from ..plan import cpp, outcome, python, rewrites, tags
@@ -135,7 +134,12 @@ def _writer_for(scheduler: Any, kernels: list[Any]) -> _Writer | None:
     return _Writer(spelling, plan, kernels, find_boundaries(found, devices, plan.enclosing))
 
 
-@around("torch._inductor.scheduler:Scheduler._codegen", purpose="plan a generated function", stage=_STAGE)
+@around(
+    "torch._inductor.scheduler:Scheduler._codegen",
+    purpose="plan a generated function",
+    cause="Inductor's hooks cannot write lines into its wrapper code",
+    stage=_STAGE,
+)
 def write_function(scheduler: Any, nodes: list[Any] | None = None, *_: object, **__: object) -> Hook:
     writer = _writer_for(scheduler, scheduler.nodes if nodes is None else nodes)
     if writer is None:
@@ -156,6 +160,7 @@ def write_function(scheduler: Any, nodes: list[Any] | None = None, *_: object, *
 @around(
     "torch._inductor.scheduler:Scheduler.enter_context",
     purpose="write pushes and pops before a kernel",
+    cause="Inductor has no hook before it writes a kernel's call",
     stage=_STAGE,
 )
 def write_boundary(scheduler: Any, node: Any, *_: object, **__: object) -> None:
@@ -170,6 +175,8 @@ def write_boundary(scheduler: Any, node: Any, *_: object, **__: object) -> None:
 @around(
     "torch._inductor.scheduler:Scheduler.generate_stream_ctx_switching",
     purpose="time a kernel on the stream that it runs on",
+    cause="Inductor switches streams after the point at which a boundary is written",
+    since=(2, 13),
     stage=_STAGE,
     loss="compiled code that uses several streams will be timed on the wrong ones",
 )
@@ -184,6 +191,8 @@ def follow_stream(scheduler: Any, *_: object, **__: object) -> Hook:
 @around(
     "torch._inductor.scheduler:Scheduler.finalize_multi_template_buffers",
     purpose="remember where a matmul came from when autotuning gives it to a library",
+    cause="the node that takes the template's place has no origins",
+    until=(2, 11),
     stage=_STAGE,
 )
 def keep_origins(scheduler: Any, *_: object, **__: object) -> Hook:
@@ -217,13 +226,19 @@ _ENDS = [
     around(
         f"torch._inductor.codegen.{wrapper}.generate_end",
         purpose="make generated code close its ranges after an exception",
+        cause="Inductor has no hook at the end of a generated module",
         stage=_STAGE,
     )(_write_end)
     for wrapper in ("wrapper:PythonWrapperCodegen", "cpp_wrapper_cpu:CppWrapperCpu")
 ]
 
 
-@around("torch._inductor.compile_fx:_compile_fx_inner", purpose="check Inductor's outcome", stage=_STAGE)
+@around(
+    "torch._inductor.compile_fx:_compile_fx_inner",
+    purpose="check Inductor's outcome",
+    cause="Inductor has no hook that sees both a graph and its code",
+    stage=_STAGE,
+)
 def check_outcome(gm: Any, *_: object, **options: Any) -> Hook:
     with outcome.keeping_notes():
         if not outcome.receive(gm, backward=bool(options.get("is_backward"))):
@@ -237,14 +252,10 @@ def check_outcome(gm: Any, *_: object, **options: Any) -> Hook:
 
 
 def require_ranges(compiled: Any) -> None:
-    """For what Inductor has made of a graph with tags, or found in a cache."""
+    """Warn unless the code that Inductor has made of a graph with tags, or found in a cache, holds ranges."""
     noted, source = outcome.notes(), getattr(compiled, "source_code", None)  # a package has none
     if not (noted.unsupported or (noted.written if source is None else python.END_OF_MODULE in source)):
         give_up(_STAGE, "its code holds no range")
 
 
-PATCHES = (
-    *(write_function, write_boundary, *_ENDS, check_outcome),
-    *[keep_origins] * (TORCH < (2, 11)),
-    *[follow_stream] * (TORCH >= (2, 13)),
-)
+PATCHES = (write_function, write_boundary, *_ENDS, check_outcome, keep_origins, follow_stream)

@@ -2,7 +2,7 @@
 
 from ...environment import TORCH
 from ...internals.patches import around
-from ...listeners.recorder import recorder
+from ...listeners.totals.recorder import recorder
 
 _MODULE = "torch.export.pt2_archive._package" if TORCH >= (2, 8) else "torch._inductor.package.package"
 
@@ -10,6 +10,7 @@ _MODULE = "torch.export.pt2_archive._package" if TORCH >= (2, 8) else "torch._in
 @around(
     f"{_MODULE}:AOTICompiledModel.__init__",
     purpose="notice a package, whose ranges timing cannot see",
+    cause="torch has no hook for loading a package",
     stage="AOTInductor",
     loss="a timing table will not say that it lacks the ranges inside a package",
 )

@@ -63,6 +63,7 @@ PATCHES = tuple(
     around(
         f"torch._higher_order_ops.wrap:{kind}.__call__",
         purpose="carry the tags of a block's ops when an exported program is traced again",
+        cause="these operators call their subgraph's code, which has no metadata",
         stage=_STAGE,
     )(_carry_into_block)
     for kind in ("WrapWithSetGradEnabled", "WrapWithAutocast")

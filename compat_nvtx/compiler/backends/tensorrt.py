@@ -6,8 +6,8 @@ import torch
 
 from ...internals.patches import Hook, around
 from ...labels import Label
-from ...listeners import modules
-from ...listeners.emitters import emitter_for_label
+from ...listeners.nvtx.emitters import emitter_for_label
+from ...listeners.open_ranges import module_ranges
 from ..plan import outcome, rewrites, tags
 from ..plan.attribution import tag_of_work
 from ..plan.plan import Plan
@@ -31,9 +31,15 @@ def engine_name(module: torch.nn.Module) -> str:
     return "/".join(label.shown_name for _, label in ranges_for(Plan(), tag, Slots()))
 
 
-@around(RETRACE, purpose="carry tags through a backend that traces the graph again", stage=STAGE)
+# Torch-TensorRT's releases need the torch of the same number.
+@around(
+    RETRACE,
+    until=(2, 15),
+    purpose="carry tags through a backend that traces the graph again",
+    cause="Torch-TensorRT traces the graph's code, which has no metadata",
+    stage=STAGE,
+)
 def carry_tags(func: Any, *_: object, **__: object) -> Hook:
-    """From 2.15 it is given an interpreter, which carries them itself."""
     if isinstance(func, torch.fx.GraphModule) and tags.has_tags(func):
         with carrying(func):
             yield
@@ -43,6 +49,7 @@ def carry_tags(func: Any, *_: object, **__: object) -> Hook:
 watch_lowering = around(
     f"{PACKAGE}.lowering.passes._aten_lowering_pass:post_lowering",
     purpose="keep tags true through graph passes",
+    cause="lowering passes copy one node's metadata over another's",
     stage=STAGE,
 )(rewrites.watch_passes)
 
@@ -59,16 +66,26 @@ def _tag_engine_calls(*_: object, **__: object) -> Hook:
 
 
 _PARTITIONERS = [
-    around(f"{PACKAGE}.{target}", purpose="tag the call of each engine", stage=STAGE)(_tag_engine_calls)
+    around(
+        f"{PACKAGE}.{target}",
+        purpose="tag the call of each engine",
+        cause="the partitioner gives an engine's call none of its nodes' metadata",
+        stage=STAGE,
+    )(_tag_engine_calls)
     for target in (
         "partitioning:fast_partition",
         "partitioning:global_partition",
-        "partitioning._resource_partitioner:resource_partition",  # older releases have no such module
+        "partitioning._resource_partitioner:resource_partition",  # 2.9 has no such module yet
     )
 ]
 
 
-@around(COMPILE, purpose="check that each engine's call has its ranges", stage=STAGE)
+@around(
+    COMPILE,
+    purpose="check that each engine's call has its ranges",
+    cause="Torch-TensorRT has no hook after it compiles a module",
+    stage=STAGE,
+)
 def check_engines(gm: Any, *_: object, **__: object) -> Hook:
     if not tags.has_tags(gm):
         return None
@@ -80,7 +97,7 @@ def check_engines(gm: Any, *_: object, **__: object) -> Hook:
             check_engines.fail("an engine was made unseen")
     elif name:  # with `require_full_compilation`, there may be no graph around the engine
         eager_modules.intercept_calls.install()
-        modules.claim(compiled, emitter_for_label(Label(name)))
+        module_ranges.claim(compiled, emitter_for_label(Label(name)))
     return None
 
 

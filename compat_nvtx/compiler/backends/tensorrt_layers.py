@@ -26,12 +26,13 @@ def _for_tensorrt(path: str) -> str:
 def _path_of(node: Any) -> str:
     """Such as ``block/attn``. An engine cannot look a name up, so only one that always holds is used."""
     path = tags.common_start(tags.decode(node.meta.get(tags.KEY, tags.OUTSIDE)))
-    return _for_tensorrt("/".join(step.label.shown_name for step in path if step.label is not None))
+    return _for_tensorrt("/".join(scope.label.shown_name for scope in path if scope.label is not None))
 
 
 @around(
     f"{PACKAGE}.conversion.converter_utils:get_node_name",
     purpose="put range paths into layer names",
+    cause="Torch-TensorRT has no hook for a layer's name",
     stage=STAGE,
 )
 def name_layer(node: Any, *_: object, **__: object) -> Hook:
@@ -44,6 +45,7 @@ def name_layer(node: Any, *_: object, **__: object) -> Hook:
 @around(
     f"{PACKAGE}.conversion._TRTInterpreter:TRTInterpreter.run_node",
     purpose="say which ranges a fused layer and each of its kernels hold",
+    cause="Torch-TensorRT has no hook for a layer's metadata",
     stage=STAGE,
 )
 def describe_layers(interpreter: Any, node: Any, *_: object, **__: object) -> Hook:
@@ -70,6 +72,7 @@ def describe_layers(interpreter: Any, node: Any, *_: object, **__: object) -> Ho
 @around(
     f"{PACKAGE}._engine_cache:BaseEngineCache.get_hash",
     purpose="put range paths in the key of the engine cache, which ignores names",
+    cause="the key leaves out the metadata of nodes",
     stage=STAGE,
     loss="TensorRT's engine cache can bring back old layer names",
 )

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch._dynamo import variables
 
-from ...listeners import markers
+from ...listeners.open_ranges import paired
 from ..plan.outcome import cannot_follow
 from . import kept, names, tracing
 from .arguments import inspect_argument, is_decorated, peek, reading_of
@@ -49,7 +49,7 @@ def live_result(tx: Any, action: str, msg: Any, args: Any, kwargs: Any, kind: An
         (msg.enter_by_hand if action == "enter" else msg.exit_by_hand)(tx)
     elif action == "end":
         if (range_id := inspect_argument(tx, msg)) and (range_id.reading or range_id.value):
-            trace.code.defer(markers.end, [range_id.reading or range_id.value])
+            trace.code.defer(paired.end, [range_id.reading or range_id.value])
     else:
         trace.code.defer(peek(msg), [_argument_to_defer(tx, each) for each in args.items])
     return variables.ConstantVariable.create(None)

@@ -14,7 +14,7 @@ from torch._dynamo.variables.lazy import LazyVariableTracker
 
 from ...labels import PLAIN_TYPES
 from . import reading
-from .bytecode import Call, Loaded
+from .bytecode import Invoke, Loaded
 from .decoratable import is_decoratable, name_of, stored_as
 from .reading import UNKNOWN, Accepted
 
@@ -29,7 +29,7 @@ _CALLABLES = (
 class Argument(NamedTuple):
     value: Any
     """The value in this trace."""
-    reading: Call | None = None
+    reading: Invoke | None = None
     """What gives the value of a later call, if that may differ."""
 
 
@@ -60,7 +60,7 @@ def is_decorated(tx: Any, variable: Any) -> bool:
 def inspect_argument(tx: Any, variable: Any) -> Argument | None:
     """None for a value that only exists while the graph runs, or that the traced code may have changed."""
     if is_unread(variable):
-        if variable.source is None and hasattr(variable._cache, "op"):  # newer releases put off arithmetic
+        if variable.source is None and hasattr(variable._cache, "op"):  # torch 2.16 puts off arithmetic
             return _computed(tx, variable._cache)
         return reading_of(tx, variable)
     variable = variable.realize()
@@ -85,7 +85,7 @@ def _computed(tx: Any, cache: Any) -> Argument | None:
         return None
     return Argument(
         cache.value,
-        Call(reading.compute, [cache.op.__name__, *(each.reading or each.value for each in known)]),
+        Invoke(reading.compute, [cache.op.__name__, *(each.reading or each.value for each in known)]),
     )
 
 
@@ -121,7 +121,8 @@ def reading_of(tx: Any, variable: Any, *, any_value: bool = False) -> Argument |
     if not alike:
         return found
     return Argument(
-        found.value, Call(reading.unless_among, [found.reading, *(each.reading for each in (holder, *alike))])
+        found.value,
+        Invoke(reading.unless_among, [found.reading, *(each.reading for each in (holder, *alike))]),
     )
 
 
@@ -136,8 +137,10 @@ def read_source(output: Any, source: Any, accepted: Accepted) -> Argument | None
     if value is UNKNOWN or not reading.is_accepted(value, accepted):
         return None
     if source is root and local is not None:
-        return Argument(value, Call(reading.checked, [Loaded(source), accepted]))
-    return Argument(value, Call(reading.read, [_expression(source), accepted, local, local and Loaded(root)]))
+        return Argument(value, Invoke(reading.checked, [Loaded(source), accepted]))
+    return Argument(
+        value, Invoke(reading.read, [_expression(source), accepted, local, local and Loaded(root)])
+    )
 
 
 def _expression(source: Any) -> str:

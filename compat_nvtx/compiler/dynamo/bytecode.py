@@ -22,7 +22,7 @@ class Attribute(NamedTuple):
     name: str
 
 
-class Call(NamedTuple):
+class Invoke(NamedTuple):
     function: Callable[..., object]
     """It is loaded by its name, so it must be at the top of its module."""
     arguments: Sequence[object] = ()
@@ -31,7 +31,7 @@ class Call(NamedTuple):
 def emit(codegen: Any, expression: object) -> None:
     """Leave the value of an expression of the classes above, or of a constant, on the stack."""
     instructions = torch._dynamo.bytecode_transformation
-    if isinstance(expression, Call):
+    if isinstance(expression, Invoke):
         codegen.load_import_from(expression.function.__module__, expression.function.__name__)
         for argument in expression.arguments:
             emit(codegen, argument)

@@ -1,9 +1,8 @@
-"""Older releases of Dynamo cannot follow a ``__new__`` that returns something else than an instance."""
+"""Have Dynamo call a function in the place of a class."""
 
 import sys
 from typing import Any
 
-from ...environment import TORCH
 from ...internals.patches import Instead, around
 
 TRACED_AS = "_nvtx_traced_as"
@@ -13,6 +12,8 @@ TRACED_AS = "_nvtx_traced_as"
 @around(
     "torch._dynamo.variables.user_defined:UserDefinedClassVariable.call_function",
     purpose="trace the patched nvtx.annotate as a range",
+    cause="Dynamo cannot follow a __new__ that returns something else than an instance",
+    until=(2, 8),
     stage="patch_nvtx",
     loss="nvtx.annotate may break graphs",
 )
@@ -23,4 +24,4 @@ def _call_instead(variable: Any, tx: Any, args: Any, kwargs: Any, *_: object, **
     return Instead(traced.call_function(tx, args, kwargs))
 
 
-PATCHES = (_call_instead,) if TORCH < (2, 8) else ()
+PATCHES = (_call_instead,)

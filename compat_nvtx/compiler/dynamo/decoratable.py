@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ...internals.frames import call_unseen, never_compiled
+from ...internals.unseen import call_unseen, never_compiled
 
 _OF_A_CALL = ("CALL", "PRECALL", "CALL_FUNCTION", "EXTENDED_ARG")
 

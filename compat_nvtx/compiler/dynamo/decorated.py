@@ -28,6 +28,7 @@ def has_one_label(wrapper: CodeType) -> bool:
 @around(
     f"{_RULES}:check",
     purpose="have torch.compile start a decorated function where it would start the bare one",
+    cause="torch.compile decides by the file of the outermost function",
     stage=STAGE,
     loss=LOSS,
 )

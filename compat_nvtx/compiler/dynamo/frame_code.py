@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from ...internals.flags import is_exporting
 from ...labels import Label
-from ...listeners.emitters import emitter_for_key
+from ...listeners.nvtx.emitters import emitter_for_key
 from ..plan import frames, tags
-from .bytecode import Attribute, Call, Loaded, Local, parent_and_name, statement
+from .bytecode import Attribute, Invoke, Loaded, Local, parent_and_name, statement
 
 _graph_numbers = itertools.count(1)
 
@@ -26,7 +26,7 @@ class Binding(NamedTuple):
 
     def emitter(self) -> object:
         if self.local is None:
-            return Call(emitter_for_key, [(self.label or Label(None)).to_key()])
+            return Invoke(emitter_for_key, [(self.label or Label(None)).to_key()])
         return Attribute(self.local, "emitter") if self.is_object else self.local
 
 
@@ -37,16 +37,16 @@ class FrameCode:
         """An export has no frame around its graph."""
         self._slots: dict[Local, int] = {}
         self._modules: dict[object, int] = {}
-        self._paths: list[tuple[int, str] | None] = []
+        self._routes: list[tuple[int, str] | None] = []
         self._roots: list[Local] = []
         self._inheriting: list[int] = []
-        self._deferred: list[Call] = []
+        self._deferred: list[Invoke] = []
         self._frame: Local | None = None
-        self._left_open: list[tuple[frames.Kind, tags.Step, Binding]] = []
+        self._left_open: list[tuple[frames.Kind, tags.Scope, Binding]] = []
         self._is_finished = False
         # Dynamo will have us write bytecode where a failure would be the model's, so it is tried first.
         if self.exists:
-            statement(output, Call(frames.take_pushed))
+            statement(output, Invoke(frames.take_pushed))
 
     @property
     def inherits(self) -> bool:
@@ -69,11 +69,11 @@ class FrameCode:
     def _module_number(self, source: Any) -> int:
         if source not in self._modules:
             if found := parent_and_name(source):
-                self._paths.append((self._module_number(found[0]), found[1]))
+                self._routes.append((self._module_number(found[0]), found[1]))
             else:
                 self._roots.append(self._before_graph(Loaded(source)))
-                self._paths.append(None)
-            self._modules[source] = len(self._paths) - 1
+                self._routes.append(None)
+            self._modules[source] = len(self._routes) - 1
         return self._modules[source]
 
     def slot_of(self, binding: Binding) -> int | None:
@@ -91,27 +91,29 @@ class FrameCode:
             return
         if self._output.count_calls():
             # The arguments are read first, as the frame may change where they come from.
-            self._deferred.append(Call(function, [self._before_graph(each) for each in arguments]))
+            self._deferred.append(Invoke(function, [self._before_graph(each) for each in arguments]))
         else:
-            self._before_graph(Call(function, arguments))
+            self._before_graph(Invoke(function, arguments))
 
     def _before_graph(self, expression: object) -> Local:
         local = Local(self._output.new_var("nvtx"))
         self._output.pregraph_bytecode.extend(statement(self._output, expression, local))
         return local
 
-    def begin(self, left_open: list[tuple[frames.Kind, tags.Step, Binding]]) -> None:
+    def begin(self, left_open: list[tuple[frames.Kind, tags.Scope, Binding]]) -> None:
         if self.exists:
             self._left_open = left_open
-            numbered = tuple((kind, step[:2], self._number_of(binding)) for kind, step, binding in left_open)
-            shape = tuple(self._inheriting), numbered, tuple(self._paths), len(self._slots)
-            self._frame = self._before_graph(Call(frames.enter_frame, [*shape, *self._slots, *self._roots]))
+            numbered = tuple(
+                (kind, scope[:2], self._number_of(binding)) for kind, scope, binding in left_open
+            )
+            shape = tuple(self._inheriting), numbered, tuple(self._routes), len(self._slots)
+            self._frame = self._before_graph(Invoke(frames.enter_frame, [*shape, *self._slots, *self._roots]))
 
     def _number_of(self, binding: Binding) -> int | None:
         found = (kind == "with" and each is binding for kind, _, each in self._left_open)
         return next((number for number, is_it in enumerate(found) if is_it), None)
 
-    def resumed(self, binding: Binding) -> Call | None:
+    def resumed(self, binding: Binding) -> Invoke | None:
         """What lets a ``with`` go on after the graph.
 
         Dynamo writes the entry for the resuming code along with the graph, and the one for the breaking
@@ -120,7 +122,7 @@ class FrameCode:
         number = self._number_of(binding)
         if number is None:
             return None
-        return Call(frames.resume, [self._frame, number, binding.emitter(), self._is_finished])
+        return Invoke(frames.resume, [self._frame, number, self._is_finished])
 
     def finish(self, *, unchecked: bool) -> None:
         self._is_finished = True
@@ -128,7 +130,7 @@ class FrameCode:
         if self._frame is not None:
             arguments = [self._frame, next(_graph_numbers) if unchecked else 0]
             calls = [
-                Call(frames.leave_frame, arguments + [each.emitter() for _, _, each in self._left_open]),
+                Invoke(frames.leave_frame, arguments + [each.emitter() for _, _, each in self._left_open]),
                 *calls,
             ]
         # All or nothing, so that a failure leaves the frame's own code whole.

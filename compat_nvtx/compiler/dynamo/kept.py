@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 from ...internals.patches import Instead, around
-from ...listeners.resumed import RangeObject
+from ...listeners.open_ranges.resumed import RangeObject
 from . import stand_ins
 from .bytecode import Loaded
 from .trace import Trace
@@ -13,6 +13,7 @@ from .trace import Trace
 @around(
     "torch._dynamo.variables.builder:VariableBuilder._wrap",
     purpose="recognise a range object or a decorated function that was made before the trace",
+    cause="Dynamo has no public way to give a class a variable of its own",
     stage="tracing",
 )
 def recognise(builder: Any, value: Any, *_: object, **__: object) -> Instead | None:

@@ -9,13 +9,14 @@ from typing import Any
 import torch
 
 from ...internals.patches import Hook, around
-from ...listeners import modules
+from ...listeners.open_ranges import module_ranges
 from ..plan import tags
 from ..plan.outcome import cannot_follow
-from .trace import Entry, Trace
+from .trace import OpenScope, Trace
 
 _VARIABLES = "torch._dynamo.variables.nn_module"
 _PURPOSE = "tag the nodes of an annotated module's call"
+_CAUSE = "module hooks would be traced, and the nn_module_stack of a node does not tell two calls apart"
 _ENTRY = "_compat_nvtx_entry"
 
 _calling: list[torch.nn.Module] = []
@@ -52,10 +53,10 @@ def _module_of(variable: Any, output: Any) -> Any:
     return output.get_submodule(variable.module_key) if "module_key" in vars(variable) else variable.value
 
 
-def _enter(module: torch.nn.Module, source: Any, output: Any) -> Entry | None:
-    found = modules.emitter_of(module)
+def _enter(module: torch.nn.Module, source: Any, output: Any) -> OpenScope | None:
+    found = module_ranges.emitter_of(module)
     # Dynamo shares code between modules of one type, so all get a slot if one is annotated.
-    if found is None and not modules.may_have_a_range(type(module)):
+    if found is None and not module_ranges.may_have_a_range(type(module)):
         frames = _compiled_bare.setdefault(type(module), [])
         frames[:] = [frame for frame in frames if frame() not in (None, output.root_tx.f_code)]
         frames.append(weakref.ref(output.root_tx.f_code))
@@ -73,17 +74,17 @@ def _warn_of_dropped_tags(module: torch.nn.Module) -> None:
 
 
 PATCHES = tuple(
-    around(f"{_VARIABLES}:{kind}.call_function", purpose=_PURPOSE, stage="tracing")(_call)
+    around(f"{_VARIABLES}:{kind}.call_function", purpose=_PURPOSE, cause=_CAUSE, stage="tracing")(_call)
     for kind in ("NNModuleVariable", "UnspecializedNNModuleVariable")
 )
 
 
 def require_seen_calls(graph_module: torch.fx.GraphModule) -> None:
-    """For a finished graph. Dynamo notes on each node which modules it was called in."""
+    """Warn if Dynamo's own notes on a finished graph show module calls that our patches have not seen."""
     if not any(patch.calls for patch in PATCHES):
         stacks = (node.meta.get("nn_module_stack", {}) for node in graph_module.graph.nodes)
         kinds = {kind for stack in stacks for _, kind in stack.values() if isinstance(kind, type)}
-        if any(map(modules.may_have_a_range, kinds)):
+        if any(map(module_ranges.may_have_a_range, kinds)):
             PATCHES[-1].require_a_call()
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from ...labels import PLAIN_TYPES, Label, make_label
 from . import reading
 from .arguments import Argument, inspect_argument, peek
-from .bytecode import Call
+from .bytecode import Invoke
 from .frame_code import Binding
 from .reading import UNKNOWN
 from .symbolic import rebuild
@@ -28,9 +28,9 @@ def bind(tx: Any, msg: Any, args: list[Any], keywords: dict[str, Any]) -> Bindin
     if _label(keys, stored) != _label(keys, arguments):
         stored = [each if _is_storable(each) else _UNKNOWN for each in arguments]
     loaded = (
-        Call(reading.unknown) if each.value is UNKNOWN else each.reading or each.value for each in stored
+        Invoke(reading.unknown) if each.value is UNKNOWN else each.reading or each.value for each in stored
     )
-    lookup = Call(reading.emitter_for_values, [keys, *loaded])
+    lookup = Invoke(reading.emitter_for_values, [keys, *loaded])
     return code.bind(_label(keys, arguments), lookup, None if name.reading else _label((), [name]))
 
 
@@ -41,7 +41,7 @@ def bind_key(tx: Any, variable: Any, never_changes: bool) -> Binding:
     if key is None:
         raise RuntimeError("the name of a decorated function cannot be read")
     label = Label.from_key(key.value)
-    lookup = key.reading and Call(reading.emitter_for_read_key, [key.reading, key.value])
+    lookup = key.reading and Invoke(reading.emitter_for_read_key, [key.reading, key.value])
     return Trace.of(tx.output).code.bind(label, lookup, label if never_changes else None)
 
 

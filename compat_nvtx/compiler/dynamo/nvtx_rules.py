@@ -39,6 +39,7 @@ without_nvtx = Patch(
     f"{_RULES}:torch_name_rule_map",
     _leave_out_nvtx,
     purpose="have Dynamo trace what patch_nvtx has put in the place of torch.cuda.nvtx",
+    cause="Dynamo puts whatever has those names into the graph",
     stage="patch_nvtx",
     loss="the replacements of patch_nvtx may break graphs",
 )

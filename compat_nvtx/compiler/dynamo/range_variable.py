@@ -1,23 +1,21 @@
 """Dynamo's stand-in for a live range: it adds no node and no guard on its name."""
 
 import functools
-import inspect
 from typing import Any
 
 import torch
 from torch._dynamo import variables
 
 from ...internals.fallbacks import or_give_up
-from ...internals.frames import skip_code
+from ...internals.unseen import skip_code
 from ...labels import Label
+from ...listeners.open_ranges.blocks import SUSPENDS
 from ..plan.outcome import cannot_follow
 from .arguments import peek
-from .bytecode import Call, emit
+from .bytecode import Invoke, emit
 from .frame_code import Binding
 from .null_variable import NullRangeVariable
-from .trace import Entry, Trace
-
-_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+from .trace import OpenScope, Trace
 
 
 def _decorate_nested(context: Any, function: Any) -> Any:
@@ -53,7 +51,7 @@ class RangeVariable(NullRangeVariable):
         kwargs.pop("entries", None)
         super().__init__(kind, None, **kwargs)
         self.binding = binding
-        self.entries: list[Entry] = []
+        self.entries: list[OpenScope] = []
 
     def enter(self, tx: Any) -> Any:
         with or_give_up("tracing"):
@@ -87,7 +85,7 @@ class RangeVariable(NullRangeVariable):
         nested = type(target) is variables.NestedUserFunctionVariable
         value = None if nested else peek(target)
         code = target.get_code() if nested else getattr(value, "__code__", None)
-        if isinstance(value, type | torch.nn.Module | torch.Tensor) or (code and code.co_flags & _SUSPENDS):
+        if isinstance(value, type | torch.nn.Module | torch.Tensor) or (code and code.co_flags & SUSPENDS):
             cannot_follow("compiled code decorates a module, a class or a generator")
             return None
         named, label = self, self.binding.label
@@ -97,10 +95,10 @@ class RangeVariable(NullRangeVariable):
         return variables.UserFunctionVariable(_decorate_nested if nested else _decorate), named
 
     def reconstruct(self, codegen: Any) -> None:
-        emit(codegen, Call(self.kind, [self.binding.emitter()]))
+        emit(codegen, Invoke(self.kind, [self.binding.emitter()]))
 
     # After a graph break Dynamo calls "the type" to make the context again. A range returns itself
     # for that, so its name crosses the break as a value and the resumed frame needs no guard on it.
     def reconstruct_type(self, codegen: Any) -> None:
         resumed = Trace.of(codegen.tx.output).code.resumed(self.binding)
-        emit(codegen, Call(self.kind, [self.binding.emitter(), resumed]))
+        emit(codegen, Invoke(self.kind, [self.binding.emitter(), resumed]))

@@ -11,10 +11,10 @@ from typing import Any, Literal
 
 import torch
 
-from ...internals.frames import call_unseen, never_compiled
+from ...internals.unseen import call_unseen, never_compiled
 from ...labels import IS_TEXT, PLAIN_TYPES, STYLE_KEYWORDS
-from ...listeners.emitter import Emitter
-from ...listeners.emitters import emitter_for_arguments, emitter_for_key, emitter_for_name
+from ...listeners.nvtx.emitters import emitter_for_arguments, emitter_for_key, emitter_for_name
+from ...listeners.open_ranges.emitter import Emitter
 
 UNKNOWN: Any = object()
 NO_TEMPLATE = "{}"

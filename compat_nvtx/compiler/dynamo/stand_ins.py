@@ -1,6 +1,5 @@
-"""A decorated callable is not always a function (see ``ranges/callables.py``), but Dynamo must see one."""
+"""A decorated callable is not always a function, but Dynamo must treat it as it does the bare one."""
 
-import inspect
 import sys
 import types
 from typing import Any
@@ -30,6 +29,12 @@ class FunctionStandIn(metaclass=_BindsAsAFunction):
         FunctionStandIn.exists = True
 
 
+class ObjectStandIn:
+    """An object that passes for ``_nvtx_target``, but is called through ``_nvtx_ranged``."""
+
+    __slots__ = ()
+
+
 def variable_for(builder: Any, value: Any) -> Any:
     """Dynamo's variable for a stand-in, and None for any other value."""
     if not FunctionStandIn.exists:
@@ -55,6 +60,7 @@ def _source_of_function(source: Any) -> Any:
 @around(
     "torch._dynamo.variables.functions:UserFunctionVariable.__init__",
     purpose="trace the function that a stand-in passes for, where Dynamo uses no builder",
+    cause="Dynamo tells a function by isinstance() in some places, and by its type in others",
     stage=STAGE,
     loss=LOSS,
 )
@@ -74,24 +80,4 @@ def _without_stand_in(member: Any) -> Any:
     return member._nvtx_ranged if issubclass(kind, FunctionStandIn) else member
 
 
-@around(
-    "torch._dynamo.eval_frame:OptimizedModule._initialize",
-    purpose="compile one of torch's own modules although its forward has been decorated in place",
-    stage=STAGE,
-    loss=LOSS,
-)
-def start_at_the_module(compiled: Any, *_: object, **__: object) -> Hook:
-    """``torch.compile`` adds a frame around such a module, but only knows it by a bound method."""
-    yield
-    module, dynamo = compiled._orig_mod, sys.modules["torch._dynamo"]
-    method = getattr(vars(module).get("forward"), "_nvtx_ranged", None)
-    is_compiling = isinstance(compiled.dynamo_ctx, dynamo.eval_frame.OptimizeContext)
-    if is_compiling and inspect.ismethod(method) and dynamo.trace_rules.check(method):
-        name = (
-            "_forward" if hasattr(module, "_initialize_hook") else "forward"
-        )  # the first, for a lazy module
-        setattr(compiled, name, compiled.dynamo_ctx(dynamo.external_utils.wrap_inline(module)))
-    return None
-
-
-PATCHES = (trace_the_function, start_at_the_module)
+PATCHES = (trace_the_function,)

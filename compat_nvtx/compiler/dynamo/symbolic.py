@@ -10,17 +10,17 @@ from torch._dynamo.variables.misc import StringFormatVariable
 from ...labels import PLAIN_TYPES
 from . import reading
 from .arguments import Argument, inspect_argument, is_unread, read_source
-from .bytecode import Call
+from .bytecode import Invoke
 
 _OPERATORS = {"Add": "add", "Mul": "mul", "FloorDiv": "floordiv"}
 _SEQUENCES = ((SizeVariable, "Size"), (variables.ListVariable, "list"), (variables.TupleVariable, "tuple"))
-_BLANK = Argument(reading.BLANK, Call(reading.blank))
+_BLANK = Argument(reading.BLANK, Invoke(reading.blank))
 
 
 def rebuild(tx: Any, variable: Any) -> Argument | None:
     """A size, an f-string or a container that compiled code has made. Its value has a blank for each size."""
     if is_unread(variable):
-        pending = variable._cache.value  # newer releases put off formatting a size
+        pending = variable._cache.value  # from torch 2.6, Dynamo puts off formatting a size
         if not hasattr(pending, "sym_node_var"):
             return None
         return _built(
@@ -33,7 +33,7 @@ def rebuild(tx: Any, variable: Any) -> Argument | None:
             if isinstance(variable.sym_num, torch.SymInt)
             else None
         )
-        return None if found is None else Argument(reading.BLANK, Call(reading.or_blank, [found]))
+        return None if found is None else Argument(reading.BLANK, Invoke(reading.or_blank, [found]))
     if isinstance(variable, StringFormatVariable):
         parts = (_part(tx, each) for each in (*variable.sym_args, *variable.sym_kwargs.values()))
         return _built(
@@ -54,7 +54,7 @@ def _part(tx: Any, variable: Any) -> Argument:
     if found is None:
         return rebuild(tx, variable) or _BLANK
     if found.reading:
-        return Argument(reading.BLANK, Call(reading.or_blank, [found.reading]))
+        return Argument(reading.BLANK, Invoke(reading.or_blank, [found.reading]))
     items = found.value if type(found.value) is tuple else [found.value]
     if PLAIN_TYPES.issuperset(map(type, items)):
         return found
@@ -66,7 +66,7 @@ def _built(kind: str, parts: list[Argument]) -> Argument:
     value = reading.build(kind, *(each.value for each in parts))
     if type(value) is str and all(each.reading is None or each is _BLANK for each in parts):
         return Argument(value)
-    return Argument(value, Call(reading.build, [kind, *(each.reading or each.value for each in parts)]))
+    return Argument(value, Invoke(reading.build, [kind, *(each.reading or each.value for each in parts)]))
 
 
 def _size(output: Any, expression: Any) -> object | None:
@@ -83,5 +83,5 @@ def _size(output: Any, expression: Any) -> object | None:
         return None
     result = operands[0]
     for operand in operands[1:]:
-        result = Call(reading.compute, [operator, result, operand])
+        result = Invoke(reading.compute, [operator, result, operand])
     return result

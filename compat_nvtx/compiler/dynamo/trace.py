@@ -12,7 +12,7 @@ import torch
 from ...internals.fallbacks import failures
 from ...labels import BACKWARD
 from ..plan import frames, outcome, tags
-from .bytecode import Call
+from .bytecode import Invoke
 from .decorated import WRAPPER_FILE
 from .frame_code import Binding, FrameCode
 
@@ -24,9 +24,9 @@ _UNBALANCED = (
 )
 
 
-class Entry(NamedTuple):
+class OpenScope(NamedTuple):
     kind: frames.Kind
-    step: tags.Step
+    scope: tags.Scope
     binding: Binding
     region: Any
     generator: Any
@@ -41,7 +41,7 @@ class Trace:
         """Whether it was followed to its end, without a failure."""
         self.is_finished = False
         self._instances = itertools.count(0 if self.code.exists else tags.FIRST_EXPORTED)
-        self._open: list[Entry] = []
+        self._open: list[OpenScope] = []
         self._is_used = False
         self._tag: str | None = None
         self._closed_in: Counter[Any] = Counter()
@@ -61,16 +61,16 @@ class Trace:
             output.add_cleanup_hook(trace._clean_up)
         return trace
 
-    def enter(self, binding: Binding, kind: frames.Kind, tx: Any = None) -> Entry:
+    def enter(self, binding: Binding, kind: frames.Kind, tx: Any = None) -> OpenScope:
         if outcome.TOO_OLD:
             outcome.warn_missing(outcome.TOO_OLD)
-        step = tags.Step(
+        scope = tags.Scope(
             next(self._instances),
             self.code.slot_of(binding),
             binding.label and binding.label.portable(),
             any(map(_is_checkpoint, _outwards(self._output.current_tracer))),
         )
-        entry = Entry(kind, step, binding, self._region(), tx if _is_free_generator(tx) else None)
+        entry = OpenScope(kind, scope, binding, self._region(), tx if _is_free_generator(tx) else None)
         self._open.append(entry)
         self._tag, self._is_used = None, True
         # A recursion that Dynamo can follow without ranges must not overflow with them.
@@ -79,7 +79,7 @@ class Trace:
         )
         return entry
 
-    def leave(self, entry: Entry) -> None:
+    def leave(self, entry: OpenScope) -> None:
         self._open = [each for each in self._open if each is not entry]
         self._tag = None
 
@@ -101,15 +101,15 @@ class Trace:
             self.leave(entry)
         elif self.code.exists:
             taken = (
-                Call(frames.take_pushed)
+                Invoke(frames.take_pushed)
                 if binding is None
-                else Call(frames.take_entered, [binding.emitter()])
+                else Invoke(frames.take_entered, [binding.emitter()])
             )
             entry = self.enter(self.code.bind(None, taken, is_object=True), kind)
             self.leave(entry)
             for node in () if outcome.TOO_OLD else self._nodes():  # all so far ran inside it
                 paths = tags.decode(node.meta.get(tags.KEY, tags.OUTSIDE))
-                node.meta[tags.KEY] = tags.encode((entry.step, *path) for path in paths)
+                node.meta[tags.KEY] = tags.encode((entry.scope, *path) for path in paths)
 
     def _region(self) -> Any:
         """The tracer of the innermost code that may run at another time than that around it, or not once.
@@ -134,7 +134,7 @@ class Trace:
         if self._tag is None or any(entry.generator for entry in self._open):
             running = list(_outwards(self._output.current_tx))
             inside = (entry for entry in self._open if entry.generator is None or entry.generator in running)
-            self._tag = tags.encode([tuple(entry.step for entry in inside)])
+            self._tag = tags.encode([tuple(entry.scope for entry in inside)])
         if tags.KEY in node.meta:
             (outer,) = tags.decode(self._tag)
             node.meta[tags.KEY] = tags.encode(
@@ -144,21 +144,21 @@ class Trace:
         elif self._is_used:
             node.meta[tags.KEY] = self._tag
 
-    def _adopt(self, path: tags.Path) -> Iterator[tags.Step]:
+    def _adopt(self, path: tags.Scopes) -> Iterator[tags.Scope]:
         """Dynamo copies a node's tag when it traces an exported module, or a backward graph."""
         tx = self._output.current_tx
         backward = sys.modules["torch._dynamo.compiled_autograd"].in_compiled_autograd_region
-        for step in path:
-            if step.label is None:  # its slot belongs to another frame
+        for scope in path:
+            if scope.label is None:  # its slot belongs to another frame
                 outcome.cannot_follow("a graph is compiled again, without the frame that knew its names")
                 continue
             # A branch of the module goes on in the ranges of its caller.
-            keys = ((each, step.instance) for each in _outwards(tx))
-            key = next((key for key in keys if key in self._adopted), (tx, step.instance))
+            keys = ((each, scope.instance) for each in _outwards(tx))
+            key = next((key for key in keys if key in self._adopted), (tx, scope.instance))
             if key not in self._adopted:
                 self._adopted[key] = next(self._instances)
-            label = step.label.with_suffix(BACKWARD) if backward else step.label
-            yield tags.Step(self._adopted[key], None, label)
+            label = scope.label.with_suffix(BACKWARD) if backward else scope.label
+            yield tags.Scope(self._adopted[key], None, label)
 
     def _nodes(self) -> Iterator[Any]:
         subgraphs = (

@@ -9,7 +9,12 @@ from .trace import Trace
 _STAGE = "tracing"
 
 
-@around("torch._dynamo.output_graph:SubgraphTracer.create_proxy", purpose="tag each new node", stage=_STAGE)
+@around(
+    "torch._dynamo.output_graph:SubgraphTracer.create_proxy",
+    purpose="tag each new node",
+    cause="Dynamo has no hook for a new node, and torch.fx.traceback.annotate changes which nodes are merged",
+    stage=_STAGE,
+)
 def tag_node(tracer: Any, *_: object, **__: object) -> Hook:
     node = (yield).node
     output = tracer.output_graph
@@ -21,6 +26,7 @@ def tag_node(tracer: Any, *_: object, **__: object) -> Hook:
 @around(
     "torch._dynamo.output_graph:OutputGraph.compile_subgraph",
     purpose="write the code that runs before and after a graph",
+    cause="Dynamo's bytecode hooks run when the sources of a name can no longer be loaded",
     stage=_STAGE,
 )
 def finish_graph(output: Any, *_: object, **__: object) -> Hook:
@@ -37,7 +43,7 @@ def finish_graph(output: Any, *_: object, **__: object) -> Hook:
 
 
 def require_finished(output: Any, module: Any) -> None:
-    """For a graph that has reached its backend. It loses its tags unless they can be trusted."""
+    """Take the tags off a graph that has reached its backend, unless they can be trusted."""
     trace = Trace.find(output)
     if trace and not trace.is_finished:
         finish_graph.fail("a graph was finished unseen")

@@ -8,5 +8,9 @@ from ...internals.patches import Patch, around
 
 def watch(target: str, hook: Callable[..., Any]) -> Patch:
     return around(
-        target, purpose="watch a compilation", stage="the audit", loss="the audit can give no verdict"
+        target,
+        purpose="watch a compilation",
+        cause="torch's own reports leave out frames that fall back to eager, and what TensorRT refuses",
+        stage="the audit",
+        loss="the audit can give no verdict",
     )(hook)

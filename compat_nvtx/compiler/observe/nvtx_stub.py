@@ -25,6 +25,7 @@ def nvtx_as_on_a_cuda_build() -> contextlib.AbstractContextManager[None]:
             "torch.cuda.nvtx:_nvtx",
             _as_on_a_cuda_build,
             purpose="let the audit run NVTX calls on a CPU build",
+            cause="a CPU build's NVTX functions raise",
             stage="the audit",
             loss="torch.cuda.nvtx will raise on a CPU build",
         )

@@ -13,8 +13,8 @@ import torch
 from torch._dynamo import convert_frame, eval_frame, exc
 
 from ...errors import describe
-from ...internals.frames import call_unseen, never_compiled
 from ...internals.patches import Hook, Instead, Patch, temporarily
+from ...internals.unseen import call_unseen, never_compiled
 from ..plan import tags
 from .eager_ops import EagerOpCounter
 from .hooks import watch

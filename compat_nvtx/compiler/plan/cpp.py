@@ -15,7 +15,7 @@ from pathlib import Path
 
 from ...diagnostics import warn_once
 from ...labels import Label
-from ...listeners.nvtx import nvtx_package
+from ...listeners.nvtx.events import nvtx_package
 from . import runtime, tags
 from .plan import Plan
 from .targets import Slots, ranges_for
@@ -112,7 +112,7 @@ struct Run {
     if (is_last) Py_CLEAR(run);
     PyGILState_Release(state);
   }
-  void step() { call("step", false); }
+  void advance() { call("advance", false); }
   void finish() { call("finish", true); }
   // After an exception, the Python around this function closes what is open.
   ~Run() {
@@ -155,7 +155,7 @@ class ForPython:
         ]
 
     def definition(self, plan: Plan) -> list[str]:
-        # In hex, as this code lies in a Python string, which older releases do not make a raw one.
+        # In hex, as this code lies in a Python string, which torch 2.6 does not make a raw one.
         return [f"#undef {self._name}", f'#define {self._name} "{json.dumps(plan).encode().hex()}"']
 
     def opening(self) -> list[str]:
@@ -166,7 +166,7 @@ class ForPython:
         ]
 
     def boundary(self, plan: Plan) -> list[str]:
-        return [f"{self._run}.step();"]
+        return [f"{self._run}.advance();"]
 
     def closing(self) -> list[str]:
         return [f"{self._run}.finish();"]

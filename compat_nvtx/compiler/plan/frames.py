@@ -7,14 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal
 
-from ...internals.frames import call_unseen, never_compiled
-from ...listeners import markers, modules, stack
-from ...listeners.emitter import Emitter
-from ...listeners.open_paths import current_pass, passes
-from ...listeners.recorder import recorder
-from ...listeners.resumed import Resumed
-from ...listeners.stack import Call
-from ...listeners.tree import TIMED, Pieces, pieces_in_pass
+from ...internals import autograd
+from ...internals.unseen import call_unseen, never_compiled, unseen
+from ...listeners.open_ranges import blocks, module_ranges, paired
+from ...listeners.open_ranges.audience import audience
+from ...listeners.open_ranges.calls import Call, Pieces, current, current_pass, nested_in
+from ...listeners.open_ranges.emitter import Emitter
+from ...listeners.open_ranges.resumed import Resumed
 from .outcome import cannot_follow, check_first_run
 from .targets import Instance, Slots
 
@@ -45,7 +44,7 @@ class Frame:
     left_open: tuple[LeftOpen, ...] = ()
     values: tuple[Any, ...] = ()
     """The slots, other than those of modules."""
-    paths: modules.Paths = ()
+    routes: module_ranges.Routes = ()
     roots: Sequence[Callable[[], Any]] = ()
     runs = running = 0
     """How many generated functions it has started, and how many of them have not returned."""
@@ -56,7 +55,7 @@ class Frame:
 
     def slots(self) -> Slots:
         if self._slots is None:
-            self._slots = Slots(self.values, modules.emitters_along(self.paths, self.roots))
+            self._slots = Slots(self.values, module_ranges.emitters_along(self.routes, self.roots))
         return self._slots
 
     def inherit(self, slots: tuple[int, ...]) -> None:
@@ -68,14 +67,14 @@ class Frame:
                 emitters[slot] = held.emitter
                 if call := held if type(held) is Call else held.resumed and held.resumed.take():
                     calls[slot] = call
-        parked = [call for call in stack.thread.parked if call.parked_in in calls.values()]
+        parked = [call for call in current.thread.parked if call.parked_in in calls.values()]
         throughout = dict(enumerate(parked, len(emitters)))
         calls.update(throughout)
         self._calls, self.throughout = calls, tuple(throughout)
         self.values = (*emitters, *(call.emitter for call in parked))
         if calls:
             # A call that is timed is timed to its end.
-            self.is_timed |= any(call.pieces.get(TIMED) for call in calls.values())
+            self.is_timed |= any(call.is_timed for call in calls.values())
             inherited = tuple(sorted(calls, key=lambda slot: calls[slot].order))
             self._slots = self.slots()._replace(inherited=inherited, throughout=self.throughout)
 
@@ -85,14 +84,12 @@ class Frame:
     def is_one_run(self) -> bool:
         return self.is_over and self.runs == 1
 
-    @never_compiled
     def pieces(self, instance: Any, backward_pass: int | None = None) -> Pieces:
         """What timing joins the pieces of one call by. Each backward pass is a call of its own."""
         call = self._calls.get(instance[1])
-        pieces: Pieces = (
-            vars(self).setdefault("_pieces", {}).setdefault(instance, {}) if call is None else call.pieces
-        )
-        return pieces if backward_pass is None else pieces_in_pass(pieces, backward_pass)
+        own = vars(self).setdefault("_pieces", {})
+        pieces: Pieces = (call and call.pieces) or own.setdefault(instance, Pieces(self.is_timed))
+        return pieces if backward_pass is None else pieces.in_pass(backward_pass, is_timed=True)
 
     @never_compiled
     def waiting(self, number: int) -> list[Call]:
@@ -101,19 +98,18 @@ class Frame:
 
     def hand_on(self, emitters: tuple[Emitter, ...]) -> None:
         """Leave the thread's ranges as the eager code would have at this point."""
-        stack.tracking.start()
         calls = [self._calls[slot] for slot in self.throughout]
-        calls = [call for call in calls if stack.unpark(call.owner)]
+        calls = [call for call in calls if call.unpark()]
         interrupted = []
         for (kind, instance, number), emitter in zip(self.left_open, emitters, strict=True):
-            owner = emitter if kind == "by hand" else None
-            calls.append(call := self._calls.get(instance[1]) or Call(emitter, self.pieces(instance), owner))
-            call.pieces.setdefault(TIMED, self.is_timed)
+            calls.append(call := self._calls.get(instance[1]) or Call(emitter, self.pieces(instance)))
             if kind == "with":
                 interrupted.append(call)
                 self.waiting(number).append(call)
             elif kind == "push":
-                markers.pushed.calls.append(call)
+                call.thread.pushed[call] = None
+            else:
+                call.entered_as = emitter
         outer = None
         for call in sorted(calls, key=lambda call: call.order):
             if call in interrupted:
@@ -137,21 +133,21 @@ thread = _Thread()
 def enter_frame(
     inheriting: tuple[int, ...],
     left_open: tuple[LeftOpen, ...],
-    paths: modules.Paths,
+    routes: module_ranges.Routes,
     slots: int,
     *values: Any,
 ) -> Frame:
-    """``values`` are that many slots, and then the modules that ``paths`` start from."""
+    """``values`` are that many slots, and then the modules that ``routes`` start from."""
     frame = Frame()
     # With nothing running, the last frame is one that an exception has ended.
     if (last := thread.frame) and last.running:
         frame.previous = last
-    thread.frame, frame.is_timed = frame, recorder.on
+    thread.frame, frame.is_timed = frame, audience.is_timing
     if values or left_open:
-        frame.left_open, frame.values, frame.paths = left_open, values[:slots], paths
+        frame.left_open, frame.values, frame.routes = left_open, values[:slots], routes
         # A frame outlives its call if that fails or has a backward pass, and must not keep a model alive.
         frame.roots = list(map(weakref.ref, values[slots:]))
-    if passes and (backward := call_unseen(current_pass)):
+    if autograd.passes_with_a_gift and (backward := call_unseen(current_pass)):
         frame.is_recomputed = call_unseen(backward.is_recomputing)
     if inheriting:
         call_unseen(frame.inherit, inheriting)
@@ -177,30 +173,27 @@ def leave_frame(frame: Frame, unchecked: int, *emitters: Emitter) -> None:
 
 
 @never_compiled
-def resume(frame: Frame, number: int, emitter: Emitter, goes_on: bool) -> Resumed:
-    return call_unseen(Resumed, emitter, frame.waiting(number), goes_on)
+def resume(frame: Frame, number: int, goes_on: bool) -> Resumed:
+    return call_unseen(Resumed, frame.waiting(number), goes_on)
 
 
-@never_compiled
+@unseen
 def take_pushed() -> Call | None:
-    """For a graph that pops a range from before its frame. The graph opens it again, as far as it reaches."""
-    calls = markers.pushed.calls
-    return call_unseen(_take, calls.pop()) if calls else None
+    """Suspend the pushed call that the graph will pop. The graph opens it again, as far as it reaches."""
+    return _take(paired.take_pushed())
 
 
-@never_compiled
+@unseen
 def take_entered(emitter: Emitter) -> Call | None:
-    """The same, for a call of ``__exit__``."""
-    return call_unseen(_take, emitter)
+    """Suspend the call that the graph will end by calling ``__exit__``."""
+    return _take(blocks.take_entered(emitter))
 
 
-def _take(owner: Call | Emitter) -> Call | None:
-    if call := stack.unpark(owner):
-        return call
-    position = stack.position_of(owner)
-    if position == len(stack.thread.stack) - 1:
-        return stack.suspend_from(len(stack.thread.stack) - 1)[0]
-    if position is not None:
+def _take(call: Call | None) -> Call | None:
+    if call is not None and nested_in(call):
         cannot_follow("compiled code closes a range from before it, while a later one is still open")
-    (owner.emitter if isinstance(owner, Call) else owner).close(owner)
-    return None if position is not None or isinstance(owner, Call) else Call(owner)
+        call.close()
+        return None
+    if call is not None:
+        call.suspend()
+    return call

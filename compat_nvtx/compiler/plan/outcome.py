@@ -11,7 +11,7 @@ import torch
 from ...diagnostics import warn_once
 from ...environment import TORCH
 from ...internals.fallbacks import INNER_RANGES, failures, give_up
-from ...internals.frames import call_unseen, never_compiled
+from ...internals.unseen import call_unseen, never_compiled
 from . import tags
 
 TOO_OLD = (
@@ -62,7 +62,7 @@ def keeping_notes() -> Iterator[None]:
 
 
 def warn_missing(reason: str) -> None:
-    """For a case that we do not cover. After a failure it is likely an effect, so it adds no warning."""
+    """Warn of a case that we do not cover, unless an earlier failure has likely caused it."""
     if not failures():
         warn_once(reason, f"{INNER_RANGES}, because {reason}")
 
@@ -72,7 +72,7 @@ def cannot_follow(shape: str) -> None:
 
 
 def warn_of_subgraph(subgraph: torch.nn.Module, caller: torch.fx.Graph) -> None:
-    """For a subgraph that runs without ranges of its own."""
+    """Warn if a subgraph that runs as a whole has ranges inside it, which are then lost."""
     around = (node.meta.get(tags.KEY) for node in caller.nodes)
     inside = {node.meta[tags.KEY] for node in tags.nodes_of(subgraph) if tags.KEY in node.meta}
     if len(inside) > 1 or not inside <= {tags.OUTSIDE, *around}:
@@ -106,7 +106,7 @@ def _written_by_the_user(nodes: Iterable[Any]) -> list[Any]:
 
 @never_compiled
 def check_first_run(graph: int, has_run: bool) -> None:
-    """Only the first: later calls may replay a CUDA graph."""
+    """Warn if a graph's first call ran no code with ranges. Later calls may replay a CUDA graph."""
     if graph not in _checked:
         _checked.add(graph)
         if not has_run:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import torch
 
 from ...internals.cuda import device_can_differ
-from ...listeners.events import CURRENT_DEVICE
+from ...listeners.device.tracks import CURRENT_DEVICE
 from . import tags
 
 

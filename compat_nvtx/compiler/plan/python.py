@@ -33,11 +33,12 @@ class Python:
         """Python notices Ctrl-C only as a call returns, so ``made`` is exact."""
         run, end = self._run, sum(plan.calls)
         calls = (
-            f"{run}.made = {index + 1}; {run}.calls[{index}]()" for index in range(end - plan.calls[-1], end)
+            f"{run}.made = {index + 1}; {run}.nvtx_calls[{index}]()"
+            for index in range(end - plan.calls[-1], end)
         )
         return [
             f"if {run} is not None:",
-            f"    if {run}.calls: {'; '.join(calls)}",
+            f"    if {run}.nvtx_calls: {'; '.join(calls)}",
             f"    else: _nvtx_next({run}.moves)",
         ]
 

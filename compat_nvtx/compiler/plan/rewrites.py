@@ -110,7 +110,12 @@ def _watch_pattern(entry: Any, match: Any, graph: Any, *_: object, **__: object)
 
 
 _PASSES: list[Patch] = [
-    around(target, purpose="keep tags true through graph passes", stage=_STAGE)(watch_passes)
+    around(
+        target,
+        purpose="keep tags true through graph passes",
+        cause="passes copy one node's metadata over another's, and a custom pass changes the cache's key",
+        stage=_STAGE,
+    )(watch_passes)
     for target in (
         "torch._inductor.fx_passes.pre_grad:pre_grad_passes",
         "torch._inductor.fx_passes.joint_graph:joint_graph_passes",
@@ -121,6 +126,7 @@ _PATTERNS: list[Patch] = [
     around(
         f"torch._inductor.pattern_matcher:{kind}PatternEntry.apply",
         purpose="tag the replacement of a pattern",
+        cause="a replacement gets the metadata of one matched node, or of none",
         stage=_STAGE,
     )(_watch_pattern)
     for kind in ("Lowering", "Graph", "Replacement")
@@ -129,9 +135,9 @@ PATCHES = (*_PASSES, *_PATTERNS)
 
 
 def require_watched_passes() -> None:
-    """For the end of a compilation."""
+    """Warn unless the compilation that is ending has run Inductor's passes through our patches."""
     config = sys.modules["torch._inductor.config"]
     for patch in _PASSES:
-        # Newer releases have an option that turns each off.
+        # By torch 2.11 there is an option that turns each off.
         if getattr(config, f"use_{patch.target.partition(':')[2]}", True):
             patch.require_a_call()

@@ -7,17 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 from ...internals import autograd
-from ...internals.cuda_graphs import captures
 from ...internals.fallbacks import give_up, or_give_up
-from ...internals.flags import PROFILING
-from ...internals.frames import call_unseen, never_compiled
-from ...internals.profiler import profiler_flags
-from ...listeners import stack
-from ...listeners.nvtx import tool
-from ...listeners.open_paths import current_pass
-from ...listeners.recorder import recorder
-from ...listeners.run import Run
-from ...listeners.script import Script
+from ...internals.unseen import call_unseen, never_compiled, unseen
+from ...listeners.nvtx.events import tool
+from ...listeners.open_ranges.audience import audience
+from ...listeners.open_ranges.calls import calls_since, current_pass, next_order
+from ...listeners.open_ranges.runs import Run
+from ...listeners.open_ranges.scripts import Script
 from .frames import thread
 from .plan import Plan
 from .targets import Binder, Slots
@@ -43,16 +39,18 @@ class LoadedPlan:
 
     @never_compiled
     def begin(self) -> Run | None:
-        """None while nobody listens."""
+        """Begin a run of the function, unless nobody listens."""
         frame = thread.frame
-        if self._saves_frame and frame and (frame.values or frame.paths or stack.tracking.on):
+        if self._saves_frame and frame:
             autograd.save_for_backward(frame)
-        timed = recorder.on if frame is None or self._plan.backward else frame.is_timed
-        if not (tool.attached or timed or profiler_flags[PROFILING] or captures or stack.tracking.tracers):
+        listeners = audience.listeners(
+            audience.is_timing if frame is None or self._plan.backward else frame.is_timed
+        )
+        if not listeners:
             return None
         plan = self._plan
         frame, backward_pass = autograd.saved_by_forward() if plan.backward else (frame, None)
-        slots = call_unseen(frame.slots) if frame and (frame.values or frame.paths) else _NO_SLOTS
+        slots = call_unseen(frame.slots) if frame and (frame.values or frame.routes) else _NO_SLOTS
         if frame and frame.is_recomputed and not plan.backward:
             slots = slots._replace(is_recomputed=True)
         script = _scripts.get((self, slots)) or call_unseen(self._bind, slots, frame is None)
@@ -61,7 +59,7 @@ class LoadedPlan:
         if frame is not None and plan.is_part:
             frame.runs += 1
         # Each run of a subgraph, such as a loop's body, makes calls of its own.
-        return Run(script, timed, frame if plan.enclosing is None else None, backward_pass)
+        return Run(script, listeners, frame if plan.enclosing is None else None, backward_pass)
 
     def _bind(self, slots: Slots, is_lost: bool) -> Script | None:
         with or_give_up("running a plan"):
@@ -78,9 +76,7 @@ class LoadedPlan:
 @never_compiled
 def has_listeners() -> bool:
     frame = thread.frame
-    return bool(
-        tool.attached or recorder.on or (frame and frame.is_timed) or profiler_flags[PROFILING] or captures
-    )
+    return bool(audience.listeners(audience.is_timing or (frame is not None and frame.is_timed)))
 
 
 def load_for_cpp(plan: str) -> Callable[[], Run | None]:
@@ -89,7 +85,7 @@ def load_for_cpp(plan: str) -> Callable[[], Run | None]:
 
 
 def raise_after_the_call(error: BaseException) -> None:
-    """C++ has met it in a call of ours, and cannot pass it on."""
+    """Keep an exception that generated C++ has met in a call of ours, and cannot pass on."""
     _errors[threading.get_ident()] = error
 
 
@@ -99,21 +95,20 @@ def unwinding(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     @never_compiled
     def call(*args: Any, **kwargs: Any) -> Any:
-        entries, frame = stack.thread.stack, thread.frame
+        frame, order = thread.frame, next_order()
         step_in = None
         if frame is not None:
             frame.runs += 1
             frame.running += 1
             if frame.is_recomputed and (backward := call_unseen(current_pass)):
                 step_in = call_unseen(backward.step_out_of_checkpoint)
-        depth = len(entries)
         try:
             result = function(*args, **kwargs)
             if _errors and (error := _errors.pop(threading.get_ident(), None)):
                 raise error
             return result
         except BaseException:
-            call_unseen(_abandon, entries[depth:])
+            _abandon_runs_since(order)
             raise
         finally:
             if frame is not None:
@@ -124,10 +119,11 @@ def unwinding(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def _abandon(entries: list[stack.Entry]) -> None:
-    for owner, *_ in reversed(entries):
-        if type(owner) is Run:
-            owner.abandon()
+@unseen
+def _abandon_runs_since(order: int) -> None:
+    for call in reversed(calls_since(order)):
+        if type(call) is Run:
+            call.abandon()
 
 
 def make_call_unwind(module: dict[str, Any]) -> None:

@@ -23,7 +23,9 @@ FIRST_EXPORTED = 1 << 20
 """Instances from this one up belong to no frame of Dynamo's."""
 
 
-class Step(NamedTuple):
+class Scope(NamedTuple):
+    """One entry of a range in a graph."""
+
     instance: int
     """Tells two entries of one range apart, such as the iterations of a loop."""
     slot: int | None
@@ -34,17 +36,18 @@ class Step(NamedTuple):
     """Whether it was entered inside a checkpoint. A backward graph that still has this runs it again."""
 
 
-Path = tuple[Step, ...]
+Scopes = tuple[Scope, ...]
+"""Nested scopes, outermost first."""
 
 
-def encode(paths: Iterable[Path]) -> str:
+def encode(paths: Iterable[Scopes]) -> str:
     return "\n".join(dict.fromkeys(json.dumps(path, separators=(",", ":")) for path in paths))
 
 
-def decode(tag: str) -> list[Path]:
+def decode(tag: str) -> list[Scopes]:
     return [
         tuple(
-            Step(number, slot, label and Label.from_json(label), *rest)
+            Scope(number, slot, label and Label.from_json(label), *rest)
             for number, slot, label, *rest in json.loads(line)
         )
         for line in tag.split("\n")
@@ -57,8 +60,8 @@ def merge(tags: Iterable[str]) -> str:
 
 def common_start(paths: list[tuple[Any, ...]]) -> tuple[Any, ...]:
     shared = 0
-    for steps in zip(*paths, strict=False):
-        if any(step != steps[0] for step in steps):
+    for scopes in zip(*paths, strict=False):
+        if any(scope != scopes[0] for scope in scopes):
             break
         shared += 1
     return paths[0][:shared]
@@ -78,15 +81,15 @@ def has_tags(module: torch.nn.Module) -> bool:
     return any(KEY in node.meta for node in nodes_of(module))
 
 
-def steps_of(module: torch.nn.Module) -> Iterator[Step]:
+def scopes_of(module: torch.nn.Module) -> Iterator[Scope]:
     found = {node.meta[KEY] for node in nodes_of(module) if KEY in node.meta}
-    return (step for tag in found for path in decode(tag) for step in path)
+    return (scope for tag in found for path in decode(tag) for scope in path)
 
 
 @functools.lru_cache(256)
 def of_gradient(tag: str) -> str:
-    """For the node that differentiates one with ``tag``."""
-    return encode(tuple(step._replace(in_checkpoint=False) for step in path) for path in decode(tag))
+    """The tag of the node that differentiates a node with ``tag``."""
+    return encode(tuple(scope._replace(in_checkpoint=False) for scope in path) for path in decode(tag))
 
 
 PATCHES = (
@@ -94,6 +97,7 @@ PATCHES = (
         "torch.fx.proxy:_COPY_META_FIELDS",
         lambda fields: [*fields, KEY],
         purpose="have AOTAutograd and export copy a node's tag to the nodes that they make from it",
+        cause='the public field, meta["custom"], keeps passes from merging nodes',
         stage="AOTAutograd",
     ),
 )

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ...labels import BACKWARD, MIXED, RECOMPUTE, Label
-from ...listeners.emitter import Emitter
-from ...listeners.emitters import emitter_for_label
-from ...listeners.script import Outline, Script
+from ...listeners.nvtx.emitters import emitter_for_label
+from ...listeners.open_ranges.emitter import Emitter
+from ...listeners.open_ranges.scripts import Outline, Script
 from ...settings import SETTINGS
 from . import tags
 from .plan import Plan
@@ -15,7 +15,7 @@ MAX_NAMES_IN_MIXED = 8
 _MAX_OUTLINES = 64
 
 Instance = tuple[object, int | None]
-"""The number and the slot of a step. A mixed range has its tag for a number."""
+"""The number and the slot of a scope. A mixed range has its tag for a number."""
 
 
 class Slots(NamedTuple):
@@ -31,17 +31,17 @@ class Slots(NamedTuple):
     is_recomputed: bool = False
     """Whether an eager checkpoint runs the frame again."""
 
-    def label_of(self, step: tags.Step) -> Label | None:
-        if step.slot is None or not -len(self.modules) <= step.slot < len(self.emitters):
-            return step.label
-        emitter = self.modules[~step.slot] if step.slot < 0 else self.emitters[step.slot]
+    def label_of(self, scope: tags.Scope) -> Label | None:
+        if scope.slot is None or not -len(self.modules) <= scope.slot < len(self.emitters):
+            return scope.label
+        emitter = self.modules[~scope.slot] if scope.slot < 0 else self.emitters[scope.slot]
         # A slot is empty for a module that is not annotated, but shares code with one that is.
         return None if emitter is None else emitter.label.portable()
 
 
 class _Mixed(NamedTuple):
-    shared: tags.Path
-    paths: list[tags.Path]
+    shared: tags.Scopes
+    paths: list[tags.Scopes]
 
 
 class Binder:
@@ -54,9 +54,9 @@ class Binder:
             tag: tags.decode(as_shown(tag)) for tag in (plan.enclosing or tags.OUTSIDE, *plan.tags)
         }
         self.has_slots = any(
-            step.slot is not None for paths in self._paths.values() for path in paths for step in path
+            scope.slot is not None for paths in self._paths.values() for path in paths for scope in path
         )
-        self._outlines: dict[object, tuple[Outline, list[tags.Step | _Mixed]]] = {}
+        self._outlines: dict[object, tuple[Outline, list[tags.Scope | _Mixed]]] = {}
 
     def bind(self, slots: Slots) -> Script:
         shape = ([each is None for each in slots.emitters], [each is None for each in slots.modules])
@@ -74,31 +74,31 @@ class Binder:
             self._plan.records_gradients,
         )
 
-    def _outline(self, slots: Slots) -> tuple[Outline, list[tags.Step | _Mixed]]:
+    def _outline(self, slots: Slots) -> tuple[Outline, list[tags.Scope | _Mixed]]:
         targets = {tag: dict(self._target(tag, slots)) for tag in self._paths}
         # The caller of a subgraph has opened the ranges around it.
         depth = len(targets[self._plan.enclosing]) if self._plan.enclosing else 0
         outline = Outline([list(targets[tag])[depth:] for tag in self._plan.tags], self._plan.calls)
-        ranges: dict[object, tags.Step | _Mixed] = {
+        ranges: dict[object, tags.Scope | _Mixed] = {
             instance: each for target in targets.values() for instance, each in target.items()
         }
         return outline, [ranges[instance] for instance in outline.instances]
 
-    def _target(self, tag: str, slots: Slots) -> Iterator[tuple[Instance, tags.Step | _Mixed]]:
+    def _target(self, tag: str, slots: Slots) -> Iterator[tuple[Instance, tags.Scope | _Mixed]]:
         paths = list(dict.fromkeys(_shown(path, slots) for path in self._paths[tag]))
         shared = tags.common_start(paths)
-        for step in shared:  # what runs again is another call than its backward
-            yield ((step.instance, RECOMPUTE) if step.in_checkpoint else step.instance, step.slot), step
+        for scope in shared:  # what runs again is another call than its backward
+            yield ((scope.instance, RECOMPUTE) if scope.in_checkpoint else scope.instance, scope.slot), scope
         if len(paths) > 1:
             yield (tag, None), _Mixed(shared, paths)
 
-    def _label(self, found: tags.Step | _Mixed, slots: Slots) -> Label:
-        steps = [path[-1] for path in found.paths if path] if isinstance(found, _Mixed) else [found]
-        is_recomputed = slots.is_recomputed or all(step.in_checkpoint for step in steps)
+    def _label(self, found: tags.Scope | _Mixed, slots: Slots) -> Label:
+        scopes = [path[-1] for path in found.paths if path] if isinstance(found, _Mixed) else [found]
+        is_recomputed = slots.is_recomputed or all(scope.in_checkpoint for scope in scopes)
 
-        def label_of(step: tags.Step) -> Label:
-            label = slots.label_of(step) or Label(None)
-            return label.with_suffix(RECOMPUTE) if step.in_checkpoint and not is_recomputed else label
+        def label_of(scope: tags.Scope) -> Label:
+            label = slots.label_of(scope) or Label(None)
+            return label.with_suffix(RECOMPUTE) if scope.in_checkpoint and not is_recomputed else label
 
         label = _mixed_label(found, label_of) if isinstance(found, _Mixed) else label_of(found)
         if is_recomputed and not label.shown_name.endswith(RECOMPUTE):
@@ -115,20 +115,20 @@ def ranges_for(plan: Plan, tag: str, slots: Slots) -> list[tuple[object, Label]]
     ]
 
 
-def _shown(path: tags.Path, slots: Slots) -> tags.Path:
+def _shown(path: tags.Scopes, slots: Slots) -> tags.Scopes:
     depth = {slot: position for position, slot in enumerate(slots.inherited)}
-    steps = sorted(
-        (*path, *(tags.Step(-1, slot, None) for slot in slots.throughout)),
-        key=lambda step: len(depth) if step.slot is None else depth.get(step.slot, len(depth)),
+    scopes = sorted(
+        (*path, *(tags.Scope(-1, slot, None) for slot in slots.throughout)),
+        key=lambda scope: len(depth) if scope.slot is None else depth.get(scope.slot, len(depth)),
     )
-    return tuple(step for step in steps if slots.label_of(step) is not None)
+    return tuple(scope for scope in scopes if slots.label_of(scope) is not None)
 
 
-def _mixed_label(mixed: _Mixed, label_of: Callable[[tags.Step], Label]) -> Label:
+def _mixed_label(mixed: _Mixed, label_of: Callable[[tags.Scope], Label]) -> Label:
     parent = label_of(mixed.shared[-1]) if mixed.shared else Label("(no range)")
     parts = []
-    for path in sorted(mixed.paths, key=lambda path: [step.instance for step in path]):
-        names = [label_of(step).shown_name for step in path[len(mixed.shared) :]] or [parent.shown_name]
+    for path in sorted(mixed.paths, key=lambda path: [scope.instance for scope in path]):
+        names = [label_of(scope).shown_name for scope in path[len(mixed.shared) :]] or [parent.shown_name]
         # A module's path already holds its parent's.
         kept = [
             name

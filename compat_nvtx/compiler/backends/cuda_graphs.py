@@ -1,0 +1,110 @@
+"""Notice the captures and replays of CUDA graphs, whoever makes them."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ...environment import TORCH
+from ...internals.fallbacks import or_give_up
+from ...internals.patches import Hook, Patch, around
+from ...internals.unseen import never_compiled, unseen
+from ...listeners.device import captures
+from ...listeners.open_ranges.audience import audience
+from ...listeners.totals.recorder import recorder
+
+_GRAPH = "torch.cuda.graphs:CUDAGraph"
+_STAGE = "CUDA graphs"
+_LOSS = "timing may disturb a CUDA graph capture on another thread, and miss what is replayed"
+_REPLAY_LOSS = "the time of CUDA graph replays will be missing from the ranges inside them"
+_RANGES, _FINISH = "_compat_nvtx_captured", "_compat_nvtx_finish"
+
+
+@around(
+    f"{_GRAPH}.capture_begin",
+    purpose="leave CUDA events alone during a capture",
+    cause="torch's own hook runs once the capture is live, when another thread may be reading an event",
+    stage=_STAGE,
+    loss=_LOSS,
+)
+def _begin(graph: object, *_: object, **__: object) -> Hook:
+    captures.begin(graph)
+    try:
+        yield
+    except BaseException:
+        captures.end(graph)
+        raise
+    return None
+
+
+@around(
+    f"{_GRAPH}.capture_end",
+    purpose="read CUDA events again after a capture",
+    cause="torch's own hook does not run when the capture has failed",
+    stage=_STAGE,
+    loss=_LOSS,
+)
+def _end(graph: object, *_: object, **__: object) -> Hook:
+    try:
+        yield
+    finally:
+        capture = captures.end(graph)
+    setattr(graph, _RANGES, capture and capture.ranges)
+    _begin.require_a_call()
+    return None
+
+
+@unseen
+def _before_replay(graph: Any) -> None:
+    ranges = getattr(graph, _RANGES, None)
+    if ranges is not None and audience.is_timing and recorder.in_steps:
+        with or_give_up(_STAGE, _REPLAY_LOSS):
+            setattr(graph, _FINISH, recorder.replays.begin(ranges))
+    elif ranges is not None:
+        ranges.latest = None
+
+
+@unseen
+def _after_replay(graph: Any) -> None:
+    if finish := getattr(graph, "__dict__", {}).pop(_FINISH, None):
+        with or_give_up(_STAGE, _REPLAY_LOSS):
+            finish()
+
+
+def _with_hooks(original: Callable[..., Any]) -> Callable[..., Any]:
+    """A server replays many graphs in each step, so this is written out, and is no hook of the registry's."""
+
+    @functools.wraps(original)
+    @never_compiled
+    def replay(graph: Any, /, *args: Any, **kwargs: Any) -> Any:
+        _before_replay(graph)
+        try:
+            return original(graph, *args, **kwargs)
+        finally:
+            _after_replay(graph)
+
+    return replay
+
+
+CAPTURE_PATCHES = (_begin, _end)
+PATCHES = (
+    *CAPTURE_PATCHES,
+    Patch(
+        f"{_GRAPH}.replay",
+        _with_hooks,
+        purpose="time the replay of a CUDA graph that holds ranges",
+        cause="torch has no hooks around a replay",
+        until=(2, 16),
+        stage=_STAGE,
+        loss=_REPLAY_LOSS,
+    ),
+)
+
+
+def register_replay_hooks() -> None:
+    if TORCH >= (2, 16):
+        with or_give_up(_STAGE, _REPLAY_LOSS):
+            graphs: Any = torch.cuda.graphs
+            graphs.register_graph_replay_start_hook(_before_replay)
+            graphs.register_graph_replay_end_hook(_after_replay)

@@ -1,0 +1,70 @@
+"""Tell the open ranges how long torch compiles inside them."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from ...internals.fallbacks import or_give_up
+from ...internals.flags import is_called_by
+from ...internals.patches import Hook, Instead, around
+from ...listeners.open_ranges.calls import note_compilation
+
+_HANDLER = "torch._dynamo.callback:CompilationCallbackHandler"
+_STAGE = "timing"
+_LOSS = "recompiles will count as ordinary calls in timing tables"
+_PURPOSE = "time compilations"
+_CAUSE = (
+    "torch.compiler.reset() drops Dynamo's callbacks, and they run once for threads that compile together"
+)
+
+_began: dict[int, list[int]] = {}
+"""For each thread, when its compilations began. A backward pass can be compiled inside another one."""
+
+
+def _start(*_: object, **__: object) -> None:
+    _began.setdefault(threading.get_ident(), []).append(time.perf_counter_ns())
+
+
+def _end(*_: object, **__: object) -> None:
+    nested = _began.get(threading.get_ident(), [])
+    if len(nested) > 1:
+        nested.pop()
+    elif nested:
+        note_compilation(_began.pop(threading.get_ident())[0], time.perf_counter_ns())
+
+
+@contextlib.contextmanager
+def _timed(callbacks: Any) -> Iterator[Any]:
+    _start()
+    try:
+        with callbacks as entered:
+            yield entered
+    finally:
+        with or_give_up(_STAGE, _LOSS):
+            _end()
+
+
+@around(
+    f"{_HANDLER}.install_callbacks", purpose=_PURPOSE, cause=_CAUSE, since=(2, 6), stage=_STAGE, loss=_LOSS
+)
+def _around_compilation(*_: object, **__: object) -> Hook:
+    return Instead(_timed((yield)))
+
+
+def require_timed_compilation() -> None:
+    """Warn if the compilation that has reached its backend is not timed. An export may have no callbacks."""
+    if is_called_by("torch._dynamo.convert_frame", "_compile"):
+        _around_compilation.require_a_call()
+
+
+PATCHES = (
+    _around_compilation,
+    *(
+        around(f"{_HANDLER}.{name}", purpose=_PURPOSE, cause=_CAUSE, until=(2, 6), stage=_STAGE, loss=_LOSS)(
+            hook
+        )
+        for name, hook in (("run_start_callbacks", _start), ("run_end_callbacks", _end))
+    ),
+)

@@ -1,0 +1,30 @@
+"""Remember a process's rank, since reports are often written after ``destroy_process_group()``."""
+
+import torch.distributed
+
+from .patches import around
+
+_last: list[int | None] = [None]
+
+
+def rank_in_torch() -> int | None:
+    """In the default process group, or in the last one that there was."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        _last[0] = torch.distributed.get_rank()
+    return _last[0]
+
+
+# Scripts often import `destroy_process_group` by name, before us, so that would be too late to patch.
+@around(
+    "torch.distributed.distributed_c10d:_update_default_pg",
+    purpose="note the rank before the process group ends",
+    cause="torch forgets the rank at destroy_process_group(), and has no hook there",
+    stage="ranks",
+    loss="files that are written after destroy_process_group() may lack the rank in their name",
+)
+def _note_rank(pg: object, *_: object, **__: object) -> None:
+    if pg is None:
+        rank_in_torch()
+
+
+PATCHES = (_note_rank,) if torch.distributed.is_available() else ()

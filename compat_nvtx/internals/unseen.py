@@ -1,0 +1,107 @@
+"""Keep Dynamo from compiling our own functions, without importing it.
+
+While a compiled call is on the stack, Dynamo is offered every Python frame that starts. A range
+function compiled as such a frame would take its trace-time branch, and the range would be lost.
+Marked code can still be inlined into a user's frame.
+"""
+
+import functools
+import importlib
+from collections.abc import Callable
+from types import CodeType
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+
+import torch
+
+from .fallbacks import give_up, private
+
+F = TypeVar("F", bound=Callable[..., Any])
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_LOSS = "Dynamo may try to compile our own functions, and drop their ranges"
+_set_eval_frame: Any = private(
+    torch._C, "_dynamo.eval_frame.set_eval_frame", otherwise=None, loss="ranges will cost more"
+)
+
+
+def skip_code(code: CodeType, *, nor_what_it_calls: bool = False) -> bool:
+    """Returns whether the frames that ``code`` calls are skipped too, which torch 2.7 made possible."""
+    try:
+        eval_frame: Any = torch._C._dynamo.eval_frame
+        if hasattr(eval_frame, "set_code_exec_strategy"):
+            action = eval_frame._FrameAction
+            inner = action.SKIP if nor_what_it_calls else action.DEFAULT
+            eval_frame.set_code_exec_strategy(code, eval_frame._FrameExecStrategy(action.SKIP, inner))
+            return nor_what_it_calls
+        eval_frame.skip_code(code)
+    except Exception as error:
+        give_up("skipping frames", error, _LOSS)
+    return False
+
+
+def never_compiled(function: F) -> F:
+    skip_code(function.__code__)
+    return function
+
+
+def unseen(function: F) -> F:
+    """Like ``never_compiled``, but for all that the function calls too. Dynamo must never trace it."""
+    if skip_code(function.__code__, nor_what_it_calls=True):
+        return function
+
+    @functools.wraps(function)
+    @never_compiled
+    def with_dynamo_off(*args: Any) -> Any:
+        return call_unseen(function, *args)
+
+    return cast(F, with_dynamo_off)
+
+
+@never_compiled
+def call_unseen(function: Callable[..., T], *args: Any) -> T:
+    """Call ``function`` with Dynamo off, for code that may call anything, such as ``Tensor.__format__``."""
+    if _set_eval_frame is None:
+        result: T = torch.compiler.disable(_call)(function, args)  # type: ignore[no-untyped-call]
+        return result
+    callback = _set_eval_frame(None)
+    try:
+        return function(*args)
+    finally:
+        _set_eval_frame(callback)
+
+
+@never_compiled
+def is_dynamo_watching() -> bool:
+    """Whether a frame that starts now would be offered to Dynamo."""
+    if _set_eval_frame is None:
+        return True
+    callback = _set_eval_frame(None)
+    _set_eval_frame(callback)
+    return callback is not None
+
+
+def _call(function: Callable[..., T], args: tuple[Any, ...]) -> T:
+    return function(*args)
+
+
+class _Package:
+    """Makes a bound method pickle as ``compat_nvtx.NAME``, whatever that is where it is loaded."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return importlib.import_module, ("compat_nvtx",)
+
+    def __deepcopy__(self, memo: object) -> "_Package":
+        return self
+
+
+def entry_point(function: Callable[Concatenate[Any, P], T]) -> Callable[P, T]:
+    """Make a public function of one whose first parameter is a dummy.
+
+    Up to torch 2.11, Dynamo guards on the first positional argument of each call that they inline. If
+    that were the name, ten blocks that differ only in their range's name would need ten compilations.
+    """
+    never_compiled(function)
+    holder = type("compat_nvtx", (_Package,), {function.__name__: function})()
+    bound: Callable[P, T] = getattr(holder, function.__name__)
+    return bound

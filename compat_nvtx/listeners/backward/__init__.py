@@ -1,0 +1,1 @@
+"""The listeners that give an eager backward pass its ranges."""

@@ -1,0 +1,148 @@
+"""Which range each of autograd's nodes was made in. A range notes their numbers, and holds none."""
+
+import bisect
+import operator
+import weakref
+from collections import deque
+from collections.abc import Iterator
+
+import torch
+
+from ...diagnostics import warn_once
+from ...internals.autograd_graph import LOSS, current_pass, is_in_a_checkpoint, next_number
+from ...internals.fallbacks import or_give_up
+from ...internals.flags import is_symbolic
+from ...internals.profiler import is_on as is_profiling
+from ...settings import SETTINGS
+from ..nvtx.events import tool
+from ..open_ranges.audience import Listener
+from ..open_ranges.calls import Call, Pieces, Thread, current
+from ..open_ranges.emitter import Emitter
+from ..open_ranges.runs import Run
+
+MAX_STRETCHES = 65536
+_MAX_THREADS = 64
+_END = operator.attrgetter("end")
+
+
+class Stretch:
+    """A call of a range, or a piece of one, in which the nodes from ``start`` up to ``end`` were made."""
+
+    __slots__ = ("emitter", "end", "in_checkpoint", "is_spent", "parent", "pieces", "start")
+
+    def __init__(self, start: int, end: int, emitter: Emitter, pieces: Pieces | None) -> None:
+        self.start, self.end, self.emitter, self.pieces = start, end, emitter, pieces
+        self.parent: Stretch | None = None
+        self.in_checkpoint = is_in_a_checkpoint()
+        self.is_spent = False
+        """Whether a backward pass has freed some of its graph."""
+
+    def path(self) -> tuple["Stretch", ...]:
+        found, stretch = [self], self.parent
+        while stretch is not None:
+            found.append(stretch)
+            stretch = stretch.parent
+        return tuple(reversed(found))
+
+
+class _Log:
+    def __init__(self) -> None:
+        self.stretches: list[Stretch] = []
+        """One thread's stretches, in the order in which they ended."""
+        self.outermost: list[Stretch] = []
+        self.forgotten = 0
+        self.is_autograds = current_pass() != -1
+        """Whether the thread is one of autograd's, to judge by its first range."""
+
+    def add(self, stretch: Stretch) -> None:
+        while self.outermost and self.outermost[-1].start >= stretch.start:
+            self.outermost.pop().parent = stretch
+        self.outermost.append(stretch)
+        self.stretches.append(stretch)
+        if len(self.stretches) > MAX_STRETCHES:
+            self.stretches = self.stretches[MAX_STRETCHES // 2 :]
+            self.forgotten = self.stretches[0].start
+            self.outermost = [each for each in self.outermost if each.end > self.forgotten]
+
+    def find(self, number: int) -> Stretch | None:
+        stretches = self.stretches
+        index = bisect.bisect_right(stretches, number, key=_END)
+        found = stretches[index] if index < len(stretches) else None
+        while found is not None and found.start > number:
+            found = found.parent
+        return found
+
+
+_by_thread: "weakref.WeakKeyDictionary[Thread, _Log]" = weakref.WeakKeyDictionary()
+_logs: deque[_Log] = deque(maxlen=_MAX_THREADS)
+"""The latest threads' logs, which outlive their threads."""
+
+
+def is_wanted(is_timed: bool) -> bool:
+    """Whether anyone would hear of a backward range."""
+    return SETTINGS.backward and (is_timed or tool.attached or is_profiling())
+
+
+class ForwardLogger(Listener):
+    def is_listening(self, is_timed: bool) -> bool:
+        return is_wanted(is_timed)
+
+    def open(self, call: Call) -> None:
+        call.first_node = next_number()
+
+    def close(self, call: Call) -> None:
+        start, call.first_node = call.first_node, None
+        # Each thread numbers its own nodes, and other tasks' nodes can lie among those of a span.
+        if (
+            start == (end := next_number())
+            or start is None
+            or call.is_span
+            or call.thread is not current.thread
+        ):
+            return
+        if (log := _by_thread.get(call.thread)) is None:
+            _logs.append(log := _by_thread.setdefault(call.thread, _Log()))
+        with or_give_up("backward", LOSS):
+            log.add(Stretch(start, end, call.emitter, call.pieces))
+
+    def follow(self, run: Run) -> Iterator[object] | None:
+        """Only code that runs torch's ops one by one has an eager backward pass."""
+        is_recorded = run.script.records_gradients and torch.is_grad_enabled() and not is_symbolic()
+        return super().follow(run) if is_recorded else None
+
+
+class Finder:
+    """Finds the stretch of each node of a backward pass that this thread starts.
+
+    Each thread numbers its nodes from 0, and a node does not tell its thread. So a graph is taken for this
+    thread's, unless its root has a number that this thread has not reached.
+    """
+
+    def __init__(self, root: int) -> None:
+        self._is_own, self._own = root < next_number(), _by_thread.get(current.thread)
+        # Besides ours, a graph can have the nodes that autograd's threads have made in an earlier pass.
+        others = (log for log in _logs.copy() if log is not self._own)
+        self._others = [log for log in others if log.is_autograds or not self._is_own]
+
+    def find(self, number: int) -> Stretch | None:
+        own = self._own if self._is_own else None
+        if own is not None and number < own.forgotten:
+            _warn(f"more than {MAX_STRETCHES // 2:,} ranges lie between them and their forward pass")
+            return None
+        mine = own.find(number) if own else None
+        found = [each for log in self._others if (each := log.find(number)) and not each.is_spent]
+        if not found:
+            return mine
+        found += [mine] if mine and not mine.is_spent else []
+        if len({tuple(stretch.emitter.name for stretch in each.path()) for each in found}) > 1:
+            _warn("several threads have made autograd nodes with the same numbers")
+            return None
+        return found[-1]
+
+
+def has_any() -> bool:
+    return bool(_logs)
+
+
+def _warn(reason: str) -> None:
+    warn_once(reason, f"some eager backward ranges are missing, because {reason}")

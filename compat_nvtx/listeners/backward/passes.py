@@ -1,0 +1,160 @@
+"""The ranges of an eager backward pass. Hooks on some nodes open and close them, and no node is added."""
+
+import contextlib
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from ...internals import autograd, autograd_graph
+from ...internals.fallbacks import or_give_up
+from ...internals.flags import is_symbolic
+from ...internals.unseen import unseen
+from ...labels import BACKWARD, RECOMPUTE
+from ..nvtx.emitters import emitter_for_label
+from ..open_ranges.audience import Listener, audience
+from ..open_ranges.calls import (
+    Call,
+    Pieces,
+    current,
+    current_pass,
+    innermost,
+    lent_to_autograd,
+    open_calls,
+    resume_in,
+)
+from . import forward_log
+from .forward_log import Stretch
+
+_Stretches = tuple[Stretch, ...]
+"""Nested stretches, outermost first."""
+
+
+class _BackwardCall(Call):
+    __slots__ = ("stretch",)
+
+    def __init__(self, stretch: Stretch, pieces: Pieces) -> None:
+        forward = stretch.emitter.label._replace(name=stretch.emitter.name.removesuffix(f" {RECOMPUTE}"))
+        super().__init__(emitter_for_label(forward.with_suffix(BACKWARD)), pieces)
+        self.stretch = stretch
+
+
+class Pass(Listener):
+    """One backward pass. It listens while it runs, to rename what a checkpoint runs again."""
+
+    def __init__(self) -> None:
+        self._handles: list[Any] = []
+        self._used: set[Stretch] = set()
+        self._pieces: defaultdict[Stretch, Pieces] = defaultdict(lambda: Pieces(audience.is_timing))
+        self._opened: defaultdict[int, list[_BackwardCall]] = defaultdict(list)
+        """The ranges that this pass has open on each thread."""
+        self._step_in: dict[Call, Callable[[], None]] = {}
+
+    def hook(self, start: autograd.PassStart) -> None:
+        order = autograd_graph.execution_order(start.outputs, start.inputs, start.accumulates)
+        finder = forward_log.Finder(order[0][0] if order else 0)
+        nodes, found = [node for _, node in order], [finder.find(number) for number, _ in order]
+        paths: dict[Stretch | None, _Stretches] = {each: each.path() if each else () for each in set(found)}
+        self._used.update(filter(None, paths))
+        # On one thread the order is known, so only the ends of a run of nodes in one range need a hook.
+        is_known = bool(self._used) and autograd_graph.runs_on_one_thread(start.outputs, nodes)
+        neighbours = zip([None, *found], found, [*found[1:], None], strict=False)
+        for node, (before, own, after) in zip(nodes, neighbours, strict=False):
+            if own is not None and (own is not before or not is_known):
+                self._handles.append(
+                    node.register_prehook(functools.partial(self._at_node, paths[own], True))
+                )
+            if own is not None and (own is not after or not is_known):
+                staying = paths.get(after, ()) if is_known else ()
+                self._handles.append(node.register_hook(functools.partial(self._at_node, staying, False)))
+
+    @unseen
+    def _at_node(self, path: _Stretches, opens: bool, *_: object) -> None:
+        with or_give_up("backward", autograd_graph.LOSS):
+            if current_pass() is self:  # a retained graph can be in two passes at once
+                self._move(path, opens)
+
+    def _opened_here(self) -> list[_BackwardCall]:
+        if opened := self._opened[current.thread.id]:
+            resume_in(opened[-1])
+        return opened
+
+    def _move(self, path: _Stretches, opens: bool) -> None:
+        """Close what is not on ``path``, and if it ``opens``, open the rest of that."""
+        opened = self._opened_here()
+        while opened and (len(opened) > len(path) or opened[-1].stretch is not path[len(opened) - 1]):
+            opened.pop().close()
+        for stretch in path[len(opened) :] if opens else ():
+            if stretch.pieces is None:
+                pieces = self._pieces[stretch]
+            else:  # compiled code may have other pieces of the call, and counts them as one with these
+                pieces = stretch.pieces.in_pass(autograd_graph.current_pass(), audience.is_timing)
+            opened.append(call := _BackwardCall(stretch, pieces))
+            call.open()
+
+    def is_recomputing(self) -> bool:
+        return torch.is_grad_enabled() and autograd_graph.is_run_again_by_a_checkpoint()
+
+    def step_out_of_checkpoint(self) -> Callable[[], None]:
+        """Close the backward ranges inside a checkpoint, and return what opens them again.
+
+        The node that needs a saved tensor sets off the whole checkpoint, which is no work of its range.
+        """
+        opened = self._opened_here()
+        path = tuple(each.stretch for each in opened) if innermost() in opened else ()
+        outside = tuple(each for each in path if not each.in_checkpoint)
+        if outside == path:
+            return lambda: None
+        self._move(outside, False)
+        return functools.partial(self._move, path, True)
+
+    def open(self, call: Call) -> None:
+        is_named = type(call) is _BackwardCall or call.emitter.name.endswith(RECOMPUTE)
+        if not (is_named or call.is_span) and current_pass() is self and self.is_recomputing():
+            self._step_in[call] = self.step_out_of_checkpoint()
+            call.emitter = emitter_for_label(call.emitter.label.with_suffix(RECOMPUTE))
+
+    def close(self, call: Call) -> None:
+        if step_in := self._step_in.pop(call, None):
+            step_in()
+
+    def follow(self, run: object) -> None:
+        """A compiled frame finds out for itself that it is recomputed."""
+
+    def end(self, *, frees_graph: bool) -> None:
+        for handle in self._handles:
+            handle.remove()
+        for stretch in self._used if frees_graph else ():
+            stretch.is_spent = True
+        for opened in self._opened.values():  # some are open if a node has failed
+            while opened:
+                opened.pop().close()
+
+
+@contextlib.contextmanager
+def with_ranges(start: autograd.PassStart) -> Iterator[None]:
+    """Give a backward pass its own ranges if anyone listens, and those that are open around it."""
+    with contextlib.ExitStack() as undo:
+        if forward_log.is_wanted(audience.is_timing) and not (
+            is_symbolic() or autograd_graph.is_compiled_by_autograd()
+        ):
+            backward = undo.enter_context(_running(start))
+            undo.enter_context(lent_to_autograd(backward))
+        elif any(open_calls()):
+            undo.enter_context(lent_to_autograd(None))
+        yield
+
+
+@contextlib.contextmanager
+def _running(start: autograd.PassStart) -> Iterator[Pass]:
+    backward = Pass()
+    try:
+        with or_give_up("backward", autograd_graph.LOSS):
+            if forward_log.has_any():
+                backward.hook(start)
+        with audience.joined_by(backward):
+            yield backward
+    finally:
+        backward.end(frees_graph=not start.keeps_graph)

@@ -1,0 +1,95 @@
+"""The ranges inside a CUDA graph. No Python runs when it is replayed, so they are noted at its capture."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+
+from ...diagnostics import warn_once
+from ...environment import TORCH
+from ...internals.flags import is_symbolic
+from ...settings import SETTINGS, TIME_GRAPHS
+from ..open_ranges.audience import Listener
+from ..open_ranges.calls import Call, RangePath, calls_since, path_of
+from ..open_ranges.runs import Run
+from ..open_ranges.scripts import Piece
+from . import captures
+from .tracks import CURRENT_DEVICE, Track
+
+
+class Part(NamedTuple):
+    """An eager range, or a run of compiled code."""
+
+    paths: Sequence[RangePath]
+    """Each range's path, from the outermost range inside the graph."""
+    pieces: Sequence[Piece]
+    track: Track | None
+
+
+class CapturedRanges:
+    def __init__(self) -> None:
+        self.device = torch.cuda.current_device()
+        """A replay goes to this one's current stream, whichever device is current then."""
+        self.parts: list[Part] = []
+        self.sample: list[float] | None = None
+        """The part of the last replay that was read which each range took, from 0 to 1."""
+        self.samples = self.replays_since_sample = 0
+        self.latest: object = None
+        """What ``replays`` keeps of the last replay, while the events still hold its times."""
+
+    def paths(self) -> list[RangePath]:
+        return [path for part in self.parts for path in part.paths]
+
+    def has_events(self) -> bool:
+        return all(part.track and not part.track.has_failed for part in self.parts)
+
+    def read(self) -> list[int]:
+        found: list[int] = []
+        for paths, pieces, track in self.parts:
+            stamps, durations = track.stamps() if track else [], Counter[int]()
+            for number, start, end in pieces:
+                durations[number] += stamps[end] - stamps[start]
+            found += (durations[number] for number in range(len(paths)))
+        return found
+
+
+class CaptureNoter(Listener):
+    def __init__(self) -> None:
+        self._tracks: dict[Call, Track] = {}
+
+    def is_listening(self, is_timed: bool) -> bool:
+        return bool(captures.going_on)
+
+    def open(self, call: Call) -> None:
+        if track := _note([(call.emitter.name,)], [Piece(0, 0, 1)]):
+            track.begin([torch.cuda.current_stream()])
+            self._tracks[call] = track
+
+    def close(self, call: Call) -> None:
+        if track := self._tracks.pop(call, None):
+            track.mark()
+
+    def follow(self, run: Run) -> Iterator[None] | None:
+        script = run.script
+        track = _note(script.paths(), script.outline.pieces)
+        devices = script.devices or [CURRENT_DEVICE] * (len(script.outline.moves) - 1)
+        return None if track is None else track.boundaries(devices, script.switches_streams)
+
+
+def _note(paths: Sequence[RangePath], pieces: Sequence[Piece]) -> Track | None:
+    """Note these ranges if they are being captured. Returns where to mark their boundaries, if wanted."""
+    if is_symbolic() or (capture := captures.current_capture()) is None:
+        return None
+    above = path_of(calls_since(capture.order))
+    track = Track(capturing=capture.stream) if _wants_events() else None
+    capture.ranges = capture.ranges or CapturedRanges()
+    capture.ranges.parts.append(Part([above + path for path in paths], pieces, track))
+    return track
+
+
+def _wants_events() -> bool:
+    is_possible = TORCH >= (2, 8) and not torch.version.hip
+    if SETTINGS.time_graphs and not is_possible:
+        warn_once(TIME_GRAPHS, f"{TIME_GRAPHS} needs torch 2.8 and NVIDIA's CUDA, so replays are not split")
+    return SETTINGS.time_graphs and is_possible

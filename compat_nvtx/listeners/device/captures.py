@@ -1,0 +1,56 @@
+"""The CUDA graph captures that are going on, on any thread. Asking about an event would ruin them."""
+
+import dataclasses
+import threading
+from typing import Any
+
+import torch
+
+from ...internals.cuda import has_started
+from ...internals.flags import is_capturing_cuda_graph
+from ..open_ranges.audience import audience
+from ..open_ranges.calls import next_order
+
+
+@dataclasses.dataclass
+class Capture:
+    stream: Any
+    order: int = dataclasses.field(default_factory=next_order)
+    thread: int = dataclasses.field(default_factory=threading.get_ident)
+    ranges: Any = None
+    """The ``CapturedRanges``, once there are some."""
+
+
+going_on: dict[int, Capture] = {}
+reading = threading.RLock()
+"""Held by whoever asks about an event, so that no capture begins meanwhile."""
+
+
+def begin(graph: object) -> None:
+    with reading:
+        going_on[id(graph)] = Capture(torch.cuda.current_stream() if has_started() else None)
+    audience.update()
+
+
+def end(graph: object) -> Capture | None:
+    capture = going_on.pop(id(graph), None)
+    audience.update()
+    return capture
+
+
+def forget_all() -> None:
+    going_on.clear()
+    audience.update()
+
+
+def any_capture() -> bool:
+    """Whether any thread is capturing a CUDA graph. For other threads, the patches must be installed."""
+    return bool(going_on) or is_capturing_cuda_graph()
+
+
+def current_capture() -> Capture | None:
+    """The capture that this thread's kernels go into. Autograd's threads launch into another thread's."""
+    captures = list(going_on.values())
+    if not (captures and is_capturing_cuda_graph()):
+        return None
+    return next((each for each in captures if each.thread == threading.get_ident()), captures[-1])

@@ -1,0 +1,131 @@
+"""Device time. Events are read in batches once they are done, so only a report waits for the device."""
+
+import contextlib
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ...internals.cuda import has_started
+from .captures import any_capture, reading
+from .tracks import DevicesInUse, Track
+
+BATCH = 256
+# The launch queue holds far fewer, so only a stalled stream gets here; then the oldest is waited for.
+MAX_PENDING = 65536
+
+
+class _Pending(NamedTuple):
+    track: Track
+    on_result: Callable[[list[int]], None]
+    calls: int
+
+
+class DeviceClock:
+    def __init__(self) -> None:
+        self.skipped = 0
+        """Calls that were not timed, because events cannot be timed during a capture, or CUDA failed."""
+        self.unfinished = 0
+        """Calls that were given up, because the device did not get to their end."""
+        self._devices = DevicesInUse()
+        self._pending: deque[_Pending] = deque()
+        self._calls_pending = 0
+        self._next_batch = BATCH
+        self._may_wait = True
+
+    def start(self, stream: Callable[[], object] | None = None) -> Track | None:
+        """Start to time the streams in use, or the given one. Returns None if the process uses no device."""
+        if not (stream or has_started()):
+            return None
+        track = Track()
+        try:
+            if not (streams := [stream()] if stream else self._devices.streams()):
+                return None
+            track.begin(streams)
+        except Exception as error:
+            track.fail(error)
+        return track
+
+    def stop(self, track: Track, on_result: Callable[[int], None]) -> None:
+        """End the timing. ``on_result`` is called with the nanoseconds, some time later."""
+        track.mark()
+        self.submit(track, lambda stamps: on_result(stamps[1]), calls=1)
+
+    def submit(self, track: Track, on_result: Callable[[list[int]], None], *, calls: int) -> None:
+        if track.has_failed:
+            self.skipped += calls
+            return
+        self._pending.append(_Pending(track, on_result, calls))
+        self._calls_pending += calls
+        if self._calls_pending >= self._next_batch:
+            self._read_what_is_done()
+            while self._calls_pending > MAX_PENDING and self._wait_for_the_oldest():
+                pass
+
+    def wait(self) -> None:
+        """Read all that has been submitted so far."""
+        left = len(self._pending)
+        while left > 0 and (read := self._wait_for_the_oldest()):
+            left -= read
+
+    def wait_at_most(self, seconds: float) -> None:
+        """Give up what is not done by then, as behind a stuck collective, and never wait again."""
+        deadline, self._may_wait = time.monotonic() + seconds, False
+        while self._may_read() and time.monotonic() < deadline:
+            if not self._read_what_is_done():
+                time.sleep(0.002)
+        self._read_what_is_done(in_order=False)  # another stream may have got further
+        self.unfinished += self.discard()
+
+    def held_up(self) -> int:
+        """The calls that cannot be read now, because of a capture."""
+        return self._calls_pending if any_capture() else 0
+
+    def discard(self) -> int:
+        calls, self._calls_pending, self._pending = self._calls_pending, 0, deque()
+        return calls
+
+    def _may_read(self) -> bool:
+        # Asking about any event, from any thread, would ruin a capture.
+        return bool(self._pending) and has_started() and not any_capture()
+
+    def _wait_for_the_oldest(self) -> int:
+        """Wait for the oldest track, and return how many were then read."""
+        if not (self._may_wait and self._may_read()):
+            return 0
+        with contextlib.suppress(Exception):  # reading it will fail too, and say why
+            for event in self._pending[0].track.last_events():
+                event.synchronize()
+        return self._read_what_is_done() or 1
+
+    def _read_what_is_done(self, *, in_order: bool = True) -> int:
+        if not self._may_read():
+            return 0
+        done, left = [], list[_Pending]()
+        with reading:
+            for _ in range(len(self._pending) if self._may_read() else 0):
+                if not self._pending or (left and in_order):
+                    break
+                oldest = self._pending.popleft()
+                if (stamps := _stamps_of(oldest.track)) is None:
+                    left.append(oldest)
+                else:
+                    done.append((oldest, stamps))
+                    self._calls_pending -= oldest.calls
+            self._pending.extendleft(reversed(left))
+            self._next_batch = self._calls_pending + BATCH
+        for (_, on_result, calls), stamps in done:  # outside the lock, as these take that of the totals
+            if stamps:
+                on_result(stamps)
+            else:
+                self.skipped += calls
+        return len(done)
+
+
+def _stamps_of(track: Track) -> list[int] | None:
+    """The track's stamps: None if it is not done, and empty if CUDA has failed."""
+    try:
+        return track.stamps() if track.is_done() else None
+    except Exception as error:
+        track.fail(error)
+        return []

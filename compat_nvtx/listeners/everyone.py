@@ -1,0 +1,34 @@
+"""The listeners that every process has while ranges are on."""
+
+import os
+
+from ..internals import autograd
+from ..settings import SETTINGS
+from .backward.forward_log import ForwardLogger
+from .backward.passes import with_ranges
+from .device import captures
+from .device.captured import CaptureNoter
+from .nvtx.events import tool
+from .nvtx.pusher import Pusher
+from .open_ranges.audience import audience
+from .open_ranges.calls import forget_all
+from .torch_profiler import TorchProfiler
+from .totals.recorder import recorder
+from .totals.timer import Timer
+
+
+def _after_fork() -> None:
+    audience.renew_lock()
+    recorder.start_afresh()
+    forget_all()
+    captures.forget_all()
+
+
+def add_listeners() -> None:
+    # The timer is the last to open and the first to close, so that the others' work is not in a range's time.
+    audience.add(Pusher(), TorchProfiler(), CaptureNoter(), ForwardLogger(), Timer())
+    tool.on_attaching.append(audience.update)
+    autograd.around_each_pass.append(with_ranges)
+    recorder.limit_to(SETTINGS.steps)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,1 @@
+"""The listener that sends ranges to Nsight, or to another NVTX tool."""

@@ -1,0 +1,80 @@
+"""NVTX's stack of each thread.
+
+NVTX can only pop the innermost range. So to close any other, those above it are popped first and then
+pushed again.
+
+Python raises ``KeyboardInterrupt`` only when a function starts, a call returns or a loop turns. The stack
+is therefore changed without a call, right before NVTX's own, and is true whenever an interrupt arrives.
+"""
+
+from collections import defaultdict
+from functools import partial
+
+from ..open_ranges.audience import Listener
+from ..open_ranges.calls import Call, current
+from ..open_ranges.runs import Run
+from .events import tool
+
+
+class Pusher(Listener):
+    def __init__(self) -> None:
+        self._stacks: defaultdict[int, list[Call]] = defaultdict(list)
+        """By the thread's id, since some of autograd's threads keep no Python state between two hooks."""
+        self._started: dict[Call, object] = {}
+
+    def is_listening(self, is_timed: bool) -> bool:
+        return tool.attached
+
+    def open(self, call: Call) -> None:
+        if call.is_span:
+            self._started[call] = call.emitter.events.start()
+            return
+        stack, push = self._stacks[call.thread.id], call.emitter.events.push
+        if stack and not stack[-1].is_open:
+            _pop_closed(stack)
+        stack += (call,)
+        push()
+
+    def close(self, call: Call) -> None:
+        if call.is_span:
+            if call in self._started:
+                call.emitter.events.end(self._started.pop(call))
+            return
+        # Only the thread that has pushed a range can pop it. Any other leaves that to its next push.
+        stack, pop = self._stacks[current.thread.id], call.emitter.events.pop
+        if stack and stack[-1] is call:
+            del stack[-1]
+            pop()
+        elif call.thread.id == current.thread.id:
+            _pop_buried(stack, call)
+
+    def follow(self, run: Run) -> None:
+        """Generated code pushes and pops its own ranges. The stack must only know that they are there."""
+        stack = self._stacks[run.thread.id]
+        _pop_closed(stack)
+        run.at_end.append(partial(_pop_buried, stack, run))
+        stack.append(run)
+
+
+def _pop(stack: list[Call]) -> None:
+    pops = [emitter.events.pop for _, emitter in reversed(stack[-1].ranges())]
+    del stack[-1]
+    for pop in pops:
+        pop()
+
+
+def _pop_closed(stack: list[Call]) -> None:
+    while stack and not stack[-1].is_open:
+        _pop(stack)
+
+
+def _pop_buried(stack: list[Call], call: Call) -> None:
+    position = next((index for index in reversed(range(len(stack))) if stack[index] is call), len(stack))
+    above = [each for each in stack[position + 1 :] if each.is_open]
+    while len(stack) > position:
+        _pop(stack)
+    for each in above:
+        pushes = [emitter.events.push for _, emitter in each.ranges()]
+        stack += (each,)
+        for push in pushes:
+            push()

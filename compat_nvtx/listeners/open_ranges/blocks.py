@@ -1,0 +1,120 @@
+"""The calls that ``__enter__`` opens and ``__exit__`` closes. A range object holds none of them itself."""
+
+import contextlib
+import dis
+import functools
+import inspect
+import itertools
+from collections.abc import Iterator
+from types import CodeType, FrameType
+
+from ...internals.unseen import never_compiled, unseen
+from .calls import Call, current, innermost, open_calls
+from .emitter import Emitter
+
+_GENERATES = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+SUSPENDS = _GENERATES | inspect.CO_COROUTINE
+# A function with one of these names leaves its range open for its caller, as does a generator that these run.
+_ENTERING = frozenset({"__enter__", "__aenter__", "enter_context", "enter_async_context"})
+_CONTEXT_MANAGERS = (
+    contextlib._GeneratorContextManager.__enter__.__code__,
+    contextlib._AsyncGeneratorContextManager.__aenter__.__code__,
+)
+
+_by_frame: dict[object, list["_Suspendable"]] = {}
+"""A generator can be resumed, and a coroutine destroyed, in any context, so its calls are found by frame."""
+
+
+class _Suspendable(Call):
+    """A call that may stay open while a generator or a coroutine is suspended."""
+
+    __slots__ = ("_generator", "_key")
+
+    @unseen
+    def __init__(self, emitter: Emitter, frame: FrameType) -> None:
+        super().__init__(emitter)
+        self._key = _key(emitter, frame) if frame.f_code.co_flags & SUSPENDS else None
+        if self._key:
+            _by_frame.setdefault(self._key, []).append(self)
+        while frame.f_back and (
+            frame.f_code.co_name in _ENTERING or frame.f_back.f_code in _CONTEXT_MANAGERS
+        ):
+            frame = frame.f_back
+        self.is_span = bool(frame.f_code.co_flags & SUSPENDS)
+        self._generator = frame if frame.f_code.co_flags & _GENERATES else None
+
+    def is_paused(self) -> bool:
+        frame = self._generator
+        if frame is None or frame.f_back is not None:  # only a running frame has a caller
+            return False
+        return not frame.f_code.co_flags & inspect.CO_ASYNC_GENERATOR or frame.f_lasti in _yields(
+            frame.f_code
+        )
+
+    def forget_frame(self) -> None:
+        key, self._key, self._generator = self._key, None, None
+        if key is not None:
+            _by_frame[key].remove(self)
+            if not _by_frame[key]:
+                del _by_frame[key]
+
+
+def _key(emitter: Emitter, frame: FrameType) -> object:
+    return emitter, id(frame), frame.f_code  # the frame itself could keep a lost task from being collected
+
+
+@functools.lru_cache(256)
+def _yields(code: CodeType) -> frozenset[int]:
+    """Where an async generator stands after a ``yield``. From Python 3.11, an ``await`` yields after SEND."""
+    return frozenset(
+        offset
+        for before, each in itertools.pairwise(dis.get_instructions(code))
+        if each.opname == "YIELD_VALUE" and before.opname != "SEND"
+        for offset in (each.offset, each.offset + 2)  # the second from Python 3.13
+    )
+
+
+@never_compiled
+def enter(emitter: Emitter, caller: FrameType) -> None:
+    code = caller.f_code
+    call = (
+        _Suspendable(emitter, caller)
+        if code.co_flags & SUSPENDS or code.co_name in _ENTERING
+        else Call(emitter)
+    )
+    call.entered_as = emitter
+    call.open()
+
+
+@never_compiled
+def leave(emitter: Emitter, caller: FrameType, is_interrupted: bool) -> None:
+    call = innermost()
+    if (
+        type(call) is not Call
+        or call.entered_as is not emitter
+        or not call.is_open
+        or caller.f_code.co_flags & SUSPENDS
+    ):
+        call = take_entered(emitter, caller)
+    if call is not None:
+        call.abandon() if is_interrupted else call.close()
+
+
+@unseen
+def take_entered(emitter: Emitter, caller: FrameType | None = None) -> Call | None:
+    """The call that an exit ends. One that was entered by hand may come from another context."""
+    if caller is not None and (own := _by_frame.get(_key(emitter, caller))):
+        call: Call | None = own[-1]
+    else:
+        call = next((each for each in _candidates() if each.entered_as is emitter), None)
+    if isinstance(call, _Suspendable):
+        call.forget_frame()
+    if call is not None:
+        call.unpark()
+    return call
+
+
+def _candidates() -> Iterator[Call]:
+    yield from reversed(current.thread.parked)
+    yield from open_calls()
+    yield from reversed(current.thread.open.copy())

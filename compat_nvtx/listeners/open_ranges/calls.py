@@ -1,0 +1,277 @@
+"""A call of a range: how it opens and closes, and which calls are open around the running code.
+
+The open calls of a ``contextvars`` context form a chain, from the innermost outwards. A task or a thread that
+is given a copy of the context goes on in that chain.
+"""
+
+import contextlib
+import contextvars
+import itertools
+import threading
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from ...internals import autograd
+from ...internals.unseen import never_compiled, unseen
+from .audience import Listener, audience
+from .emitter import Emitter
+
+RangePath = tuple[str, ...]
+"""The names of some nested ranges, outermost first."""
+
+_innermost: "contextvars.ContextVar[Call | None]" = contextvars.ContextVar("compat_nvtx", default=None)
+innermost = _innermost.get
+"""The call that opened last in this context. Another context may have closed it since."""
+next_order = itertools.count().__next__
+"""A number that is higher than the ``order`` of every call so far."""
+
+
+class Pieces:
+    """Ties together the pieces of a call that is interrupted, as by a graph break."""
+
+    __slots__ = ("_backward", "is_timed", "numbers")
+
+    def __init__(self, is_timed: bool) -> None:
+        self.is_timed = is_timed
+        """Whether timing was on when the call began. That holds for all of its pieces."""
+        self.numbers: dict[object, int] = {}
+        """The call's number in the totals of each path that it has run in."""
+        self._backward: tuple[int, Pieces] | None = None
+
+    def in_pass(self, backward_pass: int, is_timed: bool) -> "Pieces":
+        """The pieces of this call's backward range. Each backward pass is a call of its own."""
+        if self._backward is None or self._backward[0] != backward_pass:
+            self._backward = backward_pass, Pieces(is_timed)
+        return self._backward[1]
+
+
+class Thread:
+    """What one thread has opened. The dicts are ordered sets."""
+
+    def __init__(self) -> None:
+        self.id = threading.get_native_id()
+        self.open: dict[Call, None] = {}
+        self.pushed: dict[Call, None] = {}
+        """The calls of ``range_push`` that await their pop."""
+        self.parked: list[Call] = []
+        self.compiling = 0
+        """The nanoseconds that it has spent on compilations, or in a range that waited for one."""
+
+
+class _Current(threading.local):
+    @unseen
+    def __init__(self) -> None:
+        self.thread = Thread()
+
+
+current = _Current()
+
+
+class Call:
+    """One use of a range. It can be closed and opened again, each time as a further piece."""
+
+    __slots__ = (
+        *("_token", "compilations", "emitter", "entered_as", "first_node", "is_open", "is_span", "is_timed"),
+        *("listeners", "order", "outer", "parked_in", "pieces", "start", "thread", "totals", "track"),
+    )
+    can_enclose = True
+
+    @never_compiled
+    def __init__(self, emitter: Emitter, pieces: Pieces | None = None) -> None:
+        self.emitter, self.pieces = emitter, pieces
+        self.thread, self.order = current.thread, next_order()
+        self.is_timed = audience.is_timing if pieces is None else pieces.is_timed
+        self.is_open = False
+        self.is_span = False
+        """Whether it may overlap others on its thread. NVTX then starts and ends it, and does not push it."""
+        self.entered_as: Emitter | None = None
+        """The range whose ``__exit__`` will close it."""
+        self.parked_in: Call | None = None
+        """The interrupted call with whose next piece this one opens again."""
+        self.outer: Call | None = None
+        self._token: contextvars.Token[Call | None] | None = None
+        self.listeners: tuple[Listener, ...] = ()
+        # What the listeners note about the piece that is open:
+        self.first_node: int | None = None
+        self.totals: Any = None
+        self.track: Any = None
+        self.start: int | None = None
+        self.compilations: tuple[tuple[int, int], ...] = ()
+
+    @unseen
+    def open(self, listeners: tuple[Listener, ...] | None = None) -> None:
+        self.listeners = audience.listeners(self.is_timed) if listeners is None else listeners
+        self.is_open = True
+        try:
+            for listener in self.listeners:
+                listener.open(self)
+            self.thread.open[self] = None
+            if self.can_enclose:
+                outer = _innermost.get()
+                self.outer = outer if outer is None or outer.is_open else _first_open(outer)
+                self._token = _innermost.set(self)
+        except BaseException:  # such as Ctrl-C
+            self.close()
+            raise
+
+    @unseen
+    def close(self) -> None:
+        """Calls that it still encloses go on outside it, each in a further piece."""
+        token, is_innermost = self._token, _innermost.get() is self
+        inside = () if is_innermost or self.is_span or token is None else suspend_inside(self)
+        self.is_open, self._token = False, None
+        self.thread.open.pop(self, None)
+        if token is not None and (is_innermost or self._step_out_of_chain()):
+            outer = self.outer
+            try:
+                _innermost.reset(token)
+                self.outer = None  # only a task that outlives it still has it, and starts paths of its own
+            except ValueError:  # this context is a copy of the one that opened it
+                pass
+            if _innermost.get() is not outer:
+                _innermost.set(outer)
+        for listener in self.listeners[::-1]:
+            listener.close(self)
+        self.listeners, self.totals, self.compilations = (), None, ()
+        for call in inside:
+            call.open()
+
+    def _step_out_of_chain(self) -> bool:
+        """Link past this call. Returns whether it was the innermost open one of this context."""
+        inside = _open_inside(self)
+        self.outer = _first_open(self.outer)
+        if inside:
+            inside[0].outer = self.outer
+        return inside == []
+
+    def suspend(self) -> None:
+        """Close it in such a way that its next piece counts as the same call."""
+        self.pieces = self.pieces or Pieces(self.is_timed)
+        self.close()
+
+    @unseen
+    def abandon(self) -> None:
+        """Close it after an exception, which may have come at any point."""
+        self._close_skipped_exits()
+        self.close()
+
+    def _close_skipped_exits(self) -> None:
+        """Ctrl-C leaves a ``with`` open if it comes just as that starts to exit."""
+        for call in reversed(nested_in(self)):
+            if call.entered_as is not None:
+                call.close()
+
+    def park_in(self, outer: "Call") -> None:
+        self.parked_in = outer
+        self.thread.parked.append(self)
+
+    def unpark(self) -> bool:
+        """Returns whether it was parked."""
+        outer, self.parked_in = self.parked_in, None
+        if outer is not None:
+            self.thread.parked.remove(self)
+        return outer is not None
+
+    def is_paused(self) -> bool:
+        """Whether it is open in a generator that has yielded, so that the running code is not inside it."""
+        return False
+
+    def ranges(self) -> list[tuple[Hashable, Emitter]]:
+        """Each range that it has open, outermost first, with what tells that from every other call."""
+        return [(self, self.emitter)]
+
+
+def _first_open(call: Call | None) -> Call | None:
+    while call is not None and not call.is_open:
+        call = call.outer
+    return call
+
+
+def _open_inside(outer: Call) -> list[Call] | None:
+    """Outermost first, or None if ``outer`` is not in this context's chain."""
+    found, call = [], _innermost.get()
+    while call is not None and call is not outer:
+        if call.is_open:
+            found.append(call)
+        call = call.outer
+    return None if call is None else found[::-1]
+
+
+def nested_in(outer: Call) -> list[Call]:
+    """The calls that this thread has nested in ``outer``, outermost first."""
+    return [call for call in _open_inside(outer) or () if not call.is_span and call.thread is current.thread]
+
+
+def suspend_inside(outer: Call) -> list[Call]:
+    for call in reversed(inside := nested_in(outer)):
+        call.suspend()
+    return inside
+
+
+def resume_in(call: Call) -> None:
+    """Make ``call`` the innermost again on a thread of autograd's that has lost its Python state."""
+    if _innermost.get() is None:
+        _innermost.set(call)
+
+
+class _Loan(NamedTuple):
+    """What the thread that starts a backward pass lends to the threads that run it."""
+
+    lender: int
+    innermost: Call | None
+    outer: "_Loan | None"
+    """The loan of the pass that this one is nested in."""
+    backward: object
+
+
+@contextlib.contextmanager
+def lent_to_autograd(backward: object) -> Iterator[None]:
+    loan = _Loan(current.thread.id, _innermost.get(), autograd.given_to_this_thread(), backward)
+    with autograd.for_its_threads(loan):
+        yield
+
+
+def current_pass() -> Any:
+    """The eager backward pass that this code runs in, if that has ranges."""
+    loan: _Loan | None = autograd.given_to_this_thread()
+    return loan and loan.backward
+
+
+def open_calls() -> Iterator[Call]:
+    """The calls around the running code, innermost first. In a backward pass they go on in its caller's."""
+    call, loan = _innermost.get(), None
+    while True:
+        while call is not None:
+            if call.is_open and not (call.is_span and call.is_paused()):
+                yield call
+            call = call.outer
+        if (loan := autograd.given_to_this_thread() if loan is None else loan.outer) is None:
+            return
+        call = None if loan.lender == current.thread.id else loan.innermost
+
+
+def calls_since(order: int) -> list[Call]:
+    """The calls around the running code that began after ``next_order()`` gave that, outermost first."""
+    return list(itertools.takewhile(lambda call: call.order > order, open_calls()))[::-1]
+
+
+def path_of(calls: Iterable[Call]) -> RangePath:
+    return tuple(emitter.name for call in calls for _, emitter in call.ranges())
+
+
+def note_compilation(began: int, ended: int) -> None:
+    """Its time belongs to the calls around it, and to no call of another thread or task."""
+    calls = list(open_calls())
+    for call in calls:
+        call.compilations += ((began, ended),)
+    for thread in {current.thread, *(call.thread for call in calls)}:
+        thread.compiling += ended - began
+
+
+def forget_all() -> None:
+    """A forked child neither counts nor ends the calls of its parent process."""
+    thread = current.thread
+    for call in (*open_calls(), *thread.open):
+        call.is_open, call.listeners, call.outer = False, (), None
+    thread.id, thread.open = threading.get_native_id(), {}
+    _innermost.set(None)

@@ -1,0 +1,29 @@
+"""A label with its NVTX events. It holds nothing of a call, so one serves every thread and every depth."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ...labels import Label
+
+
+class Events(NamedTuple):
+    """The NVTX functions of one label, with their arguments already bound."""
+
+    push: Callable[[], object]
+    pop: Callable[[], object]
+    start: Callable[[], object]
+    end: Callable[[Any], object]
+    mark: Callable[[], object]
+
+
+# `bool` takes one argument or none, does nothing, and is much quicker at it than a Python function.
+SILENT = Events(bool, bool, bool, bool, bool)
+
+
+class Emitter:
+    __slots__ = ("events", "is_profiled", "label", "name")
+
+    def __init__(self, label: Label, events: Events, *, is_profiled: bool = True) -> None:
+        self.label, self.name, self.events = label, label.shown_name, events
+        self.is_profiled = is_profiled
+        """False for a range that ``torch.profiler`` already hears of in another way."""

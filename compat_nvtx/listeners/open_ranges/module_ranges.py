@@ -1,0 +1,94 @@
+"""Which modules have a range. Nothing is stored on them, so their pickles and copies are as before."""
+
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+
+from ...internals.training import children_of
+from ...internals.unseen import call_unseen, never_compiled
+from .emitter import Emitter
+
+Routes = tuple[tuple[int, str] | None, ...]
+"""For each of some modules, the number of its parent among them and its name there, or None for a root."""
+
+# Each module's ranges, oldest first. The oldest is shown, so annotating twice doubles nothing.
+_claims: dict[int, list[tuple[object, Emitter]]] = {}
+_shown: dict[int, Emitter] = {}
+_classes: Counter[type] = Counter()
+watchers: list[Callable[..., Any]] = []
+_adopters: list[Callable[[torch.nn.Module], object]] = []
+
+
+@never_compiled
+def emitter_of(module: torch.nn.Module) -> Emitter | None:
+    if _adopters and id(module) not in _shown:
+        call_unseen(_adopters[-1], module)
+    return _shown.get(id(module))
+
+
+def emitters_along(routes: Routes, roots: Iterable[Callable[[], Any]]) -> tuple[Emitter | None, ...]:
+    """The range of each module that ``routes`` lead to from the weak references ``roots``, if it has one."""
+    found: list[Any] = []
+    starts = iter(roots)
+    for route in routes:
+        try:
+            found.append(next(starts)() if route is None else children_of(found[route[0]])[route[1]])
+        except (AttributeError, KeyError):
+            found.append(None)
+    emitters = tuple(map(_shown.get, map(id, found)))
+    if _adopters and None in emitters:
+        return tuple(None if module is None else emitter_of(module) for module in found)
+    return emitters
+
+
+def show_as(module: torch.nn.Module, emitter: Emitter) -> None:
+    """Give a module that has a range another one, for its calls from now on."""
+    if id(module) in _shown:
+        _shown[id(module)] = emitter
+
+
+def watch_calls(watcher: Callable[..., Any]) -> None:
+    """``watcher(module, call, args, kwargs)`` makes each eager call of a module."""
+    watchers.append(watcher)
+
+
+def adopt_with(adopter: Callable[[torch.nn.Module], object]) -> None:
+    """From now on, a module that is called without a range is first given to ``adopter``."""
+    _adopters.append(adopter)
+
+
+def classes_of(module: torch.nn.Module) -> list[type]:
+    """Its class, and the one that a lazy module takes at its first call."""
+    is_lazy = isinstance(module, torch.nn.modules.lazy.LazyModuleMixin)
+    return [kind for kind in (type(module), is_lazy and module.cls_to_become) if isinstance(kind, type)]
+
+
+def may_have_a_range(kind: type) -> bool:
+    """Subclasses count, since FSDP and parametrizations move a module into one."""
+    return any(base in _classes and base is not torch.nn.Module for base in kind.__mro__)
+
+
+def claim(module: torch.nn.Module, emitter: Emitter) -> Callable[[], object]:
+    """Give ``module`` this range until it dies, or the result is called."""
+    identity, classes, entry = id(module), classes_of(module), (object(), emitter)
+
+    def release() -> None:
+        for kind in classes:
+            _classes[kind] -= 1
+            if not _classes[kind]:
+                del _classes[kind]
+        _claims[identity].remove(entry)
+        if _claims[identity]:
+            _shown[identity] = _claims[identity][0][1]
+        else:
+            del _claims[identity], _shown[identity]
+
+    _claims.setdefault(identity, []).append(entry)
+    _shown.setdefault(identity, emitter)
+    _classes.update(classes)
+    finalizer = weakref.finalize(module, release)
+    finalizer.atexit = False
+    return finalizer

@@ -1,0 +1,90 @@
+"""The calls that one function opens and another closes: those of ``range_push`` and ``range_start``."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+
+from ...internals.unseen import never_compiled
+from .calls import Call, current, open_calls
+from .emitter import Emitter
+from .runs import Run
+
+# Past this many ranges that were started and never ended, the older half is ended.
+MAX_STARTED_RANGES = 65536
+_ANY_DOMAIN = object()
+
+
+class _Started(Call):
+    __slots__ = ()
+    can_enclose = False
+
+
+_started: dict[int, _Started] = {}
+_range_ids = itertools.count(1)
+
+
+def push(emitter: Emitter) -> int:
+    pushed = current.thread.pushed
+    for outer in open_calls():
+        if outer in pushed:  # its push has told the runs further out
+            break
+        if isinstance(outer, Run) and outer.thread is current.thread:
+            outer.expect_ranges_left_open()
+    call = Call(emitter)
+    call.open()
+    pushed[call] = None
+    return len(pushed) - 1
+
+
+def last_pushed(domain: object = _ANY_DOMAIN) -> Call | None:
+    """The call that a pop ends: this task's last push, or else this thread's."""
+    pushed = current.thread.pushed
+
+    def fits(call: Call) -> bool:
+        return call in pushed and (domain is _ANY_DOMAIN or domain == call.emitter.label.domain)
+
+    last = next(filter(fits, reversed(pushed)), None)
+    return last if last is None or last.parked_in else next(filter(fits, open_calls()), last)
+
+
+def take_pushed(domain: object = _ANY_DOMAIN) -> Call | None:
+    if (call := last_pushed(domain)) is not None:
+        call.unpark()
+        del call.thread.pushed[call]
+    return call
+
+
+def pop(domain: object = _ANY_DOMAIN) -> int:
+    """The ``nvtx`` package pops by domain, since each domain has a stack of its own."""
+    if (call := take_pushed(domain)) is not None:
+        call.close()
+    return len(current.thread.pushed)
+
+
+@contextlib.contextmanager
+def suspended() -> Iterator[None]:
+    """Close the last pushed range for a while. It stays one call."""
+    if (call := take_pushed()) is not None:
+        call.suspend()
+    try:
+        yield
+    finally:
+        if call is not None:
+            call.open()
+            call.thread.pushed[call] = None
+
+
+def start(emitter: Emitter) -> int:
+    if len(_started) >= MAX_STARTED_RANGES:
+        for oldest in list(_started)[: MAX_STARTED_RANGES // 2]:
+            end(oldest)
+    call = _started[range_id := next(_range_ids)] = _Started(emitter)
+    call.is_span = True
+    call.open()
+    return range_id
+
+
+@never_compiled
+def end(range_id: object) -> None:
+    if type(range_id) is int and (call := _started.pop(range_id, None)):
+        call.close()

@@ -1,0 +1,55 @@
+"""A ``with`` that a graph break has interrupted.
+
+Dynamo leaves it before the break, enters it for the one instruction that broke the graph, and enters it
+again in the code that resumes. All these pieces are one call, and what was pushed inside stays inside.
+"""
+
+from ...internals.unseen import unseen
+from .calls import Call, suspend_inside
+from .emitter import Emitter
+
+
+class RangeObject:
+    """What the compiler knows of the object that a live ``NVTXRangeDecorator`` returns."""
+
+    __slots__ = ("emitter", "resumed")
+
+    emitter: Emitter
+    resumed: "Resumed | None"
+
+
+class Resumed:
+    """``enter`` and ``leave`` return False where the range object is used for a new call."""
+
+    def __init__(self, waiting: list[Call], goes_on: bool) -> None:
+        self._waiting = waiting
+        """The interrupted calls, outermost first. There are several if the range is nested in itself."""
+        self._goes_on = goes_on
+        """Whether another piece follows this one."""
+        self._entered: list[Call | None] = []
+
+    def take(self) -> Call | None:
+        return self._waiting.pop(0) if self._waiting else None
+
+    @unseen
+    def enter(self) -> bool:
+        self._entered.append(call := self.take())
+        if call is None:
+            return False
+        call.open()
+        for inner in [inner for inner in call.thread.parked if inner.parked_in is call]:
+            inner.unpark()
+            inner.open()
+        return True
+
+    @unseen
+    def leave(self, failed: bool) -> bool:
+        call = self._entered.pop() if self._entered else None
+        if call is None:
+            return False
+        if self._goes_on and not failed:
+            for inner in suspend_inside(call):
+                inner.park_in(call)
+            self._waiting.insert(0, call)
+        call.close()
+        return True

@@ -1,0 +1,18 @@
+"""The listener that shows ranges in ``torch.profiler``."""
+
+from ..internals import profiler
+from ..internals.flags import is_symbolic
+from .open_ranges.audience import Listener
+from .open_ranges.calls import Call
+
+
+class TorchProfiler(Listener):
+    def is_listening(self, is_timed: bool) -> bool:
+        return profiler.is_on()
+
+    def open(self, call: Call) -> None:
+        if call.emitter.is_profiled and not is_symbolic():
+            profiler.open_range(call, call.emitter.name)
+
+    def close(self, call: Call) -> None:
+        profiler.close_range(call)

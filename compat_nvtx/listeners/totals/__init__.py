@@ -1,0 +1,1 @@
+"""The listener that times ranges, and the totals that it keeps."""

@@ -1,0 +1,168 @@
+"""From the stamps of compiled code, one for each boundary, to totals. Many runs are counted at a time.
+
+This is plain Python on purpose: torch's ops would be seen by the user's modes, tracers and profilers.
+"""
+
+import operator
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+
+from ..device.tracks import Track
+from ..open_ranges.calls import Pieces
+from ..open_ranges.runs import Continued, RunsFrame
+from ..open_ranges.scripts import Piece, Script
+from .sums import Totals
+from .timeline import TimedCall, Timeline
+from .tree import Tree
+
+# Counting a batch pauses the program for a few milliseconds. Fewer runs at a time would make each cost more.
+_RUNS_PER_BATCH, _STAMPS_PER_BATCH, _MAX_STAMPS = 64, 4096, 32768
+_MAX_LAYOUTS = 256
+
+
+class Layout:
+    """Where the ranges of a script are counted, under one parent."""
+
+    def __init__(self, script: Script, parent: Totals, tree: Tree) -> None:
+        self.script, self.is_new, self._tree = script, True, tree
+        self.totals: list[Totals] = []
+        for emitter, above in zip(script.emitters, script.outline.parents, strict=True):
+            self.totals.append(tree.child(parent if above is None else self.totals[above], emitter.name))
+        self._splits: dict[Continued, tuple[list[Piece], list[list[Piece]]]] = {}
+
+    def split(self, continued: Continued) -> tuple[list[Piece], list[list[Piece]]]:
+        """The pieces of the ``continued`` instances, and a list of pieces for each other range."""
+        if continued not in self._splits:
+            outline, theirs, others = self.script.outline, list[Piece](), defaultdict[int, list[Piece]](list)
+            for piece in outline.pieces:
+                is_continued = continued is not None and outline.instances[piece.range] in continued
+                (theirs if is_continued else others[piece.range]).append(piece)
+            self._splits[continued] = theirs, list(others.values())
+        return self._splits[continued]
+
+    def mark_warm(self) -> None:
+        if self.is_new:
+            self.is_new = False
+            for totals in self.totals:
+                self._tree.mark_warm(totals)
+
+
+class Stamps:
+    """What one run has noted."""
+
+    __slots__ = (
+        *("backward_pass", "compilations", "continued", "device", "frame"),
+        *("host", "is_whole", "layout", "size", "thread", "track"),
+    )
+
+    def __init__(
+        self, layout: Layout, thread: int, frame: RunsFrame | None, backward_pass: int | None
+    ) -> None:
+        self.layout, self.thread, self.frame, self.backward_pass = layout, thread, frame, backward_pass
+        self.continued = None if frame is None else frame.continued()
+        self.size = len(layout.script.outline.pieces)
+        self.host: list[int] = []
+        self.track: Track | None = None
+        self.device: list[int] | None = None
+        self.is_whole = True
+        self.compilations: Sequence[tuple[int, int]] = ()
+
+    def cut_short(self, now: int) -> None:
+        self.is_whole = False
+        self.host.append(now)
+        if self.track is not None:
+            self.track.mark()
+
+    def reached(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
+        last = min(len(self.host), len(self.device or self.host)) - 1
+        return (Piece(number, start, min(end, last)) for number, start, end in pieces if start < last)
+
+    def compiling(self, start: int, end: int) -> int:
+        """The time that torch has compiled between two boundaries."""
+        return sum(
+            ended - began for began, ended in self.compilations if self.host[start] <= ended <= self.host[end]
+        )
+
+    def calls(self) -> Iterator[TimedCall]:
+        script, host, device = self.layout.script, self.host, self.device
+        for number, start, end in self.reached(script.outline.pieces):
+            on_device = None if device is None else device[end] - device[start]
+            yield script.emitters[number].name, host[start], host[end], self.thread, on_device
+
+
+class StampQueue:
+    """The runs whose stamps are not in the totals yet."""
+
+    def __init__(self, tree: Tree, timeline: Timeline) -> None:
+        self._tree, self._timeline = tree, timeline
+        self._layouts: dict[tuple[Script, Totals], Layout] = {}
+        self._waiting: deque[Stamps] = deque()
+        self._stamps_waiting = 0
+
+    def layout(self, script: Script, parent: Totals) -> Layout:
+        if (layout := self._layouts.get((script, parent))) is None:
+            if len(self._layouts) >= _MAX_LAYOUTS:
+                self._layouts.clear()
+            layout = self._layouts[script, parent] = Layout(script, parent, self._tree)
+        return layout
+
+    def forget_layouts(self) -> None:
+        self._layouts.clear()
+
+    def add(self, run: Stamps) -> None:
+        if run.continued:  # now, as the other pieces of these calls are counted when they end
+            self._add_one_by_one(run, run.layout.split(run.continued)[0])
+        waiting = self._stamps_waiting
+        if waiting >= _MAX_STAMPS or (waiting >= _STAMPS_PER_BATCH and len(self._waiting) >= _RUNS_PER_BATCH):
+            self.count()
+        self._waiting.append(run)
+        self._stamps_waiting += len(run.host)
+        if run.layout.is_new:  # so that a later call of its paths is not taken for their first
+            run.layout.is_new = False
+            self.count()
+
+    def count(self) -> None:
+        with self._tree.lock:
+            self._stamps_waiting = 0
+            runs = [self._waiting.popleft() for _ in range(len(self._waiting)) if self._waiting]
+            alike = defaultdict(list)
+            for run in runs:
+                if run.is_whole and not run.compilations and (run.frame is None or run.frame.is_one_run()):
+                    alike[run.layout, run.continued, run.device is not None].append(run)
+                else:
+                    calls = run.layout.split(run.continued)[1]
+                    self._add_one_by_one(run, (piece for call in calls for piece in call))
+                run.frame = None
+            for (layout, continued, _), together in alike.items():
+                self._add_together(layout, layout.split(continued)[1], together)
+            self._timeline.add_runs([*runs])
+
+    def _add_together(self, layout: Layout, calls: list[list[Piece]], runs: list[Stamps]) -> None:
+        on_host = _durations(layout, calls, [run.host for run in runs])
+        on_device = runs[0].device and _durations(layout, calls, [run.device or [] for run in runs])
+        for totals, each in (on_device or on_host).items():
+            self._tree.add_many(totals, each, host=sum(on_host[totals]) if on_device else None)
+
+    def _add_one_by_one(self, run: Stamps, pieces: Iterable[Piece]) -> None:
+        layout, stamps = run.layout, run.device or run.host
+        own: defaultdict[int, Pieces] = defaultdict(lambda: Pieces(is_timed=True))
+        for number, start, end in run.reached(pieces):
+            instance = layout.script.outline.instances[number]
+            self._tree.add(
+                layout.totals[number],
+                stamps[end] - stamps[start],
+                run.compiling(start, end),
+                own[number] if run.frame is None else run.frame.pieces(instance, run.backward_pass),
+                host=None if run.device is None else run.host[end] - run.host[start],
+            )
+
+
+def _durations(layout: Layout, calls: list[list[Piece]], rows: list[list[int]]) -> dict[Totals, list[int]]:
+    columns: list[Sequence[int]] = list(zip(*rows, strict=True))
+    durations: defaultdict[Totals, list[int]] = defaultdict(list)
+    for (number, start, end), *later in calls:
+        found = map(operator.sub, columns[end], columns[start])
+        for _, start, end in later:
+            found = map(operator.add, found, map(operator.sub, columns[end], columns[start]))
+        durations[layout.totals[number]] += found
+    return durations

@@ -1,0 +1,123 @@
+"""What stands in for a decorated object that is callable but no function, such as a bound method.
+
+It is no proxy of ``wrapt``'s, since Dynamo cannot trace through those: they break the graph.
+"""
+
+import copy
+import copyreg
+import functools
+import types
+from collections.abc import Callable
+from typing import Any
+
+from ..compiler.dynamo.stand_ins import ObjectStandIn
+from ..internals.decorators import is_dynamos
+from ..internals.flags import is_in_a_compilation
+from ..internals.unseen import never_compiled
+from ..labels import Label
+
+# A proxy has its own way to be made, called, bound, copied, destroyed and asked for an attribute.
+_NOT_FORWARDED = frozenset(
+    f"__{name}__"
+    for name in """class class_getitem init init_subclass new subclasshook call get del copy deepcopy
+    getstate setstate reduce reduce_ex getattr getattribute setattr delattr doc module""".split()
+)
+
+
+class RangedCallable(ObjectStandIn):
+    __slots__ = ("__weakref__", "_nvtx_key", "_nvtx_label", "_nvtx_range", "_nvtx_ranged", "_nvtx_target")
+
+    @never_compiled
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._nvtx_ranged(*args, **kwargs)
+
+    @never_compiled
+    def __getattr__(self, name: str) -> Any:
+        # Through its private attributes, Dynamo would find the way past the range.
+        if name == "__deepcopy__" or is_dynamos(name) or (name == "__dict__" and is_in_a_compilation()):
+            raise AttributeError(name)
+        if name == "__wrapped__":
+            return getattr(self._nvtx_target, name, self._nvtx_target)
+        return getattr(self._nvtx_target, name)
+
+    @never_compiled
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(self._nvtx_target, name, value)
+
+    @never_compiled
+    def __delattr__(self, name: str) -> None:
+        delattr(self._nvtx_target, name)
+
+    @property  # type: ignore[misc]
+    @never_compiled
+    def __class__(self) -> Any:
+        """The target's, for ``isinstance``. Dynamo is told the truth, or it would trace the bare target."""
+        return type(self) if is_in_a_compilation() else self._nvtx_target.__class__
+
+    def __copy__(self) -> Any:
+        copied = copy.copy(self._nvtx_target)
+        return self if copied is self._nvtx_target else self._nvtx_range(key=self._nvtx_key)(copied)
+
+
+def make_proxy(
+    target: Any, ranged: Callable[..., Any], label: Label, range_for_key: Callable[..., Any]
+) -> Any:
+    """``ranged`` calls ``target`` inside the range."""
+    members = {name: each for base in type(target).__mro__[::-1] for name, each in vars(base).items()}
+    special = frozenset(
+        (name, each is not None)
+        for name, each in members.items()
+        if name[:2] == name[-2:] == "__" and (callable(each) or each is None) and name not in _NOT_FORWARDED
+    )
+    binds = "__get__" in members and not isinstance(target, types.MethodType)
+    proxy = object.__new__(_proxy_class(special, binds))
+    own = {"target": target, "ranged": ranged, "label": label, "key": label.to_key(), "range": range_for_key}
+    for name, value in own.items():
+        object.__setattr__(proxy, f"_nvtx_{name}", value)
+    return proxy
+
+
+@functools.cache
+def _proxy_class(special: frozenset[tuple[str, bool]], binds: bool) -> type[RangedCallable]:
+    """Python looks special methods up on the class, so this has exactly those that the target's has."""
+    members: dict[str, Any] = {name: _forwarding(name) if is_on else None for name, is_on in special}
+    members |= {name: _from_the_target(name) for name in ("__doc__", "__module__")}
+    made = type(
+        RangedCallable.__name__,
+        (RangedCallable,),
+        {**members, "__slots__": ()} | ({"__get__": _bind} if binds else {}),
+    )
+    copyreg.pickle(made, copyreg.dispatch_table[RangedCallable])
+    return made
+
+
+def _forwarding(name: str) -> Callable[..., Any]:
+    compares = name in ("__eq__", "__ne__")
+
+    @never_compiled
+    def forward(self: RangedCallable, /, *args: Any, **kwargs: Any) -> Any:
+        if compares and isinstance(args[0], RangedCallable):
+            args = (args[0]._nvtx_target,)
+        result = getattr(self._nvtx_target, name)(*args, **kwargs)
+        return self if result is self._nvtx_target else result  # as after `+=`, or in `with ... as`
+
+    return forward
+
+
+def _from_the_target(name: str) -> str:
+    """Forward an attribute that every class has, so that ``__getattr__`` is not asked. A class's is text."""
+
+    class Text(str):
+        @never_compiled
+        def __get__(self, proxy: RangedCallable | None, owner: type | None = None) -> Any:
+            return str(self) if proxy is None else getattr(proxy._nvtx_target, name)
+
+    return Text(getattr(RangedCallable, name))
+
+
+@never_compiled
+def _bind(self: RangedCallable, instance: object, owner: type | None = None) -> Any:
+    bound = self._nvtx_target.__get__(instance, owner)
+    if bound is self._nvtx_target:
+        return self
+    return self._nvtx_range(key=self._nvtx_key)(bound) if callable(bound) else bound

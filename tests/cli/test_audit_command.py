@@ -1,0 +1,252 @@
+"""``compat-nvtx audit``."""
+
+import json
+import shutil
+import textwrap
+
+import pytest
+
+from compat_nvtx.audit import AuditError, audit
+from compat_nvtx.audit.baseline import read_baseline, write_baseline
+from compat_nvtx.audit.report import report_from_dict
+from compat_nvtx.cli import main
+from compat_nvtx.environment import TORCH
+from support import audited, emitted, processes
+from support.events import paths
+
+pytestmark = pytest.mark.fresh
+FIRST = processes.TESTS / "data" / "baseline-1.json"
+
+MODELS = """
+import os, sys, time, torch
+import compat_nvtx
+from compat_nvtx import NVTXRangeDecorator
+
+print("noise")
+X = (torch.ones(2, 2),)
+
+def annotated(x, scale):
+    with NVTXRangeDecorator("a"):
+        return x.sin() * scale
+
+def noisy(x):
+    x = x.sin()
+    os.write(1, b"more noise")
+    return x.cos()
+
+class Counting(torch.nn.Module):
+    mode = "a"
+    def forward(self, x):
+        self.mode += "a"
+        return x + len(self.mode)
+
+@torch.compiler.disable
+def experts(x):
+    for _ in range(int(os.environ["EXPERTS"])):
+        x = x @ x
+    return x
+
+def counting(): return Counting(), X
+def mixture(): return (lambda x: experts(x.sin()).cos()), X
+def clean(): return annotated, X, {"scale": 2}
+def broken(): return noisy, X
+def uneven(): return (lambda x: x + 1 + 1) if compat_nvtx.IMPLEMENTATION == "live" else (lambda x: x + 1), X
+def raises(): raise KeyError("no weights")
+def wrong(): return noisy
+def crashes(): os.abort()
+def hangs(): time.sleep(600)
+"""
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capfd):
+    (tmp_path / "models.py").write_text(MODELS)
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status):
+        found = main(["audit", *arguments])
+        out, err = capfd.readouterr()
+        assert found == status, out + err
+        assert "profiler_start" not in err
+        return json.loads(out) if "--json" in arguments else err if status == 2 else out
+
+    return run
+
+
+def test_a_clean_module_with_export(command):
+    report = command("models:clean", "--json", "--export", status=0)
+    assert (report["version"], report["ok"], report["graph_count"], report["captured_ops"]) == (1, True, 1, 2)
+    assert [export["ops"] for export in report["exports"]] == [2, 2]
+
+
+def test_the_matrix_fails_where_rows_differ(command):
+    lines = command("--matrix", "models.py:uneven", status=1).splitlines()
+    assert [line.split()[:3] for line in lines[1:4]] == [
+        ["class", "1", "1"],
+        ["generator", "1", "1"],
+        ["live", "1", "2"],
+    ]
+    assert "differ" in lines[4]
+
+
+def test_a_baseline_survives_moves_and_catches_new_breaks(command, tmp_path):
+    command("models.py:broken", "--baseline", "base.json", "--update-baseline", status=0)
+    assert str(tmp_path) not in (tmp_path / "base.json").read_text()
+    moved = tmp_path / "moved"
+    moved.mkdir()
+    shutil.copy(tmp_path / "base.json", moved)
+    (moved / "models.py").write_text(
+        "\n\n" + MODELS.replace("    return x.cos()", "    print(x.shape)\n    return x.cos()")
+    )
+    report = command(
+        "--json", "--export", "--baseline", "moved/base.json", "moved/models.py:broken", status=1
+    )
+    assert [(each["source"][:5], each["in_baseline"]) for each in report["breaks"]] == [
+        ("os.wr", True),
+        ("print", False),
+    ]
+    assert report["exports"][0]["error"]
+
+
+def test_a_baseline_bounds_eager_ops_and_reads_as_editors_save_it(tmp_path):
+    path = tmp_path / "base.json"
+    write_baseline(path, audit(audited.no_op_context, audited.X))
+    text, baseline = path.read_text(), read_baseline(path)
+    for encoding in ("utf-8-sig", "utf-16"):
+        path.write_bytes(text.replace("\n", "\r\n").encode(encoding))
+        assert read_baseline(path) == baseline
+    assert audit(audited.no_op_context, audited.X, baseline=path).ok
+    path.write_text(text.replace('"eager_ops": 2', '"eager_ops": 1'))
+    assert "eager ops rose from 1 to 2" in str(audit(audited.no_op_context, audited.X, baseline=path))
+
+
+def test_breaks_only(command, monkeypatch, tmp_path):
+    def with_experts(number, *arguments, status):
+        monkeypatch.setenv("EXPERTS", str(number))
+        return command("models.py:mixture", "--baseline", "base.json", *arguments, status=status)
+
+    with_experts(1, "--update-baseline", status=0)
+    assert json.loads((tmp_path / "base.json").read_text()).keys() == json.loads(FIRST.read_text()).keys()
+    assert "eager ops rose from 1 to 2" in with_experts(2, status=1)
+    with_experts(2, "--breaks-only", "--update-baseline", status=0)
+    assert read_baseline("base.json").eager_ops is None
+    assert "new graph breaks" in command(
+        "--breaks-only", "--baseline", "base.json", "models.py:broken", status=1
+    )
+
+
+def test_max_recompiles(command, tmp_path):
+    assert "recompiles: 3, over the limit of 2" in command(
+        "--max-recompiles", "2", "models.py:counting", status=1
+    )
+    script = "import models, torch\nmodel = torch.compile(models.Counting(), backend='eager')\n"
+    (tmp_path / "loop.py").write_text(script + "for _ in range(4): model(*models.X)")
+    assert "recompiles: 3, over the limit of 0" in command("--max-recompiles", "0", "loop.py", status=1)
+
+
+def test_a_report_of_the_first_release_still_opens():
+    report = report_from_dict(json.loads((FIRST.parent / "audit-1.json").read_text()))
+    assert report.problems == ["eager ops rose from 0 to 1"] and report.tensorrt.engines == 1
+    assert "TensorRT engines: 1," in str(report)
+
+
+def test_the_first_format_of_baselines_still_opens():
+    baseline = read_baseline(FIRST)
+    assert (baseline.eager_ops, baseline.breaks[0].function) == (3, "Block.forward")
+
+
+HEAD = '{"format": "compat_nvtx audit baseline", "version": '
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        ("", "not JSON"),
+        ("[" * 100000, "not JSON"),
+        ('{"name": "another tool"}', "another kind"),
+        (HEAD + "3}", "newer"),
+        (HEAD + '1, "torch_version": "2", "eager_ops": "3", "breaks": []}', "eager_ops should be int"),
+        (
+            HEAD + '1, "torch_version": "2", "eager_ops": 3, "breaks": [{"file": "a"}]}',
+            "lacks the field 'function'",
+        ),
+    ],
+    ids=range(6),
+)
+def test_a_bad_baseline_is_refused_and_kept(command, tmp_path, content, complaint):
+    (tmp_path / "base.json").write_text(content)
+    assert complaint in command("--baseline", "base.json", "--update-baseline", "models.py:clean", status=2)
+    assert (tmp_path / "base.json").read_text() == content
+    with pytest.raises(AuditError):
+        audit(audited.clean, audited.X, baseline="base.json")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ("missing.py:clean", "no file missing.py"),
+        ("models.py:missing", "has no 'missing'"),
+        ("models.py:raises", "KeyError: 'no weights'"),
+        ("models.py:wrong", "must return (model, args)"),
+        ("models.py:crashes", "signal 6"),
+        ("models.py:hangs --timeout 1", "timed out"),
+        ("--export models.py", "need FILE.py:NAME"),
+        ("--backend inductor --option no_such=1 models.py:clean", "no_such"),
+    ],
+)
+def test_what_cannot_be_audited(command, arguments, complaint):
+    message = command(*arguments.split(), status=2)
+    assert complaint in message.splitlines()[-1] and "Traceback" not in message
+
+
+def test_an_endless_script_with_an_installed_library(command, tmp_path, monkeypatch):
+    (tmp_path / "site-packages").mkdir()
+    library = 'import torch\ndef layer(x):\n    with torch.cuda.nvtx.range("a"):\n        return x @ x\n'
+    (tmp_path / "site-packages" / "library.py").write_text(library)
+    script = """
+        import sys, torch
+        sys.path.append(sys.argv[1])
+        import library
+        model = torch.compile(lambda x: library.layer(x.sin()).cos(), backend="aot_eager")
+        while __name__ == "__main__":
+            model(torch.ones(2, 2, requires_grad=True)).sum().backward()
+    """
+    (tmp_path / "train.py").write_text(textwrap.dedent(script))
+    text = command("--max-calls", "3", "train.py", str(tmp_path / "site-packages"), status=1)
+    assert "library.py:3" in text and "ops run eagerly: 1 " in text and "patch_nvtx()" in text
+    report = command("--json", "--max-calls", "3", "--patch-nvtx", "train.py", "site-packages", status=0)
+    assert (report["calls"], report["captured_ops"], report["eager_ops"]) == (3, 3, 0)
+
+
+def test_a_script_keeps_its_own_profiler(command, tmp_path):
+    script = """
+        import torch
+        model = torch.compile(lambda x: x.sin(), backend="eager")
+        model(torch.ones(2))
+        with torch.profiler.profile() as profile:
+            model(torch.ones(2))
+        assert "aten::sin" in {event.name for event in profile.events()}
+    """
+    (tmp_path / "profiled.py").write_text(textwrap.dedent(script))
+    report = command("--json", "profiled.py", status=0)
+    assert report["eager_ops"] is None and "not counted" in report["warnings"][0]
+
+
+@pytest.mark.emits
+def test_under_a_profiler_the_nvtx_decorator_breaks_and_patch_nvtx_cures_it():
+    code = """if True:
+        import importlib, torch, compat_nvtx
+        from compat_nvtx.audit import audit
+        from support import audited
+
+        (found,) = audit(audited.nvtx_decorator, audited.X).breaks
+        assert (found.lineno, found.cause) == (audited.line_of("nvtx decorator"), "profiling"), found
+        compat_nvtx.patch_nvtx()
+        importlib.reload(audited)
+        compat_nvtx.mark("patched")
+        for name in ("nvtx_decorator", "torch_decorator", "torch_range", "nvtx_range"):
+            model = getattr(audited, name)
+            torch.compile(model, backend="aot_eager", fullgraph=True)(audited.X)
+    """
+    names = paths(emitted.record("-c", code))
+    assert names[names.index("patched") + 1 :] == (["helper", "helper", "a", "a"] if TORCH >= (2, 6) else [])

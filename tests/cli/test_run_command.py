@@ -1,0 +1,181 @@
+"""``compat-nvtx run``."""
+
+import json
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from compat_nvtx import timing
+from compat_nvtx.environment import TORCH
+from support import nsys, processes
+from support.events import PUSH_POP, paths
+
+pytestmark = pytest.mark.fresh
+
+JOB = """
+import os, sys, time
+from compat_nvtx import NVTXRangeDecorator as R
+
+os.chdir(os.sep)
+with R("job"):
+    with R("done"):
+        pass
+    print(sys.argv[1:], flush=True)
+    {}
+"""
+
+
+def counts(path):
+    return {"/".join(row.path): row.count for row in timing.read_json(path)}
+
+
+@pytest.mark.parametrize(
+    ("program", "ending", "status"),
+    [("job.py", "pass", 0), ("-m job", "sys.exit(7)", 7), ("job.py", "1 / 0", 1)],
+)
+def test_it_reports_however_the_program_ends(tmp_path, program, ending, status):
+    (tmp_path / "job.py").write_text(JOB.format(ending))
+    files = ["--json", "out/t.json", "--trace", "trace.json", "--csv", "t.csv"]
+    done = processes.command(
+        "run", *files, *program.split(), "--json", "-m", status=status, cwd=tmp_path, on=False
+    )
+    assert done.stdout == "['--json', '-m']\n" and "\njob " in done.stderr and "runpy" not in done.stderr
+    assert (
+        counts(tmp_path / "out" / "t.json") == {"job": 1, "job/done": 1}
+        and "job" in (tmp_path / "t.csv").read_text()
+    )
+    assert json.loads((tmp_path / "trace.json").read_text())["traceEvents"][1]["name"] == "job"
+    assert ("ZeroDivisionError" in done.stderr) == (status == 1)
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, -signal.SIGTERM)])
+def test_it_reports_after_a_signal(tmp_path, number, status):
+    (tmp_path / "job.py").write_text(JOB.format("time.sleep(600)"))
+    with subprocess.Popen(
+        [sys.executable, "-m", "compat_nvtx", "run", "job.py"],
+        cwd=tmp_path,
+        env=processes.environment(),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
+    ) as job:
+        job.stdout.readline()
+        job.send_signal(number)
+        assert "\n  done " in job.communicate(timeout=60)[1] and job.returncode == status
+
+
+@pytest.mark.parametrize("stream", ["stdout", "stderr"])
+def test_it_reports_when_the_signal_interrupts_a_write(tmp_path, stream):
+    (tmp_path / "job.py").write_text(
+        "import io, signal, sys, compat_nvtx\n"
+        "with compat_nvtx.NVTXRangeDecorator('done'): pass\n"
+        "class Interrupted(io.RawIOBase):\n"
+        "    def writable(self): return True\n"
+        "    def write(self, data): signal.raise_signal(signal.SIGTERM)\n"
+        f"sys.{stream} = io.TextIOWrapper(io.BufferedWriter(Interrupted()))\n"
+        f"print(file=sys.{stream}, flush=True)"
+    )
+    assert "\ndone " in processes.command("run", "job.py", cwd=tmp_path, status=-signal.SIGTERM).stderr
+
+
+@pytest.mark.parametrize("handling", ["before(*arguments)", "signal.signal(signal.SIGTERM, before)"])
+def test_a_program_with_its_own_handler_can_save_its_state(tmp_path, handling):
+    (tmp_path / "job.py").write_text(
+        "import signal, time\n"
+        f"before = signal.signal(signal.SIGTERM, lambda *arguments: {handling})\n"
+        "time.sleep(0.5); signal.raise_signal(signal.SIGTERM); time.sleep(1.5); print('saved')"
+    )
+    assert processes.command("run", "job.py", cwd=tmp_path).stdout == "saved\n"
+
+
+UNEDITED = """
+import nvtx, torch
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(nn.Linear(2, 2))
+    def forward(self, x):
+        with torch.cuda.nvtx.range("theirs"):
+            return self.body(x)
+
+class Whole(Net): pass
+class Inlined(Net): pass
+
+inlined = Inlined()
+options = dict(backend="aot_eager", fullgraph=True)
+for model in (Net(), torch.compile(Whole(), **options), torch.compile(lambda x: inlined(x), **options)):
+    model(torch.ones(2)), model(torch.ones(2))
+"""
+
+
+def test_modules_and_other_libraries_ranges_with_no_edit(tmp_path):
+    (tmp_path / "job.py").write_text(UNEDITED)
+    processes.command("run", "--modules", "--patch-nvtx", "--json", "t.json", "job.py", cwd=tmp_path)
+    found, inside = counts(tmp_path / "t.json"), ("", "/theirs", "/theirs/body", "/theirs/body/body.0")
+    expected = {model + path: 2 for model in ("Net", "Whole", "Inlined") for path in inside}
+    assert found == expected if TORCH >= (2, 6) else found["Net/theirs/body/body.0"] == 2
+
+
+STEPS = """
+import torch
+from compat_nvtx import NVTXRangeDecorator as R, timing
+
+@torch.compile(backend="eager", fullgraph=True)
+def model(x):
+    with R("inner"):
+        return x @ x
+
+with R("train"):
+    for step in range(15):
+        with R("step {}", step):
+            model(torch.eye(2))
+        torch._dynamo.config.error_on_recompile = True
+        timing.step()
+raise SystemExit(3)
+"""
+
+
+@pytest.mark.nsys
+def test_steps_limit_the_table_the_trace_and_the_capture(tmp_path):
+    (tmp_path / "job.py").write_text(STEPS)
+    options = ["--nsys", "--steps", "10:12", "--json", "t.json", "--trace", "trace.json"]
+    done = processes.command("run", *options, "job.py", cwd=tmp_path, status=3)
+    expected = [
+        f"step {step}{inner}" for step in (10, 11) for inner in ("", "/inner")[: 1 + (TORCH >= (2, 6))]
+    ]
+    assert counts(tmp_path / "t.json") == {"train": 0} | {f"train/{path}": 1 for path in expected}
+    assert len(json.loads((tmp_path / "trace.json").read_text())["traceEvents"]) == 1 + len(expected)
+    with nsys.export(tmp_path / "job.nsys-rep") as database:
+        assert paths(event for event in nsys.read_events(database) if event.kind == PUSH_POP) == expected
+    table = done.stderr.partition("Nsight Systems, job.nsys-rep")[2]
+    assert "\nstep 10 " in table and "step 12" not in table and "compat_nvtx_steps" not in table
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ("missing.py", "no file missing.py"),
+        ("--steps 3 job.py", "START:STOP"),
+        ("--json job.py job.py", "would overwrite"),
+        ("--trace job.py/t.json job.py", "cannot write"),
+        ("--nsys job.py", "needs Nsight Systems"),
+    ],
+)
+def test_bad_input_is_refused_before_the_job_starts(tmp_path, arguments, complaint):
+    (tmp_path / "job.py").write_text("print('ran')")
+    done = processes.command("run", *arguments.split(), status=2, cwd=tmp_path, PATH="")
+    assert complaint in done.stderr and not done.stdout
+
+
+@pytest.mark.nsys
+def test_nsys_captures_the_steps_of_an_unedited_job(tmp_path):
+    options = ["--auto", "--nsys", "--steps", "3:5", processes.ROOT / "examples" / "train.py"]
+    done = processes.run("-m", "compat_nvtx", "run", *options, cwd=tmp_path, from_scratch=True)
+    table = done.stderr.partition("Nsight Systems, train.nsys-rep")[2]
+    assert all(re.search(rf"^{name} +2 ", table, re.M) for name in ("data loading", "backward", "optimizer"))

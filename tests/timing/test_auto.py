@@ -1,0 +1,260 @@
+"""``run --auto`` on scripts that know nothing of us."""
+
+import importlib.util
+import re
+
+import pytest
+
+from compat_nvtx import timing
+from support import processes
+from support.versions import inner_ranges, needs
+
+pytestmark = [pytest.mark.fresh, inner_ranges]
+PLANTED = processes.TESTS / "jobs" / "planted.py"
+libraries = pytest.mark.skipif(
+    not all(map(importlib.util.find_spec, ("transformers", "accelerate", "lightning"))),
+    reason="needs the models extra",
+)
+
+
+def run_auto(folder, *arguments, source=None, flag="--auto"):
+    if source is not None:
+        (folder / "job.py").write_text(source)
+    done = processes.command(
+        "run", flag, "--json", "t.json", *arguments, *["job.py"] * bool(source), cwd=folder
+    )
+    return done, {"/".join(row.path): row for row in timing.read_json(folder / "t.json")}
+
+
+def top_rows(rows):
+    return {path: row.count for path, row in rows.items() if "/" not in path}
+
+
+def first_of_the_largest(table):
+    return re.search(r"^(?:Largest self times|Where one rank).*\n(.*)", table, re.M)[1]
+
+
+@libraries
+@pytest.mark.models
+@pytest.mark.parametrize(
+    ("job", "found"),
+    [
+        ("trainer loader", "  data loading"),
+        ("trainer layer checkpointed", "/act ! h.1"),
+        ("lightning loader", "  data loading"),
+        ("lightning layer compiled", "student/transformer/h.*/mlp/act ! h.1"),
+        ("generate layer compiled", "gpt [1, 1]/transformer/h.*/mlp/act ! h.1"),
+    ],
+)
+def test_what_is_planted_is_the_top_row(job, found, tmp_path):
+    done, rows = run_auto(tmp_path, PLANTED, *job.split())
+    assert first_of_the_largest(done.stderr).endswith(found) and rows["(outside ranges)"].count == 6
+    assert ("(recompute)" in done.stderr) == ("checkpointed" in job)
+    if "generate" in job:
+        assert top_rows(rows) == {"gpt [1, 5]": 1, "gpt [1, 1]": 5, "(outside ranges)": 6}
+    else:
+        assert [top_rows(rows)[name] for name in ("backward", "optimizer")] == [6, 6]
+
+
+@libraries
+@pytest.mark.models
+def test_a_twelve_layer_step_fits_a_screen_and_has_the_bare_result(tmp_path):
+    done, _ = run_auto(tmp_path, PLANTED, "trainer", "nothing")
+    table = done.stderr[done.stderr.index("compat_nvtx timing") :].splitlines()[:-1]
+    assert len(table) <= 60 and max(map(len, table)) <= 120 and table[-6].startswith("Largest self times")
+    assert [line.split()[1] for line in table if line.split()[0] in ("attn", "mlp")] == ["72"] * 4
+    bare = processes.run(PLANTED, "trainer", "nothing", cwd=tmp_path, on=False)
+    assert done.stdout.splitlines()[-1] == bare.stdout.splitlines()[-1]
+
+
+@libraries
+@pytest.mark.models
+def test_a_slow_rank_is_the_top_row_and_the_one_that_waits_is_not_blamed(tmp_path):
+    torchrun = "-m torch.distributed.run --nproc-per-node=2 --rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0"
+    ours = "--local-addr=127.0.0.1 -m compat_nvtx run --auto --json t.json"
+    processes.run(
+        *torchrun.split(),
+        *ours.split(),
+        PLANTED,
+        "trainer",
+        "rank",
+        cwd=tmp_path,
+        from_scratch=True,
+        GLOO_SOCKET_IFNAME="lo",
+    )
+    table = processes.command("report", "t.rank0.json", "t.rank1.json", cwd=tmp_path).stdout
+    assert (
+        re.search(r"rank 1 .*transformer\.h\.1\.mlp\.act$", first_of_the_largest(table))
+        and "module" not in table
+    )
+    assert not re.search(r"s +rank 0 +backward$", table, re.M)
+
+
+TWO_MODELS = """
+import time, torch
+from torch import nn
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+torch.manual_seed(0)
+encoder, decoder = (nn.Sequential(checkpoint_wrapper(nn.Linear(2, 2))) for _ in range(2))
+optimizers = [torch.optim.SGD(each.parameters(), 0.1) for each in (encoder, decoder)]
+loader = torch.utils.data.DataLoader(torch.ones(8, 2))
+began = time.perf_counter()
+for index, batch in enumerate(loader):
+    time.sleep(0.1)
+    decoder(encoder(batch)).sum().backward()
+    if index % 2:
+        for optimizer in optimizers:
+            optimizer.step()
+print(time.perf_counter() - began)
+time.sleep(0.5)
+"""
+
+
+def test_two_models_and_two_optimizers_with_accumulation(tmp_path):
+    done, rows = run_auto(tmp_path, source=TWO_MODELS)
+    expected = {"data loading": 9, "encoder": 8, "decoder": 8, "backward": 8, "optimizer": 8}
+    assert top_rows(rows) == expected | {"(outside ranges)": 4}
+    assert {"encoder/0", "backward/decoder (backward)/0 (backward)"} <= set(rows) and "_wrapped" not in str(
+        rows
+    )
+    # Both are read from one clock, at the same two places.
+    total = sum(row.total_ms for path, row in rows.items() if "/" not in path)
+    assert total == pytest.approx(float(done.stdout) * 1e3, rel=0.02)
+
+
+def test_chosen_steps(tmp_path):
+    _, rows = run_auto(tmp_path, "--steps", "1:3", source=TWO_MODELS)
+    assert [top_rows(rows)[name] for name in ("encoder", "optimizer", "(outside ranges)")] == [4, 4, 2]
+    done, rows = run_auto(tmp_path, "--steps", "10:12", source=TWO_MODELS)
+    assert not rows and "step 10, but 4 steps ended. Each step of the optimizer ends one" in done.stderr
+
+
+def test_plain_modules_keeps_two_models_apart_and_adds_no_row(tmp_path):
+    _, rows = run_auto(tmp_path, source=TWO_MODELS, flag="--modules")
+    assert {path.removesuffix(" (backward)") for path in top_rows(rows)} == {"Sequential", "Sequential #2"}
+
+
+COMPILED = """
+import torch
+from torch._dynamo.utils import counters
+torch.manual_seed(0)
+net = torch.compile(torch.nn.Sequential(torch.nn.Linear(2, 2)), backend="aot_eager")
+optimizer = torch.optim.SGD(net.parameters(), 0.1)
+step = torch.compile(optimizer.step, backend="aot_eager")
+for rows in range(1, 13):
+    net(torch.ones(rows, 2)).sum().backward()
+    step()
+print(dict(counters["stats"]), sorted(counters["graph_break"].values()))
+print([each.tolist() for each in net.parameters()])
+"""
+
+
+def test_the_graphs_are_the_bare_scripts_and_shapes_have_a_limit(tmp_path):
+    done, rows = run_auto(tmp_path, source=COMPILED)
+    assert done.stdout == processes.run("job.py", cwd=tmp_path, on=False).stdout
+    models = {path: count for path, count in top_rows(rows).items() if path.startswith("net")}
+    assert models == {f"net [{size}, 2]": 1 for size in range(1, 9)} | {"net [other shapes]": 4}
+    assert rows["(outside ranges)"].count == rows["optimizer"].count == 12
+
+
+def test_a_loader_in_compiled_code_breaks_as_in_the_bare_script(tmp_path):
+    source = """
+import torch
+from torch._dynamo.utils import counters
+net, loader = torch.nn.Linear(2, 2), torch.utils.data.DataLoader(torch.ones(4, 2), batch_size=2)
+@torch.compile(backend="eager")
+def epoch():
+    for x in loader:
+        net(x).sum().backward()
+epoch()
+print(dict(counters["stats"]), sorted(counters["graph_break"].values()))
+"""
+    done, _ = run_auto(tmp_path, source=source)
+    assert done.stdout == processes.run("job.py", cwd=tmp_path, on=False).stdout
+    assert "set_eval_frame" not in done.stderr
+
+
+LOOPS = """
+import time, torch
+from torch import nn
+from torch.optim import SGD
+first, second, x = nn.Linear(2, 2), nn.Linear(2, 2), torch.ones(2)
+def train(model, optimizer):
+    model(x).sum().backward()
+    optimizer.step()
+class Subclass(SGD):
+    def step(self):
+        super().step()
+"""
+BOTH = "a, b = SGD(first.parameters(), 0.1), SGD(second.parameters(), 0.1)\n"
+SIX_STEPS = {
+    "in turns": BOTH + "for _ in range(6): train(first, a), train(second, b)",
+    "compiled, in turns": BOTH
+    + "a.step, b.step = (torch.compile(each.step, backend='eager') for each in (a, b))\n"
+    + "for _ in range(6): train(first, a), train(second, b)",
+    "one is rarer": BOTH + "for _ in range(2): train(second, b), [train(first, a) for _ in range(3)]",
+    "one after the other": BOTH + "for pair in [(first, a)] * 3 + [(second, b)] * 3: train(*pair)",
+    "a new one each time": "for _ in range(6): train(first, SGD(first.parameters(), 0.1))",
+    "a subclass": BOTH + "a = Subclass(first.parameters(), 0.1)\nfor _ in range(6): train(first, a)",
+}
+
+
+@pytest.mark.parametrize("loop", SIX_STEPS)
+def test_steps_with_optimizers_that_come_and_go(loop, tmp_path):
+    _, rows = run_auto(tmp_path, source=LOOPS + SIX_STEPS[loop])
+    assert rows["(outside ranges)"].count == 6
+
+
+@pytest.mark.parametrize(("window", "count"), [((), 6), (("--steps", "2:5"), 3)])
+def test_a_step_that_is_compiled_whole(window, count, tmp_path):
+    loop = "a, train = SGD(first.parameters(), 0.1), torch.compile(train, backend='eager')\n"
+    _, rows = run_auto(tmp_path, *window, source=LOOPS + loop + "for _ in range(6): train(first, a)")
+    assert rows["(outside ranges)"].count == rows["optimizer"].count == count
+
+
+def test_the_wait_for_a_loader_to_end_is_part_of_the_last_step(tmp_path):
+    slow_to_end = """
+class Stream(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        yield from torch.ones(8, 2)
+        time.sleep(0.5)
+loader = torch.utils.data.DataLoader(Stream())
+began ="""
+    done, rows = run_auto(tmp_path, source=TWO_MODELS.replace("\nbegan =", slow_to_end))
+    total = sum(row.total_ms for path, row in rows.items() if "/" not in path)
+    assert rows["(outside ranges)"].count == 4 and total == pytest.approx(float(done.stdout) * 1e3, rel=0.02)
+
+
+def test_layers_that_a_method_of_their_model_calls(tmp_path):
+    source = """
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(2, 2) for _ in range(2))
+    def predict(self):
+        return [layer(x) for layer in self.layers]
+Model().predict()
+"""
+    _, rows = run_auto(tmp_path, source=LOOPS + source)
+    assert set(rows) == {"layers.0", "layers.1", "(outside ranges)"}
+
+
+SHARDED = """
+import torch
+from torch.distributed.fsdp import fully_shard
+torch.distributed.init_process_group("gloo", "file://" + __file__ + ".store", rank=0, world_size=1)
+mesh = torch.distributed.init_device_mesh("cpu", (1,))
+for _ in range(2):
+    fully_shard(torch.nn.Linear(2, 2), mesh=mesh)(torch.ones(2))
+    torch.distributed.all_reduce(torch.ones(1))
+    torch.distributed.all_reduce(torch.ones(1), async_op=True).wait()
+"""
+
+
+@needs("torch>=2.8", "this torch has no FSDP2 for the CPU")
+def test_collectives_have_rows(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    (tmp_path / "job.py").write_text(SHARDED)
+    processes.command("run", "--auto", "--json", "t.json", "job.py", cwd=tmp_path)
+    rows = {row.path: row.count for row in timing.read_json(tmp_path / "t.rank0.json")}
+    assert rows["collective: all_reduce",] == 4 and ("Linear",) in rows
