@@ -1,9 +1,10 @@
-"""Imports point down the layers, also those inside functions and strings, and there is no cycle."""
+"""Imports point down the layers, also those in functions, strings and types, and there is no cycle."""
 
 import ast
 import graphlib
 import importlib.util
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,10 @@ LAYERS = [
     "compiler.backends",
     "compiler.dynamo",
     "compiler.plan",
+    "listeners.everyone",
+    "listeners.backward",
+    "listeners.totals",
+    "listeners.device listeners.nvtx listeners.torch_profiler",
     "listeners",
     "internals",
 ]
@@ -49,18 +54,17 @@ def nearest_module(dotted):
     return dotted
 
 
+def absolute(node, importer):
+    return importlib.util.resolve_name("." * node.level + (node.module or ""), importer.rpartition(".")[0])
+
+
 def imports_of(name, source):
     tree = ast.parse(source)
     docstrings = {id(node.value) for node in ast.walk(tree) if isinstance(node, ast.Expr)}
-    # What only a type checker imports is never loaded.
-    is_for_types = lambda node: isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"  # noqa: E731
-    tree.body = [node for node in tree.body if not is_for_types(node)]
     found = []
     for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom):
-            base = importlib.util.resolve_name(
-                "." * node.level + (node.module or ""), name.rpartition(".")[0]
-            )
+            base = absolute(node, name)
             found += [f"{base}.{alias.name}" for alias in node.names]
         elif isinstance(node, ast.Import):
             found += [alias.name for alias in node.names]
@@ -95,13 +99,13 @@ def test_there_is_no_cycle():
 
 def test_no_module_sets_anothers_globals():
     for name, source in SOURCES.items():
-        imported = {each.rpartition(".")[2] for each in imports_of(name, source)}
         tree = ast.parse(source)
         names = {
             alias.asname or alias.name
             for node in ast.walk(tree)
             if isinstance(node, ast.ImportFrom)
             for alias in node.names
+            if f"{absolute(node, name)}.{alias.name}" in MODULES
         }
         stored = {
             node.value.id
@@ -110,17 +114,32 @@ def test_no_module_sets_anothers_globals():
             and isinstance(node.ctx, ast.Store)
             and isinstance(node.value, ast.Name)
         }
-        assert not stored & imported & names, name
+        assert not stored & names, name
+
+
+def private_torch_names(source):
+    """In code, and in strings such as the target of a patch."""
+    kinds = ast.Attribute | ast.ImportFrom | ast.Import | ast.Constant
+    texts = (ast.unparse(node) for node in ast.walk(ast.parse(source)) if isinstance(node, kinds))
+    return [
+        text
+        for text in texts
+        if re.search(r"^(from |import |')?torch([.:]\w+)*[.:]_(?![_'])|^'_modules'$", text)
+    ]
 
 
 def test_private_torch_api_stays_in_its_two_folders():
     for name, source in SOURCES.items():
         if not name.startswith((f"{TOP}.compiler", f"{TOP}.internals")):
-            nodes = (
-                node
-                for node in ast.walk(ast.parse(source))
-                if isinstance(node, ast.Attribute | ast.ImportFrom | ast.Import)
-            )
-            assert not [
-                text for text in map(ast.unparse, nodes) if re.search(r"\btorch(\.\w+)*\._[a-zA-Z]", text)
-            ], name
+            assert not private_torch_names(source), name
+
+
+@pytest.mark.parametrize("line", ["torch._C.f()", "around('torch.autograd.graph:_run')", "own['_modules']"])
+def test_the_check_finds_private_api(line):
+    assert private_torch_names(line)
+
+
+def test_two_files_share_a_name_only_for_the_same_role():
+    names = Counter(name.rpartition(".")[2] for name in SOURCES)
+    same_role = {"__init__", "child", "parent", "comparison", "results", "text"}
+    assert {name for name, count in names.items() if count > 1} == same_role

@@ -12,6 +12,7 @@ import torch
 
 from ..errors import describe
 from ..internals import tensors
+from ..internals.training import is_a_built_module
 from .holders import Holder, holders_of, is_atom, is_code, is_container, is_running
 
 MAX_OBJECTS = 100_000
@@ -41,7 +42,7 @@ class _Snapshot:
         children = [each for _, content in held for each in content if not is_atom(each)]
         if _is_a(value, torch.Tensor):
             children.append(tensors.gradient_of(value))
-        elif _is_a(value, torch.nn.Module) and "_modules" in vars(value):
+        elif is_a_built_module(value):
             # TorchScript keeps them in C++. It also finds them past the limit.
             children += [*value.children(), *value.parameters(False), *value.buffers(False)]
         self._children[id(value)] = children

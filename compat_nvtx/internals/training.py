@@ -31,8 +31,9 @@ def attributes_of(owner: object) -> dict[str, Any]:
     return {**own, **own.get("_modules", {})}
 
 
-def has_children(value: object) -> TypeGuard[torch.nn.Module]:
-    return issubclass(type(value), torch.nn.Module) and bool(vars(value).get("_modules"))
+def is_a_built_module(value: object) -> TypeGuard[torch.nn.Module]:
+    """Whether it is a module on which ``Module.__init__`` has run."""
+    return issubclass(type(value), torch.nn.Module) and "_modules" in vars(value)
 
 
 def is_torchs_private(module_name: object) -> bool:

@@ -12,6 +12,7 @@ from .nvtx.events import tool
 from .nvtx.pusher import Pusher
 from .open_ranges.audience import audience
 from .open_ranges.calls import forget_all
+from .open_ranges.paired import forget_started
 from .torch_profiler import TorchProfiler
 from .totals.recorder import recorder
 from .totals.timer import Timer
@@ -21,6 +22,7 @@ def _after_fork() -> None:
     audience.renew_lock()
     recorder.start_afresh()
     forget_all()
+    forget_started()
     captures.forget_all()
 
 

@@ -78,9 +78,8 @@ def _wrap(target: Any, label: Label, range_for_key: RangeForKey) -> Any:
         return target
     label = _named(label, target)
     if isinstance(target, types.MethodType):
-        return make_proxy(
-            target, types.MethodType(wrap(target.__func__), target.__self__), label, range_for_key
-        )
+        method = types.MethodType(wrap(target.__func__), target.__self__)
+        return make_proxy(target, _forwarder(method), label, range_for_key)  # torch 2.4 needs a function
     if isinstance(target, types.FunctionType):
         function = target._nvtx_ranged if type(target) is RangedFunction else target  # type: ignore[comparison-overlap]
         ranged = wrap_function(function, label.to_key(), range_for_key)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ..compiler.activate import annotate_module, intercept_modules
-from ..internals.training import attributes_of, class_name, has_children, is_torchs_private, unwrapped
+from ..internals.training import attributes_of, class_name, is_a_built_module, is_torchs_private, unwrapped
 from ..listeners.nvtx.emitters import emitter_for_name
 from ..listeners.open_ranges.module_ranges import adopt_with
 
@@ -59,7 +59,7 @@ def _owners_name(model: torch.nn.Module) -> str | None:
         if not str(frame.f_globals.get("__name__")).startswith(_LIBRARIES):
             if name := _name_in(attributes_of(owner := frame.f_locals.get("self")), model):
                 return name
-            if has_children(owner):  # as in `for layer in self.layers`
+            if is_a_built_module(owner):  # as in `for layer in self.layers`
                 if name := _name_in(dict(_submodules(owner, "", {id(owner)})), model):
                     return name
             found = _name_in(frame.f_globals, model) or _name_in(frame.f_locals, model) or found

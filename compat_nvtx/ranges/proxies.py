@@ -1,6 +1,6 @@
 """What stands in for a decorated object that is callable but no function, such as a bound method.
 
-It is no proxy of ``wrapt``'s, since Dynamo cannot trace through those: they break the graph.
+The proxies of ``wrapt`` would not serve: on torch 2.13, reading an attribute through one breaks the graph.
 """
 
 import copy
@@ -16,6 +16,7 @@ from ..internals.flags import is_in_a_compilation
 from ..internals.unseen import never_compiled
 from ..labels import Label
 
+_SLOTS = ("__weakref__", "_nvtx_key", "_nvtx_label", "_nvtx_range", "_nvtx_ranged", "_nvtx_target")
 # A proxy has its own way to be made, called, bound, copied, destroyed and asked for an attribute.
 _NOT_FORWARDED = frozenset(
     f"__{name}__"
@@ -25,7 +26,9 @@ _NOT_FORWARDED = frozenset(
 
 
 class RangedCallable(ObjectStandIn):
-    __slots__ = ("__weakref__", "_nvtx_key", "_nvtx_label", "_nvtx_range", "_nvtx_ranged", "_nvtx_target")
+    """The base of the proxies. Their own attributes are the ``_SLOTS``, and all others are the target's."""
+
+    __slots__ = ()
 
     @never_compiled
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -82,26 +85,25 @@ def _proxy_class(special: frozenset[tuple[str, bool]], binds: bool) -> type[Rang
     """Python looks special methods up on the class, so this has exactly those that the target's has."""
     members: dict[str, Any] = {name: _forwarding(name) if is_on else None for name, is_on in special}
     members |= {name: _from_the_target(name) for name in ("__doc__", "__module__")}
-    made = type(
-        RangedCallable.__name__,
-        (RangedCallable,),
-        {**members, "__slots__": ()} | ({"__get__": _bind} if binds else {}),
-    )
+    members |= {"__get__": _bind} if binds else {}
+    made = type(RangedCallable.__name__, (RangedCallable,), {**members, "__slots__": _SLOTS})
     copyreg.pickle(made, copyreg.dispatch_table[RangedCallable])
     return made
 
 
 def _forwarding(name: str) -> Callable[..., Any]:
-    compares = name in ("__eq__", "__ne__")
+    """The name goes into the code. Up to torch 2.8, Dynamo would look for a closure through ``__class__``."""
+    code = _forward.__code__
+    code = code.replace(co_consts=tuple(name if each == "NAME" else each for each in code.co_consts))
+    return never_compiled(types.FunctionType(code, globals(), name))
 
-    @never_compiled
-    def forward(self: RangedCallable, /, *args: Any, **kwargs: Any) -> Any:
-        if compares and isinstance(args[0], RangedCallable):
-            args = (args[0]._nvtx_target,)
-        result = getattr(self._nvtx_target, name)(*args, **kwargs)
-        return self if result is self._nvtx_target else result  # as after `+=`, or in `with ... as`
 
-    return forward
+def _forward(self: RangedCallable, /, *args: Any, **kwargs: Any) -> Any:
+    name, target = "NAME", self._nvtx_target
+    if name in ("__eq__", "__ne__") and isinstance(args[0], RangedCallable):
+        args = (args[0]._nvtx_target,)
+    result = getattr(type(target), name)(target, *args, **kwargs)
+    return self if result is target else result  # as after `+=`, or in `with ... as`
 
 
 def _from_the_target(name: str) -> str:

@@ -145,6 +145,13 @@ def loads_package(name):
     return {name: int(recorder.has_package)}, {name: 1}
 
 
+def asks_for_a_class(name):
+    decorated = R(name)(functools.partial(torch.sin))
+    return {name: compiled(lambda x: x + isinstance(decorated, functools.partial))(torch.zeros(())).item()}, {
+        name: 1
+    }
+
+
 def precompile_key(name):
     from torch._dynamo.package import CompilePackage
 
@@ -162,6 +169,7 @@ SCENARIOS = {
     "CUDAGraph": captures_a_graph,
     "GraphModule.recompile": calls_exported,
     "WrapWith": decomposed,
+    "call_isinstance": asks_for_a_class,
     "_with_interpreter": branches,
     "AOTICompiledModel": loads_package,
     "_engine_run_backward": hook_on_autograds_thread,
@@ -186,7 +194,7 @@ MAY_GO_UNUSED += ("AOTAutogradCache",) * (TORCH < (2, 7))  # that cache was off 
 MAY_GO_UNUSED += ("stream_ctx", "multi_template", "CppWrapperCpu")  # test_cuda_wrapper and test_cpp have them
 # If torch stops calling these, it has stopped doing the thing, and nothing of ours can notice.
 UNOBSERVABLE = ("capture_end", "_update_default_pg", "recompile", "AOTICompiledModel", "WrapWith")
-UNOBSERVABLE += ("_with_interpreter",)
+UNOBSERVABLE += ("_with_interpreter", "call_isinstance")
 
 
 def test_every_permanent_patch_is_tried():

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from compat_nvtx.listeners.open_ranges.calls import Pieces
 from compat_nvtx.listeners.totals.tree import Tree
 
 
@@ -26,7 +27,7 @@ def test_sums_are_exact_and_quantiles_within_one_percent(pattern, repeats):
 
 @pytest.mark.parametrize("calls_between", [1, 1000])
 def test_pieces_are_one_call(calls_between):
-    tree, pieces = Tree(), {}
+    tree, pieces = Tree(), Pieces(is_timed=True)
     totals = tree.child(tree.root, "a")
     tree.add(totals, 1)
     tree.add(totals, 50, pieces=pieces)
@@ -44,7 +45,7 @@ def test_a_reset_may_come_at_any_line_of_a_calls_later_piece():
         return trace
 
     for interrupted in itertools.count():
-        tree, pieces, lines = Tree(), {}, itertools.count()
+        tree, pieces, lines = Tree(), Pieces(is_timed=True), itertools.count()
         totals = tree.child(tree.root, "range")
         tree.add(totals, 1, pieces=pieces)
         before = sys.gettrace()

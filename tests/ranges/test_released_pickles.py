@@ -14,11 +14,12 @@ LIVE = compat_nvtx.IMPLEMENTATION == "live"
 pytestmark = [pytest.mark.modes("on", "off"), pytest.mark.parametrize("made", ["off", "on"])]
 
 
-def load(name):
-    return pickle.loads((processes.TESTS / "data" / "pickles-1" / name).read_bytes())
+@pytest.fixture(params=["pickles-1", "pickles-2"])
+def load(request):
+    return lambda name: pickle.loads((processes.TESTS / "data" / request.param / name).read_bytes())
 
 
-def test_ranges_and_decorated_callables(made, pushed):
+def test_ranges_and_decorated_callables(made, load, pushed):
     stored, x = load(f"{made}.pickle"), torch.ones(1)
     with stored["range"]:
         assert (stored["builtin"](-2), stored["partial"](x).item(), stored["method"](x).item()) == (2, 2, 1)
@@ -28,7 +29,15 @@ def test_ranges_and_decorated_callables(made, pushed):
         assert stored["range"].label == ("kept 1", "red", "mine", 3, (1, 2))
 
 
-def test_public_functions_and_a_timer(made):
+@pytest.mark.parametrize("load", ["pickles-2"], indirect=True)
+def test_a_function_of_torchs_and_a_name_with_braces(made, load, pushed):
+    stored = load(f"{made}-more.pickle")
+    with stored["braces"]:
+        assert stored["function"](-torch.ones(1)).item() == 0
+    assert pushed == (["load {domain}", "function"] if made == "on" else [None]) * LIVE
+
+
+def test_public_functions_and_a_timer(made, load):
     stored = load(f"{made}.pickle")
     for name, function in stored["public"].items():
         # While off, the decorator is one of the null contexts, and was stored as that one.
@@ -40,7 +49,7 @@ def test_public_functions_and_a_timer(made):
 
 
 @needs("python==3.11.*", "cloudpickle stores Python 3.11's bytecode")
-def test_a_model_that_was_stored_by_value(made, pushed):
+def test_a_model_that_was_stored_by_value(made, load, pushed):
     model, x = load(f"{made}.cloudpickle"), 2 * torch.eye(2)
     torch._dynamo.reset()
     for call in (model, torch.compile(model, backend="eager", fullgraph=True)):
@@ -51,7 +60,7 @@ def test_a_model_that_was_stored_by_value(made, pushed):
 
 
 @needs("python==3.11.*", "cloudpickle stores Python 3.11's bytecode")
-def test_a_stored_model_that_holds_the_code_of_our_functions(made, pushed):
+def test_a_stored_model_that_holds_the_code_of_our_functions(made, load, pushed):
     model, x = load(f"{made}-functions.cloudpickle"), 2 * torch.eye(2)
     torch._dynamo.reset()
     for call in (model, torch.compile(model, backend="eager", fullgraph=True)):

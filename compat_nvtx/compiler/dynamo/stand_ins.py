@@ -5,7 +5,7 @@ import types
 from typing import Any
 
 from ...environment import TORCH
-from ...internals.patches import Hook, around
+from ...internals.patches import Hook, Instead, around
 from .decorated import LOSS, STAGE
 
 
@@ -45,7 +45,8 @@ def variable_for(builder: Any, value: Any) -> Any:
         # The builder goes on to give the variable its own source.
         builder.__init__(builder.tx, _source_of_function(builder.source))
         return builder._wrap(value._nvtx_ranged)
-    # Dynamo reads a class's members without a builder. A class pickles by name, so needs no stand-in.
+    # Dynamo reads a class's members without a builder. A class pickles by name, so needs no stand-in, and
+    # gets the wrapper that it passes for. This changes the user's class for good.
     for owner in (value if issubclass(type(value), type) else type(value)).__mro__:
         for name, member in list(vars(owner).items()):
             if (plain := _without_stand_in(member)) is not member:
@@ -80,4 +81,22 @@ def _without_stand_in(member: Any) -> Any:
     return member._nvtx_ranged if issubclass(kind, FunctionStandIn) else member
 
 
-PATCHES = (trace_the_function,)
+@around(
+    "torch._dynamo.variables.builtin:BuiltinVariable.call_isinstance",
+    purpose="have isinstance() in compiled code take a decorated object for the bare one",
+    cause="Dynamo goes by an object's type, where Python also asks for its __class__",
+    stage=STAGE,
+    loss="isinstance() in compiled code will not take a decorated object for the bare one",
+)
+def ask_the_target(
+    builtin: Any, tx: Any, variable: Any, kind: Any, *_: object, **__: object
+) -> Instead | None:
+    value: Any = vars(variable.realize()).get("value")
+    if not (issubclass(type(value), ObjectStandIn) and variable.source):
+        return None
+    source = sys.modules["torch._dynamo.source"].AttrSource(variable.source, "_nvtx_target")
+    target = sys.modules["torch._dynamo.variables.builder"].VariableBuilder(tx, source)(value._nvtx_target)
+    return Instead(builtin.call_isinstance(tx, target, kind))
+
+
+PATCHES = (trace_the_function, ask_the_target)

@@ -20,7 +20,6 @@ from ..open_ranges.calls import (
     Pieces,
     current,
     current_pass,
-    innermost,
     lent_to_autograd,
     open_calls,
     resume_in,
@@ -103,7 +102,7 @@ class Pass(Listener):
         The node that needs a saved tensor sets off the whole checkpoint, which is no work of its range.
         """
         opened = self._opened_here()
-        path = tuple(each.stretch for each in opened) if innermost() in opened else ()
+        path = tuple(each.stretch for each in opened) if next(open_calls(), None) in opened else ()
         outside = tuple(each for each in path if not each.in_checkpoint)
         if outside == path:
             return lambda: None

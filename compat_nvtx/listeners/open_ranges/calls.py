@@ -105,9 +105,9 @@ class Call:
         try:
             for listener in self.listeners:
                 listener.open(self)
-            self.thread.open[self] = None
             if self.can_enclose:
-                outer = _innermost.get()
+                outer = _innermost_in_a_pass() if autograd.passes_with_a_gift else _innermost.get()
+                self.thread.open[self] = None
                 self.outer = outer if outer is None or outer.is_open else _first_open(outer)
                 self._token = _innermost.set(self)
         except BaseException:  # such as Ctrl-C
@@ -128,7 +128,7 @@ class Call:
                 self.outer = None  # only a task that outlives it still has it, and starts paths of its own
             except ValueError:  # this context is a copy of the one that opened it
                 pass
-            if _innermost.get() is not outer:
+            if (restored := _innermost.get()) is not None and not restored.is_open:
                 _innermost.set(outer)
         for listener in self.listeners[::-1]:
             listener.close(self)
@@ -219,6 +219,7 @@ class _Loan(NamedTuple):
 
     lender: int
     innermost: Call | None
+    order: int
     outer: "_Loan | None"
     """The loan of the pass that this one is nested in."""
     backward: object
@@ -226,7 +227,7 @@ class _Loan(NamedTuple):
 
 @contextlib.contextmanager
 def lent_to_autograd(backward: object) -> Iterator[None]:
-    loan = _Loan(current.thread.id, _innermost.get(), autograd.given_to_this_thread(), backward)
+    loan = _Loan(current.thread.id, _innermost.get(), next_order(), autograd.given_to_this_thread(), backward)
     with autograd.for_its_threads(loan):
         yield
 
@@ -237,9 +238,23 @@ def current_pass() -> Any:
     return loan and loan.backward
 
 
+def _innermost_in_a_pass() -> Call | None:
+    """From 2.13, torch runs a compiled backward graph in the context that the pass began with.
+
+    That lacks the calls which the pass has opened on this thread since.
+    """
+    call, loan = _innermost.get(), autograd.given_to_this_thread()
+    if loan is None or call is not loan.innermost:
+        return call
+    latest = next(reversed(current.thread.open), None)
+    if latest is not None and latest.order > loan.order:
+        return latest
+    return call if loan.lender == current.thread.id else None
+
+
 def open_calls() -> Iterator[Call]:
     """The calls around the running code, innermost first. In a backward pass they go on in its caller's."""
-    call, loan = _innermost.get(), None
+    call, loan = _innermost_in_a_pass() if autograd.passes_with_a_gift else _innermost.get(), None
     while True:
         while call is not None:
             if call.is_open and not (call.is_span and call.is_paused()):

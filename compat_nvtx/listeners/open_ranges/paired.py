@@ -84,6 +84,10 @@ def start(emitter: Emitter) -> int:
     return range_id
 
 
+def forget_started() -> None:
+    _started.clear()
+
+
 @never_compiled
 def end(range_id: object) -> None:
     if type(range_id) is int and (call := _started.pop(range_id, None)):
