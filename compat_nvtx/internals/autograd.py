@@ -31,7 +31,7 @@ class PassStart(NamedTuple):
 around_each_pass: list[Callable[[PassStart], contextlib.AbstractContextManager[object]]] = []
 """The context managers that each backward pass runs in, outermost first."""
 passes_with_a_gift: list[None] = []
-"""An item for each running pass that was given a value. While it is empty, no thread need look for one."""
+"""An item for each running pass that was given a value. While it is empty, nobody need look for one."""
 
 
 @around(
@@ -90,6 +90,8 @@ def save_for_backward(value: object) -> None:
 @never_compiled
 def saved_by_forward() -> tuple[Any, int]:
     """In a backward graph: what its forward graph saved, or None, and the number of this backward pass."""
+    if not _run_backward.calls:
+        call_unseen(require_a_seen_pass)
     try:
         return getattr(torch._C._current_autograd_node(), _SAVED, None), torch._C._current_graph_task_id()
     except Exception as error:
@@ -123,12 +125,14 @@ def _give(value: object) -> None:
         ctypes.pythonapi.Py_DecRef(ctypes.py_object(box))
 
 
+def require_a_seen_pass() -> None:
+    """Warn if this code runs in a backward pass, and torch has never started one through our patch."""
+    if _run_backward.is_applied and is_in_a_backward_pass():
+        _run_backward.require_a_call()
+
+
 def given_to_this_thread() -> Any:
     try:
-        if not passes_with_a_gift:
-            if not _run_backward.calls and is_in_a_backward_pass():
-                _run_backward.require_a_call()
-            return None
         return torch._C._get_obj_in_tls(_GIVEN)[0] if torch._C._is_key_in_tls(_GIVEN) else None
     except Exception as error:
         give_up("backward", error, THREADS_LOSS)

@@ -13,6 +13,7 @@ from ..compiler.dynamo.handoff import hand_off_live
 from ..internals.unseen import call_unseen, entry_point, never_compiled
 from ..labels import MAX_NAME_LENGTH, Label
 from ..listeners.nvtx.emitters import emitter_for_arguments, emitter_for_key, emitter_for_label, remember
+from ..listeners.open_ranges.audience import audience
 from ..listeners.open_ranges.blocks import enter, leave
 from ..listeners.open_ranges.emitter import Emitter, Events
 from ..listeners.open_ranges.resumed import RangeObject, Resumed
@@ -46,7 +47,7 @@ class LiveRange(RangeObject):
         """``depth`` leads to the frame of the ``with``, for a context manager in front of this one."""
         if is_dynamo_compiling():
             hand_off_live("enter", self, (), {})
-        elif self.resumed is None or not self.resumed.enter():
+        elif (self.resumed is None or not self.resumed.enter()) and audience.could_listen():
             enter(self.emitter, _getframe(depth))
 
     @never_compiled
@@ -54,7 +55,7 @@ class LiveRange(RangeObject):
         if is_dynamo_compiling():
             hand_off_live("exit", self, (), {})
         elif self.resumed is None or not self.resumed.leave(kind is not None):
-            leave(self.emitter, _getframe(depth), kind is KeyboardInterrupt)
+            leave(self.emitter, depth + 1, kind is KeyboardInterrupt)
 
     @never_compiled
     def __call__(self, function: Any = NOTHING) -> Any:

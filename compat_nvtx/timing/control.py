@@ -21,6 +21,7 @@ from .shapes import without_sole_shapes
 from .text import as_text, show
 
 _ON = IMPLEMENTATION == "live"
+audience.may_start_timing = _ON
 
 
 def warn_if_off() -> None:

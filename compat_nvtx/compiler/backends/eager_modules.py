@@ -16,6 +16,7 @@ from torch.compiler import is_dynamo_compiling
 
 from ...internals.patches import Patch
 from ...internals.unseen import call_unseen, never_compiled
+from ...listeners.open_ranges.audience import audience
 from ...listeners.open_ranges.calls import Call
 from ...listeners.open_ranges.module_ranges import emitter_of, watchers
 from ..dynamo.handoff import hand_off_module
@@ -36,15 +37,12 @@ def _with_range(original: Callable[..., Any]) -> Callable[..., Any]:
                 hand_off_module(self, entering=False)
         if watchers:
             return watchers[0](self, in_its_range, args, kwargs)
-        return (
-            original(self, *args, **kwargs)
-            if emitter_of(self) is None
-            else in_its_range(self, *args, **kwargs)
-        )
+        call = original if emitter_of(self) is None else in_its_range
+        return call(self, *args, **kwargs)
 
     @never_compiled
     def in_its_range(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if (emitter := emitter_of(self)) is None:
+        if (emitter := emitter_of(self)) is None or not audience.could_listen():
             return original(self, *args, **kwargs)
         call = Call(emitter)
         try:

@@ -32,6 +32,8 @@ class Audience:
     def __init__(self) -> None:
         self.is_timing = False
         """Whether a call that begins now is timed. It may be set at any time, also by a signal handler."""
+        self.may_start_timing = False
+        """Whether timing can start inside any range, so that the paths under that will need its name."""
         self._members: list[Listener] = []
         self._listening: list[tuple[Listener, ...]] = [(), ()]
         """Who listens to a call that is not timed, and to one that is."""
@@ -47,6 +49,11 @@ class Audience:
         if profiler_flags[PROFILING] is not self._is_profiling:  # torch does not announce its profiler
             self.update()
         return self._listening[is_timed]
+
+    @never_compiled
+    def could_listen(self) -> bool:
+        """Whether a range that opens now needs a call at all."""
+        return bool(self.may_start_timing or self._listening[False] or profiler_flags[PROFILING])
 
     @unseen
     def update(self) -> None:

@@ -5,6 +5,7 @@ import dis
 import functools
 import inspect
 import itertools
+import sys
 from collections.abc import Iterator
 from types import CodeType, FrameType
 
@@ -87,14 +88,14 @@ def enter(emitter: Emitter, caller: FrameType) -> None:
 
 
 @never_compiled
-def leave(emitter: Emitter, caller: FrameType, is_interrupted: bool) -> None:
+def leave(emitter: Emitter, depth: int, is_interrupted: bool) -> None:
+    """``depth`` leads to the frame that exits. A range that opened while nobody could listen has no call."""
     call = innermost()
-    if (
-        type(call) is not Call
-        or call.entered_as is not emitter
-        or not call.is_open
-        or caller.f_code.co_flags & SUSPENDS
-    ):
+    if call is None and not (_by_frame or current.thread.open or current.thread.parked):
+        return
+    caller = sys._getframe(depth) if _by_frame else None
+    is_plain = type(call) is Call and (caller is None or not caller.f_code.co_flags & SUSPENDS)
+    if not (is_plain and call and call.entered_as is emitter and call.is_open):
         call = take_entered(emitter, caller)
     if call is not None:
         call.abandon() if is_interrupted else call.close()
@@ -106,7 +107,7 @@ def take_entered(emitter: Emitter, caller: FrameType | None = None) -> Call | No
     if caller is not None and (own := _by_frame.get(_key(emitter, caller))):
         call: Call | None = own[-1]
     else:
-        call = next((each for each in _candidates() if each.entered_as is emitter), None)
+        call = next((each for each in _candidates(caller) if each.entered_as is emitter), None)
     if isinstance(call, _Suspendable):
         call.forget_frame()
     if call is not None:
@@ -114,7 +115,9 @@ def take_entered(emitter: Emitter, caller: FrameType | None = None) -> Call | No
     return call
 
 
-def _candidates() -> Iterator[Call]:
+def _candidates(caller: FrameType | None) -> Iterator[Call]:
     yield from reversed(current.thread.parked)
     yield from open_calls()
-    yield from reversed(current.thread.open.copy())
+    # A `with` in a coroutine would have been found by its frame, so the thread's others are other tasks'.
+    if caller is None or not caller.f_code.co_flags & SUSPENDS or caller.f_code.co_name == "__aexit__":
+        yield from reversed(current.thread.open.copy())

@@ -62,6 +62,7 @@ class _Current(threading.local):
     @unseen
     def __init__(self) -> None:
         self.thread = Thread()
+        autograd.require_a_seen_pass()  # this may be one of autograd's threads
 
 
 current = _Current()
@@ -254,15 +255,16 @@ def _innermost_in_a_pass() -> Call | None:
 
 def open_calls() -> Iterator[Call]:
     """The calls around the running code, innermost first. In a backward pass they go on in its caller's."""
-    call, loan = _innermost_in_a_pass() if autograd.passes_with_a_gift else _innermost.get(), None
+    loan = autograd.given_to_this_thread() if autograd.passes_with_a_gift else None
+    call = _innermost.get() if loan is None else _innermost_in_a_pass()
     while True:
         while call is not None:
             if call.is_open and not (call.is_span and call.is_paused()):
                 yield call
             call = call.outer
-        if (loan := autograd.given_to_this_thread() if loan is None else loan.outer) is None:
+        if loan is None:
             return
-        call = None if loan.lender == current.thread.id else loan.innermost
+        call, loan = None if loan.lender == current.thread.id else loan.innermost, loan.outer
 
 
 def calls_since(order: int) -> list[Call]:

@@ -55,10 +55,9 @@ class Totals:
     def is_past_its_first_call(self) -> bool:
         return self.warm or bool(self.recent) or self.visits > 1
 
-    def add(self, duration: int, *, first: bool) -> int:
-        """Count a call, and return its number."""
-        self.recent.append(~duration if first else duration)
-        return self._taken + len(self.recent) - 1
+    def next_number(self) -> int:
+        """The number of the next call that is appended to ``recent``."""
+        return self._taken + len(self.recent)
 
     def extend(self, call: int, duration: int, *, first: bool) -> None:
         """Add a further piece to a call."""

@@ -38,10 +38,10 @@ class Timer(Listener):
             return
         compiling = sum(ended - began for began, ended in call.compilations) if call.compilations else 0
         thread = None if call.is_span else call.thread.id
-        timed = call.totals, call.pieces, call.emitter.name, thread, start, end, compiling
         if track is None:
-            _count(*timed, None)
+            _count(call.totals, call.pieces, call.emitter.name, thread, start, end, compiling, None)
         else:
+            timed = call.totals, call.pieces, call.emitter.name, thread, start, end, compiling
             recorder.device.stop(track, partial(_count, *timed))
 
     def follow(self, run: Run) -> Iterator[object] | None:

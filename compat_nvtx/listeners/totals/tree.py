@@ -86,18 +86,19 @@ class Tree:
             if pieces is not None and totals in pieces.numbers:
                 totals.extend(pieces.numbers[totals], duration, first=compiling > 0)
                 return
-            call = totals.add(duration, first=compiling > 0)
-            totals.on_device += host is not None
             if pieces is not None:
-                pieces.numbers[totals] = call
-            self._make_room(totals)
+                pieces.numbers[totals] = totals.next_number()
+            if host is not None:
+                totals.on_device += 1
+            totals.recent.append(~duration if compiling else duration)
+            if len(totals.recent) > totals.room:
+                self._make_room(totals)
 
     def _make_room(self, totals: Totals) -> None:
-        if len(totals.recent) > totals.room:
-            current = self._current(totals)
-            if current is not totals:  # a signal handler has reset the tree meanwhile
-                current.recent += totals.take(len(totals.recent))
-            current.compact()
+        current = self._current(totals)
+        if current is not totals:  # a signal handler has reset the tree meanwhile
+            current.recent += totals.take(len(totals.recent))
+        current.compact()
 
     def add_many(self, totals: Totals, durations: list[int], *, host: int | None) -> None:
         with self.lock:
@@ -106,7 +107,8 @@ class Tree:
             if host is not None:
                 totals.on_device += len(durations)
                 totals.host_less_device += host - sum(durations)
-            self._make_room(totals)
+            if len(totals.recent) > totals.room:
+                self._make_room(totals)
 
     def add_replayed(self, totals: Totals, calls: int, total: int | None) -> None:
         with self.lock:
