@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import re
 import shutil
@@ -14,6 +15,7 @@ from support.modes import (  # noqa: E402, F401  (this sets the switch)
     pytest_generate_tests,
     pytest_runtest_protocol,
     pytest_runtestloop,
+    pytest_xdist_make_scheduler,
 )
 
 # A pool of compile workers takes longer to start than these small kernels take to build, and
@@ -29,11 +31,9 @@ with contextlib.suppress(ImportError):  # tests/gpu needs neither this nor xdist
     hypothesis.settings.load_profile("seeded")
 
 
-def pytest_configure(config):
-    """The tests of a file share what they have compiled and recorded, so they stay on one worker."""
-    is_chosen = any(each.startswith("--dist") for each in config.invocation_params.args)
-    if getattr(config.option, "dist", None) == "load" and not is_chosen:
-        config.option.dist = "loadfile"
+def pytest_collection_finish():
+    """The garbage collector would spend much of the run on torch's modules, which never go."""
+    gc.set_threshold(100_000)
 
 
 def pytest_runtest_setup(item):

@@ -26,7 +26,8 @@ REST = [
 ]
 
 CHECK = """
-import sys, compat_nvtx, test_compile
+import sys, compat_nvtx
+from compiler import test_compile
 for name in ("nested_with_and_control_flow", "decorated_methods", "break_inside_nested_ranges"):
     test_compile.check(name, "eager")
 assert "torch_tensorrt" not in sys.modules

@@ -139,6 +139,15 @@ def test_the_check_finds_private_api(line):
     assert private_torch_names(line)
 
 
+def test_only_needs_skips_by_version():
+    for path in Path(__file__).parent.rglob("test_*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            skips = isinstance(node, ast.If) and "pytest.skip(" in ast.unparse(node.body[0])
+            if skips or (isinstance(node, ast.Call) and ast.unparse(node.func).endswith("skipif")):
+                condition = ast.unparse(node.test if skips else node.args[0])
+                assert not re.search(r"\bTORCH\b|version_info", condition), f"{path.name}:{node.lineno}"
+
+
 def test_two_files_share_a_name_only_for_the_same_role():
     names = Counter(name.rpartition(".")[2] for name in SOURCES)
     same_role = {"__init__", "child", "parent", "comparison", "results", "text"}

@@ -8,6 +8,7 @@ import re
 import textwrap
 from typing import Any
 
+from ..internals.nvtx_bindings import NATIVE_MODULE
 from ..ranges.null_class import NullRange
 from .source import UNKNOWN
 
@@ -58,7 +59,7 @@ def kind_of(node: ast.expr, target: Any) -> Kind | None:
     text = _callee(node)
     if isinstance(target, NullRange):
         return Kind.KEPT_WHILE_OFF
-    if module == "torch._C._nvtx" or ("_nvtx." in text and text.rpartition(".")[2] in _NATIVE):
+    if module == NATIVE_MODULE or ("_nvtx." in text and text.rpartition(".")[2] in _NATIVE):
         return Kind.NVTX
     if module.partition(".")[0] == "compat_nvtx" or (
         target is UNKNOWN and text.endswith("NVTXRangeDecorator")

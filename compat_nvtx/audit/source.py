@@ -1,6 +1,7 @@
 """The syntax around a line of the user's code, and what its names refer to."""
 
 import ast
+import functools
 import inspect
 import linecache
 from collections.abc import Mapping
@@ -32,12 +33,12 @@ class SourceFile:
         return self.lines[lineno - 1].strip() if 0 < lineno <= len(self.lines) else ""
 
     def statements_at(self, lineno: int) -> list[ast.stmt]:
-        """Those that hold the line, outermost first."""
-        return [
-            node
-            for node in ast.walk(self.tree)
-            if isinstance(node, ast.stmt) and first_line(node) <= lineno <= (node.end_lineno or 0)
-        ]
+        """The statements that hold the line, outermost first."""
+        return [node for node in self._statements if first_line(node) <= lineno <= (node.end_lineno or 0)]
+
+    @functools.cached_property
+    def _statements(self) -> list[ast.stmt]:
+        return [node for node in ast.walk(self.tree) if isinstance(node, ast.stmt)]
 
     def function_name(self, lineno: int) -> str | None:
         scopes = [

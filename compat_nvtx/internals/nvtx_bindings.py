@@ -9,6 +9,7 @@ import torch
 
 from .fallbacks import private
 
+NATIVE_MODULE = "torch._C._nvtx"
 _BINDINGS = {
     "range_push": "rangePushA",
     "range_pop": "rangePop",
@@ -24,7 +25,7 @@ def torch_has_nvtx() -> bool:
 
 def native_module() -> str | None:
     """The name of torch's own bindings, which libraries such as MONAI call. A CPU build has none."""
-    return "torch._C._nvtx" if "torch._C._nvtx" in sys.modules else None
+    return NATIVE_MODULE if NATIVE_MODULE in sys.modules else None
 
 
 def _public_functions() -> list[Any]:

@@ -9,7 +9,6 @@ import pytest
 from compat_nvtx.audit import AuditError, audit
 from compat_nvtx.audit.baseline import read_baseline, write_baseline
 from compat_nvtx.audit.report import report_from_dict
-from compat_nvtx.cli import main
 from compat_nvtx.environment import TORCH
 from support import audited, emitted, processes
 from support.events import paths
@@ -59,22 +58,22 @@ def hangs(): time.sleep(600)
 
 
 @pytest.fixture
-def command(tmp_path, monkeypatch, capfd):
+def command(tmp_path, monkeypatch):
     (tmp_path / "models.py").write_text(MODELS)
     monkeypatch.chdir(tmp_path)
 
-    def run(*arguments, status):
-        found = main(["audit", *arguments])
-        out, err = capfd.readouterr()
-        assert found == status, out + err
-        assert "profiler_start" not in err
-        return json.loads(out) if "--json" in arguments else err if status == 2 else out
+    def run(*arguments, status, **settings):
+        done = processes.command("audit", *arguments, status=status, warns=True, **settings)
+        assert "profiler_start" not in done.stderr
+        return (
+            json.loads(done.stdout) if "--json" in arguments else done.stderr if status == 2 else done.stdout
+        )
 
     return run
 
 
 def test_a_clean_module_with_export(command):
-    report = command("models:clean", "--json", "--export", status=0)
+    report = command("models:clean", "--json", "--export", status=0, from_scratch=True)
     assert (report["version"], report["ok"], report["graph_count"], report["captured_ops"]) == (1, True, 1, 2)
     assert [export["ops"] for export in report["exports"]] == [2, 2]
 
@@ -118,6 +117,14 @@ def test_a_baseline_bounds_eager_ops_and_reads_as_editors_save_it(tmp_path):
     assert audit(audited.no_op_context, audited.X, baseline=path).ok
     path.write_text(text.replace('"eager_ops": 2', '"eager_ops": 1'))
     assert "eager ops rose from 1 to 2" in str(audit(audited.no_op_context, audited.X, baseline=path))
+
+
+def test_the_second_format_of_baselines_opens_whole():
+    stored = read_baseline(FIRST.with_name("baseline-2.json"))
+    assert (stored.eager_ops, stored.engines, stored.ops_outside_engines) == (0, 2, 1)
+    assert [vars(each) for each in stored.breaks] == [
+        {"file": "model.py", "function": "model", "source": 'print(end="")'}
+    ]
 
 
 def test_breaks_only(command, monkeypatch, tmp_path):

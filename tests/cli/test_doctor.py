@@ -35,6 +35,29 @@ def test_json_with_a_broken_and_mismatched_tensorrt(tmp_path, body, problem):
     assert "requires torch 2.3" in mismatch and broken.endswith(problem)
 
 
+@pytest.mark.parametrize("on", [False, True])
+@pytest.mark.parametrize(
+    ("change", "through"),
+    [
+        ("", "nvtx"),
+        ("sys.modules['nvtx'] = None", "torch.cuda.nvtx"),
+        ("torch.version.hip = '7'", "torch.cuda.nvtx"),
+    ],
+    ids=["package", "no package", "ROCm"],
+)
+def test_it_names_what_ranges_would_go_through(on, change, through):
+    code = f"""
+        import sys, torch
+        torch.version.cuda = "12.0"
+        {change}
+        from compat_nvtx import machine
+        from compat_nvtx.cli.doctor_command import examine
+        machine.run_probe = lambda *_, **__: []
+        print(examine()["emits_through"])
+    """
+    assert processes.python(code, on=on, warns=True).stdout.split() == [through]
+
+
 def test_the_check_passes():
     found = json.loads(processes.command("doctor", "--check", "--json", on=False).stdout)["checks"]
     statuses = {each["path"]: each["status"] for each in found if each["device"] == "cpu"}

@@ -40,7 +40,15 @@ def test_it_reports_however_the_program_ends(tmp_path, program, ending, status):
     (tmp_path / "job.py").write_text(JOB.format(ending))
     files = ["--json", "out/t.json", "--trace", "trace.json", "--csv", "t.csv"]
     done = processes.command(
-        "run", *files, *program.split(), "--json", "-m", status=status, cwd=tmp_path, on=False
+        "run",
+        *files,
+        *program.split(),
+        "--json",
+        "-m",
+        status=status,
+        cwd=tmp_path,
+        on=False,
+        from_scratch=status == 1,
     )
     assert done.stdout == "['--json', '-m']\n" and "\njob " in done.stderr and "runpy" not in done.stderr
     assert (

@@ -1,6 +1,7 @@
 """Every case compiles exactly as its twin does."""
 
 import contextlib
+import functools
 import io
 from pathlib import Path
 
@@ -32,6 +33,12 @@ def pair(name, factory=compat_nvtx.NVTXRangeDecorator):
     return getattr(twins.annotated(SOURCE, factory), name), getattr(twins.twin(SOURCE), name)
 
 
+@functools.cache
+def of_twin(measure, *arguments):
+    """Several tests of one process compare with the same twin."""
+    return measure(*arguments)
+
+
 def check(name, backend, factory=compat_nvtx.NVTXRangeDecorator):
     traits = cases.CASES[name][0]
     build, build_twin = pair(name, factory)
@@ -41,12 +48,12 @@ def check(name, backend, factory=compat_nvtx.NVTXRangeDecorator):
         assert_close(observe(build, backend).results, observe(build_twin, backend).results)
         return
     fullgraph = "breaks" not in traits
-    assert_same(observe(build, backend, fullgraph), observe(build_twin, backend, fullgraph))
+    assert_same(observe(build, backend, fullgraph), of_twin(observe, build_twin, backend, fullgraph))
     if backend == "eager":
         explained = explain(build)
-        assert explained == explain(build_twin)
+        assert explained == of_twin(explain, build_twin)
         assert (explained[0] == 0) == fullgraph
-        audited, audited_twin = verdict(build), verdict(build_twin)
+        audited, audited_twin = verdict(build), of_twin(verdict, build_twin).copy()
         if "computes its name" in traits:
             del audited["eager_ops"], audited_twin["eager_ops"]
         assert audited == audited_twin
@@ -146,8 +153,8 @@ TRACERS = {
 def test_tracers(name, tracer):
     if name == "kept_ranges" and tracer == "strict export" and not LIVE:
         skip_unless(needs("torch>={}.{}".format(*KEPT_WHILE_OFF), "it cannot enter a kept range while off"))
-    if tracer == "jit.trace" and not hasattr(torch.jit, "trace"):
-        pytest.skip("this torch has no jit.trace")
+    if tracer == "jit.trace":
+        skip_unless(needs("torch<2.16", "this torch has no jit.trace"))
     check_tracer(name, TRACERS[tracer])
 
 

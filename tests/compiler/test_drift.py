@@ -155,8 +155,9 @@ def asks_for_a_class(name):
 def precompile_key(name):
     from torch._dynamo.package import CompilePackage
 
-    assert isinstance(CompilePackage.source_id_from_fn(run), str)
-    return {}, {}
+    key = CompilePackage.source_id_from_fn(run)
+    with mock.patch.object(activate.caches, "code_version", lambda: "another release of ours"):
+        return {name: int(CompilePackage.source_id_from_fn(run) != key)}, {name: 1}
 
 
 INDUCTOR = with_backend("inductor", backward=True)
@@ -194,7 +195,7 @@ MAY_GO_UNUSED += ("AOTAutogradCache",) * (TORCH < (2, 7))  # that cache was off 
 MAY_GO_UNUSED += ("stream_ctx", "multi_template", "CppWrapperCpu")  # test_cuda_wrapper and test_cpp have them
 # If torch stops calling these, it has stopped doing the thing, and nothing of ours can notice.
 UNOBSERVABLE = ("capture_end", "_update_default_pg", "recompile", "AOTICompiledModel", "WrapWith")
-UNOBSERVABLE += ("_with_interpreter", "call_isinstance")
+UNOBSERVABLE += ("_with_interpreter", "call_isinstance", "source_id_from_fn")
 
 
 def test_every_permanent_patch_is_tried():

@@ -101,7 +101,7 @@ def check_graphs(source, backend="eager"):
     assert_same(seen, observe(twins.twin(source).build, backend, fullgraph))
 
 
-def check_counts(source, backend, *, all_backward):
+def check_counts(source, backend):
     model, calls = twins.annotated(source, compat_nvtx.NVTXRangeDecorator).build()
     eager = without_no_ops(counts_of(model, *calls))
     torch.compiler.reset()
@@ -118,12 +118,7 @@ def check_counts(source, backend, *, all_backward):
         }
         assert all(name.endswith(" (backward)") for path in found for name in path.split("/"))
         backward = {path.replace(" (backward)", ""): count for path, count in found.items()}
-        # A range that eager code opens, as around a graph break, has no backward range.
-        assert (
-            backward == eager
-            if all_backward
-            else {*"/".join(backward).split("/")} <= {"", *"/".join(eager).split("/")}
-        )
+        assert backward == eager
 
 
 @pytest.mark.modes("on", "off")
@@ -138,7 +133,7 @@ def test_the_twins_graphs(body):
 @examples(25)
 @given(bodies(breaks=True))
 def test_the_eager_runs_counts_across_breaks(body):
-    check_counts(source_of(body), "eager", all_backward=False)
+    check_counts(source_of(body), "eager")
 
 
 @inner_ranges
@@ -146,4 +141,4 @@ def test_the_eager_runs_counts_across_breaks(body):
 @examples(10)
 @given(st.data(), st.booleans(), st.sampled_from(["aot_eager", "inductor"]))
 def test_the_eager_runs_counts_in_both_directions(data, breaks, backend):
-    check_counts(source_of(data.draw(bodies(breaks))), backend, all_backward=not breaks)
+    check_counts(source_of(data.draw(bodies(breaks))), backend)

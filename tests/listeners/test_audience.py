@@ -18,6 +18,7 @@ from torch import nn
 
 from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx import annotate_modules, range_pop, range_push, timing
+from compat_nvtx.listeners.open_ranges.audience import Listener, audience
 from compat_nvtx.listeners.open_ranges.calls import current
 from compat_nvtx.listeners.totals import timeline
 from compat_nvtx.listeners.totals.recorder import Recorder, recorder
@@ -298,6 +299,53 @@ def test_the_path_from_a_coroutine_into_a_kernel():
     timing.start()
     asyncio.run(request())
     assert take_counts()["request/predict/plain/block/first/in kernel"] == 1
+
+
+class Notes(Listener):
+    def __init__(self):
+        self.heard = []
+
+    def open(self, call):
+        self.heard.append(f"<{call.emitter.name}")
+
+    def close(self, call):
+        self.heard.append(f"{call.emitter.name}>")
+
+
+@pytest.mark.parametrize("backend", [None, pytest.param("inductor", marks=inner_ranges)])
+def test_a_new_listener_is_two_methods(backend):
+    model = nn.Sequential(nn.Identity())
+    step = R("step")(lambda x: model((counted.compiled(two_layers, backend) if backend else two_layers)(x)))
+    with annotate_modules(model), audience.joined_by(notes := Notes()):
+        range_push("pushed"), step(torch.eye(2)), range_pop()
+    step(torch.eye(2))
+    assert (
+        " ".join(notes.heard)
+        == "<pushed <step <block <first first> <second second> block> <0 0> step> pushed>"
+    )
+
+
+def test_a_range_from_before_anyone_could_listen_closes_no_other(monkeypatch):
+    monkeypatch.setattr(audience, "may_start_timing", False)
+
+    async def request(gate):
+        with R("request"):
+            await gate.wait()
+
+    async def serve():
+        first, second = asyncio.Event(), asyncio.Event()
+        unheard = asyncio.create_task(request(first))
+        await asyncio.sleep(0)
+        assert not current.thread.open
+        with audience.joined_by(notes := Notes()):
+            heard = asyncio.create_task(request(second))
+            await asyncio.sleep(0)
+            first.set(), await unheard
+            assert notes.heard == ["<request"]
+            second.set(), await heard
+        assert notes.heard == ["<request", "request>"]
+
+    asyncio.run(serve())
 
 
 def parents_of_matmuls(profile):

@@ -189,7 +189,7 @@ def test_a_module_whose_class_changes(change, pushed):
 COMPILED_FIRST = """
 import pickle, torch
 from compat_nvtx import annotate_modules, timing
-from test_modules import Block, X
+from ranges.test_modules import Block, X
 
 model = torch.nn.Sequential(Block(), Block())
 for block in model:

@@ -18,6 +18,7 @@ from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx.labels import MAX_NAME_LENGTH
 from support import processes
 from support.observe import assert_same, observe
+from support.versions import needs, skip_unless
 
 pytestmark = pytest.mark.modes("on")
 CLONES = [
@@ -214,6 +215,8 @@ COMPILED = {
 @pytest.mark.parametrize("use", COMPILED)
 def test_compiled_code_takes_it_for_the_bare_callable(use, pushed):
     make, function = COMPILED[use]
+    if use in ("items", "partial"):
+        skip_unless(needs("torch>=2.6", "earlier releases break the graph at other places than the twin's"))
 
     def seen(decorate):
         target = decorate(make())

@@ -267,7 +267,7 @@ def test_precompile_caches_serve_on_and_off(tmp_path):
     (tmp_path / "job.py").write_text(PRECOMPILED)
     for on, is_warm in [(False, False), (True, False), (True, True), (False, True)]:
         settings = {"COMPAT_NVTX_TIMING": str(int(on)), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
-        done = processes.run("job.py", cwd=tmp_path, on=on, from_scratch=True, **settings)
+        done = processes.run("job.py", cwd=tmp_path, on=on, **settings)
         assert done.stdout.split() == ["2.0", str(is_warm)] and ("  decorated " in done.stderr) == on
 
 

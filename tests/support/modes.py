@@ -7,6 +7,7 @@ time and sends their reports back. Each is then a result of its own, such as ``t
 import functools
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -44,6 +45,20 @@ def _mode_of(item):
 def pytest_collection_modifyitems(config, items):
     config.hook.pytest_deselected(items=[item for item in items if _mode_of(item) not in MODES])
     items[:] = [item for item in items if _mode_of(item) in MODES]
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    """A file's tests share what they have compiled, and another mode's their process. Each has one worker."""
+    from xdist.scheduler import LoadFileScheduling
+
+    class ByModeOrFile(LoadFileScheduling):
+        def _split_scope(self, nodeid):
+            named = re.search(r"[\[-](on|off|timed)[\]-]", nodeid)
+            return named[1] if named and named[1] != MODE else super()._split_scope(nodeid)
+
+    is_chosen = any(each.startswith("--dist") for each in config.invocation_params.args)
+    return None if is_chosen else ByModeOrFile(config, log)
 
 
 @functools.cache

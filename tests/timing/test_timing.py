@@ -172,6 +172,12 @@ def test_counts_agree_with_the_profiler(tmp_path):
     assert {row.path: row.count for row in rows} == collections.Counter(event.path for event in events)
 
 
+def test_the_second_format_of_records_opens_whole():
+    stored = processes.TESTS / "data" / "timing-2.json"
+    written = [row | {"path": tuple(row["path"])} for row in json.loads(stored.read_text())["rows"]]
+    assert list(map(vars, timing.read_json(stored))) == written != []
+
+
 def test_the_first_format_of_records_still_opens(tmp_path):
     stored = processes.TESTS / "data" / "timing-1.json"
     assert [(row.path, row.count) for row in timing.read_json(stored)] == [

@@ -49,6 +49,7 @@ def emitter_for_label(label: Label) -> Emitter:
 def emitter_for_key(key: str) -> Emitter:
     found = _by_key.get(key)
     if found is None:
+        call_unseen(tool.look)  # one may have attached since a function was decorated
         found = emitter_for_label(call_unseen(Label.from_key, key))
         remember(_by_key, key, found)
     return found
