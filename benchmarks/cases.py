@@ -3,6 +3,7 @@
 A case returns, for each thing that it measures and each peer, a list with one number per round.
 """
 
+import contextlib
 import functools
 import importlib
 import json
@@ -76,8 +77,8 @@ def steps(rounds, model_name):
     return found
 
 
-def _with_folding(call, iters):
-    """Timing folds the stamps of many calls at once, which a median of single calls would leave out."""
+def _with_counting(call, iters):
+    """Timing counts the stamps of many calls at once, which a median of single calls would leave out."""
 
     def timer():
         def calls():
@@ -95,13 +96,13 @@ def launch_bound(rounds):
     for name, make in ((NONE, None), (OURS, compat_nvtx.NVTXRangeDecorator)):
         model, x = models.blocks_of_two(make)
         calls[name] = functools.partial(torch.compile(model, fullgraph=True), x)
-    timers = {name: _with_folding(call, 64) for name, call in calls.items()}
+    timers = {name: _with_counting(call, 64) for name, call in calls.items()}
     if from_c := timer_from_c(180):
-        timers[FROM_C] = _with_folding(lambda: (calls[NONE](), from_c()), 64)
+        timers[FROM_C] = _with_counting(lambda: (calls[NONE](), from_c()), 64)
     return {"compiled step": interleaved(timers, rounds)}
 
 
-def every_module(rounds, model_name):
+def every_module(rounds, model_name, listening=contextlib.nullcontext):
     eager, timers = {}, {}
     for name, depth in ((NONE, 0), (MODULES, None)):
         model, x = models.build(model_name, None)
@@ -110,9 +111,15 @@ def every_module(rounds, model_name):
         compat_nvtx.annotate_modules(model, depth)
         call = functools.partial(torch.compile(models.own_function(model)), x)
         iters = 1 if (model_name, models.DEVICE) == (models.GPT, "cpu") else 16
-        timers[name] = _with_folding(call, iters)
-        eager[name] = _with_folding(functools.partial(model, x), max(iters // 4, 1))
-    return {"compiled step": interleaved(timers, rounds), "eager step": interleaved(eager, rounds // 2)}
+        timers[name] = _with_counting(call, iters)
+        eager[name] = _with_counting(functools.partial(model, x), max(iters // 4, 1))
+        call()
+    with listening():
+        return {"compiled step": interleaved(timers, rounds), "eager step": interleaved(eager, rounds // 2)}
+
+
+def under_torchs_profiler(rounds, model_name):
+    return every_module(rounds, model_name, torch.profiler.profile)
 
 
 def training(rounds):
@@ -125,9 +132,9 @@ def training(rounds):
 
     def annotated():
         with compat_nvtx.annotate_modules(model):
-            return _with_folding(step, 1)()
+            return _with_counting(step, 1)()
 
-    return {"eager training step": interleaved({NONE: _with_folding(step, 1), MODULES: annotated}, rounds)}
+    return {"eager training step": interleaved({NONE: _with_counting(step, 1), MODULES: annotated}, rounds)}
 
 
 def auto(rounds):

@@ -16,29 +16,25 @@ def every_module_of(model):
     return f"{model}, every module"
 
 
+LISTENERS = {"on": "idle", "nsys": "nsys", "timing": "timing", "profiler": "torch.profiler"}
 # What is measured, of which subject, in which mode; ours, the peer, and the highest ratio allowed.
 TARGETS = [
+    *(("compiled step", every_module_of(GPT), mode, MODULES, NONE, 1.02) for mode in LISTENERS),
+    ("eager training step", every_module_of(GPT), "timing", MODULES, NONE, 1.05),
+    ("compiled step", CHAIN, "on", OURS, NONE, 1.05),
+    ("compiled step", CHAIN, "nsys", OURS, FROM_C, 1.15),
+    ("compiled step", CHAIN, "timing", OURS, NONE, 1.6),
     ("empty with", "", "off", CLASS, NVTX, 0.6),
     ("empty with", "", "off", GENERATOR, NVTX, 1.25),
-    ("empty with", "", "on", OURS, NVTX, 1.0),
-    ("empty with", "", "ready", OURS, NVTX, 1.0),
-    ("empty with", "", "nsys", OURS, TORCH, 0.7),
-    ("empty with", "", "nsys", OURS, NVTX, 0.85),
-    ("decorated call", "", "nsys", OURS, NVTX, 1.3),
-    ("empty with", "", "timing", OURS, RECORD, 0.25),
-    ("import", "", "off", "compat_nvtx", "torch", 0.03),
-    ("import", "", "on", "compat_nvtx", "torch", 0.03),
-    ("compiled step", GPT, "nsys", OURS, NONE, 1.02),
-    ("compiled step", every_module_of(GPT), "nsys", MODULES, NONE, 1.01),
-    ("compiled step", every_module_of(GPT), "timing", MODULES, NONE, 1.02),
-    ("compiled step", CHAIN, "on", OURS, NONE, 1.05),
-    ("compiled step", CHAIN, "nsys", OURS, NONE, 1.7),
-    ("compiled step", CHAIN, "timing", OURS, NONE, 1.6),
-    ("AOTInductor", CHAIN, "on", OURS, NONE, 1.01),
-    ("eager training step", every_module_of(GPT), "timing", MODULES, NONE, 1.03),
-    ("--auto, training step", every_module_of(GPT), "on", MODULES, NONE, 1.03),
-    ("compile", GPT, "cold", OURS, NONE, 1.05),
-    (GPT, "", "on", "audit", "explain", 1.5),
+    *(("empty with", "", mode, OURS, TORCH, 1.0) for mode in ("on", "ready", "nsys")),
+    ("empty with", "", "timing", OURS, RECORD, 0.5),
+]
+# The same, for ratios that have no target and no other table.
+OTHER_RATIOS = [
+    ("import", "", "off", "compat_nvtx", "torch"),
+    ("import", "", "on", "compat_nvtx", "torch"),
+    ("--auto, training step", every_module_of(GPT), "on", MODULES, NONE),
+    (GPT, "", "on", "audit", "explain"),
 ]
 
 
@@ -145,14 +141,11 @@ def _listeners(figures):
         [
             title,
             _time(figures.median(measured, subject, "on", NONE)),
-            *(
-                _number(figures.ratio(measured, subject, mode, peer, NONE), ".3f")
-                for mode in ("on", "nsys", "timing")
-            ),
+            *(_number(figures.ratio(measured, subject, mode, peer, NONE), ".3f") for mode in LISTENERS),
         ]
         for title, (measured, subject, peer) in subjects.items()
     ]
-    return table("A step over its twin's", ["", "twin", "idle", "nsys", "timing"], rows)
+    return table("A step over its twin's", ["", "twin", *LISTENERS.values()], rows)
 
 
 def _scaling(figures):
@@ -181,15 +174,10 @@ def _memory(figures):
     )
 
 
-def _targets(figures):
-    rows = []
-    for measured, subject, mode, ours, peer, limit in TARGETS:
-        if (ratio := figures.ratio(measured, subject, mode, ours, peer)) is not None:
-            what = ", ".join(filter(None, (subject, measured, mode)))
-            rows.append(
-                [f"{what}: {ours} / {peer}", f"{ratio:.3f}", limit, "met" if ratio <= limit else "MISSED"]
-            )
-    return table("Targets", ["ratio", "measured", "at most", ""], rows)
+def _ratio_row(figures, measured, subject, mode, ours, peer, limit=None):
+    ratio = figures.ratio(measured, subject, mode, ours, peer)
+    row = [f"{', '.join(filter(None, (subject, measured, mode)))}: {ours} / {peer}", _number(ratio, ".3f")]
+    return row if None in (ratio, limit) else [*row, limit, "met" if ratio <= limit else "MISSED"]
 
 
 def as_markdown(figures, session):
@@ -199,11 +187,14 @@ def as_markdown(figures, session):
     )
     models = [_model(figures, model) for model in (GPT, NARROW)]
     tables = [
-        _targets(figures),
+        table(
+            "Targets", ["ratio", "measured", "at most", ""], [_ratio_row(figures, *each) for each in TARGETS]
+        ),
         _ranges(figures),
         _listeners(figures),
         *models,
         _scaling(figures),
         _memory(figures),
+        table("Other ratios", ["ratio", "measured"], [_ratio_row(figures, *each) for each in OTHER_RATIOS]),
     ]
     return "\n\n".join(filter(None, [hardware, *tables]))

@@ -30,7 +30,7 @@ from compat_nvtx.bench.session import describe_session, now
 from compat_nvtx.settings import FILE_VARIABLES, STEPS, SWITCH, TIMING_VARIABLES
 
 MODES = {"off": {}, "timing": {TIMING_VARIABLES[0]: "1"}} | {
-    mode: {SWITCH: "1"} for mode in ("on", "ready", "nsys")
+    mode: {SWITCH: "1"} for mode in ("on", "ready", "nsys", "profiler")
 }
 _UNSET = (SWITCH, STEPS, *TIMING_VARIABLES, *FILE_VARIABLES.values(), "PYTHONDONTWRITEBYTECODE")
 _IMPORTS = """
@@ -112,6 +112,12 @@ def jobs(quick):
         yield "listeners", CHAIN, mode, case("launch_bound", rounds(100))
         for model in (GPT, NARROW):
             yield "listeners", report.every_module_of(model), mode, case("every_module", rounds(200), model)
+    yield (
+        "listeners",
+        report.every_module_of(GPT),
+        "profiler",
+        case("under_torchs_profiler", rounds(200), GPT),
+    )
     yield "places", report.every_module_of(GPT), "timing", case("training", rounds(100))
     yield "places", report.every_module_of(GPT), "on", case("auto", rounds(60))
     for mode in dict.fromkeys(("on", profiled)):
