@@ -13,7 +13,6 @@ import torch
 from ..internals import autograd, process_group, profiler
 from ..internals.fallbacks import give_up
 from ..internals.patches import Patch
-from ..listeners.open_ranges import module_ranges
 from ..listeners.open_ranges.emitter import Emitter
 from .backends import (
     caches,
@@ -29,7 +28,7 @@ from .backends import (
     tensorrt_layers,
 )
 from .dynamo import compile_time, decorated, kept, module_variable, nvtx_rules, stand_ins, tracing
-from .plan import backward_tags, outcome, rewrites, tags
+from .plan import backward_tags, module_ranges, outcome, rewrites, tags
 
 
 def compiler_patches() -> list[Patch]:

@@ -23,7 +23,8 @@ def _after_fork() -> None:
     recorder.start_afresh()
     forget_all()
     forget_started()
-    captures.forget_all()
+    captures.going_on.clear()
+    audience.update()
 
 
 def add_listeners() -> None:

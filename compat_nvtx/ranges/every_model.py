@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from ..compiler.activate import annotate_module, intercept_modules
+from ..compiler.plan.module_ranges import adopt_with
 from ..internals.training import attributes_of, class_name, is_a_built_module, is_torchs_private, unwrapped
 from ..listeners.nvtx.emitters import emitter_for_name
-from ..listeners.open_ranges.module_ranges import adopt_with
 
 _LIBRARIES = ("torch.", f"{__name__.partition('.')[0]}.")
 

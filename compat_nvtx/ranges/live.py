@@ -10,13 +10,13 @@ from torch.compiler import is_dynamo_compiling
 
 from ..compiler.dynamo.decoratable import is_decoratable
 from ..compiler.dynamo.handoff import hand_off_live
+from ..compiler.plan.resumed import RangeObject, Resumed
 from ..internals.unseen import call_unseen, entry_point, never_compiled
 from ..labels import MAX_NAME_LENGTH, Label
 from ..listeners.nvtx.emitters import emitter_for_arguments, emitter_for_key, emitter_for_label, remember
 from ..listeners.open_ranges.audience import audience
 from ..listeners.open_ranges.blocks import enter, leave
 from ..listeners.open_ranges.emitter import Emitter, Events
-from ..listeners.open_ranges.resumed import RangeObject, Resumed
 from .choice import IMPLEMENTATION
 from .decorating import decorate
 from .null_class import NOTHING, null_range

@@ -11,13 +11,14 @@ from torch.compiler import is_dynamo_compiling
 from torch.optim import optimizer
 
 from ..compiler.dynamo.handoff import hand_off_live
+from ..compiler.plan import module_ranges
 from ..internals import autograd, training
 from ..internals.flags import is_symbolic
 from ..internals.patches import Hook, around
 from ..internals.unseen import call_unseen, never_compiled, unseen
 from ..labels import COLLECTIVE
 from ..listeners.nvtx.emitters import emitter_for_name
-from ..listeners.open_ranges import module_ranges, paired
+from ..listeners.open_ranges import paired
 from ..listeners.open_ranges.audience import audience
 from ..listeners.open_ranges.calls import Call, Pieces
 from ..ranges import range_pop, range_push
@@ -142,8 +143,14 @@ def _outside_of_optimizer(closure: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(closure, updated=())
     @never_compiled
     def outside(*args: Any, **kwargs: Any) -> Any:
-        with paired.suspended():
+        if (call := call_unseen(paired.take_pushed)) is None:
             return closure(*args, **kwargs)
+        call_unseen(call.suspend)
+        try:
+            return closure(*args, **kwargs)
+        finally:
+            call.open()
+            call.thread.pushed[call] = None
 
     return outside
 

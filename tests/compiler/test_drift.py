@@ -20,6 +20,7 @@ from compat_nvtx.compiler.dynamo.trace import Trace
 from compat_nvtx.environment import TORCH
 from compat_nvtx.internals import fallbacks, patches, process_group
 from compat_nvtx.listeners.device import captures
+from compat_nvtx.listeners.open_ranges.audience import audience
 from compat_nvtx.listeners.totals.recorder import recorder
 from support import processes
 from support.counted import compiled, counts_of, take_counts
@@ -213,7 +214,8 @@ def changed(target, inside, outside):
     patch.undo()
     with contextlib.ExitStack() as stack:
         stack.callback(patch.install)
-        stack.callback(captures.forget_all)
+        stack.callback(audience.update)
+        stack.callback(captures.going_on.clear)
         importlib.import_module(module)
         found = []
 

@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 import compat_nvtx
 from compat_nvtx import annotate_modules
-from compat_nvtx.listeners.open_ranges import module_ranges
+from compat_nvtx.compiler.plan import module_ranges
 from support import processes
 from support.observe import assert_same, observe
 from support.versions import inner_ranges

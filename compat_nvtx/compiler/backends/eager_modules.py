@@ -18,8 +18,8 @@ from ...internals.patches import Patch
 from ...internals.unseen import call_unseen, never_compiled
 from ...listeners.open_ranges.audience import audience
 from ...listeners.open_ranges.calls import Call
-from ...listeners.open_ranges.module_ranges import emitter_of, watchers
 from ..dynamo.handoff import hand_off_module
+from ..plan.module_ranges import emitter_of, watchers
 
 LOSS = "module ranges will be missing"
 

@@ -15,7 +15,7 @@ _MODULE = "torch.export.pt2_archive._package" if TORCH >= (2, 8) else "torch._in
     loss="a timing table will not say that it lacks the ranges inside a package",
 )
 def notice_package(*_: object, **__: object) -> None:
-    recorder.note_package()
+    recorder.has_package = True
 
 
 PATCHES = (notice_package,)

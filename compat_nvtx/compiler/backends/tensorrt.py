@@ -7,8 +7,7 @@ import torch
 from ...internals.patches import Hook, around
 from ...labels import Label
 from ...listeners.nvtx.emitters import emitter_for_label
-from ...listeners.open_ranges import module_ranges
-from ..plan import outcome, rewrites, tags
+from ..plan import module_ranges, outcome, rewrites, tags
 from ..plan.attribution import tag_of_work
 from ..plan.plan import Plan
 from ..plan.targets import Slots, ranges_for

@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 from ...internals.patches import Instead, around
-from ...listeners.open_ranges.resumed import RangeObject
+from ..plan.resumed import RangeObject
 from . import stand_ins
 from .bytecode import Loaded
 from .trace import Trace

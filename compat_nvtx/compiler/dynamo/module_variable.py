@@ -9,8 +9,7 @@ from typing import Any
 import torch
 
 from ...internals.patches import Hook, around
-from ...listeners.open_ranges import module_ranges
-from ..plan import tags
+from ..plan import module_ranges, tags
 from ..plan.outcome import cannot_follow
 from .trace import OpenScope, Trace
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from ...internals.patches import Instead, around
-from ...listeners.open_ranges.resumed import RangeObject
+from ..plan.resumed import RangeObject
 
 
 @around(

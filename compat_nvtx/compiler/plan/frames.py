@@ -1,6 +1,5 @@
 """What a frame that Dynamo compiled does around its graph. Dynamo's bytecode calls these functions."""
 
-import dataclasses
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -9,29 +8,19 @@ from typing import Any, Literal
 
 from ...internals import autograd
 from ...internals.unseen import call_unseen, never_compiled, unseen
-from ...listeners.open_ranges import blocks, module_ranges, paired
+from ...listeners.open_ranges import blocks, paired
 from ...listeners.open_ranges.audience import audience
 from ...listeners.open_ranges.calls import Call, Pieces, current, current_pass, nested_in
 from ...listeners.open_ranges.emitter import Emitter
-from ...listeners.open_ranges.resumed import Resumed
+from . import module_ranges
 from .outcome import cannot_follow, check_first_run
+from .resumed import Resumed
 from .targets import Instance, Slots
 
 Kind = Literal["with", "module", "push", "by hand"]
 """How a range was opened. "By hand" is a call of ``__enter__``, such as ``ExitStack`` makes."""
 LeftOpen = tuple[Kind, Instance, int]
 """A range that is open when the graph ends. The number is the same for entries of one range object."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Continued:
-    """The instances that began before a frame, or go on after it."""
-
-    slots: tuple[int | None, ...]
-    left_open: tuple[LeftOpen, ...]
-
-    def __contains__(self, instance: Any) -> bool:
-        return instance[1] in self.slots or any(instance == each for _, each, _ in self.left_open)
 
 
 class Frame:
@@ -78,8 +67,8 @@ class Frame:
             inherited = tuple(sorted(calls, key=lambda slot: calls[slot].order))
             self._slots = self.slots()._replace(inherited=inherited, throughout=self.throughout)
 
-    def continued(self) -> Continued | None:
-        return Continued(tuple(self._calls), self.left_open) if self._calls or self.left_open else None
+    def is_continued(self) -> bool:
+        return bool(self._calls or self.left_open)
 
     def is_one_run(self) -> bool:
         return self.is_over and self.runs == 1

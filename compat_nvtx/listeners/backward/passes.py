@@ -135,25 +135,15 @@ class Pass(Listener):
 @contextlib.contextmanager
 def with_ranges(start: autograd.PassStart) -> Iterator[None]:
     """Give a backward pass its own ranges if anyone listens, and those that are open around it."""
+    is_real = not (is_symbolic() or autograd_graph.is_compiled_by_autograd())
+    backward = Pass() if is_real and forward_log.is_wanted(audience.is_timing) else None
     with contextlib.ExitStack() as undo:
-        if forward_log.is_wanted(audience.is_timing) and not (
-            is_symbolic() or autograd_graph.is_compiled_by_autograd()
-        ):
-            backward = undo.enter_context(_running(start))
+        if backward is not None:
+            undo.callback(backward.end, frees_graph=not start.keeps_graph)
+            undo.enter_context(audience.joined_by(backward))
+            with or_give_up("backward", autograd_graph.LOSS):
+                if forward_log.has_any():
+                    backward.hook(start)
+        if backward is not None or any(open_calls()):
             undo.enter_context(lent_to_autograd(backward))
-        elif any(open_calls()):
-            undo.enter_context(lent_to_autograd(None))
         yield
-
-
-@contextlib.contextmanager
-def _running(start: autograd.PassStart) -> Iterator[Pass]:
-    backward = Pass()
-    try:
-        with or_give_up("backward", autograd_graph.LOSS):
-            if forward_log.has_any():
-                backward.hook(start)
-        with audience.joined_by(backward):
-            yield backward
-    finally:
-        backward.end(frees_graph=not start.keeps_graph)

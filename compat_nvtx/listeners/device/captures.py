@@ -38,11 +38,6 @@ def end(graph: object) -> Capture | None:
     return capture
 
 
-def forget_all() -> None:
-    going_on.clear()
-    audience.update()
-
-
 def any_capture() -> bool:
     """Whether any thread is capturing a CUDA graph. For other threads, the patches must be installed."""
     return bool(going_on) or is_capturing_cuda_graph()

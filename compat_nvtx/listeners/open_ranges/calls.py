@@ -109,7 +109,7 @@ class Call:
             if self.can_enclose:
                 outer = _innermost_in_a_pass() if autograd.passes_with_a_gift else _innermost.get()
                 self.thread.open[self] = None
-                self.outer = outer if outer is None or outer.is_open else _first_open(outer)
+                self.outer = outer and _first_open(outer)
                 self._token = _innermost.set(self)
         except BaseException:  # such as Ctrl-C
             self.close()
@@ -117,13 +117,25 @@ class Call:
 
     @unseen
     def close(self) -> None:
-        """Calls that it still encloses go on outside it, each in a further piece."""
+        """End its piece. The calls that it still encloses go on outside it, each in a further piece."""
         token, is_innermost = self._token, _innermost.get() is self
         inside = () if is_innermost or self.is_span or token is None else suspend_inside(self)
         self.is_open, self._token = False, None
         self.thread.open.pop(self, None)
-        if token is not None and (is_innermost or self._step_out_of_chain()):
-            outer = self.outer
+        if token is not None:
+            self._leave_chain(token, [] if is_innermost else _open_inside(self))
+        for listener in self.listeners[::-1]:
+            listener.close(self)
+        self.listeners, self.totals, self.compilations = (), None, ()
+        for call in inside:
+            call.open()
+
+    def _leave_chain(self, token: "contextvars.Token[Call | None]", inside: "list[Call] | None") -> None:
+        """``inside`` are the calls that stay open inside it, or None if this context does not have it."""
+        outer = self.outer = self.outer and _first_open(self.outer)
+        if inside:
+            inside[0].outer = outer
+        elif inside is not None:
             try:
                 _innermost.reset(token)
                 self.outer = None  # only a task that outlives it still has it, and starts paths of its own
@@ -131,19 +143,6 @@ class Call:
                 pass
             if (restored := _innermost.get()) is not None and not restored.is_open:
                 _innermost.set(outer)
-        for listener in self.listeners[::-1]:
-            listener.close(self)
-        self.listeners, self.totals, self.compilations = (), None, ()
-        for call in inside:
-            call.open()
-
-    def _step_out_of_chain(self) -> bool:
-        """Link past this call. Returns whether it was the innermost open one of this context."""
-        inside = _open_inside(self)
-        self.outer = _first_open(self.outer)
-        if inside:
-            inside[0].outer = self.outer
-        return inside == []
 
     def suspend(self) -> None:
         """Close it in such a way that its next piece counts as the same call."""

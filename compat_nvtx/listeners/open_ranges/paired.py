@@ -1,8 +1,6 @@
 """The calls that one function opens and another closes: those of ``range_push`` and ``range_start``."""
 
-import contextlib
 import itertools
-from collections.abc import Iterator
 
 from ...internals.unseen import never_compiled
 from .calls import Call, current, open_calls
@@ -20,6 +18,7 @@ class _Started(Call):
 
 
 _started: dict[int, _Started] = {}
+forget_started = _started.clear
 _range_ids = itertools.count(1)
 
 
@@ -61,19 +60,6 @@ def pop(domain: object = _ANY_DOMAIN) -> int:
     return len(current.thread.pushed)
 
 
-@contextlib.contextmanager
-def suspended() -> Iterator[None]:
-    """Close the last pushed range for a while. It stays one call."""
-    if (call := take_pushed()) is not None:
-        call.suspend()
-    try:
-        yield
-    finally:
-        if call is not None:
-            call.open()
-            call.thread.pushed[call] = None
-
-
 def start(emitter: Emitter) -> int:
     if len(_started) >= MAX_STARTED_RANGES:
         for oldest in list(_started)[: MAX_STARTED_RANGES // 2]:
@@ -82,10 +68,6 @@ def start(emitter: Emitter) -> int:
     call.is_span = True
     call.open()
     return range_id
-
-
-def forget_started() -> None:
-    _started.clear()
 
 
 @never_compiled

@@ -6,7 +6,7 @@ iterator that does its work for the next boundary, and the code advances them al
 """
 
 import operator
-from collections.abc import Callable, Container, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from itertools import compress, repeat, starmap
 from typing import Protocol
@@ -21,14 +21,12 @@ from .scripts import Script
 _call = getattr(operator, "call", None) or operator.methodcaller("__call__")  # the former from Python 3.11
 _NO_RANGE = Emitter(Label(None), SILENT)
 
-Continued = Container[Hashable] | None
-
 
 class RunsFrame(Protocol):
     """The compiled frame that a run belongs to. It knows which calls of ranges reach beyond one run."""
 
-    def continued(self) -> Continued:
-        """The instances that began before the frame, or go on after it."""
+    def is_continued(self) -> bool:
+        """Whether some of its calls began before the frame, or go on after it."""
 
     def is_one_run(self) -> bool:
         """Whether the frame is over, and ran one generated function."""

@@ -33,9 +33,6 @@ class Recorder:
         self.has_been_on |= on
         audience.is_timing = on
 
-    def note_package(self) -> None:
-        self.has_package = True
-
     def start_afresh(self) -> None:
         """Make new totals and locks. A forked child must not report its parent's calls, or wait for it."""
         self.tree = Tree()

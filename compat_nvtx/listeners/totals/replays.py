@@ -73,16 +73,13 @@ class Replays:
                 self._timeline.calls.append((REPLAY, start, end, thread_id, on_device))
                 replay.on_host, replay.on_device, replay.track = end - start, on_device, None
                 place.waiting.append(replay)
-                if len(place.waiting) >= _MAX_WAITING or not self._holds(place):
+                if len(place.waiting) >= _MAX_WAITING or self._places.get(key) is not place:
                     self._count(place)
 
             self._device.stop(track, count)
             graph.latest = None if track.has_failed else replay
 
         return finish
-
-    def _holds(self, place: _Place) -> bool:
-        return self._places.get((place.graph, place.parent)) is place
 
     def _sample(self, graph: CapturedRanges) -> None:
         """Read the events inside the latest replay if it is over, before the next one overwrites them."""

@@ -3,13 +3,14 @@
 This is plain Python on purpose: torch's ops would be seen by the user's modes, tracers and profilers.
 """
 
+import dataclasses
 import operator
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from ..device.tracks import Track
 from ..open_ranges.calls import Pieces
-from ..open_ranges.runs import Continued, RunsFrame
+from ..open_ranges.runs import RunsFrame
 from ..open_ranges.scripts import Piece, Script
 from .sums import Totals
 from .timeline import TimedCall, Timeline
@@ -28,17 +29,10 @@ class Layout:
         self.totals: list[Totals] = []
         for emitter, above in zip(script.emitters, script.outline.parents, strict=True):
             self.totals.append(tree.child(parent if above is None else self.totals[above], emitter.name))
-        self._splits: dict[Continued, tuple[list[Piece], list[list[Piece]]]] = {}
-
-    def split(self, continued: Continued) -> tuple[list[Piece], list[list[Piece]]]:
-        """The pieces of the ``continued`` instances, and a list of pieces for each other range."""
-        if continued not in self._splits:
-            outline, theirs, others = self.script.outline, list[Piece](), defaultdict[int, list[Piece]](list)
-            for piece in outline.pieces:
-                is_continued = continued is not None and outline.instances[piece.range] in continued
-                (theirs if is_continued else others[piece.range]).append(piece)
-            self._splits[continued] = theirs, list(others.values())
-        return self._splits[continued]
+        self.pieces: defaultdict[int, list[Piece]] = defaultdict(list)
+        """Each range's pieces."""
+        for piece in script.outline.pieces:
+            self.pieces[piece.range].append(piece)
 
     def mark_warm(self) -> None:
         if self.is_new:
@@ -47,25 +41,20 @@ class Layout:
                 self._tree.mark_warm(totals)
 
 
+@dataclasses.dataclass(slots=True)
 class Stamps:
     """What one run has noted."""
 
-    __slots__ = (
-        *("backward_pass", "compilations", "continued", "device", "frame"),
-        *("host", "is_whole", "layout", "size", "thread", "track"),
-    )
-
-    def __init__(
-        self, layout: Layout, thread: int, frame: RunsFrame | None, backward_pass: int | None
-    ) -> None:
-        self.layout, self.thread, self.frame, self.backward_pass = layout, thread, frame, backward_pass
-        self.continued = None if frame is None else frame.continued()
-        self.size = len(layout.script.outline.pieces)
-        self.host: list[int] = []
-        self.track: Track | None = None
-        self.device: list[int] | None = None
-        self.is_whole = True
-        self.compilations: Sequence[tuple[int, int]] = ()
+    layout: Layout
+    thread: int
+    frame: RunsFrame | None
+    backward_pass: int | None
+    size: int
+    host: list[int] = dataclasses.field(default_factory=list)
+    track: Track | None = None
+    device: list[int] | None = None
+    is_whole: bool = True
+    compilations: Sequence[tuple[int, int]] = ()
 
     def cut_short(self, now: int) -> None:
         self.is_whole = False
@@ -73,8 +62,11 @@ class Stamps:
         if self.track is not None:
             self.track.mark()
 
-    def reached(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
-        last = min(len(self.host), len(self.device or self.host)) - 1
+    def reached(self) -> Iterator[Piece]:
+        last, pieces = (
+            min(len(self.host), len(self.device or self.host)) - 1,
+            self.layout.script.outline.pieces,
+        )
         return (Piece(number, start, min(end, last)) for number, start, end in pieces if start < last)
 
     def compiling(self, start: int, end: int) -> int:
@@ -85,7 +77,7 @@ class Stamps:
 
     def calls(self) -> Iterator[TimedCall]:
         script, host, device = self.layout.script, self.host, self.device
-        for number, start, end in self.reached(script.outline.pieces):
+        for number, start, end in self.reached():
             on_device = None if device is None else device[end] - device[start]
             yield script.emitters[number].name, host[start], host[end], self.thread, on_device
 
@@ -110,8 +102,11 @@ class StampQueue:
         self._layouts.clear()
 
     def add(self, run: Stamps) -> None:
-        if run.continued:  # now, as the other pieces of these calls are counted when they end
-            self._add_one_by_one(run, run.layout.split(run.continued)[0])
+        if run.frame is not None and run.frame.is_continued():  # other pieces are counted when they end
+            with self._tree.lock:
+                self._add_one_by_one(run)
+                self._timeline.add_runs([run])
+            return
         waiting = self._stamps_waiting
         if waiting >= _MAX_STAMPS or (waiting >= _STAMPS_PER_BATCH and len(self._waiting) >= _RUNS_PER_BATCH):
             self.count()
@@ -128,25 +123,24 @@ class StampQueue:
             alike = defaultdict(list)
             for run in runs:
                 if run.is_whole and not run.compilations and (run.frame is None or run.frame.is_one_run()):
-                    alike[run.layout, run.continued, run.device is not None].append(run)
+                    alike[run.layout, run.device is not None].append(run)
+                    run.frame = None
                 else:
-                    calls = run.layout.split(run.continued)[1]
-                    self._add_one_by_one(run, (piece for call in calls for piece in call))
-                run.frame = None
-            for (layout, continued, _), together in alike.items():
-                self._add_together(layout, layout.split(continued)[1], together)
+                    self._add_one_by_one(run)
+            for (layout, _), together in alike.items():
+                self._add_together(layout, together)
             self._timeline.add_runs([*runs])
 
-    def _add_together(self, layout: Layout, calls: list[list[Piece]], runs: list[Stamps]) -> None:
-        on_host = _durations(layout, calls, [run.host for run in runs])
-        on_device = runs[0].device and _durations(layout, calls, [run.device or [] for run in runs])
+    def _add_together(self, layout: Layout, runs: list[Stamps]) -> None:
+        on_host = _durations(layout, [run.host for run in runs])
+        on_device = runs[0].device and _durations(layout, [run.device or [] for run in runs])
         for totals, each in (on_device or on_host).items():
             self._tree.add_many(totals, each, host=sum(on_host[totals]) if on_device else None)
 
-    def _add_one_by_one(self, run: Stamps, pieces: Iterable[Piece]) -> None:
+    def _add_one_by_one(self, run: Stamps) -> None:
         layout, stamps = run.layout, run.device or run.host
         own: defaultdict[int, Pieces] = defaultdict(lambda: Pieces(is_timed=True))
-        for number, start, end in run.reached(pieces):
+        for number, start, end in run.reached():
             instance = layout.script.outline.instances[number]
             self._tree.add(
                 layout.totals[number],
@@ -155,12 +149,13 @@ class StampQueue:
                 own[number] if run.frame is None else run.frame.pieces(instance, run.backward_pass),
                 host=None if run.device is None else run.host[end] - run.host[start],
             )
+        run.frame = None
 
 
-def _durations(layout: Layout, calls: list[list[Piece]], rows: list[list[int]]) -> dict[Totals, list[int]]:
+def _durations(layout: Layout, rows: list[list[int]]) -> dict[Totals, list[int]]:
     columns: list[Sequence[int]] = list(zip(*rows, strict=True))
     durations: defaultdict[Totals, list[int]] = defaultdict(list)
-    for (number, start, end), *later in calls:
+    for (number, start, end), *later in layout.pieces.values():
         found = map(operator.sub, columns[end], columns[start])
         for _, start, end in later:
             found = map(operator.add, found, map(operator.sub, columns[end], columns[start]))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import repeat, starmap
 from time import perf_counter_ns
+from typing import Any
 
 from ...internals.flags import is_symbolic
 from ..device.tracks import Track
@@ -38,11 +39,11 @@ class Timer(Listener):
             return
         compiling = sum(ended - began for began, ended in call.compilations) if call.compilations else 0
         thread = None if call.is_span else call.thread.id
+        timed = call.emitter.name, start, end, thread
         if track is None:
-            _count(call.totals, call.pieces, call.emitter.name, thread, start, end, compiling, None)
+            _count(call.totals, call.pieces, compiling, timed, None)
         else:
-            timed = call.totals, call.pieces, call.emitter.name, thread, start, end, compiling
-            recorder.device.stop(track, partial(_count, *timed))
+            recorder.device.stop(track, partial(_count, call.totals, call.pieces, compiling, timed))
 
     def follow(self, run: Run) -> Iterator[object] | None:
         if is_symbolic():
@@ -52,7 +53,7 @@ class Timer(Listener):
         if not recorder.in_steps:
             layout.mark_warm()
             return None
-        stamps = Stamps(layout, run.thread.id, run.frame, run.backward_pass)
+        stamps = Stamps(layout, run.thread.id, run.frame, run.backward_pass, len(script.outline.pieces))
         run.at_end.append(partial(_count_run, run, [stamps]))
         clock = map(stamps.host.append, starmap(perf_counter_ns, repeat(())))
         if not script.devices:
@@ -61,16 +62,8 @@ class Timer(Listener):
         return zip(clock, stamps.track.boundaries(script.devices, script.switches_streams), strict=False)
 
 
-def _count(
-    totals: Totals,
-    pieces: Pieces | None,
-    name: str,
-    thread: int | None,
-    start: int,
-    end: int,
-    compiling: int,
-    on_device: int | None,
-) -> None:
+def _count(totals: Totals, pieces: Pieces | None, compiling: int, timed: Any, on_device: int | None) -> None:
+    name, start, end, thread = timed
     duration, host = (end - start, None) if on_device is None else (on_device, end - start)
     recorder.tree.add(totals, duration, compiling, pieces, host=host)
     recorder.timeline.calls.append((name, start, end, thread, on_device))

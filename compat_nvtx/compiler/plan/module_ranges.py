@@ -9,7 +9,7 @@ import torch
 
 from ...internals.training import children_of
 from ...internals.unseen import call_unseen, never_compiled
-from .emitter import Emitter
+from ...listeners.open_ranges.emitter import Emitter
 
 Routes = tuple[tuple[int, str] | None, ...]
 """For each of some modules, the number of its parent among them and its name there, or None for a root."""

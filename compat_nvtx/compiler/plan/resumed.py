@@ -5,8 +5,8 @@ again in the code that resumes. All these pieces are one call, and what was push
 """
 
 from ...internals.unseen import unseen
-from .calls import Call, suspend_inside
-from .emitter import Emitter
+from ...listeners.open_ranges.calls import Call, suspend_inside
+from ...listeners.open_ranges.emitter import Emitter
 
 
 class RangeObject:
