@@ -30,8 +30,8 @@ class PassStart(NamedTuple):
 
 around_each_pass: list[Callable[[PassStart], contextlib.AbstractContextManager[object]]] = []
 """The context managers that each backward pass runs in, outermost first."""
-passes_with_a_gift: list[None] = []
-"""An item for each running pass that was given a value. While it is empty, nobody need look for one."""
+loans: list[None] = []
+"""An item for each running pass that was lent a value. While it is empty, nobody need look for one."""
 
 
 @around(
@@ -100,15 +100,15 @@ def saved_by_forward() -> tuple[Any, int]:
 
 
 @contextlib.contextmanager
-def for_its_threads(value: object) -> Iterator[None]:
-    """Give ``value`` to the threads of a backward pass, which get a copy of torch's thread-local state."""
-    before = given_to_this_thread()
+def lent_to_its_threads(value: object) -> Iterator[None]:
+    """Lend ``value`` to the threads of a backward pass, which get a copy of torch's thread-local state."""
+    before = lent_to_this_thread()
     _give(value)
-    passes_with_a_gift.append(None)
+    loans.append(None)
     try:
         yield
     finally:
-        passes_with_a_gift.pop()
+        loans.pop()
         if before is None and hasattr(torch._C, "_remove_obj_from_tls"):  # torch 2.11 cannot
             torch._C._remove_obj_from_tls(_GIVEN)
         else:
@@ -131,7 +131,7 @@ def require_a_seen_pass() -> None:
         _run_backward.require_a_call()
 
 
-def given_to_this_thread() -> Any:
+def lent_to_this_thread() -> Any:
     try:
         return torch._C._get_obj_in_tls(_GIVEN)[0] if torch._C._is_key_in_tls(_GIVEN) else None
     except Exception as error:

@@ -121,4 +121,5 @@ def _forwarder(target: Callable[..., Any]) -> Any:
     def calling(*args: Any, **kwargs: Any) -> Any:
         return target(*args, **kwargs)
 
-    return awaiting if inspect.iscoroutinefunction(target) else calling
+    is_async = inspect.iscoroutinefunction(target) or inspect.iscoroutinefunction(type(target).__call__)
+    return awaiting if is_async else calling

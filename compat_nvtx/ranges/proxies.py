@@ -6,9 +6,12 @@ The proxies of ``wrapt`` would not serve: on torch 2.13, reading an attribute th
 import copy
 import copyreg
 import functools
+import inspect
 import types
 from collections.abc import Callable
 from typing import Any
+
+from torch.compiler import is_dynamo_compiling
 
 from ..compiler.dynamo.stand_ins import ObjectStandIn
 from ..internals.decorators import is_dynamos
@@ -16,19 +19,29 @@ from ..internals.flags import is_in_a_compilation
 from ..internals.unseen import never_compiled
 from ..labels import Label
 
-_SLOTS = ("__weakref__", "_nvtx_key", "_nvtx_label", "_nvtx_range", "_nvtx_ranged", "_nvtx_target")
+_SLOTS = ("__weakref__", "_nvtx_key", "_nvtx_label", "_nvtx_range", "_nvtx_ranged", "_nvtx_get")
 # A proxy has its own way to be made, called, bound, copied, destroyed and asked for an attribute.
 _NOT_FORWARDED = frozenset(
     f"__{name}__"
     for name in """class class_getitem init init_subclass new subclasshook call get del copy deepcopy
-    getstate setstate reduce reduce_ex getattr getattribute setattr delattr doc module""".split()
+    reduce reduce_ex getattr getattribute setattr delattr doc module""".split()
 )
+_CONVERSIONS = tuple(f"__{name}__" for name in "str repr format bytes fspath int index float complex".split())
 
 
 class RangedCallable(ObjectStandIn):
     """The base of the proxies. Their own attributes are the ``_SLOTS``, and all others are the target's."""
 
     __slots__ = ()
+
+    def __new__(cls, /, *args: Any) -> Any:
+        """``weakref.WeakMethod`` makes a method again by calling its type. That one has no range."""
+        return types.MethodType(*args)
+
+    @property
+    @never_compiled
+    def _nvtx_target(self) -> Any:
+        return self._nvtx_get()  # torch 2.4 cannot trace the use of an object that a slot holds
 
     @never_compiled
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -37,7 +50,7 @@ class RangedCallable(ObjectStandIn):
     @never_compiled
     def __getattr__(self, name: str) -> Any:
         # Through its private attributes, Dynamo would find the way past the range.
-        if name == "__deepcopy__" or is_dynamos(name) or (name == "__dict__" and is_in_a_compilation()):
+        if name == "__deepcopy__" or is_dynamos(name) or (name == "__dict__" and _is_dynamo_asking()):
             raise AttributeError(name)
         if name == "__wrapped__":
             return getattr(self._nvtx_target, name, self._nvtx_target)
@@ -55,11 +68,17 @@ class RangedCallable(ObjectStandIn):
     @never_compiled
     def __class__(self) -> Any:
         """The target's, for ``isinstance``. Dynamo is told the truth, or it would trace the bare target."""
-        return type(self) if is_in_a_compilation() else self._nvtx_target.__class__
+        return type(self) if _is_dynamo_asking() else self._nvtx_target.__class__
 
     def __copy__(self) -> Any:
         copied = copy.copy(self._nvtx_target)
         return self if copied is self._nvtx_target else self._nvtx_range(key=self._nvtx_key)(copied)
+
+
+@never_compiled
+def _is_dynamo_asking() -> bool:
+    """Whether Dynamo itself looks at a proxy, and not the code that it traces."""
+    return not is_dynamo_compiling() and is_in_a_compilation()
 
 
 def make_proxy(
@@ -68,31 +87,50 @@ def make_proxy(
     """``ranged`` calls ``target`` inside the range."""
     members = {name: each for base in type(target).__mro__[::-1] for name, each in vars(base).items()}
     special = frozenset(
-        (name, each is not None)
-        for name, each in members.items()
-        if name[:2] == name[-2:] == "__" and (callable(each) or each is None) and name not in _NOT_FORWARDED
+        (name, each is not None) for name, each in members.items() if _is_forwarded(name, each)
     )
-    binds = "__get__" in members and not isinstance(target, types.MethodType)
-    proxy = object.__new__(_proxy_class(special, binds))
-    own = {"target": target, "ranged": ranged, "label": label, "key": label.to_key(), "range": range_for_key}
+    extras = {
+        "__get__": "__get__" in members and not isinstance(target, types.MethodType),
+        "__call__": inspect.iscoroutinefunction(members["__call__"]),
+        "__dataclass_fields__": "__dataclass_fields__" in members,
+    }
+    proxy = object.__new__(_proxy_class(special, tuple(name for name, has_it in extras.items() if has_it)))
+    own = {
+        "get": lambda: target,
+        "ranged": ranged,
+        "label": label,
+        "key": label.to_key(),
+        "range": range_for_key,
+    }
     for name, value in own.items():
         object.__setattr__(proxy, f"_nvtx_{name}", value)
     return proxy
 
 
+def _is_forwarded(name: str, member: object) -> bool:
+    """Whether it is a special method, or the None that turns one off."""
+    is_method = callable(member) or (hasattr(member, "__get__") and not inspect.isdatadescriptor(member))
+    return name[:2] == name[-2:] == "__" and name not in _NOT_FORWARDED and (is_method or member is None)
+
+
 @functools.cache
-def _proxy_class(special: frozenset[tuple[str, bool]], binds: bool) -> type[RangedCallable]:
+def _proxy_class(special: frozenset[tuple[str, bool]], extras: tuple[str, ...]) -> type[RangedCallable]:
     """Python looks special methods up on the class, so this has exactly those that the target's has."""
     members: dict[str, Any] = {name: _forwarding(name) if is_on else None for name, is_on in special}
     members |= {name: _from_the_target(name) for name in ("__doc__", "__module__")}
-    members |= {"__get__": _bind} if binds else {}
+    own = {
+        "__get__": _bind,
+        "__call__": _await,
+        "__dataclass_fields__": _from_the_target("__dataclass_fields__"),
+    }
+    members |= {name: own[name] for name in extras}
     made = type(RangedCallable.__name__, (RangedCallable,), {**members, "__slots__": _SLOTS})
     copyreg.pickle(made, copyreg.dispatch_table[RangedCallable])
     return made
 
 
 def _forwarding(name: str) -> Callable[..., Any]:
-    """The name goes into the code. Up to torch 2.8, Dynamo would look for a closure through ``__class__``."""
+    """``_forward`` with ``name`` as its constant. Dynamo 2.8 looks for a closure through ``__class__``."""
     code = _forward.__code__
     code = code.replace(co_consts=tuple(name if each == "NAME" else each for each in code.co_consts))
     return never_compiled(types.FunctionType(code, globals(), name))
@@ -100,21 +138,28 @@ def _forwarding(name: str) -> Callable[..., Any]:
 
 def _forward(self: RangedCallable, /, *args: Any, **kwargs: Any) -> Any:
     name, target = "NAME", self._nvtx_target
-    if name in ("__eq__", "__ne__") and isinstance(args[0], RangedCallable):
-        args = (args[0]._nvtx_target,)
-    result = getattr(type(target), name)(target, *args, **kwargs)
-    return self if result is target else result  # as after `+=`, or in `with ... as`
+    if len(args) == 1 and isinstance(args[0], RangedCallable) and type(args[0]._nvtx_target) is type(target):
+        args = (args[0]._nvtx_target,)  # native operators know their operands by type
+    result = getattr(target, name)(*args, **kwargs)
+    return (
+        self if result is target and name not in _CONVERSIONS else result
+    )  # as after `+=`, or `with ... as`
 
 
 def _from_the_target(name: str) -> str:
-    """Forward an attribute that every class has, so that ``__getattr__`` is not asked. A class's is text."""
+    """A descriptor for the target's attribute. It is a string too, as a class's ``__module__`` must be."""
 
     class Text(str):
         @never_compiled
         def __get__(self, proxy: RangedCallable | None, owner: type | None = None) -> Any:
             return str(self) if proxy is None else getattr(proxy._nvtx_target, name)
 
-    return Text(getattr(RangedCallable, name))
+    return Text(getattr(RangedCallable, name, ""))
+
+
+@never_compiled
+async def _await(self: RangedCallable, /, *args: Any, **kwargs: Any) -> Any:
+    return await self._nvtx_ranged(*args, **kwargs)
 
 
 @never_compiled

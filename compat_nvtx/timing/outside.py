@@ -33,7 +33,7 @@ class StepClock:
         is_timed = audience.is_timing and recorder.in_steps
         self._since = (
             perf_counter_ns(),
-            self._thread.compiling,
+            self._thread.compile_time,
             recorder.device.start() if is_timed else None,
             is_timed,
         )
@@ -58,7 +58,7 @@ class StepClock:
             return
         self.has_counted = True
         (start, compiling, track, is_timed), tree = self._since, recorder.tree
-        on_host, compiling = perf_counter_ns() - start, self._thread.compiling - compiling
+        on_host, compiling = perf_counter_ns() - start, self._thread.compile_time - compiling
         totals = tree.child(tree.root, OUTSIDE)
         if track is not None:
             recorder.device.stop(track, lambda time: tree.add(totals, time, compiling, pieces, host=on_host))

@@ -340,11 +340,11 @@ def test_what_a_pass_gives_to_its_threads_is_released_exactly_once():
         return [sys.getrefcount(each) for each in spare[:2]]
 
     before = references()
-    with autograd.for_its_threads(outer):
-        with autograd.for_its_threads(inner):
-            assert autograd.given_to_this_thread() is inner
-        assert autograd.given_to_this_thread() is outer
-    assert autograd.given_to_this_thread() is None
+    with autograd.lent_to_its_threads(outer):
+        with autograd.lent_to_its_threads(inner):
+            assert autograd.lent_to_this_thread() is inner
+        assert autograd.lent_to_this_thread() is outer
+    assert autograd.lent_to_this_thread() is None
     assert references() == before
 
 

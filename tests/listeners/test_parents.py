@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx import range_pop, range_push, timing
-from compat_nvtx.listeners.open_ranges import blocks
+from compat_nvtx.listeners.open_ranges import blocks, calls
 from support.counted import compiled, counts_of, take_counts
 from support.fake_cuda import backward_on_autograds_thread
 from support.versions import inner_ranges
@@ -380,6 +380,29 @@ def test_nothing_costs_more_for_the_pushes_that_were_left_open(is_timed_meanwhil
     assert late < 1.2 * early
 
 
+def test_a_push_on_a_thread_costs_no_more_for_its_callers_pushes():
+    def cost_after(leaks):
+        for _ in range(leaks):
+            range_push("request")
+        return on_a_thread(
+            contextvars.copy_context().run, calls_of, lambda: (range_push("work"), range_pop())
+        )
+
+    early, late = cost_after(200), cost_after(2000)
+    while range_pop():
+        pass
+    assert late < 1.2 * early
+
+
+def test_a_thread_for_each_request_keeps_flat_memory(pushed):
+    def threads_after(count):
+        for _ in range(count):
+            on_a_thread(leaf)
+        return len(calls._threads)
+
+    assert -threads_after(50) + threads_after(500) < 20
+
+
 def test_ranges_that_overlap_for_ever_keep_flat_memory():
     def numbers():
         with R("overlapping"):
@@ -391,6 +414,6 @@ def test_ranges_that_overlap_for_ever_keep_flat_memory():
             next(new := numbers())
             last = new
         gc.collect()
-        return sum(type(each) is blocks._Suspendable for each in gc.get_objects()), last
+        return sum(type(each) is blocks._HeldOpen for each in gc.get_objects()), last
 
     assert overlap(1000)[0] < 5 and counts_of(leaf, ()) == {"leaf": 1}

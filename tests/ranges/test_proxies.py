@@ -1,5 +1,6 @@
 """A decorated callable behaves as the bare one does, which is what the decorator returns while off."""
 
+import asyncio
 import collections.abc
 import copy
 import dataclasses
@@ -17,6 +18,7 @@ import torch
 from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx.labels import MAX_NAME_LENGTH
 from support import processes
+from support.counted import take_counts
 from support.observe import assert_same, observe
 from support.versions import needs, skip_unless
 
@@ -43,6 +45,9 @@ class Pipeline:
 
     def __call__(self, x: int) -> int:
         return sum(self.stages) * x
+
+    def total(self):
+        return sum(self.stages)
 
     def __len__(self):
         return len(self.stages)
@@ -89,6 +94,25 @@ class Counts:
         return self if instance is None else functools.partial(self, instance)
 
 
+class Odd(list):
+    """Its operators are native, or no plain functions."""
+
+    __neg__ = staticmethod(lambda: -1)
+    __len__ = classmethod(lambda cls: 7)
+    __sub__ = functools.partialmethod(lambda self, first, second: first - second, 5)
+
+    def __call__(self, x):
+        return x
+
+
+class Name(str):
+    def __str__(self):
+        return self
+
+    def __call__(self, x):
+        return x
+
+
 def with_state():
     def scale(x):
         scale.calls += 1
@@ -102,6 +126,8 @@ KINDS = {
     "an object": Scale,
     "a container": lambda: Pipeline([1, 2]),
     "slots": Slotted,
+    "odd operators": lambda: Odd([1]),
+    "a string": lambda: Name("name"),
     "a descriptor": lambda: Counts(abs),
     "a partial": lambda: functools.partial(operator.mul, 3),
     "a method": lambda: Scale().__call__,
@@ -139,6 +165,9 @@ USES = {
     "items": lambda f: (operator.setitem(f, 0, 5), f[0], list(f), 5 in f, f(2)),
     "arithmetic": lambda f: (operator.iadd(f, 4) is f, 2 * f, f(1)),
     "equality": lambda f: (f == f, f != f, f == Pipeline([1, 2]), Pipeline([1, 2]) == f, f == 1),
+    "operators": lambda f: (f + f, f < f, -f, f - 1),
+    "dataclass": dataclasses.asdict,
+    "weak method": lambda f: weakref.WeakMethod(f)()(2),
     "hash": lambda f: {f: 1}[f],
     "with": entered,
     "weak reference": lambda f: isinstance(f, Slotted) or weakref.ref(f)() is f,
@@ -189,6 +218,18 @@ def test_a_descriptor_keeps_its_range_when_it_binds(pushed):
     assert (Owner().method(), Owner.method.calls, pushed) == (10, 1, ["method"])
 
 
+@pytest.mark.modes("timed")
+def test_an_object_whose_call_is_a_coroutine():
+    class App:
+        async def __call__(self):
+            await asyncio.sleep(0)
+            return R("inside")(abs)(-1)
+
+    app = R("app")(App())
+    assert inspect.iscoroutinefunction(app.__call__) and asyncio.run(app()) == 1
+    assert take_counts() == {"app": 1, "app/inside": 1}
+
+
 def writes(f, x):
     f.factor = 10
     return f(x)
@@ -204,6 +245,7 @@ COMPILED = {
     "call": (Scale, lambda f, x: f(x)),
     "read": (Scale, lambda f, x: f(x) + f.factor),
     "write": (Scale, writes),
+    "its method": (KINDS["a container"], lambda f, x: f(x) + f.total()),
     "isinstance": (Scale, lambda f, x: f(x) + isinstance(f, Scale)),
     "break": (Scale, across_a_break),
     "items": (KINDS["a container"], lambda f, x: f(x) + len(f) + f[0] + len(f.stages)),
@@ -215,8 +257,8 @@ COMPILED = {
 @pytest.mark.parametrize("use", COMPILED)
 def test_compiled_code_takes_it_for_the_bare_callable(use, pushed):
     make, function = COMPILED[use]
-    if use in ("items", "partial"):
-        skip_unless(needs("torch>=2.6", "earlier releases break the graph at other places than the twin's"))
+    if use == "partial":
+        skip_unless(needs("torch>=2.6", "earlier releases break the twin's graph, and not ours"))
 
     def seen(decorate):
         target = decorate(make())

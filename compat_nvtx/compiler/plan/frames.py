@@ -136,7 +136,7 @@ def enter_frame(
         frame.left_open, frame.values, frame.routes = left_open, values[:slots], routes
         # A frame outlives its call if that fails or has a backward pass, and must not keep a model alive.
         frame.roots = list(map(weakref.ref, values[slots:]))
-    if autograd.passes_with_a_gift and (backward := call_unseen(current_pass)):
+    if autograd.loans and (backward := call_unseen(current_pass)):
         frame.is_recomputed = call_unseen(backward.is_recomputing)
     if inheriting:
         call_unseen(frame.inherit, inheriting)

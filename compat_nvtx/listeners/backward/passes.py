@@ -18,11 +18,11 @@ from ..open_ranges.audience import Listener, audience
 from ..open_ranges.calls import (
     Call,
     Pieces,
+    Thread,
     current,
     current_pass,
     lent_to_autograd,
     open_calls,
-    resume_in,
 )
 from . import forward_log
 from .forward_log import Stretch
@@ -47,7 +47,7 @@ class Pass(Listener):
         self._handles: list[Any] = []
         self._used: set[Stretch] = set()
         self._pieces: defaultdict[Stretch, Pieces] = defaultdict(lambda: Pieces(audience.is_timing))
-        self._opened: defaultdict[int, list[_BackwardCall]] = defaultdict(list)
+        self._opened: defaultdict[Thread, list[_BackwardCall]] = defaultdict(list)
         """The ranges that this pass has open on each thread."""
         self._step_in: dict[Call, Callable[[], None]] = {}
 
@@ -75,14 +75,9 @@ class Pass(Listener):
             if current_pass() is self:  # a retained graph can be in two passes at once
                 self._move(path, opens)
 
-    def _opened_here(self) -> list[_BackwardCall]:
-        if opened := self._opened[current.thread.id]:
-            resume_in(opened[-1])
-        return opened
-
     def _move(self, path: _Stretches, opens: bool) -> None:
         """Close what is not on ``path``, and if it ``opens``, open the rest of that."""
-        opened = self._opened_here()
+        opened = self._opened[current.thread]
         while opened and (len(opened) > len(path) or opened[-1].stretch is not path[len(opened) - 1]):
             opened.pop().close()
         for stretch in path[len(opened) :] if opens else ():
@@ -101,7 +96,7 @@ class Pass(Listener):
 
         The node that needs a saved tensor sets off the whole checkpoint, which is no work of its range.
         """
-        opened = self._opened_here()
+        opened = self._opened[current.thread]
         path = tuple(each.stretch for each in opened) if next(open_calls(), None) in opened else ()
         outside = tuple(each for each in path if not each.in_checkpoint)
         if outside == path:

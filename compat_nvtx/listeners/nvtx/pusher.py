@@ -7,7 +7,6 @@ Python raises ``KeyboardInterrupt`` only when a function starts, a call returns 
 is therefore changed without a call, right before NVTX's own, and is true whenever an interrupt arrives.
 """
 
-from collections import defaultdict
 from functools import partial
 
 from ..open_ranges.audience import Listener
@@ -18,8 +17,6 @@ from .events import tool
 
 class Pusher(Listener):
     def __init__(self) -> None:
-        self._stacks: defaultdict[int, list[Call]] = defaultdict(list)
-        """By the thread's id, since some of autograd's threads keep no Python state between two hooks."""
         self._started: dict[Call, object] = {}
 
     def is_listening(self, is_timed: bool) -> bool:
@@ -29,7 +26,7 @@ class Pusher(Listener):
         if call.is_span:
             self._started[call] = call.emitter.events.start()
             return
-        stack, push = self._stacks[call.thread.id], call.emitter.events.push
+        stack, push = call.thread.nvtx_stack, call.emitter.events.push
         if stack and not stack[-1].is_open:
             _pop_closed(stack)
         stack += (call,)
@@ -41,16 +38,16 @@ class Pusher(Listener):
                 call.emitter.events.end(self._started.pop(call))
             return
         # Only the thread that has pushed a range can pop it. Any other leaves that to its next push.
-        stack, pop = self._stacks[current.thread.id], call.emitter.events.pop
+        stack, pop = current.thread.nvtx_stack, call.emitter.events.pop
         if stack and stack[-1] is call:
             del stack[-1]
             pop()
-        elif call.thread.id == current.thread.id:
+        elif call.thread is current.thread:
             _pop_buried(stack, call)
 
     def follow(self, run: Run) -> None:
         """Generated code pushes and pops its own ranges. The stack must only know that they are there."""
-        stack = self._stacks[run.thread.id]
+        stack = run.thread.nvtx_stack
         _pop_closed(stack)
         run.at_end.append(partial(_pop_buried, stack, run))
         stack.append(run)

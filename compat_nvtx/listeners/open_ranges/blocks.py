@@ -22,11 +22,11 @@ _CONTEXT_MANAGERS = (
     contextlib._AsyncGeneratorContextManager.__aenter__.__code__,
 )
 
-_by_frame: dict[object, list["_Suspendable"]] = {}
+_by_frame: dict[object, list["_HeldOpen"]] = {}
 """A generator can be resumed, and a coroutine destroyed, in any context, so its calls are found by frame."""
 
 
-class _Suspendable(Call):
+class _HeldOpen(Call):
     """A call that may stay open while a generator or a coroutine is suspended."""
 
     __slots__ = ("_generator", "_key")
@@ -44,7 +44,7 @@ class _Suspendable(Call):
         self.is_span = bool(frame.f_code.co_flags & SUSPENDS)
         self._generator = frame if frame.f_code.co_flags & _GENERATES else None
 
-    def is_paused(self) -> bool:
+    def has_yielded(self) -> bool:
         frame = self._generator
         if frame is None or frame.f_back is not None:  # only a running frame has a caller
             return False
@@ -79,9 +79,7 @@ def _yields(code: CodeType) -> frozenset[int]:
 def enter(emitter: Emitter, caller: FrameType) -> None:
     code = caller.f_code
     call = (
-        _Suspendable(emitter, caller)
-        if code.co_flags & SUSPENDS or code.co_name in _ENTERING
-        else Call(emitter)
+        _HeldOpen(emitter, caller) if code.co_flags & SUSPENDS or code.co_name in _ENTERING else Call(emitter)
     )
     call.entered_as = emitter
     call.open()
@@ -89,12 +87,13 @@ def enter(emitter: Emitter, caller: FrameType) -> None:
 
 @never_compiled
 def leave(emitter: Emitter, depth: int, is_interrupted: bool) -> None:
-    """``depth`` leads to the frame that exits. A range that opened while nobody could listen has no call."""
+    """Close the call of the ``with`` that is ``depth`` frames up. It has none if nobody could listen."""
     call = innermost()
     if call is None and not (_by_frame or current.thread.open or current.thread.parked):
         return
     caller = sys._getframe(depth) if _by_frame else None
     is_plain = type(call) is Call and (caller is None or not caller.f_code.co_flags & SUSPENDS)
+    # Outside generators and coroutines, the call is nearly always the innermost one.
     if not (is_plain and call and call.entered_as is emitter and call.is_open):
         call = take_entered(emitter, caller)
     if call is not None:
@@ -108,7 +107,7 @@ def take_entered(emitter: Emitter, caller: FrameType | None = None) -> Call | No
         call: Call | None = own[-1]
     else:
         call = next((each for each in _candidates(caller) if each.entered_as is emitter), None)
-    if isinstance(call, _Suspendable):
+    if isinstance(call, _HeldOpen):
         call.forget_frame()
     if call is not None:
         call.unpark()

@@ -54,15 +54,23 @@ class Thread:
         self.pushed: dict[Call, None] = {}
         """The calls of ``range_push`` that await their pop."""
         self.parked: list[Call] = []
-        self.compiling = 0
+        self.nvtx_stack: list[Call] = []
+        self.compile_time = 0
         """The nanoseconds that it has spent on compilations, or in a range that waited for one."""
+
+
+_threads: dict[int, Thread] = {}
+"""Some of autograd's threads lose their Python state after each hook. The system reuses these keys."""
 
 
 class _Current(threading.local):
     @unseen
     def __init__(self) -> None:
-        self.thread = Thread()
-        autograd.require_a_seen_pass()  # this may be one of autograd's threads
+        thread = _threads.get(threading.get_ident())
+        if thread is None or thread.id != threading.get_native_id():
+            thread = _threads[threading.get_ident()] = Thread()
+        self.thread = thread
+        autograd.require_a_seen_pass()
 
 
 current = _Current()
@@ -107,7 +115,7 @@ class Call:
             for listener in self.listeners:
                 listener.open(self)
             if self.can_enclose:
-                outer = _innermost_in_a_pass() if autograd.passes_with_a_gift else _innermost.get()
+                outer = _innermost_in_a_pass() if autograd.loans else _innermost.get()
                 self.thread.open[self] = None
                 self.outer = outer and _first_open(outer)
                 self._token = _innermost.set(self)
@@ -131,7 +139,10 @@ class Call:
             call.open()
 
     def _leave_chain(self, token: "contextvars.Token[Call | None]", inside: "list[Call] | None") -> None:
-        """``inside`` are the calls that stay open inside it, or None if this context does not have it."""
+        """Make this context's chain go past the call, to the open call around it.
+
+        ``inside`` are the calls that stay open inside it. None means that only other contexts have it.
+        """
         outer = self.outer = self.outer and _first_open(self.outer)
         if inside:
             inside[0].outer = outer
@@ -172,7 +183,7 @@ class Call:
             self.thread.parked.remove(self)
         return outer is not None
 
-    def is_paused(self) -> bool:
+    def has_yielded(self) -> bool:
         """Whether it is open in a generator that has yielded, so that the running code is not inside it."""
         return False
 
@@ -208,16 +219,10 @@ def suspend_inside(outer: Call) -> list[Call]:
     return inside
 
 
-def resume_in(call: Call) -> None:
-    """Make ``call`` the innermost again on a thread of autograd's that has lost its Python state."""
-    if _innermost.get() is None:
-        _innermost.set(call)
-
-
 class _Loan(NamedTuple):
     """What the thread that starts a backward pass lends to the threads that run it."""
 
-    lender: int
+    lender: Thread
     innermost: Call | None
     order: int
     outer: "_Loan | None"
@@ -227,43 +232,43 @@ class _Loan(NamedTuple):
 
 @contextlib.contextmanager
 def lent_to_autograd(backward: object) -> Iterator[None]:
-    loan = _Loan(current.thread.id, _innermost.get(), next_order(), autograd.given_to_this_thread(), backward)
-    with autograd.for_its_threads(loan):
+    loan = _Loan(current.thread, _innermost.get(), next_order(), autograd.lent_to_this_thread(), backward)
+    with autograd.lent_to_its_threads(loan):
         yield
 
 
 def current_pass() -> Any:
     """The eager backward pass that this code runs in, if that has ranges."""
-    loan: _Loan | None = autograd.given_to_this_thread()
+    loan: _Loan | None = autograd.lent_to_this_thread()
     return loan and loan.backward
 
 
 def _innermost_in_a_pass() -> Call | None:
-    """From 2.13, torch runs a compiled backward graph in the context that the pass began with.
+    """The innermost call, where the context may lack those that the pass has opened on this thread.
 
-    That lacks the calls which the pass has opened on this thread since.
+    From 2.13, torch runs a compiled backward graph in the context that the pass began with.
     """
-    call, loan = _innermost.get(), autograd.given_to_this_thread()
-    if loan is None or call is not loan.innermost:
+    call, loan = _innermost.get(), autograd.lent_to_this_thread()
+    if loan is None or call not in (None, loan.innermost):
         return call
     latest = next(reversed(current.thread.open), None)
     if latest is not None and latest.order > loan.order:
         return latest
-    return call if loan.lender == current.thread.id else None
+    return call if loan.lender is current.thread else None
 
 
 def open_calls() -> Iterator[Call]:
     """The calls around the running code, innermost first. In a backward pass they go on in its caller's."""
-    loan = autograd.given_to_this_thread() if autograd.passes_with_a_gift else None
+    loan = autograd.lent_to_this_thread() if autograd.loans else None
     call = _innermost.get() if loan is None else _innermost_in_a_pass()
     while True:
         while call is not None:
-            if call.is_open and not (call.is_span and call.is_paused()):
+            if call.is_open and not (call.is_span and call.has_yielded()):
                 yield call
             call = call.outer
         if loan is None:
             return
-        call, loan = None if loan.lender == current.thread.id else loan.innermost, loan.outer
+        call, loan = None if loan.lender is current.thread else loan.innermost, loan.outer
 
 
 def calls_since(order: int) -> list[Call]:
@@ -281,7 +286,7 @@ def note_compilation(began: int, ended: int) -> None:
     for call in calls:
         call.compilations += ((began, ended),)
     for thread in {current.thread, *(call.thread for call in calls)}:
-        thread.compiling += ended - began
+        thread.compile_time += ended - began
 
 
 def forget_all() -> None:
@@ -289,5 +294,5 @@ def forget_all() -> None:
     thread = current.thread
     for call in (*open_calls(), *thread.open):
         call.is_open, call.listeners, call.outer = False, (), None
-    thread.id, thread.open = threading.get_native_id(), {}
+    thread.id, thread.open, thread.nvtx_stack = threading.get_native_id(), {}, []
     _innermost.set(None)

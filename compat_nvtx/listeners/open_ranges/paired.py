@@ -25,7 +25,7 @@ _range_ids = itertools.count(1)
 def push(emitter: Emitter) -> int:
     pushed = current.thread.pushed
     for outer in open_calls():
-        if outer in pushed:  # its push has told the runs further out
+        if outer in outer.thread.pushed:  # its push has told the runs further out
             break
         if isinstance(outer, Run) and outer.thread is current.thread:
             outer.expect_ranges_left_open()
