@@ -14,12 +14,13 @@ from typing import Any
 from torch.compiler import is_dynamo_compiling
 
 from ..compiler.dynamo.stand_ins import ObjectStandIn
+from ..environment import TORCH
 from ..internals.decorators import is_dynamos
 from ..internals.flags import is_in_a_compilation
 from ..internals.unseen import never_compiled
 from ..labels import Label
 
-_SLOTS = ("__weakref__", "_nvtx_key", "_nvtx_label", "_nvtx_range", "_nvtx_ranged", "_nvtx_get")
+_SLOTS = ("__weakref__", "_nvtx_key", "_nvtx_label", "_nvtx_range", "_nvtx_ranged", "_nvtx_target")
 # A proxy has its own way to be made, called, bound, copied, destroyed and asked for an attribute.
 _NOT_FORWARDED = frozenset(
     f"__{name}__"
@@ -37,11 +38,6 @@ class RangedCallable(ObjectStandIn):
     def __new__(cls, /, *args: Any) -> Any:
         """``weakref.WeakMethod`` makes a method again by calling its type. That one has no range."""
         return types.MethodType(*args)
-
-    @property
-    @never_compiled
-    def _nvtx_target(self) -> Any:
-        return self._nvtx_get()  # torch 2.4 cannot trace the use of an object that a slot holds
 
     @never_compiled
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -96,7 +92,7 @@ def make_proxy(
     }
     proxy = object.__new__(_proxy_class(special, tuple(name for name, has_it in extras.items() if has_it)))
     own = {
-        "get": lambda: target,
+        "target": target,
         "ranged": ranged,
         "label": label,
         "key": label.to_key(),
@@ -124,7 +120,9 @@ def _proxy_class(special: frozenset[tuple[str, bool]], extras: tuple[str, ...]) 
         "__dataclass_fields__": _from_the_target("__dataclass_fields__"),
     }
     members |= {name: own[name] for name in extras}
-    made = type(RangedCallable.__name__, (RangedCallable,), {**members, "__slots__": _SLOTS})
+    # With no dict of its own, vars() reaches the target's. But torch 2.4 cannot trace such an object.
+    members |= {"__slots__": _SLOTS} if TORCH >= (2, 6) else {}
+    made = type(RangedCallable.__name__, (RangedCallable,), members)
     copyreg.pickle(made, copyreg.dispatch_table[RangedCallable])
     return made
 

@@ -16,6 +16,7 @@ import pytest
 import torch
 
 from compat_nvtx import NVTXRangeDecorator as R
+from compat_nvtx.environment import TORCH
 from compat_nvtx.labels import MAX_NAME_LENGTH
 from support import processes
 from support.counted import take_counts
@@ -175,6 +176,10 @@ USES = {
     "copy": copied_and_changed(copy.copy),
     "deepcopy": copied_and_changed(copy.deepcopy),
 }
+
+
+if TORCH < (2, 6):  # the documented limit
+    del USES["vars"]
 
 
 def outcome(use, target):
