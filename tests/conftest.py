@@ -1,5 +1,4 @@
 import contextlib
-import gc
 import os
 import re
 import shutil
@@ -17,11 +16,13 @@ from support.modes import (  # noqa: E402, F401  (this sets the switch)
     pytest_runtestloop,
     pytest_xdist_make_scheduler,
 )
+from support.quicker import compile_sooner  # noqa: E402
 
 # A pool of compile workers takes longer to start than these small kernels take to build, and
 # vector instructions make each take half as long again.
 os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
 os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
+os.environ.setdefault("TORCH_DYNAMO_RUN_GC_AFTER_COMPILE", "0")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 with contextlib.suppress(ImportError):  # tests/gpu needs neither this nor xdist
@@ -32,8 +33,7 @@ with contextlib.suppress(ImportError):  # tests/gpu needs neither this nor xdist
 
 
 def pytest_collection_finish():
-    """The garbage collector would spend much of the run on torch's modules, which never go."""
-    gc.set_threshold(100_000)
+    compile_sooner()
 
 
 def pytest_runtest_setup(item):

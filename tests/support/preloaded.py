@@ -114,6 +114,8 @@ def run_as_main(first, *rest):
 
 
 if __name__ == "__main__":
+    from quicker import compile_sooner
+
     del sys.path[0]  # this folder has modules with the names of others
     sys.path.insert(0, "")
     import torch
@@ -123,5 +125,5 @@ if __name__ == "__main__":
     torch.compiler.reset()
     torch._dynamo.utils.counters.clear()
     gc.freeze()  # so that a child's collector leaves the shared pages alone
-    gc.set_threshold(100_000)
+    compile_sooner()
     become(*serve())

@@ -15,8 +15,10 @@ from pathlib import Path
 TESTS = Path(__file__).parents[1]
 ROOT = TESTS.parent
 TIMEOUT = 1500
-# Importing Inductor may start CUDA, which does not survive a fork.
-CAN_FORK = sys.platform == "linux" and not os.path.exists("/dev/nvidiactl")
+# Importing Inductor may start CUDA, which does not survive a fork. Another mode's process starts too few.
+CAN_FORK = sys.platform == "linux" and not (
+    os.path.exists("/dev/nvidiactl") or "TESTS_REPORT_TO" in os.environ
+)
 # It is on the path only where the package is not installed, so that tox tests the wheel.
 _CHECKOUT = None if any(importlib.metadata.distributions(name="compat_nvtx")) else str(ROOT)
 ALWAYS_EXPECTED = ["they need torch 2.6"]
