@@ -254,9 +254,11 @@ def test_names_that_tensorrt_could_not_take(torch_tensorrt, monkeypatch):
 
 
 @tensorrt.needs_rtx
-def test_weights_that_can_be_refitted_keep_their_names(torch_tensorrt, monkeypatch):
-    _, layers = tensorrt.build_engine(
-        torch_tensorrt, Block().eval(), TOKENS, monkeypatch, immutable_weights=False
+def test_an_engine_that_can_be_refitted_has_the_twins_layer_names(torch_tensorrt, monkeypatch):
+    (_, layers), (_, twin_layers) = (
+        tensorrt.build_engine(
+            torch_tensorrt, Block(each).eval(), TOKENS, monkeypatch, immutable_weights=False
+        )
+        for each in (R, nothing)
     )
-    constants = [name for kind, name in layers if kind.name == "CONSTANT"]
-    assert constants and not any("(part of" in name for name in constants)
+    assert layers == twin_layers and any(kind.name == "CONSTANT" for kind, _ in layers)

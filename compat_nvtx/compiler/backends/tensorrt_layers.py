@@ -3,6 +3,7 @@
 All of it happens at conversion, after partitioning, so the engines and their layers cannot change.
 """
 
+import contextvars
 import hashlib
 import json
 from typing import Any
@@ -15,6 +16,8 @@ from .tensorrt import PACKAGE, STAGE, engine_name
 # TensorRT takes 4,096 bytes for a name, and one of ours can hold two paths.
 _MAX_PATH_LENGTH = 400
 _ENGINE_NAME = "_compat_nvtx_engine"
+# A refit finds each weight by its layer's name, and up to Torch-TensorRT 2.9 also parses that name.
+_keeps_names = contextvars.ContextVar("keeps_names", default=False)
 
 
 def _for_tensorrt(path: str) -> str:
@@ -36,7 +39,7 @@ def _path_of(node: Any) -> str:
     stage=STAGE,
 )
 def name_layer(node: Any, *_: object, **__: object) -> Hook:
-    if not (path := _path_of(node)):
+    if _keeps_names.get() or not (path := _path_of(node)):
         return None
     name = yield
     return Instead(f"{path}/{name}")
@@ -52,14 +55,17 @@ def describe_layers(interpreter: Any, node: Any, *_: object, **__: object) -> Ho
     if tags.KEY not in node.meta:
         return None
     network = interpreter.ctx.net
-    first = network.num_layers
-    yield
+    first, is_refittable = network.num_layers, not interpreter.compilation_settings.immutable_weights
+    token = _keeps_names.set(is_refittable)
+    try:
+        yield
+    finally:
+        _keeps_names.reset(token)
     name_layer.require_a_call()
     if _ENGINE_NAME not in vars(interpreter):
         setattr(interpreter, _ENGINE_NAME, engine_name(interpreter.module))
     path, engine = _path_of(node), getattr(interpreter, _ENGINE_NAME)
-    # Refitting finds a weight by the name that it was made with.
-    may_rename = MIXED in engine and interpreter.compilation_settings.immutable_weights
+    may_rename = MIXED in engine and not is_refittable
     for layer in map(network.get_layer, range(first, network.num_layers)):
         if path:
             layer.metadata = f"[range: {path}]{layer.metadata}"
