@@ -137,30 +137,30 @@ def training(rounds):
     return {"eager training step": interleaved({NONE: _with_counting(step, 1), MODULES: annotated}, rounds)}
 
 
-def auto(rounds):
-    """``--auto`` cannot be undone, so each step runs in a fork of its own, and the two take turns."""
+def _serve_steps(connection, is_bare, rounds):
+    torch.set_num_threads(1)
     model, x = models.build(models.GPT, None)
+    if not is_bare:
+        importlib.import_module("compat_nvtx.timing").start()
+        importlib.import_module("compat_nvtx.timing.auto").activate()
+    optimizer = torch.optim.SGD(model.parameters(), 1e-6)
+    batches = iter(torch.utils.data.DataLoader(x.expand(rounds + 1, -1)))
 
-    def serve(connection, is_bare):
-        if not is_bare:
-            importlib.import_module("compat_nvtx.timing").start()
-            importlib.import_module("compat_nvtx.timing.auto").activate()
-        optimizer = torch.optim.SGD(model.parameters(), 1e-6)
-        batches = iter(torch.utils.data.DataLoader(x.expand(rounds + 1, -1)))
+    def step():
+        model(next(batches)).last_hidden_state.square().mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
 
-        @torch.enable_grad()
-        def step():
-            model(next(batches)).last_hidden_state.square().mean().backward()
-            optimizer.step()
-            optimizer.zero_grad()
+    while connection.recv():
+        connection.send(time_func(step, 0, 1))
 
-        while connection.recv():
-            connection.send(time_func(step, 0, 1))
 
-    forks, timers = multiprocessing.get_context("fork"), {}
+def auto(rounds):
+    """``--auto`` cannot be undone, so two processes take turns. They are spawned, as CUDA allows no fork."""
+    processes, timers = multiprocessing.get_context("spawn"), {}
     for name in (NONE, MODULES):
-        ours, theirs = forks.Pipe()
-        forks.Process(target=serve, args=(theirs, name == NONE), daemon=True).start()
+        ours, theirs = processes.Pipe()
+        processes.Process(target=_serve_steps, args=(theirs, name == NONE, rounds), daemon=True).start()
         timers[name] = lambda ours=ours: (ours.send(True), ours.recv())[1]
     return {"--auto, training step": interleaved(timers, rounds)}
 
