@@ -3,6 +3,7 @@
 import operator
 import re
 import types
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -33,6 +34,8 @@ def _tag_of(node: Any, module: Any) -> str | None:
     called = operator.attrgetter(node.target)(module) if node.op == "call_module" else None
     if called is not None and (tags.KEY not in node.meta or _opens_ranges(called)):
         return tags.OUTSIDE  # a piece of a split graph opens all of its ranges itself
+    if _is_region(node):
+        return tags.OUTSIDE  # as does a region that the backend has given to Inductor
     # Export moves the ops under `no_grad` or `autocast` into a subgraph, and tags the call as it finds it.
     if str(node.target).startswith("wrap_with"):
         inside = {
@@ -41,6 +44,11 @@ def _tag_of(node: Any, module: Any) -> str | None:
         if paths := [path for tag in filter(None, inside) for path in tags.decode(tag)]:
             return tags.encode([tags.common_start(paths)])
     return None if is_free(node) else tag_of_work([node])
+
+
+def _is_region(node: Any) -> bool:
+    module = getattr(node.target, "__globals__", {}).get("__name__", "")
+    return bool(module.startswith("torch.fx.passes.regional_inductor"))
 
 
 def is_backward(module: Any) -> bool:
@@ -69,13 +77,14 @@ def forward_with_ranges(module: Any, *, backward: bool, has_backward: bool) -> C
         plan = plan._replace(enclosing=caller[0], backward=caller[1], has_backward=False)
     devices = cuda_devices((device_of(nodes[index]) for index in work), module.graph)
     boundaries = find_boundaries([_tag_of(nodes[index], module) for index in work], devices, plan.enclosing)
-    pending = {}
+    pending, calls = {}, Counter(each for index in work for each in _subgraphs_of(nodes[index], module))
     for kernel, index in enumerate(work):
         if kernel in boundaries:
             plan = plan.with_boundary(*boundaries[kernel])
             pending[index] = spelling.boundary(plan)
         for subgraph in _subgraphs_of(nodes[index], module):
-            _note_caller(subgraph, module, (plan.tags[-1] if plan.tags else plan.enclosing, plan.backward))
+            caller = plan.tags[-1] if plan.tags else plan.enclosing, plan.backward
+            _note_caller(subgraph, module, caller, calls[subgraph])
 
     def insert(body: list[str]) -> list[str]:
         lines = _as_lines(spelling.opening())
@@ -102,9 +111,9 @@ def _as_lines(lines: list[str]) -> list[str]:
     return [f"{line}\n" for line in lines]
 
 
-def _note_caller(subgraph: Any, module: Any, caller: tuple[str | None, bool]) -> None:
-    """Note the ranges around a subgraph's call. One that is also called in others gets none of its own."""
-    is_shared = getattr(type(subgraph), _ENCLOSING, caller) != caller
+def _note_caller(subgraph: Any, module: Any, caller: tuple[str | None, bool], calls: int) -> None:
+    """Note the ranges around a subgraph's call. One with several has the first's tags, so shows none."""
+    is_shared = calls > 1 or getattr(type(subgraph), _ENCLOSING, caller) != caller
     setattr(type(subgraph), _ENCLOSING, _WHOLE if is_shared else caller)
     if is_shared:
         outcome.warn_of_subgraph(subgraph, module.graph)

@@ -102,3 +102,20 @@ class RangeVariable(NullRangeVariable):
     def reconstruct_type(self, codegen: Any) -> None:
         resumed = Trace.of(codegen.tx.output).code.resumed(self.binding)
         emit(codegen, Invoke(self.kind, [self.binding.emitter(), resumed]))
+
+
+def with_a_range(context: Any, ours: RangeVariable) -> Any:
+    """Dynamo's variable for a context manager, changed so that ``ours`` is open inside it."""
+
+    class WithARange(type(context)):  # type: ignore[misc]
+        def enter(self, tx: Any) -> Any:
+            entered = super().enter(tx)
+            ours.enter(tx)
+            return entered
+
+        def exit(self, tx: Any, *args: Any) -> Any:
+            ours.exit(tx, *args)
+            return super().exit(tx, *args)
+
+    context.__class__ = WithARange
+    return context

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ...internals.patches import Instead, around
+from ...internals.patches import Hook, Instead, around
 from ..plan.resumed import RangeObject
 
 
@@ -18,13 +18,14 @@ from ..plan.resumed import RangeObject
 )
 def trace_as_a_range(
     variable: Any, tx: Any, args: list[Any], kwargs: dict[str, Any], *_: object, **__: object
-) -> Instead | None:
-    # With this option torch puts it into the graph itself, as it would the twin's.
-    is_captured = getattr(sys.modules["torch._dynamo.config"], "capture_profiler_record_function", False)
-    if variable.value is not torch.profiler.record_function or is_captured:
+) -> Hook:
+    if variable.value is not torch.profiler.record_function:
         return None
     from . import names
-    from .range_variable import RangeVariable
+    from .range_variable import RangeVariable, with_a_range
 
     (live,) = RangeObject.__subclasses__()
-    return Instead(RangeVariable(names.bind(tx, args[0] if args else kwargs["name"], [], {}), live))
+    ours = RangeVariable(names.bind(tx, args[0] if args else kwargs["name"], [], {}), live)
+    # With this option torch puts operators of its own into the graph, as it does into the twin's.
+    is_captured = getattr(sys.modules["torch._dynamo.config"], "capture_profiler_record_function", False)
+    return Instead(with_a_range((yield), ours) if is_captured else ours)
