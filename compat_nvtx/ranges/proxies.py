@@ -91,15 +91,8 @@ def make_proxy(
         "__dataclass_fields__": "__dataclass_fields__" in members,
     }
     proxy = object.__new__(_proxy_class(special, tuple(name for name, has_it in extras.items() if has_it)))
-    own = {
-        "target": target,
-        "ranged": ranged,
-        "label": label,
-        "key": label.to_key(),
-        "range": range_for_key,
-    }
-    for name, value in own.items():
-        object.__setattr__(proxy, f"_nvtx_{name}", value)
+    for name, value in zip(_SLOTS[1:], (label.to_key(), label, range_for_key, ranged, target), strict=True):
+        object.__setattr__(proxy, name, value)
     return proxy
 
 
@@ -139,9 +132,8 @@ def _forward(self: RangedCallable, /, *args: Any, **kwargs: Any) -> Any:
     if len(args) == 1 and isinstance(args[0], RangedCallable) and type(args[0]._nvtx_target) is type(target):
         args = (args[0]._nvtx_target,)  # native operators know their operands by type
     result = getattr(target, name)(*args, **kwargs)
-    return (
-        self if result is target and name not in _CONVERSIONS else result
-    )  # as after `+=`, or `with ... as`
+    # The range stays on what `+=` or `with ... as` gives.
+    return self if result is target and name not in _CONVERSIONS else result
 
 
 def _from_the_target(name: str) -> str:

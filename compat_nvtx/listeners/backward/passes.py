@@ -15,15 +15,7 @@ from ...internals.unseen import unseen
 from ...labels import BACKWARD, RECOMPUTE
 from ..nvtx.emitters import emitter_for_label
 from ..open_ranges.audience import Listener, audience
-from ..open_ranges.calls import (
-    Call,
-    Pieces,
-    Thread,
-    current,
-    current_pass,
-    lent_to_autograd,
-    open_calls,
-)
+from ..open_ranges.calls import Call, Pieces, Thread, current, current_pass, lent_to_autograd, open_calls
 from . import forward_log
 from .forward_log import Stretch
 

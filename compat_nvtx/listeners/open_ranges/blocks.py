@@ -48,9 +48,8 @@ class _HeldOpen(Call):
         frame = self._generator
         if frame is None or frame.f_back is not None:  # only a running frame has a caller
             return False
-        return not frame.f_code.co_flags & inspect.CO_ASYNC_GENERATOR or frame.f_lasti in _yields(
-            frame.f_code
-        )
+        code = frame.f_code
+        return not code.co_flags & inspect.CO_ASYNC_GENERATOR or frame.f_lasti in _yields(code)
 
     def forget_frame(self) -> None:
         key, self._key, self._generator = self._key, None, None
@@ -78,9 +77,8 @@ def _yields(code: CodeType) -> frozenset[int]:
 @never_compiled
 def enter(emitter: Emitter, caller: FrameType) -> None:
     code = caller.f_code
-    call = (
-        _HeldOpen(emitter, caller) if code.co_flags & SUSPENDS or code.co_name in _ENTERING else Call(emitter)
-    )
+    may_stay_open = code.co_flags & SUSPENDS or code.co_name in _ENTERING
+    call = _HeldOpen(emitter, caller) if may_stay_open else Call(emitter)
     call.entered_as = emitter
     call.open()
 
