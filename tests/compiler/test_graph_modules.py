@@ -184,7 +184,7 @@ def test_a_module_that_has_run_still_scripts_and_loads_without_this_package(tmp_
     assert counts_of(module) == LAYER
     (tmp_path / "module.pickle").write_bytes(pickle.dumps(module))
     code = """
-        import pickle, sys, torch
+        import pickle, sys, torch, torch._dynamo  # torch 2.13 cannot load such a module without it
         sys.modules["compat_nvtx"] = None
         print(pickle.load(open("module.pickle", "rb"))(torch.zeros(2, 2)).sum().item())
     """
