@@ -1,6 +1,6 @@
 """Random programs: the twin is the judge of what compiles, and the eager run of what is shown.
 
-``PROGRAMS=3000 python -m pytest tests/test_whole_programs.py`` tries that many in each test.
+``PROGRAMS=3000 python -m pytest tests/compiler/test_whole_programs.py`` tries that many in each test.
 """
 
 import os
