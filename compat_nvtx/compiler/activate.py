@@ -55,9 +55,10 @@ def obstacle() -> str | None:
     """Why ranges cannot reach compiled code, as far as installing every patch can tell."""
     if outcome.TOO_OLD:
         return outcome.TOO_OLD
-    for patch in compiler_patches():
+    needed = compiler_patches()
+    for patch in needed:
         patch.install()
-    for patch in compiler_patches():
+    for patch in needed:
         if patch.target.startswith("torch."):
             with contextlib.suppress(ImportError):
                 importlib.import_module(patch.target.partition(":")[0])

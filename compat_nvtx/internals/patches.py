@@ -60,7 +60,7 @@ class Patch:
         alias: str | None = None,
     ) -> None:
         self.target, self.purpose, self.stage, self.loss = target, purpose, stage, loss
-        self.cause, self.until = cause, until
+        self.cause = cause
         self.is_needed = since <= TORCH and (until is None or TORCH < until)
         self.calls = self.failures = 0
         self._replace, self._alias = replace, alias

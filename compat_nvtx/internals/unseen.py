@@ -98,7 +98,7 @@ class _Package:
 def entry_point(function: Callable[Concatenate[Any, P], T]) -> Callable[P, T]:
     """Make a public function of one whose first parameter is a dummy.
 
-    Up to torch 2.11, Dynamo guards on the first positional argument of each call that they inline. If
+    Up to torch 2.11, Dynamo guards on the first positional argument of each call that it inlines. If
     that were the name, ten blocks that differ only in their range's name would need ten compilations.
     """
     never_compiled(function)

@@ -41,7 +41,7 @@ class LoadedPlan:
     def begin(self) -> Run | None:
         """Begin a run of the function, unless nobody listens."""
         frame = thread.frame
-        if self._saves_frame and frame:
+        if self._saves_frame and frame and (frame.values or frame.routes or audience.could_listen()):
             autograd.save_for_backward(frame)
         listeners = audience.listeners(
             audience.is_timing if frame is None or self._plan.backward else frame.is_timed

@@ -37,6 +37,11 @@ class RunsFrame(Protocol):
 class Run(Call):
     """Stands in the chain of open calls for all the ranges that the generated function has open."""
 
+    __slots__ = (
+        *("_left", "at_end", "backward_pass", "frame", "has_failed"),
+        *("made", "moves", "nvtx_calls", "script"),
+    )
+
     moves: Iterator[object]
 
     @unseen
