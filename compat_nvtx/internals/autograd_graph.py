@@ -79,6 +79,11 @@ def current_pass() -> int:
     return torch._C._current_graph_task_id()
 
 
+def number_of_running_node() -> int | None:
+    node = torch._C._current_autograd_node()
+    return None if node is None else int(node._sequence_nr())
+
+
 def is_compiled_by_autograd() -> bool:
     """Whether compiled autograd is on, which would trace our hooks."""
     module = sys.modules.get("torch._dynamo.compiled_autograd")

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx import patch_nvtx
@@ -10,8 +11,40 @@ from support.observe import assert_same, observe
 from support.versions import inner_ranges, needs
 
 pytestmark = [pytest.mark.modes("timed"), inner_ranges]
+LEAF = (torch.eye(2, requires_grad=True),)
 BACKENDS = pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 newest = needs("torch>=2.13", "earlier releases lack this mode")
+
+
+def with_gradient(x):
+    with R("step"):
+        with R("a"):
+            y = x @ x
+        with R("b"), R("inner"):
+            y = y @ y
+        with R("gradient"):
+            return y.detach(), torch.autograd.grad(y, x, x.detach())[0]
+
+
+def without_sums(counts):
+    """The compiler fuses the sums of gradients across ranges."""
+    return {path: count for path, count in counts.items() if "mixed" not in path}
+
+
+@newest
+@BACKENDS
+def test_a_backward_pass_inside_the_graph(backend):
+    with torch._dynamo.config.patch(trace_autograd_ops=True):
+        found = counts_of(compiled(with_gradient, backend, fullgraph=True), LEAF)
+    assert without_sums(found) == counts_of(with_gradient, LEAF)
+    assert found["step/gradient/b (backward)/inner (backward)"] == 1
+
+
+def test_a_backward_pass_under_make_fx():
+    traced = make_fx(with_gradient)(*LEAF)
+    with torch.no_grad():
+        found = [counts_of(each, LEAF) for each in (traced, compiled(traced))]
+    assert found == [counts_of(with_gradient, LEAF)] * 2
 
 
 @newest
@@ -64,3 +97,15 @@ def test_shared_code_never_shows_another_calls_name(way, backend, warned):
         found = counts_of(compiled(model, backend, fullgraph=True))
     eager = counts_of(model)
     assert found == eager or (found.items() < eager.items() and "shared region" in warned()[0])
+
+
+@pytest.mark.may_warn("runs a subgraph")
+@BACKENDS
+def test_the_backward_of_a_branch_is_named_once(backend):
+    def model(x):
+        with R("outer"):
+            return torch.cond(x.sum() > 0, R("branch")(lambda x: x @ x), lambda x: x.sin(), (x,))
+
+    function = compiled(model, backend)
+    found = counts_of(lambda x: function(x).sum().backward(), LEAF)
+    assert "outer (backward)" in found and not any("(backward) (backward)" in path for path in found)

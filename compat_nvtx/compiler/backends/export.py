@@ -1,15 +1,18 @@
 """Tags for the tracers that run the real Python, and so enter real ranges: non-strict export, ``make_fx``."""
 
+import contextlib
 import threading
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
+from ...internals import autograd, autograd_graph
 from ...internals.fallbacks import or_give_up
 from ...internals.patches import Hook, Instead, around
 from ...listeners.open_ranges.audience import Listener, audience
 from ...listeners.open_ranges.calls import Call, calls_since, next_order
+from ...settings import SETTINGS
 from ..plan import tags
 from ..plan.outcome import cannot_follow
 
@@ -26,22 +29,36 @@ class _Tracing(Listener):
         self.order = next_order()
         """The calls that began earlier are around the tracing, not in the model."""
         self.instances: dict[object, int] = {}
+        self.forward: dict[int, str | None] = {}
+        """The tag of the op that made each of autograd's nodes, by the node's number."""
         self.untagged: list[Any] = []
         self.retraces_tags = self.has_ranges = False
+        self.is_in_own_pass = False
+        """Whether the traced code is running a backward pass. AOTAutograd's pass gets its tags later."""
         self.inside: list[tags.Scopes] = [()]
         """The ranges of the node of a subgraph that is running. Dynamo has entered those, not Python."""
 
     def tag(self, node: Any) -> None:
         self.retraces_tags |= tags.KEY in node.meta
         scopes = tuple(scope for call in calls_since(self.order) for scope in self._scopes(call))
+        own = node.meta.get(tags.KEY, tags.OUTSIDE)
         if scopes or any(self.inside):
             self.has_ranges = True
-            paths = tags.decode(node.meta.get(tags.KEY, tags.OUTSIDE))
             node.meta[tags.KEY] = tags.encode(
-                (*path, *scopes, *more) for path in paths for more in self.inside
+                (*path, *scopes, *more) for path in tags.decode(own) for more in self.inside
             )
-        elif not self.retraces_tags:
+        if SETTINGS.backward:
+            self._follow_autograd(node)
+        if not (self.retraces_tags or tags.KEY in node.meta):
             self.untagged.append(node)
+
+    def _follow_autograd(self, node: Any) -> None:
+        """Where the traced code runs a backward pass itself, put its ops in the backward of their ranges."""
+        running = autograd_graph.number_of_running_node() if self.is_in_own_pass else None
+        if running is None or torch.is_grad_enabled():
+            self.forward.setdefault(autograd_graph.next_number() - 1, node.meta.get(tags.KEY))
+        if running is not None and (forward := self.forward.get(running)):
+            node.meta[tags.KEY] = tags.inside_gradient(node.meta.get(tags.KEY, tags.OUTSIDE), forward)
 
     def follow(self, run: object) -> None:
         pass
@@ -63,7 +80,9 @@ def _without_frame(path: tags.Scopes) -> Iterator[tags.Scope]:
         if scope.label is None:
             cannot_follow("a name in a branch or a loop's body changes between calls, and is being traced")
         else:
-            yield tags.Scope(scope.instance | tags.FIRST_EXPORTED, None, scope.label)
+            yield tags.Scope(
+                scope.instance | tags.FIRST_EXPORTED, None, scope.label, is_gradient=scope.is_gradient
+            )
 
 
 class _Subgraph(torch.fx.Interpreter):
@@ -87,6 +106,22 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+
+
+@contextlib.contextmanager
+def _noting_pass(_: object) -> Iterator[None]:
+    tracing = _thread.tracing
+    if tracing is None or tracing.is_in_own_pass:
+        yield
+        return
+    tracing.is_in_own_pass = torch.fx.traceback.get_current_meta().get("partitioner_tag") != "is_backward"
+    try:
+        yield
+    finally:
+        tracing.is_in_own_pass = False
+
+
+autograd.around_each_pass.append(_noting_pass)
 
 
 @around(

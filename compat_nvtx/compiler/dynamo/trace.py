@@ -158,7 +158,7 @@ class Trace:
             if key not in self._adopted:
                 self._adopted[key] = next(self._instances)
             label = scope.label.with_suffix(BACKWARD) if backward else scope.label
-            yield tags.Scope(self._adopted[key], None, label)
+            yield tags.Scope(self._adopted[key], None, label, is_gradient=scope.is_gradient)
 
     def _nodes(self) -> Iterator[Any]:
         subgraphs = (

@@ -34,6 +34,8 @@ class Scope(NamedTuple):
     """With a slot: a label that is true of every call, if there is one."""
     in_checkpoint: bool = False
     """Whether it was entered inside a checkpoint. A backward graph that still has this runs it again."""
+    is_gradient: bool = False
+    """Whether it is the backward range of that entry, in a graph that runs a backward pass of its own."""
 
 
 Scopes = tuple[Scope, ...]
@@ -90,6 +92,22 @@ def scopes_of(module: torch.nn.Module) -> Iterator[Scope]:
 def of_gradient(tag: str) -> str:
     """The tag of the node that differentiates a node with ``tag``."""
     return encode(tuple(scope._replace(in_checkpoint=False) for scope in path) for path in decode(tag))
+
+
+@functools.lru_cache(256)
+def inside_gradient(around: str, forward: str) -> str:
+    """The tag of an op of a backward pass in the ranges ``around``, for a node that was made in ``forward``.
+
+    A range that is still open around the pass has no backward range.
+    """
+    return encode(
+        (
+            *outer,
+            *(each._replace(in_checkpoint=False, is_gradient=True) for each in path if each not in outer),
+        )
+        for outer in decode(around)
+        for path in decode(forward)
+    )
 
 
 PATCHES = (

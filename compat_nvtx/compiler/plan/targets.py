@@ -88,7 +88,8 @@ class Binder:
         paths = list(dict.fromkeys(_shown(path, slots) for path in self._paths[tag]))
         shared = tags.common_start(paths)
         for scope in shared:  # what runs again is another call than its backward
-            yield ((scope.instance, RECOMPUTE) if scope.in_checkpoint else scope.instance, scope.slot), scope
+            suffix = BACKWARD if scope.is_gradient else RECOMPUTE if scope.in_checkpoint else None
+            yield (scope.instance if suffix is None else (scope.instance, suffix), scope.slot), scope
         if len(paths) > 1:
             yield (tag, None), _Mixed(shared, paths)
 
@@ -98,6 +99,8 @@ class Binder:
 
         def label_of(scope: tags.Scope) -> Label:
             label = slots.label_of(scope) or Label(None)
+            if scope.is_gradient:
+                return label.with_suffix(BACKWARD)
             return label.with_suffix(RECOMPUTE) if scope.in_checkpoint and not is_recomputed else label
 
         label = _mixed_label(found, label_of) if isinstance(found, _Mixed) else label_of(found)
