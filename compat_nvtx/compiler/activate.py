@@ -16,18 +16,22 @@ from ..internals.patches import Patch
 from ..listeners.open_ranges.emitter import Emitter
 from .backends import (
     caches,
+    compiled_autograd,
     cuda_graphs,
     eager_modules,
     export,
     fx,
     graph_modules,
     inductor,
+    outer_caches,
     packages,
+    pieces,
     retracing,
     tensorrt,
     tensorrt_layers,
+    unflattened,
 )
-from .dynamo import compile_time, decorated, kept, module_variable, nvtx_rules, stand_ins, tracing
+from .dynamo import compile_time, decorated, kept, module_variable, nvtx_rules, regions, stand_ins, tracing
 from .plan import backward_tags, module_ranges, outcome, rewrites, tags
 
 
@@ -36,6 +40,7 @@ def compiler_patches() -> list[Patch]:
     parts = [tracing, kept, module_variable, decorated, stand_ins]
     if outcome.TOO_OLD is None:
         parts += [tags, backward_tags, rewrites, inductor, caches, fx, graph_modules, export, packages]
+        parts += [regions, pieces, outer_caches, compiled_autograd, unflattened]
         parts += [retracing, tensorrt, tensorrt_layers]
     return [patch for part in parts for patch in part.PATCHES if patch.is_needed]
 
@@ -80,6 +85,7 @@ def annotate_module(module: torch.nn.Module, emitter: Emitter) -> Callable[[], N
         intercept_modules()
         undo.append(eager_modules.follow_compiled_call(module))
         module_variable.forget_bare_compilations(module_ranges.classes_of(module))
+        outer_caches.warn_of_precompiled(module_ranges.classes_of(module))
     except Exception as error:
         give_up("module calls", error, eager_modules.LOSS)
     undo.append(module_ranges.claim(module, emitter))

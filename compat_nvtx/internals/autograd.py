@@ -88,12 +88,18 @@ def save_for_backward(value: object) -> None:
 
 
 @never_compiled
+def saved_on(node: object) -> Any:
+    """What the forward graph of one of autograd's nodes saved, or None."""
+    return getattr(node, _SAVED, None)
+
+
+@never_compiled
 def saved_by_forward() -> tuple[Any, int]:
     """In a backward graph: what its forward graph saved, or None, and the number of this backward pass."""
     if not _run_backward.calls:
         call_unseen(require_a_seen_pass)
     try:
-        return getattr(torch._C._current_autograd_node(), _SAVED, None), torch._C._current_graph_task_id()
+        return saved_on(torch._C._current_autograd_node()), torch._C._current_graph_task_id()
     except Exception as error:
         give_up("backward", error, LOSS)
         return None, -1

@@ -60,6 +60,27 @@ def execution_order(
     return [each for each in order if each[1] in needed]
 
 
+def compiled_order(outputs: Sequence[Any], inputs: Sequence[Any], accumulates: bool) -> list[Any]:
+    """The same nodes in compiled autograd's order. Of those that are ready, it takes the latest."""
+    running = {node for _, node in execution_order(outputs, inputs, accumulates)}
+    children = {node: [each for each, _ in node.next_functions if each in running] for node in running}
+    children[None] = [node for node in map(_node_of, outputs) if node in running]
+    waiting = Counter(child for each in children.values() for child in each)
+    order: list[Any] = []
+    ready = [None]
+    while ready:
+        order.append(node := ready.pop())
+        for child in children[node]:
+            waiting[child] -= 1
+            if not waiting[child]:
+                ready.append(child)
+    return order[1:]
+
+
+def number_of(node: Any) -> int:
+    return int(node._sequence_nr())
+
+
 def _node_of(value: Any) -> Any:
     return value.grad_fn if isinstance(value, torch.Tensor) else value.node
 
@@ -81,7 +102,7 @@ def current_pass() -> int:
 
 def number_of_running_node() -> int | None:
     node = torch._C._current_autograd_node()
-    return None if node is None else int(node._sequence_nr())
+    return None if node is None else number_of(node)
 
 
 def is_compiled_by_autograd() -> bool:

@@ -302,15 +302,6 @@ def test_each_backward_pass_is_a_call(backend):
     assert found["outer (backward)"] == found["outer (backward)/inner (backward)"] == 3
 
 
-@pytest.mark.may_warn("compiled again", "runs a subgraph")
-def test_compiled_autograd_shows_backward_as_backward():
-    loss = compiled(leaf)(torch.eye(2, requires_grad=True)).sum()
-    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="aot_eager")):
-        loss.backward()
-    found = take_counts()
-    assert found.pop("leaf") == 1 and found in ({}, {"leaf (backward)": 1})
-
-
 def interrupt_at_each_call(function):
     """Python raises KeyboardInterrupt where a function starts or a native one returns. Try each of ours."""
     package, number = compat_nvtx.__path__[0], 0

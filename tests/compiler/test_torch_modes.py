@@ -5,7 +5,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from compat_nvtx import NVTXRangeDecorator as R
-from compat_nvtx import patch_nvtx
+from compat_nvtx import annotate_modules, patch_nvtx
 from support.counted import assert_as_eager, compiled, counts_of
 from support.observe import assert_same, observe
 from support.versions import inner_ranges, needs
@@ -79,33 +79,84 @@ def test_regional_inductor():
     assert_as_eager(model, backend=aot_autograd(fw_compiler=regional_inductor), fullgraph=True)
 
 
+def compiled_backward(loss, backend):
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend=backend)):
+        loss.backward()
+
+
+def two_ranges(x, names):
+    with R(names[0]):
+        x = x @ x
+    torch._dynamo.graph_break()
+    with R(names[1]), R("inner"):
+        return x @ x.detach()
+
+
 @newest
-@BACKENDS
-@pytest.mark.parametrize("way", ["region", "deduplication"])
-def test_shared_code_never_shows_another_calls_name(way, backend, warned):
-    def layer(x, name):
-        with R(name):
-            return (x @ x).sin().cos()
+@pytest.mark.parametrize("forward", [None, "eager", "aot_eager", "inductor"])
+def test_compiled_autograd_shows_each_pass_with_the_names_of_its_forward_pass(forward):
+    def step(model, backward, names):
+        with R("model"):
+            y = model(torch.eye(2, requires_grad=True), names)
+        with R("backward"):
+            backward(y.sum())
 
-    def model(x):
-        for name in ("first", "middle", "last"):
-            x = shared(x, name)
-        return x
+    model = compiled(two_ranges, forward) if forward else two_ranges
+    for names in ("ab", "cd"):
+        eager = counts_of(step, (two_ranges, torch.Tensor.backward, list(names)))
+        with torch._dynamo.config.patch(compiled_autograd=forward == "inductor"):
+            found = counts_of(
+                step, (model, lambda loss: compiled_backward(loss, forward or "eager"), list(names))
+            )
+        assert without_sums(found) == eager
+        assert eager[f"backward/model (backward)/{names[1]} (backward)/inner (backward)"] == 1
 
-    shared = torch.compiler.nested_compile_region(layer) if way == "region" else layer
-    with torch._dynamo.config.patch(use_graph_deduplication=way == "deduplication"):
-        found = counts_of(compiled(model, backend, fullgraph=True))
-    eager = counts_of(model)
-    assert found == eager or (found.items() < eager.items() and "shared region" in warned()[0])
+
+class Block(torch.nn.Module):
+    def __init__(self, name, shared):
+        super().__init__()
+        self.name, self.linear, self.shared = name, torch.nn.Linear(2, 2), shared
+
+    def forward(self, x):
+        with R(self.name):
+            x = self.linear(x).relu()
+            with R("shared"):
+                return self.shared(x)
 
 
-@pytest.mark.may_warn("runs a subgraph")
-@BACKENDS
-def test_the_backward_of_a_branch_is_named_once(backend):
-    def model(x):
-        with R("outer"):
-            return torch.cond(x.sum() > 0, R("branch")(lambda x: x @ x), lambda x: x.sin(), (x,))
+def blocks():
+    shared = torch.nn.Tanh()
+    return torch.nn.Sequential(Block("encode", shared), Block("decode", shared))
 
-    function = compiled(model, backend)
-    found = counts_of(lambda x: function(x).sum().backward(), LEAF)
-    assert "outer (backward)" in found and not any("(backward) (backward)" in path for path in found)
+
+def test_an_unflattened_module_and_its_backward_pass():
+    with annotate_modules(model := blocks()):
+        unflattened = torch.export.unflatten(torch.export.export(model, LEAF))
+        found = counts_of(lambda x: unflattened(x).sum().backward(), LEAF)
+        assert found == counts_of(lambda x: model(x).sum().backward(), LEAF) != {}
+
+
+def test_a_module_that_is_unflattened_from_several_calls(warned):
+    class Twice(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.block = Block("block", torch.nn.Tanh())
+
+        def forward(self, x):
+            for name in "ab":
+                with R(name):
+                    x = self.block(x)
+            return x
+
+    found = counts_of(torch.export.unflatten(torch.export.export(Twice(), LEAF)))
+    assert found == {"a": 1, "a/block": 1, "b": 1, "b/block": 1}
+    assert "called several times" in warned()[0]
+
+
+def test_the_stages_of_a_pipeline():
+    from torch.distributed.pipelining import SplitPoint, pipeline
+
+    model = torch.nn.Sequential(*(Block(name, torch.nn.Tanh()) for name in ("encode", "decode")))
+    with annotate_modules(model):
+        pipe = pipeline(model, LEAF, split_spec={"1": SplitPoint.BEGINNING})
+        assert counts_of(lambda x: pipe.get_stage_module(1)(pipe.get_stage_module(0)(x))) == counts_of(model)

@@ -2,13 +2,14 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 from ...internals import autograd, autograd_graph
 from ...internals.fallbacks import or_give_up
+from ...internals.flags import is_exporting
 from ...internals.patches import Hook, Instead, around
 from ...listeners.open_ranges.audience import Listener, audience
 from ...listeners.open_ranges.calls import Call, calls_since, next_order
@@ -31,6 +32,8 @@ class _Tracing(Listener):
         self.instances: dict[object, int] = {}
         self.forward: dict[int, str | None] = {}
         """The tag of the op that made each of autograd's nodes, by the node's number."""
+        self.frames = 0
+        """How many graphs of Dynamo's have begun to run."""
         self.untagged: list[Any] = []
         self.retraces_tags = self.has_ranges = False
         self.is_in_own_pass = False
@@ -68,6 +71,10 @@ class _Tracing(Listener):
             number = self.instances.setdefault(key, _FIRST_INSTANCE + len(self.instances))
             yield tags.Scope(number, None, emitter.label.portable())
 
+    def number_in_frame(self, instance: int) -> int:
+        """Dynamo numbers the scopes of each frame from the start."""
+        return self.instances.setdefault((self.frames, instance), _FIRST_INSTANCE + len(self.instances))
+
     def finish(self) -> None:
         """Where tags are retraced, a node without one is the compiler's own. Elsewhere it is in no range."""
         for node in self.untagged if self.has_ranges and not self.retraces_tags else ():
@@ -75,14 +82,12 @@ class _Tracing(Listener):
                 node.meta[tags.KEY] = tags.OUTSIDE
 
 
-def _without_frame(path: tags.Scopes) -> Iterator[tags.Scope]:
+def _without_frame(path: tags.Scopes, number: Callable[[int], int]) -> Iterator[tags.Scope]:
     for scope in path:
         if scope.label is None:
             cannot_follow("a name in a branch or a loop's body changes between calls, and is being traced")
         else:
-            yield tags.Scope(
-                scope.instance | tags.FIRST_EXPORTED, None, scope.label, is_gradient=scope.is_gradient
-            )
+            yield tags.Scope(number(scope.instance), None, scope.label, is_gradient=scope.is_gradient)
 
 
 class _Subgraph(torch.fx.Interpreter):
@@ -94,7 +99,9 @@ class _Subgraph(torch.fx.Interpreter):
         outside = self._tracing.inside
         with or_give_up(_STAGE):
             paths = tags.decode(node.meta.get(tags.KEY, tags.OUTSIDE))
-            self._tracing.inside = [tuple(_without_frame(path)) for path in paths]
+            self._tracing.inside = [
+                tuple(_without_frame(path, self._tracing.number_in_frame)) for path in paths
+            ]
         try:
             return super().run_node(node)
         finally:
@@ -171,6 +178,19 @@ def carry_into_subgraph(fn: Any, *_: object, **__: object) -> Instead | None:
         return None
     is_carried = torch.fx.traceback.has_preserved_node_meta() or "forward" in vars(fn)
     return None if is_carried else Instead(lambda *args: _Subgraph(fn, tracing).run(*args))
+
+
+def carry_tags_of(module: torch.fx.GraphModule) -> None:
+    """If such a tracer has had Dynamo trace an operator or a region, keep its tags when its graph runs."""
+
+    def forward(*args: Any) -> Any:
+        if (tracing := _thread.tracing) is None:
+            return type(module).forward(module, *args)
+        tracing.frames += 1
+        return _Subgraph(module, tracing).run(*args)
+
+    if _thread.tracing is not None and is_exporting():
+        vars(module)["forward"] = forward
 
 
 PATCHES = (trace, tag_node, carry_into_subgraph)

@@ -15,6 +15,8 @@ from ..dynamo import compile_time, decorated, module_variable, tracing
 from ..plan import outcome, python, runtime, tags
 from ..plan.attribution import is_free, tag_of_work
 from ..plan.plan import Plan, cuda_devices, device_of, find_boundaries
+from ..plan.sharing import is_region, is_region_call, share_regions, subgraphs_of
+from . import export
 
 _STAGE = "the FX backends"
 _NODE_COMMENT = re.compile(r"# COUNTER: (\d+)")
@@ -22,31 +24,21 @@ _ENCLOSING = "_compat_nvtx_enclosing"
 _WHOLE = object()
 
 
-def _subgraphs_of(node: Any, module: Any) -> list[Any]:
-    """The subgraphs that a higher-order op, such as ``cond``, is given."""
-    given = (
-        operator.attrgetter(each.target)(module) for each in node.all_input_nodes if each.op == "get_attr"
-    )
-    return [each for each in given if isinstance(each, torch.fx.GraphModule)]
-
-
 def _tag_of(node: Any, module: Any) -> str | None:
     called = operator.attrgetter(node.target)(module) if node.op == "call_module" else None
     if called is not None and (tags.KEY not in node.meta or _opens_ranges(called)):
         return tags.OUTSIDE  # a piece of a split graph opens all of its ranges itself
-    if _is_region(node):
+    if _is_given_to_inductor(node):
         return tags.OUTSIDE  # as does a region that the backend has given to Inductor
     # Export moves the ops under `no_grad` or `autocast` into a subgraph, and tags the call as it finds it.
     if str(node.target).startswith("wrap_with"):
-        inside = {
-            each.meta.get(tags.KEY) for graph in _subgraphs_of(node, module) for each in tags.nodes_of(graph)
-        }
+        inside = {each.meta.get(tags.KEY) for graph in subgraphs_of(node) for each in tags.nodes_of(graph)}
         if paths := [path for tag in filter(None, inside) for path in tags.decode(tag)]:
             return tags.encode([tags.common_start(paths)])
     return None if is_free(node) else tag_of_work([node])
 
 
-def _is_region(node: Any) -> bool:
+def _is_given_to_inductor(node: Any) -> bool:
     module = getattr(node.target, "__globals__", {}).get("__name__", "")
     return bool(module.startswith("torch.fx.passes.regional_inductor"))
 
@@ -68,23 +60,33 @@ def may_hold_ranges(module: Any) -> bool:
     return _opens_ranges(module) and _is_code_of_graph(type(module).forward, module)
 
 
-def forward_with_ranges(module: Any, *, backward: bool, has_backward: bool) -> Callable[..., Any]:
-    """The code of the module's graph, with our lines in it."""
-    nodes, spelling = list(module.graph.nodes), python.Python()
+def plans_of(module: Any, *, backward: bool, has_backward: bool) -> dict[int, Plan]:
+    """For the position of each node with a boundary before it, the plan up to there. At -1 it is empty."""
+    nodes = list(module.graph.nodes)
     work = [index for index, node in enumerate(nodes) if node.op.startswith("call_")]
     plan = Plan(backward=backward, has_backward=has_backward, switches_streams=True, records_gradients=True)
     if (caller := getattr(type(module), _ENCLOSING, None)) is not None:
         plan = plan._replace(enclosing=caller[0], backward=caller[1], has_backward=False)
     devices = cuda_devices((device_of(nodes[index]) for index in work), module.graph)
     boundaries = find_boundaries([_tag_of(nodes[index], module) for index in work], devices, plan.enclosing)
-    pending, calls = {}, Counter(each for index in work for each in _subgraphs_of(nodes[index], module))
+    plans, calls = {-1: plan}, Counter(each for index in work for each in subgraphs_of(nodes[index]))
     for kernel, index in enumerate(work):
         if kernel in boundaries:
-            plan = plan.with_boundary(*boundaries[kernel])
-            pending[index] = spelling.boundary(plan)
-        for subgraph in _subgraphs_of(nodes[index], module):
+            plans[index] = plan = plan.with_boundary(*boundaries[kernel])
+        for subgraph in subgraphs_of(nodes[index]):
             caller = plan.tags[-1] if plan.tags else plan.enclosing, plan.backward
-            _note_caller(subgraph, module, caller, calls[subgraph])
+            if is_region(subgraph) and is_region_call(nodes[index]):
+                setattr(type(subgraph), _ENCLOSING, (tags.OUTSIDE, plan.backward))
+            else:
+                _note_caller(subgraph, module, caller, calls[subgraph])
+    return plans
+
+
+def forward_with_ranges(module: Any, *, backward: bool, has_backward: bool) -> Callable[..., Any]:
+    """The code of the module's graph, with our lines in it."""
+    nodes, spelling = list(module.graph.nodes), python.Python()
+    plans = plans_of(module, backward=backward, has_backward=has_backward)
+    pending = {index: spelling.boundary(plan) for index, plan in plans.items() if plan.tags}
 
     def insert(body: list[str]) -> list[str]:
         lines = _as_lines(spelling.opening())
@@ -103,7 +105,7 @@ def forward_with_ranges(module: Any, *, backward: bool, has_backward: bool) -> C
         code = module.graph.python_code(root_module="self")
     if pending or spelling.closing()[0] not in code.src:
         raise RuntimeError("FX no longer numbers the nodes in its code")
-    source = "\n".join([code.src, *spelling.definition(plan)])
+    source = "\n".join([code.src, *spelling.definition(plans[max(plans)])])
     return runtime.unwinding(torch.fx.graph_module._forward_from_src(source, code.globals))
 
 
@@ -139,7 +141,9 @@ def after_backend(output: Any, gm: Any, *_: object, **__: object) -> Hook:
     module_variable.require_seen_calls(gm)
     if not tags.has_tags(gm):
         return None
+    share_regions(gm)
     outcome.notes().tagged = True
+    export.carry_tags_of(gm)
     if not (output.export or is_exporting()):
         decorated.judge_the_wrapped.require_a_call()
     compiled = yield

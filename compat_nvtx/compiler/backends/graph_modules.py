@@ -4,6 +4,7 @@ Its ``forward`` must stay as it is, for Dynamo, TorchScript and pickle. So code 
 only for the length of a call, and only while someone listens.
 """
 
+import contextlib
 import functools
 import threading
 from collections.abc import Callable
@@ -55,17 +56,12 @@ class _RangedCall:
         if is_dynamo_compiling():
             hand_off_nothing()
         elif runtime.has_listeners() and not is_dynamo_watching() and (swap := self._prepared(obj)):
-            last = frames.thread.frame
-            # An exported program is no part of the compiled code that calls it, but its own pieces are of it.
-            is_new = swap.is_exported and not (last and last.is_exported and last.running)
-            frame = frames.enter_exported() if is_new else None
             swap.count(type(obj), 1)
             try:
-                return self.call_plain(obj, *args, **kwargs)
+                with frames.running_exported() if swap.is_exported else contextlib.nullcontext():
+                    return self.call_plain(obj, *args, **kwargs)
             finally:
                 swap.count(type(obj), -1)
-                if frame is not None:
-                    frames.leave_frame(frame, 0)
         return self.call_plain(obj, *args, **kwargs)
 
     def _prepared(self, module: Any) -> _Swap | None:

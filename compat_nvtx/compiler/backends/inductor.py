@@ -6,7 +6,7 @@ from typing import Any
 
 from ...internals.fallbacks import give_up
 from ...internals.patches import Hook, around
-from ..plan import cpp, outcome, python, rewrites, tags
+from ..plan import cpp, outcome, python, rewrites, sharing, tags
 from ..plan.attribution import LOST_ORIGINS, tags_of_kernels
 from ..plan.plan import Plan, Spelling, cuda_devices, find_boundaries
 
@@ -118,6 +118,8 @@ def _writer_for(scheduler: Any, kernels: list[Any]) -> _Writer | None:
     root, depth = _root_and_depth(graph)
     if not _wants_ranges(root) or (spelling := _spelling_for(root)) is None:
         return None
+    if depth and not root.aot_mode and sharing.is_region(graph.module):
+        vars(graph).setdefault(_ENCLOSING, tags.OUTSIDE)
     if depth and _ENCLOSING not in vars(graph):
         outcome.warn_of_subgraph(graph.module, graph.parent.module.graph)
         return None

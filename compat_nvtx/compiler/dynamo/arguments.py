@@ -4,6 +4,7 @@ A guard on a name would recompile the model whenever the name changes. So an arg
 from outside the traced code is left unread, and is read afresh before each run of the graph.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from torch._dynamo import variables
@@ -137,10 +138,23 @@ def read_source(output: Any, source: Any, accepted: Accepted) -> Argument | None
     if value is UNKNOWN or not reading.is_accepted(value, accepted):
         return None
     if source is root and local is not None:
-        return Argument(value, Invoke(reading.checked, [Loaded(source), accepted]))
-    return Argument(
-        value, Invoke(reading.read, [_expression(source), accepted, local, local and Loaded(root)])
-    )
+        return Argument(value, Invoke(reading.checked, [Loaded(source), accepted], (source, accepted)))
+    arguments = [_expression(source), accepted, local, local and Loaded(root)]
+    return Argument(value, Invoke(reading.read, arguments, (source, accepted)))
+
+
+def with_other_sources(output: Any, expression: object, move: Callable[[Any], Any]) -> object:
+    """An expression that reads ``move(source)`` wherever this one reads ``source``."""
+    if isinstance(expression, Loaded):
+        return Loaded(move(expression.origin))
+    if not isinstance(expression, Invoke):
+        return expression
+    if expression.reads is None:
+        return Invoke(
+            expression.function, [with_other_sources(output, each, move) for each in expression.arguments]
+        )
+    found = read_source(output, move(expression.reads[0]), expression.reads[1])
+    return found.reading if found else Invoke(reading.unknown)
 
 
 def _expression(source: Any) -> str:

@@ -26,6 +26,8 @@ class Invoke(NamedTuple):
     function: Callable[..., object]
     """It is loaded by its name, so it must be at the top of its module."""
     arguments: Sequence[object] = ()
+    reads: tuple[Any, Any] | None = None
+    """The source that it reads, if it does, and which values it accepts there."""
 
 
 def emit(codegen: Any, expression: object) -> None:

@@ -10,6 +10,8 @@ from ...listeners.nvtx.emitters import emitter_for_key
 from ..plan import frames, tags
 from .bytecode import Attribute, Invoke, Loaded, Local, parent_and_name, statement
 
+HAS_MODULES = "compat_nvtx: this code has slots for the ranges of modules"
+"""A constant in the bytecode, by which it can be told after it was stored and loaded."""
 _graph_numbers = itertools.count(1)
 
 
@@ -36,7 +38,9 @@ class FrameCode:
         self.exists = not (output.export or is_exporting())
         """An export has no frame around its graph."""
         self._slots: dict[Local, int] = {}
+        self._expressions: dict[Local, object] = {}
         self._modules: dict[object, int] = {}
+        self._sources: list[object] = []
         self._routes: list[tuple[int, str] | None] = []
         self._roots: list[Local] = []
         self._inheriting: list[int] = []
@@ -66,6 +70,17 @@ class FrameCode:
             return Binding(label)
         return Binding(None, module=self._module_number(source))
 
+    def rebind(self, binding: Binding, move: Callable[[Any], Any]) -> Binding:
+        """The range that the same line makes if it finds ``move(source)`` in the place of each source."""
+        from .arguments import with_other_sources  # it imports Dynamo
+
+        if binding.module is not None:
+            return self.bind_module(None, move(self._sources[binding.module]))
+        if binding.local is None:
+            return binding
+        lookup = with_other_sources(self._output, self._expressions[binding.local], move)
+        return binding._replace(local=self._before_graph(lookup))
+
     def _module_number(self, source: Any) -> int:
         if source not in self._modules:
             if found := parent_and_name(source):
@@ -73,7 +88,8 @@ class FrameCode:
             else:
                 self._roots.append(self._before_graph(Loaded(source)))
                 self._routes.append(None)
-            self._modules[source] = len(self._routes) - 1
+            self._modules[source] = len(self._sources)
+            self._sources.append(source)
         return self._modules[source]
 
     def slot_of(self, binding: Binding) -> int | None:
@@ -98,6 +114,7 @@ class FrameCode:
     def _before_graph(self, expression: object) -> Local:
         local = Local(self._output.new_var("nvtx"))
         self._output.pregraph_bytecode.extend(statement(self._output, expression, local))
+        self._expressions[local] = expression
         return local
 
     def begin(self, left_open: list[tuple[frames.Kind, tags.Scope, Binding]]) -> None:
@@ -106,6 +123,8 @@ class FrameCode:
             numbered = tuple(
                 (kind, scope[:2], self._number_of(binding)) for kind, scope, binding in left_open
             )
+            if self._routes:
+                self._before_graph(HAS_MODULES)
             shape = tuple(self._inheriting), numbered, tuple(self._routes), len(self._slots)
             self._frame = self._before_graph(Invoke(frames.enter_frame, [*shape, *self._slots, *self._roots]))
 

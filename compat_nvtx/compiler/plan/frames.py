@@ -1,8 +1,9 @@
 """What a frame that Dynamo compiled does around its graph. Dynamo's bytecode calls these functions."""
 
+import contextlib
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal
 
@@ -15,6 +16,7 @@ from ...listeners.open_ranges.emitter import Emitter
 from . import module_ranges
 from .outcome import cannot_follow, check_first_run
 from .resumed import Resumed
+from .split import SplitGraph
 from .targets import Instance, Slots
 
 Kind = Literal["with", "module", "push", "by hand"]
@@ -39,6 +41,7 @@ class Frame:
     """How many generated functions it has started, and how many of them have not returned."""
     is_over = is_timed = is_exported = is_recomputed = False
     throughout: tuple[int, ...] = ()
+    split: SplitGraph | None = None
     _slots: Slots | None = None
     _calls: Mapping[int | None, Call] = MappingProxyType({})
 
@@ -71,7 +74,7 @@ class Frame:
         return bool(self._calls or self.left_open)
 
     def is_one_run(self) -> bool:
-        return self.is_over and self.runs == 1
+        return self.is_over and self.runs <= 1 and self.split is None
 
     def pieces(self, instance: Any, backward_pass: int | None = None) -> Pieces:
         """What timing joins the pieces of one call by. Each backward pass is a call of its own."""
@@ -131,6 +134,8 @@ def enter_frame(
     # With nothing running, the last frame is one that an exception has ended.
     if (last := thread.frame) and last.running:
         frame.previous = last
+    elif last and last.split:
+        last.split.before_function()
     thread.frame, frame.is_timed = frame, audience.is_timing
     if values or left_open:
         frame.left_open, frame.values, frame.routes = left_open, values[:slots], routes
@@ -143,17 +148,27 @@ def enter_frame(
     return frame
 
 
-@never_compiled
-def enter_exported() -> Frame:
-    frame = enter_frame((), (), (), 0)
+@contextlib.contextmanager
+def running_exported() -> Iterator[None]:
+    """An exported program is no part of the compiled code that calls it, but its own pieces are of it."""
+    last = thread.frame
+    frame = last if last and last.is_exported and last.running else enter_frame((), (), (), 0)
     frame.is_exported = True
-    return frame
+    frame.runs, frame.running = frame.runs + (frame is last), frame.running + 1
+    try:
+        yield
+    finally:
+        frame.running -= 1
+        if frame is not last:
+            leave_frame(frame, 0)
 
 
 @never_compiled
 def leave_frame(frame: Frame, unchecked: int, *emitters: Emitter) -> None:
     """``unchecked`` numbers a graph whose backend has not said that it carries ranges, and is otherwise 0."""
     thread.frame, frame.previous = frame.previous, None
+    if frame.split:
+        frame.split.finish()
     if unchecked:
         check_first_run(unchecked, frame.runs > 0)
     frame.is_over = True

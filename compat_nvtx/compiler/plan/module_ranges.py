@@ -66,6 +66,10 @@ def classes_of(module: torch.nn.Module) -> list[type]:
     return [kind for kind in (type(module), is_lazy and module.cls_to_become) if isinstance(kind, type)]
 
 
+def annotated_classes() -> list[type]:
+    return list(_classes)
+
+
 def may_have_a_range(kind: type) -> bool:
     """Subclasses count, since FSDP and parametrizations move a module into one."""
     return any(base in _classes and base is not torch.nn.Module for base in kind.__mro__)

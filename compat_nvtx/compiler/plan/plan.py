@@ -10,6 +10,9 @@ from ...internals.cuda import device_can_differ
 from ...listeners.device.tracks import CURRENT_DEVICE
 from . import tags
 
+EQUAL_PIECES: dict[int, str] = {}
+"""``Plan.equal_pieces`` for the shared code with each number."""
+
 
 class Plan(NamedTuple):
     tags: tuple[str, ...] = ()
@@ -27,13 +30,19 @@ class Plan(NamedTuple):
     switches_streams: bool = False
     records_gradients: bool = False
     """Whether autograd sees its ops one by one."""
+    shared: int = 0
+    """The number of the shared code whose parameters its tags hold, if they do."""
+    equal_pieces: str = ""
+    """If that is the code of some pieces of a split graph, what tells them apart."""
 
     def with_boundary(self, tag: str, device: int | None) -> "Plan":
         before = _instances(self.tags[-1] if self.tags else self.enclosing or tags.OUTSIDE)
         after = _instances(tag)
         calls = len(before) + len(after) - 2 * len(tags.common_start([before, after]))
         devices = () if device is None else (*self.devices, device)
-        return self._replace(tags=(*self.tags, tag), calls=(*self.calls, max(calls, 1)), devices=devices)
+        shared = self.shared or shared_code_of(tag)
+        plan = self._replace(tags=(*self.tags, tag), calls=(*self.calls, max(calls, 1)), devices=devices)
+        return plan._replace(shared=shared, equal_pieces=EQUAL_PIECES.get(shared, ""))
 
 
 class Spelling(Protocol):
@@ -56,6 +65,11 @@ class Spelling(Protocol):
 def _instances(tag: str) -> tuple[object, ...]:
     paths = tags.decode(tag)
     return (*tags.common_start(paths), *[tag] * (len(paths) > 1))
+
+
+@functools.lru_cache(8)
+def shared_code_of(tag: str) -> int:
+    return next((scope.parameter_of for path in tags.decode(tag) for scope in path if scope.parameter_of), 0)
 
 
 def find_boundaries(

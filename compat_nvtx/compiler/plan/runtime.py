@@ -10,15 +10,18 @@ from ...internals import autograd
 from ...internals.fallbacks import give_up, or_give_up
 from ...internals.unseen import call_unseen, never_compiled, unseen
 from ...listeners.nvtx.events import tool
-from ...listeners.open_ranges.audience import audience
-from ...listeners.open_ranges.calls import calls_since, current_pass, next_order
-from ...listeners.open_ranges.runs import Run
+from ...listeners.open_ranges.audience import Listener, audience
+from ...listeners.open_ranges.calls import calls_since, current_pass, next_order, open_calls
+from ...listeners.open_ranges.runs import Run, RunsFrame
 from ...listeners.open_ranges.scripts import Script
-from .frames import thread
+from . import compiled_passes, tags
+from .frames import Frame, thread
+from .outcome import cannot_follow
 from .plan import Plan
+from .split import SplitGraph
 from .targets import Binder, Slots
 
-_MAX_SCRIPTS = 256
+_MAX_SCRIPTS = 4096
 _NO_SLOTS = Slots()
 
 _scripts: dict[tuple["LoadedPlan", Slots], Script] = {}
@@ -29,11 +32,12 @@ tool.on_attaching.append(_scripts.clear)
 class LoadedPlan:
     """Made once, where generated code is loaded."""
 
-    __slots__ = ("_binder", "_plan", "_saves_frame")
+    __slots__ = ("_binder", "_calls", "_plan", "_saves_frame")
 
     def __init__(self, *fields: Any) -> None:
         self._plan = plan = Plan(*fields)
         self._binder: Binder | None = None
+        self._calls: dict[tuple[int, str], str | None] = {}
         self._saves_frame = plan.has_backward and plan.enclosing is None
         tool.look()
 
@@ -43,23 +47,73 @@ class LoadedPlan:
         frame = thread.frame
         if self._saves_frame and frame and (frame.values or frame.routes or audience.could_listen()):
             autograd.save_for_backward(frame)
+        plan = self._plan
+        if plan.shared and plan.enclosing is not None:
+            return self._begin_in_caller() if audience.could_listen() else None
+        call = None
+        if plan.shared > 0 and frame:  # each run of a piece is counted, also while nobody listens
+            frame.split = frame.split or SplitGraph()
+            call = frame.split.call(plan)
         listeners = audience.listeners(
-            audience.is_timing if frame is None or self._plan.backward else frame.is_timed
+            audience.is_timing if frame is None or plan.backward else frame.is_timed
         )
         if not listeners:
             return None
-        plan = self._plan
         frame, backward_pass = autograd.saved_by_forward() if plan.backward else (frame, None)
         slots = call_unseen(frame.slots) if frame and (frame.values or frame.routes) else _NO_SLOTS
         if frame and frame.is_recomputed and not plan.backward:
             slots = slots._replace(is_recomputed=True)
-        script = _scripts.get((self, slots)) or call_unseen(self._bind, slots, frame is None)
-        if script is None:
-            return None
+        if plan.shared < 0 and (compiled_pass := compiled_passes.running()):
+            call, frame = call_unseen(compiled_pass.call, plan.shared), compiled_pass.frame
+        if call is not None:
+            slots = slots._replace(call=call)
+        elif plan.shared:
+            call_unseen(cannot_follow, "shared code runs without the call that knows its names")
         if frame is not None and plan.is_part:
             frame.runs += 1
         # Each run of a subgraph, such as a loop's body, makes calls of its own.
-        return Run(script, listeners, frame if plan.enclosing is None else None, backward_pass)
+        return self._run(
+            slots, listeners, frame if plan.enclosing is None else None, backward_pass, not frame
+        )
+
+    @unseen
+    def _begin_in_caller(self) -> Run | None:
+        """A region goes on in the run that calls it, as does a branch in shared code."""
+        caller = next((call for call in open_calls() if type(call) is Run), None)
+        if caller is None:
+            if has_listeners():
+                cannot_follow("a shared region is called by code that has no ranges")
+            return None
+        calling, slots, listeners = caller.origin
+        if self._plan.enclosing != tags.OUTSIDE:
+            return self._run(slots, listeners, None, caller.backward_pass)
+        key = caller.last_boundary(), slots.call
+        if key not in calling._calls:
+            calling._calls[key] = calling._binder.call_at(key[0], slots) if key[0] >= 0 else None
+        if calling._calls[key] is None:
+            cannot_follow("the call of a shared region has lost its tag")
+            return None
+        if isinstance(caller.frame, Frame):
+            caller.frame.runs += 1
+        return self._run(
+            slots._replace(call=calling._calls[key]), listeners, caller.frame, caller.backward_pass
+        )
+
+    @never_compiled
+    def _run(
+        self,
+        slots: Slots,
+        listeners: tuple[Listener, ...],
+        frame: RunsFrame | None,
+        backward_pass: int | None,
+        is_lost: bool = False,
+    ) -> Run | None:
+        script = _scripts.get((self, slots)) or call_unseen(self._bind, slots, is_lost)
+        if script is None:
+            return None
+        run = Run(script, listeners, frame, backward_pass)
+        run.origin = self, slots, listeners
+        return run
 
     def _bind(self, slots: Slots, is_lost: bool) -> Script | None:
         with or_give_up("running a plan"):
@@ -95,8 +149,9 @@ def unwinding(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     @never_compiled
     def call(*args: Any, **kwargs: Any) -> Any:
-        frame, order = thread.frame, next_order()
-        step_in = None
+        frame, step_in = thread.frame, None
+        outer_piece = frame.split.before_function() if frame and frame.split else None
+        order = next_order()
         if frame is not None:
             frame.runs += 1
             frame.running += 1
@@ -106,8 +161,9 @@ def unwinding(function: Callable[..., Any]) -> Callable[..., Any]:
             result = function(*args, **kwargs)
             if _errors and (error := _errors.pop(threading.get_ident(), None)):
                 raise error
-            return result
         except BaseException:
+            if frame and frame.split:
+                frame.split.before_function()
             _abandon_runs_since(order)
             raise
         finally:
@@ -115,6 +171,14 @@ def unwinding(function: Callable[..., Any]) -> Callable[..., Any]:
                 frame.running -= 1
                 if step_in is not None:
                     call_unseen(step_in)
+        if (
+            frame
+            and frame.split
+            and (following := frame.split.after_function(outer_piece))
+            and has_listeners()
+        ):
+            frame.split.open_between(following, call_unseen(frame.slots), frame.pieces)
+        return result
 
     return call
 

@@ -36,6 +36,10 @@ class Scope(NamedTuple):
     """Whether it was entered inside a checkpoint. A backward graph that still has this runs it again."""
     is_gradient: bool = False
     """Whether it is the backward range of that entry, in a graph that runs a backward pass of its own."""
+    parameter_of: int = 0
+    """The number of some shared code, if this stands for the argument at ``instance`` in each call of it."""
+    arguments: tuple["Scope | None", ...] = ()
+    """A call of shared code has these in a last scope, which is no range."""
 
 
 Scopes = tuple[Scope, ...]
@@ -47,13 +51,14 @@ def encode(paths: Iterable[Scopes]) -> str:
 
 
 def decode(tag: str) -> list[Scopes]:
-    return [
-        tuple(
-            Scope(number, slot, label and Label.from_json(label), *rest)
-            for number, slot, label, *rest in json.loads(line)
-        )
-        for line in tag.split("\n")
-    ]
+    return [tuple(map(_scope, json.loads(line))) for line in tag.split("\n")]
+
+
+def _scope(fields: list[Any]) -> Scope:
+    instance, slot, label, in_checkpoint, is_gradient, parameter_of, given = fields
+    arguments = tuple(each and _scope(each) for each in given)
+    label = label and Label.from_json(label)
+    return Scope(instance, slot, label, in_checkpoint, is_gradient, parameter_of, arguments)
 
 
 def merge(tags: Iterable[str]) -> str:
@@ -75,8 +80,10 @@ def graphs_in(module: torch.nn.Module) -> Iterator[torch.fx.GraphModule]:
 
 
 def nodes_of(module: torch.nn.Module) -> Iterator[torch.fx.Node]:
-    for graph in graphs_in(module):
-        yield from graph.graph.nodes
+    for each in module.modules():
+        graph = each.graph if isinstance(each, torch.fx.GraphModule) else vars(each).get("graph")
+        if isinstance(graph, torch.fx.Graph):  # the modules of `export.unflatten` are no graph modules
+            yield from graph.nodes
 
 
 def has_tags(module: torch.nn.Module) -> bool:
@@ -85,7 +92,12 @@ def has_tags(module: torch.nn.Module) -> bool:
 
 def scopes_of(module: torch.nn.Module) -> Iterator[Scope]:
     found = {node.meta[KEY] for node in nodes_of(module) if KEY in node.meta}
-    return (scope for tag in found for path in decode(tag) for scope in path)
+    return (scope for tag in found for path in decode(tag) for scope in with_arguments(path))
+
+
+def with_arguments(scopes: Iterable[Scope | None]) -> Iterator[Scope]:
+    for scope in filter(None, scopes):
+        yield from (scope, *with_arguments(scope.arguments))
 
 
 @functools.lru_cache(256)

@@ -10,9 +10,10 @@ from ...listeners.open_ranges.scripts import Outline, Script
 from ...settings import SETTINGS
 from . import tags
 from .plan import Plan
+from .sharing import filled
 
 MAX_NAMES_IN_MIXED = 8
-_MAX_OUTLINES = 64
+_MAX_OUTLINES = 1024
 
 Instance = tuple[object, int | None]
 """The number and the slot of a scope. A mixed range has its tag for a number."""
@@ -30,6 +31,8 @@ class Slots(NamedTuple):
     """Those of them that stay open around the whole graph, although no tag names them."""
     is_recomputed: bool = False
     """Whether an eager checkpoint runs the frame again."""
+    call: str = tags.OUTSIDE
+    """For shared code, the tag that holds the arguments of this call."""
 
     def label_of(self, scope: tags.Scope) -> Label | None:
         if scope.slot is None or not -len(self.modules) <= scope.slot < len(self.emitters):
@@ -60,7 +63,7 @@ class Binder:
 
     def bind(self, slots: Slots) -> Script:
         shape = ([each is None for each in slots.emitters], [each is None for each in slots.modules])
-        key = *map(tuple, shape), slots.inherited, slots.throughout
+        key = *map(tuple, shape), slots.inherited, slots.throughout, slots.call
         if key not in self._outlines:
             if len(self._outlines) >= _MAX_OUTLINES:
                 self._outlines.clear()
@@ -75,7 +78,8 @@ class Binder:
         )
 
     def _outline(self, slots: Slots) -> tuple[Outline, list[tags.Scope | _Mixed]]:
-        targets = {tag: dict(self._target(tag, slots)) for tag in self._paths}
+        (call,) = tags.decode(slots.call)
+        targets = {tag: dict(self._target(tag, slots, call)) for tag in self._paths}
         # The caller of a subgraph has opened the ranges around it.
         depth = len(targets[self._plan.enclosing]) if self._plan.enclosing else 0
         outline = Outline([list(targets[tag])[depth:] for tag in self._plan.tags], self._plan.calls)
@@ -84,14 +88,22 @@ class Binder:
         }
         return outline, [ranges[instance] for instance in outline.instances]
 
-    def _target(self, tag: str, slots: Slots) -> Iterator[tuple[Instance, tags.Scope | _Mixed]]:
-        paths = list(dict.fromkeys(_shown(path, slots) for path in self._paths[tag]))
+    def call_at(self, boundary: int, slots: Slots) -> str | None:
+        """The tag of the kernels after ``boundary``, if they call a region."""
+        path, *others = self._paths[self._plan.tags[boundary]]
+        path = filled(path, tags.decode(slots.call)[0])
+        return tags.encode([path]) if path and path[-1].arguments and not others else None
+
+    def _target(
+        self, tag: str, slots: Slots, call: tags.Scopes
+    ) -> Iterator[tuple[Instance, tags.Scope | _Mixed]]:
+        paths = list(dict.fromkeys(shown(filled(path, call), slots) for path in self._paths[tag]))
         shared = tags.common_start(paths)
         for scope in shared:  # what runs again is another call than its backward
             suffix = BACKWARD if scope.is_gradient else RECOMPUTE if scope.in_checkpoint else None
             yield (scope.instance if suffix is None else (scope.instance, suffix), scope.slot), scope
         if len(paths) > 1:
-            yield (tag, None), _Mixed(shared, paths)
+            yield (tag + slots.call, None), _Mixed(shared, paths)
 
     def _label(self, found: tags.Scope | _Mixed, slots: Slots) -> Label:
         scopes = [path[-1] for path in found.paths if path] if isinstance(found, _Mixed) else [found]
@@ -118,7 +130,8 @@ def ranges_for(plan: Plan, tag: str, slots: Slots) -> list[tuple[object, Label]]
     ]
 
 
-def _shown(path: tags.Scopes, slots: Slots) -> tags.Scopes:
+def shown(path: tags.Scopes, slots: Slots) -> tags.Scopes:
+    """The scopes that are ranges in this call, with those that the frame keeps open around them."""
     depth = {slot: position for position, slot in enumerate(slots.inherited)}
     scopes = sorted(
         (*path, *(tags.Scope(-1, slot, None) for slot in slots.throughout)),

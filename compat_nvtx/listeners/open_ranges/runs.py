@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from itertools import compress, repeat, starmap
-from typing import Protocol
+from typing import Any, Protocol
 
 from ...internals.unseen import call_unseen, never_compiled, unseen
 from ...labels import Label
@@ -39,10 +39,12 @@ class Run(Call):
 
     __slots__ = (
         *("_left", "at_end", "backward_pass", "frame", "has_failed"),
-        *("made", "moves", "nvtx_calls", "script"),
+        *("made", "moves", "nvtx_calls", "origin", "script"),
     )
 
     moves: Iterator[object]
+    origin: Any
+    """What the compiler made its script from, for the subgraphs that it calls."""
 
     @unseen
     def __init__(
@@ -77,6 +79,12 @@ class Run(Call):
 
     def suspend(self) -> None:
         """A run has no pieces. If a kernel closes a call around it, the run stays open."""
+
+    def last_boundary(self) -> int:
+        outline = self.script.outline
+        if self.nvtx_calls:
+            return outline.boundary_of_call[self.made - 1]
+        return len(outline.moves) - operator.length_hint(self._left) - 1
 
     def ranges(self) -> list[tuple[Hashable, Emitter]]:
         outline = self.script.outline

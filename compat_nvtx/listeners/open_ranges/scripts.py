@@ -47,10 +47,11 @@ class Outline:
         self.order_of_calls: list[int] = []
         """Where NVTX's calls are in the list [nothing, push of 0, pop of 0, push of 1, ...]."""
         self.ends_boundary: list[bool] = []
+        self.boundary_of_call: list[int] = []
         self.open_after_call: list[tuple[int, ...]] = [()]
         self.fits = True
         """Whether the generated code can make these calls itself."""
-        for (closing, opening), size in zip(self.moves, room, strict=True):
+        for boundary, ((closing, opening), size) in enumerate(zip(self.moves, room, strict=True)):
             group = [2 * number + 2 for number in closing] + [2 * number + 1 for number in opening] or [0]
             self.fits &= not size or len(group) <= size
             group += [0] * (size - len(group))
@@ -58,6 +59,7 @@ class Outline:
                 now = self.open_after_call[-1]
                 self.open_after_call.append((*now, index // 2) if index % 2 else now[:-1] if index else now)
             self.order_of_calls += group
+            self.boundary_of_call += [boundary] * len(group)
             self.ends_boundary += [False] * (len(group) - 1) + [True]
 
     def _numbered(self, path: Sequence[Hashable]) -> tuple[int, ...]:

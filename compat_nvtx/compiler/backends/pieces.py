@@ -1,0 +1,57 @@
+"""Let the equal pieces of a split graph be compiled once, as vLLM compiles those of its layers.
+
+A compile cache takes two pieces for the same only if their tags are. So their tags get parameters, and their
+code gets the arguments of them all, in the order in which they run.
+"""
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+
+from ...internals.patches import Hook, around
+from ..plan import sharing, split, tags
+
+
+@around(
+    "torch.fx.passes.split_module:split_module",
+    purpose="give the equal pieces of a split graph equal tags",
+    cause="torch has no hook for a backend that splits its graph",
+    stage="split graphs",
+)
+def share_pieces(m: Any, *_: object, **__: object) -> Hook:
+    if not _runs_in_order_in_a_frame(m):
+        return None
+    whole = yield
+    for node in tags.nodes_of(whole):
+        if not node.op.startswith("call_"):  # an input of a piece has the metadata of its value
+            node.meta.pop(tags.KEY, None)
+    calls = [node for node in whole.graph.nodes if node.op == "call_module"]
+    pieces = [list(sharing.work_of(whole.get_submodule(call.target).graph)) for call in calls]
+    paths = [[sharing.path_of(node) for node in piece] for piece in pieces]
+    following = [*(each[0] if len(set(each)) == 1 else () for each in paths[1:]), ()]
+    equal = defaultdict(list)
+    for index, piece in enumerate(pieces):
+        equal[tuple(str(node.target) for node in piece)].append(index)
+    for indices in equal.values():
+        own, after = [paths[index] for index in indices], [following[index] for index in indices]
+        number = sharing.number_for((indices, own, after))
+        given = sharing.use_parameters([pieces[index] for index in indices], own, number)
+        split.register(number, [((scope,), path) for scope, path in zip(given, after, strict=True)])
+    return None
+
+
+def _runs_in_order_in_a_frame(module: Any) -> bool:
+    """Whether it is a whole graph of Dynamo's with no backward pass, which would have an order of its own."""
+    values = [node.meta.get("example_value") for node in module.graph.nodes if node.op.startswith("call_")]
+    tensors = [value for value in values if isinstance(value, torch.Tensor)]
+    if not tensors or any(tensor.requires_grad for tensor in tensors):
+        return False
+    paths = [sharing.path_of(node) for node in module.graph.nodes if tags.KEY in node.meta]
+    scopes = list(tags.with_arguments(scope for path in set(paths) for scope in path))
+    return bool(scopes) and all(
+        each.instance < tags.FIRST_EXPORTED and not each.parameter_of for each in scopes
+    )
+
+
+PATCHES = (share_pieces,)

@@ -1,0 +1,168 @@
+"""Tags for code that is compiled once and called from several places, such as a layer's region.
+
+The code's own tags hold parameters in place of scopes. Each call gives its scopes as arguments.
+"""
+
+import hashlib
+import itertools
+import operator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from . import tags
+from .outcome import cannot_follow
+from .plan import shared_code_of
+
+REGION = 1
+"""The number of the code whose arguments come from the tag of its call. Others get ``number_for``."""
+INSIDE = "compat_nvtx_inside"
+"""The key of a region's call for its ``Inside``, or for None if that is not known."""
+
+
+class Place(NamedTuple):
+    """Where a node of a region lies in one call."""
+
+    path: tags.Scopes
+    """The scopes that the call has opened around it."""
+    inside: "Inside | None" = None
+    """If the node calls a further region, the places of that one's nodes."""
+
+
+Inside = dict[torch.fx.Node, Place]
+
+
+def number_for(description: object) -> int:
+    """A number for shared code. It is part of a cache's key, so it is the same in every process."""
+    return REGION + 1 + int(hashlib.sha256(repr(description).encode()).hexdigest()[:12], 16)
+
+
+def is_region_call(node: torch.fx.Node) -> bool:
+    return node.op == "call_function" and str(node.target) == "invoke_subgraph"
+
+
+def is_region(module: torch.fx.GraphModule) -> bool:
+    """Whether its tags take their arguments from its call."""
+    return any(shared_code_of(node.meta.get(tags.KEY, tags.OUTSIDE)) == REGION for node in module.graph.nodes)
+
+
+def subgraphs_of(node: torch.fx.Node, owner: object = None) -> list[torch.fx.GraphModule]:
+    """The subgraphs that a higher-order op, such as ``cond``, is given."""
+    owner = node.graph.owning_module if owner is None else owner
+    names = (str(each.target) for each in node.all_input_nodes if each.op == "get_attr")
+    given = (operator.attrgetter(name)(owner) for name in names)
+    return [each for each in given if isinstance(each, torch.fx.GraphModule)]
+
+
+def work_of(graph: torch.fx.Graph) -> Iterator[torch.fx.Node]:
+    """Its calls and those of its subgraphs, but not what lies in a region."""
+    for node in graph.nodes:
+        if node.op.startswith("call_"):
+            yield node
+            for subgraph in () if is_region_call(node) else subgraphs_of(node):
+                yield from work_of(subgraph.graph)
+
+
+def path_of(node: torch.fx.Node) -> tags.Scopes:
+    return tags.common_start(tags.decode(node.meta.get(tags.KEY, tags.OUTSIDE)))
+
+
+def place_of(node: torch.fx.Node, around: tags.Scopes) -> Place:
+    path = path_of(node)
+    return Place(path[len(tags.common_start([path, around])) :], node.meta.get(INSIDE))
+
+
+def use_parameters(
+    nodes: Sequence[Sequence[torch.fx.Node]], paths: Sequence[Sequence[tags.Scopes]], number: int
+) -> list[tags.Scope]:
+    """Tag the ``nodes`` of each copy of the code alike. Returns the scope that holds each call's arguments.
+
+    ``paths`` has, for each call, the path of each node. Two nodes share a parameter only if they share that
+    scope in every call. The first parameter is never a range, and only marks the code as shared.
+    """
+    marker = tags.Scope(0, None, None, parameter_of=number)
+    positions: dict[tuple[tags.Scope | None, ...], int] = {(None,) * len(paths): 0}
+
+    def parameter(given: tuple[tags.Scope | None, ...]) -> tags.Scope:
+        in_checkpoint = any(each and each.in_checkpoint for each in given)
+        return marker._replace(
+            instance=positions.setdefault(given, len(positions)), in_checkpoint=in_checkpoint
+        )
+
+    for copies, in_each_call in zip(zip(*nodes, strict=True), zip(*paths, strict=True), strict=True):
+        ranges = ([scope for scope in path if not scope.arguments] for path in in_each_call)
+        path = [marker, *map(parameter, itertools.zip_longest(*ranges))]
+        if passed_on := [scope.arguments for path in in_each_call for scope in path if scope.arguments]:
+            path.append(holding(map(parameter, zip(*passed_on, strict=True))))
+        for node in copies:
+            node.meta[tags.KEY] = tags.encode([tuple(path)])
+    return list(map(holding, zip(*positions, strict=True)))
+
+
+def holding(arguments: Iterable[tags.Scope | None]) -> tags.Scope:
+    return tags.Scope(0, None, None, arguments=tuple(arguments))
+
+
+def filled(path: tags.Scopes, call: tags.Scopes) -> tags.Scopes:
+    """A path of shared code as it is in one call. The last scope of ``call`` holds the arguments."""
+
+    def argument(scope: tags.Scope | None) -> tags.Scope | None:
+        if not (scope and scope.parameter_of):
+            return scope and scope._replace(arguments=tuple(map(argument, scope.arguments)))
+        given = call[-1].arguments[scope.instance]
+        return given and given._replace(
+            in_checkpoint=given.in_checkpoint and scope.in_checkpoint,
+            is_gradient=given.is_gradient or scope.is_gradient,
+        )
+
+    found = list(call[:-1])
+    for scope in path:
+        if given := argument(scope) if call else scope:
+            is_a_path = scope.parameter_of and given.arguments  # as compiled autograd gives
+            found += filter(None, given.arguments) if is_a_path else [given]
+    return tuple(found)
+
+
+def share_regions(module: torch.fx.GraphModule) -> None:
+    """Give parameters to each region of a graph that Dynamo has finished, and arguments to each call."""
+    calls: defaultdict[Any, list[Inside | None]] = defaultdict(list)
+    given: dict[int, tags.Scope] = {}
+
+    def collect(inside: Inside) -> None:
+        for node, place in inside.items():
+            for region in subgraphs_of(node) if is_region_call(node) else ():
+                calls[region].append(place.inside)
+                collect(place.inside or {})
+
+    def with_arguments(node: torch.fx.Node, place: Place) -> tags.Scopes:
+        for region in subgraphs_of(node) if is_region_call(node) else ():
+            if region in calls:
+                share(region, calls.pop(region))
+        return (*place.path, given[id(place.inside)]) if id(place.inside) in given else place.path
+
+    def share(region: torch.fx.GraphModule, insides: list[Inside | None]) -> None:
+        nodes = list(work_of(region.graph))
+        known = [each for each in insides if each is not None]
+        if len(known) < len(insides):
+            forget_ranges_in(region, "torch has made a call of a shared region unseen")
+            return
+        paths = [[with_arguments(node, each.get(node, Place(()))) for node in nodes] for each in known]
+        given.update(zip(map(id, known), use_parameters([nodes], paths, REGION), strict=True))
+
+    for node in tags.nodes_of(module):
+        if is_region_call(node) and tags.KEY in node.meta:  # it was traced before the first range
+            node.meta.setdefault(INSIDE, {})
+    outermost = {node: place_of(node, ()) for node in work_of(module.graph) if is_region_call(node)}
+    collect(outermost)
+    for node, place in outermost.items():
+        node.meta[tags.KEY] = tags.encode([with_arguments(node, place)])
+    for node in tags.nodes_of(module):
+        node.meta.pop(INSIDE, None)
+
+
+def forget_ranges_in(subgraph: torch.nn.Module, reason: str) -> None:
+    """Its tags are true of one call alone."""
+    if {node.meta.pop(tags.KEY, None) for node in tags.nodes_of(subgraph)} - {None, tags.OUTSIDE}:
+        cannot_follow(reason)
