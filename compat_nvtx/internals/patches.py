@@ -5,7 +5,8 @@ no mistake in a hook, and no change of a signature, can run that function twice 
 
 A hook takes the arguments that it needs. If it is a generator, the function runs at its ``yield``, which
 gives the result or raises the error. A hook that returns ``Instead(value)`` makes that the result, and
-if it has not yielded by then, the function is not called.
+if it has not yielded by then, the function is not called. One that returns ``Through(call)`` before it yields
+has the registry make that call in the function's place, so that its errors are the caller's.
 """
 
 import contextlib
@@ -27,7 +28,11 @@ class Instead(NamedTuple):
     value: Any
 
 
-Hook = Generator[None, Any, Instead | None]
+class Through(NamedTuple):
+    call: Callable[[], Any]
+
+
+Hook = Generator[None, Any, Instead | Through | None]
 
 _installed: list["Patch"] = []
 
@@ -165,6 +170,8 @@ def _guarded(patch: Patch, hook: Callable[..., Any], original: Callable[..., Any
                 patch.fail(error)
         if type(answer) is Instead:
             return answer.value
+        if type(answer) is Through:
+            return answer.call()
         if running is None:
             return original(*args, **kwargs)
         try:

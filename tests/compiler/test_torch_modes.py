@@ -160,3 +160,38 @@ def test_the_stages_of_a_pipeline():
     with annotate_modules(model):
         pipe = pipeline(model, LEAF, split_spec={"1": SplitPoint.BEGINNING})
         assert counts_of(lambda x: pipe.get_stage_module(1)(pipe.get_stage_module(0)(x))) == counts_of(model)
+
+
+class Breaking(torch.nn.Module):
+    def __init__(self, child, in_a_loop=False):
+        super().__init__()
+        self.child, self.in_a_loop = child, in_a_loop
+
+    def forward(self, x):
+        for _ in range(self.in_a_loop):  # Dynamo cannot resume there, so calls this module eagerly
+            torch._dynamo.graph_break()
+        with R("before"):
+            x = x @ x
+        torch._dynamo.graph_break()
+        with R("after"):
+            return self.child(x @ x) @ x
+
+
+@newest
+@pytest.mark.parametrize("in_a_loop", [False, True])
+def test_a_module_stays_open_across_a_nested_graph_break(in_a_loop):
+    def build():
+        inner = Breaking(Breaking(torch.nn.Linear(2, 2)), in_a_loop)
+        return torch.nn.Sequential(Breaking(inner), Breaking(torch.nn.Tanh()))
+
+    def annotated():
+        annotate_modules(model := build())
+        return model
+
+    with torch._dynamo.config.patch(nested_graph_breaks=True):
+        twin = observe(lambda: (build(), [LEAF]))
+        assert_same(observe(lambda: (annotated(), [LEAF])), twin)
+        assert "0/after/0.child/after/0.child.child/after" in assert_as_eager(annotated())
+        partly = build()
+        with annotate_modules(partly[0].child):
+            assert_as_eager(partly)

@@ -3,9 +3,11 @@
 import functools
 import hashlib
 import secrets
+import sys
 from pathlib import Path
 from typing import Any
 
+from ...internals.autograd_graph import is_compiled_by_autograd
 from ...internals.fallbacks import failures
 from ...internals.patches import Hook, Instead, around
 from ..plan import tags
@@ -36,10 +38,16 @@ def add_tags_to_key(details: Any, gm: Any, *_: object, **__: object) -> None:
     nodes = enumerate(tags.nodes_of(gm)) if gm is not None else ()
     if found := [f"{index}:{node.meta[tags.KEY]}" for index, node in nodes if tags.KEY in node.meta]:
         # After a failure the hooks below may be among what fails, so the key is one that nobody will ask for.
-        details.compat_nvtx = f"{secrets.token_hex(16) if failures() else code_version()} {found}"
+        # Compiled autograd needs the tags of the backward graph, which AOTAutograd's cache does not keep.
+        is_unique = failures() or (type(details).__name__ != _GRAPH_KEY and _compiles_autograd())
+        details.compat_nvtx = f"{secrets.token_hex(16) if is_unique else code_version()} {found}"
         noted = notes()
         noted.tagged = True
         noted.keyed.add(type(details).__name__)
+
+
+def _compiles_autograd() -> bool:
+    return bool(sys.modules["torch._dynamo.config"].compiled_autograd) or is_compiled_by_autograd()
 
 
 @around(

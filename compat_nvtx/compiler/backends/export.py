@@ -2,19 +2,20 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from ...internals import autograd, autograd_graph
 from ...internals.fallbacks import or_give_up
-from ...internals.flags import is_exporting
+from ...internals.flags import is_exporting, is_in_a_compilation
 from ...internals.patches import Hook, Instead, around
 from ...listeners.open_ranges.audience import Listener, audience
 from ...listeners.open_ranges.calls import Call, calls_since, next_order
 from ...settings import SETTINGS
-from ..plan import tags
+from ..plan import module_ranges, tags
 from ..plan.outcome import cannot_follow
 
 _TRACER = "torch.fx.experimental.proxy_tensor:PythonKeyTracer"
@@ -32,8 +33,8 @@ class _Tracing(Listener):
         self.instances: dict[object, int] = {}
         self.forward: dict[int, str | None] = {}
         """The tag of the op that made each of autograd's nodes, by the node's number."""
-        self.frames = 0
-        """How many graphs of Dynamo's have begun to run."""
+        self.frames = self.depth = 0
+        """How many whole graphs it has begun to interpret, and how many nodes are running."""
         self.untagged: list[Any] = []
         self.retraces_tags = self.has_ranges = False
         self.is_in_own_pass = False
@@ -48,7 +49,9 @@ class _Tracing(Listener):
         if scopes or any(self.inside):
             self.has_ranges = True
             node.meta[tags.KEY] = tags.encode(
-                (*path, *scopes, *more) for path in tags.decode(own) for more in self.inside
+                tuple(dict.fromkeys((*path, *scopes, *more)))
+                for path in tags.decode(own)
+                for more in self.inside
             )
         if SETTINGS.backward:
             self._follow_autograd(node)
@@ -68,12 +71,21 @@ class _Tracing(Listener):
 
     def _scopes(self, call: Call) -> Iterator[tags.Scope]:
         for key, emitter in call.ranges():
-            number = self.instances.setdefault(key, _FIRST_INSTANCE + len(self.instances))
-            yield tags.Scope(number, None, emitter.label.portable())
+            yield tags.Scope(self._number(key), None, emitter.label.portable())
 
-    def number_in_frame(self, instance: int) -> int:
-        """Dynamo numbers the scopes of each frame from the start."""
-        return self.instances.setdefault((self.frames, instance), _FIRST_INSTANCE + len(self.instances))
+    def without_frame(self, path: tags.Scopes) -> Iterator[tags.Scope]:
+        """Scopes for a graph that outlives the frame. Each frame numbers its own from the start."""
+        for scope in path:
+            if scope.label is None:
+                cannot_follow(
+                    "a name in a branch or a loop's body changes between calls, and is being traced"
+                )
+            else:
+                number = self._number((self.frames, scope.instance))
+                yield tags.Scope(number, None, scope.label, is_gradient=scope.is_gradient)
+
+    def _number(self, call: object) -> int:
+        return self.instances.setdefault(call, _FIRST_INSTANCE + len(self.instances))
 
     def finish(self) -> None:
         """Where tags are retraced, a node without one is the compiler's own. Elsewhere it is in no range."""
@@ -82,30 +94,31 @@ class _Tracing(Listener):
                 node.meta[tags.KEY] = tags.OUTSIDE
 
 
-def _without_frame(path: tags.Scopes, number: Callable[[int], int]) -> Iterator[tags.Scope]:
-    for scope in path:
-        if scope.label is None:
-            cannot_follow("a name in a branch or a loop's body changes between calls, and is being traced")
-        else:
-            yield tags.Scope(number(scope.instance), None, scope.label, is_gradient=scope.is_gradient)
+class _Interpreter(torch.fx.Interpreter):
+    """Runs a graph in place of its code, so that the tracer knows the tag of each op."""
 
-
-class _Subgraph(torch.fx.Interpreter):
-    def __init__(self, module: torch.fx.GraphModule, tracing: _Tracing) -> None:
+    def __init__(self, module: torch.fx.GraphModule, tracing: _Tracing, *, keeps_frame: bool = False) -> None:
         super().__init__(module)
-        self._tracing = tracing
+        self._tracing, self._keeps_frame = tracing, keeps_frame
+        tracing.frames += not tracing.depth
+
+    def _set_current_node(self, node: Any) -> Any:
+        return contextlib.nullcontext()  # its other metadata could change what is compiled
 
     def run_node(self, node: Any) -> Any:
-        outside = self._tracing.inside
+        tracing = self._tracing
+        outside = tracing.inside
         with or_give_up(_STAGE):
             paths = tags.decode(node.meta.get(tags.KEY, tags.OUTSIDE))
-            self._tracing.inside = [
-                tuple(_without_frame(path, self._tracing.number_in_frame)) for path in paths
-            ]
+            tracing.inside = (
+                paths if self._keeps_frame else [tuple(tracing.without_frame(each)) for each in paths]
+            )
+        tracing.depth += 1
         try:
             return super().run_node(node)
         finally:
-            self._tracing.inside = outside
+            tracing.inside = outside
+            tracing.depth -= 1
 
 
 class _Thread(threading.local):
@@ -113,6 +126,7 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
+_dynamos_graphs: "weakref.WeakSet[torch.fx.GraphModule]" = weakref.WeakSet()
 
 
 @contextlib.contextmanager
@@ -137,12 +151,15 @@ autograd.around_each_pass.append(_noting_pass)
     cause="make_fx has no hook at its start and end",
     stage=_STAGE,
 )
-def trace(*_: object, **__: object) -> Hook:
+def trace(tracer: Any, *_: object, **__: object) -> Hook:
     if _thread.tracing is not None:  # a subgraph
         return None
     tracing = _thread.tracing = _Tracing()
     try:
-        with audience.joined_by(tracing):
+        with audience.joined_by(tracing), contextlib.ExitStack() as undo:
+            if getattr(tracer, "enable_attr_proxy", False):  # export does that if a module has two names
+                module_ranges.originals.append(tracer.proxy_modules)
+                undo.callback(module_ranges.originals.pop)
             graph = yield
     finally:
         _thread.tracing = None
@@ -159,7 +176,8 @@ def trace(*_: object, **__: object) -> Hook:
     stage=_STAGE,
 )
 def tag_node(*_: object, **__: object) -> Hook:
-    trace.require_a_call()
+    if not autograd_graph.is_compiled_by_autograd():  # that makes nodes without tracing a function
+        trace.require_a_call()
     node = yield
     if _thread.tracing is not None and node.op == "call_function":
         _thread.tracing.tag(node)
@@ -177,20 +195,42 @@ def carry_into_subgraph(fn: Any, *_: object, **__: object) -> Instead | None:
     if tracing is None or not isinstance(fn, torch.fx.GraphModule) or not tags.has_tags(fn):
         return None
     is_carried = torch.fx.traceback.has_preserved_node_meta() or "forward" in vars(fn)
-    return None if is_carried else Instead(lambda *args: _Subgraph(fn, tracing).run(*args))
+    return None if is_carried else Instead(lambda *args: _Interpreter(fn, tracing).run(*args))
+
+
+@contextlib.contextmanager
+def interpreting(module: torch.fx.GraphModule) -> Iterator[None]:
+    """Keep the tags of a whole graph that such a tracer calls: an exported one, or a backend's own."""
+    tracing, keeps_frame = _thread.tracing, module in _dynamos_graphs and is_in_a_compilation()
+    is_exported = all(scope.instance >= tags.FIRST_EXPORTED for scope in tags.scopes_of(module))
+    is_whole = keeps_frame or (is_exported and not torch.fx.traceback.has_preserved_node_meta())
+    has_plain_code = type(module.graph._codegen).__name__ in ("CodeGen", "_PyTreeCodeGen")
+    if tracing is None or "forward" in vars(module) or not (is_whole and has_plain_code):
+        yield
+        return
+    vars(module)["forward"] = lambda *args: _Interpreter(module, tracing, keeps_frame=keeps_frame).run(*args)
+    try:
+        yield
+    finally:
+        del vars(module)["forward"]
+
+
+def is_tracing() -> bool:
+    return _thread.tracing is not None
 
 
 def carry_tags_of(module: torch.fx.GraphModule) -> None:
-    """If such a tracer has had Dynamo trace an operator or a region, keep its tags when its graph runs."""
+    """Dynamo has finished ``module``. Non-strict export has it trace a region, and then runs its code."""
 
     def forward(*args: Any) -> Any:
         if (tracing := _thread.tracing) is None:
             return type(module).forward(module, *args)
-        tracing.frames += 1
-        return _Subgraph(module, tracing).run(*args)
+        return _Interpreter(module, tracing).run(*args)
 
     if _thread.tracing is not None and is_exporting():
         vars(module)["forward"] = forward
+    else:
+        _dynamos_graphs.add(module)
 
 
 PATCHES = (trace, tag_node, carry_into_subgraph)

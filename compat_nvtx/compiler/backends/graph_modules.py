@@ -18,7 +18,7 @@ from ...internals.patches import Hook, around
 from ...internals.unseen import call_unseen, is_dynamo_watching, never_compiled
 from ..dynamo.handoff import hand_off_nothing
 from ..plan import frames, runtime, tags
-from . import fx
+from . import export, fx
 
 _STAGE = "graph modules"
 _lock = threading.Lock()
@@ -55,6 +55,9 @@ class _RangedCall:
     def __call__(self, obj: Any, *args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
             hand_off_nothing()
+        elif call_unseen(export.is_tracing) and not kwargs and not is_dynamo_watching():
+            with export.interpreting(obj):
+                return self.call_plain(obj, *args)
         elif runtime.has_listeners() and not is_dynamo_watching() and (swap := self._prepared(obj)):
             swap.count(type(obj), 1)
             try:

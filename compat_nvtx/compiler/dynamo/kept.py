@@ -24,7 +24,7 @@ def recognise(builder: Any, value: Any, *_: object, **__: object) -> Instead | N
 
     builder.install_guards(sys.modules["torch._dynamo.guards"].GuardBuilder.TYPE_MATCH)
     binding = Trace.of(builder.tx.output).code.bind(
-        value.emitter.label, Loaded(builder.source), is_object=True
+        value.emitter and value.emitter.label, Loaded(builder.source), is_object=True
     )
     return Instead(RangeVariable(binding, type(value), source=builder.source))
 

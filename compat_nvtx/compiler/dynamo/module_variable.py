@@ -8,9 +8,11 @@ from typing import Any
 
 import torch
 
-from ...internals.patches import Hook, around
+from ...internals.patches import Hook, Through, around
 from ..plan import module_ranges, tags
 from ..plan.outcome import cannot_follow
+from ..plan.resumed import ModuleRange, call_in_range
+from .bytecode import Invoke, Loaded
 from .trace import OpenScope, Trace
 
 _VARIABLES = "torch._dynamo.variables.nn_module"
@@ -24,10 +26,14 @@ _compiled_bare: "weakref.WeakKeyDictionary[type, list[weakref.ref[CodeType]]]" =
 """For each type of module, the frames that Dynamo compiled it into while none was annotated."""
 
 
-def _call(variable: Any, tx: Any, *_: object, **__: object) -> Hook:
+def _call(variable: Any, tx: Any, args: list[Any], kwargs: dict[str, Any], *_: object, **__: object) -> Hook:
     output = tx.output
     module = _module_of(variable, output)
-    entry = _enter(module, variable.source, output)
+    is_in_its_range = tx.f_code is call_in_range.__code__
+    if not is_in_its_range and (context := _resumable_range(module, variable.source, output)):
+        function = sys.modules["torch._dynamo.variables"].UserFunctionVariable(call_in_range)
+        return Through(lambda: function.call_function(tx, [context, variable, *args], kwargs))
+    entry = None if is_in_its_range else _enter(module, variable.source, output)
     _calling.append(module)
     try:
         yield
@@ -37,6 +43,19 @@ def _call(variable: Any, tx: Any, *_: object, **__: object) -> Hook:
             Trace.of(output).leave(entry)
         _warn_of_dropped_tags(module)
     return None
+
+
+def _resumable_range(module: torch.nn.Module, source: Any, output: Any) -> Any:
+    """A variable for the module's range, if the graph can end in the middle of the module's call."""
+    if not getattr(sys.modules["torch._dynamo.config"], "nested_graph_breaks", False):
+        return None
+    found = module_ranges.emitter_of(module)
+    if found is None and not (source and module_ranges.may_have_a_range(type(module))):
+        return None
+    from .range_variable import RangeVariable
+
+    lookup = source and Invoke(module_ranges.emitter_of, [Loaded(source)])
+    return RangeVariable(Trace.of(output).code.bind(found.label if found else None, lookup), ModuleRange)
 
 
 def follow_call_impl(tx: Any, variable: Any, entering: bool) -> None:

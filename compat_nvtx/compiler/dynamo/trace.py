@@ -12,6 +12,7 @@ import torch
 
 from ...internals.fallbacks import failures
 from ..plan import frames, outcome, sharing, tags
+from ..plan.resumed import call_in_range
 from .bytecode import Invoke
 from .decorated import WRAPPER_FILE
 from .frame_code import Binding, FrameCode
@@ -31,6 +32,7 @@ class OpenScope(NamedTuple):
     region: Any
     generator: Any
     """The translator of the generator that entered it: only that generator's nodes are inside."""
+    entered_by: Any
 
 
 class Trace:
@@ -76,7 +78,7 @@ class Trace:
             binding.label and binding.label.portable(),
             any(map(_is_checkpoint, _outwards(self._output.current_tracer))),
         )
-        entry = OpenScope(kind, scope, binding, self._region(), tx if _is_free_generator(tx) else None)
+        entry = OpenScope(kind, scope, binding, self._region(), tx if _is_free_generator(tx) else None, tx)
         self._open.append(entry)
         self._bindings[scope.instance] = binding
         self._tag, self._is_used = None, True
@@ -218,6 +220,11 @@ class Trace:
         if not self._is_used or failures() > self._failures_before:
             return False
         self._region()
+        last = self._output.current_tx
+        if (
+            last.f_code is call_in_range.__code__
+        ):  # the module will be called eagerly, and open its range itself
+            self._open = [entry for entry in self._open if entry.entered_by is not last]
         self.code.begin(
             [entry[:3] for entry in self._open if entry.generator is None and entry.kind != "module"]
         )

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from ...internals.patches import Hook, Instead, around
-from ..plan.resumed import RangeObject
+from ..plan.resumed import ModuleRange, RangeObject
 
 
 @around(
@@ -24,7 +24,7 @@ def trace_as_a_range(
     from . import names
     from .range_variable import RangeVariable, with_a_range
 
-    (live,) = RangeObject.__subclasses__()
+    (live,) = set(RangeObject.__subclasses__()) - {ModuleRange}
     ours = RangeVariable(names.bind(tx, args[0] if args else kwargs["name"], [], {}), live)
     # With this option torch puts operators of its own into the graph, as it does into the twin's.
     is_captured = getattr(sys.modules["torch._dynamo.config"], "capture_profiler_record_function", False)

@@ -12,6 +12,7 @@ from typing import Any
 
 from ...internals import autograd, autograd_graph
 from ...listeners.backward.forward_log import Finder
+from ...listeners.open_ranges.audience import audience
 from ...settings import SETTINGS
 from . import sharing, tags
 from .frames import Frame
@@ -35,6 +36,7 @@ class CompiledPass:
         self._start = start
         self.frame = Frame()
         """It joins the pieces of a call, also across the graph breaks that a hook causes."""
+        self.frame.is_timed = audience.is_timing
         self._instances: dict[object, int] = {}
         self._calls: dict[int, str] = {}
 

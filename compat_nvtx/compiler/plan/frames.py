@@ -88,12 +88,14 @@ class Frame:
         calls: list[Call] = vars(self).setdefault("_waiting", {}).setdefault(number, [])
         return calls
 
-    def hand_on(self, emitters: tuple[Emitter, ...]) -> None:
+    def hand_on(self, emitters: tuple[Emitter | None, ...]) -> None:
         """Leave the thread's ranges as the eager code would have at this point."""
         calls = [self._calls[slot] for slot in self.throughout]
         calls = [call for call in calls if call.unpark()]
         interrupted = []
         for (kind, instance, number), emitter in zip(self.left_open, emitters, strict=True):
+            if emitter is None:  # a module without a range
+                continue
             calls.append(call := self._calls.get(instance[1]) or Call(emitter, self.pieces(instance)))
             if kind == "with":
                 interrupted.append(call)

@@ -2,7 +2,7 @@
 
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -19,14 +19,23 @@ _claims: dict[int, list[tuple[object, Emitter]]] = {}
 _shown: dict[int, Emitter] = {}
 _classes: Counter[type] = Counter()
 watchers: list[Callable[..., Any]] = []
+originals: list[Mapping[Any, torch.nn.Module]] = []
+"""While a tracer calls proxies in place of modules, the module of each proxy."""
 _adopters: list[Callable[[torch.nn.Module], object]] = []
 
 
 @never_compiled
 def emitter_of(module: torch.nn.Module) -> Emitter | None:
+    if originals:
+        module = call_unseen(_original, module)
     if _adopters and id(module) not in _shown:
         call_unseen(_adopters[-1], module)
     return _shown.get(id(module))
+
+
+def _original(module: torch.nn.Module) -> torch.nn.Module:
+    found = next((each[module] for each in originals if module in each), None)
+    return module if found is None else _original(found)
 
 
 def emitters_along(routes: Routes, roots: Iterable[Callable[[], Any]]) -> tuple[Emitter | None, ...]:

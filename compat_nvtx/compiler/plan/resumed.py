@@ -4,7 +4,9 @@ Dynamo leaves it before the break, enters it for the one instruction that broke 
 again in the code that resumes. All these pieces are one call, and what was pushed inside stays inside.
 """
 
-from ...internals.unseen import unseen
+from typing import Any
+
+from ...internals.unseen import never_compiled, unseen
 from ...listeners.open_ranges.calls import Call, suspend_inside
 from ...listeners.open_ranges.emitter import Emitter
 
@@ -53,3 +55,33 @@ class Resumed:
             self._waiting.insert(0, call)
         call.close()
         return True
+
+
+class ModuleRange(RangeObject):
+    """The range of a module's call, where a nested graph break can interrupt it. It only ever resumes."""
+
+    __slots__ = ()
+
+    @never_compiled
+    def __init__(self, emitter: Emitter | None, resumed: Resumed | None = None) -> None:
+        self.emitter, self.resumed = emitter, resumed  # type: ignore[assignment]  # None, if not annotated
+
+    @never_compiled
+    def __call__(self) -> "ModuleRange":
+        return self
+
+    @never_compiled
+    def __enter__(self) -> None:
+        if self.resumed:
+            self.resumed.enter()
+
+    @never_compiled
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if self.resumed:
+            self.resumed.leave(kind is not None)
+
+
+def call_in_range(context: ModuleRange, module: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Traced in place of a module's call, so that Dynamo carries the range across a break as any ``with``."""
+    with context:
+        return module(*args, **kwargs)
