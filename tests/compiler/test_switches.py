@@ -12,6 +12,7 @@ import torch
 import torch._functorch.config
 import torch._inductor.config
 from hypothesis import example, given
+from torch.testing import assert_close
 
 import compat_nvtx
 from compat_nvtx import diagnostics
@@ -62,19 +63,30 @@ def training(model):
     return step
 
 
+def gradient(step, program):
+    _, calls = program.build()
+    step(*calls[0])
+    return calls[0][0].grad
+
+
 def comparable(counts):
     """Work that is no matmul can be removed or fused."""
     return {path: count for path, count in counts.items() if not re.search("no-op|mixed", path)}
 
 
 def check(body, backend):
-    """Returns whether torch could run the twin."""
+    """Returns whether torch could run the twin, and got its gradient right."""
     source = source_of(body, HEAD_WITH_LAYERS)
     program, twin = twins.annotated(source, compat_nvtx.NVTXRangeDecorator), twins.twin(source)
     model, calls = program.build()
     try:
         expected = observe(twin.build, backend)
-        counts_of(compiled(training(twin.model), backend), *calls)
+        assert_close(
+            *(
+                gradient(step, twin)
+                for step in (training(twin.model), compiled(training(twin.model), backend))
+            )
+        )
     except Exception:
         return False
     assert_same(observe(program.build, backend), expected)

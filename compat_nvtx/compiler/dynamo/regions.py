@@ -52,11 +52,11 @@ def deduplicate(graph: Any, region: list[Any], subgraph: Any, *_: object, **__: 
     stage=_STAGE,
 )
 def inline(gm: Any, calls: list[Any], *_: object, **__: object) -> Hook:
-    regions = [sharing.subgraphs_of(call)[0] for call in calls]
-    if not any(map(sharing.is_region, regions)):
+    if not any(tags.KEY in call.meta for call in calls):
         return None
+    regions = [sharing.subgraphs_of(call)[0] for call in calls]
     origins = [
-        (sharing.path_of(call) if sharing.is_region(region) else (), regions.count(region) > 1)
+        (sharing.path_of(call), regions.count(region) > 1)
         for call, region in zip(calls, regions, strict=True)
         for node in region.graph.nodes
         if node.op.startswith("call_")
@@ -72,7 +72,10 @@ def inline(gm: Any, calls: list[Any], *_: object, **__: object) -> Hook:
             else:
                 nodes += sharing.work_of(subgraph.graph)
         for node in nodes:
-            node.meta[tags.KEY] = tags.encode([sharing.filled(sharing.path_of(node), call)])
+            has_arguments = call and call[-1].arguments  # or else the ranges inside are not known
+            node.meta[tags.KEY] = tags.encode(
+                [sharing.filled(sharing.path_of(node), call) if has_arguments else call]
+            )
     return None
 
 
