@@ -11,13 +11,13 @@ import pytest
 import torch
 
 from compat_nvtx import NVTXRangeDecorator as R
-from compat_nvtx import bench, timing
+from compat_nvtx import annotate_modules, bench, timing
 from compat_nvtx.listeners.device import captured, clock, tracks
 from compat_nvtx.listeners.totals.recorder import recorder
 from compat_nvtx.listeners.totals.replays import REPLAY
 from support import processes
 from support.counted import compiled, take_counts
-from support.fake_cuda import FakeCuda, IllegalCall, backward_on_autograds_thread
+from support.fake_cuda import FakeCuda, Graph, IllegalCall, backward_on_autograds_thread
 from support.versions import inner_ranges, needs, skip_unless
 
 timed = pytest.mark.modes("timed")
@@ -270,6 +270,105 @@ def test_no_event_is_captured_on_a_second_stream(cuda, time_graphs):
         side.graph = None
     graph.replay()
     assert graph.nodes == [4, 6] and rows()["block"].unsplit_count == 1
+
+
+@timed
+@needs("torch>=2.14", "earlier releases end a capture in one step")
+@pytest.mark.parametrize("ending", ["capture_end_pre", "capture_end"])
+def test_either_way_to_end_a_capture(cuda, ending):
+    graph = Graph(cuda)
+    graph.capture_end_pre = lambda: torch.cuda.CUDAGraph.capture_end_pre(graph)
+    graph.capture_end_post, graph._capture_end_hooks, graph._keep_graph = lambda: None, {}, True
+    with cuda.on(cuda.new_stream()):
+        torch.cuda.CUDAGraph.capture_begin(graph)
+        layers(cuda)
+        getattr(torch.cuda.CUDAGraph, ending)(graph)
+    graph.replay()
+    assert totals()[REPLAY] == (1, 10)
+
+
+class Launches(torch.nn.Module):
+    def __init__(self, action):
+        super().__init__()
+        self.action = action
+
+    def forward(self):
+        self.action()
+
+
+@timed
+@pytest.mark.parametrize("split", [False, True], ids=["whole", "split"])
+def test_a_graphed_module_is_not_inside_itself(cuda, split, request):
+    """As ``make_graphed_callables``, which captures a module's call and has its ``forward`` replay that."""
+    split and request.getfixturevalue("time_graphs")
+    model = torch.nn.ModuleDict({"module": Launches(lambda: layers(cuda))})
+    with annotate_modules(model):
+        with cuda.capture() as graph:
+            model.module()
+        model.module.forward = graph.replay
+        model.module(), model.module()
+    inside = {"module/block": (2, 20), "module/block/light": (2, 8), "module/block/heavy": (2, 12)}
+    unsplit = dict.fromkeys(inside, (0, 0)) | {f"module/{REPLAY}": (2, 20)}
+    assert totals() == {"module": (2, 20)} | (inside if split else unsplit)
+
+
+@timed
+def test_a_block_around_a_replay_is_another_call_than_its_namesake_inside(cuda):
+    with cuda.capture() as graph, R("block"):
+        cuda.launch(1)
+    with R("block"):
+        graph.replay()
+    assert set(rows()) == {"block", "block/block", f"block/{REPLAY}"}
+
+
+@timed
+def test_a_name_with_arguments_shows_its_template_in_a_graph(cuda):
+    with cuda.capture() as graph, R("step {}", 2), R("layer {index}", index=3, color="red"):
+        cuda.launch(1)
+    with R("call {}", 7):
+        graph.replay()
+    assert set(rows()) == {"call 7", f"call 7/{REPLAY}", "call 7/step {}", "call 7/step {}/layer {index}"}
+
+
+def graphed(cuda, function):
+    """As ``mode="reduce-overhead"``: each graph is captured inside its first call, and then replayed."""
+
+    def with_a_graph(module, inputs):
+        from torch._dynamo.backends.debugging import boxed_nop
+
+        plain, kept = boxed_nop(module, inputs), []
+
+        def run(inputs):
+            if not kept:
+                with cuda.capture() as graph:
+                    kept.extend((graph, plain(inputs)))
+            kept[0].replay()
+            return kept[1]
+
+        run._boxed_call = True
+        return run
+
+    from torch._dynamo.backends.common import aot_autograd
+
+    return torch.compile(function, backend=aot_autograd(fw_compiler=with_a_graph), fullgraph=True)
+
+
+@timed
+@inner_ranges
+def test_a_graph_that_is_replayed_under_another_name_does_not_show_the_first(cuda):
+    def model(x, phase, name):
+        with R(phase), R(name):
+            return x @ x
+
+    function, x = graphed(cuda, model), torch.eye(2, requires_grad=True)
+    for phase in ("prefill", "decode", "decode"):
+        function(x, phase, "prefill_attention").sum().backward()
+    assert {path: row.unsplit_count for path, row in rows().items() if "/" in path} == {
+        "prefill/prefill_attention": 1,
+        "prefill (backward)/prefill_attention (backward)": 1,
+        "{}/prefill_attention": 2,
+        "{} (backward)/prefill_attention (backward)": 2,
+    }
 
 
 @timed

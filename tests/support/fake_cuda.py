@@ -15,6 +15,9 @@ from compat_nvtx.environment import TORCH
 from compat_nvtx.internals import patches
 from compat_nvtx.listeners.device import tracks
 
+# torch/cuda/graphs.py: from 2.14 this ends the capture, and `capture_end` calls it before it instantiates.
+END_OF_CAPTURE = "capture_end_pre" if TORCH >= (2, 14) else "capture_end"
+
 
 class IllegalCall(BaseException):
     """Not an ``Exception``, which the timer would swallow."""
@@ -59,9 +62,9 @@ class FakeCuda:
             monkeypatch.setattr(torch.cuda, name, getattr(self, name))
         monkeypatch.setattr(torch._C, "_cuda_hasPrimaryContext", self.contexts.__contains__, raising=False)
         monkeypatch.setattr(tracks, "pool", tracks._Pool())
-        for name in ("capture_begin", "capture_end", "replay"):
+        for name in ("capture_begin", END_OF_CAPTURE, "replay"):
             ours = [patch for patch in patches.installed() if patch.target.endswith(f"CUDAGraph.{name}")]
-            method = getattr(Graph, f"_{name}")
+            method = getattr(Graph, f"_{name.removesuffix('_pre')}")
             monkeypatch.setattr(torch.cuda.CUDAGraph, name, ours[0]._replace(method) if ours else method)
         return self
 
@@ -116,7 +119,7 @@ class FakeCuda:
             try:
                 yield graph
             finally:
-                torch.cuda.CUDAGraph.capture_end(graph)
+                getattr(torch.cuda.CUDAGraph, END_OF_CAPTURE)(graph)
 
     def is_initialized(self):
         return os.getpid() == self.process

@@ -13,6 +13,7 @@ from ...internals.unseen import never_compiled, unseen
 from ...listeners.device import captures
 from ...listeners.open_ranges.audience import audience
 from ...listeners.totals.recorder import recorder
+from ..plan import frames
 
 _GRAPH = "torch.cuda.graphs:CUDAGraph"
 _STAGE = "CUDA graphs"
@@ -39,7 +40,8 @@ def _begin(graph: object, *_: object, **__: object) -> Hook:
 
 
 @around(
-    f"{_GRAPH}.capture_end",
+    # From 2.14, `capture_end` calls this first, and a caller may end the capture with this alone.
+    f"{_GRAPH}.capture_end_pre" if TORCH >= (2, 14) else f"{_GRAPH}.capture_end",
     purpose="read CUDA events again after a capture",
     cause="torch's own hook does not run when the capture has failed",
     stage=_STAGE,
@@ -51,8 +53,18 @@ def _end(graph: object, *_: object, **__: object) -> Hook:
     finally:
         capture = captures.end(graph)
     setattr(graph, _RANGES, capture and capture.ranges)
+    if capture and capture.ranges:
+        capture.ranges.slots = _names_in_slots()
     _begin.require_a_call()
     return None
+
+
+def _names_in_slots() -> list[str | None]:
+    """The names that the compiled frame around this capture or replay has read for its call."""
+    if (frame := frames.thread.frame) is None:
+        return []
+    slots = frame.slots()
+    return [emitter.name if emitter else None for emitter in (*slots.emitters, *slots.modules)]
 
 
 @unseen
@@ -60,7 +72,8 @@ def _before_replay(graph: Any) -> None:
     ranges = getattr(graph, _RANGES, None)
     if ranges is not None and audience.is_timing and recorder.in_steps:
         with or_give_up(_STAGE, _REPLAY_LOSS):
-            setattr(graph, _FINISH, recorder.replays.begin(ranges))
+            slots = _names_in_slots() if ranges.slots else []
+            setattr(graph, _FINISH, recorder.replays.begin(ranges, slots))
     elif ranges is not None:
         ranges.latest = None
 

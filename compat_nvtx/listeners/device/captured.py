@@ -32,6 +32,8 @@ class CapturedRanges:
         self.device = torch.cuda.current_device()
         """A replay goes to this one's current stream, whichever device is current then."""
         self.parts: list[Part] = []
+        self.slots: list[str | None] = []
+        """If compiled code has captured it, the names that were read for that call."""
         self.sample: list[float] | None = None
         """The part of the last replay that was read which each range took, from 0 to 1."""
         self.samples = self.replays_since_sample = 0

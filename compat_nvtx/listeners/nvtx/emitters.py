@@ -7,6 +7,7 @@ from ...internals.flags import is_capturing_cuda_graph, is_tracing
 from ...internals.unseen import call_unseen, never_compiled
 from ...labels import PLAIN_TYPES, Label, make_label
 from ...settings import SETTINGS
+from ..device.captures import current_capture
 from ..open_ranges.emitter import SILENT, Emitter, Events
 from .events import events_for, tool
 
@@ -64,7 +65,9 @@ def emitter_for_name(name: str) -> Emitter:
 
 def emitter_for_arguments(msg: object, args: Sequence[object], kwargs: Mapping[str, object]) -> Emitter:
     plain = PLAIN_TYPES.issuperset(map(type, (*args, *kwargs.values())))
-    return emitter_for_label(make_label(msg, args, kwargs, fill_in=plain or not is_tracing()))
+    # A CUDA graph would show the arguments of its capture in every replay.
+    fill_in = (plain or not is_tracing()) and current_capture() is None
+    return emitter_for_label(make_label(msg, args, kwargs, fill_in=fill_in))
 
 
 @never_compiled

@@ -1,6 +1,7 @@
 """Time the replays of CUDA graphs that hold ranges: as a whole, or by samples of the events inside."""
 
 import dataclasses
+import re
 from collections.abc import Callable
 from time import perf_counter_ns
 from typing import Any
@@ -12,7 +13,7 @@ from ..device.captured import CapturedRanges
 from ..device.captures import any_capture, reading
 from ..device.clock import DeviceClock
 from ..device.tracks import Track, warn_of_failure
-from ..open_ranges.calls import current
+from ..open_ranges.calls import RangePath, current, open_calls
 from .sums import Totals
 from .timeline import Timeline
 from .tree import Tree
@@ -27,11 +28,27 @@ _MAX_WAITING = 4096
 class _Place:
     """The replays of one graph under one path."""
 
-    def __init__(self, graph: CapturedRanges, parent: Totals, tree: Tree) -> None:
+    def __init__(self, graph: CapturedRanges, parent: Totals, tree: Tree, changing: set[str]) -> None:
         self.graph, self.parent = graph, parent
-        self.totals = [tree.descend(parent, path) for path in graph.paths()]
+        paths = [tuple(_without(changing, name) for name in path) for path in _inside(parent, graph.paths())]
+        self.totals = {number: tree.descend(parent, path) for number, path in enumerate(paths) if path}
+        """By the range's number in the graph."""
         self.waiting: list[_Replay] = []
         """The replays whose time is known, and not yet counted."""
+
+
+def _inside(parent: Totals, paths: list[RangePath]) -> list[RangePath]:
+    """``make_graphed_callables`` captures a module's call, and replays that in the module's next calls."""
+    call = next(open_calls(), None)
+    is_itself = call and call.entered_as is None and {path[:1] for path in paths} == {parent.path[-1:]}
+    return [path[1:] for path in paths] if is_itself else paths
+
+
+def _without(changing: set[str], name: str) -> str:
+    """``name`` with a blank for each of those, which may be a part of a mixed or a backward range's."""
+    for each in sorted(changing, key=len, reverse=True):
+        name = re.sub(rf"(?<![^ /]){re.escape(each)}(?![^ /])", "{}", name)
+    return name
 
 
 @dataclasses.dataclass(slots=True)
@@ -47,20 +64,26 @@ class _Replay:
 class Replays:
     def __init__(self, tree: Tree, device: DeviceClock, timeline: Timeline) -> None:
         self._tree, self._device, self._timeline = tree, device, timeline
-        self._places: dict[tuple[CapturedRanges, Totals], _Place] = {}
+        self._places: dict[tuple[CapturedRanges, Totals, int], _Place] = {}
+        self._changing: set[str] = set()
+        """The captured names in whose place a later call had another. Backward graphs hold them too."""
 
-    def begin(self, graph: CapturedRanges) -> Callable[[], None]:
-        """Start to time a replay. Returns what to call after it."""
+    def begin(self, graph: CapturedRanges, slots: list[str | None]) -> Callable[[], None]:
+        """Start to time a replay, in a call that has read the names ``slots``. Returns what ends that."""
+        if slots != graph.slots:
+            self._changing.update(
+                old for old, new in zip(graph.slots, slots, strict=False) if old and old != new
+            )
         graph.replays_since_sample += 1
         if graph.replays_since_sample > min(graph.samples, _REPLAYS_PER_SAMPLE):
             self._sample(graph)
         graph.latest = None
-        key = graph, self._tree.innermost()
+        key = graph, (parent := self._tree.innermost()), len(self._changing)
         if (place := self._places.get(key)) is None:
             if len(self._places) >= _MAX_PLACES:
                 self.settle()
                 self._places.clear()
-            place = self._places[key] = _Place(*key, self._tree)
+            place = self._places[key] = _Place(graph, parent, self._tree, self._changing.copy())
         track: Any = self._device.start(lambda: torch.cuda.current_stream(graph.device))
         start, thread_id = perf_counter_ns(), current.thread.id
 
@@ -101,8 +124,8 @@ class Replays:
             graph.sample = [duration / max(whole, 1) for duration in durations]
             graph.latest, graph.replays_since_sample, replay.is_counted = None, 0, True
             graph.samples += 1
-            for totals, duration in zip(replay.place.totals, durations, strict=True):
-                self._tree.add(totals, duration, host=0)
+            for number, totals in replay.place.totals.items():
+                self._tree.add(totals, durations[number], host=0)
             self._count(replay.place)
 
     def _count(self, place: _Place) -> None:
@@ -113,10 +136,10 @@ class Replays:
                 each.is_counted = True
             if replays and place.graph.sample is not None:
                 whole = sum(each.on_device for each in replays)
-                for totals, part in zip(place.totals, place.graph.sample, strict=True):
-                    self._tree.add_replayed(totals, len(replays), round(whole * part))
+                for number, totals in place.totals.items():
+                    self._tree.add_replayed(totals, len(replays), round(whole * place.graph.sample[number]))
             elif replays:
-                for totals in place.totals:
+                for totals in place.totals.values():
                     self._tree.add_replayed(totals, len(replays), None)
                 self._tree.mark_warm(unsplit := self._tree.child(place.parent, REPLAY))
                 for each in replays:
@@ -130,6 +153,6 @@ class Replays:
 
     def forget(self) -> None:
         """Take no sample from a replay that came before a reset."""
-        for graph, _ in list(self._places):
+        for graph, *_ in list(self._places):
             graph.latest = None
         self._places.clear()
