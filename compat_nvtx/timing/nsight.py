@@ -130,22 +130,48 @@ def _around(ranges: list[_Range], calls: Iterable[tuple[int, ...]]) -> dict[_Key
 
 
 def _around_captures(database: sqlite3.Connection, ranges: list[_Range]) -> dict[_Key, list[_Range]]:
-    """For each node of a CUDA graph. Instantiating or cloning it makes nodes that name their source."""
+    """For each node of a CUDA graph, the ranges around it that opened inside its capture.
+
+    Instantiating or cloning a graph makes nodes that name their source.
+    """
     events = list(
         _select(database, "CUDA_GRAPH_NODE_EVENTS", "globalTid start graphNodeId originalGraphNodeId")
     )
     sources = {(thread >> _THREAD_BITS, node): source for thread, _, node, source in events if source}
-    found = _around(
-        ranges,
-        (
-            (thread, start, start, node)
-            for thread, start, node, _ in events
-            if (thread >> _THREAD_BITS, node) not in sources
-        ),
-    )
+    made = [
+        (thread, start, start, node)
+        for thread, start, node, _ in events
+        if (thread >> _THREAD_BITS, node) not in sources
+    ]
+    around, captures, found = _around(ranges, made), _captures(database), {}
+    own = _around(captures, made)
+    for thread, start, _, node in made:
+        process = thread >> _THREAD_BITS
+        # Autograd's threads launch into another thread's capture.
+        holding = own[process, node] or [
+            each
+            for each in captures
+            if (each.thread or 0) >> _THREAD_BITS == process and each.start <= start <= each.end
+        ]
+        if holding:
+            began = min(each.start for each in holding)
+            found[process, node] = [each for each in around[process, node] if each.start >= began]
     for thread, _, node, source in sorted(events, key=lambda event: event[1]):
         if (thread >> _THREAD_BITS, source) in found:
             found[thread >> _THREAD_BITS, node] = found[thread >> _THREAD_BITS, source]
+    return found
+
+
+def _captures(database: sqlite3.Connection) -> list[_Range]:
+    """The captures of CUDA graphs, through the runtime or the driver. A conditional node nests one."""
+    names = dict(database.execute("SELECT id, value FROM StringIds WHERE value GLOB 'cu*Stream*Capture*'"))
+    calls = _select(database, "CUPTI_ACTIVITY_KIND_RUNTIME", "start globalTid nameId")
+    found, begun = [], defaultdict[int, list[int]](list)
+    for start, thread, name in sorted(call for call in calls if call[2] in names):
+        if "BeginCapture" in names[name]:
+            begun[thread].append(start)
+        elif "EndCapture" in names[name] and begun[thread]:
+            found.append(_Range(begun[thread].pop(), start, thread, "capture"))
     return found
 
 

@@ -93,6 +93,12 @@ class Recording:
         self.call("cudaLaunchKernel")
         self.work(nanoseconds, kind)
 
+    @contextlib.contextmanager
+    def capture(self, begin="cudaStreamBeginCapture_v10000", end="cudaStreamEndCapture_v10000"):
+        self.call(begin)
+        yield
+        self.call(end)
+
     def node(self, call, number, original=None):
         self.call(call)
         self.insert(
@@ -147,9 +153,10 @@ def test_device_times_equal_those_of_nsys_stats(database, tmp_path):
 def capture_and_replay(database, *, sees_the_capture=True):
     recording, costs = Recording(database, 7), {"light": 400, "heavy": 600}
     with recording.range("step"):
-        for number, name in enumerate(costs if sees_the_capture else (), 1):
-            with recording.range(name):
-                recording.node("cudaLaunchKernel", number)
+        with recording.capture():
+            for number, name in enumerate(costs if sees_the_capture else (), 1):
+                with recording.range(name):
+                    recording.node("cudaLaunchKernel", number)
         for number in (1, 2) if sees_the_capture else ():
             recording.node("cudaGraphInstantiateWithFlags", number + 100, original=number)
     for _ in range(5):
@@ -173,6 +180,39 @@ def test_replayed_kernels_count_for_the_ranges_of_their_capture(database):
     title, _, _, heavy, _, tokenise, _ = nsight.as_text(report, "job.nsys-rep").splitlines()
     assert title.endswith("clock: GPU") and heavy.split()[:4] == ["heavy", "5", "3.00", "us"]
     assert tokenise.split() == ["tokenise", "5", "-", "-", "-", "-", "0", "0", "50.00", "ns"]
+
+
+@pytest.mark.parametrize("api", ["cudaStream{}Capture_v10000", "cuStream{}Capture_v2"])
+def test_a_range_that_is_only_around_a_capture_gets_none_of_its_replays(database, api):
+    recording = Recording(database, 7)
+    with recording.range("warm-up"):
+        recording.launch(50)
+        for first in (1, 5):
+            with recording.range("graph"), recording.capture(api.format("Begin"), api.format("End")):
+                with recording.range("forward"):
+                    with recording.capture("cudaStreamBeginCaptureToGraph_v12030"):  # a branch of `cond`
+                        recording.node("cudaLaunchKernel", first)
+                    recording.node("cudaLaunchKernel", first + 1)
+                recording.thread = 2  # autograd's
+                with recording.range("backward"):
+                    recording.node("cudaLaunchKernel", first + 2)
+                recording.thread = 1
+    with recording.range("step"):
+        recording.call("cudaGraphLaunch")
+        for node in (1, 2, 3, 5, 6, 7):
+            recording.work(100, node=node)
+    report = nsight.read(database)
+    busy = {name: times.busy for name, times in report.ranges.items()}
+    assert busy == {"warm-up": 50, "graph": 0, "forward": 400, "backward": 200, "step": 600}
+    assert report.unplaced == 0
+
+
+def test_a_graph_that_was_built_without_a_capture_is_named(database):
+    recording = Recording(database, 7)
+    with recording.range("build"):
+        recording.node("cudaGraphAddKernelNode", 1)
+    recording.call("cudaGraphLaunch"), recording.work(100, node=1)
+    assert nsight.read(database).unplaced == 1 and nsight.read(database).ranges["build"].busy == 0
 
 
 def test_replays_equal_those_of_nsights_recipe(database, monkeypatch):
