@@ -10,6 +10,7 @@ TIMING_VARIABLES = ("COMPAT_NVTX_TIMING", "TIME_BENCH")
 STEPS = "COMPAT_NVTX_STEPS"
 FILE_VARIABLES = {"json": "COMPAT_NVTX_JSON", "csv": "COMPAT_NVTX_CSV", "trace": "COMPAT_NVTX_TRACE"}
 TIME_GRAPHS = "COMPAT_NVTX_TIME_GRAPHS"
+EVENTS = "COMPAT_NVTX_EVENTS"
 BACKWARD = "COMPAT_NVTX_BACKWARD"
 PER_STEP = 2
 CAPTURE_RANGE = "compat_nvtx_steps"
@@ -39,6 +40,7 @@ class Settings(NamedTuple):
     problems: tuple[str, ...] = ()
     time_graphs: bool = False
     backward: bool = True
+    events: bool = True
 
 
 def _word(typed: str) -> str:
@@ -83,7 +85,7 @@ def read_settings(variables: Mapping[str, str]) -> Settings:
             problems.append(f"{name}={variables[name]!r} is not understood, so it is ignored; use 1 or 0")
         return word in _ON or (default and (not word or word not in _OFF))
 
-    flags = is_on(TIME_GRAPHS, False), is_on(BACKWARD, True)
+    flags = is_on(TIME_GRAPHS, False), is_on(BACKWARD, True), is_on(EVENTS, True)
     return Settings(switch in _ON, timing, steps, tuple(problems), *flags)
 
 

@@ -10,7 +10,8 @@ import torch
 
 from ..errors import InputError
 from ..files import FilePath
-from ..internals.cuda import devices_with_a_context
+from ..internals.cuda import wait_for_devices
+from ..listeners.device.others import wait_for_others
 from .memory import PeakMemory
 from .results import PerfResult, from_samples
 from .session import describe_session, now
@@ -21,10 +22,8 @@ _MIN_SAMPLES = 10
 
 def _clock() -> float:
     """The time at which the devices have done all that they were given. It never creates a context."""
-    for device in devices_with_a_context():
-        torch.cuda.synchronize(device)
-    if torch.backends.mps.is_available():
-        torch.mps.synchronize()
+    wait_for_devices()
+    wait_for_others()
     return time.perf_counter()
 
 

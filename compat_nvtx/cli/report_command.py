@@ -37,5 +37,6 @@ def run(options: argparse.Namespace) -> int:
             problem = "has no rank" if record.rank is None else f"is of rank {record.rank} too"
             raise InputError(f"{file} {problem}; several files must be those of one job's ranks")
         by_rank[record.rank] = record.rows
-    print(ranks.over_ranks(by_rank).as_text(**view))
+    untimed = next((record.untimed_device for record in records if record.untimed_device), None)
+    print(ranks.over_ranks(by_rank, untimed).as_text(**view))
     return 0

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..files import require_writable
-from ..settings import FILE_VARIABLES, SETTINGS, STEPS, SWITCH, TIMING_VARIABLES, Steps, parse_steps
+from ..settings import EVENTS, FILE_VARIABLES, SETTINGS, STEPS, SWITCH, TIMING_VARIABLES, Steps, parse_steps
 from .nsys import call, profile
 
 
@@ -65,6 +65,9 @@ def run(options: argparse.Namespace) -> int:
         *options.arguments,
     ]
     if options.nsys:
+        # Nsight times the device itself, and our events would only crowd its profile.
+        if not (SETTINGS.time_graphs or any(map(environment.get, FILE_VARIABLES.values()))):
+            environment.setdefault(EVENTS, "0")
         return profile(command, environment, options.program)
     if os.name == "posix":  # signals then reach the program once, and its status needs no passing on
         os.execve(sys.executable, command, environment)

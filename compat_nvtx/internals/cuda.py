@@ -20,6 +20,11 @@ def devices_with_a_context() -> list[int]:
     return list(filter(has_context, range(torch.cuda.device_count())))
 
 
+def wait_for_devices() -> None:
+    for device in devices_with_a_context():
+        torch.cuda.synchronize(device)
+
+
 def device_can_differ() -> bool:
     """Whether code that is compiled for one device may be run on another, as by the other ranks of a job."""
     return bool(getattr(getattr(torch.compiler, "config", None), "compile_on_one_rank", False))

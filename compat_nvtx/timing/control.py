@@ -37,11 +37,13 @@ def snapshot(*, clear: bool = False) -> Record:
     summaries, overflow, skipped = recorder.summarise(clear=clear)
     rows = make_rows(summaries)
     if steps.is_on:
-        rows = with_outside(make_rows(without_sole_shapes(summaries)))
+        rows = with_outside(without_sole_shapes(summaries))
         step_count = next((row.count for row in rows if row.path == (OUTSIDE,)), step_count)
     window = None if recorder.steps == Steps() else str(recorder.steps)
-    unfinished = recorder.device.unfinished
-    return Record(rows, overflow, skipped, window, rank(), unfinished, recorder.has_package, step_count)
+    unfinished, untimed = recorder.device.unfinished, recorder.device.untimed_device()
+    return Record(
+        rows, overflow, skipped, window, rank(), unfinished, recorder.has_package, step_count, untimed
+    )
 
 
 @never_compiled

@@ -18,7 +18,7 @@ from .processes import describe_process, rank, with_tag
 from .rows import Record, Row, completed
 
 _KIND = "timing"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def write_json(path: FilePath) -> Path:

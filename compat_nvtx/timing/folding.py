@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from ..labels import BACKWARD, MIXED, RECOMPUTE
 from ..listeners.open_ranges.calls import RangePath
-from .rows import Row
+from .rows import Row, part_in_parent
 
 # A number that is a word or a part of a path. Those of a shape, or of "#2", tell different things apart.
 _NUMBER = re.compile(r"\[[^\]]*\]|#\d+|(?<![^\s./])(\d+)(?![^\s./])")
@@ -29,8 +29,9 @@ class Line:
 
     @property
     def own_ms(self) -> float:
-        """Its steady time, less that of the lines inside."""
-        return max(self.total("steady_ms") - sum(each.total("steady_ms") for each in self.inside), 0)
+        """Its steady time, less that of the lines inside on its streams."""
+        inside = ((row.steady_ms or 0) * part_in_parent(row) for each in self.inside for _, row in each.rows)
+        return max(self.total("steady_ms") - sum(inside), 0)
 
     def standing_out(self) -> str | None:
         times: defaultdict[str, float] = defaultdict(float)

@@ -8,7 +8,8 @@ from ..listeners.device.tracks import Track
 from ..listeners.open_ranges.audience import audience
 from ..listeners.open_ranges.calls import Pieces, current
 from ..listeners.totals.recorder import recorder
-from .rows import Row, with_shares
+from ..listeners.totals.sums import Summary
+from .rows import Row, make_rows, part_in_parent, with_shares
 
 OUTSIDE = "(outside ranges)"
 
@@ -61,7 +62,10 @@ class StepClock:
         on_host, compiling = perf_counter_ns() - start, self._thread.compile_time - compiling
         totals = tree.child(tree.root, OUTSIDE)
         if track is not None:
-            recorder.device.stop(track, lambda time: tree.add(totals, time, compiling, pieces, host=on_host))
+            recorder.device.stop(
+                track,
+                lambda time: tree.add(totals, time, compiling, pieces, host=on_host, streams=track.streams()),
+            )
         elif is_timed:
             tree.add(totals, on_host, compiling, pieces)
         else:
@@ -69,19 +73,22 @@ class StepClock:
         self.begin_piece()
 
 
-def with_outside(rows: Sequence[Row]) -> tuple[Row, ...]:
-    """The row that has timed whole steps becomes what is left of them."""
+def with_outside(summaries: Sequence[Summary]) -> tuple[Row, ...]:
+    """The rows, in which the one that has timed whole steps becomes what is left of them."""
+    rows = make_rows(summaries, around_all=(OUTSIDE,))
     whole = next((row for row in rows if row.path == (OUTSIDE,)), None)
     if whole is None:
-        return tuple(rows)
+        return rows
     others = [row for row in rows if row is not whole]
 
     def rest(field: str) -> float:
-        return max(
-            (getattr(whole, field) or 0.0)
-            - sum(getattr(row, field) or 0 for row in others if not row.path[1:]),
-            0.0,
+        # Only a device's times overlap.
+        parts = (
+            (getattr(row, field) or 0) * (1 if field in ("host_ms", "compile_ms") else part_in_parent(row))
+            for row in others
+            if not row.path[1:]
         )
+        return max((getattr(whole, field) or 0.0) - sum(parts), 0.0)
 
     total, compiling, later = rest("total_ms"), rest("compile_ms"), whole.count - whole.first_count
     steady = min(rest("steady_ms"), total / max(later, 1) * whole.count)

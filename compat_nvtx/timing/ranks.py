@@ -14,8 +14,8 @@ from ..tables import table
 from .control import snapshot
 from .folding import short_name
 from .processes import rank
-from .rows import Row, in_tree_order
-from .text import CLOCKS, MAX_LINES, TOP, milliseconds, shortened
+from .rows import Row, in_tree_order, part_in_parent
+from .text import CLOCKS, MAX_LINES, TOP, milliseconds, shortened, untimed_note
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +39,7 @@ class RankReport:
     rows: tuple[RankRow, ...]
     world_size: int
     clocks: tuple[str, ...]
+    untimed_device: str | None = None
 
     def __repr__(self) -> str:
         return self.as_text()
@@ -57,6 +58,8 @@ class RankReport:
             lines.append(
                 f"{len(rows) - len(cells):,} smaller rows are left out; see `compat-nvtx report --unfold`."
             )
+        if self.untimed_device:
+            lines.append(untimed_note(self.untimed_device))
         if largest := sorted((row for row in self.rows if row.lead_ms), key=lambda row: -row.lead_ms)[:top]:
             lines.append("Where one rank takes longer than the others, in a range's own work:")
             cells = [
@@ -85,14 +88,15 @@ def gather(group: Any = None) -> RankReport:
     >>> timing.gather().world_size  # with no process group
     1
     """
-    gathered: list[Any] = [(rank() or 0, snapshot().rows)]
+    record = snapshot()
+    gathered: list[Any] = [(rank() or 0, record.rows)]
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         mine, gathered = gathered[0], [None] * torch.distributed.get_world_size(group)
         torch.distributed.all_gather_object(gathered, mine, group)
-    return over_ranks(dict(gathered))
+    return over_ranks(dict(gathered), record.untimed_device)
 
 
-def over_ranks(ranks: Mapping[int, Sequence[Row]]) -> RankReport:
+def over_ranks(ranks: Mapping[int, Sequence[Row]], untimed_device: str | None = None) -> RankReport:
     totals: dict[RangePath, dict[int, _Times]] = {}
     for number, rows in ranks.items():
         times = _times_of(rows)
@@ -102,7 +106,7 @@ def over_ranks(ranks: Mapping[int, Sequence[Row]]) -> RankReport:
                 by_rank[number] = times[row.path]
     clocks = {row.clock for rows in ranks.values() for row in rows if row.count}
     found = tuple(_rank_row(path, totals[path]) for path in in_tree_order(totals))
-    return RankReport(found, len(ranks), tuple(sorted(clocks)))
+    return RankReport(found, len(ranks), tuple(sorted(clocks)), untimed_device)
 
 
 class _Times(NamedTuple):
@@ -110,6 +114,7 @@ class _Times(NamedTuple):
     work: float
     """Less what may be a wait for other ranks."""
     own_work: float
+    in_parent: float
 
 
 def _times_of(rows: Sequence[Row]) -> dict[RangePath, _Times]:
@@ -118,11 +123,13 @@ def _times_of(rows: Sequence[Row]) -> dict[RangePath, _Times]:
     around_backward = {row.path[:-1] for row in rows if row.path[-1].endswith(BACKWARD)}
     for row in reversed(rows):
         total, children = row.steady_ms or 0.0, inside[row.path]
-        own = max(total - sum(each.total for each in children), 0.0)
+        own = max(total - sum(each.total * each.in_parent for each in children), 0.0)
         # DDP waits for its gradients at the end of backward(), after the last of the ranges inside.
         if _is_collective(row.path) or (row.path in around_backward and not row.path[-1].endswith(BACKWARD)):
             own = 0.0
-        found[row.path] = _Times(total, own + sum(each.work for each in children), own)
+        found[row.path] = _Times(
+            total, own + sum(each.work * each.in_parent for each in children), own, part_in_parent(row)
+        )
         inside[row.path[:-1]].append(found[row.path])
     return found
 

@@ -18,7 +18,7 @@ class Row:
     total_ms: float
     """Of all calls, the first ones too."""
     self_ms: float
-    """Less the ranges inside it, and less compilation."""
+    """Less the ranges inside it that run on its streams, and less compilation."""
     mean_ms: float | None
     """This, the median and p95 leave out the first calls. None if there were no others."""
     median_ms: float | None
@@ -39,6 +39,8 @@ class Row:
     """The part of ``count`` that ran in replays, and was given the time of a sampled one."""
     steady_ms: float | None = None
     """The total if each call had been as quick as the steady ones. Shares are of this."""
+    overlapped_ms: float = 0.0
+    """The part of the total that was on other CUDA streams than its parent, and so is not in the parent's."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,6 +57,8 @@ class Record:
     has_package: bool = False
     """Whether the process has loaded a package of AOTInductor, whose ranges are not among the rows."""
     step_count: int = 0
+    untimed_device: str | None = None
+    """The kind of device, if any, on which the rows have only the time of launching the work."""
 
 
 def in_tree_order(paths: Iterable[RangePath]) -> Iterator[RangePath]:
@@ -68,17 +72,44 @@ def in_tree_order(paths: Iterable[RangePath]) -> Iterator[RangePath]:
         pending += reversed(children[path])
 
 
-def make_rows(summaries: Sequence[Summary]) -> tuple[Row, ...]:
-    """``summaries`` has parents first."""
+def part_in_parent(row: Row) -> float:
+    """How much of a row's time lies within its parent's, from 0 to 1."""
+    return _part_left(row.total_ms, row.overlapped_ms)
+
+
+def _part_left(total: float, overlapped: float) -> float:
+    return max(1 - overlapped / total, 0) if total else 1
+
+
+def _overlapped(summary: Summary, parent: Summary | None) -> int:
+    """A parent that has only the CPU's clock has no stream to differ from."""
+    if parent is None or not parent.by_streams:
+        return 0
+    parents = frozenset().union(*parent.by_streams)
+    return sum(time for streams, time in summary.by_streams.items() if not streams <= parents)
+
+
+def make_rows(summaries: Sequence[Summary], around_all: RangePath = ()) -> tuple[Row, ...]:
+    """``summaries`` has parents first. The path ``around_all`` stands in for the parent of the top rows."""
+    by_path = {each.path: each for each in summaries}
+    overlapped = {
+        each.path: _overlapped(each, by_path.get(each.path[:-1] or around_all)) for each in summaries
+    }
     used: dict[RangePath, tuple[Summary, int]] = {}
     inside: Counter[RangePath] = Counter()
     for summary in reversed(summaries):
         if summary.count or summary.unsplit or summary.path in inside:
             busy = summary.total - summary.compiling if summary.count else inside[summary.path]
             used[summary.path] = summary, busy
-            inside[summary.path[:-1]] += busy
+            inside[summary.path[:-1]] += max(busy - overlapped[summary.path], 0)
 
-    steady = steady_totals([Times(*each[:6], each.is_late) for each in summaries if each.path in used])
+    steady = steady_totals(
+        [
+            Times(*each[:6], each.is_late, _part_left(each.total, overlapped[each.path]))
+            for each in summaries
+            if each.path in used
+        ]
+    )
 
     def row(path: RangePath) -> Row:
         summary, busy = used[path]
@@ -100,6 +131,7 @@ def make_rows(summaries: Sequence[Summary]) -> tuple[Row, ...]:
             unsplit_count=summary.unsplit,
             estimated_count=summary.estimated,
             steady_ms=steady[path] / 1e6,
+            overlapped_ms=overlapped[path] / 1e6,
         )
 
     return with_shares(list(map(row, in_tree_order(reversed(used)))))
@@ -140,6 +172,6 @@ def completed(rows: Sequence[Row]) -> tuple[Row, ...]:
 
 
 def _clock(summary: Summary) -> Literal["cpu", "cuda", "mixed"]:
-    if not (summary.on_device or summary.unsplit):
+    if not summary.on_device and (summary.count or not summary.unsplit):
         return "cpu"
     return "cuda" if summary.on_device >= summary.count else "mixed"

@@ -15,13 +15,14 @@ from ..internals.cuda import has_started
 from ..internals.unseen import call_unseen, never_compiled
 from ..labels import make_label
 from ..listeners.device.clock import DeviceClock
+from ..listeners.device.others import untimed_device
 from ..listeners.device.tracks import Track
 from ..listeners.nvtx.events import events_for
 from ..listeners.open_ranges.emitter import Events
 from ..listeners.totals.tree import MAX_PATHS, Tree
 from ..tables import table
 from .rows import Row, make_rows
-from .text import CLOCKS, milliseconds, show, skipped_note
+from .text import CLOCKS, milliseconds, show, skipped_note, untimed_note
 
 _IN_COMPILED_CODE = "a StageTimer does nothing inside compiled code; use NVTXRangeDecorator there"
 
@@ -142,6 +143,8 @@ class StageTimer:
         ]
         if self._device and self._device.skipped:
             lines.append(skipped_note(self._device.skipped))
+        if device := untimed_device():
+            lines.append(untimed_note(device))
         show("\n".join(lines), file or sys.stdout)
 
 

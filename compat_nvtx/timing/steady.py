@@ -16,6 +16,8 @@ class Times(NamedTuple):
     compiling: float
     is_late: bool = False
     """Whether its first call came in a later call of its parent, and so has slowed one that looks steady."""
+    in_parent: float = 1
+    """The part of its time that lies within its parent's. The rest is on another stream."""
 
 
 def steady_totals(rows: Sequence[Times]) -> dict[RangePath, float]:
@@ -28,19 +30,23 @@ def steady_totals(rows: Sequence[Times]) -> dict[RangePath, float]:
     slowed = Counter[RangePath]()
     for row in reversed(rows):
         later, inside = row.count - row.first_count, children[row.path]
-        busy[row.path] = row.total - row.compiling if row.count else sum(busy[each.path] for each in inside)
+        busy[row.path] = row.total - row.compiling if row.count else _within(busy, inside)
         if later:
             mean = max(row.total - row.first - slowed[row.path], 0) / later
             steady[row.path] = mean * row.count
             excess = max(row.first - mean, 0) if row.is_late and not row.compiling else 0
-            slowed[row.path[:-1]] += slowed[row.path] + excess  # type: ignore[assignment]
+            slowed[row.path[:-1]] += (slowed[row.path] + excess) * row.in_parent  # type: ignore[assignment]
             for each in inside:  # what ran only in the first call
                 if each.count == each.first_count and each.count and not each.is_late:
                     _leave_out(each, children, steady)
         else:  # it has only the one call, such as a range around a whole job
-            own = max(busy[row.path] - sum(busy[each.path] for each in inside), 0)
-            steady[row.path] = min(own + sum(steady[each.path] for each in inside), busy[row.path])
+            own = max(busy[row.path] - _within(busy, inside), 0)
+            steady[row.path] = min(own + _within(steady, inside), busy[row.path])
     return steady
+
+
+def _within(times: dict[RangePath, float], inside: list[Times]) -> float:
+    return sum(times[each.path] * each.in_parent for each in inside)
 
 
 def _leave_out(row: Times, children: dict[RangePath, list[Times]], steady: dict[RangePath, float]) -> None:

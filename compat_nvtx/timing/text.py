@@ -54,6 +54,8 @@ def _cells(way: _Way, top: Line, *, fold: bool) -> dict[str, object]:
     marks = ["#" * round((share or 0) * _BAR_WIDTH)]
     if replayed := int(line.total("unsplit_count")):
         marks = [f"+{replayed:,} replayed"]
+    if line.total("overlapped_ms"):
+        marks.append("other stream")
     if (slowest := line.standing_out()) and line.total("steady_ms") > 0.01 * everything:
         marks.append(f"! {shortened(slowest, 16)}")
     name = line.name + f" x{line.siblings:,}" * (line.siblings > 1)
@@ -148,10 +150,16 @@ def _notes(record: Record, has_marks: bool) -> Iterator[str]:
         )
     if record.skipped:
         yield skipped_note(record.skipped)
+    if record.untimed_device and rows:
+        yield untimed_note(record.untimed_device)
     if record.has_package:
         yield "Timing cannot see inside a package of AOTInductor; `compat-nvtx run --nsys` shows its ranges."
     if record.unfinished:
         yield f"{record.unfinished:,} calls are left out: the device had not finished them, and may be stuck."
+
+
+def untimed_note(device: str) -> str:
+    return f"Work on {device} is timed only as far as its launch: no range waits for the device."
 
 
 def skipped_note(count: int) -> str:

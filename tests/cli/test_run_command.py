@@ -187,3 +187,22 @@ def test_nsys_captures_the_steps_of_an_unedited_job(tmp_path):
     done = processes.run("-m", "compat_nvtx", "run", *options, cwd=tmp_path, from_scratch=True)
     table = done.stderr.partition("Nsight Systems, train.nsys-rep")[2]
     assert all(re.search(rf"^{name} +2 ", table, re.M) for name in ("data loading", "backward", "optimizer"))
+
+
+ON_A_FAKE_DEVICE = """
+import pytest
+from compat_nvtx import NVTXRangeDecorator as R
+from support.fake_cuda import FakeCuda
+cuda = FakeCuda().stand_in(pytest.MonkeyPatch())
+cuda.launch(0), R("work")(cuda.launch)(1), cuda.catch_up()
+print("events:", cuda.events_made)
+"""
+
+
+@pytest.mark.nsys
+@pytest.mark.parametrize(("options", "events"), [((), 0), (("--json", "t.json"), 2)], ids=["alone", "a file"])
+def test_nsys_records_no_cuda_events_unless_a_file_needs_them(options, events, tmp_path):
+    (tmp_path / "job.py").write_text(ON_A_FAKE_DEVICE)
+    done = processes.command("run", "--nsys", *options, "job.py", cwd=tmp_path)
+    assert f"events: {events}" in done.stdout
+    assert ("Work on CUDA is timed only" in done.stdout + done.stderr) == (not events)

@@ -201,6 +201,33 @@ def test_two_streams(cuda, monkeypatch):
     ]
 
 
+@needs("torch>=2.13", "this Inductor has one stream")
+def test_only_the_kernels_on_an_eager_ranges_stream_are_taken_off_its_self_time(cuda, monkeypatch):
+    def model(x):
+        with R("both"):
+            with R("side"), torch.fx.traceback.annotate({"stream": 1}):
+                x = x @ x
+            return x @ x
+
+    gpu = MockGpu(cuda, monkeypatch)
+    compiled = gpu.compile(model)
+    compiled(torch.ones(8, 8)), timing.reset()
+    for _ in range(3):
+        with R("eager"):
+            compiled(torch.ones(8, 8)), cuda.launch(1000)
+    side = sum(each.milliseconds for each in gpu.launches[2:] if each.stream is gpu.side_stream)
+    assert [(row.path[-1], row.overlapped_ms) for row in timing.report()] == [
+        *[("eager", 0), ("both", side), ("side", 0)]
+    ]
+    assert timing.report()[0].self_ms == 3000
+
+
+def test_without_events_compiled_code_records_none(cuda, monkeypatch):
+    monkeypatch.setattr(recorder.device, "is_on", False)
+    MockGpu(cuda, monkeypatch).compile(partitioned)(torch.ones(8, 8))
+    assert [row.clock for row in timing.report()] == ["cpu"] * 3 and cuda.events_made == 0
+
+
 def partitioned(x):
     with R("first"):
         x = x @ x

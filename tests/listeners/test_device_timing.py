@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import signal
 import subprocess
 import sys
@@ -11,10 +12,13 @@ import pytest
 import torch
 
 from compat_nvtx import NVTXRangeDecorator as R
-from compat_nvtx import annotate_modules, bench, timing
+from compat_nvtx import annotate_modules, bench, cli, timing
 from compat_nvtx.listeners.device import captured, clock, tracks
+from compat_nvtx.listeners.totals import recorder as recording
 from compat_nvtx.listeners.totals.recorder import recorder
 from compat_nvtx.listeners.totals.replays import REPLAY
+from compat_nvtx.settings import Steps
+from compat_nvtx.timing import outside, ranks
 from support import processes
 from support.counted import compiled, take_counts
 from support.fake_cuda import FakeCuda, Graph, IllegalCall, backward_on_autograds_thread
@@ -131,10 +135,138 @@ def test_the_devices_with_memory_and_their_current_streams(monkeypatch):
     assert totals() == {"side": (1, 3), "both": (1, 7)} and (0, False) not in tracks.pool.free
 
 
+def with_an_all_gather(cuda, side, milliseconds):
+    with R("layer"):
+        with cuda.on(side), R("all_gather"), R("copy"):
+            cuda.launch(milliseconds)
+        with R("matmul"):
+            cuda.launch(3)
+        cuda.launch(7)
+
+
+@timed
+def test_a_child_on_another_stream_is_not_taken_off_its_parent(cuda, tmp_path):
+    side = cuda.new_stream()
+    for milliseconds in (500, 4, 4):
+        with_an_all_gather(cuda, side, milliseconds)
+    assert {path: (row.self_ms, row.overlapped_ms) for path, row in rows().items()} == {
+        "layer": (21, 0),
+        "layer/all_gather": (0, 508),
+        "layer/all_gather/copy": (508, 0),
+        "layer/matmul": (9, 0),
+    }
+    assert printed().splitlines()[-4].split() == ["70.0%", "21.00", "ms", "layer"]
+    assert printed().splitlines()[3].endswith("other stream")
+    assert timing.read_json(timing.write_json(tmp_path / "t.json")) == timing.report()
+
+
+@timed
+def test_a_first_call_on_another_stream_has_not_slowed_its_parent(cuda):
+    side = cuda.new_stream()
+    with R("job"):
+        cuda.launch(100)
+        for milliseconds in (50, 4):
+            with cuda.on(side), R("prefetch"):
+                cuda.launch(milliseconds)
+    assert rows()["job"].steady_ms == 100
+
+
+@timed
+def test_ranks_are_judged_with_the_work_beside_another_stream(cuda):
+    side, by_rank = cuda.new_stream(), {}
+    for rank, milliseconds in enumerate((1, 6)):
+        timing.reset()
+        with_an_all_gather(cuda, side, milliseconds)
+        by_rank[rank] = timing.report()
+    assert [row.lead_ms for row in ranks.over_ranks(by_rank).rows] == [0, 0, 5, 0]
+
+
+@timed
+def test_another_stream_is_not_taken_off_the_rest_of_a_step(cuda):
+    (step := outside.StepClock()).begin_piece()
+    with cuda.on(cuda.new_stream()), R("prefetch"):
+        cuda.launch(4)
+    R("model")(cuda.launch)(3), cuda.launch(7)
+    step.next_step()
+    found = outside.with_outside(recorder.summarise()[0])
+    assert [(row.path[0], row.total_ms) for row in found][-1] == (outside.OUTSIDE, 7)
+
+
+@timed
+def test_a_replay_on_another_stream_is_not_taken_off_its_parent(cuda):
+    graph = replayed(cuda, 0)
+    with R("parent"), cuda.on(cuda.new_stream()):
+        graph.replay(), cuda.launch(7, cuda.defaults[0])
+    assert rows()["parent"].self_ms == 7
+
+
 def test_bench_waits_for_each_device_that_has_a_context(monkeypatch):
     cuda = FakeCuda(devices=3).stand_in(monkeypatch)
     bench.time_func(lambda: cuda.launch(1, cuda.defaults[1]), 1, 2)
     assert cuda.defaults[1].done == 3 and cuda.contexts == {1}
+
+
+@pytest.fixture
+def xpu(monkeypatch):
+    """The devices that were waited for."""
+    waited = []
+    monkeypatch.setattr(torch.xpu, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.xpu, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.xpu, "synchronize", waited.append)
+    return waited
+
+
+def test_bench_waits_for_each_xpu(xpu):
+    bench.time_func(lambda: xpu.append("call"), 0, 1)
+    assert xpu == [0, 1, "call", 0, 1]
+
+
+@timed
+@pytest.mark.parametrize("device", [None, "XPU", "MPS"])
+def test_each_table_says_that_it_has_only_the_launches_on_another_device(
+    device, request, monkeypatch, tmp_path, capsys
+):
+    device == "XPU" and request.getfixturevalue("xpu")
+    monkeypatch.setattr(torch.backends.mps, "is_built", lambda: device == "MPS")
+    with R("range"), (timer := timing.StageTimer(["stage"])).stage("stage"):
+        pass
+    timer.print_latency(stages := io.StringIO())
+    tables, files = [printed(), stages.getvalue(), str(timing.gather())], []
+    for rank in range(2):
+        monkeypatch.setenv("RANK", str(rank)), monkeypatch.setenv("WORLD_SIZE", "2")
+        files.append(str(timing.write_json(tmp_path / "t.json")))
+    monkeypatch.undo()
+    for shown in (files[:1], files):
+        cli.main(["report", *shown])
+        tables.append(capsys.readouterr().out)
+    assert [re.findall(r"Work on (\w+) is timed only", each) for each in tables] == [
+        [device] * bool(device)
+    ] * 5
+
+
+@pytest.fixture
+def no_events(cuda, monkeypatch):
+    for module in (captured, recording):
+        monkeypatch.setattr(module, "SETTINGS", module.SETTINGS._replace(events=False, time_graphs=True))
+    recorder.start_afresh()
+
+
+@timed
+def test_without_events_the_table_has_the_hosts_times_and_says_so(cuda, no_events):
+    assert replayed(cuda, 3).nodes == [4, 6] and cuda.events_made == 0
+    found = rows()
+    assert {row.clock for row in found.values()} == {"cpu"} and "Work on CUDA is timed only" in printed()
+    assert (
+        found["step/block"].count == 1
+        and found["step/block"].unsplit_count == found[f"step/{REPLAY}"].count == 3
+    )
+
+
+@timed
+def test_without_events_the_chosen_steps_still_end_after_their_kernels(cuda, no_events):
+    recorder.limit_to(Steps(0, 1))
+    layers(cuda), timing.step()
+    assert cuda.defaults[0].done == 10 and cuda.events_made == 0
 
 
 @timed

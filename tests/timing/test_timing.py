@@ -26,7 +26,7 @@ fresh = pytest.mark.fresh
     ],
 )
 def test_the_variables(variables, level):
-    assert read_settings(variables)[1:] == (level, Steps(), (), False, True)
+    assert read_settings(variables)[1:] == (level, Steps(), (), False, True, True)
 
 
 @pytest.mark.parametrize(
@@ -172,10 +172,11 @@ def test_counts_agree_with_the_profiler(tmp_path):
     assert {row.path: row.count for row in rows} == collections.Counter(event.path for event in events)
 
 
-def test_the_second_format_of_records_opens_whole():
-    stored = processes.TESTS / "data" / "timing-2.json"
+@pytest.mark.parametrize(("version", "added"), [(2, {"overlapped_ms": 0}), (3, {})])
+def test_the_later_formats_of_records_open_whole(version, added):
+    stored = processes.TESTS / "data" / f"timing-{version}.json"
     written = [row | {"path": tuple(row["path"])} for row in json.loads(stored.read_text())["rows"]]
-    assert list(map(vars, timing.read_json(stored))) == written != []
+    assert list(map(vars, timing.read_json(stored))) == [row | added for row in written] != []
 
 
 def test_the_first_format_of_records_still_opens(tmp_path):
@@ -189,6 +190,6 @@ def test_the_first_format_of_records_still_opens(tmp_path):
     assert [(row.clock, row.host_ms) for row in timing.read_json(tmp_path / "device.json")] == [
         ("cuda", None)
     ] * 2
-    (tmp_path / "newer.json").write_text(json.dumps(json.loads(stored.read_text()) | {"version": 3}))
+    (tmp_path / "newer.json").write_text(json.dumps(json.loads(stored.read_text()) | {"version": 4}))
     with pytest.raises(InputError, match="newer"):
         timing.read_json(tmp_path / "newer.json")

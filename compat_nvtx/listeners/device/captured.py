@@ -94,4 +94,4 @@ def _wants_events() -> bool:
     is_possible = TORCH >= (2, 8) and not torch.version.hip
     if SETTINGS.time_graphs and not is_possible:
         warn_once(TIME_GRAPHS, f"{TIME_GRAPHS} needs torch 2.8 and NVIDIA's CUDA, so replays are not split")
-    return SETTINGS.time_graphs and is_possible
+    return SETTINGS.time_graphs and SETTINGS.events and is_possible

@@ -6,8 +6,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ...internals.cuda import has_started
-from .captures import any_capture, reading
+from ...internals.cuda import has_started, wait_for_devices
+from .captures import any_capture, current_capture, reading
+from .others import untimed_device
 from .tracks import DevicesInUse, Track
 
 BATCH = 256
@@ -22,7 +23,9 @@ class _Pending(NamedTuple):
 
 
 class DeviceClock:
-    def __init__(self) -> None:
+    def __init__(self, *, is_on: bool = True) -> None:
+        self.is_on = is_on
+        """Whether it records events. Without them, ranges have the CPU's clock."""
         self.skipped = 0
         """Calls that were not timed, because events cannot be timed during a capture, or CUDA failed."""
         self.unfinished = 0
@@ -34,8 +37,8 @@ class DeviceClock:
         self._may_wait = True
 
     def start(self, stream: Callable[[], object] | None = None) -> Track | None:
-        """Start to time the streams in use, or the given one. Returns None if the process uses no device."""
-        if not (stream or has_started()):
+        """Start to time the streams in use, or the given one. Returns None if no device is timed."""
+        if not (self.is_on and (stream or has_started())):
             return None
         track = Track()
         try:
@@ -45,6 +48,13 @@ class DeviceClock:
         except Exception as error:
             track.fail(error)
         return track
+
+    def skips_a_capture(self, *, calls: int) -> bool:
+        """Whether these calls are only being captured, where no event is there to notice that."""
+        if self.is_on or current_capture() is None:
+            return False
+        self.skipped += calls
+        return True
 
     def stop(self, track: Track, on_result: Callable[[int], None]) -> None:
         """End the timing. ``on_result`` is called with the nanoseconds, some time later."""
@@ -67,6 +77,17 @@ class DeviceClock:
         left = len(self._pending)
         while left > 0 and (read := self._wait_for_the_oldest()):
             left -= read
+
+    def wait_for_kernels(self) -> None:
+        """Wait until the device has done the work of all ranges so far."""
+        self.wait()
+        if not (self.is_on or any_capture()):
+            with contextlib.suppress(RuntimeError):  # the model's next call of CUDA will say why
+                wait_for_devices()
+
+    def untimed_device(self) -> str | None:
+        """The kind of device, if any, on which ranges have only the time of their launches."""
+        return "CUDA" if has_started() and not self.is_on else untimed_device()
 
     def wait_at_most(self, seconds: float) -> None:
         """Give up what is not done by then, as behind a stuck collective, and never wait again."""

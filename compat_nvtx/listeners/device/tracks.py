@@ -5,7 +5,7 @@ import itertools
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -16,6 +16,17 @@ from ...internals.unseen import call_unseen
 CURRENT_DEVICE = -1
 # A program takes its devices into use early, so at first every range looks.
 _FIRST_LOOKS, _LOOK_EVERY_NS = 1000, 50_000_000
+
+
+Streams = frozenset[object]
+
+
+class Leg(NamedTuple):
+    """Some intervals in a row that are timed on the same streams, from one mark to another."""
+
+    streams: Streams
+    start: int
+    end: int
 
 
 class _Pool:
@@ -127,6 +138,17 @@ class Track:
 
     def last_events(self) -> list[Any]:
         return [events[-1] for leg in self._legs for _, _, events in leg]
+
+    def streams(self) -> Streams:
+        """Those that it began on. An eager range stays on them."""
+        return frozenset(stream for stream, _, _ in self._legs[0])
+
+    def legs(self) -> tuple[Leg, ...]:
+        ends = itertools.accumulate((len(leg[0][2]) - 1 for leg in self._legs), initial=0)
+        return tuple(
+            Leg(frozenset(stream for stream, _, _ in leg), *marks)
+            for leg, marks in zip(self._legs, itertools.pairwise(ends), strict=True)
+        )
 
     def is_done(self) -> bool:
         return all(event.query() for event in self.last_events())

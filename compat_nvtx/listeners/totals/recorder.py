@@ -7,6 +7,7 @@ from ...internals.unseen import never_compiled
 from ...labels import Label
 from ...settings import CAPTURE_RANGE, SETTINGS, Steps
 from ..device.clock import DeviceClock
+from ..device.tracks import Track
 from ..nvtx.events import events_for
 from ..open_ranges.audience import audience
 from ..open_ranges.emitter import Events
@@ -36,7 +37,7 @@ class Recorder:
     def start_afresh(self) -> None:
         """Make new totals and locks. A forked child must not report its parent's calls, or wait for it."""
         self.tree = Tree()
-        self.device = DeviceClock()
+        self.device = DeviceClock(is_on=SETTINGS.events)
         self.timeline = Timeline()
         self.stamps = StampQueue(self.tree, self.timeline)
         self.replays = Replays(self.tree, self.device, self.timeline)
@@ -47,10 +48,10 @@ class Recorder:
             self.stamps.add(run)
         else:
             track, run.track = run.track, None
-            self.device.submit(track, functools.partial(self._add_device_run, run), calls=run.size)
+            self.device.submit(track, functools.partial(self._add_device_run, run, track), calls=run.size)
 
-    def _add_device_run(self, run: Stamps, stamps: list[int]) -> None:
-        run.device = stamps
+    def _add_device_run(self, run: Stamps, track: Track, stamps: list[int]) -> None:
+        run.device, run.legs = stamps, track.legs()
         self.stamps.add(run)
 
     def catch_up(self) -> None:
@@ -95,7 +96,7 @@ class Recorder:
             events = events_for(Label(CAPTURE_RANGE))
             self._capture = events, events.start()
         elif not in_steps and self._capture:
-            self.device.wait()  # or the capture would lack the last kernels
+            self.device.wait_for_kernels()  # or the capture would lack the last kernels
             (events, handle), self._capture = self._capture, None
             events.end(handle)
 

@@ -2,9 +2,9 @@
 
 import dataclasses
 import re
+from collections import Counter
 from collections.abc import Callable
 from time import perf_counter_ns
-from typing import Any
 
 import torch
 
@@ -12,7 +12,7 @@ from ...internals.cuda import has_started
 from ..device.captured import CapturedRanges
 from ..device.captures import any_capture, reading
 from ..device.clock import DeviceClock
-from ..device.tracks import Track, warn_of_failure
+from ..device.tracks import Streams, Track, warn_of_failure
 from ..open_ranges.calls import RangePath, current, open_calls
 from .sums import Totals
 from .timeline import Timeline
@@ -56,6 +56,7 @@ class _Replay:
     place: _Place
     track: Track | None
     """None once its time is known."""
+    streams: Streams = frozenset()
     on_host: int = 0
     on_device: int = 0
     is_counted: bool = False
@@ -84,9 +85,10 @@ class Replays:
                 self.settle()
                 self._places.clear()
             place = self._places[key] = _Place(graph, parent, self._tree, self._changing.copy())
-        track: Any = self._device.start(lambda: torch.cuda.current_stream(graph.device))
+        track = self._device.start(lambda: torch.cuda.current_stream(graph.device))
         start, thread_id = perf_counter_ns(), current.thread.id
-
+        if track is None:
+            return lambda: self._count_on_host(place, start, thread_id)
         replay = _Replay(place, track)
 
         def finish() -> None:
@@ -99,10 +101,23 @@ class Replays:
                 if len(place.waiting) >= _MAX_WAITING or self._places.get(key) is not place:
                     self._count(place)
 
+            replay.streams = frozenset() if track.has_failed else track.streams()
             self._device.stop(track, count)
             graph.latest = None if track.has_failed else replay
 
         return finish
+
+    def _count_on_host(self, place: _Place, start: int, thread_id: int) -> None:
+        end = perf_counter_ns()
+        self._timeline.calls.append((REPLAY, start, end, thread_id, None))
+        self._tree.add(self._unsplit(place, 1), end - start)
+
+    def _unsplit(self, place: _Place, replays: int) -> Totals:
+        """Note that the ranges have no time of these replays, and return the totals that take it."""
+        for totals in place.totals.values():
+            self._tree.add_replayed(totals, replays, None)
+        self._tree.mark_warm(unsplit := self._tree.child(place.parent, REPLAY))
+        return unsplit
 
     def _sample(self, graph: CapturedRanges) -> None:
         """Read the events inside the latest replay if it is over, before the next one overwrites them."""
@@ -125,7 +140,7 @@ class Replays:
             graph.latest, graph.replays_since_sample, replay.is_counted = None, 0, True
             graph.samples += 1
             for number, totals in replay.place.totals.items():
-                self._tree.add(totals, durations[number], host=0)
+                self._tree.add(totals, durations[number], host=0, streams=replay.streams)
             self._count(replay.place)
 
     def _count(self, place: _Place) -> None:
@@ -135,15 +150,18 @@ class Replays:
             for each in replays:
                 each.is_counted = True
             if replays and place.graph.sample is not None:
-                whole = sum(each.on_device for each in replays)
-                for number, totals in place.totals.items():
-                    self._tree.add_replayed(totals, len(replays), round(whole * place.graph.sample[number]))
-            elif replays:
-                for totals in place.totals.values():
-                    self._tree.add_replayed(totals, len(replays), None)
-                self._tree.mark_warm(unsplit := self._tree.child(place.parent, REPLAY))
+                wholes = Counter[Streams]()
                 for each in replays:
-                    self._tree.add(unsplit, each.on_device, host=each.on_host)
+                    wholes[each.streams] += each.on_device
+                for number, totals in place.totals.items():
+                    part = place.graph.sample[number]
+                    self._tree.add_replayed(totals, len(replays), round(wholes.total() * part))
+                    for streams, whole in wholes.items():
+                        self._tree.add_on_streams(totals, streams, round(whole * part))
+            elif replays:
+                unsplit = self._unsplit(place, len(replays))
+                for each in replays:
+                    self._tree.add(unsplit, each.on_device, host=each.on_host, streams=each.streams)
 
     def settle(self) -> None:
         for place in list(self._places.values()):

@@ -4,11 +4,12 @@ This is plain Python on purpose: torch's ops would be seen by the user's modes, 
 """
 
 import dataclasses
+import itertools
 import operator
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from ..device.tracks import Track
+from ..device.tracks import Leg, Track
 from ..open_ranges.calls import Pieces
 from ..open_ranges.runs import RunsFrame
 from ..open_ranges.scripts import Piece, Script
@@ -53,6 +54,7 @@ class Stamps:
     host: list[int] = dataclasses.field(default_factory=list)
     track: Track | None = None
     device: list[int] | None = None
+    legs: tuple[Leg, ...] = ()
     is_whole: bool = True
     compilations: Sequence[tuple[int, int]] = ()
 
@@ -123,7 +125,7 @@ class StampQueue:
             alike = defaultdict(list)
             for run in runs:
                 if run.is_whole and not run.compilations and (run.frame is None or run.frame.is_one_run()):
-                    alike[run.layout, run.device is not None].append(run)
+                    alike[run.layout, run.legs].append(run)
                     run.frame = None
                 else:
                     self._add_one_by_one(run)
@@ -136,6 +138,16 @@ class StampQueue:
         on_device = runs[0].device and _durations(layout, [run.device or [] for run in runs])
         for totals, each in (on_device or on_host).items():
             self._tree.add_many(totals, each, host=sum(on_host[totals]) if on_device else None)
+        if on_device:
+            sums = list(map(sum, zip(*(run.device or [] for run in runs), strict=True)))
+            self._add_streams(runs[0], layout.script.outline.pieces, sums)
+
+    def _add_streams(self, run: Stamps, pieces: Iterable[Piece], stamps: list[int]) -> None:
+        for (number, start, end), leg in itertools.product(pieces, run.legs):
+            if (first := max(start, leg.start)) < (last := min(end, leg.end)):
+                self._tree.add_on_streams(
+                    run.layout.totals[number], leg.streams, stamps[last] - stamps[first]
+                )
 
     def _add_one_by_one(self, run: Stamps) -> None:
         layout, stamps = run.layout, run.device or run.host
@@ -149,6 +161,7 @@ class StampQueue:
                 own[number] if run.frame is None else run.frame.pieces(instance, run.backward_pass),
                 host=None if run.device is None else run.host[end] - run.host[start],
             )
+        self._add_streams(run, run.reached(), stamps)
         run.frame = None
 
 

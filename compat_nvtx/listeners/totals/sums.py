@@ -5,6 +5,7 @@ import itertools
 from collections import Counter
 from typing import NamedTuple
 
+from ..device.tracks import Streams
 from ..open_ranges.calls import RangePath
 
 BATCH = 512
@@ -27,6 +28,7 @@ class Summary(NamedTuple):
     estimated: int
     unsplit: int
     is_late: bool
+    by_streams: dict[Streams, int]
 
 
 class Totals:
@@ -43,6 +45,8 @@ class Totals:
         self.on_device = 0
         self.host_less_device = 0
         """The total by the host's clock, less the total by the device's."""
+        self.by_streams: Counter[Streams] = Counter()
+        """The device's time, by the streams that it was measured on."""
         self.estimated = self.unsplit = 0
         """Calls in replays of a CUDA graph: those whose time is estimated, and those that have none."""
         self.visits = 0
@@ -142,6 +146,7 @@ class Totals:
             self.estimated,
             self.unsplit,
             self.is_late,
+            dict(self.by_streams),
         )
 
 

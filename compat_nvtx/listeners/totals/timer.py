@@ -26,7 +26,7 @@ class Timer(Listener):
         tree = recorder.tree
         call.totals = totals = tree.child(tree.innermost(), call.emitter.name)
         totals.visits += call.pieces is None or not call.pieces.numbers
-        if recorder.in_steps:
+        if recorder.in_steps and not recorder.device.skips_a_capture(calls=1):
             call.track = recorder.device.start()
             call.start = perf_counter_ns()
 
@@ -41,31 +41,40 @@ class Timer(Listener):
         thread = None if call.is_span else call.thread.id
         timed = call.emitter.name, start, end, thread
         if track is None:
-            _count(call.totals, call.pieces, compiling, timed, None)
+            _count(call.totals, call.pieces, compiling, timed, None, None)
         else:
-            recorder.device.stop(track, partial(_count, call.totals, call.pieces, compiling, timed))
+            recorder.device.stop(track, partial(_count, call.totals, call.pieces, compiling, timed, track))
 
     def follow(self, run: Run) -> Iterator[object] | None:
         if is_symbolic():
             return None
         script = run.script
         layout = recorder.stamps.layout(script, recorder.tree.innermost())
-        if not recorder.in_steps:
+        if not recorder.in_steps or recorder.device.skips_a_capture(calls=len(script.outline.pieces)):
             layout.mark_warm()
             return None
         stamps = Stamps(layout, run.thread.id, run.frame, run.backward_pass, len(script.outline.pieces))
         run.at_end.append(partial(_count_run, run, [stamps]))
         clock = map(stamps.host.append, starmap(perf_counter_ns, repeat(())))
-        if not script.devices:
+        if not (script.devices and recorder.device.is_on):
             return clock
         stamps.track = Track()
         return zip(clock, stamps.track.boundaries(script.devices, script.switches_streams), strict=False)
 
 
-def _count(totals: Totals, pieces: Pieces | None, compiling: int, timed: Any, on_device: int | None) -> None:
+def _count(
+    totals: Totals,
+    pieces: Pieces | None,
+    compiling: int,
+    timed: Any,
+    track: Track | None,
+    on_device: int | None,
+) -> None:
     name, start, end, thread = timed
     duration, host = (end - start, None) if on_device is None else (on_device, end - start)
-    recorder.tree.add(totals, duration, compiling, pieces, host=host)
+    recorder.tree.add(
+        totals, duration, compiling, pieces, host=host, streams=None if track is None else track.streams()
+    )
     recorder.timeline.calls.append((name, start, end, thread, on_device))
 
 

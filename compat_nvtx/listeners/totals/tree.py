@@ -2,6 +2,7 @@
 
 import threading
 
+from ..device.tracks import Streams
 from ..open_ranges.calls import Pieces, RangePath, open_calls, path_of
 from ..open_ranges.runs import Run
 from .sums import Summary, Totals
@@ -73,6 +74,7 @@ class Tree:
         pieces: Pieces | None = None,
         *,
         host: int | None = None,
+        streams: Streams | None = None,
     ) -> None:
         """Count a call, or a piece of one. If ``host`` is given, ``duration`` is by a device's clock."""
         if pieces is not None and not pieces.is_timed:
@@ -81,6 +83,8 @@ class Tree:
             totals = self._current(totals)
             if host is not None:
                 totals.host_less_device += host - duration
+            if streams is not None:
+                totals.by_streams[streams] += duration
             if compiling:
                 totals.compiling += min(compiling, duration)
             if pieces is not None and totals in pieces.numbers:
@@ -109,6 +113,11 @@ class Tree:
                 totals.host_less_device += host - sum(durations)
             if len(totals.recent) > totals.room:
                 self._make_room(totals)
+
+    def add_on_streams(self, totals: Totals, streams: Streams, duration: int) -> None:
+        """Note where some time that is counted anyway was measured."""
+        with self.lock:
+            self._current(totals).by_streams[streams] += duration
 
     def add_replayed(self, totals: Totals, calls: int, total: int | None) -> None:
         with self.lock:
