@@ -1,10 +1,14 @@
 """Where torch loads data and talks to other ranks, and how it holds and wraps modules."""
 
+import contextlib
+import itertools
 import operator
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any, TypeGuard
 
 import torch
+
+from .fallbacks import private
 
 LOADING = [
     f"torch.utils.data.dataloader:{name}" for name in ("DataLoader.__iter__", "_BaseDataLoaderIter.__next__")
@@ -18,6 +22,19 @@ _COLLECTIVES = {
     "all_to_all": "alltoall alltoall_base all_to_all_single",
     **{name: name for name in "broadcast reduce gather scatter barrier send recv".split()},
 }
+_FUNCTIONAL: dict[str | None, str] = {
+    "all_reduce": "all_reduce all_reduce_ all_reduce_coalesced all_reduce_coalesced_",
+    "all_gather": "all_gather_into_tensor all_gather_into_tensor_coalesced all_gather_into_tensor_out",
+    "reduce_scatter": "reduce_scatter_tensor reduce_scatter_tensor_coalesced reduce_scatter_tensor_out",
+    "all_to_all": "all_to_all_single shard_dim_alltoall",
+    "broadcast": "broadcast broadcast_",
+    "send": "isend",
+    "recv": "irecv",
+    **{name: name for name in "reduce gather scatter batch_p2p_ops".split()},
+    None: "wait_tensor wait_tensors",
+}
+_FUNCTIONAL_SPACES = ("_c10d_functional", "_c10d_functional_autograd", "_dtensor")
+_SCRIPT_LOSS = "TorchScript may refuse a functional collective under --auto"
 _WRAPPED = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 _PARALLEL = torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel
 
@@ -42,13 +59,40 @@ def is_torchs_private(module_name: object) -> bool:
 
 
 def collectives() -> Iterator[tuple[str, str | None]]:
-    """Each method of a process group, and its name; then the wait. Dynamo knows the functions by identity."""
+    """Each way into a collective and its name, which is None for a wait.
+
+    Dynamo knows the public functions by identity, so these lie below them: the methods of a process group,
+    and the bindings of the functional ops, which reach a group in C++.
+    """
     if torch.distributed.is_available():
         for name, methods in _COLLECTIVES.items():
             for method in methods.split():
                 if hasattr(torch.distributed.ProcessGroup, method):  # releases differ in which they have
                     yield f"torch.distributed:ProcessGroup.{method}", name
         yield "torch.distributed:Work.wait", None
+        for kind, ops in _FUNCTIONAL.items():
+            for space, op in itertools.product(_FUNCTIONAL_SPACES, ops.split()):
+                if hasattr(getattr(torch.ops, space), op):
+                    yield f"torch:ops.{space}.{op}._op", kind
+
+
+def keep_scriptable(target: str) -> None:
+    """TorchScript knows an op by the identity of its binding, so it must learn of the one in its place."""
+    if target.startswith("torch:ops."):
+        _, space, op, _ = target.split(".")
+        register = private(torch.jit, "_builtins._register_builtin", otherwise=None, loss=_SCRIPT_LOSS)
+        if register is not None:
+            register(getattr(getattr(torch.ops, space), op).op, f"{space}::{op}")
+
+
+def awaited_by(value: object) -> list[Hashable]:
+    """What ties a collective's result to the wait for it: a ``Work``, or the memory of some tensors."""
+    if isinstance(value, list):
+        return [key for each in value for key in awaited_by(each)]
+    if type(value) is torch.Tensor:
+        with contextlib.suppress(RuntimeError):  # under vmap, for one, it has no memory
+            return [("memory", value.untyped_storage().data_ptr())]
+    return [id(value)]
 
 
 def unwrapped(module: Any) -> Any:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import torch
@@ -31,12 +31,12 @@ _OPTIMIZER = "optimizer"
 
 
 class _Thread(threading.local):
-    in_model = in_loader = False
+    in_model = in_loader = in_collective = False
     started: Pieces | None = None
 
 
 _thread = _Thread()
-_works: dict[int, tuple[str, Pieces]] = {}
+_works: dict[Hashable, tuple[str, Pieces]] = {}
 
 
 @unseen
@@ -103,20 +103,42 @@ def _backward(_: object) -> Iterator[None]:
     steps.clock.count_so_far()
 
 
+@never_compiled
+def _in_collective(name: str, pieces: Pieces | None) -> Hook:
+    _thread.in_collective = True
+    try:
+        return (yield from _in_range(name, pieces))
+    finally:
+        _thread.in_collective = False
+
+
+@never_compiled
+def _has_no_row() -> bool:
+    """A mode or a tensor's subclass calls an op again from inside it, and tracing it is no call."""
+    return _thread.in_collective or call_unseen(is_symbolic)
+
+
 def _collective(name: str) -> Callable[..., Hook]:
     def hook(*_: object, **__: object) -> Hook:
+        if _has_no_row():
+            return None
         pieces = call_unseen(Pieces, audience.is_timing)
-        work = yield from _in_range(COLLECTIVE + name, pieces)
+        work = yield from _in_collective(COLLECTIVE + name, pieces)
         if len(_works) >= _MAX_WORKS:
             _works.clear()
-        _works[id(work)] = COLLECTIVE + name, pieces
+        _works.update(dict.fromkeys(call_unseen(training.awaited_by, work), (COLLECTIVE + name, pieces)))
         return None
 
     return hook
 
 
 def _wait(work: object, *_: object, **__: object) -> Hook:
-    yield from _in_range(*_works.pop(id(work), (f"{COLLECTIVE}wait", None)))
+    if _has_no_row():
+        return None
+    found = None
+    for key in call_unseen(training.awaited_by, work):
+        found = _works.pop(key, found)
+    yield from _in_collective(*found or (f"{COLLECTIVE}wait", None))
     return None
 
 
@@ -212,3 +234,4 @@ def activate() -> None:
             stage="--auto",
             loss="a row of --auto will be missing",
         )(hook).install()
+        training.keep_scriptable(target)

@@ -258,3 +258,35 @@ def test_collectives_have_rows(tmp_path, monkeypatch):
     processes.command("run", "--auto", "--json", "t.json", "job.py", cwd=tmp_path)
     rows = {row.path: row.count for row in timing.read_json(tmp_path / "t.rank0.json")}
     assert rows["collective: all_reduce",] == 4 and ("Linear",) in rows
+
+
+FUNCTIONAL = """
+import torch
+import torch.distributed._functional_collectives as functional
+from torch._dynamo.utils import counters
+torch.distributed.init_process_group("gloo", "file://" + __file__ + ".store", rank=0, world_size=1)
+group, x = torch.distributed.group.WORLD, torch.ones(2)
+for _ in range(2):
+    reduced, gathered = functional.all_reduce(x, "sum", group), functional.all_gather_tensor(x, 0, group)
+    assert (reduced.view(1, 2) + gathered).tolist() == [[2, 2]]
+    with torch.device("cpu"):  # a function mode, which calls each op a second time
+        functional.broadcast(x, 0, group).wait()
+step = torch.compile(lambda x: functional.all_reduce(x * 2, "sum", group) + 1, backend="aot_eager")
+print(step(x), dict(counters["stats"]), sorted(counters["graph_break"].values()))
+torch.distributed.destroy_process_group()
+"""
+SCRIPTED = """
+def reduce(x):
+    return torch.ops._c10d_functional.wait_tensor(x)
+print(torch.jit.script(reduce)(x) if hasattr(torch.jit, "script") else None)
+"""
+
+
+def test_functional_collectives_have_rows_and_compile_as_in_the_bare_script(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    (tmp_path / "job.py").write_text(FUNCTIONAL + SCRIPTED)
+    done = processes.command("run", "--auto", "--json", "t.json", "job.py", cwd=tmp_path)
+    rows = {row.path: row.count for row in timing.read_json(tmp_path / "t.rank0.json")}
+    assert rows == {(f"collective: {name}",): 2 for name in ("all_reduce", "all_gather", "broadcast")}
+    (tmp_path / "job.py.store").unlink(missing_ok=True)
+    assert done.stdout == processes.run("job.py", cwd=tmp_path, on=False).stdout
