@@ -10,6 +10,10 @@ def has_started() -> bool:
     return bool(torch.cuda.is_initialized())  # type: ignore[no-untyped-call]
 
 
+def is_rocm() -> bool:
+    return bool(torch.version.hip)
+
+
 def devices_with_a_context() -> list[int]:
     if not has_started():
         return []

@@ -134,6 +134,14 @@ def test_without_the_header_the_build_succeeds_and_says_what_to_install(tmp_path
     assert ["pip install nvidia-nvtx" in each for each in warned()] == [True]
 
 
+@needs_header
+@pytest.mark.modes("on")
+def test_on_rocm_a_package_says_that_amds_profilers_cannot_hear_it(tmp_path, monkeypatch, warned):
+    monkeypatch.setattr(cpp, "is_rocm", lambda: True)  # Inductor would look for hipcc
+    assert b"nvtx3" in source_of_package(Small(), tmp_path / "model.pt2")
+    assert ["ROCm" in each for each in warned()] == [True]
+
+
 @pytest.mark.modes("off")
 def test_built_with_ranges_off_it_has_none(tmp_path):
     assert b"nvtx3" not in source_of_package(Small(), tmp_path / "model.pt2")

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ...diagnostics import warn_once
+from ...internals.cuda import is_rocm
 from ...labels import Label
 from ...listeners.nvtx.events import nvtx_package
 from . import runtime, tags
@@ -177,6 +178,11 @@ class ForNvtx:
         self._header, self._depth, self._run = header, f"COMPAT_NVTX_DEPTH_{number}", f"_nvtx_{number}"
         self._open: list[tuple[object, Label]] = []
         self._most = 0
+        if is_rocm():
+            warn_once(
+                "package on ROCm",
+                "ranges inside a package of AOTInductor call NVTX, so ROCm's profilers will not show them",
+            )
 
     def placeholder(self) -> list[str]:
         return [

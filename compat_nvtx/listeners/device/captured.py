@@ -8,6 +8,7 @@ import torch
 
 from ...diagnostics import warn_once
 from ...environment import TORCH
+from ...internals.cuda import is_rocm
 from ...internals.flags import is_symbolic
 from ...settings import SETTINGS, TIME_GRAPHS
 from ..open_ranges.audience import Listener
@@ -91,7 +92,7 @@ def _note(paths: Sequence[RangePath], pieces: Sequence[Piece]) -> Track | None:
 
 
 def _wants_events() -> bool:
-    is_possible = TORCH >= (2, 8) and not torch.version.hip
+    is_possible = TORCH >= (2, 8) and not is_rocm()
     if SETTINGS.time_graphs and not is_possible:
         warn_once(TIME_GRAPHS, f"{TIME_GRAPHS} needs torch 2.8 and NVIDIA's CUDA, so replays are not split")
     return SETTINGS.time_graphs and SETTINGS.events and is_possible

@@ -8,9 +8,8 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-import torch
-
 from ...diagnostics import warn_once
+from ...internals.cuda import is_rocm
 from ...internals.nvtx_bindings import (
     package_push_and_pop,
     torch_has_nvtx,
@@ -90,7 +89,7 @@ def warn_if_silent() -> None:
 
 def prefers_the_package() -> bool:
     """The package registers names, which is quicker and lets them start a capture. ROCm does not hear it."""
-    return not torch.version.hip and nvtx_package() is not None
+    return not is_rocm() and nvtx_package() is not None
 
 
 def events_for(label: Label) -> Events:
