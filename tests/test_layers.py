@@ -27,7 +27,7 @@ LAYERS = [
     "compiler.plan",
     "listeners.everyone",
     "listeners.backward",
-    "listeners.totals",
+    "listeners.totals listeners.stacked",
     "listeners.device listeners.nvtx listeners.torch_profiler",
     "listeners",
     "internals",

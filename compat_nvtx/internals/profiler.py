@@ -4,17 +4,20 @@ A handle that ends, or is freed, during a later recording than its own makes tor
 the handles are all kept here, and dropped between two recordings; a range knows its handle only by a key.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
-from .fallbacks import give_up
+from ..environment import TORCH
+from .fallbacks import give_up, or_give_up, private
 from .patches import around
 
 _LOSS = "ranges will be missing from torch.profiler's traces"
+_CUSPY_LOSS = "ranges will be missing from the GPU's rows in Cuspy's traces"
 _autograd: Any = torch.autograd
 
+HAS_CUSPY = TORCH >= (2, 16)
 PROFILING = "_is_profiler_enabled"
 profiler_flags: Mapping[str, object] = vars(torch.autograd.profiler)
 """Where a range reads ``PROFILING`` without the cost of a call."""
@@ -62,3 +65,24 @@ def close_range(key: object) -> None:
             _autograd._record_function_with_args_exit(handle)
     except Exception as error:
         give_up("torch.profiler", error, _LOSS)
+
+
+def cuspy_observer() -> Any:
+    """What ``record_function`` tells of its range while Cuspy records, or else None."""
+    return private(
+        torch.autograd.profiler, "_active_cuspy_profiler_observer", otherwise=None, loss=_CUSPY_LOSS
+    )
+
+
+def annotate_for_cuspy(name: str) -> Callable[[], None] | None:
+    """Push the name if Cuspy records, and return what pops it."""
+    observer = cuspy_observer()
+
+    def pop() -> None:
+        with or_give_up("Cuspy", _CUSPY_LOSS):
+            observer.pop_annotation()
+
+    if observer is not None:
+        with or_give_up("Cuspy", _CUSPY_LOSS):
+            return None if observer.push_annotation(name) is None else pop
+    return None

@@ -3,6 +3,7 @@
 import os
 
 from ..internals import autograd
+from ..internals.imports import after_import
 from ..settings import SETTINGS
 from .backward.forward_log import ForwardLogger
 from .backward.passes import with_ranges
@@ -13,6 +14,7 @@ from .nvtx.pusher import Pusher
 from .open_ranges.audience import audience
 from .open_ranges.calls import forget_all
 from .open_ranges.paired import forget_started
+from .stacked import PROTON, Cuspy, Proton
 from .torch_profiler import TorchProfiler
 from .totals.recorder import recorder
 from .totals.timer import Timer
@@ -29,7 +31,8 @@ def _after_fork() -> None:
 
 def add_listeners() -> None:
     # The timer is the last to open and the first to close, so that the others' work is not in a range's time.
-    audience.add(Pusher(), TorchProfiler(), CaptureNoter(), ForwardLogger(), Timer())
+    audience.add(Pusher(), TorchProfiler(), Cuspy(), CaptureNoter(), ForwardLogger(), Timer())
+    after_import(PROTON, lambda: audience.add(Proton()))
     tool.on_attaching.append(audience.update)
     autograd.around_each_pass.append(with_ranges)
     recorder.limit_to(SETTINGS.steps)
