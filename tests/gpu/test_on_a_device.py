@@ -4,6 +4,8 @@ They need pytest and transformers alone: no network, no nvtx package, no install
 """
 
 import gc
+import gzip
+import inspect
 import json
 import re
 import sys
@@ -20,10 +22,12 @@ from compat_nvtx import annotate_modules, bench, timing
 from compat_nvtx.environment import TORCH
 from compat_nvtx.listeners.device import captured
 from compat_nvtx.listeners.totals.replays import REPLAY
+from compat_nvtx.ranges import ENVIRONMENT
 from support import processes
 from support.counted import compiled, take_counts
+from support.engines import TOKENS, Block
 from support.kernels import DEVICE, recording, synchronize
-from support.versions import inner_ranges
+from support.versions import inner_ranges, needs
 
 ON_GPU = DEVICE == "cuda"
 # A matmul must take much longer than its launch.
@@ -180,6 +184,128 @@ def test_a_capture_by_hand_with_built_names_and_a_report_in_it(device):
     assert y.item() == 3 and rows()["built name/loss {}"].unsplit_count == rows()["before"].count == 1
 
 
+@timed
+@only_there
+def test_a_child_on_another_stream_leaves_its_parents_self_time(device):
+    x, side = torch.eye(WIDTH, device=device), torch.cuda.Stream()
+    for _ in range(3):
+        with R("layer"):
+            with torch.cuda.stream(side), R("beside"):
+                backlog(x, 4)
+            backlog(x, 4)
+    layer, beside = timing.report()
+    assert layer.self_ms == layer.total_ms > 0 and beside.overlapped_ms == beside.total_ms > 0
+
+
+@timed
+@only_there
+def test_a_graphed_module_is_not_inside_itself(device):
+    inner = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.Linear(64, 64))
+    model, x = torch.nn.Sequential(inner).to(device), torch.ones(4, 64, device=device)
+    with annotate_modules(model):
+        torch.cuda.make_graphed_callables(inner, (x,))
+        timing.reset()
+        for _ in range(3):
+            model(x).sum().backward()
+    found = rows()
+    assert found["0"].count == found[f"0/{REPLAY}"].count == found["0/0.1"].unsplit_count == 3
+    assert found[f"0 (backward)/{REPLAY}"].count == 3
+    assert not {"0/0", "0 (backward)/0 (backward)"} & set(found)
+
+
+@timed
+@only_there
+@needs("torch>=2.14", "earlier releases end a capture in one step")
+def test_a_capture_that_is_ended_in_two_steps(device):
+    x, graph = torch.ones((), device=device), torch.cuda.CUDAGraph()
+    x + 1, synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        graph.capture_begin()
+        with R("inside"):
+            x + 1
+        graph.capture_end_pre(), graph.instantiate(), graph.capture_end_post()
+    graph.replay()
+    assert rows()["inside"].unsplit_count == rows()[REPLAY].count == 1
+
+
+@timed
+def test_a_name_that_changes_is_not_frozen_in_a_graph(device):
+    def model(x, phase):
+        with R(phase):
+            return x @ x
+
+    model, x = compiled(model, "inductor", mode="reduce-overhead"), torch.eye(64, device=device)
+    for phase in ["warm-up"] * 3 + ["decode"] * 5:
+        torch.compiler.cudagraph_mark_step_begin()
+        model(x, phase)
+    calls = {path: row.count + row.unsplit_count for path, row in rows().items()}
+    assert calls["{}" if ON_GPU else "decode"] == 5
+
+
+@timed
+@only_there
+@needs("torch>=2.16", "earlier releases have no Cuspy")
+def test_cuspy_puts_ranges_on_the_gpus_rows(device, tmp_path):
+    pytest.importorskip("cupti")
+    model, x = compiled(five_matmuls, "inductor"), torch.eye(64, device=device)
+    model(x)
+    kinds = torch.profiler.ProfilerActivity
+    cuspy = torch.profiler.ProfilerActivityConfig(profiler_configs=[torch.profiler.CuspyConfig()])
+    with torch.profiler.profile(activities=[kinds.CPU, {kinds.CUDA: cuspy}]) as profile:
+        model(x), synchronize()
+    profile.export_chrome_trace(str(trace := tmp_path / "trace.json.gz"))
+    events = json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"]
+    assert {"light", "heavy"} <= {each["name"] for each in events if each.get("cat") == "gpu_user_annotation"}
+
+
+PROTON = """
+import torch, triton.profiler as proton
+from compat_nvtx import NVTXRangeDecorator as R
+
+@torch.compile(fullgraph=True)
+def model(x):
+    with R("matmul"):
+        return x @ x
+
+model(x := torch.eye(256, device="cuda"))
+proton.start("profile")
+with R("step"):
+    model(x)
+proton.finalize()
+"""
+
+
+@pytest.mark.fresh
+@only_there
+def test_proton_has_each_kernel_under_its_range_once(device, tmp_path):
+    processes.run("-c", PROTON, cwd=tmp_path, on=True, from_scratch=True)
+    node = json.loads((tmp_path / "profile.hatchet").read_text())[0]
+    for name in ("step", "matmul"):
+        (node,) = (each for each in node["children"] if each["frame"]["name"] == name)
+    assert node["children"] and all(kernel["metrics"]["time (ns)"] > 0 for kernel in node["children"])
+
+
+@timed
+@only_there
+@pytest.mark.tensorrt
+@pytest.mark.skipif(ENVIRONMENT.torch_tensorrt is None, reason="needs a Torch-TensorRT wheel")
+def test_a_tensorrt_engine_with_ranges_is_refitted_with_the_right_weights(device, torch_tensorrt):
+    x = TOKENS.to(device)
+    old, new = (Block().eval().to(device) for _ in range(2))
+    options = {"min_block_size": 1, "immutable_weights": False}
+    options |= {"cache_built_engines": False, "reuse_cached_engines": False}
+    with annotate_modules(old), annotate_modules(new), torch.no_grad():
+        engine = torch_tensorrt.dynamo.compile(torch.export.export(old, (x,)), [x], **options)
+        assert_close(engine(x), old(x), atol=1e-2, rtol=1e-2)
+        assert not torch.allclose(old(x), new(x), atol=0.1)
+        refit = torch_tensorrt.dynamo.refit_module_weights
+        # Older releases keep a map of the weights, and read the layers' names without it.
+        has_map = "use_weight_map_cache" in inspect.signature(refit).parameters
+        for way in [{}, *[{"use_weight_map_cache": False}] * has_map]:
+            refitted = refit(engine, torch.export.export(new, (x,)), [x], **way)
+            assert_close(refitted(x), new(x), atol=1e-2, rtol=1e-2)
+
+
 WORKERS = """
 import ctypes, gc, os, sys, torch
 from compat_nvtx import NVTXRangeDecorator as R, timing
@@ -250,9 +376,11 @@ def model(x):
     with R("second"):
         return x @ x
 
-for _ in range(10):
-    torch.compiler.cudagraph_mark_step_begin()
-    model(torch.eye(256, device=sys.argv[1]))
+for name, calls in (("warm-up", 3), ("steady", 7)):
+    with R(name):
+        for _ in range(calls):
+            torch.compiler.cudagraph_mark_step_begin()
+            model(torch.eye(256, device=sys.argv[1]))
 """
 
 
@@ -265,3 +393,7 @@ def test_the_table_of_nsight_systems(device, tmp_path):
     )[2]
     assert f"clock: {'GPU' if ON_GPU else 'CPU'}" in table
     assert re.findall(r"^(?:first|second) +(\d+)", table, re.M) == ["10", "10"]
+    assert (
+        re.findall(r"^(?:warm-up|steady) +(\d+)", table, re.M) == ["1", "1"]
+        and "not in the report" not in table
+    )
