@@ -17,7 +17,8 @@ _LOSS = "ranges will be missing from torch.profiler's traces"
 _CUSPY_LOSS = "ranges will be missing from the GPU's rows in Cuspy's traces"
 _autograd: Any = torch.autograd
 
-HAS_CUSPY = TORCH >= (2, 16)
+HAS_CUSPY = TORCH >= (2, 14)
+_OBSERVER = f"_active_{'cuspy' if TORCH >= (2, 15) else 'cupti'}_profiler_observer"
 PROFILING = "_is_profiler_enabled"
 profiler_flags: Mapping[str, object] = vars(torch.autograd.profiler)
 """Where a range reads ``PROFILING`` without the cost of a call."""
@@ -69,9 +70,7 @@ def close_range(key: object) -> None:
 
 def cuspy_observer() -> Any:
     """What ``record_function`` tells of its range while Cuspy records, or else None."""
-    return private(
-        torch.autograd.profiler, "_active_cuspy_profiler_observer", otherwise=None, loss=_CUSPY_LOSS
-    )
+    return private(torch.autograd.profiler, _OBSERVER, otherwise=None, loss=_CUSPY_LOSS)
 
 
 def annotate_for_cuspy(name: str) -> Callable[[], None] | None:

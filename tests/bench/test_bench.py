@@ -31,7 +31,7 @@ def test_time_func_is_the_mean_with_the_devices_work(monkeypatch):
         queue.clear()
 
     monkeypatch.setattr(time, "perf_counter", lambda: now[0])
-    monkeypatch.setattr(measuring, "devices_with_a_context", lambda: [0])
+    monkeypatch.setattr("compat_nvtx.internals.cuda.devices_with_a_context", lambda: [0])
     monkeypatch.setattr(torch.cuda, "synchronize", synchronize)
     kernels = iter([100] * 25 + [1] * 49 + [51])
     assert bench.time_func(lambda: queue.append(next(kernels))) == 2

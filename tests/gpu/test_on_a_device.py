@@ -244,7 +244,7 @@ def test_a_name_that_changes_is_not_frozen_in_a_graph(device):
 
 @timed
 @only_there
-@needs("torch>=2.16", "earlier releases have no Cuspy")
+@needs("torch>=2.16", "this way to ask for Cuspy is 2.16's")
 def test_cuspy_puts_ranges_on_the_gpus_rows(device, tmp_path):
     pytest.importorskip("cupti")
     model, x = compiled(five_matmuls, "inductor"), torch.eye(64, device=device)

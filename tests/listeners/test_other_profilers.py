@@ -11,6 +11,7 @@ import torch
 
 from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx import range_end, range_pop, range_push, range_start
+from compat_nvtx.environment import TORCH
 from support import processes
 from support.counted import compiled
 from support.versions import inner_ranges, needs
@@ -37,16 +38,19 @@ class Observer:
 @contextlib.contextmanager
 def cuspy():
     """As ``torch.profiler.profile`` publishes its observer."""
-    torch.autograd.profiler._set_active_cuspy_profiler_observer(observer := Observer())
+    publish = getattr(
+        torch.autograd.profiler, f"_set_active_{'cuspy' if TORCH >= (2, 15) else 'cupti'}_profiler_observer"
+    )
+    publish(observer := Observer())
     with torch.profiler.profile():
         try:
             yield observer
         finally:
-            torch.autograd.profiler._set_active_cuspy_profiler_observer(None)
+            publish(None)
 
 
 def with_cuspy(test):
-    return needs("torch>=2.16", "earlier releases have no Cuspy")(pytest.mark.modes("on")(test))
+    return needs("torch>=2.14", "earlier releases have no Cuspy")(pytest.mark.modes("on")(test))
 
 
 def two_ranges(x, make_range=R):
