@@ -92,7 +92,8 @@ def _note(paths: Sequence[RangePath], pieces: Sequence[Piece]) -> Track | None:
 
 
 def _wants_events() -> bool:
+    is_wanted = SETTINGS.time_graphs and SETTINGS.events
     is_possible = TORCH >= (2, 8) and not is_rocm()
-    if SETTINGS.time_graphs and not is_possible:
+    if is_wanted and not is_possible:
         warn_once(TIME_GRAPHS, f"{TIME_GRAPHS} needs torch 2.8 and NVIDIA's CUDA, so replays are not split")
-    return SETTINGS.time_graphs and SETTINGS.events and is_possible
+    return is_wanted and is_possible
