@@ -10,6 +10,10 @@ def has_started() -> bool:
     return bool(torch.cuda.is_initialized())  # type: ignore[no-untyped-call]
 
 
+def is_rocm() -> bool:
+    return bool(torch.version.hip)
+
+
 def devices_with_a_context() -> list[int]:
     if not has_started():
         return []
@@ -18,6 +22,11 @@ def devices_with_a_context() -> list[int]:
     if has_context is None:
         return [torch.cuda.current_device()]
     return list(filter(has_context, range(torch.cuda.device_count())))
+
+
+def wait_for_devices() -> None:
+    for device in devices_with_a_context():
+        torch.cuda.synchronize(device)
 
 
 def device_can_differ() -> bool:

@@ -8,6 +8,7 @@ import torch
 
 from ...diagnostics import warn_once
 from ...environment import TORCH
+from ...internals.cuda import is_rocm
 from ...internals.flags import is_symbolic
 from ...settings import SETTINGS, TIME_GRAPHS
 from ..open_ranges.audience import Listener
@@ -32,6 +33,8 @@ class CapturedRanges:
         self.device = torch.cuda.current_device()
         """A replay goes to this one's current stream, whichever device is current then."""
         self.parts: list[Part] = []
+        self.slots: list[str | None] = []
+        """If compiled code has captured it, the names that were read for that call."""
         self.sample: list[float] | None = None
         """The part of the last replay that was read which each range took, from 0 to 1."""
         self.samples = self.replays_since_sample = 0
@@ -89,7 +92,8 @@ def _note(paths: Sequence[RangePath], pieces: Sequence[Piece]) -> Track | None:
 
 
 def _wants_events() -> bool:
-    is_possible = TORCH >= (2, 8) and not torch.version.hip
-    if SETTINGS.time_graphs and not is_possible:
+    is_wanted = SETTINGS.time_graphs and SETTINGS.events
+    is_possible = TORCH >= (2, 8) and not is_rocm()
+    if is_wanted and not is_possible:
         warn_once(TIME_GRAPHS, f"{TIME_GRAPHS} needs torch 2.8 and NVIDIA's CUDA, so replays are not split")
-    return SETTINGS.time_graphs and is_possible
+    return is_wanted and is_possible
