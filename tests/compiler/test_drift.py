@@ -24,7 +24,7 @@ from compat_nvtx.listeners.open_ranges.audience import audience
 from compat_nvtx.listeners.totals.recorder import recorder
 from support import processes
 from support.counted import compiled, counts_of, take_counts
-from support.fake_cuda import backward_on_autograds_thread
+from support.fake_cuda import END_OF_CAPTURE, backward_on_autograds_thread
 from support.versions import inner_ranges
 
 pytestmark = [pytest.mark.modes("timed"), inner_ranges]
@@ -81,7 +81,7 @@ def captures_a_graph(name):
     graph = types.SimpleNamespace()
     torch.cuda.CUDAGraph.capture_begin(graph)
     during = captures.any_capture()
-    torch.cuda.CUDAGraph.capture_end(graph)
+    getattr(torch.cuda.CUDAGraph, END_OF_CAPTURE)(graph)
     if TORCH < (2, 16):  # later, its own hooks serve
         torch.cuda.CUDAGraph.replay(graph)
     return {name: 1} if during else {}, {name: 1}

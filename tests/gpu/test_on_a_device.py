@@ -306,6 +306,16 @@ def test_a_tensorrt_engine_with_ranges_is_refitted_with_the_right_weights(device
             assert_close(refitted(x), new(x), atol=1e-2, rtol=1e-2)
 
 
+@timed
+def test_a_graph_that_was_exported_on_the_cpu_is_timed_where_it_runs(device):
+    class Model(torch.nn.Module):
+        forward = staticmethod(five_matmuls)
+
+    module = torch.export.export(Model(), (torch.eye(64),), strict=False).module().to(device)
+    module(torch.eye(64, device=device))
+    assert [(name, row.clock) for name, row in rows().items()] == [("light", device), ("heavy", device)]
+
+
 WORKERS = """
 import ctypes, gc, os, sys, torch
 from compat_nvtx import NVTXRangeDecorator as R, timing

@@ -317,6 +317,43 @@ def test_each_threads_backward_pass_has_its_own_parent():
     assert take_counts() == {"a": 1, "a/hook a": 1, "b": 1, "b/hook b": 1}
 
 
+class Exported(torch.nn.Module):
+    def forward(self, x):
+        with R("matmul"):
+            return x @ x
+
+
+def on_a_device(cuda, index):
+    class Moved(torch.Tensor):
+        """Says that it is on that device, where a matmul takes 5 ms."""
+
+        device = torch.device("cuda", index)
+
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            if "matmul" in str(function):
+                cuda.launch(5, cuda.current_stream(index))
+            return super().__torch_function__(function, types, args, kwargs)
+
+    return torch.eye(2).as_subclass(Moved)
+
+
+@timed
+@inner_ranges
+def test_a_graph_from_the_cpu_is_timed_on_the_device_of_each_call(cuda):
+    module = torch.export.export(Exported(), (torch.eye(2),), strict=False).module()
+    for name, x in {
+        "first": on_a_device(cuda, 0),
+        "second": on_a_device(cuda, 1),
+        "cpu": torch.eye(2),
+    }.items():
+        with R(name):
+            module(x)
+    found = [row for row in timing.report() if row.path[1:]]
+    assert [row.clock for row in found] == ["cuda", "cuda", "cpu"]
+    assert [row.total_ms for row in found[:2]] == [5, 5]
+
+
 def replayed(cuda, replays, between=lambda: None):
     with R("step"):
         layers(cuda)
@@ -451,6 +488,20 @@ def test_a_block_around_a_replay_is_another_call_than_its_namesake_inside(cuda):
     with R("block"):
         graph.replay()
     assert set(rows()) == {"block", "block/block", f"block/{REPLAY}"}
+
+
+@timed
+@inner_ranges
+def test_compiled_code_shows_a_template_in_its_graph(cuda):
+    def model(x, step):
+        with R("step {}", step):
+            return x @ x
+
+    function, x = graphed(cuda, model), torch.eye(2, requires_grad=True)
+    for step in (7, 8):
+        function(x, step).sum().backward()
+    found = {path: row.unsplit_count for path, row in rows().items() if path != REPLAY}
+    assert found == {"step {}": 2, "step {} (backward)": 2}
 
 
 @timed

@@ -139,6 +139,12 @@ def test_proton_hears_eager_and_compiled_ranges_among_its_own_scopes(tmp_path):
 
 
 @with_proton
+def test_proton_hears_an_eager_backward_pass(tmp_path):
+    source = "with R('forward'): loss = torch.ones(2, requires_grad=True).sum()\nloss.backward()"
+    assert run_with_proton(source, tmp_path)[0] == ["forward", "forward (backward)"]
+
+
+@with_proton
 def test_a_range_across_protons_activation_warns_and_does_not_raise(tmp_path):
     source = "proton.deactivate(session)\nwith R('across'): proton.activate(session)\nstep()"
     found, (warning,) = run_with_proton(source, tmp_path, warns=True)

@@ -16,6 +16,7 @@ from ...internals.fallbacks import or_give_up
 from ...internals.flags import is_symbolic
 from ...internals.patches import Hook, around
 from ...internals.unseen import call_unseen, is_dynamo_watching, never_compiled
+from ...listeners.device.moved import noting_devices
 from ..dynamo.handoff import hand_off_nothing
 from ..plan import frames, runtime, tags
 from . import export, fx
@@ -36,6 +37,8 @@ class _Swap:
                 backward = fx.is_backward(module)  # a backend may be built on AOTAutograd
                 has_backward = not (backward or self.is_exported)
                 self.ranged = fx.forward_with_ranges(module, backward=backward, has_backward=has_backward)
+                if self.is_exported:
+                    self.ranged = noting_devices(self.ranged)
 
     def count(self, kind: Any, change: int) -> None:
         with _lock:

@@ -9,6 +9,7 @@ from typing import Any
 from ...internals import autograd
 from ...internals.fallbacks import give_up, or_give_up
 from ...internals.unseen import call_unseen, never_compiled, unseen
+from ...listeners.device import captures
 from ...listeners.nvtx.events import tool
 from ...listeners.open_ranges.audience import Listener, audience
 from ...listeners.open_ranges.calls import calls_since, current_pass, next_order, open_calls
@@ -61,6 +62,8 @@ class LoadedPlan:
             return None
         frame, backward_pass = autograd.saved_by_forward() if plan.backward else (frame, None)
         slots = call_unseen(frame.slots) if frame and (frame.values or frame.routes) else _NO_SLOTS
+        if captures.going_on and call_unseen(captures.current_capture) is not None:
+            slots = slots._replace(is_captured=True)
         if frame and frame.is_recomputed and not plan.backward:
             slots = slots._replace(is_recomputed=True)
         if plan.shared < 0 and (compiled_pass := compiled_passes.running()):

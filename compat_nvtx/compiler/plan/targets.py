@@ -29,6 +29,8 @@ class Slots(NamedTuple):
     """The slots whose calls began before the frame did, outermost first."""
     throughout: tuple[int, ...] = ()
     """Those of them that stay open around the whole graph, although no tag names them."""
+    is_captured: bool = False
+    """Whether the run goes into a CUDA graph, which would show these names in every replay."""
     is_recomputed: bool = False
     """Whether an eager checkpoint runs the frame again."""
     call: str = tags.OUTSIDE
@@ -38,6 +40,8 @@ class Slots(NamedTuple):
         if scope.slot is None or not -len(self.modules) <= scope.slot < len(self.emitters):
             return scope.label
         emitter = self.modules[~scope.slot] if scope.slot < 0 else self.emitters[scope.slot]
+        if emitter and self.is_captured and scope.label:  # that holds for every call
+            return emitter.label.portable()._replace(name=scope.label.name)
         # A slot is empty for a module that is not annotated, but shares code with one that is.
         return None if emitter is None else emitter.label.portable()
 

@@ -2,6 +2,7 @@
 
 import bisect
 import operator
+import sys
 import weakref
 from collections import deque
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from ..open_ranges.audience import Listener
 from ..open_ranges.calls import Call, Pieces, Thread, current
 from ..open_ranges.emitter import Emitter
 from ..open_ranges.runs import Run
+from ..stacked import PROTON
 
 MAX_STRETCHES = 65536
 _MAX_THREADS = 64
@@ -80,7 +82,7 @@ _logs: deque[_Log] = deque(maxlen=_MAX_THREADS)
 
 def is_wanted(is_timed: bool) -> bool:
     """Whether anyone would hear of a backward range."""
-    return SETTINGS.backward and (is_timed or tool.attached or is_profiling())
+    return SETTINGS.backward and (is_timed or tool.attached or is_profiling() or PROTON in sys.modules)
 
 
 class ForwardLogger(Listener):

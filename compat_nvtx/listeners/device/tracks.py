@@ -18,6 +18,7 @@ CURRENT_DEVICE = -1
 _FIRST_LOOKS, _LOOK_EVERY_NS = 1000, 50_000_000
 
 
+Devices = int | tuple[int, ...]
 Streams = frozenset[object]
 
 
@@ -109,23 +110,26 @@ class Track:
         except Exception as error:
             self.fail(error)
 
-    def boundaries(self, devices: Sequence[int], switches_streams: bool) -> Iterator[None]:
+    def boundaries(self, devices: Sequence[Devices], switches_streams: bool) -> Iterator[None]:
         """An iterator that marks the next boundary of compiled code. ``devices`` has the one after each."""
         return itertools.starmap(
             call_unseen, itertools.repeat((self._marks(devices, switches_streams).__next__,))
         )
 
-    def _marks(self, devices: Sequence[int], switches_streams: bool) -> Iterator[None]:
-        last: int | None = None
-        stream: Any = None
+    def _marks(self, devices: Sequence[Devices], switches_streams: bool) -> Iterator[None]:
+        last: Devices | None = None
+        streams: list[Any] = []
         for device in devices:
             self.mark()
             try:
                 if not self.has_failed and (device != last or switches_streams):
-                    before, last = stream, device
-                    stream = torch.cuda.current_stream(None if device == CURRENT_DEVICE else device)
-                    if before is None or stream != before:
-                        self.begin([stream])
+                    before, last = streams, device
+                    streams = [
+                        torch.cuda.current_stream(None if each == CURRENT_DEVICE else each)
+                        for each in (device if isinstance(device, tuple) else (device,))
+                    ]
+                    if streams != before:
+                        self.begin(streams)
             except Exception as error:
                 self.fail(error)
             yield

@@ -7,6 +7,7 @@ from time import perf_counter_ns
 from typing import Any
 
 from ...internals.flags import is_symbolic
+from ..device.moved import devices_of
 from ..device.tracks import Track
 from ..open_ranges.audience import Listener
 from ..open_ranges.calls import Call, Pieces
@@ -56,10 +57,10 @@ class Timer(Listener):
         stamps = Stamps(layout, run.thread.id, run.frame, run.backward_pass, len(script.outline.pieces))
         run.at_end.append(partial(_count_run, run, [stamps]))
         clock = map(stamps.host.append, starmap(perf_counter_ns, repeat(())))
-        if not (script.devices and recorder.device.is_on):
+        if not (recorder.device.is_on and (devices := devices_of(script))):
             return clock
         stamps.track = Track()
-        return zip(clock, stamps.track.boundaries(script.devices, script.switches_streams), strict=False)
+        return zip(clock, stamps.track.boundaries(devices, script.switches_streams), strict=False)
 
 
 def _count(

@@ -1,0 +1,56 @@
+"""An exported graph runs wherever its tensors are, which may not be where they were when it was traced."""
+
+import functools
+import itertools
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from ...internals.cuda import has_started
+from ...internals.unseen import call_unseen, never_compiled
+from ..open_ranges.scripts import Script
+from .tracks import Devices
+
+
+class _Thread(threading.local):
+    devices: tuple[int, ...] = ()
+    """The CUDA devices of the exported graph's call that is running."""
+
+
+_thread = _Thread()
+
+
+def noting_devices(forward: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(forward)
+    @never_compiled
+    def call(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        outer, _thread.devices = _thread.devices, call_unseen(_devices_of_call, module, [args, kwargs])
+        try:
+            return forward(module, *args, **kwargs)
+        finally:
+            _thread.devices = outer
+
+    return call
+
+
+def _devices_of_call(module: torch.nn.Module, arguments: list[object]) -> tuple[int, ...]:
+    if not has_started():
+        return ()
+    # `module.to` moves all weights alike, so one stands for the rest.
+    pending, found = [*arguments, *itertools.islice(module.parameters(), 1)], set()
+    while pending:
+        if isinstance(each := pending.pop(), list | tuple | dict):
+            pending += each.values() if isinstance(each, dict) else each
+        elif isinstance(each, torch.Tensor) and each.device.type == "cuda":
+            found.add(each.device.index)
+    return tuple(sorted(found))
+
+
+def devices_of(script: Script) -> Sequence[Devices]:
+    """Where the kernels after each boundary run in this call."""
+    now = _thread.devices
+    if now and script.records_gradients and not set(now) <= set(script.devices):
+        return [now] * (len(script.outline.moves) - 1)
+    return script.devices
