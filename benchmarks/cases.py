@@ -211,6 +211,18 @@ def compile_once(rounds, model_name, peer):
     return {"compile": {peer: [time_func(lambda: torch.compile(model)(x), 0, 1)]}}
 
 
+def compile_every_module(rounds, peer, sharing):
+    """run.py gives this process empty caches. With ``sharing``, all blocks are calls of one region."""
+    model, x = models.build(models.GPT, None)
+    if sharing:
+        kind = type(model.h[0])
+        kind.forward = torch.compiler.nested_compile_region(kind.forward)
+    if peer == MODULES:
+        compat_nvtx.annotate_modules(model)
+    _start_the_compiler()
+    return {"compile": {peer: [time_func(lambda: torch.compile(model, fullgraph=True)(x), 0, 1)]}}
+
+
 def scaling(rounds):
     _start_the_compiler()
     torch._inductor.config.force_disable_caches = True

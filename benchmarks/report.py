@@ -16,11 +16,13 @@ def every_module_of(model):
     return f"{model}, every module"
 
 
+IN_REGIONS = f"{every_module_of(GPT)}, blocks in one region"
 LISTENERS = {"on": "idle", "nsys": "nsys", "timing": "timing", "profiler": "torch.profiler"}
 # What is measured, of which subject, in which mode; ours, the peer, and the highest ratio allowed.
 TARGETS = [
     *(("compiled step", every_module_of(GPT), mode, MODULES, NONE, 1.02) for mode in LISTENERS),
     ("eager training step", every_module_of(GPT), "timing", MODULES, NONE, 1.05),
+    *(("compile", subject, "cold", MODULES, NONE, 1.05) for subject in (every_module_of(GPT), IN_REGIONS)),
     ("compiled step", CHAIN, "on", OURS, NONE, 1.05),
     ("compiled step", CHAIN, "nsys", OURS, FROM_C, 1.15),
     ("compiled step", CHAIN, "timing", OURS, NONE, 1.6),
@@ -45,7 +47,7 @@ class Figures:
     def add(self, group, subject, mode, found):
         for measured, by_peer in found.items():
             for peer, samples in by_peer.items():
-                key = measured, subject, "cold" if group == "compile" else mode, peer
+                key = measured, subject, "cold" if group in ("compile", "cold") else mode, peer
                 self._samples.setdefault(key, []).extend(samples)
 
     def times(self):

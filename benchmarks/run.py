@@ -22,7 +22,7 @@ sys.path.insert(1, CHECKOUT)
 import report
 import torch
 from models import CHAIN, DEVICE_VARIABLE, GPT, NARROW
-from peers import CLASS, GENERATOR, NONE, OURS, peers
+from peers import CLASS, GENERATOR, MODULES, NONE, OURS, peers
 
 from compat_nvtx import bench
 from compat_nvtx.bench.results import from_samples
@@ -137,6 +137,10 @@ def jobs(quick):
         for peer in (*pairs, CLASS, GENERATOR, *others):
             mode = "off" if peer != OURS else "on"
             yield "compile", model, mode, case("compile_once", 1, model, peer, cold=True)
+    for subject, sharing in ((report.every_module_of(GPT), ""), (report.IN_REGIONS, "shared")):
+        for peer in ([NONE, MODULES, MODULES, NONE] * 5)[: rounds(20)]:
+            mode = "on" if peer == MODULES else "off"
+            yield "cold", subject, mode, case("compile_every_module", 1, peer, sharing, cold=True)
     yield "scaling", "", profiled, case("scaling", rounds(60))
     yield "audit", "", "on", case("audit_cost", rounds(7))
     yield "memory", "", "timing", case("memory", 200_000 if quick else 10_000_000)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 import inspect
+import re
 import sys
 import types
 import uuid
@@ -161,6 +162,59 @@ def precompile_key(name):
         return {name: int(CompilePackage.source_id_from_fn(run) != key)}, {name: 1}
 
 
+def shares_code(name, **options):
+    class Layer(torch.nn.Module):
+        def forward(self, x):
+            with R(self.name):
+                return (x @ x).sin()
+
+    layers = [Layer(), Layer()]
+    for index, layer in enumerate(layers):
+        layer.name = f"{name} {index}"
+    call = (lambda layer, x: layer(x)) if "use_graph_deduplication" in options else None
+    call = call or torch.compiler.nested_compile_region(lambda layer, x: layer(x))
+    with torch._dynamo.config.patch(options):
+        found = counts_of(compiled(lambda x: call(layers[1], call(layers[0], x))))
+    return found, {layer.name: 1 for layer in layers}
+
+
+def splits(name):
+    def backend(graph, inputs):
+        return torch.fx.passes.split_module.split_module(graph, None, list(graph.graph.nodes).index)
+
+    return counts_of(compiled(R(name)(lambda x: x @ x @ x), backend)), {name: 1}
+
+
+def hashes_the_configuration(name):
+    return {name: str(torch._inductor.config.save_config_portable()).count(name)}, {name: 1}
+
+
+def compiles_ahead_of_time(name):
+    function = torch.compile(torch.nn.functional.relu, fullgraph=True, backend="aot_eager")
+    kept = function.aot_compile(((torch.eye(2),), {}))
+    return {name: int(kept in activate.outer_caches._precompiled.values())}, {name: 1}
+
+
+def compiles_autograd(name):
+    torch.compiler.reset()
+    loss = R(name)(lambda x: (x @ x).sum())(torch.eye(2, requires_grad=True))
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="eager")):
+        loss.backward()
+    return take_counts(), {name: 1, f"{name} (backward)": 1}
+
+
+def unflattens(name):
+    class Twice(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.tanh = torch.nn.Tanh()
+
+        def forward(self, x):
+            return R(name)(lambda x: self.tanh(x))(R(name)(lambda x: self.tanh(x))(x))
+
+    return counts_of(torch.export.unflatten(torch.export.export(Twice(), (torch.eye(2),)))), {name: 2}
+
+
 INDUCTOR = with_backend("inductor", backward=True)
 SCENARIOS = {
     "call_user_compiler": with_backend("eager", backward=False),
@@ -178,6 +232,15 @@ SCENARIOS = {
     "_set_is_profiler_enabled": recorded,
     "_update_default_pg": ended_group,
     "source_id_from_fn": precompile_key,
+    "stamp_out": shares_code,
+    "graph_deduplication": functools.partial(shares_code, use_graph_deduplication=True),
+    "inline_invoke": functools.partial(shares_code, inline_invoke_subgraph=True),
+    "split_module": splits,
+    "save_config_portable": hashes_the_configuration,
+    "AOTCompiledFunction": compiles_ahead_of_time,
+    "AutogradCompilerInstance": compiles_autograd,
+    "Interpreter.run": unflattens,
+    "_deduplicate_modules": unflattens,
     "_call_impl": functools.partial(run, lambda model, inputs: model),
     "torch._dynamo.": with_backend("eager", backward=False),
     "": INDUCTOR,
@@ -196,7 +259,8 @@ MAY_GO_UNUSED += ("AOTAutogradCache",) * (TORCH < (2, 7))  # that cache was off 
 MAY_GO_UNUSED += ("stream_ctx", "multi_template", "CppWrapperCpu")  # test_cuda_wrapper and test_cpp have them
 # If torch stops calling these, it has stopped doing the thing, and nothing of ours can notice.
 UNOBSERVABLE = ("capture_end", "_update_default_pg", "recompile", "AOTICompiledModel", "WrapWith")
-UNOBSERVABLE += ("_with_interpreter", "call_isinstance", "source_id_from_fn")
+UNOBSERVABLE += ("_with_interpreter", "call_isinstance", "source_id_from_fn", "save_config_portable")
+UNOBSERVABLE += ("AOTCompiledFunction", "Interpreter.run", "_deduplicate_modules")
 
 
 def test_every_permanent_patch_is_tried():
@@ -255,7 +319,8 @@ def is_any(target, parts):
 def check(target, drift, warned, monkeypatch):
     """Returns the warnings."""
     name, scenario = f"kept {uuid.uuid4()}", scenario_of(target)
-    monkeypatch.setattr(activate.caches, "code_version", lambda: name)  # so the caches start without it
+    for module in (activate.caches, activate.outer_caches):
+        monkeypatch.setattr(module, "code_version", lambda: name)  # so the caches start without it
     with drift as patch:
         if target.endswith("_call_impl"):
             activate.eager_modules.require_interception()
@@ -263,7 +328,7 @@ def check(target, drift, warned, monkeypatch):
         calls = patch.calls
     warnings = warned()
     assert len(warnings) <= 1 and all(
-        "not as expected" in each or "backend does not" in each for each in warnings
+        re.search("not as expected|backend does not", each) for each in warnings
     )
     assert found == expected or warnings or is_any(target, UNOBSERVABLE)
     assert {*"/".join(found).split("/")} <= {

@@ -11,7 +11,7 @@ import pytest
 import torch
 import torch._functorch.config
 import torch._inductor.config
-from hypothesis import example, given
+from hypothesis import Phase, example, given
 from torch.testing import assert_close
 
 import compat_nvtx
@@ -29,10 +29,10 @@ CONFIGS = {
     "functorch": torch._functorch.config,
     "inductor": torch._inductor.config,
 }
-# These only report, measure, store, start processes or turn the compiler off.
+# These only report, measure, store, start processes, run a graph again or turn the compiler off.
 IRRELEVANT = re.compile(
     r"\.|TYPE_CHECKING|TESTING|testing|^disable$|verbose|debug$|^log_|profile(r$|_)|cprofile|benchmark|remote"
-    r"|subproc|repro_|replay_record|save_args|visualize|caching_precompile|error_on_recompile"
+    r"|subproc|repro_|replay_record|save_args|visualize|caching_precompile|error_on_recompile|verify_correctness"
 )
 NUMBERS = [("functorch", "activation_memory_budget", 0.0), ("functorch", "activation_memory_budget", 0.5)]
 IN_THE_SUITE = ("nested_graph_breaks", "use_graph_deduplication", "compiled_autograd", "trace_autograd_ops")
@@ -100,7 +100,7 @@ def check(body, backend):
 def test_a_switch(part, name, value, warned):
     ran, warnings = [], []
 
-    @examples(1)
+    @examples(1, phases=[Phase.explicit, Phase.generate])
     @example(WITH_REGIONS)
     @example(WITH_BREAKS)
     @given(bodies(breaks=True, depth=2, work=WORK + LAYERS))

@@ -103,9 +103,9 @@ def source_of(body, head=HEAD):
     return f"{head}\ndef model(x, w, step, names):\n{indent(body)}\n    return x\n"
 
 
-def examples(quick):
+def examples(quick, **options):
     count = int(os.environ.get("PROGRAMS", quick))
-    return settings(max_examples=count, suppress_health_check=list(HealthCheck))
+    return settings(max_examples=count, suppress_health_check=list(HealthCheck), **options)
 
 
 def without_no_ops(counts):

@@ -1,7 +1,9 @@
 """Tags for the graph that compiled autograd makes of a backward pass."""
 
+import contextlib
 import sys
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 from ...internals import autograd
@@ -86,4 +88,13 @@ def _keeping_tags(module: Any) -> Any:
     return module
 
 
+@contextlib.contextmanager
+def _checking_capture(_: object) -> Iterator[None]:
+    calls = note_origin.calls
+    yield
+    if note_origin.calls > calls:
+        tag_pass.require_a_call()
+
+
+autograd.around_each_pass.append(_checking_capture)
 PATCHES = (note_origin, tag_pass)

@@ -7,6 +7,7 @@ from typing import Any
 from ...internals.flags import is_called_by
 from ...internals.patches import Hook, Instead, around
 from ..dynamo.frame_code import HAS_MODULES
+from ..dynamo.handoff import hand_off_null
 from ..plan import frames, module_ranges
 from ..plan.outcome import cannot_follow
 from .caches import code_version
@@ -42,7 +43,7 @@ def add_ranges_to_key(config: Any, *_: object, **__: object) -> Hook:
 def notice_precompiled(function: Any, *_: object, **__: object) -> None:
     _precompiled[id(function)] = function
     has_ranges = frames.enter_frame.__name__ in _code_of(function).co_names
-    if not has_ranges and any(name.startswith("compat_nvtx.ranges.") for name in _traced_modules(function)):
+    if not has_ranges and any(map(_is_null_range, function.source_info().inlined_sources)):
         cannot_follow("a function was compiled ahead of time while ranges were off; clear its cache")
     warn_of_precompiled(module_ranges.annotated_classes())
 
@@ -60,6 +61,11 @@ def warn_of_precompiled(classes: list[type]) -> None:
 
 def _code_of(function: Any) -> Any:
     return function._artifacts.runtime_env.bytecode
+
+
+def _is_null_range(source: Any) -> bool:
+    first_line = source.content.splitlines()[source.firstlineno - 1]
+    return source.module == hand_off_null.__module__ and hand_off_null.__name__ in first_line
 
 
 def _traced_modules(function: Any) -> set[str]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from ...internals.patches import Hook, around
 from ..plan import sharing, tags
+from ..plan.outcome import cannot_follow
 from .trace import Trace
 
 _STAGE = "shared regions"
@@ -67,10 +68,10 @@ def inline(gm: Any, calls: list[Any], *_: object, **__: object) -> Hook:
     for copy, (call, has_other_copies) in zip(copies, origins, strict=True):
         nodes = [copy]
         for subgraph in () if sharing.is_region_call(copy) else sharing.subgraphs_of(copy):
-            if has_other_copies:
-                sharing.forget_ranges_in(subgraph, "the inlined copies of a region share a subgraph")
-            else:
+            if not has_other_copies:
                 nodes += sharing.work_of(subgraph.graph)
+            elif sharing.forget_ranges_in(subgraph):
+                cannot_follow("the inlined copies of a region share a subgraph")
         for node in nodes:
             has_arguments = call and call[-1].arguments  # or else the ranges inside are not known
             node.meta[tags.KEY] = tags.encode(

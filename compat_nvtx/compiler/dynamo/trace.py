@@ -137,6 +137,7 @@ class Trace:
 
     def tag(self, node: Any) -> None:
         if outcome.TOO_OLD or not node.op.startswith("call_"):
+            node.meta.pop(tags.KEY, None)  # an input has that of the line that first uses it
             return
         if self._region() is self._output.root_tracer:
             self._closed_in.clear()

@@ -17,8 +17,9 @@ from ...listeners.open_ranges.runs import Run, RunsFrame
 from ...listeners.open_ranges.scripts import Script
 from . import compiled_passes, tags
 from .frames import Frame, thread
-from .outcome import cannot_follow
+from .outcome import cannot_follow, warn_missing
 from .plan import Plan
+from .sharing import REGION
 from .split import SplitGraph
 from .targets import Binder, Slots
 
@@ -52,7 +53,7 @@ class LoadedPlan:
         if plan.shared and plan.enclosing is not None:
             return self._begin_in_caller() if audience.could_listen() else None
         call = None
-        if plan.shared > 0 and frame:  # each run of a piece is counted, also while nobody listens
+        if plan.shared > REGION and frame:  # each run of a piece is counted, also while nobody listens
             frame.split = frame.split or SplitGraph()
             call = frame.split.call(plan)
         listeners = audience.listeners(
@@ -71,7 +72,7 @@ class LoadedPlan:
         if call is not None:
             slots = slots._replace(call=call)
         elif plan.shared:
-            call_unseen(cannot_follow, "shared code runs without the call that knows its names")
+            call_unseen(warn_missing, "the backend does not run shared code in the call that knows its names")
         if frame is not None and plan.is_part:
             frame.runs += 1
         # Each run of a subgraph, such as a loop's body, makes calls of its own.

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ...internals.fallbacks import give_up
 from . import tags
-from .outcome import cannot_follow
 from .plan import shared_code_of
 
 REGION = 1
@@ -146,7 +146,8 @@ def share_regions(module: torch.fx.GraphModule) -> None:
         nodes = list(work_of(region.graph))
         known = [each for each in insides if each is not None]
         if len(known) < len(insides):
-            forget_ranges_in(region, "torch has made a call of a shared region unseen")
+            if forget_ranges_in(region):
+                give_up("shared regions", "it has made a call of one unseen")
             return
         paths = [[with_arguments(node, each.get(node, Place(()))) for node in nodes] for each in known]
         given.update(zip(map(id, known), use_parameters([nodes], paths, REGION), strict=True))
@@ -162,7 +163,6 @@ def share_regions(module: torch.fx.GraphModule) -> None:
         node.meta.pop(INSIDE, None)
 
 
-def forget_ranges_in(subgraph: torch.nn.Module, reason: str) -> None:
-    """Its tags are true of one call alone."""
-    if {node.meta.pop(tags.KEY, None) for node in tags.nodes_of(subgraph)} - {None, tags.OUTSIDE}:
-        cannot_follow(reason)
+def forget_ranges_in(subgraph: torch.nn.Module) -> bool:
+    """Take off tags that are true of one call alone. Returns whether they had ranges."""
+    return bool({node.meta.pop(tags.KEY, None) for node in tags.nodes_of(subgraph)} - {None, tags.OUTSIDE})
