@@ -8,13 +8,14 @@ from torch.utils.checkpoint import checkpoint
 
 from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx import annotate_modules
+from compat_nvtx.environment import TORCH
 from support.counted import assert_as_eager, compiled, counts_of
 from support.observe import assert_same, observe
 from support.versions import inner_ranges, needs
 
 pytestmark = [pytest.mark.modes("timed"), inner_ranges]
 BACKENDS = pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
-regions = needs("torch>=2.9", "earlier releases lack nested_compile_region, or cannot differentiate it")
+regions = needs("torch>=2.11", "earlier releases lose the metadata of a region's backward, or lack regions")
 NAMES = ("first", "middle", "last")
 
 
@@ -107,6 +108,18 @@ def test_a_region_that_is_traced_again_for_each_call(backend):
     assert len(assert_as_eager(model, backend=backend, fullgraph=True)) == 4
 
 
+@needs("torch>=2.13", "earlier releases trace every call")
+def test_a_region_that_its_own_hash_calls_equal_shows_no_other_calls_name(warned):
+    @torch.compiler.nested_compile_region(reuse_hash_fn=lambda x, name: 0)
+    def layer(x, name):
+        with R("layer"), R(name):
+            return x @ x
+
+    found = counts_of(compiled(lambda x: layer(layer(x, "first"), "second"), fullgraph=True))
+    assert found == {"layer": 2, "layer/first": 1}
+    assert "reuse_hash_fn" in warned()[0]
+
+
 @regions
 @BACKENDS
 def test_regions_and_branches_in_a_region(backend):
@@ -151,19 +164,23 @@ def test_inlined_regions():
 
 @regions
 @pytest.mark.parametrize("strict", [True, False])
-def test_an_exported_region(strict):
+def test_an_exported_region(strict, warned):
     model = layers()
     with torch.no_grad():
         exported = torch.export.export(model, (torch.eye(2),), strict=strict).module()
-        assert counts_of(exported) == counts_of(model)
+        found = counts_of(exported)
+    if strict or TORCH >= (2, 13):
+        assert found == counts_of(model)
+    else:
+        assert found == {"model": 1} and warned()
 
 
-@regions
+@needs("torch>=2.14", "earlier releases cannot run its backward")
 def test_a_region_on_the_eager_backend():
     assert_trains_as_eager(layers(), "eager")
 
 
-@needs("torch>=2.8", "earlier releases cannot differentiate what they deduplicate")
+@regions
 @BACKENDS
 def test_deduplication_may_cut_across_ranges(backend):
     def model(x):
@@ -176,7 +193,7 @@ def test_deduplication_may_cut_across_ranges(backend):
         return x
 
     with torch._dynamo.config.patch(use_graph_deduplication=True):
-        assert "invoke_subgraph" in observe(lambda: (model, [leaf()])).graphs[0]
+        assert "invoke_subgraph" in observe(lambda: (model, [leaf()]), "aot_eager").graphs[0]
         assert_trains_as_eager(model, backend)
 
 

@@ -14,6 +14,7 @@ pytestmark = [pytest.mark.modes("timed"), inner_ranges]
 LEAF = (torch.eye(2, requires_grad=True),)
 BACKENDS = pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 newest = needs("torch>=2.13", "earlier releases lack this mode")
+unflattens = needs("torch>=2.11", "earlier releases cannot unflatten a Sequential")
 
 
 def with_gradient(x):
@@ -38,6 +39,24 @@ def test_a_backward_pass_inside_the_graph(backend):
         found = counts_of(compiled(with_gradient, backend, fullgraph=True), LEAF)
     assert without_sums(found) == counts_of(with_gradient, LEAF)
     assert found["step/gradient/b (backward)/inner (backward)"] == 1
+
+
+def test_a_compiled_function_transform():
+    assert "a (backward)" in assert_as_eager(torch.func.grad(R("a")(lambda x: (x @ x).sum())))
+
+
+def test_an_export_that_calls_an_exported_module():
+    class Outer(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = torch.export.export(Block("inner", torch.nn.Tanh()), LEAF).module()
+
+        def forward(self, x):
+            with R("outer"):
+                return self.inner(self.inner(x))
+
+    found = counts_of(torch.export.export(Outer(), LEAF, strict=False).module())
+    assert found == {"outer": 1, "outer/inner": 2, "outer/inner/shared": 2}
 
 
 def test_a_backward_pass_under_make_fx():
@@ -129,6 +148,7 @@ def blocks():
     return torch.nn.Sequential(Block("encode", shared), Block("decode", shared))
 
 
+@unflattens
 def test_an_unflattened_module_and_its_backward_pass():
     with annotate_modules(model := blocks()):
         unflattened = torch.export.unflatten(torch.export.export(model, LEAF))
@@ -153,6 +173,7 @@ def test_a_module_that_is_unflattened_from_several_calls(warned):
     assert "called several times" in warned()[0]
 
 
+@unflattens
 def test_the_stages_of_a_pipeline():
     from torch.distributed.pipelining import SplitPoint, pipeline
 

@@ -3,6 +3,8 @@
 import sys
 from typing import Any
 
+import torch
+
 from ...internals.patches import Hook, around
 from ..plan import sharing, tags
 from ..plan.outcome import cannot_follow
@@ -22,7 +24,16 @@ def repeat_call(tx: Any, fingerprint: Any, cached: Any, *_: object, **__: object
     if trace := Trace.find(tx.output):
         pairs = zip(cached.arg_sources, fingerprint.arg_sources, strict=False)
         moved = {old: new for old, new in pairs if old is not None and new is not None}
-        trace.repeat_region(cached.body_gmod.graph, lambda old: old.clone(lambda each: moved.get(each, each)))
+        cache = tx.output.tracing_context.hop_dispatch_set_cache.get_cache(
+            torch.ops.higher_order.invoke_subgraph
+        )
+        by_hash = (entry for each in cache.subgraph_reuse_key_cache.values() for entry in each.values())
+        trace.regions.repeat(
+            cached.body_gmod.graph,
+            lambda old: old.clone(lambda each: moved.get(each, each)),
+            is_guarded=not any(entry is cached for entry in by_hash),
+            in_checkpoint=trace.is_in_checkpoint(),
+        )
 
 
 @around(

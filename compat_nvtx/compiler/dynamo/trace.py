@@ -1,21 +1,21 @@
 """The ranges that are open while Dynamo traces one frame, and the tags that follow from them."""
 
-import functools
 import inspect
 import itertools
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
 
 from ...internals.fallbacks import failures
-from ..plan import frames, outcome, sharing, tags
+from ..plan import frames, outcome, tags
 from ..plan.resumed import call_in_range
 from .bytecode import Invoke
 from .decorated import WRAPPER_FILE
 from .frame_code import Binding, FrameCode
+from .region_calls import RegionCalls
 
 _ATTRIBUTE = "_compat_nvtx_trace"
 # Dynamo takes up to this many Python frames to trace one call of ours, such as a decorator's wrapper.
@@ -48,12 +48,7 @@ class Trace:
         self._tag: str | None = None
         self._closed_in: Counter[Any] = Counter()
         self._adopted: dict[tuple[Any, int], int] = {}
-        self._bindings: dict[int, Binding] = {}
-        self._bodies: dict[Any, Any] = {}
-        """For a tracer, the graph of the latest subgraph that it has traced."""
-        self._insides: dict[Any, sharing.Inside] = {}
-        """The places of a region's nodes, by the graph that was traced for one of its calls."""
-        self._repeated: sharing.Inside | None = None
+        self.regions = RegionCalls(output, self.code, self._instances)
         self._failures_before = failures()
         self._recursion_limit = sys.getrecursionlimit()
 
@@ -76,11 +71,11 @@ class Trace:
             next(self._instances),
             self.code.slot_of(binding),
             binding.label and binding.label.portable(),
-            any(map(_is_checkpoint, _outwards(self._output.current_tracer))),
+            self.is_in_checkpoint(),
         )
         entry = OpenScope(kind, scope, binding, self._region(), tx if _is_free_generator(tx) else None, tx)
         self._open.append(entry)
-        self._bindings[scope.instance] = binding
+        self.regions.note_scope(scope, binding, tx)
         self._tag, self._is_used = None, True
         # A recursion that Dynamo can follow without ranges must not overflow with them.
         sys.setrecursionlimit(
@@ -153,43 +148,10 @@ class Trace:
             self._is_used = True
         elif self._is_used:
             node.meta[tags.KEY] = self._tag
-        tracer = self._output.current_tracer
-        self._bodies[tracer.parent] = tracer.graph
-        body = self._bodies.pop(tracer, None)
-        if sharing.is_region_call(node):
-            repeated, self._repeated = self._repeated, None
-            node.meta[sharing.INSIDE] = self._inside(node, body) if repeated is None and body else repeated
+        self.regions.note_node(node)
 
-    def _inside(self, call: Any, body: Any) -> sharing.Inside:
-        """Dynamo has traced ``body`` for this call, but calls an earlier graph if that is equal to it."""
-        called, around = self._output.nn_modules[call.args[0].target].graph, sharing.path_of(call)
-        places = (sharing.place_of(node, around) for node in sharing.work_of(body))
-        self._insides[body] = dict(zip(sharing.work_of(called), places, strict=True))
-        return self._insides[body]
-
-    def repeat_region(self, body: Any, move: Callable[[Any], Any]) -> None:
-        """The next call of a region has the ranges of that of ``body``, with names from other sources."""
-        in_checkpoint = any(map(_is_checkpoint, _outwards(self._output.current_tracer)))
-
-        @functools.cache
-        def again(scope: tags.Scope) -> tags.Scope:
-            instance, binding = (
-                next(self._instances),
-                self._bindings.get(scope.instance, Binding(scope.label)),
-            )
-            self._bindings[instance] = binding = self.code.rebind(binding, move)
-            slot = self.code.slot_of(binding)
-            return scope._replace(
-                instance=instance, slot=slot, in_checkpoint=scope.in_checkpoint or in_checkpoint
-            )
-
-        def repeated(inside: sharing.Inside) -> sharing.Inside:
-            return {
-                node: sharing.Place(tuple(map(again, path)), None if further is None else repeated(further))
-                for node, (path, further) in inside.items()
-            }
-
-        self._repeated = repeated(self._insides.get(body, {}))
+    def is_in_checkpoint(self) -> bool:
+        return any(map(_is_checkpoint, _outwards(self._output.current_tracer)))
 
     def _adopt(self, path: tags.Scopes) -> Iterator[tags.Scope]:
         """Dynamo copies a node's tag when it traces an exported module, or a backward graph."""

@@ -8,15 +8,19 @@ import contextlib
 import contextvars
 import functools
 from collections.abc import Iterator
+from itertools import starmap
 from typing import Any
 
 from ...internals import autograd, autograd_graph
+from ...labels import Label
 from ...listeners.backward.forward_log import Finder
+from ...listeners.nvtx.emitters import emitter_for_label
 from ...listeners.open_ranges.audience import audience
+from ...listeners.open_ranges.emitter import Emitter
 from ...settings import SETTINGS
 from . import sharing, tags
 from .frames import Frame
-from .targets import shown
+from .targets import Slots, shown
 
 Place = tuple[int, tags.Scopes]
 """The position of one of autograd's nodes in the pass. If that runs a compiled graph, also a path in that."""
@@ -37,39 +41,43 @@ class CompiledPass:
         self.frame = Frame()
         """It joins the pieces of a call, also across the graph breaks that a hook causes."""
         self.frame.is_timed = audience.is_timing
-        self._instances: dict[object, int] = {}
-        self._calls: dict[int, str] = {}
+        self._emitters: dict[object, tuple[int, Emitter]] = {}
+        """The number and the emitter of each call of a range."""
+        self._paths: dict[int, list[list[tuple[int, bool]]]] = {}
 
     @functools.cached_property
     def nodes(self) -> list[Any]:
         return autograd_graph.compiled_order(self._start.outputs, self._start.inputs, self._start.accumulates)
 
-    def call(self, number: int) -> str:
-        """The tag that holds this pass's arguments for the code with that number."""
-        if number not in self._calls:
+    def with_arguments(self, slots: Slots, number: int) -> Slots:
+        """``slots`` with this pass's ranges added, for the code with that number."""
+        if number not in self._paths:
             finder = Finder(max(map(autograd_graph.number_of, self.nodes), default=0))
-            paths = (self._path(finder, self.nodes[position], path) for position, path in _places[number])
-            given = (sharing.holding(path) if path else None for path in paths)
-            self._calls[number] = tags.encode([(sharing.holding(given),)])
-        return self._calls[number]
+            self._paths[number] = [self._path(finder, self.nodes[at], path) for at, path in _places[number]]
 
-    def _path(self, finder: Finder, node: Any, inside: tags.Scopes) -> tags.Scopes:
+        def scope(call: int, again: bool) -> tags.Scope:
+            slot = len(slots.emitters) + call
+            return tags.Scope(_FIRST_INSTANCE + call, slot, None, in_checkpoint=again, is_gradient=not again)
+
+        given = (sharing.holding(starmap(scope, path)) if path else None for path in self._paths[number])
+        emitters = (*slots.emitters, *(emitter for _, emitter in self._emitters.values()))
+        return slots._replace(emitters=emitters, call=tags.encode([(sharing.holding(given),)]))
+
+    def _path(self, finder: Finder, node: Any, inside: tags.Scopes) -> list[tuple[int, bool]]:
+        """For each range around a place: the number of its call, and whether a checkpoint runs it again."""
         stretch, frame = finder.find(autograd_graph.number_of(node)), autograd.saved_on(node) or Frame()
-        found: list[tuple[object, Any, bool]] = [
-            (each.pieces or each, each.emitter.label.portable(), False)
-            for each in (stretch.path() if stretch else ())
-        ]
-        found += [
-            (frame.pieces(scope[:2]), frame.slots().label_of(scope), scope.in_checkpoint)
-            for scope in shown(inside, frame.slots())
-        ]
-        return tuple(
-            tags.Scope(self._instance(call), None, label, in_checkpoint=again, is_gradient=not again)
-            for call, label, again in found
+        found = (
+            [(self._number(each.pieces or each, each.emitter), False) for each in stretch.path()]
+            if stretch
+            else []
         )
+        for scope in shown(inside, frame.slots()):
+            emitter = emitter_for_label(frame.slots().label_of(scope) or Label(None))
+            found.append((self._number(frame.pieces(scope[:2]), emitter), scope.in_checkpoint))
+        return found
 
-    def _instance(self, call: object) -> int:
-        return self._instances.setdefault(call, _FIRST_INSTANCE + len(self._instances))
+    def _number(self, call: object, emitter: Emitter) -> int:
+        return self._emitters.setdefault(call, (len(self._emitters), emitter))[0]
 
 
 _running: contextvars.ContextVar[CompiledPass | None] = contextvars.ContextVar("compiled_pass", default=None)

@@ -23,7 +23,7 @@ from .sharing import REGION
 from .split import SplitGraph
 from .targets import Binder, Slots
 
-_MAX_SCRIPTS = 4096
+_MAX_SCRIPTS = 1024
 _NO_SLOTS = Slots()
 
 _scripts: dict[tuple["LoadedPlan", Slots], Script] = {}
@@ -34,12 +34,11 @@ tool.on_attaching.append(_scripts.clear)
 class LoadedPlan:
     """Made once, where generated code is loaded."""
 
-    __slots__ = ("_binder", "_calls", "_plan", "_saves_frame")
+    __slots__ = ("_binder", "_plan", "_saves_frame")
 
     def __init__(self, *fields: Any) -> None:
         self._plan = plan = Plan(*fields)
         self._binder: Binder | None = None
-        self._calls: dict[tuple[int, str], str | None] = {}
         self._saves_frame = plan.has_backward and plan.enclosing is None
         tool.look()
 
@@ -67,12 +66,8 @@ class LoadedPlan:
             slots = slots._replace(is_captured=True)
         if frame and frame.is_recomputed and not plan.backward:
             slots = slots._replace(is_recomputed=True)
-        if plan.shared < 0 and (compiled_pass := compiled_passes.running()):
-            call, frame = call_unseen(compiled_pass.call, plan.shared), compiled_pass.frame
-        if call is not None:
-            slots = slots._replace(call=call)
-        elif plan.shared:
-            call_unseen(warn_missing, "the backend does not run shared code in the call that knows its names")
+        if plan.shared:
+            slots, frame = self._with_arguments(slots, frame, call)
         if frame is not None and plan.is_part:
             frame.runs += 1
         # Each run of a subgraph, such as a loop's body, makes calls of its own.
@@ -81,27 +76,35 @@ class LoadedPlan:
         )
 
     @unseen
+    def _with_arguments(
+        self, slots: Slots, frame: Frame | None, call: str | None
+    ) -> tuple[Slots, Frame | None]:
+        """``call`` is that of a piece of a split graph. Compiled autograd's code has its pass for a frame."""
+        if call is not None:
+            return slots._replace(call=call), frame
+        with or_give_up("running a plan"):
+            if self._plan.shared < 0 and (running := compiled_passes.running()):
+                return running.with_arguments(slots, self._plan.shared), running.frame
+        warn_missing("the backend does not run shared code in the call that knows its names")
+        return slots, frame
+
+    @unseen
     def _begin_in_caller(self) -> Run | None:
         """A region goes on in the run that calls it, as does a branch in shared code."""
-        caller = next((call for call in open_calls() if type(call) is Run), None)
-        if caller is None:
+        caller, call = next((each for each in open_calls() if type(each) is Run), None), None
+        if caller is not None:
+            calling, slots, listeners = caller.origin
+            if self._plan.enclosing != tags.OUTSIDE:
+                return self._run(slots, listeners, None, caller.backward_pass)
+            with or_give_up("running a plan"):
+                call = calling._binder.call_at(caller.last_boundary(), slots)
+        if caller is None or call is None:
             if has_listeners():
-                cannot_follow("a shared region is called by code that has no ranges")
-            return None
-        calling, slots, listeners = caller.origin
-        if self._plan.enclosing != tags.OUTSIDE:
-            return self._run(slots, listeners, None, caller.backward_pass)
-        key = caller.last_boundary(), slots.call
-        if key not in calling._calls:
-            calling._calls[key] = calling._binder.call_at(key[0], slots) if key[0] >= 0 else None
-        if calling._calls[key] is None:
-            cannot_follow("the call of a shared region has lost its tag")
+                cannot_follow("a shared region is called by code that does not know its ranges")
             return None
         if isinstance(caller.frame, Frame):
             caller.frame.runs += 1
-        return self._run(
-            slots._replace(call=calling._calls[key]), listeners, caller.frame, caller.backward_pass
-        )
+        return self._run(slots._replace(call=call), listeners, caller.frame, caller.backward_pass)
 
     @never_compiled
     def _run(

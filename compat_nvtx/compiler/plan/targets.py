@@ -13,7 +13,7 @@ from .plan import Plan
 from .sharing import filled
 
 MAX_NAMES_IN_MIXED = 8
-_MAX_OUTLINES = 1024
+_MAX_OUTLINES = 256
 
 Instance = tuple[object, int | None]
 """The number and the slot of a scope. A mixed range has its tag for a number."""
@@ -63,6 +63,7 @@ class Binder:
         self.has_slots = any(
             scope.slot is not None for paths in self._paths.values() for path in paths for scope in path
         )
+        self._calls: dict[tuple[int, str], str | None] = {}
         self._outlines: dict[object, tuple[Outline, list[tags.Scope | _Mixed]]] = {}
 
     def bind(self, slots: Slots) -> Script:
@@ -94,9 +95,12 @@ class Binder:
 
     def call_at(self, boundary: int, slots: Slots) -> str | None:
         """The tag of the kernels after ``boundary``, if they call a region."""
-        path, *others = self._paths[self._plan.tags[boundary]]
-        path = filled(path, tags.decode(slots.call)[0])
-        return tags.encode([path]) if path and path[-1].arguments and not others else None
+        if (key := (boundary, slots.call)) not in self._calls:
+            first, *others = self._paths[self._plan.tags[boundary]]
+            path = filled(first, tags.decode(slots.call)[0])
+            is_a_call = boundary >= 0 and path and path[-1].arguments and not others
+            self._calls[key] = tags.encode([path]) if is_a_call else None
+        return self._calls[key]
 
     def _target(
         self, tag: str, slots: Slots, call: tags.Scopes

@@ -19,7 +19,7 @@ from .tree import Tree
 
 # Counting a batch pauses the program for a few milliseconds. Fewer runs at a time would make each cost more.
 _RUNS_PER_BATCH, _STAMPS_PER_BATCH, _MAX_STAMPS = 64, 4096, 32768
-_MAX_LAYOUTS = 256
+_MAX_LAYOUTS = 1024
 
 
 class Layout:
