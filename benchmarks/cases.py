@@ -142,7 +142,7 @@ def _serve_steps(connection, is_bare, rounds):
     model, x = models.build(models.GPT, None)
     if not is_bare:
         importlib.import_module("compat_nvtx.timing").start()
-        importlib.import_module("compat_nvtx.timing.auto").activate()
+        importlib.import_module("compat_nvtx.timing.auto.watchers").activate()
     optimizer = torch.optim.SGD(model.parameters(), 1e-6)
     batches = iter(torch.utils.data.DataLoader(x.expand(rounds + 1, -1)))
 

@@ -5,8 +5,9 @@ import csv
 import io
 import json
 import os
-import secrets
+import re
 import shutil
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,14 +18,39 @@ MAX_FILE_BYTES = 32 * 2**20
 FilePath = str | os.PathLike[str]
 
 
+def _descriptor_of(path: FilePath) -> int | None:
+    """The number in a name such as ``/dev/stdout``. That can lead to a log, which must not be replaced."""
+    name = os.path.abspath(path)
+    numbered = re.fullmatch(r"/(?:dev|proc/self)/fd/([0-9]{1,9})", name)
+    return int(numbered[1]) if numbered else {"/dev/stdout": 1, "/dev/stderr": 2}.get(name)
+
+
+def is_a_stream(path: FilePath) -> bool:
+    return _descriptor_of(path) is not None or (os.path.exists(path) and not os.path.isfile(path))
+
+
+def _append(path: FilePath, data: bytes) -> None:
+    if (descriptor := _descriptor_of(path)) is not None:
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(AttributeError, ValueError):
+                stream.flush()
+        descriptor = os.dup(descriptor)
+    else:  # a named pipe that nobody reads is an error, and no wait
+        descriptor = os.open(path, os.O_WRONLY | getattr(os, "O_NONBLOCK", 0))
+        if sys.platform != "win32":
+            os.set_blocking(descriptor, True)
+    with open(descriptor, "wb") as file:
+        file.write(data)
+
+
 def write_atomically(path: FilePath, text: str) -> None:
     """Leave either the old file or the whole new one."""
     target = Path(os.path.realpath(path))
-    temporary = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.tmp")
+    temporary = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.tmp")
     data = text.encode(errors="backslashreplace")
     try:
-        if os.path.exists(path) and not os.path.isfile(path):  # such as /dev/stdout
-            Path(path).write_bytes(data)
+        if is_a_stream(path):
+            _append(path, data)
             return
         target.parent.mkdir(parents=True, exist_ok=True)
         with open(temporary, "xb") as file:
@@ -46,8 +72,7 @@ def require_writable(path: FilePath) -> None:
     if os.path.isdir(target):
         raise InputError(f"cannot write {os.fspath(path)}: it is a folder")
     folder = next(parent for parent in target.parents if os.path.exists(parent))
-    is_device = os.path.exists(target) and not os.path.isfile(target)
-    if not is_device and not (folder.is_dir() and os.access(folder, os.W_OK)):
+    if not is_a_stream(target) and not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise InputError(f"cannot write {os.fspath(path)}: {folder} is not a folder that can be written to")
 
 
@@ -110,6 +135,8 @@ def write_csv(path: FilePath, header: Sequence[str], rows: Iterable[Sequence[obj
 
 def _cell(value: object) -> object:
     """A leading apostrophe keeps a spreadsheet from taking text for a formula, a number or a date."""
+    if isinstance(value, str):  # `cat` must not run a name's escape codes
+        value = re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], value)
     if isinstance(value, str) and (
         value.lstrip()[:1] in tuple("=+-@'0123456789") or value[:1] in ("\t", "\r")
     ):

@@ -10,9 +10,3 @@ def run_script(path: str, arguments: Sequence[str]) -> None:
     sys.argv = [path, *arguments]
     sys.path[0] = os.path.dirname(os.path.realpath(path))
     runpy.run_path(os.path.abspath(path), run_name="__main__")
-
-
-def run_module(name: str, arguments: Sequence[str]) -> None:
-    sys.argv = [name, *arguments]
-    sys.path[0] = os.getcwd()
-    runpy.run_module(name, run_name="__main__", alter_sys=True)

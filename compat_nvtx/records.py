@@ -1,6 +1,7 @@
 """Typed dataclasses from JSON, with errors that name the field."""
 
 import dataclasses
+import functools
 import math
 import types
 import typing
@@ -40,8 +41,13 @@ def _convert(kind: Any, value: Any, where: str) -> Any:
     raise InputError(f"{where} should be {expected}, not {value!r:.60}")
 
 
+@functools.cache
+def _hints_of(kind: Any) -> dict[str, Any]:
+    return typing.get_type_hints(kind)
+
+
 def _build(kind: Any, content: dict[str, Any], where: str) -> Any:
-    hints = typing.get_type_hints(kind)
+    hints = _hints_of(kind)
     fields = {field.name: field for field in dataclasses.fields(kind)}
     if unknown := sorted(set(content) - set(fields)):
         raise InputError(f"{where} has an unknown field {unknown[0]!r}")

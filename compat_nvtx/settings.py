@@ -12,6 +12,8 @@ FILE_VARIABLES = {"json": "COMPAT_NVTX_JSON", "csv": "COMPAT_NVTX_CSV", "trace":
 TIME_GRAPHS = "COMPAT_NVTX_TIME_GRAPHS"
 EVENTS = "COMPAT_NVTX_EVENTS"
 BACKWARD = "COMPAT_NVTX_BACKWARD"
+JOB, JOB_FLAGS, JOB_BEGAN = "COMPAT_NVTX_JOB", "COMPAT_NVTX_JOB_FLAGS", "COMPAT_NVTX_JOB_BEGAN"
+"""What a job tells its processes: its folder, the options of ``run``, and when it began."""
 PER_STEP = 2
 CAPTURE_RANGE = "compat_nvtx_steps"
 """The NVTX range around the chosen steps."""

@@ -1,12 +1,25 @@
 """Plain-text tables."""
 
+import os
 import unicodedata
 from collections.abc import Sequence
+from typing import TextIO
 
 
 def printable(text: object) -> str:
     """Users' text on one line, with no terminal escapes."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def show(text: str, file: TextIO) -> None:
+    """In one write, so that the tables of several processes do not mingle. A reader may have had enough."""
+    encoding = getattr(file, "encoding", None) or "utf-8"
+    try:
+        file.write(f"{text}\n".encode(encoding, "backslashreplace").decode(encoding))
+        file.flush()
+    except BrokenPipeError:
+        with open(os.devnull, "wb") as nowhere:  # or Python would complain when it flushes at exit
+            os.dup2(nowhere.fileno(), file.fileno())
 
 
 def _width(text: str) -> int:

@@ -120,7 +120,7 @@ def fresh_timing():
 def spend(monkeypatch):
     """Time passes only by ``spend(milliseconds)``, so that totals are exact."""
 
-    from compat_nvtx.listeners.totals import timer
+    from compat_nvtx.listeners.totals import recorder, timer
 
     now = [0]
 
@@ -128,7 +128,8 @@ def spend(monkeypatch):
         now[0] += 1
         return now[0]
 
-    monkeypatch.setattr(timer, "perf_counter_ns", clock)
+    for module in (timer, recorder):
+        monkeypatch.setattr(module, "perf_counter_ns", clock)
     return lambda milliseconds: now.__setitem__(0, now[0] + round(milliseconds * 1e6))
 
 

@@ -16,7 +16,7 @@ TOP = "compat_nvtx"
 LAYERS = [
     "__main__",
     "cli",
-    "audit bench check",
+    "audit bench check job",
     TOP,
     "timing",
     "ranges",

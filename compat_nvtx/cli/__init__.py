@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from ..errors import InputError
-from ..tables import printable
+from ..tables import printable, show
 from . import audit_command, compare_command, doctor_command, report_command, run_command
 
 
@@ -22,9 +22,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # users' text on a terminal that lacks its letters
     try:
         status: int = options.run(options)
+        sys.stdout.flush()
     except InputError as error:
         print(f"compat-nvtx: {printable(error)}", file=sys.stderr)
         return 2
+    except BrokenPipeError:
+        show("", sys.stdout)  # which lets go of the pipe
+        return 141
     except KeyboardInterrupt:
         return 130
     return status

@@ -1,13 +1,18 @@
 """``compat-nvtx compare``."""
 
 import argparse
+import fnmatch
+import sys
 from typing import Any
 
 from ..bench import read_json
 from ..bench.comparison import Pair, differences, pair_up
+from ..errors import InputError
 from ..files import kind_of
-from ..tables import duration, printable, table
-from .options import percentage
+from ..tables import duration, printable, show, table
+from .options import percentage, whole_number
+
+_MAX_NAMED = 12
 
 
 def register(commands: Any) -> None:
@@ -24,63 +29,74 @@ def register(commands: Any) -> None:
         metavar="PERCENT",
         help="fail if a result of B is slower by more than this, and by more than its noise",
     )
+    add = parser.add_argument
+    add("--only", action="append", metavar="PATTERN", help="only rows whose path or name matches can fail")
+    add("--depth", type=whole_number(0), metavar="N", help="show only this many levels of ranges")
+    add("--top", type=whole_number(0), default=5, metavar="N", help="how many of the largest changes to list")
     parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> int:
-    if kind_of(options.before) == "timing":
-        return _compare_timing(options)
+    lines, failed = _timing(options) if kind_of(options.before) == "timing" else _benchmarks(options)
+    if failed:
+        named = ", ".join(failed[:_MAX_NAMED]) + f", and {len(failed) - _MAX_NAMED:,} more" * (
+            len(failed) > _MAX_NAMED
+        )
+        lines.append("\n" + printable(f"FAIL: more than {options.fail_above:g}% slower: {named}"))
+    show("\n".join(lines), sys.stdout)
+    return int(bool(failed))
+
+
+def _timing(options: argparse.Namespace) -> tuple[list[str], list[str]]:
+    """The lines to print, and the names of what fails."""
+    from ..timing import comparison, comparison_table, exports
+
+    records = exports.read_record(options.before), exports.read_record(options.after)
+    compared = comparison.Comparison(*records)
+    paths = [each.path for _, line in compared.whole.walk() for each in (line, *line.members)]
+    gated = _gated(paths, options.only)
+    found = (
+        [] if options.fail_above is None else list(comparison.regressions(compared.whole, options.fail_above))
+    )
+    # The deepest come first, since a parent often fails only for what is inside it.
+    failed = sorted((each for each in found if each.path in gated), key=lambda each: -each.path.count("/"))
+    text = comparison_table.comparison_text(compared, records, options.depth, options.top)
+    return [text], [each.path for each in failed]
+
+
+def _benchmarks(options: argparse.Namespace) -> tuple[list[str], list[str]]:
     before, after = read_json(options.before), read_json(options.after)
     pairs = pair_up(before, after)
-    print(table(["result", "A", "B", "B/A", "noise", ""], list(map(_cells, pairs)), "<>>>><"))
+    lines = [table(["result", "A", "B", "B/A", "noise", ""], list(map(_cells, pairs)), "<>>>><")]
     paired = {result.name for pair in pairs for result in (pair.before, pair.after)}
     for side, results in (("A", before), ("B", after)):
         if alone := [result.name for result in results if result.name not in paired]:
-            print(printable(f"Only in {side}: {', '.join(alone)}"))
+            lines.append(printable(f"Only in {side}: {', '.join(alone)}"))
     if different := differences(pairs):
         rows = [[name, *map(_shown, values)] for name, *values in different]
-        print(f"\nThe environments differ:\n{table(['', 'A', 'B'], rows, '<<<')}")
+        lines.append(f"\nThe environments differ:\n{table(['', 'A', 'B'], rows, '<<<')}")
     else:
-        print("\nThe environments are the same.")
-    failed = [
-        pair.name for pair in pairs if options.fail_above is not None and pair.regressed(options.fail_above)
+        lines.append("\nThe environments are the same.")
+    gated, limit = _gated([pair.name for pair in pairs], options.only), options.fail_above
+    return lines, [
+        pair.name for pair in pairs if limit is not None and pair.name in gated and pair.regressed(limit)
     ]
-    return _verdict(options.fail_above, failed)
 
 
-def _compare_timing(options: argparse.Namespace) -> int:
-    from ..timing import comparison, exports, text
-
-    before, after = exports.read_record(options.before), exports.read_record(options.after)
-    changes = comparison.changes(before, after)
-    cells = [
-        [
-            text.shortened("/".join(each.path), 62),
-            *map(text.milliseconds, (each.before_ms, each.after_ms)),
-            "-" if each.ratio is None else f"{each.ratio:.3f}",
-            "-" if each.noise is None else f"+-{each.noise:.3f}",
-            each.verdict,
-        ]
-        for each in changes
-    ]
-    print(
-        f"Steady time in a step, of {comparison.steps_of(before):,} and {comparison.steps_of(after):,} steps"
-    )
-    print(table(["range", "A", "B", "B/A", "noise", ""], cells, "<>>>><"))
-    if len({row.clock for record in (before, after) for row in record.rows if row.count}) > 1:
-        print("The rows are by different clocks.")
-    limit = options.fail_above
-    if limit is not None and (alone := sum(None in (each.before_ms, each.after_ms) for each in changes)):
-        print(f"Ranges that are in one file only, and so cannot fail: {alone:,}")
-    return _verdict(
-        limit, ["/".join(each.path) for each in changes if limit is not None and each.regressed(limit)]
-    )
-
-
-def _verdict(limit: float | None, failed: list[str]) -> int:
-    if failed:
-        print("\n" + printable(f"FAIL: more than {limit:g}% slower: {', '.join(failed)}"))
-    return int(bool(failed))
+def _gated(paths: list[str], patterns: list[str] | None) -> set[str]:
+    """A pattern that matches nothing would be a gate that never fails."""
+    found = set() if patterns else set(paths)
+    for pattern in patterns or ():
+        ends = (pattern, f"*/{pattern}")
+        matched = {
+            path
+            for path in paths
+            if f"/{path}".endswith(f"/{pattern}") or any(fnmatch.fnmatchcase(path, each) for each in ends)
+        }
+        if not matched:
+            raise InputError(f"--only {pattern} matches no row")
+        found |= matched
+    return found
 
 
 def _cells(pair: Pair) -> list[str]:

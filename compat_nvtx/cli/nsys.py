@@ -2,32 +2,16 @@
 
 import contextlib
 import itertools
-import signal
 import sqlite3
-import subprocess
-import sys
 import tempfile
-from collections.abc import Mapping
 from pathlib import Path
 
 from ..machine import ProbeError, run_probe
 from ..settings import CAPTURE_RANGE, Steps, read_settings
 
 
-def call(command: list[str], environment: Mapping[str, str]) -> int:
-    """Run ``command`` to its end. The terminal sends it Ctrl-C itself, and it still has a report to make."""
-    with subprocess.Popen(command, env=environment) as child:
-        interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
-        terminate = signal.signal(signal.SIGTERM, lambda *_: child.terminate())
-        try:
-            status = child.wait()
-        finally:
-            signal.signal(signal.SIGINT, interrupt)
-            signal.signal(signal.SIGTERM, terminate)
-    return status if status >= 0 else 128 - status
-
-
-def profile(command: list[str], environment: Mapping[str, str], program: str) -> int:
+def under_nsys(environment: dict[str, str], program: str) -> tuple[list[str], Path]:
+    """What goes before the command, and the report that it will write. It adds to ``environment``."""
     from ..timing.processes import rank, with_tag
 
     stem = Path(program).name.removesuffix(".py").replace("%", "_")  # nsys expands %
@@ -38,15 +22,15 @@ def profile(command: list[str], environment: Mapping[str, str], program: str) ->
     if read_settings(environment).steps != Steps():
         nsys += ["--capture-range=nvtx", f"--nvtx-capture={CAPTURE_RANGE}", "--capture-range-end=stop"]
         # By default only registered names start a capture, and without the nvtx package there are none.
-        environment = {**environment, "NSYS_NVTX_PROFILER_REGISTER_ONLY": "0"}
-    status = call([*nsys, *command], environment)
-    print(_range_table(report) if report.exists() else "Nsight Systems wrote no report.", file=sys.stderr)
-    return status
+        environment["NSYS_NVTX_PROFILER_REGISTER_ONLY"] = "0"
+    return nsys, report
 
 
-def _range_table(report: Path) -> str:
+def range_table(report: Path) -> str:
     from ..timing import nsight
 
+    if not report.exists():
+        return "Nsight Systems wrote no report."
     with tempfile.TemporaryDirectory() as folder:
         export = Path(folder, "export.sqlite")
         try:

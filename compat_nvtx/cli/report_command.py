@@ -1,9 +1,11 @@
 """``compat-nvtx report``."""
 
 import argparse
+import sys
 from typing import Any
 
 from ..errors import InputError
+from ..tables import show
 from .options import whole_number
 
 
@@ -27,16 +29,14 @@ def run(options: argparse.Namespace) -> int:
     records = list(map(exports.read_record, options.files))
     view = {"depth": options.depth, "fold": not options.unfold, "top": options.top}
     if len(records) == 1:
-        print(
-            text.as_text(records[0], None if records[0].rank is None else f"rank {records[0].rank}", **view)
-        )
+        owner = None if records[0].rank is None else f"rank {records[0].rank}"
+        show(text.as_text(records[0], owner, **view), sys.stdout)
         return 0
     by_rank: dict[int, Any] = {}
     for file, record in zip(options.files, records, strict=True):
         if record.rank is None or record.rank in by_rank:
             problem = "has no rank" if record.rank is None else f"is of rank {record.rank} too"
             raise InputError(f"{file} {problem}; several files must be those of one job's ranks")
-        by_rank[record.rank] = record.rows
-    untimed = next((record.untimed_device for record in records if record.untimed_device), None)
-    print(ranks.over_ranks(by_rank, untimed).as_text(**view))
+        by_rank[record.rank] = record
+    show(ranks.over_ranks(by_rank).as_text(**view), sys.stdout)
     return 0

@@ -4,20 +4,26 @@ import argparse
 import os
 import shutil
 import sys
+import tempfile
+import time
+from pathlib import Path
 from typing import Any
 
+from .. import settings
 from ..errors import InputError
 from ..files import require_writable
-from ..settings import EVENTS, FILE_VARIABLES, SETTINGS, STEPS, SWITCH, TIMING_VARIABLES, Steps, parse_steps
-from .nsys import call, profile
+from ..job import command, supervising
+from ..settings import SETTINGS, Steps, parse_steps
+from ..tables import show
+from . import nsys
 
 
 def register(commands: Any) -> None:
     parser = commands.add_parser(
         "run",
-        help="run a script with ranges and timing on",
-        usage="%(prog)s [options] (SCRIPT.py | -m MODULE) [ARGS ...]",
-        description="Prints the table of ranges at the end, and exits with the script's status.",
+        help="run a script or any command with ranges and timing on",
+        usage="%(prog)s [options] (SCRIPT.py | -m MODULE | -- COMMAND) [ARGS ...]",
+        description="Prints the table of ranges at the end, and exits with the job's status.",
     )
     add = parser.add_argument
     add("--trace", metavar="FILE", help="write a Chrome trace, which Perfetto opens")
@@ -29,8 +35,7 @@ def register(commands: Any) -> None:
     add("--patch-nvtx", action="store_true", help="take in the ranges of torch.cuda.nvtx and nvtx.annotate")
     add("--nsys", action="store_true", help="run under Nsight Systems, and end with its table")
     add("-m", dest="module", action="store_true", help="the program is a module")
-    add("program", help="the script or the module")
-    add("arguments", nargs=argparse.REMAINDER, help="for the program")
+    add("words", nargs=argparse.REMAINDER, metavar="PROGRAM", help="the program, and its arguments")
     parser.set_defaults(run=run)
 
 
@@ -42,33 +47,54 @@ def _steps(typed: str) -> Steps:
 
 
 def run(options: argparse.Namespace) -> int:
-    if not options.module and not os.path.exists(options.program):
-        raise InputError(f"there is no file {options.program}; for a module, use -m")
+    from ..job import reporting
+    from ..timing import handing_in
+
+    words = command.command_for(options.words, is_module=options.module)
+    program = options.words[options.words[0] == "--"]
     if options.nsys and not shutil.which("nsys"):
         raise InputError("--nsys needs Nsight Systems' nsys on the PATH")
-    environment = {**os.environ, SWITCH: "1", TIMING_VARIABLES[0]: str(SETTINGS.timing or 1)}
-    for kind, variable in FILE_VARIABLES.items():
-        if path := getattr(options, kind):
-            if os.path.realpath(path) == os.path.realpath(options.program):
+    files = _files(options, words)
+    environment = _environment(options, files)
+    prefix, profile = nsys.under_nsys(environment, program) if options.nsys else ([], None)
+    with tempfile.TemporaryDirectory(prefix="compat_nvtx_", ignore_cleanup_errors=True) as temporary:
+        (folder := Path(temporary, "open")).mkdir()
+        status = supervising.run_to_its_end([*prefix, *words], {**environment, settings.JOB: str(folder)})
+        is_written = reporting.report(*handing_in.collect(folder), status, files)
+    if profile is not None:
+        show(nsys.range_table(profile), sys.stderr)
+    return supervising.exit_status(status) or int(not is_written)
+
+
+def _files(options: argparse.Namespace, words: list[str]) -> dict[str, str]:
+    """The files that the options or the variables ask for. They are checked before a long job."""
+    files = {}
+    for kind, variable in settings.FILE_VARIABLES.items():
+        if path := getattr(options, kind) or os.environ.get(variable):
+            programs = [
+                options.words[options.words[0] == "--"],
+                *(each for each in words if each.endswith(".py")),
+            ]
+            if os.path.realpath(path) in map(os.path.realpath, programs):
                 raise InputError(f"--{kind} would overwrite the script {path}")
-            require_writable(path)  # now, rather than after a long job
-            environment[variable] = os.path.abspath(path)
+            require_writable(path)
+            files[kind] = os.path.abspath(path)
+    return files
+
+
+def _environment(options: argparse.Namespace, files: dict[str, str]) -> dict[str, str]:
+    environment = command.with_startup(os.environ) | {
+        settings.SWITCH: "1",
+        settings.TIMING_VARIABLES[0]: str(SETTINGS.timing or 1),
+        settings.JOB_FLAGS: ",".join(
+            each for each in ("auto", "modules", "patch_nvtx") if getattr(options, each)
+        ),
+        settings.JOB_BEGAN: str(time.time_ns()),
+        **{settings.FILE_VARIABLES[kind]: path for kind, path in files.items()},
+    }
     if options.steps:
-        environment[STEPS] = str(options.steps)
-    flags = ",".join(flag for flag in ("module", "auto", "modules", "patch_nvtx") if getattr(options, flag))
-    command = [
-        sys.executable,
-        "-m",
-        "compat_nvtx.timing.child",
-        flags or "-",
-        options.program,
-        *options.arguments,
-    ]
-    if options.nsys:
-        # Nsight times the device itself, and our events would only crowd its profile.
-        if not (SETTINGS.time_graphs or any(map(environment.get, FILE_VARIABLES.values()))):
-            environment.setdefault(EVENTS, "0")
-        return profile(command, environment, options.program)
-    if os.name == "posix":  # signals then reach the program once, and its status needs no passing on
-        os.execve(sys.executable, command, environment)
-    return call(command, environment)
+        environment[settings.STEPS] = str(options.steps)
+    # Nsight times the device itself, and our events would only crowd its profile.
+    if options.nsys and not (SETTINGS.time_graphs or files):
+        environment.setdefault(settings.EVENTS, "0")
+    return environment

@@ -129,7 +129,9 @@ def _swap_aliases(package: str, name: str | None, old: object, new: object) -> N
     if name is None or not package.startswith("torch"):
         return
     for module_name, module in list(sys.modules.items()):
-        is_ours_to_change = module_name.startswith(f"{package}.") and not module_name.startswith("torch._C")
+        is_ours_to_change = f"{module_name}.".startswith(f"{package}.") and not module_name.startswith(
+            "torch._C"
+        )
         if is_ours_to_change and getattr(module, "__dict__", {}).get(name) is old:
             setattr(module, name, new)
 

@@ -13,6 +13,11 @@ from .fallbacks import private
 LOADING = [
     f"torch.utils.data.dataloader:{name}" for name in ("DataLoader.__iter__", "_BaseDataLoaderIter.__next__")
 ]
+OTHER_WORK = {
+    "torch.nn.utils.clip_grad:clip_grad_norm_": "gradient clipping",
+    "torch.nn.utils.clip_grad:clip_grad_value_": "gradient clipping",
+    "torch.serialization:save": "torch.save",
+}
 NEW_OPTIMIZER = "torch.optim.optimizer:Optimizer.__init__"
 
 _COLLECTIVES = {

@@ -1,7 +1,11 @@
-"""When a process ends, print the table and write the files that were asked for. Nothing is collective."""
+"""When a process ends, print the table and write the files that were asked for. Nothing is collective.
+
+Under ``compat-nvtx run``, the process hands its record in, and the command does both.
+"""
 
 import atexit
 import contextlib
+import dataclasses
 import multiprocessing.util
 import os
 import sys
@@ -9,19 +13,20 @@ import sys
 from ..errors import InputError
 from ..listeners.totals.recorder import recorder
 from ..settings import SETTINGS
-from ..tables import printable
-from . import exports, own_files
-from .auto_steps import steps
+from ..tables import printable, show
+from . import exports, handing_in, origin, own_files
+from .auto.steps import steps
 from .control import snapshot
 from .processes import describe_process, worker
-from .text import as_text, show
+from .rows import Record
+from .text import as_text
 
 _WRITERS = {"json": exports.write_json, "csv": exports.write_csv, "trace": exports.write_trace}
 _SECONDS_FOR_THE_DEVICE = 3
 _finished_in: int | None = None
 
 
-def finish(*, even_if_empty: bool = False) -> None:
+def finish() -> None:
     global _finished_in
     # A program that has started the timing itself also prints it itself.
     if _finished_in == os.getpid() or not (SETTINGS.timing or (recorder.has_been_on and own_files.FILES)):
@@ -29,14 +34,28 @@ def finish(*, even_if_empty: bool = False) -> None:
     _finished_in = os.getpid()
     recorder.device.wait_at_most(_SECONDS_FOR_THE_DEVICE)
     record = snapshot()
-    lines = (
-        [as_text(record, describe_process())]
-        if record.rows or record.skipped or record.unfinished or record.has_package or even_if_empty
-        else []
-    )
-    if not record.rows and recorder.step < recorder.steps.start and (lines or recorder.step):
-        began = f"Timing was to begin at step {recorder.steps.start}, but {recorder.step} steps ended."
-        lines.append(f"{began} {steps.why_none()}")
+    with contextlib.suppress(OSError, ValueError, AttributeError, RuntimeError):  # as in `_show_last`
+        sys.stdout.flush()
+    if not (handing_in.FOLDER and handing_in.hand_in(_delivery(record))):
+        _report(record)
+
+
+def _notes(record: Record) -> list[str]:
+    if record.rows or recorder.step >= recorder.steps.start or worker():
+        return []
+    began = f"Timing was to begin at step {recorder.steps.start}, but {recorder.step} steps ended."
+    return [f"{began} {steps.why_none()}"]
+
+
+def _delivery(record: Record) -> handing_in.Delivery:
+    trace = exports.trace_text(exports.trace_events()) if "trace" in own_files.FILES else None
+    record = dataclasses.replace(record, origin=origin.of_this_process())
+    return handing_in.Delivery(record, tuple(_notes(record)), trace, is_worker=worker() is not None)
+
+
+def _report(record: Record) -> None:
+    lines = [as_text(record, describe_process())] if record.has_something() else []
+    lines += _notes(record) if lines or recorder.step else []
     for kind, path in own_files.FILES.items() if lines or recorder.timeline else ():
         try:
             if written := own_files.write(path, _WRITERS[kind], is_empty=not record.rows):
@@ -49,8 +68,6 @@ def finish(*, even_if_empty: bool = False) -> None:
 
 def _show_last(text: str) -> None:
     """A stream may be closed or gone, or a signal may have interrupted a write to it (RuntimeError)."""
-    with contextlib.suppress(OSError, ValueError, AttributeError, RuntimeError):
-        sys.stdout.flush()
     with contextlib.suppress(OSError, ValueError, AttributeError):
         try:
             show(text, sys.stderr)

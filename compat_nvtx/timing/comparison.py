@@ -1,127 +1,227 @@
-"""Two timing records side by side, by the steady time of each range in a step."""
+"""Two timing records side by side: the time of the whole step, and of each range in it."""
 
 import dataclasses
-import math
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 from ..errors import InputError
 from ..labels import MIXED
 from ..listeners.open_ranges.calls import RangePath
-from .folding import without_suffix
-from .outside import OUTSIDE
-from .rows import Record, Row, whole_steady_ms
-from .shapes import without_shape
+from ..listeners.totals.compilations import Compilations
+from ..listeners.totals.recorder import WHOLE_STEP
+from .auto.kinds import without_shape
+from .auto.outside import OUTSIDE
+from .estimates import Estimate, Interval, exactly, of_one_call, summed
+from .folding import Line, as_lines, without_suffix
+from .rows import Record, Row, in_tree_order
+from .summing import regrouped
 
-# For a normal distribution: half the interquartile range, over the distance from the median to p95.
-_HALF_IQR_PER_TAIL = 0.41
+RECOMPILING = "(recompiling)"
+MATTERS = 0.02
+"""The part of the step that a rise must be, to fail."""
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Change:
-    path: RangePath
-    before_ms: float | None
-    after_ms: float | None
-    noise: float | None = None
-    """How far the ratio moves when each side moves by half its calls' interquartile range."""
+    """A range, or several that are folded into one line. A side is None if its file lacks them."""
+
+    name: str
+    path: str
+    before: Estimate | None
+    after: Estimate | None
+    """These two are of one step."""
+    calls: tuple[float, float] = (1, 1)
+    """The calls in a step, for each side."""
     is_fused: bool = False
     """Whether on one side some of its work is in a mixed row outside it."""
-    step_ms: float | None = None
-    """For what is left of a step, which has no noise: the whole step before, by which its rise is judged."""
+    is_remainder: bool = False
+    """Whether it has no calls of its own to judge by, so that only its parent can tell a change."""
+    inside: list["Change"] = dataclasses.field(default_factory=list)
+    members: list["Change"] = dataclasses.field(default_factory=list)
+    """Each range of a folded line."""
 
     @property
-    def ratio(self) -> float | None:
-        return self.after_ms / self.before_ms if self.before_ms and self.after_ms is not None else None
+    def intervals(self) -> tuple[Interval, Interval]:
+        """By the mean, unless only the quartile shows a change, or shows a greater rise."""
+        means, quartiles = zip(self.before or Estimate(), self.after or Estimate(), strict=True)
+        shows_more = _differ(*quartiles) and (not _differ(*means) or _ratio(*quartiles) > _ratio(*means) > 1)
+        return quartiles if shows_more else means
+
+    @property
+    def rise(self) -> float:
+        return self.intervals[1].value - self.intervals[0].value
 
     @property
     def verdict(self) -> str:
-        if self.before_ms is None or self.after_ms is None:
-            return f"only in {'B' if self.before_ms is None else 'A'}"
-        if self.is_fused or self.ratio is None:
-            return "partly fused" if self.is_fused else "no ratio"
-        if abs(self.ratio - 1) <= (self.noise or 0):
+        if self.before is None or self.after is None:
+            return f"only in {'B' if self.before is None else 'A'}"
+        if self.is_fused:
+            return "partly fused"
+        if not _differ(*self.intervals):
             return "within noise"
-        return "slower" if self.ratio > 1 else "faster"
+        return "slower" if self.rise > 0 else "faster"
 
-    def regressed(self, percent: float) -> bool:
-        rise = (self.after_ms or 0) - (self.before_ms or 0)
-        return self.verdict == "slower" and rise > (self.step_ms or self.before_ms or 0) * percent / 100
-
-
-def steps_of(record: Record) -> int:
-    """With no steps marked, each call of the largest row that repeats is one."""
-    repeated = [row for row in record.rows if row.count > 1]
-    return record.step_count or (max(repeated, key=lambda row: row.steady_ms or 0).count if repeated else 1)
+    def walk(self, depth: int = 0) -> Iterator[tuple[int, "Change"]]:
+        yield depth, self
+        for each in self.inside:
+            yield from each.walk(depth + 1)
 
 
-def changes(before: Record, after: Record) -> list[Change]:
-    """The largest first."""
-    before, after = _with_shapes_joined(before, after), _with_shapes_joined(after, before)
-    sides = [
-        {row.path: row for row in each.rows if row.count and not row.unsplit_count}
-        for each in (before, after)
-    ]
-    if not sides[0].keys() & sides[1].keys():
-        raise InputError("the two records have no range in common")
-    fused, found = {path for path, _ in _fused(before) ^ _fused(after)}, []
-    counts = steps_of(before), steps_of(after)
-    for path in dict.fromkeys([*sides[0], *sides[1]]):
-        rows = [side.get(path) for side in sides]
-        times = [
-            None if row is None else (row.steady_ms or 0) / count
-            for row, count in zip(rows, counts, strict=True)
-        ]
-        change = Change(path, times[0], times[1], is_fused=path in fused)
-        spreads = [spread for row in rows if row and (spread := _spread(row)) is not None]
-        if change.ratio is not None and len(spreads) == 2:
-            change = dataclasses.replace(change, noise=change.ratio * math.hypot(*spreads))
-        if path == (OUTSIDE,):
-            change = dataclasses.replace(change, step_ms=whole_steady_ms(before.rows) / counts[0])
-        found.append(change)
-    return sorted(found, key=lambda each: -abs((each.after_ms or 0) - (each.before_ms or 0)))
+def _differ(before: Interval, after: Interval) -> bool:
+    return after.low > before.high or before.low > after.high
 
 
-def _with_shapes_joined(record: Record, other: Record) -> Record:
-    """A model that ``other`` has not split by shape is one row here too, with its commonest shape's noise."""
-    own, others = ({without_suffix(row.path[-1])[0] for row in each.rows} for each in (record, other))
+def _ratio(before: Interval, after: Interval) -> float:
+    return after.value / before.value if before.value else 1
 
-    def joined(name: str) -> str:
-        stem, suffix = without_suffix(name)
-        plain = without_shape(stem)
-        return plain + suffix if plain in others and plain not in own and stem not in others else name
 
-    rows: dict[RangePath, list[Row]] = {}
-    for row in record.rows:
-        rows.setdefault(tuple(map(joined, row.path)), []).append(row)
+def regressions(whole: Change, percent: float) -> Iterator[Change]:
+    """Those that are significantly slower by more than ``percent``, where that matters to the step."""
+    least = MATTERS * (whole.before or Estimate()).mean.value
+
+    def has_regressed(change: Change, parent: Change) -> bool:
+        # A new range may only be a new name for old work, so it counts if its parent has grown by it.
+        judge = parent if change.is_remainder or change.before is None else change
+        rise = min(change.rise, judge.rise)
+        return judge.verdict == "slower" and rise > max(judge.intervals[0].value * percent / 100, least)
+
+    for _, parent in whole.walk():
+        for change in parent.inside:
+            members = [each for each in change.members if has_regressed(each, parent)]
+            yield from [change] if has_regressed(change, parent) else []
+            yield from members
+    if has_regressed(whole, whole):
+        yield whole
+
+
+def units(before: Record, after: Record) -> tuple[str, tuple[int, int]]:
+    """What a step is, and how many each record has. If none is marked, it is a call of a range of both."""
+    if before.step_count and after.step_count:
+        return "a step", (before.step_count, after.step_count)
+    counts = {row.path: row.count for row in after.rows}
+    repeated = [row for row in before.rows if row.count > 1 and counts.get(row.path, 0) > 1]
+    if not repeated:
+        return "the whole run", (1, 1)
+    row = max(repeated, key=lambda row: (-len(row.path), row.steady_ms or 0))
+    return f"a call of {'/'.join(row.path)}", (row.count, counts[row.path])
+
+
+class Comparison:
+    def __init__(self, before: Record, after: Record) -> None:
+        if _shapes(before) != _shapes(after):
+            before, after = map(_without_shapes, (before, after))
+        self.unit, self.steps = units(before, after)
+        self._records = before, after
+        self._rows = [{row.path: row for row in each.rows} for each in self._records]
+        if not any(row.count and path in self._rows[1] for path, row in self._rows[0].items()):
+            raise InputError("the two records have no range in common")
+        self._has_samples = all(each.compilations is not None for each in self._records)
+        self._fused = {path for path, _ in _fused(before) ^ _fused(after)}
+        self._times = [self._times_in_a_step(side) for side in (0, 1)]
+        either = self._rows[1] | self._rows[0]
+        self.whole = self._whole_step(as_lines([either[path] for path in in_tree_order(either)], fold=True))
+
+    def _times_in_a_step(self, side: int) -> dict[RangePath, Estimate]:
+        """A range with no steady call of its own, such as one around the job, is what lies inside it."""
+        found: dict[RangePath, Estimate] = {}
+        inside, steps = defaultdict[RangePath, list[Estimate]](list), self.steps[side]
+        for row in reversed(self._records[side].rows):
+            if row.path == (OUTSIDE,):
+                found[row.path] = exactly((row.steady_ms or 0) / steps)
+            elif row.count > row.first_count or (row.count and not (self._has_samples and inside[row.path])):
+                found[row.path] = of_one_call(row, has_samples=self._has_samples).times(row.count / steps)
+            else:
+                own = of_one_call(dataclasses.replace(row, steady_ms=row.self_ms), has_samples=True)
+                found[row.path] = summed([own.times(row.count / steps), *inside[row.path]])
+            inside[row.path[:-1]].append(found[row.path])
+        return found
+
+    def _change(self, name: str, shown_path: str, paths: Sequence[RangePath]) -> Change:
+        times, calls = [], []
+        for rows, by_path, steps in zip(self._rows, self._times, self.steps, strict=True):
+            own = [path for path in paths if path in rows and not rows[path].unsplit_count]
+            times.append(summed(by_path[path] for path in own) if own else None)
+            calls.append(sum(rows[path].count for path in own) / steps)
+        is_fused, is_remainder = not self._fused.isdisjoint(paths), list(paths) == [(OUTSIDE,)]
+        return Change(name, shown_path, times[0], times[1], (calls[0], calls[1]), is_fused, is_remainder)
+
+    def _of_line(self, line: Line, above: str) -> Change:
+        paths = [row.path for _, row in line.rows]
+        shown_path = above + line.name if paths[1:] else "/".join(paths[0])
+        change = self._change(line.name + f" x{line.siblings:,}" * (line.siblings > 1), shown_path, paths)
+        change.members = (
+            [self._change(path[-1], "/".join(path), [path]) for path in paths] if paths[1:] else []
+        )
+        change.inside = [self._of_line(each, f"{shown_path}/") for each in line.inside]
+        return change
+
+    def _whole_step(self, root: Line) -> Change:
+        inside = [self._of_line(line, "") for line in root.inside]
+        timed = [each.whole_step for each in self._records if each.whole_step and each.whole_step.samples_ms]
+        if len(timed) == 2 and self.unit == "a step":
+            times = [of_one_call(row, has_samples=True) for row in timed]
+        else:
+            times = [summed(time for path, time in each.items() if not path[1:]) for each in self._times]
+        if recompiling := self._recompiling():
+            inside.append(recompiling)
+            times = [
+                summed([times[0], recompiling.before or Estimate()]),
+                summed([times[1], recompiling.after or Estimate()]),
+            ]
+        return Change(WHOLE_STEP, WHOLE_STEP, times[0], times[1], inside=inside)
+
+    def _recompiling(self) -> Change | None:
+        """The time of compilations varies, so it counts only where their number has changed."""
+        sides = [each.compilations or Compilations() for each in self._records]
+        rates = [each.later_count / steps for each, steps in zip(sides, self.steps, strict=True)]
+        if (
+            not self._has_samples
+            or (sides[1].later_count - sides[0].later_count) * (rates[1] - rates[0]) <= 0
+        ):
+            return None
+        before, after = (
+            exactly(each.later_ms / steps) for each, steps in zip(sides, self.steps, strict=True)
+        )
+        return Change(RECOMPILING, RECOMPILING, before, after, (rates[0], rates[1]), is_remainder=True)
+
+
+def _shapes(record: Record) -> set[str]:
+    return {row.path[-1] for row in record.rows if without_shape(row.path[-1]) != row.path[-1]}
+
+
+def _without_shapes(record: Record) -> Record:
+    """Each model as one tree, since the two records have not split their models alike."""
+
+    def joined(path: RangePath) -> RangePath:
+        names = ((name, without_shape(name)) for name in path)
+        return tuple(
+            plain
+            for (_, above), (name, plain) in itertools.pairwise([("", ""), *names])
+            if name == plain or plain != above
+        )
+
+    def is_a_kind(row: Row) -> bool:
+        """Whether the row of its whole model holds its calls already."""
+        return joined(row.path) == joined(row.path[:-1])
+
     return dataclasses.replace(
-        record,
-        rows=tuple(
-            dataclasses.replace(
-                max(parts, key=lambda row: row.count),
-                path=path,
-                steady_ms=sum(row.steady_ms or 0 for row in parts),
-                unsplit_count=sum(row.unsplit_count for row in parts),
-            )
-            for path, parts in rows.items()
-        ),
+        record, rows=regrouped((row for row in record.rows if not is_a_kind(row)), joined)
     )
-
-
-def _spread(row: Row) -> float | None:
-    if not row.median_ms or row.p95_ms is None or row.count - row.first_count < 2:
-        return None
-    return _HALF_IQR_PER_TAIL * max(row.p95_ms / row.median_ms - 1, 0)
 
 
 def _fused(record: Record) -> set[tuple[RangePath, RangePath]]:
     """Each range that has lost work to a mixed row, with that row."""
-    found = set()
+    mixed = defaultdict(list)
     for row in record.rows:
         name, suffix = without_suffix(row.path[-1])
-        for part in name.removeprefix(MIXED).split(" + ") if name.startswith(MIXED) else ():
-            for other in record.rows:
-                inner, depth = without_suffix(other.path[-1]), len(row.path) - 1
-                is_beside = (
-                    other.path[:depth] == row.path[:-1] and len(other.path) > depth and inner[1] == suffix
-                )
-                if is_beside and any(f"{each}.".startswith(f"{inner[0]}.") for each in part.split("/")):
-                    found.add((other.path, row.path))
-    return found
+        for part in name.removeprefix(MIXED).replace(" + ", "/").split("/") if name.startswith(MIXED) else ():
+            # A module's path stands for the modules around it too.
+            for named in itertools.accumulate(part.split("."), "{}.{}".format):
+                mixed[row.path[:-1], named + suffix].append(row.path)
+    return {
+        (row.path, each)
+        for row in record.rows
+        for depth in range(len(row.path))
+        for each in mixed.get((row.path[:depth], row.path[-1]), ())[:1]
+    }

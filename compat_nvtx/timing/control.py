@@ -1,5 +1,6 @@
 """Start, stop, read and clear the timing. In compiled code these run beside the graph, with no break."""
 
+import dataclasses
 import sys
 from typing import Any, TextIO
 
@@ -10,15 +11,16 @@ from ..diagnostics import warn_once
 from ..internals.unseen import call_unseen, never_compiled
 from ..late_switch import RANGES_ARE_OFF, warn_if_switched_late
 from ..listeners.open_ranges.audience import audience
-from ..listeners.totals.recorder import recorder
+from ..listeners.totals.recorder import WHOLE_STEP, recorder
 from ..ranges.choice import IMPLEMENTATION
 from ..settings import PER_STEP, SETTINGS, TIMING_VARIABLES, Steps
-from .auto_steps import steps
-from .outside import OUTSIDE, with_outside
+from ..tables import show
+from .auto.kinds import with_whole_models
+from .auto.outside import with_outside
+from .auto.steps import steps
 from .processes import describe_process, rank
 from .rows import Record, Row, make_rows
-from .shapes import without_sole_shapes
-from .text import as_text, show
+from .text import as_text
 
 _ON = IMPLEMENTATION == "live"
 audience.may_start_timing = _ON
@@ -33,16 +35,32 @@ def warn_if_off() -> None:
 
 def snapshot(*, clear: bool = False) -> Record:
     warn_if_off()
-    step_count = recorder.steps_timed
+    step_count, compilations = recorder.steps_timed, recorder.compilations()
+    whole_step, outside = (
+        next(iter(make_rows([recorder.whole_steps.summarise()])), None),
+        steps.clock.sampler.largest(),
+    )
     summaries, overflow, skipped = recorder.summarise(clear=clear)
-    rows = make_rows(summaries)
+    if clear:
+        steps.clock.sampler.clear()
     if steps.is_on:
-        rows = with_outside(without_sole_shapes(summaries))
-        step_count = next((row.count for row in rows if row.path == (OUTSIDE,)), step_count)
-    window = None if recorder.steps == Steps() else str(recorder.steps)
-    unfinished, untimed = recorder.device.unfinished, recorder.device.untimed_device()
+        rows, whole_step = with_outside(summaries)
+        rows, step_count = with_whole_models(rows), whole_step.count if whole_step else step_count
+    else:
+        rows = make_rows(summaries)
     return Record(
-        rows, overflow, skipped, window, rank(), unfinished, recorder.has_package, step_count, untimed
+        rows,
+        overflow,
+        skipped,
+        steps=None if recorder.steps == Steps() else str(recorder.steps),
+        rank=rank(),
+        unfinished=recorder.device.unfinished,
+        has_package=recorder.has_package,
+        step_count=step_count,
+        untimed_device=recorder.device.untimed_device(),
+        whole_step=whole_step and dataclasses.replace(whole_step, path=(WHOLE_STEP,)),
+        compilations=compilations,
+        outside=outside,
     )
 
 
@@ -155,6 +173,7 @@ def _reset(skip: int) -> None:
 
 def _clear(skip: int) -> None:
     recorder.reset()
+    steps.clock.sampler.clear()
     if skip:
         recorder.limit_to(recorder.steps._replace(start=max(recorder.step + skip, recorder.steps.start)))
 

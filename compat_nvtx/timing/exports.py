@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from ..files import FilePath
 from ..listeners.totals.recorder import recorder
 from ..listeners.totals.tree import MAX_DEPTH
 from ..records import from_json
+from . import origin
 from .control import snapshot, warn_if_off
 from .processes import describe_process, rank, with_tag
 from .rows import Record, Row, completed
@@ -31,10 +32,12 @@ def write_json(path: FilePath) -> Path:
     'times.json'
     """
     path = with_tag(path, "rank", rank())
-    files.write_json(
-        path, files.versioned(_KIND, FORMAT_VERSION, dataclasses.asdict(snapshot())), indent=None
-    )
+    save_json(path, dataclasses.replace(snapshot(), origin=origin.of_this_process()))
     return path
+
+
+def save_json(path: FilePath, record: Record) -> None:
+    files.write_json(path, files.versioned(_KIND, FORMAT_VERSION, dataclasses.asdict(record)), indent=None)
 
 
 def read_json(path: FilePath) -> list[Row]:
@@ -54,10 +57,15 @@ def read_record(path: FilePath) -> Record:
     record = from_json(Record, files.read_versioned(path, _KIND, FORMAT_VERSION), where)
     known: set[tuple[str, ...]] = {()}
     for row in record.rows:
-        if row.path in known or row.path[:-1] not in known or len(row.path) > MAX_DEPTH + 1:
+        if row.path in known or row.path[:-1] not in known or len(row.path) > 2 * MAX_DEPTH:
             raise InputError(f"{where} has the row {row.path!r:.60} twice, too deep or before its parent")
         if not 0 <= row.first_count <= row.count:
             raise InputError(f"{where} has impossible counts in the row {row.path!r:.60}")
+        if (
+            list(row.samples_ms) != sorted(row.samples_ms)
+            or len(row.samples_ms) > row.count - row.first_count
+        ):
+            raise InputError(f"{where} has impossible samples in the row {row.path!r:.60}")
         known.add(row.path)
     return dataclasses.replace(record, rows=completed(record.rows))
 
@@ -72,13 +80,17 @@ def write_csv(path: FilePath) -> Path:
     True
     """
     path = with_tag(path, "rank", rank())
-    columns = [field.name for field in dataclasses.fields(Row)[1:]]
+    save_csv(path, snapshot())
+    return path
+
+
+def save_csv(path: FilePath, record: Record) -> None:
+    columns = [field.name for field in dataclasses.fields(Row)[1:] if field.repr]
     rows = (
         ["/".join(row.path), row.path[-1], len(row.path) - 1, *(getattr(row, column) for column in columns)]
-        for row in snapshot().rows
+        for row in record.rows
     )
     files.write_csv(path, ["path", "name", "depth", *columns], rows)
-    return path
 
 
 def write_trace(path: FilePath) -> Path:
@@ -92,12 +104,16 @@ def write_trace(path: FilePath) -> Path:
     """
     path = with_tag(path, "rank", rank())
     warn_if_off()
-    events = ",\n".join(map(json.dumps, _trace_events() if recorder.has_been_on else ()))
-    files.write_atomically(path, f'{{"displayTimeUnit": "ms", "traceEvents": [\n{events}\n]}}\n')
+    files.write_atomically(path, trace_text(trace_events() if recorder.has_been_on else ()))
     return path
 
 
-def _trace_events() -> Iterator[dict[str, Any]]:
+def trace_text(events: Iterable[dict[str, Any]]) -> str:
+    lines = ",\n".join(map(json.dumps, events))
+    return f'{{"displayTimeUnit": "ms", "traceEvents": [\n{lines}\n]}}\n'
+
+
+def trace_events() -> Iterator[dict[str, Any]]:
     recorder.catch_up()
     calls, process = recorder.timeline.latest(), os.getpid()
     name = describe_process() or "compat_nvtx"

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from ..labels import BACKWARD, MIXED, RECOMPUTE
@@ -103,10 +103,11 @@ def short_name(path: RangePath) -> str:
 def _shorten_mixed(lines: list[Line]) -> None:
     """A long name keeps the parts that the fewest of its siblings have, by the ends of their paths."""
     parts = [line.name.removeprefix(MIXED).split(" + ") for line in lines]
+    sharing = Counter(part for own in parts for part in set(own))
     for line, own in zip(lines, parts, strict=True):
         if len(line.name) > _MAX_MIXED_WIDTH:
             kept: list[str] = []
-            for part in sorted(own, key=lambda part: sum(part in each for each in parts)):
+            for part in sorted(own, key=sharing.__getitem__):
                 end = ".".join(part.split(".")[-2:])
                 if not kept or len(MIXED + " + ".join([*kept, end])) <= _MAX_MIXED_WIDTH - 6:
                     kept.append(end)

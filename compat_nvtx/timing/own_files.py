@@ -7,17 +7,17 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from ..settings import FILE_VARIABLES
+from ..settings import FILE_VARIABLES, JOB_BEGAN
 from .processes import rank, with_tag, worker
 
-_JOB_BEGAN = "COMPAT_NVTX_JOB_BEGAN"
+_SECONDS_FOR_THE_LOCK = 1.0
 
 # Resolved now, as the program may change its directory.
 FILES = {
     kind: os.path.abspath(os.environ[name]) for kind, name in FILE_VARIABLES.items() if os.environ.get(name)
 }
 if FILES:
-    os.environ.setdefault(_JOB_BEGAN, str(time.time_ns()))  # whatever this process starts is of its job
+    os.environ.setdefault(JOB_BEGAN, str(time.time_ns()))  # whatever this process starts is of its job
 
 
 def write(path: str, writer: Callable[[Path], Path], *, is_empty: bool) -> Path | None:
@@ -31,14 +31,17 @@ def write(path: str, writer: Callable[[Path], Path], *, is_empty: bool) -> Path 
 
 def _is_of_this_job(path: Path) -> bool:
     try:
-        return path.is_file() and path.stat().st_mtime_ns >= int(os.environ[_JOB_BEGAN])
+        return path.is_file() and path.stat().st_mtime_ns >= int(os.environ[JOB_BEGAN])
     except (OSError, KeyError, ValueError):
         return False
 
 
 @contextlib.contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """Where the system can. Processes of one job often end at the same moment."""
+    """Where the system can. Processes of one job often end at the same moment.
+
+    Whoever holds the lock for longer than a write takes is no process of ours, and is not waited for.
+    """
     with contextlib.ExitStack() as undo:
         if sys.platform != "win32":
             import fcntl
@@ -46,5 +49,10 @@ def _locked(folder: Path) -> Iterator[None]:
             with contextlib.suppress(OSError):
                 folder.mkdir(parents=True, exist_ok=True)
                 undo.callback(os.close, handle := os.open(folder, os.O_RDONLY))
-                fcntl.flock(handle, fcntl.LOCK_EX)
+                deadline = time.monotonic() + _SECONDS_FOR_THE_LOCK
+                while time.monotonic() < deadline:
+                    with contextlib.suppress(BlockingIOError):
+                        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        break
+                    time.sleep(0.01)
         yield

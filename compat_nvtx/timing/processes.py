@@ -4,7 +4,7 @@ import multiprocessing
 import os
 from pathlib import Path
 
-from ..files import FilePath
+from ..files import FilePath, is_a_stream
 from ..internals.process_group import rank_in_torch
 
 # Each launcher's variables for the rank and the number of ranks. One may run inside a later one.
@@ -53,6 +53,6 @@ def describe_process() -> str:
 def with_tag(path: FilePath, name: str, number: int | None) -> Path:
     """``times.json`` becomes ``times.rank1.json``."""
     path = Path(path)
-    if number is None or (path.exists() and not path.is_file()):  # such as /dev/stdout
+    if number is None or is_a_stream(path):
         return path
     return path.with_name(f"{path.stem}.{name}{number}{path.suffix}")

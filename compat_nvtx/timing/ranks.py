@@ -10,12 +10,14 @@ import torch.distributed
 
 from ..labels import BACKWARD, COLLECTIVE
 from ..listeners.open_ranges.calls import RangePath
+from ..listeners.totals.compilations import Compilations
 from ..tables import table
 from .control import snapshot
-from .folding import short_name
+from .folding import as_lines
 from .processes import rank
-from .rows import Row, in_tree_order, part_in_parent
-from .text import CLOCKS, MAX_LINES, TOP, milliseconds, shortened, untimed_note
+from .rows import Record, Row, in_tree_order, part_in_parent
+from .summing import regrouped
+from .text import CLOCKS, MAX_LINES, TOP, compiling, milliseconds, shortened, untimed_note
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,15 +42,19 @@ class RankReport:
     world_size: int
     clocks: tuple[str, ...]
     untimed_device: str | None = None
+    folded: tuple[RankRow, ...] = ()
+    """The rows as the table shows them, with short names and one row for numbered siblings."""
+    compilations: Compilations | None = None
+    """Those of the rank that has compiled the most."""
 
     def __repr__(self) -> str:
         return self.as_text()
 
     def as_text(self, *, depth: int | None = None, fold: bool = True, top: int = TOP) -> str:
-        rows = [row for row in self.rows if depth is None or len(row.path) <= depth]
-        kept = set(sorted(rows, key=lambda row: -row.max_ms)[:MAX_LINES] if fold else rows)
+        rows = [row for row in (fold and self.folded) or self.rows if depth is None or len(row.path) <= depth]
+        kept = sorted(rows, key=lambda row: -row.max_ms)[:MAX_LINES] if fold else rows
         paths = {row.path[:length] for row in kept for length in range(len(row.path) + 1)}
-        cells = [_cells(row, fold) for row in rows if row.path in paths]
+        cells = [_cells(row, fold) for row in rows if row.path in paths or not row.path[1:]]
         clock = " and ".join(CLOCKS.get(clock, clock) for clock in self.clocks) or "none"
         lines = [
             f"compat_nvtx timing, steady totals over {self.world_size} ranks, clock: {clock}",
@@ -58,6 +64,7 @@ class RankReport:
             lines.append(
                 f"{len(rows) - len(cells):,} smaller rows are left out; see `compat-nvtx report --unfold`."
             )
+        lines += compiling(self.compilations)
         if self.untimed_device:
             lines.append(untimed_note(self.untimed_device))
         if largest := sorted((row for row in self.rows if row.lead_ms), key=lambda row: -row.lead_ms)[:top]:
@@ -71,7 +78,7 @@ class RankReport:
 
 
 def _cells(row: RankRow, fold: bool) -> list[object]:
-    name = "  " * (len(row.path) - 1) + (shortened(short_name(row.path)) if fold else row.path[-1])
+    name = "  " * (len(row.path) - 1) + (shortened(row.path[-1]) if fold else row.path[-1])
     slowest = f"{'waits for ' * _is_collective(row.path)}rank {row.slowest_rank}"
     times = map(milliseconds, (row.min_ms, row.median_ms, row.max_ms))
     return [name, row.ranks, *times, slowest] if row.ranks else [name, *"-----"]
@@ -89,14 +96,35 @@ def gather(group: Any = None) -> RankReport:
     1
     """
     record = snapshot()
-    gathered: list[Any] = [(rank() or 0, record.rows)]
+    gathered: list[Any] = [(rank() or 0, record)]
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         mine, gathered = gathered[0], [None] * torch.distributed.get_world_size(group)
         torch.distributed.all_gather_object(gathered, mine, group)
-    return over_ranks(dict(gathered), record.untimed_device)
+    return over_ranks(dict(gathered))
 
 
-def over_ranks(ranks: Mapping[int, Sequence[Row]], untimed_device: str | None = None) -> RankReport:
+def over_ranks(records: Mapping[int, Record]) -> RankReport:
+    ranks = {number: record.rows for number, record in records.items()}
+    clocks = {row.clock for rows in ranks.values() for row in rows if row.count}
+    untimed = next(filter(None, (record.untimed_device for record in records.values())), None)
+    known = [record.compilations for record in records.values() if record.compilations is not None]
+    most = max(known, key=lambda each: (each.later_count, each.total_ms), default=None)
+    return RankReport(
+        _rank_rows(ranks), len(ranks), tuple(sorted(clocks)), untimed, _rank_rows(_folded(ranks)), most
+    )
+
+
+def _folded(ranks: Mapping[int, Sequence[Row]]) -> dict[int, Sequence[Row]]:
+    """All ranks are folded alike, also where they have different layers, as in a pipeline."""
+    every = {row.path: row for rows in ranks.values() for row in rows}
+    shown: dict[RangePath, RangePath] = {}
+    for way in as_lines([every[path] for path in in_tree_order(every)], fold=True).walk():
+        names = tuple(line.name + f" x{line.siblings:,}" * (line.siblings > 1) for line in way)
+        shown |= {row.path: names for _, row in way[-1].rows}
+    return {number: regrouped(rows, shown.__getitem__) for number, rows in ranks.items()}
+
+
+def _rank_rows(ranks: Mapping[int, Sequence[Row]]) -> tuple[RankRow, ...]:
     totals: dict[RangePath, dict[int, _Times]] = {}
     for number, rows in ranks.items():
         times = _times_of(rows)
@@ -104,9 +132,7 @@ def over_ranks(ranks: Mapping[int, Sequence[Row]], untimed_device: str | None = 
             by_rank = totals.setdefault(row.path, {})
             if row.count and not row.unsplit_count:
                 by_rank[number] = times[row.path]
-    clocks = {row.clock for rows in ranks.values() for row in rows if row.count}
-    found = tuple(_rank_row(path, totals[path]) for path in in_tree_order(totals))
-    return RankReport(found, len(ranks), tuple(sorted(clocks)), untimed_device)
+    return tuple(_rank_row(path, totals[path]) for path in in_tree_order(totals))
 
 
 class _Times(NamedTuple):

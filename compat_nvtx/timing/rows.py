@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 from ..listeners.open_ranges.calls import RangePath
+from ..listeners.totals.compilations import Compilations
 from ..listeners.totals.sums import Summary
+from .origin import Origin
 from .steady import Times, steady_totals
 
 
@@ -41,6 +43,20 @@ class Row:
     """The total if each call had been as quick as the steady ones. Shares are of this."""
     overlapped_ms: float = 0.0
     """The part of the total that was on other CUDA streams than its parent, and so is not in the parent's."""
+    samples_ms: tuple[float, ...] = dataclasses.field(default=(), repr=False)
+    """The times of up to 32 of the calls that are no first ones, evenly spaced from quick to slow."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Function:
+    """A function that holds some of the time outside ranges."""
+
+    name: str
+    file: str
+    line: int
+    samples: int
+    share: float
+    """Of the time outside ranges, from 0 to 1."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +75,14 @@ class Record:
     step_count: int = 0
     untimed_device: str | None = None
     """The kind of device, if any, on which the rows have only the time of launching the work."""
+    whole_step: Row | None = None
+    compilations: Compilations | None = None
+    """None in a file before version 3."""
+    outside: tuple[Function, ...] = ()
+    origin: Origin | None = None
+
+    def has_something(self) -> bool:
+        return bool(self.rows or self.skipped or self.unfinished or self.has_package)
 
 
 def in_tree_order(paths: Iterable[RangePath]) -> Iterator[RangePath]:
@@ -132,6 +156,7 @@ def make_rows(summaries: Sequence[Summary], around_all: RangePath = ()) -> tuple
             estimated_count=summary.estimated,
             steady_ms=steady[path] / 1e6,
             overlapped_ms=overlapped[path] / 1e6,
+            samples_ms=tuple(each / 1e6 for each in summary.samples),
         )
 
     return with_shares(list(map(row, in_tree_order(reversed(used)))))

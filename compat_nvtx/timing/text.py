@@ -1,12 +1,13 @@
 """Timing rows as a table."""
 
 from collections.abc import Iterator
-from typing import TextIO
 
+from ..listeners.totals.compilations import Compilations
 from ..listeners.totals.replays import REPLAY
 from ..listeners.totals.tree import MAX_DEPTH, MAX_PATHS, OVERFLOW
 from ..settings import TIME_GRAPHS
 from ..tables import duration, printable, table
+from .auto.outside import OUTSIDE
 from .folding import Line, as_lines
 from .rows import Record
 
@@ -30,7 +31,7 @@ def shortened(name: str, width: int = _MAX_NAME_SHOWN) -> str:
     return name if len(name) <= width else f"{name[: width // 2 - 3]}...{name[-(width - width // 2) :]}"
 
 
-def _cells(way: _Way, top: Line, *, fold: bool) -> dict[str, object]:
+def _cells(way: _Way, everything: float, *, fold: bool) -> dict[str, object]:
     """By the columns' titles. Those that start with a space have none."""
     line, parent = way[-1], way[-2] if way[1:] else None
     rows, count, firsts = (
@@ -39,7 +40,6 @@ def _cells(way: _Way, top: Line, *, fold: bool) -> dict[str, object]:
         int(line.total("first_count")),
     )
     only = len(rows) == 1
-    everything = sum(each.total("steady_ms") for each in top.inside)
     whole = parent.total("steady_ms") if parent else everything
     share = None if any(row.share is None for row in rows) else min(line.total("steady_ms") / (whole or 1), 1)
     later = sum(row.mean_ms * (row.count - row.first_count) for row in rows if row.mean_ms is not None)
@@ -72,13 +72,14 @@ def _cells(way: _Way, top: Line, *, fold: bool) -> dict[str, object]:
 
 
 def _largest(ways: list[_Way]) -> list[_Way]:
-    """A parent is at least as large as what is inside it, so it stays whenever that does."""
+    """All top rows, and the largest others. A parent is at least as large as what is inside it."""
     size: dict[int, float] = {}
     for way in ways:
         own = way[-1].total("steady_ms") if not way[-1].total("unsplit_count") else float("inf")
         size[id(way[-1])] = min(own, size[id(way[-2])]) if way[1:] else own
-    kept = {id(way) for way in sorted(ways, key=lambda way: -size[id(way[-1])])[:MAX_LINES]}
-    return [way for way in ways if id(way) in kept]
+    inner = sorted((way for way in ways if way[1:]), key=lambda way: -size[id(way[-1])])
+    kept = set(map(id, inner[: max(MAX_LINES - (len(ways) - len(inner)), 0)]))
+    return [way for way in ways if not way[1:] or id(way) in kept]
 
 
 def _table(cells: list[dict[str, object]], columns: list[str], *, fold: bool) -> str:
@@ -100,12 +101,13 @@ def as_text(
     clock = CLOCKS.get(next(iter(clocks))) if len(clocks) == 1 else None
     steps = f"{record.step_count:,} steps" if record.step_count > 1 else None
     scope = [owner, f"steps {record.steps}" if record.steps else steps, f"clock: {clock or 'by row'}"]
-    lines = [", ".join(filter(None, ["compat_nvtx timing", *scope]))]
+    lines = [printable(", ".join(filter(None, ["compat_nvtx timing", *scope])))]
     root = as_lines(record.rows, fold=fold)
     every = list(root.walk())
     ways = [way for way in every if depth is None or len(way) <= depth]
     shown = _largest(ways) if fold else ways
-    if cells := [_cells(way, root, fold=fold) for way in shown]:
+    everything = sum(each.total("steady_ms") for each in root.inside)
+    if cells := [_cells(way, everything, fold=fold) for way in shown]:
         unneeded = ["clock"] * bool(clock) + ["host"] * (clocks == {"cpu"})
         lines.append(_table(cells, [title for title in cells[0] if title not in unneeded], fold=fold))
     elif not record.has_package:
@@ -115,7 +117,7 @@ def as_text(
             f"{len(ways) - len(shown):,} smaller rows are in the files; see `compat-nvtx report --unfold`."
         )
     lines += _notes(record, any("! " in str(each[" bar"]) for each in cells))
-    return "\n".join([*lines, *_largest_self_times(every, root, top)])
+    return "\n".join([*lines, *_outside(record), *_largest_self_times(every, root, top)])
 
 
 def _largest_self_times(ways: list[_Way], root: Line, top: int) -> list[str]:
@@ -132,13 +134,42 @@ def _largest_self_times(ways: list[_Way], root: Line, top: int) -> list[str]:
     return ["Largest self times, at the steady rate:", *table(["", "", ""], cells, ">><").splitlines()[1:]]
 
 
+def _outside(record: Record) -> list[str]:
+    """Shown if the time outside ranges is worth a look. A function with a sample or two may be chance."""
+    row = next((row for row in record.rows if row.path == (OUTSIDE,)), None)
+    functions = [each for each in record.outside[:TOP] if each.samples > 2 and each.share >= 0.05]
+    if row is None or (row.share or 0) < 0.05 or not functions:
+        return []
+    cells = [
+        [f"{each.share:.0%}", shortened(each.name), shortened(f"{each.file}:{each.line}", 60)]
+        for each in functions
+    ]
+    return [
+        f"Most of {OUTSIDE}, by samples of the stack:",
+        *table(["", "", ""], cells, "><<").splitlines()[1:],
+    ]
+
+
+def compiling(compilations: Compilations | None) -> Iterator[str]:
+    if compilations is not None and compilations.total_ms:
+        later = f", which took {milliseconds(compilations.later_ms)}" * bool(compilations.later_count)
+        total = f"torch compiled for {milliseconds(compilations.total_ms)}, which self times leave out."
+        yield " ".join(
+            f"{total} Compilations after the first step: {compilations.later_count:,}{later}.".split()
+        )
+    elif compilations is not None:
+        yield "torch compiled nothing."
+
+
 def _notes(record: Record, has_marks: bool) -> Iterator[str]:
     rows = record.rows
     if any(row.first_count for row in rows):
         yield "Averages and shares leave out `first`: a range's first call, and any in which torch compiled."
-    if any(row.compile_ms for row in rows) or has_marks:
-        notes = ["Self leaves out the time that torch spent compiling."] * any(row.compile_ms for row in rows)
-        yield " ".join(notes + ["! names one that takes far longer than its siblings."] * has_marks)
+    if record.compilations is None and any(row.compile_ms for row in rows):
+        yield "Self leaves out the time that torch spent compiling."
+    yield from compiling(record.compilations)
+    if has_marks:
+        yield "! names one that takes far longer than its siblings."
     if any(row.unsplit_count for row in rows):
         yield f"Replayed calls are not in their rows, but in {REPLAY}. {TIME_GRAPHS}=1 splits that."
     if any(row.estimated_count for row in rows):
@@ -159,15 +190,8 @@ def _notes(record: Record, has_marks: bool) -> Iterator[str]:
 
 
 def untimed_note(device: str) -> str:
-    return f"Work on {device} is timed only as far as its launch: no range waits for the device."
+    return f"Work on {printable(device)} is timed only as far as its launch: no range waits for the device."
 
 
 def skipped_note(count: int) -> str:
     return f"{count:,} calls were not timed: CUDA was capturing a graph (its events have no time) or failed."
-
-
-def show(text: str, file: TextIO) -> None:
-    """In one write, so that the tables of several processes do not mingle."""
-    encoding = getattr(file, "encoding", None) or "utf-8"
-    file.write(f"{text}\n".encode(encoding, "backslashreplace").decode(encoding))
-    file.flush()

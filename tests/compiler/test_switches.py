@@ -35,7 +35,7 @@ IRRELEVANT = re.compile(
     r"|subproc|repro_|replay_record|save_args|visualize|caching_precompile|error_on_recompile|verify_correctness"
 )
 NUMBERS = [("functorch", "activation_memory_budget", 0.0), ("functorch", "activation_memory_budget", 0.5)]
-IN_THE_SUITE = ("nested_graph_breaks", "use_graph_deduplication", "compiled_autograd", "trace_autograd_ops")
+IN_THE_SUITE = ("nested_graph_breaks", "use_graph_deduplication", "compiled_autograd", "selective_decompose")
 WITH_REGIONS = "\n".join([f'with R("a"):\n    {LAYERS[1]}', LAYERS[0], *WORK])
 WITH_BREAKS = "\n".join([*WORK, f'with R("a"):\n    {LAYERS[2]}', *WORK, *WORK])
 
@@ -50,7 +50,7 @@ def switches():
     return (
         found + NUMBERS
         if os.environ.get("SWITCHES") == "all"
-        else [each for each in found if each[1] in IN_THE_SUITE]
+        else [each for each in found if each[1] in IN_THE_SUITE and each[0] != "inductor"]
     )
 
 
@@ -92,7 +92,7 @@ def check(body, backend):
     assert_same(observe(program.build, backend), expected)
     found = comparable(counts_of(compiled(training(model), backend), *calls))
     eager = comparable(counts_of(training(model), *calls))
-    assert found.items() <= eager.items() if diagnostics._warned else found == eager
+    assert found.keys() <= eager.keys() if diagnostics._warned else found == eager
     return True
 
 

@@ -18,7 +18,9 @@ from compat_nvtx.listeners.totals import recorder as recording
 from compat_nvtx.listeners.totals.recorder import recorder
 from compat_nvtx.listeners.totals.replays import REPLAY
 from compat_nvtx.settings import Steps
-from compat_nvtx.timing import outside, ranks
+from compat_nvtx.timing import ranks
+from compat_nvtx.timing.auto import outside, step_clock
+from compat_nvtx.timing.rows import Record
 from support import processes
 from support.counted import compiled, take_counts
 from support.fake_cuda import FakeCuda, Graph, IllegalCall, backward_on_autograds_thread
@@ -177,18 +179,18 @@ def test_ranks_are_judged_with_the_work_beside_another_stream(cuda):
     for rank, milliseconds in enumerate((1, 6)):
         timing.reset()
         with_an_all_gather(cuda, side, milliseconds)
-        by_rank[rank] = timing.report()
+        by_rank[rank] = Record(tuple(timing.report()))
     assert [row.lead_ms for row in ranks.over_ranks(by_rank).rows] == [0, 0, 5, 0]
 
 
 @timed
 def test_another_stream_is_not_taken_off_the_rest_of_a_step(cuda):
-    (step := outside.StepClock()).begin_piece()
+    (step := step_clock.StepClock()).begin_piece()
     with cuda.on(cuda.new_stream()), R("prefetch"):
         cuda.launch(4)
     R("model")(cuda.launch)(3), cuda.launch(7)
     step.next_step()
-    found = outside.with_outside(recorder.summarise()[0])
+    found, _ = outside.with_outside(recorder.summarise()[0])
     assert [(row.path[0], row.total_ms) for row in found][-1] == (outside.OUTSIDE, 7)
 
 

@@ -7,6 +7,7 @@ Tests of how a process starts and ends ask for a real one, with ``from_scratch``
 
 import atexit
 import gc
+import importlib
 import json
 import os
 import runpy
@@ -56,17 +57,15 @@ def start_children_in(spares, timeout):
             json.dump([command[1:], variables, is_audited, timeout], pipe)
         return spare
 
-    def execve(_, command, variables):
-        status = os.waitstatus_to_exitcode(os.waitpid(start(command, variables, False), 0)[1])
-        signal.raise_signal(-status) if status < 0 else os._exit(status)
-
     class Popen(subprocess.Popen):
         def _execute_child(self, command, *options):
-            if command[1:3] != ["-m", "compat_nvtx.audit.child"]:
+            is_audited = command[1:3] == ["-m", "compat_nvtx.audit.child"]
+            is_a_job = command[0] == sys.executable and "COMPAT_NVTX_JOB" in (options[5] or ())
+            if not (is_audited or is_a_job):
                 return super()._execute_child(command, *options)
-            self.pid, self._child_created = start(command, options[5], True), True
+            self.pid, self._child_created = start(command, options[5], is_audited), True
 
-    os.execve, subprocess.Popen = execve, Popen
+    subprocess.Popen = Popen
 
 
 def become(arguments, variables, folder, streams, timeout):
@@ -86,6 +85,8 @@ def run(arguments, variables, timeout):
     sys.path_importer_cache.clear()
     status = 0
     try:
+        if "COMPAT_NVTX_JOB" in variables:  # as its import of torch would have done
+            importlib.import_module("compat_nvtx.job.attach").attach()
         run_as_main(*arguments)
     except SystemExit as ending:
         status = ending.code or 0

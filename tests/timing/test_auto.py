@@ -10,6 +10,7 @@ from support import processes
 from support.versions import inner_ranges, needs
 
 pytestmark = [pytest.mark.fresh, inner_ranges]
+GARBAGE = "garbage collection"
 PLANTED = processes.TESTS / "jobs" / "planted.py"
 libraries = pytest.mark.skipif(
     not all(map(importlib.util.find_spec, ("transformers", "accelerate", "lightning"))),
@@ -27,7 +28,7 @@ def run_auto(folder, *arguments, source=None, flag="--auto"):
 
 
 def top_rows(rows):
-    return {path: row.count for path, row in rows.items() if "/" not in path}
+    return {path: row.count for path, row in rows.items() if "/" not in path and path != GARBAGE}
 
 
 def first_of_the_largest(table):
@@ -43,7 +44,7 @@ def first_of_the_largest(table):
         ("trainer layer checkpointed", "/act ! h.1"),
         ("lightning loader", "  data loading"),
         ("lightning layer compiled", "student/transformer/h.*/mlp/act ! h.1"),
-        ("generate layer compiled", "gpt [1, 1]/transformer/h.*/mlp/act ! h.1"),
+        ("generate layer compiled", "gpt/gpt [1, 1]/transformer/h.*/mlp/act ! h.1"),
     ],
 )
 def test_what_is_planted_is_the_top_row(job, found, tmp_path):
@@ -51,7 +52,8 @@ def test_what_is_planted_is_the_top_row(job, found, tmp_path):
     assert first_of_the_largest(done.stderr).endswith(found) and rows["(outside ranges)"].count == 6
     assert ("(recompute)" in done.stderr) == ("checkpointed" in job)
     if "generate" in job:
-        assert top_rows(rows) == {"gpt [1, 5]": 1, "gpt [1, 1]": 5, "(outside ranges)": 6}
+        assert top_rows(rows) == {"gpt": 6, "(outside ranges)": 6}
+        assert [rows[f"gpt/gpt [1, {length}]"].count for length in (5, 1)] == [1, 5]
     else:
         assert [top_rows(rows)[name] for name in ("backward", "optimizer")] == [6, 6]
 
@@ -149,12 +151,75 @@ print([each.tolist() for each in net.parameters()])
 """
 
 
-def test_the_graphs_are_the_bare_scripts_and_shapes_have_a_limit(tmp_path):
+def test_the_graphs_are_the_bare_scripts_and_sizes_make_one_tree(tmp_path):
     done, rows = run_auto(tmp_path, source=COMPILED)
     assert done.stdout == processes.run("job.py", cwd=tmp_path, on=False).stdout
     models = {path: count for path, count in top_rows(rows).items() if path.startswith("net")}
-    assert models == {f"net [{size}, 2]": 1 for size in range(1, 9)} | {"net [other shapes]": 4}
+    assert models == {"net": 12} and rows["net/0"].count == 12
     assert rows["(outside ranges)"].count == rows["optimizer"].count == 12
+    assert re.search(r"torch compiled for .* after the first step: [1-9]", done.stderr)
+
+
+HIDDEN = """
+import gc, io, time, torch
+from compat_nvtx import range_pop, range_push
+class Net(torch.nn.Linear):
+    def forward(self, x):
+        gc.collect()
+        return super().forward(x)
+def in_python():
+    end = time.perf_counter() + 0.003
+    while time.perf_counter() < end:
+        pass
+def waits():
+    time.sleep(0.06)
+gc.freeze()
+gc.callbacks.append(lambda phase, about: time.sleep(0.05 * (phase == "start" and about["generation"] == 2)))
+net, criterion, x = Net(2, 2), torch.nn.MSELoss(), torch.ones(3, 2)
+optimizer = torch.optim.SGD(net.parameters(), 0.1)
+for step in range(12):
+    criterion(net(x), x).backward()
+    torch.nn.utils.clip_grad_norm_(net.parameters(), 1)
+    for _ in range(10):
+        in_python(), x @ x.T
+    waits()
+    range_push("optimizer"), optimizer.step(), range_pop()
+    if step % 4 == 1:
+        with torch.no_grad():
+            net(x[:2])
+        torch.save(net.state_dict(), io.BytesIO())
+"""
+
+
+def test_the_hidden_time_has_names(tmp_path):
+    done, rows = run_auto(tmp_path, source=HIDDEN)
+    each_step = dict.fromkeys(
+        ("net", "criterion", "backward", "gradient clipping", "optimizer", "(outside ranges)"), 12
+    )
+    assert top_rows(rows) == each_step | {"net (eval)": 3, "torch.save": 3}
+    assert rows[GARBAGE].total_ms > 15 * 50 > 3 * rows["net"].total_ms
+    named = re.findall(r"^ *\d+%  (\w+) +job\.py:\d+$", done.stderr, re.M)
+    assert sorted(named[:2]) == ["in_python", "waits"] and "torch compiled nothing." in done.stderr
+
+
+SERVING = """
+import torch
+encoder = torch.nn.Linear(2, 2)
+class Pipeline:
+    def __init__(self):
+        self.unet = torch.nn.Linear(2, 2)
+    def denoise(self, x):
+        return self.unet(x)
+def predict(x, pipeline):
+    return pipeline.denoise(encoder(x))
+"""
+
+
+@pytest.mark.parametrize("call", ["predict", "torch.compile(predict, backend='eager', fullgraph=True)"])
+def test_a_module_has_one_name_eager_and_compiled(call, tmp_path):
+    (tmp_path / "serving.py").write_text(SERVING)
+    source = f"import torch\nfrom serving import Pipeline, predict\n{call}(torch.ones(2), Pipeline())"
+    assert {*top_rows(run_auto(tmp_path, source=source)[1])} - {"(outside ranges)"} == {"encoder", "unet"}
 
 
 def test_a_loader_in_compiled_code_breaks_as_in_the_bare_script(tmp_path):

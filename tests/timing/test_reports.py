@@ -10,45 +10,9 @@ import pytest
 
 from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx import timing
-from compat_nvtx.cli import main
 from support import processes
 
 timed = pytest.mark.modes("timed")
-
-
-@pytest.fixture
-def job(spend, tmp_path, monkeypatch):
-    """Runs steps in which each path takes that many milliseconds of its own, and saves them."""
-    monkeypatch.chdir(tmp_path)
-
-    def nested(paths, step):
-        for name, group in itertools.groupby(paths, lambda each: each[0][:1]):
-            with R(*name) if name else contextlib.nullcontext():
-                if name:
-                    nested([(path[1:], cost) for path, cost in group], step)
-                else:
-                    spend(sum(cost(step) if callable(cost) else cost for _, cost in group))
-
-    def run(name, costs, steps=10, rank=None):
-        timing.reset()
-        for step in range(steps):
-            with R("step"):
-                nested([(path.split("/"), cost) for path, cost in costs.items()], step)
-            timing.step()
-        saved = timing.write_json(name)
-        saved.write_text(json.dumps(json.loads(saved.read_text()) | {"rank": rank}))
-        return name
-
-    return run
-
-
-@pytest.fixture
-def command(capsys):
-    def run(*arguments, status=0):
-        assert main(arguments) == status
-        return "".join(capsys.readouterr()).splitlines()
-
-    return run
 
 
 @timed
@@ -101,60 +65,26 @@ def test_mixed_names_keep_what_tells_them_apart_and_no_control_character_is_show
 def test_a_rank_that_waits_is_not_the_straggler(job, command):
     for rank, work in enumerate((2, 10, 2)):
         job(f"{rank}.json", {"layer": work, "collective: all_reduce": 11.5 - work * 1.1}, rank=rank)
-    _, _, step, layer, collective, _, first, *_ = command("report", "0.json", "1.json", "2.json")
+    _, _, step, layer, collective, _, _, first, *_ = command("report", "0.json", "1.json", "2.json")
     assert step.endswith(" rank 1") and layer.endswith(" rank 1") and collective.endswith("waits for rank 1")
     assert first.split() == ["80.00", "ms", "rank", "1", "step/layer"]
     assert "is of rank 0 too" in command("report", "0.json", "0.json", status=2)[0]
 
 
 @timed
-def test_compare(job, command):
-    before = job("a.json", {"same": lambda step: 10 + step % 2, "slower": 4, "gone": 1})
-    after = job("b.json", {"same": lambda step: 10.2 + step % 2, "slower": 8, "new": 2}, steps=20)
-    lines = [line.split() for line in command("compare", before, after)[2:]]
-    assert [line[0] for line in lines] == ["step", "step/slower", "step/new", "step/gone", "step/same"]
-    assert lines[1][1:6] == ["4.00", "ms", "8.00", "ms", "2.000"] and lines[4][-2:] == ["within", "noise"]
-    assert [line[-1] for line in lines[2:4]] == ["B", "A"]
-    assert command("compare", before, after, "--fail-above=50", status=1)[-1].endswith("slower: step/slower")
-
-
-@timed
-def test_eager_against_compiled(job, command):
-    eager = job("a.json", {"block/norm": 2, "block/act": 2, "block/matmul": 5})
-    compiled = job("b.json", {"block/mixed: norm + act": 1, "block/norm": 0.5, "block/matmul": 5})
-    found = {
-        line.split()[0]: line.split()[-1]
-        for line in command("compare", compiled, eager, "--fail-above=50")[2:]
-    }
-    assert (found["step/block"], found["step/block/norm"]) == ("slower", "fused")
-
-
-@timed
-def test_a_model_that_one_file_splits_by_shape(job, command):
-    whole = job("a.json", {"net/fc": 2, "gone": 1})
-    split = job("b.json", {"net [8, 4]/fc": 3, "net [4, 4]/fc": 1})
-    *lines, alone, _, verdict = command("compare", whole, split, "--fail-above=50", status=1)
-    assert verdict.endswith("slower: step/net, step/net/fc") and alone.endswith("cannot fail: 1")
-    assert lines[2].split()[:6] == ["step/net", "2.00", "ms", "4.00", "ms", "2.000"]
-
-
-@timed
-@pytest.mark.parametrize(("outside", "status"), [(2, 0), (4, 1)])
-def test_what_is_left_of_a_step_is_judged_by_the_whole_step(outside, status, spend, command, tmp_path):
-    for name, cost in (("a.json", 1), ("b.json", outside)):
-        timing.reset()
-        for _ in range(3):
-            for row, milliseconds in (("net", 19), ("(outside ranges)", cost)):
-                with R(row):
-                    spend(milliseconds)
-        timing.write_json(tmp_path / name)
-    command("compare", str(tmp_path / "a.json"), str(tmp_path / "b.json"), "--fail-above=10", status=status)
+def test_the_table_keeps_every_top_row(spend, command, tmp_path):
+    with R("model"):
+        for name in itertools.product("abcdefgh", repeat=2):
+            R("".join(name))(spend)(5)
+    R("optimizer")(spend)(1)
+    lines = command("report", str(timing.write_json(tmp_path / "t.json")))
+    assert sum(line.startswith("optimizer ") for line in lines) == 1 and "20 smaller rows" in lines[48]
 
 
 def test_files_of_version_one_are_shown_and_compared(command):
     stored = str(processes.TESTS / "data" / "timing-1.json")
     assert command("report", stored)[3].split()[:2] == ["attn", "6"]
-    assert command("compare", stored, stored, "--fail-above=0")[2].endswith("within noise")
+    assert command("compare", stored, stored, "--fail-above=0")[1].endswith("within noise")
 
 
 @pytest.mark.parametrize(

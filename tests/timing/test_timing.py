@@ -172,10 +172,13 @@ def test_counts_agree_with_the_profiler(tmp_path):
     assert {row.path: row.count for row in rows} == collections.Counter(event.path for event in events)
 
 
-@pytest.mark.parametrize(("version", "added"), [(2, {"overlapped_ms": 0}), (3, {})])
+@pytest.mark.parametrize(("version", "added"), [(2, {"overlapped_ms": 0, "samples_ms": ()}), (3, {})])
 def test_the_later_formats_of_records_open_whole(version, added):
     stored = processes.TESTS / "data" / f"timing-{version}.json"
-    written = [row | {"path": tuple(row["path"])} for row in json.loads(stored.read_text())["rows"]]
+    rows = json.loads(stored.read_text())["rows"]
+    written = [
+        {name: tuple(each) if type(each) is list else each for name, each in row.items()} for row in rows
+    ]
     assert list(map(vars, timing.read_json(stored))) == [row | added for row in written] != []
 
 

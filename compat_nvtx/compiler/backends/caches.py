@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-import secrets
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ def code_version() -> str:
     package = Path(__file__).parents[2]
     sources = sorted(package.rglob("*.py")) or sorted(package.rglob("*.pyc"))
     if not sources:  # such as in an archive; without a version, nothing is shared between processes
-        return secrets.token_hex(16)
+        return os.urandom(16).hex()
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
 
 
@@ -40,7 +40,7 @@ def add_tags_to_key(details: Any, gm: Any, *_: object, **__: object) -> None:
         # After a failure the hooks below may be among what fails, so the key is one that nobody will ask for.
         # Compiled autograd needs the tags of the backward graph, which AOTAutograd's cache does not keep.
         is_unique = failures() or (type(details).__name__ != _GRAPH_KEY and _compiles_autograd())
-        details.compat_nvtx = f"{secrets.token_hex(16) if is_unique else code_version()} {found}"
+        details.compat_nvtx = f"{os.urandom(16).hex() if is_unique else code_version()} {found}"
         noted = notes()
         noted.tagged = True
         noted.keyed.add(type(details).__name__)

@@ -1,6 +1,7 @@
 """Tell the open ranges how long torch compiles inside them."""
 
 import contextlib
+import functools
 import threading
 import time
 from collections.abc import Iterator
@@ -9,7 +10,9 @@ from typing import Any
 from ...internals.fallbacks import or_give_up
 from ...internals.flags import is_called_by
 from ...internals.patches import Hook, Instead, around
+from ...internals.unseen import call_unseen
 from ...listeners.open_ranges.calls import note_compilation
+from ...listeners.totals.recorder import recorder
 
 _HANDLER = "torch._dynamo.callback:CompilationCallbackHandler"
 _STAGE = "timing"
@@ -27,30 +30,38 @@ def _start(*_: object, **__: object) -> None:
     _began.setdefault(threading.get_ident(), []).append(time.perf_counter_ns())
 
 
-def _end(*_: object, **__: object) -> None:
+def _end(*_: object, is_new_code: bool = True, **__: object) -> None:
     nested = _began.get(threading.get_ident(), [])
     if len(nested) > 1:
         nested.pop()
     elif nested:
-        note_compilation(_began.pop(threading.get_ident())[0], time.perf_counter_ns())
+        began, ended = _began.pop(threading.get_ident())[0], time.perf_counter_ns()
+        note_compilation(began, ended)
+        call_unseen(functools.partial(recorder.note_compilation, ended - began, is_new_code=is_new_code))
+
+
+def is_compiling(thread: int) -> bool:
+    return thread in _began
 
 
 @contextlib.contextmanager
-def _timed(callbacks: Any) -> Iterator[Any]:
+def _timed(callbacks: Any, is_new_code: bool) -> Iterator[Any]:
     _start()
     try:
         with callbacks as entered:
             yield entered
     finally:
         with or_give_up(_STAGE, _LOSS):
-            _end()
+            _end(is_new_code=is_new_code)
 
 
 @around(
     f"{_HANDLER}.install_callbacks", purpose=_PURPOSE, cause=_CAUSE, since=(2, 6), stage=_STAGE, loss=_LOSS
 )
-def _around_compilation(*_: object, **__: object) -> Hook:
-    return Instead(_timed((yield)))
+def _around_compilation(*arguments: object, **__: object) -> Hook:
+    """Tuning a kernel and recording a CUDA graph take time too, but are no further compilation."""
+    triggers = {getattr(each, "name", None) for each in arguments}
+    return Instead(_timed((yield), triggers.isdisjoint({"TRITON_AUTOTUNING", "CUDAGRAPH_RECORDING"})))
 
 
 def require_timed_compilation() -> None:

@@ -15,7 +15,7 @@ _ANCHOR = re.compile(
 _FREE = re.compile(r"aten\.(_unsafe_view|reshape|sym_size|sym_stride|sym_numel)\.")
 
 
-def _is_anchor(node: Any) -> bool:
+def is_anchor(node: Any) -> bool:
     """A matmul, a convolution or an attention: so costly that what it absorbs does not matter."""
     return bool(_ANCHOR.search(str(node.target)))
 
@@ -39,7 +39,7 @@ def tag_of_work(nodes: Iterable[Any]) -> str | None:
 
 def tag_of_replacement(matched: Iterable[Any]) -> str | None:
     tagged = _tagged(matched)
-    return tag_of_work([node for node in tagged if _is_anchor(node)] or tagged)
+    return tag_of_work([node for node in tagged if is_anchor(node)] or tagged)
 
 
 def tags_of_kernels(kernels: list[Any], all_kernels: list[Any], graph: Any) -> list[str | None]:

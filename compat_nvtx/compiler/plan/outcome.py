@@ -13,6 +13,7 @@ from ...environment import TORCH
 from ...internals.fallbacks import INNER_RANGES, failures, give_up
 from ...internals.unseen import call_unseen, never_compiled
 from . import tags
+from .attribution import is_anchor
 
 TOO_OLD = (
     f"torch {torch.__version__} drops node metadata; they need torch 2.6 or newer" if TORCH < (2, 6) else None
@@ -87,6 +88,8 @@ def receive(module: torch.fx.GraphModule, *, backward: bool) -> bool:
         work = _written_by_the_user(module.graph.nodes)
         if backward:  # the others are recomputed, and have their tags from forward
             work = [node for node in work if node.meta.get("partitioner_tag") == "is_backward"] or work
+        else:  # a pass that traces the graph again may drop the stack traces too
+            work += [node for node in module.graph.nodes if node.op == "call_function" and is_anchor(node)]
         if work and not any(tags.KEY in node.meta for node in work):
             give_up("backward" if backward else "AOTAutograd", "the graph has lost its tags")
         noted.emptied |= not (found or backward)

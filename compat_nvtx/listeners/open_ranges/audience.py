@@ -69,14 +69,21 @@ class Audience:
         self._members[:0] = listeners
         self.update()
 
+    def remove(self, listener: Listener) -> bool:
+        """Returns whether it was a member."""
+        with self._lock:
+            if is_member := listener in self._members:
+                self._members.remove(listener)
+                self.update()
+            return is_member
+
     @contextlib.contextmanager
     def joined_by(self, listener: Listener) -> Iterator[None]:
         self.add(listener)
         try:
             yield
         finally:
-            self._members.remove(listener)
-            self.update()
+            self.remove(listener)
 
 
 audience = Audience()

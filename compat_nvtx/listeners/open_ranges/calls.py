@@ -81,7 +81,18 @@ class Call:
 
     __slots__ = (
         *("_token", "compilations", "emitter", "entered_as", "first_node", "is_open", "is_span", "is_timed"),
-        *("listeners", "order", "outer", "parked_in", "pieces", "start", "thread", "totals", "track"),
+        *(
+            "listeners",
+            "order",
+            "outer",
+            "parked_in",
+            "pauses",
+            "pieces",
+            "start",
+            "thread",
+            "totals",
+            "track",
+        ),
     )
     can_enclose = True
 
@@ -106,6 +117,8 @@ class Call:
         self.track: Any = None
         self.start: int | None = None
         self.compilations: tuple[tuple[int, int], ...] = ()
+        self.pauses: tuple[tuple[int, int], ...] = ()
+        """When the garbage collections inside it began and ended, if they have a row of their own."""
 
     @unseen
     def open(self, listeners: tuple[Listener, ...] | None = None) -> None:
@@ -134,7 +147,7 @@ class Call:
             self._leave_chain(token, [] if is_innermost else _open_inside(self))
         for listener in self.listeners[::-1]:
             listener.close(self)
-        self.listeners, self.totals, self.compilations = (), None, ()
+        self.listeners, self.totals, self.compilations, self.pauses = (), None, (), ()
         for call in inside:
             call.open()
 

@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from time import perf_counter_ns
 
 from ...internals.unseen import never_compiled
 from ...labels import Label
@@ -11,11 +12,14 @@ from ..device.tracks import Track
 from ..nvtx.events import events_for
 from ..open_ranges.audience import audience
 from ..open_ranges.emitter import Events
+from .compilations import Compilations
 from .replays import Replays
 from .stamps import StampQueue, Stamps
-from .sums import Summary
+from .sums import BATCH, Summary, Totals
 from .timeline import Timeline
 from .tree import Tree
+
+WHOLE_STEP = "whole step"
 
 
 class Recorder:
@@ -42,6 +46,28 @@ class Recorder:
         self.stamps = StampQueue(self.tree, self.timeline)
         self.replays = Replays(self.tree, self.device, self.timeline)
         self._step_lock = threading.RLock()
+        self._forget_steps()
+
+    def _forget_steps(self) -> None:
+        self.whole_steps = Totals((WHOLE_STEP,), warm=True)
+        """The time from each end of a step to the next, by the CPU's clock."""
+        self._step_began: tuple[int, float] | None = None
+        self._by_steps = self._by_calls = Compilations()
+
+    def note_compilation(self, duration: int, *, is_new_code: bool) -> None:
+        """Where no steps are marked, the first one is over once an outermost range has its second call."""
+        if audience.is_timing and self.in_steps:
+            self.stamps.count()
+            tops = list(self.tree.root.children.values())
+            by_steps, by_calls = (
+                self.steps_timed + self.steps.start,
+                any(max(each.visits, each.next_number()) > 1 for each in tops),
+            )
+            self._by_steps = self._by_steps.plus(duration / 1e6, is_later=is_new_code and by_steps > 0)
+            self._by_calls = self._by_calls.plus(duration / 1e6, is_later=is_new_code and by_calls)
+
+    def compilations(self) -> Compilations:
+        return self._by_steps if self.step else self._by_calls
 
     def add_run(self, run: Stamps) -> None:
         if run.track is None:
@@ -69,6 +95,7 @@ class Recorder:
             self.device.skipped = self.steps_timed = 0
             self.stamps.forget_layouts()
             self.replays.forget()
+            self._forget_steps()
         return *found, skipped
 
     def reset(self) -> None:
@@ -84,7 +111,17 @@ class Recorder:
         with self._step_lock:
             self.step += 1
             self.steps_timed += audience.is_timing and self.in_steps
+            self._count_step()
             self._follow_steps()
+            is_timed = audience.is_timing and self.in_steps
+            self._step_began = (perf_counter_ns(), self._by_steps.total_ms) if is_timed else None
+
+    def _count_step(self) -> None:
+        if (began := self._step_began) is not None and audience.is_timing:
+            duration, has_compiled = perf_counter_ns() - began[0], self._by_steps.total_ms > began[1]
+            self.whole_steps.recent.append(~duration if has_compiled else duration)
+            if len(self.whole_steps.recent) > BATCH:
+                self.whole_steps.compact()
 
     def _follow_steps(self) -> None:
         in_steps = self.steps.holds(self.step)

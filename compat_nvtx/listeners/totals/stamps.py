@@ -57,6 +57,7 @@ class Stamps:
     legs: tuple[Leg, ...] = ()
     is_whole: bool = True
     compilations: Sequence[tuple[int, int]] = ()
+    pauses: Sequence[tuple[int, int]] = ()
 
     def cut_short(self, now: int) -> None:
         self.is_whole = False
@@ -71,11 +72,9 @@ class Stamps:
         )
         return (Piece(number, start, min(end, last)) for number, start, end in pieces if start < last)
 
-    def compiling(self, start: int, end: int) -> int:
-        """The time that torch has compiled between two boundaries."""
-        return sum(
-            ended - began for began, ended in self.compilations if self.host[start] <= ended <= self.host[end]
-        )
+    def within(self, times: Sequence[tuple[int, int]], start: int, end: int) -> int:
+        """How much of the compilations or the pauses lies between two boundaries."""
+        return sum(ended - began for began, ended in times if self.host[start] <= ended <= self.host[end])
 
     def calls(self) -> Iterator[TimedCall]:
         script, host, device = self.layout.script, self.host, self.device
@@ -124,7 +123,11 @@ class StampQueue:
             runs = [self._waiting.popleft() for _ in range(len(self._waiting)) if self._waiting]
             alike = defaultdict(list)
             for run in runs:
-                if run.is_whole and not run.compilations and (run.frame is None or run.frame.is_one_run()):
+                if (
+                    run.is_whole
+                    and not (run.compilations or run.pauses)
+                    and (run.frame is None or run.frame.is_one_run())
+                ):
                     alike[run.layout, run.legs].append(run)
                     run.frame = None
                 else:
@@ -154,12 +157,13 @@ class StampQueue:
         own: defaultdict[int, Pieces] = defaultdict(lambda: Pieces(is_timed=True))
         for number, start, end in run.reached():
             instance = layout.script.outline.instances[number]
+            on_host = run.host[end] - run.host[start] - run.within(run.pauses, start, end)
             self._tree.add(
                 layout.totals[number],
-                stamps[end] - stamps[start],
-                run.compiling(start, end),
+                on_host if run.device is None else stamps[end] - stamps[start],
+                run.within(run.compilations, start, end),
                 own[number] if run.frame is None else run.frame.pieces(instance, run.backward_pass),
-                host=None if run.device is None else run.host[end] - run.host[start],
+                host=None if run.device is None else on_host,
             )
         self._add_streams(run, run.reached(), stamps)
         run.frame = None

@@ -9,6 +9,7 @@ from ..device.tracks import Streams
 from ..open_ranges.calls import RangePath
 
 BATCH = 512
+MAX_SAMPLES = 32
 # The latest calls stay out of the histogram, so that later pieces can be added to them.
 _KEPT = 32
 _SIGNIFICANT_BITS = 7  # so a quantile is within 1%
@@ -23,6 +24,7 @@ class Summary(NamedTuple):
     compiling: int
     median: float | None
     p95: float | None
+    samples: tuple[int, ...]
     on_device: int
     host: int
     estimated: int
@@ -150,15 +152,16 @@ class Totals:
         )
 
 
-def _quantiles(counts: Counter[int]) -> tuple[float | None, float | None]:
-    """The median, and the 95th percentile by nearest rank."""
+def _quantiles(counts: Counter[int]) -> tuple[float | None, float | None, tuple[int, ...]]:
+    """The median, the 95th percentile by nearest rank, and some values that are evenly spaced by rank."""
     if not counts:
-        return None, None
+        return None, None, ()
     values = sorted(counts)
     ranks = list(itertools.accumulate(counts[value] for value in values))
-    total = ranks[-1]
-    low, high, p95 = (
+    total, samples = ranks[-1], min(ranks[-1], MAX_SAMPLES)
+    evenly = ((index + 0.5) * total / samples for index in range(samples))
+    low, high, p95, *spaced = (
         values[bisect.bisect_left(ranks, rank)]
-        for rank in ((total + 1) // 2, total // 2 + 1, -(-total * 95 // 100))
+        for rank in ((total + 1) // 2, total // 2 + 1, -(-total * 95 // 100), *evenly)
     )
-    return (low + high) / 2, p95
+    return (low + high) / 2, p95, tuple(spaced)

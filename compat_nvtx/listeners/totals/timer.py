@@ -39,12 +39,15 @@ class Timer(Listener):
                 recorder.tree.mark_warm(call.totals)
             return
         compiling = sum(ended - began for began, ended in call.compilations) if call.compilations else 0
+        paused = sum(ended - began for began, ended in call.pauses if began > start) if call.pauses else 0
         thread = None if call.is_span else call.thread.id
         timed = call.emitter.name, start, end, thread
         if track is None:
-            _count(call.totals, call.pieces, compiling, timed, None, None)
+            _count(call.totals, call.pieces, compiling, paused, timed, None, None)
         else:
-            recorder.device.stop(track, partial(_count, call.totals, call.pieces, compiling, timed, track))
+            recorder.device.stop(
+                track, partial(_count, call.totals, call.pieces, compiling, paused, timed, track)
+            )
 
     def follow(self, run: Run) -> Iterator[object] | None:
         if is_symbolic():
@@ -67,12 +70,13 @@ def _count(
     totals: Totals,
     pieces: Pieces | None,
     compiling: int,
+    paused: int,
     timed: Any,
     track: Track | None,
     on_device: int | None,
 ) -> None:
     name, start, end, thread = timed
-    duration, host = (end - start, None) if on_device is None else (on_device, end - start)
+    duration, host = (end - start - paused, None) if on_device is None else (on_device, end - start - paused)
     recorder.tree.add(
         totals, duration, compiling, pieces, host=host, streams=None if track is None else track.streams()
     )
@@ -84,5 +88,5 @@ def _count_run(run: Run, uncounted: list[Stamps]) -> None:
         stamps = uncounted.pop()
         if run.has_failed:
             stamps.cut_short(perf_counter_ns())
-        stamps.compilations = run.compilations
+        stamps.compilations, stamps.pauses = run.compilations, run.pauses
         recorder.add_run(stamps)

@@ -75,6 +75,7 @@ class Tree:
         *,
         host: int | None = None,
         streams: Streams | None = None,
+        is_first: bool = False,
     ) -> None:
         """Count a call, or a piece of one. If ``host`` is given, ``duration`` is by a device's clock."""
         if pieces is not None and not pieces.is_timed:
@@ -94,7 +95,7 @@ class Tree:
                 pieces.numbers[totals] = totals.next_number()
             if host is not None:
                 totals.on_device += 1
-            totals.recent.append(~duration if compiling else duration)
+            totals.recent.append(~duration if compiling or is_first else duration)
             if len(totals.recent) > totals.room:
                 self._make_room(totals)
 

@@ -1,15 +1,20 @@
 """Where each step of ``run --auto`` ends."""
 
+import os
 import weakref
 
-from .outside import StepClock
+from .step_clock import StepClock
 
 
 class _Steps:
     """A step ends where the next one's work begins, so that several optimizers in a row are one."""
 
     def __init__(self) -> None:
-        self.is_on = self.has_optimizer = self.is_marked_by_hand = False
+        self.is_on = False
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self.has_optimizer = self.is_marked_by_hand = False
         self.clock = StepClock()
         self._awaited: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
         """The optimizers that take turns. The last of them to step ends the step."""
@@ -21,6 +26,8 @@ class _Steps:
 
     def activate(self) -> None:
         self.is_on = True
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._start_afresh)
 
     def expect(self, optimizer: object) -> None:
         self._seen = self._seen if self.has_optimizer else set()

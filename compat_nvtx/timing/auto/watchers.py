@@ -1,4 +1,4 @@
-"""``run --auto``: rows and steps for a script that has none of its own."""
+"""The hooks through which ``run --auto`` sees a script's models, loaders, optimizers and collectives."""
 
 import contextlib
 import functools
@@ -10,24 +10,28 @@ import torch
 from torch.compiler import is_dynamo_compiling
 from torch.optim import optimizer
 
-from ..compiler.dynamo.handoff import hand_off_live
-from ..compiler.plan import module_ranges
-from ..internals import autograd, training
-from ..internals.flags import is_symbolic
-from ..internals.patches import Hook, around
-from ..internals.unseen import call_unseen, never_compiled, unseen
-from ..labels import COLLECTIVE
-from ..listeners.nvtx.emitters import emitter_for_name
-from ..listeners.open_ranges import paired
-from ..listeners.open_ranges.audience import audience
-from ..listeners.open_ranges.calls import Call, Pieces
-from ..ranges import range_pop, range_push
-from ..ranges.every_model import annotate_every_model, name_of
-from .auto_steps import steps
-from .shapes import with_shape
+from ...compiler.dynamo.handoff import hand_off_live
+from ...compiler.plan import module_ranges
+from ...internals import autograd, training
+from ...internals.flags import is_symbolic
+from ...internals.patches import Hook, around
+from ...internals.unseen import call_unseen, never_compiled, unseen
+from ...labels import COLLECTIVE
+from ...listeners.nvtx.emitters import emitter_for_name
+from ...listeners.open_ranges import paired
+from ...listeners.open_ranges.audience import audience
+from ...listeners.open_ranges.calls import Call, Pieces
+from ...ranges import range_pop, range_push
+from ...ranges.every_model import annotate_every_model
+from ...ranges.model_names import name_of
+from . import garbage
+from .kinds import name_of_call
+from .steps import steps
 
 _MAX_WORKS = 1024
 _OPTIMIZER = "optimizer"
+_OURS = 0x6E767478
+"""The category by which our range differs from a script's own of that name."""
 
 
 class _Thread(threading.local):
@@ -66,7 +70,7 @@ def _is_outermost() -> bool:
 
 def _is_in_optimizer() -> bool:
     call = paired.last_pushed()
-    return call is not None and call.emitter.name == _OPTIMIZER
+    return call is not None and call.emitter.label.category == _OURS
 
 
 def _begin(model: object = None) -> None:
@@ -142,13 +146,25 @@ def _wait(work: object, *_: object, **__: object) -> Hook:
     return None
 
 
+def _row(name: str) -> Callable[..., Hook]:
+    def hook(*_: object, **__: object) -> Hook:
+        if call_unseen(is_symbolic):
+            return None
+        yield from _in_range(name)
+        if call_unseen(_is_the_loop) and not _thread.in_model:
+            call_unseen(steps.clock.count_so_far)
+        return None
+
+    return hook
+
+
 def _note_optimizer(made: object, *_: object, **__: object) -> None:
     call_unseen(steps.expect, made)
 
 
 @never_compiled
 def _before_step(_: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    range_push(_OPTIMIZER)
+    range_push(_OPTIMIZER, category=_OURS)
     if is_dynamo_compiling():
         return None
     # Lightning and L-BFGS pass the forward and backward passes as a closure, which is no work of theirs.
@@ -212,25 +228,28 @@ def _begin_model(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     _begin(id(model))
     first = next((each for each in (*args, *kwargs.values()) if isinstance(each, torch.Tensor)), None)
     shape = None if first is None or first.is_nested else first.shape
-    module_ranges.show_as(model, emitter_for_name(with_shape(name, shape)))
+    is_evaluation = not (model.training and torch.is_grad_enabled())
+    module_ranges.show_as(model, emitter_for_name(name_of_call(name, shape, is_evaluation=is_evaluation)))
     return True
 
 
 def activate() -> None:
     annotate_every_model(by_owner=True)
     steps.activate()
+    garbage.activate()
     module_ranges.watch_calls(_call_module)
     optimizer.register_optimizer_step_pre_hook(_before_step)
     optimizer.register_optimizer_step_post_hook(_after_step)
     autograd.around_each_pass.insert(0, _backward)
     hooks: dict[str, Callable[..., Any]] = dict.fromkeys(training.LOADING, _load)
+    hooks |= {target: _row(name) for target, name in training.OTHER_WORK.items()}
     hooks |= {training.NEW_OPTIMIZER: _note_optimizer}
     hooks |= {target: _wait if name is None else _collective(name) for target, name in training.collectives()}
     for target, hook in hooks.items():
         around(
             target,
             purpose="give --auto a row",
-            cause="torch has no hook around a DataLoader's wait, a new optimizer or a collective",
+            cause="torch has no hook around loading, clipping, saving, a new optimizer or a collective",
             stage="--auto",
             loss="a row of --auto will be missing",
         )(hook).install()

@@ -1,0 +1,61 @@
+"""What a process of the job does once it has imported torch."""
+
+import os
+import sys
+import threading
+
+from ..listeners.open_ranges.audience import Listener, audience
+from ..ranges.choice import IMPLEMENTATION
+from ..ranges.every_model import annotate_every_model
+from ..ranges.third_party import patch_nvtx
+from ..settings import JOB_FLAGS
+from ..timing import handing_in
+from ..timing.auto import watchers
+from ..timing.processes import worker
+from . import termination
+
+
+class _FirstCall(Listener):
+    """Notes that the process has something to lose.
+
+    Until then a worker has no handler for SIGTERM, which would keep it alive while it is in a native call.
+    """
+
+    def is_listening(self, is_timed: bool) -> bool:
+        return is_timed
+
+    def open(self, call: object) -> None:
+        if audience.remove(self):
+            handing_in.announce()
+            _report_at_sigterm()
+
+    def follow(self, run: object) -> None:
+        self.open(run)
+
+
+def _report_at_sigterm() -> None:
+    if threading.current_thread() is threading.main_thread():
+        termination.report_at_sigterm()
+
+
+def attach() -> None:
+    if IMPLEMENTATION != "live":
+        raise RuntimeError("it has turned ranges off")
+    flags = os.environ.get(JOB_FLAGS, "").split(",")
+    if "auto" in flags:
+        watchers.activate()
+    elif "modules" in flags:
+        annotate_every_model()
+    if "patch_nvtx" in flags or "auto" in flags:
+        patch_nvtx()
+    audience.add(first_call := _FirstCall())
+    if not (worker() or "--multiprocessing-fork" in sys.orig_argv):
+        _report_at_sigterm()
+
+    def after_fork() -> None:
+        termination.forget()
+        audience.remove(first_call)
+        audience.add(first_call)
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=after_fork)

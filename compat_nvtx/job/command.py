@@ -1,0 +1,45 @@
+"""From what was typed after ``run`` and its options to the command that is started."""
+
+import os
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ..errors import InputError
+
+_STARTUP = str(Path(__file__).with_name("startup"))
+
+
+def command_for(words: Sequence[str], *, is_module: bool) -> list[str]:
+    """``words`` are a script or a module and its arguments, or ``--`` and any command."""
+    is_command = words[:1] == ["--"]
+    if not (words := words[is_command:]):
+        raise InputError("give a script, -m and a module, or -- and a command")
+    if is_module:
+        return [*_python(), "-m", *words]
+    if is_command and not words[0].endswith(".py") and shutil.which(words[0]):
+        return list(words)
+    if os.path.exists(words[0]):
+        return [*_python(), *["--"] * words[0].startswith("-"), *words]
+    if is_command:
+        raise InputError(f"there is no command or file {words[0]}")
+    raise InputError(
+        f"there is no file {words[0]}; for a module, use -m, and for a command, put -- before it"
+    )
+
+
+def _python() -> list[str]:
+    """This interpreter, with the flags that it has in ``python FLAGS -m compat_nvtx``."""
+    flags = sys.orig_argv[1 : -len(sys.argv)]
+    if not (flags and flags[-1].startswith("-") and flags[-1].endswith("m")):
+        return [sys.executable]
+    if sys.flags.ignore_environment or sys.flags.no_site:
+        raise InputError("a Python that is started with -I, -E or -S cannot be timed")
+    return [sys.executable, *flags[:-1], *[flags[-1][:-1]] * (flags[-1] != "-m")]
+
+
+def with_startup(environment: Mapping[str, str]) -> dict[str, str]:
+    """The variables with which each Python of the job runs our ``sitecustomize``."""
+    theirs = environment.get("PYTHONPATH")
+    return {**environment, "PYTHONPATH": os.pathsep.join([_STARTUP, theirs]) if theirs else _STARTUP}

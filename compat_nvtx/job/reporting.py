@@ -1,0 +1,96 @@
+"""One report, and the files that were asked for, from what the job's processes have handed in."""
+
+import dataclasses
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from .. import files
+from ..errors import InputError
+from ..tables import printable, show
+from ..timing import exports, ranks
+from ..timing.handing_in import Delivery
+from ..timing.origin import Origin
+from ..timing.processes import rank, with_tag
+from ..timing.rows import Record
+from ..timing.summing import added_up
+from ..timing.text import as_text
+
+_NOT_JOINED = (
+    "No Python process of the job has reported. Each must import torch, and run without -I, -E and -S."
+)
+
+
+def report(deliveries: Sequence[Delivery], lost: int, status: int, wanted: Mapping[str, str]) -> bool:
+    """``lost`` processes have timed something and kept it. Returns whether every file is written."""
+    shown = _main_first(deliveries)
+    lines = [*_tables(shown), *shown[0].notes, *[_NOT_JOINED] * (not deliveries and not lost)]
+    if lost:
+        lines.append(
+            f"Processes that are left out, as they were killed, called os._exit or still run: {lost:,}"
+        )
+    is_written = True
+    for kind, path in wanted.items() if deliveries or not lost else ():
+        for delivery, own in _names(shown, path):
+            try:
+                _write(kind, own, delivery, status)
+                lines.append(f"wrote {printable(own)}")
+            except InputError as error:
+                lines.append(f"compat_nvtx: {printable(error)}")
+                is_written = False
+    show("\n".join(lines), sys.stderr)
+    return is_written
+
+
+def _main_first(deliveries: Sequence[Delivery]) -> list[Delivery]:
+    """Those that have something to show. The main process is the oldest of them that is no worker."""
+    ordered = sorted(deliveries, key=lambda each: (each.is_worker, each.began))
+    shown = [each for each in ordered if each.record.has_something()]
+    if shown and not shown[0].is_worker:
+        return shown
+    # With nothing timed anywhere, the process that has got furthest says the most.
+    launcher = max(
+        (each for each in ordered if not each.is_worker), key=lambda each: each.notes, default=None
+    )
+    return [launcher or Delivery(Record((), rank=rank())), *shown]
+
+
+def _tables(shown: list[Delivery]) -> Iterator[str]:
+    by_rank: dict[int, Delivery] = {}
+    for each in shown:
+        if each.record.rank is not None and each.record.has_something():
+            by_rank.setdefault(each.record.rank, each)
+    by_rank = by_rank if len(by_rank) > 1 else {}
+    in_ranks = set(map(id, by_rank.values()))
+    main, *others = shown
+    others = [each for each in others if id(each) not in in_ranks]
+    if id(main) not in in_ranks and (main.record.has_something() or not shown[1:]):
+        yield as_text(main.record, None if main.record.rank is None else f"rank {main.record.rank}")
+    if by_rank:
+        yield ranks.over_ranks({number: each.record for number, each in sorted(by_rank.items())}).as_text()
+    if others:
+        owner = f"{len(others):,} other processes together" if others[1:] else f"process {others[0].pid}"
+        yield as_text(added_up([each.record for each in others]), owner)
+
+
+def _names(shown: list[Delivery], path: str) -> Iterator[tuple[Delivery, Path]]:
+    taken = set()
+    for each in shown:
+        own = with_tag(path, "rank", each.record.rank)
+        if each.is_worker or own in taken:
+            own = with_tag(with_tag(path, "pid", each.pid), "rank", each.record.rank)
+        taken.add(own)
+        yield each, own
+
+
+def _write(kind: str, path: Path, delivery: Delivery, status: int) -> None:
+    record = delivery.record
+    if kind == "trace":
+        files.write_atomically(path, delivery.trace or exports.trace_text([]))
+    elif kind == "csv":
+        exports.save_csv(path, record)
+    else:
+        origin = dataclasses.replace(
+            record.origin or Origin(), exit_status=status if status >= 0 else 128 - status
+        )
+        exports.save_json(path, dataclasses.replace(record, origin=origin))

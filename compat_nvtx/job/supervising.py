@@ -1,0 +1,85 @@
+"""Run the job's command to its end, and pass on each signal that was sent to us alone."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from ..errors import InputError
+
+_PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+# A terminal or a scheduler signals every process of the job, and the command must not get that twice. So a
+# bystander passes on the signals that it has not had itself. If we are killed, it kills the command.
+_BYSTANDER = """
+import os, signal, sys, time
+command = int(input())
+try:
+    for number in map(int, sys.stdin):
+        time.sleep(0.05)
+        signal.sigwait([number]) if number in signal.sigpending() else os.kill(command, number)
+    os.kill(command, signal.SIGKILL)
+except ProcessLookupError:
+    pass
+"""
+
+
+def run_to_its_end(command: Sequence[str], environment: Mapping[str, str]) -> int:
+    """Returns its status, which is below zero if a signal has ended it."""
+    with _passing_signals_on() as pass_to:
+        try:
+            job = subprocess.Popen(command, env=environment, close_fds=False)
+        except OSError as error:
+            raise InputError(f"cannot run {command[0]}: {error.strerror or error}") from None
+        pass_to(job.pid)
+        return job.wait()
+
+
+@contextlib.contextmanager
+def _passing_signals_on() -> Iterator[Callable[[int], object]]:
+    with contextlib.ExitStack() as undo:
+        if sys.platform == "win32":  # the console sends Ctrl-C to the command too
+            undo.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, lambda *_: None))
+            yield int
+            return
+        numbers = [signal.Signals[name] for name in _PASSED_ON]
+        numbers = [each for each in numbers if signal.getsignal(each) != signal.SIG_IGN]  # as under nohup
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+        try:
+            bystander = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-c", _BYSTANDER],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                bufsize=0,
+            )
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        undo.enter_context(bystander)
+        undo.callback(bystander.kill)
+
+        def tell(number: int, _: object = None) -> None:
+            with contextlib.suppress(OSError):
+                bystander.stdin.write(b"%d\n" % number)  # type: ignore[union-attr]
+
+        def begin(command: int) -> None:
+            tell(command)
+            for number in numbers:
+                undo.callback(signal.signal, number, signal.signal(number, tell))
+
+        yield begin
+
+
+def exit_status(status: int) -> int:
+    """The status for ``sys.exit``. If a signal other than Ctrl-C has ended the command, it ends us too."""
+    if status >= 0:
+        return status
+    if -status != signal.SIGINT and sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # or our core would replace the command's
+        with contextlib.suppress(OSError):  # SIGKILL has no handler
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    return 128 - status

@@ -1,0 +1,97 @@
+"""What ``run --modules`` and ``--auto`` call a model: by its class, or as the code that calls it does."""
+
+import heapq
+import inspect
+import itertools
+import sys
+import weakref
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from types import FrameType
+from typing import Any
+
+import torch
+
+from ..compiler.dynamo.traced_frames import traced_variables
+from ..internals.training import attributes_of, is_a_built_module, unwrapped
+
+_LIBRARIES = ("torch.", f"{__name__.partition('.')[0]}.")
+
+_names: dict[int, str] = {}
+_numbers: defaultdict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
+_freed: defaultdict[str, list[int]] = defaultdict(list)
+"""For each name, a heap of the numbers whose models have died."""
+_paths: "weakref.WeakKeyDictionary[torch.nn.Module, weakref.WeakKeyDictionary[torch.nn.Module, str]]"
+_paths = weakref.WeakKeyDictionary()
+
+
+def give_name(model: torch.nn.Module, wanted: str) -> str:
+    """The second living model that wants a name is ``NAME #2``."""
+    number = heapq.heappop(_freed[wanted]) if _freed[wanted] else next(_numbers[wanted])
+    _names[id(model)] = wanted if number == 1 else f"{wanted} #{number}"
+    weakref.finalize(model, _free, id(model), wanted, number).atexit = False
+    return _names[id(model)]
+
+
+def _free(identity: int, wanted: str, number: int) -> None:
+    _names.pop(identity, None)
+    heapq.heappush(_freed[wanted], number)
+
+
+def name_of(model: object) -> str | None:
+    return _names.get(id(model))
+
+
+def submodules(parent: torch.nn.Module, prefix: str, seen: set[int]) -> Iterator[tuple[str, torch.nn.Module]]:
+    for name, child in parent.named_children():
+        if id(module := unwrapped(child)) not in seen:
+            seen.add(id(module))
+            yield prefix + name, module
+            yield from submodules(module, f"{prefix}{name}.", seen)
+
+
+def callers_name(model: torch.nn.Module) -> str | None:
+    """An attribute of the nearest caller that has it, or else the outermost variable: the script's own."""
+    found = None
+    for global_variables, local_variables in itertools.chain(traced_variables(), _running_variables()):
+        if not str(global_variables.get("__name__")).startswith(_LIBRARIES):
+            if name := _attribute_name(local_variables.get("self"), model):
+                return name
+            found = _name_in(global_variables, model) or _name_in(local_variables, model) or found
+    return found
+
+
+def _running_variables() -> Iterator[tuple[Mapping[str, Any], Mapping[str, Any]]]:
+    frame = sys._getframe().f_back
+    while frame is not None:
+        if not str(frame.f_globals.get("__name__")).startswith(_LIBRARIES):
+            yield frame.f_globals, _locals_of(frame)
+        frame = frame.f_back
+
+
+def _locals_of(frame: FrameType) -> dict[str, Any]:
+    """Before Python 3.13, reading them leaves a copy on the frame, which would keep a deleted model alive."""
+    copy, code = frame.f_locals, frame.f_code
+    found = dict(copy)
+    # A fourth reference is the program's own, from `locals()`.
+    if type(copy) is dict and code.co_flags & inspect.CO_OPTIMIZED and sys.getrefcount(copy) <= 3:
+        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
+            copy.pop(name, None)
+    return found
+
+
+def _attribute_name(owner: object, model: torch.nn.Module) -> str | None:
+    if not is_a_built_module(owner):
+        return _name_in(attributes_of(owner), model)
+    if model not in _paths.get(owner, ()):  # kept, since each layer of `for layer in self.layers` asks
+        _paths[owner] = weakref.WeakKeyDictionary(
+            {each: path for path, each in submodules(owner, "", {id(owner)})}
+        )
+    return _paths[owner].get(model) or _name_in(attributes_of(owner), model)
+
+
+def _name_in(variables: Mapping[str, Any], model: torch.nn.Module) -> str | None:
+    for name, value in list(variables.items()):
+        if issubclass(type(value), torch.nn.Module) and unwrapped(value) is model and name != "self":
+            return str(name)
+    return None

@@ -1,0 +1,1 @@
+"""``run --auto``: rows and steps for a script that has none of its own."""

@@ -1,0 +1,100 @@
+"""Which functions hold the time outside ranges. Samples of the main thread's stack change no graph."""
+
+import _thread
+import os
+import random
+import sys
+import sysconfig
+import threading
+import time
+from collections import Counter
+from types import CodeType, FrameType
+
+from ...compiler.dynamo.compile_time import is_compiling
+from ...listeners.open_ranges.calls import Thread
+from ..rows import Function
+
+MAX_FUNCTIONS = 10
+_MEAN_SECONDS = 0.005
+# A thread that waits for Python's lock gets it where the other lets go, which is mostly in an op of torch's,
+# or after this long. At Python's 5 ms, shorter functions would never be seen.
+_SWITCH_SECONDS = 0.0005
+_LIBRARIES = {"torch", "compat_nvtx"}
+_STANDARD = sysconfig.get_path("stdlib")
+
+_Place = tuple[CodeType, int]
+
+
+class Sampler:
+    def __init__(self) -> None:
+        self._process: int | None = None
+        self._pending: Counter[_Place] = Counter()
+        self._kept: dict[bool, Counter[_Place]] = {False: Counter(), True: Counter()}
+        """The samples of the first step, and those of the later ones."""
+
+    def start(self, main: Thread) -> None:
+        if self._process != os.getpid():
+            self._process = os.getpid()
+            sys.setswitchinterval(min(sys.getswitchinterval(), _SWITCH_SECONDS))
+            _thread.start_new_thread(self._sample, (main, threading.get_ident()))
+
+    def _sample(self, main: Thread, identity: int) -> None:
+        chance = random.Random(0)  # or the samples could fall in step with the loop
+        while True:
+            time.sleep(chance.uniform(0, 2 * _MEAN_SECONDS))
+            if not (main.open or is_compiling(identity)) and (place := _place_of(identity)):
+                self._pending[place] += 1
+
+    def drop(self) -> None:
+        """The time since the last ``keep`` is in no timed step."""
+        self._pending = Counter()
+
+    def keep(self, *, is_later: bool) -> None:
+        if self._pending:
+            pending, self._pending = self._pending, Counter()
+            self._kept[is_later].update(dict(pending))
+
+    def clear(self) -> None:
+        self._kept = {False: Counter(), True: Counter()}
+
+    def largest(self) -> tuple[Function, ...]:
+        """Each with the line that has the most of its samples."""
+        places = Counter(dict(self._kept[True] or self._kept[False]))
+        counts, lines = Counter[CodeType](), dict[CodeType, int]()
+        for (code, line), count in places.most_common():
+            counts[code] += count
+            lines.setdefault(code, line)
+        return tuple(
+            Function(
+                getattr(code, "co_qualname", code.co_name),
+                _short(code),
+                lines[code],
+                count,
+                count / places.total(),
+            )
+            for code, count in counts.most_common(MAX_FUNCTIONS)
+        )
+
+
+def _place_of(thread: int) -> _Place | None:
+    """The innermost line that is not torch's, Python's or ours. If there is none, the innermost line."""
+    innermost = frame = sys._current_frames().get(thread)
+    while frame is not None and _is_a_tool(frame):
+        frame = frame.f_back
+    frame = frame or innermost
+    return None if frame is None else (frame.f_code, frame.f_lineno or frame.f_code.co_firstlineno)
+
+
+def _is_a_tool(frame: FrameType) -> bool:
+    file = frame.f_code.co_filename
+    is_standard = file.startswith("<") or (file.startswith(_STANDARD) and "-packages" not in file)
+    return str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES or (
+        is_standard and file != "<string>"
+    )
+
+
+def _short(code: CodeType) -> str:
+    """The file as an import would find it, without the folders of this machine."""
+    inside = (os.path.join(os.path.abspath(each), "") for each in sys.path if isinstance(each, str))
+    folder = max((each for each in inside if code.co_filename.startswith(each)), key=len, default=None)
+    return code.co_filename.removeprefix(folder) if folder else os.path.basename(code.co_filename)

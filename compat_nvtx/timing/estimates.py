@@ -1,0 +1,74 @@
+"""What a row's calls say about its time, in ways that a pause or a busy machine does not move."""
+
+import math
+import statistics
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from .rows import Row
+
+_Z = 2.58  # for an interval of 99%
+_TRIMMED = 0.1
+_FEWEST_CALLS, _MARGIN_OF_FEW = 5, 1.25
+# For a normal distribution: half the interquartile range, over the distance from the median to p95.
+_HALF_IQR_PER_TAIL = 0.41
+
+
+class Interval(NamedTuple):
+    low: float = 0.0
+    value: float = 0.0
+    high: float = 0.0
+
+    def times(self, factor: float) -> "Interval":
+        return Interval(*(each * factor for each in self))
+
+
+class Estimate(NamedTuple):
+    mean: Interval = Interval()
+    """Without the slowest and the quickest tenth. It sees a change in some of the calls."""
+    quartile: Interval = Interval()
+    """The lower one. A busy machine only adds time, so this sees a change in all calls through much noise."""
+
+    def times(self, factor: float) -> "Estimate":
+        return Estimate(self.mean.times(factor), self.quartile.times(factor))
+
+
+def exactly(value: float) -> Estimate:
+    return Estimate(*[Interval(value, value, value)] * 2)
+
+
+def summed(estimates: Iterable[Estimate]) -> Estimate:
+    """The margins add up too, since the calls of one run have met the same machine."""
+    sides = zip(Estimate(), *estimates, strict=True)
+    return Estimate(*(Interval(*map(sum, zip(*intervals, strict=True))) for intervals in sides))
+
+
+def of_one_call(row: Row, *, has_samples: bool) -> Estimate:
+    """``has_samples`` is false for files before version 3, which are judged by their mean."""
+    mean, samples = (row.steady_ms or 0) / max(row.count, 1), row.samples_ms
+    if not has_samples:
+        is_known = row.median_ms and row.p95_ms and row.count - row.first_count > 1
+        spread = _HALF_IQR_PER_TAIL * max((row.p95_ms or 0) / (row.median_ms or 1) - 1, 0) if is_known else 0
+        return Estimate(*[Interval(mean * (1 - spread), mean, mean * (1 + spread))] * 2)
+    if len(samples) < _FEWEST_CALLS:
+        samples = samples or (mean,)
+        few = Interval(samples[0] / _MARGIN_OF_FEW, statistics.median(samples), samples[-1] * _MARGIN_OF_FEW)
+        return Estimate(few, few)
+    return Estimate(_trimmed_mean(samples), _lower_quartile(samples))
+
+
+def _trimmed_mean(samples: tuple[float, ...]) -> Interval:
+    """With Yuen's standard error. Calls in a row are not independent, so only the samples count."""
+    cut = math.ceil(len(samples) * _TRIMMED)
+    kept = samples[cut:-cut]
+    clamped = (*[kept[0]] * cut, *kept, *[kept[-1]] * cut)
+    centre, mean = statistics.fmean(clamped), statistics.fmean(kept)
+    error = math.sqrt(sum((each - centre) ** 2 for each in clamped) / (len(kept) * (len(kept) - 1)))
+    return Interval(mean - _Z * error, mean, mean + _Z * error)
+
+
+def _lower_quartile(samples: tuple[float, ...]) -> Interval:
+    """The interval is by the ranks alone, so it assumes no distribution."""
+    rank, margin = (len(samples) - 1) / 4, _Z * math.sqrt(len(samples) * 3 / 16)
+    low, high = max(math.floor(rank - margin), 0), min(math.ceil(rank + margin), len(samples) - 1)
+    return Interval(samples[low], samples[round(rank)], samples[high])

@@ -1,0 +1,72 @@
+"""Several rows as one, and the records of several processes as one."""
+
+import bisect
+import dataclasses
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+
+from ..listeners.open_ranges.calls import RangePath
+from ..listeners.totals.compilations import Compilations
+from ..listeners.totals.sums import MAX_SAMPLES
+from .rows import Record, Row, in_tree_order, with_shares
+
+_SUMMED = (
+    *("count", "total_ms", "self_ms", "first_count", "first_ms", "compile_ms", "host_ms"),
+    *("unsplit_count", "estimated_count", "steady_ms", "overlapped_ms"),
+)
+
+
+def as_one(rows: Sequence[Row], path: RangePath) -> Row:
+    """A row for the calls of all ``rows``. Its quantiles come from their samples."""
+    if len(rows) == 1:
+        return dataclasses.replace(rows[0], path=path)
+    sums = {name: sum(getattr(row, name) or 0 for row in rows) for name in _SUMMED}
+    later, samples = sums["count"] - sums["first_count"], _samples(rows)
+    clocks = {row.clock for row in rows if row.count} or {rows[0].clock}
+    return dataclasses.replace(
+        rows[0],
+        **sums,
+        path=path,
+        mean_ms=(sums["total_ms"] - sums["first_ms"]) / later if later else None,
+        median_ms=samples[len(samples) // 2] if samples else None,
+        p95_ms=samples[len(samples) * 95 // 100] if samples else None,
+        clock=clocks.pop() if len(clocks) == 1 else "mixed",
+        samples_ms=samples,
+    )
+
+
+def _samples(rows: Sequence[Row]) -> tuple[float, ...]:
+    weighted = sorted(
+        (sample, (row.count - row.first_count) / len(row.samples_ms))
+        for row in rows
+        for sample in row.samples_ms
+    )
+    ranks = list(itertools.accumulate(weight for _, weight in weighted))
+    count = min(len(weighted), MAX_SAMPLES)
+    return tuple(
+        weighted[bisect.bisect_left(ranks, (index + 0.5) * ranks[-1] / count)][0] for index in range(count)
+    )
+
+
+def regrouped(rows: Iterable[Row], new_path: Callable[[RangePath], RangePath] = tuple) -> tuple[Row, ...]:
+    """One row for all those that get the same path."""
+    by_path = defaultdict(list)
+    for row in rows:
+        by_path[new_path(row.path)].append(row)
+    return with_shares([as_one(by_path[path], path) for path in in_tree_order(by_path)])
+
+
+def added_up(records: Sequence[Record]) -> Record:
+    if len(records) == 1:
+        return records[0]
+    compilations = (dataclasses.astuple(each.compilations or Compilations()) for each in records)
+    return Record(
+        regrouped(row for record in records for row in record.rows),
+        overflow=sum(each.overflow for each in records),
+        skipped=sum(each.skipped for each in records),
+        unfinished=sum(each.unfinished for each in records),
+        has_package=any(each.has_package for each in records),
+        untimed_device=next(filter(None, (each.untimed_device for each in records)), None),
+        compilations=Compilations(*map(sum, zip(*compilations, strict=True))),
+    )
