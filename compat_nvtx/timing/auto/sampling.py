@@ -1,6 +1,7 @@
 """Which functions hold the time outside ranges. Samples of the main thread's stack change no graph."""
 
 import _thread
+import gc
 import os
 import random
 import sys
@@ -42,7 +43,7 @@ class Sampler:
         chance = random.Random(0)  # or the samples could fall in step with the loop
         while True:
             time.sleep(chance.uniform(0, 2 * _MEAN_SECONDS))
-            if not (main.open or is_compiling(identity)) and (place := _place_of(identity)):
+            if not (main.open or is_compiling(identity)) and (place := _safely_place_of(identity)):
                 self._pending[place] += 1
 
     def drop(self) -> None:
@@ -74,6 +75,17 @@ class Sampler:
             )
             for code, count in counts.most_common(MAX_FUNCTIONS)
         )
+
+
+def _safely_place_of(thread: int) -> _Place | None:
+    """Python 3.11 can collect garbage while it makes the object of another thread's frame, and then crash."""
+    if sys.version_info[:2] != (3, 11) or not gc.isenabled():
+        return _place_of(thread)
+    gc.disable()
+    try:
+        return _place_of(thread)
+    finally:
+        gc.enable()
 
 
 def _place_of(thread: int) -> _Place | None:
