@@ -60,6 +60,8 @@ def run(options: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory(prefix="compat_nvtx_", ignore_cleanup_errors=True) as temporary:
         (folder := Path(temporary, "open")).mkdir()
         status = supervising.run_to_its_end([*prefix, *words], {**environment, settings.JOB: str(folder)})
+        if status < 0 or status > 128:
+            handing_in.wait_for_the_dying(folder)
         is_written = reporting.report(*handing_in.collect(folder), status, files)
     if profile is not None:
         show(nsys.range_table(profile), sys.stderr)

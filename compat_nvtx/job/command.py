@@ -18,7 +18,8 @@ def command_for(words: Sequence[str], *, is_module: bool) -> list[str]:
         raise InputError("give a script, -m and a module, or -- and a command")
     if is_module:
         return [*_python(), "-m", *words]
-    if is_command and not words[0].endswith(".py") and shutil.which(words[0]):
+    is_a_script = words[0].endswith(".py") and os.path.exists(words[0])
+    if is_command and not is_a_script and (shutil.which(words[0]) or words[0].endswith(".sh")):
         return list(words)
     if os.path.exists(words[0]):
         return [*_python(), *["--"] * words[0].startswith("-"), *words]

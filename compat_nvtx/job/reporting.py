@@ -17,7 +17,8 @@ from ..timing.summing import added_up
 from ..timing.text import as_text
 
 _NOT_JOINED = (
-    "No Python process of the job has reported. Each must import torch, and run without -I, -E and -S."
+    "No process of the job was seen to import torch. A script that sets PYTHONPATH must keep its old"
+    " value in it, and Python must run without -I, -E and -S."
 )
 
 
@@ -43,11 +44,18 @@ def report(deliveries: Sequence[Delivery], lost: int, status: int, wanted: Mappi
 
 
 def _main_first(deliveries: Sequence[Delivery]) -> list[Delivery]:
-    """Those that have something to show. The main process is the oldest of them that is no worker."""
+    """Those that have something to show. The main process is the oldest of them that is no worker.
+
+    Of several that run one after another, it is the first that has steps.
+    """
     ordered = sorted(deliveries, key=lambda each: (each.is_worker, each.began))
     shown = [each for each in ordered if each.record.has_something()]
     if shown and not shown[0].is_worker:
-        return shown
+        in_turn = (
+            each for each in shown if each is shown[0] or (each.began > shown[0].ended and not each.is_worker)
+        )
+        main = next((each for each in in_turn if each.record.step_count > 1), shown[0])
+        return [main, *(each for each in shown if each is not main)]
     # With nothing timed anywhere, the process that has got furthest says the most.
     launcher = max(
         (each for each in ordered if not each.is_worker), key=lambda each: each.notes, default=None

@@ -11,7 +11,7 @@ from ..listeners.open_ranges.calls import RangePath
 from ..listeners.totals.compilations import Compilations
 from ..listeners.totals.recorder import WHOLE_STEP
 from .auto.kinds import without_shape
-from .auto.outside import OUTSIDE
+from .auto.outside import GARBAGE, OUTSIDE
 from .estimates import Estimate, Interval, exactly, of_one_call, summed
 from .folding import Line, as_lines, without_suffix
 from .rows import Record, Row, in_tree_order
@@ -42,11 +42,16 @@ class Change:
     """Each range of a folded line."""
 
     @property
+    def readings(self) -> list[tuple[Interval, Interval]]:
+        """The two sides by each statistic."""
+        return list(zip(self.before or Estimate(), self.after or Estimate(), strict=True))
+
+    @property
     def intervals(self) -> tuple[Interval, Interval]:
-        """By the mean, unless only the quartile shows a change, or shows a greater rise."""
-        means, quartiles = zip(self.before or Estimate(), self.after or Estimate(), strict=True)
-        shows_more = _differ(*quartiles) and (not _differ(*means) or _ratio(*quartiles) > _ratio(*means) > 1)
-        return quartiles if shows_more else means
+        """The reading with the greatest significant rise, or else a significant one, or else the mean."""
+        significant = [each for each in self.readings if _differ(*each)] or self.readings[:1]
+        steepest = max(significant, key=lambda each: _ratio(*each))
+        return steepest if _ratio(*steepest) > 1 else significant[0]
 
     @property
     def rise(self) -> float:
@@ -78,13 +83,20 @@ def _ratio(before: Interval, after: Interval) -> float:
 
 def regressions(whole: Change, percent: float) -> Iterator[Change]:
     """Those that are significantly slower by more than ``percent``, where that matters to the step."""
-    least = MATTERS * (whole.before or Estimate()).mean.value
+    step = (whole.before or Estimate()).mean.value
+    # A few slow calls can also be a busy machine's, so they must weigh on the whole step.
+    least = MATTERS * step, MATTERS * step, max(MATTERS, percent / 100) * step
 
     def has_regressed(change: Change, parent: Change) -> bool:
         # A new range may only be a new name for old work, so it counts if its parent has grown by it.
         judge = parent if change.is_remainder or change.before is None else change
-        rise = min(change.rise, judge.rise)
-        return judge.verdict == "slower" and rise > max(judge.intervals[0].value * percent / 100, least)
+        readings = zip(judge.readings, change.readings, least, strict=True)
+        return judge.verdict == "slower" and any(
+            after.low > before.high
+            and min(after.value - before.value, own[1].value - own[0].value)
+            > max(before.value * percent / 100, bar)
+            for (before, after), own, bar in readings
+        )
 
     for _, parent in whole.walk():
         for change in parent.inside:
@@ -130,19 +142,28 @@ class Comparison:
             if row.path == (OUTSIDE,):
                 found[row.path] = exactly((row.steady_ms or 0) / steps)
             elif row.count > row.first_count or (row.count and not (self._has_samples and inside[row.path])):
-                found[row.path] = of_one_call(row, has_samples=self._has_samples).times(row.count / steps)
+                found[row.path] = of_one_call(row, has_samples=self._has_samples).times(
+                    self._calls(row, side)
+                )
             else:
                 own = of_one_call(dataclasses.replace(row, steady_ms=row.self_ms), has_samples=True)
-                found[row.path] = summed([own.times(row.count / steps), *inside[row.path]])
+                found[row.path] = summed([own.times(self._calls(row, side)), *inside[row.path]])
             inside[row.path[:-1]].append(found[row.path])
         return found
 
+    def _calls(self, row: Row, side: int) -> float:
+        """In one step. Work that a longer run does as often, such as loading, is no part of each step."""
+        if row.path == (GARBAGE,):
+            return (row.count - row.first_count) / max(self.steps[side] - 1, 1)
+        other = self._rows[1 - side].get(row.path)
+        return row.count / (max(self.steps) if other and other.count == row.count else self.steps[side])
+
     def _change(self, name: str, shown_path: str, paths: Sequence[RangePath]) -> Change:
         times, calls = [], []
-        for rows, by_path, steps in zip(self._rows, self._times, self.steps, strict=True):
+        for side, (rows, by_path) in enumerate(zip(self._rows, self._times, strict=True)):
             own = [path for path in paths if path in rows and not rows[path].unsplit_count]
             times.append(summed(by_path[path] for path in own) if own else None)
-            calls.append(sum(rows[path].count for path in own) / steps)
+            calls.append(sum(self._calls(rows[path], side) for path in own))
         is_fused, is_remainder = not self._fused.isdisjoint(paths), list(paths) == [(OUTSIDE,)]
         return Change(name, shown_path, times[0], times[1], (calls[0], calls[1]), is_fused, is_remainder)
 

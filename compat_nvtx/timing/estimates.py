@@ -28,13 +28,19 @@ class Estimate(NamedTuple):
     """Without the slowest and the quickest tenth. It sees a change in some of the calls."""
     quartile: Interval = Interval()
     """The lower one. A busy machine only adds time, so this sees a change in all calls through much noise."""
+    recurring: Interval = Interval()
+    """The mean of all but the two slowest calls. It sees rare work, such as a checkpoint's.
+
+    Its bounds are of single calls: one side is slower if three of its calls take twice as long as any but
+    one of the other's.
+    """
 
     def times(self, factor: float) -> "Estimate":
-        return Estimate(self.mean.times(factor), self.quartile.times(factor))
+        return Estimate(*(each.times(factor) for each in self))
 
 
 def exactly(value: float) -> Estimate:
-    return Estimate(*[Interval(value, value, value)] * 2)
+    return Estimate(*[Interval(value, value, value)] * 3)
 
 
 def summed(estimates: Iterable[Estimate]) -> Estimate:
@@ -49,12 +55,17 @@ def of_one_call(row: Row, *, has_samples: bool) -> Estimate:
     if not has_samples:
         is_known = row.median_ms and row.p95_ms and row.count - row.first_count > 1
         spread = _HALF_IQR_PER_TAIL * max((row.p95_ms or 0) / (row.median_ms or 1) - 1, 0) if is_known else 0
-        return Estimate(*[Interval(mean * (1 - spread), mean, mean * (1 + spread))] * 2)
+        return Estimate(*[Interval(mean * (1 - spread), mean, mean * (1 + spread))] * 3)
     if len(samples) < _FEWEST_CALLS:
         samples = samples or (mean,)
         few = Interval(samples[0] / _MARGIN_OF_FEW, statistics.median(samples), samples[-1] * _MARGIN_OF_FEW)
-        return Estimate(few, few)
-    return Estimate(_trimmed_mean(samples), _lower_quartile(samples))
+        return Estimate(few, few, few)
+    return Estimate(_trimmed_mean(samples), _lower_quartile(samples), _recurring(row))
+
+
+def _recurring(row: Row) -> Interval:
+    calls, (third, second, slowest) = row.count - row.first_count, (*row.samples_ms, *row.slowest_ms)[-3:]
+    return Interval(third, max(row.total_ms - row.first_ms - second - slowest, 0) / (calls - 2), 2 * second)
 
 
 def _trimmed_mean(samples: tuple[float, ...]) -> Interval:

@@ -12,6 +12,7 @@ from ..settings import JOB
 from .rows import Record
 
 FOLDER = os.environ.get(JOB)
+_SECONDS_TO_DIE = 8
 _began = {os.getpid(): time.time_ns()}
 
 
@@ -23,6 +24,7 @@ class Delivery:
     is_worker: bool = False
     pid: int = 0
     began: int = 0
+    ended: int = 0
 
 
 def _own_file(suffix: str) -> Path:
@@ -41,13 +43,30 @@ def announce() -> None:
 def hand_in(delivery: Delivery) -> bool:
     """Returns False if this process has outlived the job, or runs on another machine."""
     unfinished = _own_file(".unfinished")
-    delivery = dataclasses.replace(delivery, pid=os.getpid(), began=_began[os.getpid()])
+    delivery = dataclasses.replace(delivery, pid=os.getpid(), began=_began[os.getpid()], ended=time.time_ns())
     try:
         unfinished.write_text(json.dumps(dataclasses.asdict(delivery)))
         unfinished.rename(_own_file(".json"))
     except OSError:
         return False
     return True
+
+
+def wait_for_the_dying(folder: Path) -> None:
+    """A signal ends a shell script at once, while a Python that it has started still makes its record."""
+    deadline = time.monotonic() + _SECONDS_TO_DIE
+    while time.monotonic() < deadline and any(map(_is_awaited, folder.glob("*.announced"))):
+        time.sleep(0.05)
+
+
+def _is_awaited(announcement: Path) -> bool:
+    try:
+        return (
+            not announcement.with_suffix(".json").exists()
+            and os.getpgid(int(announcement.name.partition("-")[0])) > 0
+        )
+    except (OSError, AttributeError):  # it has died, or this is Windows
+        return False
 
 
 def collect(folder: Path) -> tuple[list[Delivery], int]:

@@ -45,6 +45,8 @@ class Row:
     """The part of the total that was on other CUDA streams than its parent, and so is not in the parent's."""
     samples_ms: tuple[float, ...] = dataclasses.field(default=(), repr=False)
     """The times of up to 32 of the calls that are no first ones, evenly spaced from quick to slow."""
+    slowest_ms: tuple[float, ...] = dataclasses.field(default=(), repr=False)
+    """The three slowest of those calls, the slowest last."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -157,6 +159,7 @@ def make_rows(summaries: Sequence[Summary], around_all: RangePath = ()) -> tuple
             steady_ms=steady[path] / 1e6,
             overlapped_ms=overlapped[path] / 1e6,
             samples_ms=tuple(each / 1e6 for each in summary.samples),
+            slowest_ms=tuple(each / 1e6 for each in summary.slowest),
         )
 
     return with_shares(list(map(row, in_tree_order(reversed(used)))))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from ..listeners.open_ranges.calls import RangePath
 from ..listeners.totals.compilations import Compilations
-from ..listeners.totals.sums import MAX_SAMPLES
+from ..listeners.totals.sums import MAX_SAMPLES, SLOWEST
 from .rows import Record, Row, in_tree_order, with_shares
 
 _SUMMED = (
@@ -33,6 +33,7 @@ def as_one(rows: Sequence[Row], path: RangePath) -> Row:
         p95_ms=samples[len(samples) * 95 // 100] if samples else None,
         clock=clocks.pop() if len(clocks) == 1 else "mixed",
         samples_ms=samples,
+        slowest_ms=tuple(sorted(each for row in rows for each in row.slowest_ms)[-SLOWEST:]),
     )
 
 

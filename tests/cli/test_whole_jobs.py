@@ -138,6 +138,20 @@ def test_a_signal_reaches_the_job_once(send, tmp_path):
         assert job.communicate(timeout=60)[0] == "1\n" and job.returncode == 0
 
 
+def test_a_scheduler_ends_a_shell_script_whose_last_process_has_the_steps(tmp_path):
+    (tmp_path / "job.py").write_text(
+        f"{RANGE}import sys, time\nfrom compat_nvtx import timing\nR(sys.argv[1])(print)(flush=True)\n"
+        "if sys.argv[1] == 'train': timing.step(), timing.step(), print(flush=True), time.sleep(600)"
+    )
+    script = f"{sys.executable} job.py prepare; {sys.executable} job.py train; true"
+    with start([*RUN, "--json", "t.json", "--", "sh", "-c", script], tmp_path, start_new_session=True) as job:
+        [job.stdout.readline() for _ in range(3)]
+        os.killpg(job.pid, signal.SIGTERM)
+        report = job.communicate(timeout=60)[1]
+    assert job.returncode == -signal.SIGTERM and "left out" not in report
+    assert counts(tmp_path / "t.json") == {"train": 1} and report.count("wrote ") == 2
+
+
 def test_killing_the_command_ends_the_job(tmp_path):
     with start([*RUN, "--", "sh", "-c", "echo; exec sleep 600"], tmp_path) as job:
         job.stdout.readline()

@@ -156,6 +156,12 @@ def test_an_unflattened_module_and_its_backward_pass():
         assert found == counts_of(lambda x: model(x).sum().backward(), LEAF) != {}
 
 
+@unflattens
+def test_an_unflattened_module_that_is_compiled_gets_a_warning(warned):
+    assert counts_of(compiled(torch.export.unflatten(torch.export.export(blocks(), LEAF)))) == {}
+    assert "unflattened" in warned()[0]
+
+
 def test_a_module_that_is_unflattened_from_several_calls(warned):
     class Twice(torch.nn.Module):
         def __init__(self):

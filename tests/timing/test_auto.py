@@ -202,6 +202,14 @@ def test_the_hidden_time_has_names(tmp_path):
     assert sorted(named[:2]) == ["in_python", "waits"] and "torch compiled nothing." in done.stderr
 
 
+def test_the_collections_of_the_first_step_are_no_steady_ones(tmp_path):
+    loop = "for step in range(20): first(x), [gc.collect(0) for _ in range(1 if step else 500)]"
+    _, rows = run_auto(tmp_path, source=f"{LOOPS}import gc; gc.disable()\n{loop}\nfirst(x)")
+    assert rows[GARBAGE].first_count == 500 and rows[GARBAGE].steady_ms == pytest.approx(
+        rows[GARBAGE].mean_ms * 19 * 21 / 20
+    )
+
+
 SERVING = """
 import torch
 encoder = torch.nn.Linear(2, 2)

@@ -64,8 +64,18 @@ def test_layers_fold_and_one_of_them_can_fail(job, command, failing):
         ({"a": 10, "old name": 10}, {"a": 10, "new name": 10}, []),
         ({"a": 10}, {"a": 10, "new": 40}, ["step/new", "step", "whole step"]),
         ({"a": 10}, {"a": lambda step: 90 if step % 2 else 10}, ["step/a", "step", "whole step"]),
+        ({"a": 5}, {"a": lambda step: 100 if step % 9 == 8 else 5}, ["step/a", "step", "whole step"]),
+        ({"a": 5}, {"a": lambda step: 400 if step in (7, 9) else 5}, []),
     ],
-    ids=["one pause", "does not matter", "renamed", "new work", "every other call"],
+    ids=[
+        "one pause",
+        "does not matter",
+        "renamed",
+        "new work",
+        "every other call",
+        "rare work",
+        "two pauses",
+    ],
 )
 def test_what_fails(before, after, expected, job, failing):
     assert failing(job("a.json", before, 30), job("b.json", after, 30), fails=bool(expected)) == expected
@@ -96,6 +106,16 @@ def test_without_steps_both_sides_have_one_unit(spend, command, failing, tmp_pat
     files = str(tmp_path / "a.json"), str(tmp_path / "b.json")
     assert cells(command("compare", *files))["decode"][:2] == ["24.00 ms", "72.00 ms"]
     assert failing(*files) == ["decode", "whole step"]
+
+
+def test_what_a_run_does_once_is_not_slower_in_a_shorter_run(spend, failing, tmp_path):
+    for name, steps in (("a.json", 100), ("b.json", 20)):
+        for step in range(steps):
+            for _ in range(20 * (step == 0)):
+                R("load")(spend)(10)
+            R("work")(spend)(5), timing.step()
+        timing.write_json(tmp_path / name), timing.reset()
+    assert failing(str(tmp_path / "a.json"), str(tmp_path / "b.json"), fails=False) == []
 
 
 def test_recompiles_count(command, failing, tmp_path):

@@ -172,7 +172,9 @@ def test_counts_agree_with_the_profiler(tmp_path):
     assert {row.path: row.count for row in rows} == collections.Counter(event.path for event in events)
 
 
-@pytest.mark.parametrize(("version", "added"), [(2, {"overlapped_ms": 0, "samples_ms": ()}), (3, {})])
+@pytest.mark.parametrize(
+    ("version", "added"), [(2, {"overlapped_ms": 0, "samples_ms": (), "slowest_ms": ()}), (3, {})]
+)
 def test_the_later_formats_of_records_open_whole(version, added):
     stored = processes.TESTS / "data" / f"timing-{version}.json"
     rows = json.loads(stored.read_text())["rows"]

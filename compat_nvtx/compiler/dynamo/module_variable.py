@@ -89,6 +89,10 @@ def _warn_of_dropped_tags(module: torch.nn.Module) -> None:
         contexts = sys.modules["torch._dynamo.code_context"].code_context
         if "orig_graphmodule" not in contexts.get_context(module.forward.__code__):
             cannot_follow("this torch drops the ranges of an exported module that compiled code calls")
+    elif type(module).__module__ == "torch.export.unflatten" and tags.has_tags(module):
+        cannot_follow(
+            "Dynamo drops the ranges of an unflattened module; compile the exported module() instead"
+        )
 
 
 PATCHES = tuple(

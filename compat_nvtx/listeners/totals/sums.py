@@ -9,7 +9,7 @@ from ..device.tracks import Streams
 from ..open_ranges.calls import RangePath
 
 BATCH = 512
-MAX_SAMPLES = 32
+MAX_SAMPLES, SLOWEST = 32, 3
 # The latest calls stay out of the histogram, so that later pieces can be added to them.
 _KEPT = 32
 _SIGNIFICANT_BITS = 7  # so a quantile is within 1%
@@ -25,6 +25,7 @@ class Summary(NamedTuple):
     median: float | None
     p95: float | None
     samples: tuple[int, ...]
+    slowest: tuple[int, ...]
     on_device: int
     host: int
     estimated: int
@@ -152,10 +153,10 @@ class Totals:
         )
 
 
-def _quantiles(counts: Counter[int]) -> tuple[float | None, float | None, tuple[int, ...]]:
-    """The median, the 95th percentile by nearest rank, and some values that are evenly spaced by rank."""
+def _quantiles(counts: Counter[int]) -> tuple[float | None, float | None, tuple[int, ...], tuple[int, ...]]:
+    """The median, the 95th percentile by nearest rank, some values evenly spaced by rank, and the largest."""
     if not counts:
-        return None, None, ()
+        return None, None, (), ()
     values = sorted(counts)
     ranks = list(itertools.accumulate(counts[value] for value in values))
     total, samples = ranks[-1], min(ranks[-1], MAX_SAMPLES)
@@ -164,4 +165,5 @@ def _quantiles(counts: Counter[int]) -> tuple[float | None, float | None, tuple[
         values[bisect.bisect_left(ranks, rank)]
         for rank in ((total + 1) // 2, total // 2 + 1, -(-total * 95 // 100), *evenly)
     )
-    return (low + high) / 2, p95, tuple(spaced)
+    largest = [value for value in values[-SLOWEST:] for _ in range(min(counts[value], SLOWEST))]
+    return (low + high) / 2, p95, tuple(spaced), tuple(largest[-SLOWEST:])

@@ -10,13 +10,25 @@ OUTSIDE = "(outside ranges)"
 GARBAGE = "garbage collection"
 
 
+def _at_steady_rate(collections: Row, steps: int) -> Row:
+    """The first step has far more collections than any other, so their number is no steady one either."""
+    later = collections.total_ms - collections.first_ms
+    return (
+        dataclasses.replace(collections, steady_ms=later / (steps - 1) * steps) if steps > 1 else collections
+    )
+
+
 def with_outside(summaries: Sequence[Summary]) -> tuple[tuple[Row, ...], Row | None]:
     """The rows, with what is left of the steps in place of the row that has timed them; and that row."""
     rows = make_rows(summaries, around_all=(OUTSIDE,))
     whole = next((row for row in rows if row.path == (OUTSIDE,)), None)
     if whole is None:
         return rows, None
-    others = [row for row in rows if row is not whole]
+    others = [
+        _at_steady_rate(row, whole.count) if row.path == (GARBAGE,) else row
+        for row in rows
+        if row is not whole
+    ]
 
     def rest(field: str) -> float:
         # Only a device's times overlap.
@@ -42,5 +54,6 @@ def with_outside(summaries: Sequence[Summary]) -> tuple[tuple[Row, ...], Row | N
         host_ms=rest("host_ms"),
         steady_ms=steady,
         samples_ms=(),
+        slowest_ms=(),
     )
     return with_shares([*others, outside]), whole
