@@ -83,9 +83,9 @@ def _ratio(before: Interval, after: Interval) -> float:
 
 def regressions(whole: Change, percent: float) -> Iterator[Change]:
     """Those that are significantly slower by more than ``percent``, where that matters to the step."""
-    step = (whole.before or Estimate()).mean.value
+    mean, quartile, _ = (each.value for each in whole.before or Estimate())
     # A few slow calls can also be a busy machine's, so they must weigh on the whole step.
-    least = MATTERS * step, MATTERS * step, max(MATTERS, percent / 100) * step
+    least = MATTERS * mean, MATTERS * quartile, max(MATTERS, percent / 100) * mean
 
     def has_regressed(change: Change, parent: Change) -> bool:
         # A new range may only be a new name for old work, so it counts if its parent has grown by it.
