@@ -40,11 +40,14 @@ class Change:
     inside: list["Change"] = dataclasses.field(default_factory=list)
     members: list["Change"] = dataclasses.field(default_factory=list)
     """Each range of a folded line."""
+    has_rare_work: bool = True
+    """False if the whole step has not changed. A row's few slow calls then only came from another row."""
 
     @property
     def readings(self) -> list[tuple[Interval, Interval]]:
         """The two sides by each statistic."""
-        return list(zip(self.before or Estimate(), self.after or Estimate(), strict=True))
+        *others, recurring = zip(self.before or Estimate(), self.after or Estimate(), strict=True)
+        return [*others, recurring if self.has_rare_work else others[0]]
 
     @property
     def intervals(self) -> tuple[Interval, Interval]:
@@ -133,6 +136,9 @@ class Comparison:
         self._times = [self._times_in_a_step(side) for side in (0, 1)]
         either = self._rows[1] | self._rows[0]
         self.whole = self._whole_step(as_lines([either[path] for path in in_tree_order(either)], fold=True))
+        for _, line in self.whole.walk() if self.whole.verdict == "within noise" else ():
+            for change in (line, *line.members):
+                change.has_rare_work = False
 
     def _times_in_a_step(self, side: int) -> dict[RangePath, Estimate]:
         """A range with no steady call of its own, such as one around the job, is what lies inside it."""

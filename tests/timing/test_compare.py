@@ -65,6 +65,11 @@ def test_layers_fold_and_one_of_them_can_fail(job, command, failing):
         ({"a": 10}, {"a": 10, "new": 40}, ["step/new", "step", "whole step"]),
         ({"a": 10}, {"a": lambda step: 90 if step % 2 else 10}, ["step/a", "step", "whole step"]),
         ({"a": 5}, {"a": lambda step: 100 if step % 9 == 8 else 5}, ["step/a", "step", "whole step"]),
+        (
+            {"a": 5, "b": lambda step: 50 * (step % 9 == 8)},
+            {"a": lambda step: 5 + 50 * (step % 9 == 8), "b": 0},
+            [],
+        ),
         ({"a": 5}, {"a": lambda step: 400 if step in (7, 9) else 5}, []),
     ],
     ids=[
