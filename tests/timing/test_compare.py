@@ -79,6 +79,7 @@ def test_layers_fold_and_one_of_them_can_fail(job, command, failing):
         "new work",
         "every other call",
         "rare work",
+        "pauses that move",
         "two pauses",
     ],
 )
