@@ -12,12 +12,13 @@ from ..listeners.totals.compilations import Compilations
 from ..listeners.totals.recorder import WHOLE_STEP
 from .auto.kinds import without_shape
 from .auto.outside import GARBAGE, OUTSIDE
-from .estimates import Estimate, Interval, exactly, of_one_call, summed
+from .estimates import Estimate, Interval, Slowness, exactly, of_one_call, slowness, summed
 from .folding import Line, as_lines, without_suffix
 from .rows import Record, Row, in_tree_order
 from .summing import regrouped
 
 RECOMPILING = "(recompiling)"
+_SAME_PACE = 0.05
 MATTERS = 0.02
 """The part of the step that a rise must be, to fail."""
 
@@ -133,12 +134,24 @@ class Comparison:
             raise InputError("the two records have no range in common")
         self._has_samples = all(each.compilations is not None for each in self._records)
         self._fused = {path for path, _ in _fused(before) ^ _fused(after)}
-        self._times = [self._times_in_a_step(side) for side in (0, 1)]
+        self.slowness = self._slowness()
+        """B's times are divided by this."""
+        later = {path: time.at_pace(self.slowness) for path, time in self._times_in_a_step(1).items()}
+        self._times = [self._times_in_a_step(0), later]
         either = self._rows[1] | self._rows[0]
         self.whole = self._whole_step(as_lines([either[path] for path in in_tree_order(either)], fold=True))
         for _, line in self.whole.walk() if self.whole.verdict == "within noise" else ():
             for change in (line, *line.members):
                 change.has_rare_work = False
+
+    def _slowness(self) -> Slowness:
+        before, after = (each.pace for each in self._records)
+        pairs = [(row, self._rows[1][path]) for path, row in self._rows[0].items() if path in self._rows[1]]
+        pairs = [pair for pair in pairs if all(row.samples_ms and row.clock == "cpu" for row in pair)]
+        if not (before and after and pairs):
+            return 1, 1, 1
+        found = slowness((before, after), pairs)
+        return found if max(abs(each - 1) for each in found) > _SAME_PACE else (1, 1, 1)
 
     def _times_in_a_step(self, side: int) -> dict[RangePath, Estimate]:
         """A range with no steady call of its own, such as one around the job, is what lies inside it."""
@@ -188,6 +201,7 @@ class Comparison:
         timed = [each.whole_step for each in self._records if each.whole_step and each.whole_step.samples_ms]
         if len(timed) == 2 and self.unit == "a step":
             times = [of_one_call(row, has_samples=True) for row in timed]
+            times[1] = times[1].at_pace(self.slowness)
         else:
             times = [summed(time for path, time in each.items() if not path[1:]) for each in self._times]
         if recompiling := self._recompiling():

@@ -20,6 +20,11 @@ def comparison_text(
     text = [table(_HEADER, [_cells(level, change) for level, change in shown], "<>>>>><")]
     counts = " and ".join(f"{count:,}" for count in comparison.steps)
     text.append(printable(f"A and B are the time in {shortened(comparison.unit, 72)}, of {counts}."))
+    if set(comparison.slowness) != {1}:
+        factor = max(comparison.slowness, key=lambda each: abs(each - 1))
+        text.append(
+            f"The machine itself took up to {factor:.2f} times as long in B, whose times are divided by that."
+        )
     if len(shown) < len(lines):
         text.append(f"{len(lines) - len(shown):,} rows with smaller changes are left out.")
     text += _largest_changes([change for level, change in every if level], top)

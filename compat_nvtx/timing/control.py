@@ -40,6 +40,7 @@ def snapshot(*, clear: bool = False) -> Record:
         next(iter(make_rows([recorder.whole_steps.summarise()])), None),
         steps.clock.sampler.largest(),
     )
+    pace = next(iter(make_rows([recorder.pace.summarise()])), None)
     summaries, overflow, skipped = recorder.summarise(clear=clear)
     if clear:
         steps.clock.sampler.clear()
@@ -59,6 +60,7 @@ def snapshot(*, clear: bool = False) -> Record:
         step_count=step_count,
         untimed_device=recorder.device.untimed_device(),
         whole_step=whole_step and dataclasses.replace(whole_step, path=(WHOLE_STEP,)),
+        pace=pace,
         compilations=compilations,
         outside=outside,
     )

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from .rows import Row
@@ -37,6 +37,28 @@ class Estimate(NamedTuple):
 
     def times(self, factor: float) -> "Estimate":
         return Estimate(*(each.times(factor) for each in self))
+
+    def at_pace(self, slowness: "Slowness") -> "Estimate":
+        return Estimate(*(each.times(1 / factor) for each, factor in zip(self, slowness, strict=True)))
+
+
+Slowness = tuple[float, ...]
+"""How much longer the machine took in one run than in another, by each statistic."""
+
+
+def slowness(pace: tuple[Row, Row], rows: Sequence[tuple[Row, Row]]) -> Slowness:
+    """What both the fixed work and the typical row show, since either alone can change for other reasons."""
+
+    def ratios(pair: tuple[Row, Row]) -> list[float]:
+        before, after = (of_one_call(row, has_samples=True) for row in pair)
+        return [
+            two.value / one.value if one.value and two.value else 1
+            for one, two in zip(before, after, strict=True)
+        ]
+
+    typical = map(statistics.median, zip(*map(ratios, rows), strict=True))
+    mean, quartile, _ = (statistics.median([1, *both]) for both in zip(ratios(pace), typical, strict=True))
+    return mean, quartile, mean
 
 
 def exactly(value: float) -> Estimate:

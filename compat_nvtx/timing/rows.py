@@ -78,6 +78,8 @@ class Record:
     untimed_device: str | None = None
     """The kind of device, if any, on which the rows have only the time of launching the work."""
     whole_step: Row | None = None
+    pace: Row | None = None
+    """The time of a fixed piece of work after each step."""
     compilations: Compilations | None = None
     """None in a file before version 3."""
     outside: tuple[Function, ...] = ()

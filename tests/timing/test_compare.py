@@ -102,6 +102,15 @@ def test_a_change_shows_through_a_busy_machine_and_the_machine_alone_does_not(jo
         assert "step/a" in failing("a.json", busy("c.json", same | {"a": 2.5}))
 
 
+@pytest.mark.parametrize(("machine", "expected"), [(1, ["step/b", "step/a", "step/c"]), (1.5, ["step/b"])])
+def test_a_slower_machine_is_no_slower_program(machine, expected, job, failing):
+    job("a.json", dict.fromkeys("bac", 4)), job("b.json", {"b": 6 * 1.25, "a": 6, "c": 6})
+    content = json.loads(Path("b.json").read_text())
+    content["pace"]["samples_ms"] = [each * machine for each in content["pace"]["samples_ms"]]
+    Path("b.json").write_text(json.dumps(content))
+    assert [path for path in failing("a.json", "b.json") if "/" in path] == expected
+
+
 def test_without_steps_both_sides_have_one_unit(spend, command, failing, tmp_path):
     for name, decode, rounds in (("a.json", 3, 6), ("b.json", 9, 12)):
         for _ in range(rounds):

@@ -19,7 +19,8 @@ from .sums import BATCH, Summary, Totals
 from .timeline import Timeline
 from .tree import Tree
 
-WHOLE_STEP = "whole step"
+WHOLE_STEP, PACE = "whole step", "pace"
+_FIXED_WORK = range(300)
 
 
 class Recorder:
@@ -51,6 +52,8 @@ class Recorder:
     def _forget_steps(self) -> None:
         self.whole_steps = Totals((WHOLE_STEP,), warm=True)
         """The time from each end of a step to the next, by the CPU's clock."""
+        self.pace = Totals((PACE,), warm=True)
+        """The time of a small, fixed piece of work after each step. It tells how fast the machine ran."""
         self._step_began: tuple[int, float] | None = None
         self._by_steps = self._by_calls = Compilations()
 
@@ -119,9 +122,11 @@ class Recorder:
     def _count_step(self) -> None:
         if (began := self._step_began) is not None and audience.is_timing:
             duration, has_compiled = perf_counter_ns() - began[0], self._by_steps.total_ms > began[1]
-            self.whole_steps.recent.append(~duration if has_compiled else duration)
-            if len(self.whole_steps.recent) > BATCH:
-                self.whole_steps.compact()
+            _note(self.whole_steps, ~duration if has_compiled else duration)
+            sum(_FIXED_WORK)  # so that the step's effect on the caches is not timed
+            start = perf_counter_ns()
+            sum(_FIXED_WORK)
+            _note(self.pace, perf_counter_ns() - start)
 
     def _follow_steps(self) -> None:
         in_steps = self.steps.holds(self.step)
@@ -136,6 +141,12 @@ class Recorder:
             self.device.wait_for_kernels()  # or the capture would lack the last kernels
             (events, handle), self._capture = self._capture, None
             events.end(handle)
+
+
+def _note(totals: Totals, duration: int) -> None:
+    totals.recent.append(duration)
+    if len(totals.recent) > BATCH:
+        totals.compact()
 
 
 recorder = Recorder()
