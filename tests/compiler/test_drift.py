@@ -190,8 +190,9 @@ def hashes_the_configuration(name):
 
 
 def compiles_ahead_of_time(name):
-    function = torch.compile(torch.nn.functional.relu, fullgraph=True, backend="aot_eager")
-    kept = function.aot_compile(((torch.eye(2),), {}))
+    with torch._dynamo.config.patch(enable_aot_compile=True):
+        function = torch.compile(lambda x: x @ x, fullgraph=True)
+        kept = function.aot_compile(((torch.eye(2),), {}))
     return {name: int(kept in activate.outer_caches._precompiled.values())}, {name: 1}
 
 

@@ -25,7 +25,7 @@ _STARTS = "_compat_nvtx_starts"
     loss=_LOSS,
 )
 def note_origin(capture: Any, node_name: str, *_: object, **__: object) -> None:
-    last = next(reversed(capture.fx_tracer.graph.nodes))
+    last = next(iter(reversed(capture.fx_tracer.graph.nodes)))
     vars(capture).setdefault(_STARTS, []).append((last, node_name))
 
 
