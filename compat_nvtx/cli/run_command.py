@@ -54,7 +54,7 @@ def run(options: argparse.Namespace) -> int:
     program = options.words[options.words[0] == "--"]
     if options.nsys and not shutil.which("nsys"):
         raise InputError("--nsys needs Nsight Systems' nsys on the PATH")
-    files = _files(options, words)
+    files = _files(options, [program, *(each for each in words if each.endswith(".py"))])
     environment = _environment(options, files)
     prefix, profile = nsys.under_nsys(environment, program) if options.nsys else ([], None)
     with tempfile.TemporaryDirectory(prefix="compat_nvtx_", ignore_cleanup_errors=True) as temporary:
@@ -68,16 +68,12 @@ def run(options: argparse.Namespace) -> int:
     return supervising.exit_status(status) or int(not is_written)
 
 
-def _files(options: argparse.Namespace, words: list[str]) -> dict[str, str]:
+def _files(options: argparse.Namespace, scripts: list[str]) -> dict[str, str]:
     """The files that the options or the variables ask for. They are checked before a long job."""
     files = {}
     for kind, variable in settings.FILE_VARIABLES.items():
         if path := getattr(options, kind) or os.environ.get(variable):
-            programs = [
-                options.words[options.words[0] == "--"],
-                *(each for each in words if each.endswith(".py")),
-            ]
-            if os.path.realpath(path) in map(os.path.realpath, programs):
+            if os.path.realpath(path) in map(os.path.realpath, scripts):
                 raise InputError(f"--{kind} would overwrite the script {path}")
             require_writable(path)
             files[kind] = os.path.abspath(path)

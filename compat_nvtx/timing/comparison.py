@@ -189,7 +189,7 @@ class Comparison:
     def _of_line(self, line: Line, above: str) -> Change:
         paths = [row.path for _, row in line.rows]
         shown_path = above + line.name if paths[1:] else "/".join(paths[0])
-        change = self._change(line.name + f" x{line.siblings:,}" * (line.siblings > 1), shown_path, paths)
+        change = self._change(line.title, shown_path, paths)
         change.members = (
             [self._change(path[-1], "/".join(path), [path]) for path in paths] if paths[1:] else []
         )

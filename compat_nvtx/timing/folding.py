@@ -24,6 +24,10 @@ class Line:
     siblings: int = 1
     inside: list["Line"] = dataclasses.field(default_factory=list)
 
+    @property
+    def title(self) -> str:
+        return self.name + f" x{self.siblings:,}" * (self.siblings > 1)
+
     def total(self, field: str) -> float:
         return float(sum(getattr(row, field) or 0 for _, row in self.rows))
 

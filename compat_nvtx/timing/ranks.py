@@ -119,7 +119,7 @@ def _folded(ranks: Mapping[int, Sequence[Row]]) -> dict[int, Sequence[Row]]:
     every = {row.path: row for rows in ranks.values() for row in rows}
     shown: dict[RangePath, RangePath] = {}
     for way in as_lines([every[path] for path in in_tree_order(every)], fold=True).walk():
-        names = tuple(line.name + f" x{line.siblings:,}" * (line.siblings > 1) for line in way)
+        names = tuple(line.title for line in way)
         shown |= {row.path: names for _, row in way[-1].rows}
     return {number: regrouped(rows, shown.__getitem__) for number, rows in ranks.items()}
 

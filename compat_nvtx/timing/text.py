@@ -58,9 +58,8 @@ def _cells(way: _Way, everything: float, *, fold: bool) -> dict[str, object]:
         marks.append("other stream")
     if (slowest := line.standing_out()) and line.total("steady_ms") > 0.01 * everything:
         marks.append(f"! {shortened(slowest, 16)}")
-    name = line.name + f" x{line.siblings:,}" * (line.siblings > 1)
     return {
-        "range": "  " * (len(way) - 1) + (shortened(name) if fold else name),
+        "range": "  " * (len(way) - 1) + (shortened(line.title) if fold else line.title),
         "calls": f"{'~' * bool(line.total('estimated_count'))}{count:,}" if count else "-",
         **{title: milliseconds(time if count else None) for title, time in times.items()},
         "first": milliseconds(line.total("first_ms") if firsts else None),

@@ -12,6 +12,7 @@ from ...internals import autograd, autograd_graph
 from ...internals.fallbacks import or_give_up
 from ...internals.flags import is_exporting, is_in_a_compilation
 from ...internals.patches import Hook, Instead, around
+from ...internals.unseen import never_compiled
 from ...listeners.open_ranges.audience import Listener, audience
 from ...listeners.open_ranges.calls import Call, calls_since, next_order
 from ...settings import SETTINGS
@@ -215,7 +216,8 @@ def interpreting(module: torch.fx.GraphModule) -> Iterator[None]:
         del vars(module)["forward"]
 
 
-def is_tracing() -> bool:
+@never_compiled
+def has_a_tracer() -> bool:
     return _thread.tracing is not None
 
 

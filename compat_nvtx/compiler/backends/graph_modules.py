@@ -58,7 +58,7 @@ class _RangedCall:
     def __call__(self, obj: Any, *args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling():
             hand_off_nothing()
-        elif call_unseen(export.is_tracing) and not kwargs and not is_dynamo_watching():
+        elif export.has_a_tracer() and not kwargs and not is_dynamo_watching():
             with export.interpreting(obj):
                 return self.call_plain(obj, *args)
         elif runtime.has_listeners() and not is_dynamo_watching() and (swap := self._prepared(obj)):

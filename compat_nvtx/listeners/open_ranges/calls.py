@@ -81,18 +81,8 @@ class Call:
 
     __slots__ = (
         *("_token", "compilations", "emitter", "entered_as", "first_node", "is_open", "is_span", "is_timed"),
-        *(
-            "listeners",
-            "order",
-            "outer",
-            "parked_in",
-            "pauses",
-            "pieces",
-            "start",
-            "thread",
-            "totals",
-            "track",
-        ),
+        *("listeners", "order", "outer", "parked_in", "pauses", "pieces"),
+        *("start", "thread", "totals", "track"),
     )
     can_enclose = True
 

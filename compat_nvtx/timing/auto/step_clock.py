@@ -70,9 +70,12 @@ class StepClock:
         self.begin_piece()
 
     def add_collection(self, began: int, ended: int, *, is_in_a_range: bool) -> None:
-        if not is_in_a_range:
+        if is_in_a_range:
+            self._count_collection(began, ended)
+        else:
             self._collections.append((began, ended))
-            return
+
+    def _count_collection(self, began: int, ended: int) -> None:
         tree = recorder.tree
         tree.mark_warm(totals := tree.child(tree.root, GARBAGE))  # no collection warms the next one up
         tree.add(totals, ended - began, is_first=not recorder.step)
@@ -97,5 +100,5 @@ class StepClock:
         if is_timed:
             self.sampler.keep(is_later=recorder.step > 0)
         while self._collections:
-            self.add_collection(*self._collections.popleft(), is_in_a_range=True)
+            self._count_collection(*self._collections.popleft())
         self.begin_piece()
