@@ -1,14 +1,18 @@
 """Run the job's command to its end, and pass on each signal that was sent to us alone."""
 
 import contextlib
+import functools
 import os
 import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 from ..errors import InputError
 
+_Job = subprocess.Popen[Any]
+_Start = Callable[..., _Job]
 _PASSED_ON = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
 # A terminal or a scheduler signals every process of the job, and the command must not get that twice. So a
 # bystander passes on the signals that it has not had itself. If we are killed, it kills the command.
@@ -27,21 +31,20 @@ except ProcessLookupError:
 
 def run_to_its_end(command: Sequence[str], environment: Mapping[str, str]) -> int:
     """Returns its status, which is below zero if a signal has ended it."""
-    with _passing_signals_on() as pass_to:
+    with _passing_signals_on() as start:
         try:
-            job = subprocess.Popen(command, env=environment, close_fds=False)
+            job = start(functools.partial(subprocess.Popen, command, env=environment, close_fds=False))
         except OSError as error:
             raise InputError(f"cannot run {command[0]}: {error.strerror or error}") from None
-        pass_to(job.pid)
         return job.wait()
 
 
 @contextlib.contextmanager
-def _passing_signals_on() -> Iterator[Callable[[int], object]]:
+def _passing_signals_on() -> Iterator[Callable[[_Start], _Job]]:
     with contextlib.ExitStack() as undo:
         if sys.platform == "win32":  # the console sends Ctrl-C to the command too
             undo.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, lambda *_: None))
-            yield int
+            yield lambda start: start()
             return
         numbers = [signal.Signals[name] for name in _PASSED_ON]
         numbers = [each for each in numbers if signal.getsignal(each) != signal.SIG_IGN]  # as under nohup
@@ -63,10 +66,19 @@ def _passing_signals_on() -> Iterator[Callable[[int], object]]:
             with contextlib.suppress(OSError):
                 bystander.stdin.write(b"%d\n" % number)  # type: ignore[union-attr]
 
-        def begin(command: int) -> None:
-            tell(command)
+        def handle_by(handler: Callable[[int, object], None]) -> None:
             for number in numbers:
-                undo.callback(signal.signal, number, signal.signal(number, tell))
+                undo.callback(signal.signal, number, signal.signal(number, handler))
+
+        def begin(start: _Start) -> _Job:
+            """The command may be well under way before we run again, so it gives its id itself."""
+            early: list[int] = []
+            handle_by(lambda number, _: early.append(number))
+            job = start(preexec_fn=lambda: tell(os.getpid()))
+            handle_by(tell)
+            for number in early:
+                tell(number)
+            return job
 
         yield begin
 
