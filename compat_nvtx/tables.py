@@ -38,6 +38,32 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]], align: str) -
     return "\n".join("  ".join(map(pad, row, widths, align)).rstrip() for row in cells)
 
 
+def shortened(name: str, width: int = 48) -> str:
+    """The end of a path says the most, so the middle goes."""
+    name = printable(name)
+    return name if len(name) <= width else f"{name[: width // 2 - 3]}...{name[-(width - width // 2) :]}"
+
+
+def _scaled(value: float, step: int, prefixes: Sequence[str]) -> str:
+    power = next(
+        (power for power in range(len(prefixes)) if abs(value) < 999.5 * step**power), len(prefixes) - 1
+    )
+    return f"{value / step**power:.3g} {prefixes[power]}"
+
+
+def si(value: float) -> str:
+    """To three digits, as in "2.42 G"."""
+    return _scaled(value, 1000, ["", *"kMGTPE"]).rstrip()
+
+
+def in_bytes(value: float | None) -> str:
+    return "-" if value is None else _scaled(value, 1024, ["B", "KiB", "MiB", "GiB", "TiB"])
+
+
+def milliseconds(value: float | None) -> str:
+    return duration(None if value is None else value / 1e3)
+
+
 def time_unit(seconds: float) -> tuple[str, float]:
     """The unit in which ``seconds`` is from 1 to 1000, and how many of it make a second."""
     return next(

@@ -1,16 +1,14 @@
 """``compat-nvtx compare``."""
 
 import argparse
-import fnmatch
 import sys
 from typing import Any
 
 from ..bench import read_json
 from ..bench.comparison import Pair, differences, pair_up
-from ..errors import InputError
 from ..files import kind_of
 from ..tables import duration, printable, show, table
-from .options import percentage, whole_number
+from .options import matching, percentage, whole_number
 
 _MAX_NAMED = 12
 
@@ -84,19 +82,7 @@ def _benchmarks(options: argparse.Namespace) -> tuple[list[str], list[str]]:
 
 
 def _gated(paths: list[str], patterns: list[str] | None) -> set[str]:
-    """A pattern that matches nothing would be a gate that never fails."""
-    found = set() if patterns else set(paths)
-    for pattern in patterns or ():
-        ends = (pattern, f"*/{pattern}")
-        matched = {
-            path
-            for path in paths
-            if f"/{path}".endswith(f"/{pattern}") or any(fnmatch.fnmatchcase(path, each) for each in ends)
-        }
-        if not matched:
-            raise InputError(f"--only {pattern} matches no row")
-        found |= matched
-    return found
+    return matching(paths, patterns, "--only") if patterns else set(paths)
 
 
 def _cells(pair: Pair) -> list[str]:

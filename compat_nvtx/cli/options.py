@@ -1,8 +1,12 @@
-"""Types of options."""
+"""Types of options, and the options that several commands share."""
 
 import argparse
+import fnmatch
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ..errors import InputError
 
 
 def positive(kind: Callable[[str], float]) -> Callable[[str], float]:
@@ -29,3 +33,40 @@ def whole_number(least: int) -> Callable[[str], int]:
         return value
 
     return number
+
+
+def matching(paths: Iterable[str], patterns: Iterable[str], option: str) -> set[str]:
+    """The paths that match a pattern, whole or from a slash on. A pattern that matches none is a mistake."""
+    paths, found = list(paths), set[str]()
+    for pattern in patterns:
+        ends = (pattern, f"*/{pattern}")
+        matched = {
+            path
+            for path in paths
+            if f"/{path}".endswith(f"/{pattern}") or any(fnmatch.fnmatchcase(path, each) for each in ends)
+        }
+        if not matched:
+            raise InputError(f"{option} {pattern} matches no row")
+        found |= matched
+    return found
+
+
+def add_peak(parser: Any) -> None:
+    parser.add_argument(
+        "--peak",
+        type=_peak,
+        action="append",
+        default=[],
+        metavar="KIND=RATE",
+        help="the hardware's FLOP/s for a dtype, or its bytes/s, as in bfloat16=989e12 or bytes=3.35e12",
+    )
+
+
+def _peak(text: str) -> tuple[str, float]:
+    from ..timing.costing import peaks
+
+    kind, _, rate = text.partition("=")
+    try:
+        return peaks.checked({kind.strip(): float(rate)}).popitem()
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is not KIND=RATE, as in float32=67e12: {error}") from None

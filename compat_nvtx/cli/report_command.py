@@ -1,12 +1,14 @@
 """``compat-nvtx report``."""
 
 import argparse
+import dataclasses
+import functools
 import sys
 from typing import Any
 
 from ..errors import InputError
 from ..tables import show
-from .options import whole_number
+from .options import add_peak, matching, whole_number
 
 
 def register(commands: Any) -> None:
@@ -20,6 +22,13 @@ def register(commands: Any) -> None:
     add("--depth", type=whole_number(1), metavar="N", help="only this many levels of ranges")
     add("--unfold", action="store_true", help="every row and column, with whole names")
     add("--top", type=whole_number(0), default=5, metavar="N", help="how many of the largest to end with")
+    add(
+        "--range",
+        action="append",
+        metavar="PATTERN",
+        help="list the kernels of these ranges, with their lines",
+    )
+    add_peak(parser)
     parser.set_defaults(run=run)
 
 
@@ -27,6 +36,14 @@ def run(options: argparse.Namespace) -> int:
     from ..timing import exports, ranks, text
 
     records = list(map(exports.read_record, options.files))
+    if options.range or options.peak:
+        records = [_with_costs(records, options)]
+    if options.range:
+        from ..timing.costing.listing import kernels_of
+
+        chosen = functools.partial(matching, patterns=options.range, option="--range")
+        show("\n".join(kernels_of(records[0], chosen, fold=not options.unfold)), sys.stdout)
+        return 0
     view = {"depth": options.depth, "fold": not options.unfold, "top": options.top}
     if len(records) == 1:
         owner = None if records[0].rank is None else f"rank {records[0].rank}"
@@ -40,3 +57,15 @@ def run(options: argparse.Namespace) -> int:
         by_rank[record.rank] = record
     show(ranks.over_ranks(by_rank).as_text(**view), sys.stdout)
     return 0
+
+
+def _with_costs(records: list[Any], options: argparse.Namespace) -> Any:
+    from ..timing.costing.peaks import with_given
+
+    if records[1:]:
+        raise InputError("--range and --peak take one file")
+    if records[0].costs is None:
+        raise InputError(
+            f"{options.files[0]} has no costs; make it with `compat-nvtx run --costs --json FILE`"
+        )
+    return dataclasses.replace(records[0], costs=with_given(records[0].costs, dict(options.peak)))

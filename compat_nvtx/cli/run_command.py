@@ -1,6 +1,7 @@
 """``compat-nvtx run``."""
 
 import argparse
+import json
 import os
 import shutil
 import sys
@@ -16,6 +17,7 @@ from ..job import command, supervising
 from ..settings import SETTINGS, Steps, parse_steps
 from ..tables import show
 from . import nsys
+from .options import add_peak
 
 
 def register(commands: Any) -> None:
@@ -33,6 +35,8 @@ def register(commands: Any) -> None:
     add("--auto", action="store_true", help="both of the next, and steps, and rows that add up to them")
     add("--modules", action="store_true", help="give a range to each module that the script calls")
     add("--patch-nvtx", action="store_true", help="take in the ranges of torch.cuda.nvtx and nvtx.annotate")
+    add("--costs", action="store_true", help="measure kernels, lines, FLOPs, bytes and memory in one step")
+    add_peak(parser)
     add("--nsys", action="store_true", help="run under Nsight Systems, and end with its table")
     add("-m", dest="module", action="store_true", help="the program is a module")
     add("words", nargs=argparse.REMAINDER, metavar="PROGRAM", help="the program, and its arguments")
@@ -54,6 +58,8 @@ def run(options: argparse.Namespace) -> int:
     program = options.words[options.words[0] == "--"]
     if options.nsys and not shutil.which("nsys"):
         raise InputError("--nsys needs Nsight Systems' nsys on the PATH")
+    if options.peak and not options.costs:
+        raise InputError("--peak needs --costs")
     files = _files(options, [program, *(each for each in words if each.endswith(".py"))])
     environment = _environment(options, files)
     prefix, profile = nsys.under_nsys(environment, program) if options.nsys else ([], None)
@@ -85,11 +91,13 @@ def _environment(options: argparse.Namespace, files: dict[str, str]) -> dict[str
         settings.SWITCH: "1",
         settings.TIMING_VARIABLES[0]: str(SETTINGS.timing or 1),
         settings.JOB_FLAGS: ",".join(
-            each for each in ("auto", "modules", "patch_nvtx") if getattr(options, each)
+            each for each in ("auto", "modules", "patch_nvtx", "costs") if getattr(options, each)
         ),
         settings.JOB_BEGAN: str(time.time_ns()),
         **{settings.FILE_VARIABLES[kind]: path for kind, path in files.items()},
     }
+    if options.costs:
+        environment[settings.JOB_PEAKS] = json.dumps(dict(options.peak))
     if options.steps:
         environment[settings.STEPS] = str(options.steps)
     # Nsight times the device itself, and our events would only crowd its profile.

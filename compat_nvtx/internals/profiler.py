@@ -27,6 +27,13 @@ if PROFILING not in profiler_flags:
     profiler_flags = {PROFILING: False}
 _began_before_us = bool(profiler_flags[PROFILING])
 _handles: dict[object, object] = {}
+giving_way: list[Callable[[], object]] = []
+"""What stops a recording of our own, since torch can run only one profiler."""
+
+
+def make_way() -> None:
+    for stop in giving_way:
+        stop()
 
 
 @around(
@@ -38,6 +45,7 @@ _handles: dict[object, object] = {}
 )
 def _between_recordings(*_: object, **__: object) -> None:
     _handles.clear()
+    make_way()
 
 
 PATCHES = (_between_recordings,)

@@ -1,5 +1,6 @@
 """What a process of the job does once it has imported torch."""
 
+import json
 import os
 import sys
 import threading
@@ -8,7 +9,7 @@ from ..listeners.open_ranges.audience import Listener, audience
 from ..ranges.choice import IMPLEMENTATION
 from ..ranges.every_model import annotate_every_model
 from ..ranges.third_party import patch_nvtx
-from ..settings import JOB_FLAGS
+from ..settings import JOB_FLAGS, JOB_PEAKS
 from ..timing import handing_in
 from ..timing.auto import watchers
 from ..timing.processes import worker
@@ -48,6 +49,10 @@ def attach() -> None:
         annotate_every_model()
     if "patch_nvtx" in flags or "auto" in flags:
         patch_nvtx()
+    if "costs" in flags:
+        from ..timing.costing import schedule
+
+        schedule.activate(json.loads(os.environ.get(JOB_PEAKS, "{}")))
     audience.add(first_call := _FirstCall())
     if not (worker() or "--multiprocessing-fork" in sys.orig_argv):
         _report_at_sigterm()

@@ -2,7 +2,7 @@
 
 from ..ranges.choice import IMPLEMENTATION as _IMPLEMENTATION
 from . import at_exit as _at_exit
-from .control import print_report, report, reset, start, step, stop
+from .control import costs, print_report, report, reset, start, step, stop
 from .exports import read_json, write_csv, write_json, write_trace
 from .ranks import gather
 from .rows import Row
@@ -11,6 +11,7 @@ from .stages import StageTimer
 __all__ = [
     "Row",
     "StageTimer",
+    "costs",
     "gather",
     "print_report",
     "read_json",

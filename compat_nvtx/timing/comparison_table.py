@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from ..tables import printable, table
+from ..tables import milliseconds, printable, shortened, table
 from .comparison import Change, Comparison
 from .origin import differences
 from .rows import Record
-from .text import MAX_LINES, compiling, milliseconds, shortened
+from .text import MAX_LINES, compiling
 
 _HEADER = ["range", "A", "B", "B/A", "A a call", "B a call", ""]
 

@@ -2,6 +2,8 @@
 
 import dataclasses
 import sys
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TextIO
 
 from torch.compiler import is_dynamo_compiling
@@ -15,7 +17,7 @@ from ..listeners.totals.recorder import WHOLE_STEP, recorder
 from ..ranges.choice import IMPLEMENTATION
 from ..settings import PER_STEP, SETTINGS, TIMING_VARIABLES, Steps
 from ..tables import show
-from .auto.kinds import with_whole_models
+from .auto.kinds import shown_paths, with_whole_models
 from .auto.outside import with_outside
 from .auto.steps import steps
 from .processes import describe_process, rank
@@ -35,6 +37,8 @@ def warn_if_off() -> None:
 
 def snapshot(*, clear: bool = False) -> Record:
     warn_if_off()
+    if collected := _collected_costs():
+        collected.before_a_report()
     step_count, compilations = recorder.steps_timed, recorder.compilations()
     whole_step, outside = (
         next(iter(make_rows([recorder.whole_steps.summarise()])), None),
@@ -46,11 +50,12 @@ def snapshot(*, clear: bool = False) -> Record:
         steps.clock.sampler.clear()
     if steps.is_on:
         rows, whole_step = with_outside(summaries)
-        rows, step_count = with_whole_models(rows), whole_step.count if whole_step else step_count
+        step_count = whole_step.count if whole_step else step_count
     else:
         rows = make_rows(summaries)
+    rows, costs = collected.added_to(rows, shown_paths()) if collected else (rows, None)
     return Record(
-        rows,
+        with_whole_models(rows) if steps.is_on else rows,
         overflow,
         skipped,
         steps=None if recorder.steps == Steps() else str(recorder.steps),
@@ -63,7 +68,46 @@ def snapshot(*, clear: bool = False) -> Record:
         pace=pace,
         compilations=compilations,
         outside=outside,
+        costs=costs,
     )
+
+
+def _collected_costs() -> Any:
+    if not recorder.has_costs:
+        return None
+    from .costing.collected import collected
+
+    return collected
+
+
+@never_compiled
+def costs(peaks: Mapping[str, float] | None = None) -> AbstractContextManager[None]:
+    """Measure the kernels, FLOPs, bytes and memory of the ranges that this thread calls inside the block.
+
+    The calls are timed too, but left out of the averages. ``peaks`` gives the hardware's own: FLOP/s for the
+    name of a dtype, and bytes/s for "bytes". Ranges must be on. Nothing is compiled again.
+
+    >>> import torch
+    >>> from compat_nvtx import NVTXRangeDecorator, timing
+    >>> with timing.costs(), NVTXRangeDecorator("work"):
+    ...     product = torch.ones(8, 8) @ torch.ones(8, 8)
+    >>> flops = {row.path: row.flops for row in timing.report()}
+    """
+    if is_dynamo_compiling():
+        warn_while_tracing(
+            "timing.costs() measures nothing inside a compiled function; put it around the call"
+        )
+        return nullcontext()
+    return call_unseen(_block_of_costs, peaks or {})  # type: ignore[no-any-return]
+
+
+def _block_of_costs(peaks: Mapping[str, float]) -> Any:
+    if not _ON:
+        warn_once(RANGES_ARE_OFF, RANGES_ARE_OFF)
+        return nullcontext()
+    from .costing.block import Block
+
+    return Block(peaks)
 
 
 @never_compiled
@@ -176,6 +220,8 @@ def _reset(skip: int) -> None:
 def _clear(skip: int) -> None:
     recorder.reset()
     steps.clock.sampler.clear()
+    if collected := _collected_costs():
+        collected.clear()
     if skip:
         recorder.limit_to(recorder.steps._replace(start=max(recorder.step + skip, recorder.steps.start)))
 

@@ -52,6 +52,10 @@ class Line:
             yield from each.walk((*above, each))
 
 
+Way = tuple[Line, ...]
+"""A line, after those that it lies in."""
+
+
 def as_lines(rows: Sequence[Row], *, fold: bool) -> Line:
     children = defaultdict(list)
     for row in rows:

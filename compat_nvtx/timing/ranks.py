@@ -11,13 +11,13 @@ import torch.distributed
 from ..labels import BACKWARD, COLLECTIVE
 from ..listeners.open_ranges.calls import RangePath
 from ..listeners.totals.compilations import Compilations
-from ..tables import table
+from ..tables import milliseconds, shortened, table
 from .control import snapshot
 from .folding import as_lines
 from .processes import rank
 from .rows import Record, Row, in_tree_order, part_in_parent
 from .summing import regrouped
-from .text import CLOCKS, MAX_LINES, TOP, compiling, milliseconds, shortened, untimed_note
+from .text import CLOCKS, MAX_LINES, TOP, compiling, untimed_note
 
 
 @dataclasses.dataclass(frozen=True)

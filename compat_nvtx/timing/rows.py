@@ -8,6 +8,7 @@ from typing import Literal
 from ..listeners.open_ranges.calls import RangePath
 from ..listeners.totals.compilations import Compilations
 from ..listeners.totals.sums import Summary
+from .cost_records import Costs, Kernel, Measured
 from .origin import Origin
 from .steady import Times, steady_totals
 
@@ -28,7 +29,7 @@ class Row:
     share: float | None
     """Of the parent's steady time, or at the top of all top rows, from 0 to 1. None if replays hide it."""
     first_count: int
-    """The path's very first call, and each call during which torch compiled something."""
+    """The path's very first call, and each call during which torch compiled, or costs were measured."""
     first_ms: float
     compile_ms: float
     """The part of ``first_ms`` in which torch compiled."""
@@ -47,6 +48,17 @@ class Row:
     """The times of up to 32 of the calls that are no first ones, evenly spaced from quick to slow."""
     slowest_ms: tuple[float, ...] = dataclasses.field(default=(), repr=False)
     """The three slowest of those calls, the slowest last."""
+    flops: int | None = None
+    """This and the rest are of one call, with the ranges inside it. They are None unless costs were measured,
+    and where they are not known."""
+    bytes_moved: int | None = None
+    peak_bytes: int | None = None
+    """The most memory that it held above the level at which it opened."""
+    kept_bytes: int | None = None
+    """The level at which it closed, less that at which it opened."""
+    kernels: tuple[Kernel, ...] | None = dataclasses.field(default=None, repr=False)
+    """Its own, without those of the ranges inside it."""
+    measured: Measured | None = dataclasses.field(default=None, repr=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -84,6 +96,7 @@ class Record:
     """None in a file before version 3."""
     outside: tuple[Function, ...] = ()
     origin: Origin | None = None
+    costs: Costs | None = None
 
     def has_something(self) -> bool:
         return bool(self.rows or self.skipped or self.unfinished or self.has_package)

@@ -20,9 +20,9 @@ from ..listeners.device.tracks import Track
 from ..listeners.nvtx.events import events_for
 from ..listeners.open_ranges.emitter import Events
 from ..listeners.totals.tree import MAX_PATHS, Tree
-from ..tables import show, table
+from ..tables import milliseconds, show, table
 from .rows import Row, make_rows
-from .text import CLOCKS, milliseconds, skipped_note, untimed_note
+from .text import CLOCKS, skipped_note, untimed_note
 
 _IN_COMPILED_CODE = "a StageTimer does nothing inside compiled code; use NVTXRangeDecorator there"
 

@@ -5,28 +5,32 @@ import dataclasses
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from ..listeners.open_ranges.calls import RangePath
 from ..listeners.totals.compilations import Compilations
 from ..listeners.totals.sums import MAX_SAMPLES, SLOWEST
+from .cost_records import Kernel, Measured
 from .rows import Record, Row, in_tree_order, with_shares
 
 _SUMMED = (
     *("count", "total_ms", "self_ms", "first_count", "first_ms", "compile_ms", "host_ms"),
     *("unsplit_count", "estimated_count", "steady_ms", "overlapped_ms"),
 )
+_AMOUNTS = ("count", "flops", "bytes_moved", "time_ms")
 
 
 def as_one(rows: Sequence[Row], path: RangePath) -> Row:
     """A row for the calls of all ``rows``. Its quantiles come from their samples."""
     if len(rows) == 1:
         return dataclasses.replace(rows[0], path=path)
-    sums = {name: sum(getattr(row, name) or 0 for row in rows) for name in _SUMMED}
+    sums: dict[str, Any] = {name: sum(getattr(row, name) or 0 for row in rows) for name in _SUMMED}
     later, samples = sums["count"] - sums["first_count"], _samples(rows)
     clocks = {row.clock for row in rows if row.count} or {rows[0].clock}
     return dataclasses.replace(
         rows[0],
         **sums,
+        **_costs(rows),
         path=path,
         mean_ms=(sums["total_ms"] - sums["first_ms"]) / later if later else None,
         median_ms=samples[len(samples) // 2] if samples else None,
@@ -34,6 +38,48 @@ def as_one(rows: Sequence[Row], path: RangePath) -> Row:
         clock=clocks.pop() if len(clocks) == 1 else "mixed",
         samples_ms=samples,
         slowest_ms=tuple(sorted(each for row in rows for each in row.slowest_ms)[-SLOWEST:]),
+    )
+
+
+def without_own_work(row: Row) -> Row:
+    """The row as its part in a parent that holds nothing else."""
+    measured = row.measured and dataclasses.replace(row.measured, graphs=0, slowest_line=None)
+    return dataclasses.replace(row, self_ms=0.0, kernels=row.kernels and (), measured=measured)
+
+
+def _costs(rows: Sequence[Row]) -> dict[str, Any]:
+    """The mean of all calls, and the highest peak. One row with no costs makes them unknown."""
+    calls, measured = sum(row.count for row in rows), [row.measured for row in rows if row.measured]
+    if len(measured) < len(rows) or not calls:
+        return dict.fromkeys(("flops", "bytes_moved", "peak_bytes", "kept_bytes", "kernels", "measured"))
+
+    def mean(owners: Sequence[object], field: str, digits: int | None = None) -> Any:
+        values = [(getattr(each, field), row.count) for each, row in zip(owners, rows, strict=True)]
+        is_known = all(value is not None for value, _ in values)
+        return round(sum(value * count for value, count in values) / calls, digits) if is_known else None
+
+    peaks = [row.peak_bytes for row in rows if row.peak_bytes is not None]
+    known = mean(measured, "known_flops"), mean(measured, "known_bytes"), mean(measured, "graphs", 6)
+    return {
+        **{field: mean(rows, field) for field in ("flops", "bytes_moved", "kept_bytes")},
+        "peak_bytes": max(peaks) if len(peaks) == len(rows) else None,
+        "kernels": _joined(kernel.times(row.count / calls) for row in rows for kernel in row.kernels or ()),
+        "measured": Measured(*known, all(each.is_steady for each in measured), measured[0].slowest_line),
+    }
+
+
+def _joined(kernels: Iterable[Kernel]) -> tuple[Kernel, ...]:
+    alike = defaultdict(list)
+    for kernel in kernels:
+        alike[dataclasses.replace(kernel, **dict.fromkeys(_AMOUNTS, 0))].append(kernel)  # type: ignore[arg-type]
+
+    def total(same: list[Kernel], field: str) -> Any:
+        values = [getattr(each, field) for each in same]
+        return None if None in values else round(sum(values), 6)
+
+    return tuple(
+        dataclasses.replace(kernel, **{field: total(same, field) for field in _AMOUNTS})
+        for kernel, same in alike.items()
     )
 
 

@@ -6,32 +6,31 @@ from ..listeners.totals.compilations import Compilations
 from ..listeners.totals.replays import REPLAY
 from ..listeners.totals.tree import MAX_DEPTH, MAX_PATHS, OVERFLOW
 from ..settings import TIME_GRAPHS
-from ..tables import duration, printable, table
+from ..tables import milliseconds, printable, shortened, table
 from .auto.outside import OUTSIDE
-from .folding import Line, as_lines
+from .folding import Line, Way, as_lines
 from .rows import Record
 
 MAX_LINES, MAX_WIDTH, TOP = 46, 120, 5
-_MAX_NAME_SHOWN = 48
 _BAR_WIDTH = 10
-_LEFT = ("range", " firsts", " bar", "clock")
+_LEFT = ("range", " firsts", " bar", "clock", "bound")
 _FIRST_TO_GO = ("p95", "median", " firsts", "first", "mean")
+_FIRST_TO_GO_WITH_COSTS = (
+    "p95",
+    "median",
+    " firsts",
+    "first",
+    "host",
+    "self",
+    "total",
+    "bytes",
+    "kept",
+    "mean",
+)
 CLOCKS = {"cpu": "CPU (monotonic)", "cuda": "CUDA events"}
 
-_Way = tuple[Line, ...]
 
-
-def milliseconds(value: float | None) -> str:
-    return duration(None if value is None else value / 1e3)
-
-
-def shortened(name: str, width: int = _MAX_NAME_SHOWN) -> str:
-    """The end of a path says the most, so the middle goes."""
-    name = printable(name)
-    return name if len(name) <= width else f"{name[: width // 2 - 3]}...{name[-(width - width // 2) :]}"
-
-
-def _cells(way: _Way, everything: float, *, fold: bool) -> dict[str, object]:
+def _cells(way: Way, everything: float, *, fold: bool, has_bar: bool) -> dict[str, object]:
     """By the columns' titles. Those that start with a space have none."""
     line, parent = way[-1], way[-2] if way[1:] else None
     rows, count, firsts = (
@@ -51,7 +50,7 @@ def _cells(way: _Way, everything: float, *, fold: bool) -> dict[str, object]:
         "median": rows[0].median_ms if only else None,
         "p95": rows[0].p95_ms if only else None,
     }
-    marks = ["#" * round((share or 0) * _BAR_WIDTH)]
+    marks = ["#" * round((share or 0) * _BAR_WIDTH) * has_bar]
     if replayed := int(line.total("unsplit_count")):
         marks = [f"+{replayed:,} replayed"]
     if line.total("overlapped_ms"):
@@ -70,7 +69,7 @@ def _cells(way: _Way, everything: float, *, fold: bool) -> dict[str, object]:
     }
 
 
-def _largest(ways: list[_Way]) -> list[_Way]:
+def _largest(ways: list[Way]) -> list[Way]:
     """All top rows, and the largest others. A parent is at least as large as what is inside it."""
     size: dict[int, float] = {}
     for way in ways:
@@ -87,7 +86,8 @@ def _table(cells: list[dict[str, object]], columns: list[str], *, fold: bool) ->
         [[each[title] for title in columns] for each in cells],
         "".join("<" if title in _LEFT else ">" for title in columns),
     )
-    spare = next((title for title in _FIRST_TO_GO if title in columns), None)
+    order = _FIRST_TO_GO_WITH_COSTS if "bound" in columns else _FIRST_TO_GO
+    spare = next((title for title in order if title in columns), None)
     if fold and spare and max(map(len, text.splitlines())) > MAX_WIDTH:
         return _table(cells, [title for title in columns if title != spare], fold=fold)
     return text
@@ -106,7 +106,16 @@ def as_text(
     ways = [way for way in every if depth is None or len(way) <= depth]
     shown = _largest(ways) if fold else ways
     everything = sum(each.total("steady_ms") for each in root.inside)
-    if cells := [_cells(way, everything, fold=fold) for way in shown]:
+    cells = [_cells(way, everything, fold=fold, has_bar=record.costs is None) for way in shown]
+    if record.costs is None:
+        ending = [*_outside(record), *_largest_self_times(every, root, top)]
+    else:
+        from .costing.text import CostText
+
+        costs = CostText(record.costs, every)
+        cells = [_with_columns(each, costs.cells(way[-1])) for each, way in zip(cells, shown, strict=True)]
+        ending = [*costs.notes(), *_outside(record), *costs.gains(everything, top), *costs.memory(top)]
+    if cells:
         unneeded = ["clock"] * bool(clock) + ["host"] * (clocks == {"cpu"})
         lines.append(_table(cells, [title for title in cells[0] if title not in unneeded], fold=fold))
     elif not record.has_package:
@@ -116,10 +125,19 @@ def as_text(
             f"{len(ways) - len(shown):,} smaller rows are in the files; see `compat-nvtx report --unfold`."
         )
     lines += _notes(record, any("! " in str(each[" bar"]) for each in cells))
-    return "\n".join([*lines, *_outside(record), *_largest_self_times(every, root, top)])
+    return "\n".join([*lines, *ending])
 
 
-def _largest_self_times(ways: list[_Way], root: Line, top: int) -> list[str]:
+def _with_columns(cells: dict[str, object], more: dict[str, object]) -> dict[str, object]:
+    """The marks stay last."""
+    return {
+        **{title: cell for title, cell in cells.items() if title != " bar"},
+        **more,
+        " bar": cells[" bar"],
+    }
+
+
+def _largest_self_times(ways: list[Way], root: Line, top: int) -> list[str]:
     known = [way for way in ways if way[-1].total("count") and not way[-1].total("unsplit_count")]
     if not top or len(known) < 2:
         return []
@@ -163,7 +181,8 @@ def compiling(compilations: Compilations | None) -> Iterator[str]:
 def _notes(record: Record, has_marks: bool) -> Iterator[str]:
     rows = record.rows
     if any(row.first_count for row in rows):
-        yield "Averages and shares leave out `first`: a range's first call, and any in which torch compiled."
+        others = "any in which torch compiled" + " or costs were measured" * (record.costs is not None)
+        yield f"Averages and shares leave out `first`: a range's first call, and {others}."
     if record.compilations is None and any(row.compile_ms for row in rows):
         yield "Self leaves out the time that torch spent compiling."
     yield from compiling(record.compilations)

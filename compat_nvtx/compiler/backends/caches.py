@@ -10,7 +10,7 @@ from typing import Any
 from ...internals.autograd_graph import is_compiled_by_autograd
 from ...internals.fallbacks import failures
 from ...internals.patches import Hook, Instead, around
-from ..plan import tags
+from ..plan import tags, traced_lines
 from ..plan.outcome import notes
 from .inductor import require_ranges
 
@@ -35,8 +35,11 @@ def code_version() -> str:
     stage=_STAGE,
 )
 def add_tags_to_key(details: Any, gm: Any, *_: object, **__: object) -> None:
-    nodes = enumerate(tags.nodes_of(gm)) if gm is not None else ()
-    if found := [f"{index}:{node.meta[tags.KEY]}" for index, node in nodes if tags.KEY in node.meta]:
+    nodes = [] if gm is None else list(tags.nodes_of(gm))
+    traced_lines.note(nodes)  # for the code that a cache may serve
+    if found := [
+        f"{index}:{node.meta[tags.KEY]}" for index, node in enumerate(nodes) if tags.KEY in node.meta
+    ]:
         # After a failure the hooks below may be among what fails, so the key is one that nobody will ask for.
         # Compiled autograd needs the tags of the backward graph, which AOTAutograd's cache does not keep.
         is_unique = failures() or (type(details).__name__ != _GRAPH_KEY and _compiles_autograd())

@@ -9,6 +9,7 @@ from ...internals.patches import Hook, around
 from ..plan import cpp, outcome, python, rewrites, sharing, tags
 from ..plan.attribution import LOST_ORIGINS, tags_of_kernels
 from ..plan.plan import Plan, Spelling, cuda_devices, find_boundaries
+from .kernel_facts import write_facts
 
 _STAGE = "Inductor"
 _WRITER = "_compat_nvtx_writer"
@@ -161,7 +162,7 @@ def write_function(scheduler: Any, nodes: list[Any] | None = None, *_: object, *
 
 @around(
     "torch._inductor.scheduler:Scheduler.enter_context",
-    purpose="write pushes and pops before a kernel",
+    purpose="write pushes and pops, and what it costs, before a kernel",
     cause="Inductor has no hook before it writes a kernel's call",
     stage=_STAGE,
 )
@@ -172,6 +173,7 @@ def write_boundary(scheduler: Any, node: Any, *_: object, **__: object) -> None:
         except Exception:
             writer.close()  # whatever is open would be charged with all the kernels that follow
             raise
+    write_facts(scheduler, node, _lowering())
 
 
 @around(

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ...internals.fallbacks import or_give_up
@@ -22,12 +22,16 @@ _CAUSE = (
     "torch.compiler.reset() drops Dynamo's callbacks, and they run once for threads that compile together"
 )
 
+watchers: list[Callable[[bool], object]] = []
+"""Each is told when a thread begins to compile, and when it has done so."""
 _began: dict[int, list[int]] = {}
 """For each thread, when its compilations began. A backward pass can be compiled inside another one."""
 
 
 def _start(*_: object, **__: object) -> None:
     _began.setdefault(threading.get_ident(), []).append(time.perf_counter_ns())
+    for watcher in watchers:
+        watcher(True)
 
 
 def _end(*_: object, is_new_code: bool = True, **__: object) -> None:
@@ -38,6 +42,8 @@ def _end(*_: object, is_new_code: bool = True, **__: object) -> None:
         began, ended = _began.pop(threading.get_ident())[0], time.perf_counter_ns()
         note_compilation(began, ended)
         call_unseen(functools.partial(recorder.note_compilation, ended - began, is_new_code=is_new_code))
+        for watcher in watchers:
+            watcher(False)
 
 
 def is_compiling(thread: int) -> bool:

@@ -44,8 +44,7 @@ def tag_of_replacement(matched: Iterable[Any]) -> str | None:
 
 def tags_of_kernels(kernels: list[Any], all_kernels: list[Any], graph: Any) -> list[str | None]:
     """The tag of each of ``kernels``, which are nodes of Inductor's scheduler for the FX ``graph``."""
-    order = {node: position for position, node in enumerate(graph.nodes)}
-    calls = {id(kernel): call for kernel in all_kernels if (call := _library_call(kernel, order)) is not None}
+    order, calls = _library_calls(all_kernels, graph)
     done_elsewhere = set(calls.values())
     return [
         tag_of_work(
@@ -53,6 +52,30 @@ def tags_of_kernels(kernels: list[Any], all_kernels: list[Any], graph: Any) -> l
         )
         for kernel in kernels
     ]
+
+
+def work_of_kernels(kernels: list[Any], graph: Any) -> dict[int, tuple[list[Any], list[Any]]]:
+    """For the id of each kernel, the nodes that it computes, and those that it is there for.
+
+    The two differ for a kernel that only copies, as when it lays out the input of a library call.
+    """
+    order, calls = _library_calls(kernels, graph)
+    done_elsewhere, found = set(calls.values()), {}
+    for kernel in kernels:
+        nodes = set() if kernel.is_extern() else _fused_nodes(kernel, order, done_elsewhere)
+        own = {node for node in nodes - done_elsewhere if node.op.startswith("call_") and not is_free(node)}
+        own |= {calls[id(kernel)]} if id(kernel) in calls else set()
+        done_elsewhere.update(filter(is_anchor, own))
+        found[id(kernel)] = sorted(own, key=order.__getitem__), sorted(own or nodes, key=order.__getitem__)
+    return found
+
+
+def _library_calls(kernels: list[Any], graph: Any) -> tuple[dict[Any, int], dict[int, Any]]:
+    """The position of each node, and the node that each kernel is a call of, for those that are."""
+    order = {node: position for position, node in enumerate(graph.nodes)}
+    return order, {
+        id(kernel): call for kernel in kernels if (call := _library_call(kernel, order)) is not None
+    }
 
 
 def _origins(part: Any, order: dict[Any, int]) -> set[Any]:

@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from collections.abc import Callable
 from time import perf_counter_ns
 
 from ...internals.unseen import never_compiled
@@ -26,7 +27,10 @@ _FIXED_WORK = range(300)
 class Recorder:
     def __init__(self) -> None:
         audience.is_timing = self.has_been_on = bool(SETTINGS.timing)
-        self.has_package = False
+        self.has_package = self.has_costs = False
+        self.measured_until: float = 0
+        """When costs were last being measured. A call that began before then counts as a first one."""
+        self.at_each_step: list[Callable[[], object]] = []
         self.step = self.steps_timed = 0
         self.steps = Steps()
         self.in_steps = True
@@ -116,13 +120,16 @@ class Recorder:
             self.steps_timed += audience.is_timing and self.in_steps
             self._count_step()
             self._follow_steps()
+            for action in self.at_each_step:
+                action()
             is_timed = audience.is_timing and self.in_steps
             self._step_began = (perf_counter_ns(), self._by_steps.total_ms) if is_timed else None
 
     def _count_step(self) -> None:
         if (began := self._step_began) is not None and audience.is_timing:
-            duration, has_compiled = perf_counter_ns() - began[0], self._by_steps.total_ms > began[1]
-            _note(self.whole_steps, ~duration if has_compiled else duration)
+            duration = perf_counter_ns() - began[0]
+            is_first = self._by_steps.total_ms > began[1] or began[0] < self.measured_until
+            _note(self.whole_steps, ~duration if is_first else duration)
             sum(_FIXED_WORK)  # so that the step's effect on the caches is not timed
             start = perf_counter_ns()
             sum(_FIXED_WORK)

@@ -56,6 +56,7 @@ class Stamps:
     device: list[int] | None = None
     legs: tuple[Leg, ...] = ()
     is_whole: bool = True
+    is_measured: bool = False
     compilations: Sequence[tuple[int, int]] = ()
     pauses: Sequence[tuple[int, int]] = ()
 
@@ -125,7 +126,7 @@ class StampQueue:
             for run in runs:
                 if (
                     run.is_whole
-                    and not (run.compilations or run.pauses)
+                    and not (run.compilations or run.pauses or run.is_measured)
                     and (run.frame is None or run.frame.is_one_run())
                 ):
                     alike[run.layout, run.legs].append(run)
@@ -164,6 +165,7 @@ class StampQueue:
                 run.within(run.compilations, start, end),
                 own[number] if run.frame is None else run.frame.pieces(instance, run.backward_pass),
                 host=None if run.device is None else on_host,
+                is_first=run.is_measured,
             )
         self._add_streams(run, run.reached(), stamps)
         run.frame = None

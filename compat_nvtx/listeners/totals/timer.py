@@ -42,12 +42,11 @@ class Timer(Listener):
         paused = sum(ended - began for began, ended in call.pauses if began > start) if call.pauses else 0
         thread = None if call.is_span else call.thread.id
         timed = call.emitter.name, start, end, thread
+        count = call.totals, call.pieces, compiling, paused, start < recorder.measured_until, timed, track
         if track is None:
-            _count(call.totals, call.pieces, compiling, paused, timed, None, None)
+            _count(*count, None)
         else:
-            recorder.device.stop(
-                track, partial(_count, call.totals, call.pieces, compiling, paused, timed, track)
-            )
+            recorder.device.stop(track, partial(_count, *count))
 
     def follow(self, run: Run) -> Iterator[object] | None:
         if is_symbolic():
@@ -71,15 +70,15 @@ def _count(
     pieces: Pieces | None,
     compiling: int,
     paused: int,
+    is_measured: bool,
     timed: Any,
     track: Track | None,
     on_device: int | None,
 ) -> None:
     name, start, end, thread = timed
     duration, host = (end - start - paused, None) if on_device is None else (on_device, end - start - paused)
-    recorder.tree.add(
-        totals, duration, compiling, pieces, host=host, streams=None if track is None else track.streams()
-    )
+    streams = None if track is None else track.streams()
+    recorder.tree.add(totals, duration, compiling, pieces, host=host, streams=streams, is_first=is_measured)
     recorder.timeline.calls.append((name, start, end, thread, on_device))
 
 
@@ -89,4 +88,5 @@ def _count_run(run: Run, uncounted: list[Stamps]) -> None:
         if run.has_failed:
             stamps.cut_short(perf_counter_ns())
         stamps.compilations, stamps.pauses = run.compilations, run.pauses
+        stamps.is_measured = bool(stamps.host) and stamps.host[0] < recorder.measured_until
         recorder.add_run(stamps)

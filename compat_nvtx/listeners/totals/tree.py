@@ -89,7 +89,7 @@ class Tree:
             if compiling:
                 totals.compiling += min(compiling, duration)
             if pieces is not None and totals in pieces.numbers:
-                totals.extend(pieces.numbers[totals], duration, first=compiling > 0)
+                totals.extend(pieces.numbers[totals], duration, first=compiling > 0 or is_first)
                 return
             if pieces is not None:
                 pieces.numbers[totals] = totals.next_number()

@@ -3,15 +3,15 @@
 Sizes alone make no kind. A kind is a pattern of which dimensions are 1, such as the length of a decode step.
 """
 
-import dataclasses
+import functools
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ...listeners.open_ranges.calls import RangePath
 from ..folding import without_suffix
 from ..rows import Row, in_tree_order, with_shares
-from ..summing import as_one
+from ..summing import as_one, without_own_work
 
 MAX_KINDS = 4
 _EVALUATION = " (eval)"
@@ -51,15 +51,25 @@ def _names_shown() -> dict[str, tuple[str, ...]]:
     return shown
 
 
-def with_whole_models(rows: Sequence[Row]) -> tuple[Row, ...]:
+def shown_paths() -> Callable[[RangePath], RangePath]:
     """A model with one kind of call goes by its plain name. Several lie under a row for the whole."""
-    shown, by_path = _names_shown(), defaultdict[RangePath, list[Row]](list)
-    paths: dict[RangePath, RangePath] = {(): ()}
+    shown = _names_shown()
+
+    @functools.cache
+    def shown_path(path: RangePath) -> RangePath:
+        if not path:
+            return ()
+        stem, suffix = without_suffix(path[-1])
+        return *shown_path(path[:-1]), *(name + suffix for name in shown.get(stem, [stem]))
+
+    return shown_path
+
+
+def with_whole_models(rows: Sequence[Row]) -> tuple[Row, ...]:
+    shown, by_path = shown_paths(), defaultdict[RangePath, list[Row]](list)
     for row in rows:
-        stem, suffix = without_suffix(row.path[-1])
-        names = [name + suffix for name in shown.get(stem, [stem])]
-        paths[row.path] = path = (*paths[row.path[:-1]], *names)
-        if names[1:]:
-            by_path[path[:-1]].append(dataclasses.replace(row, self_ms=0.0))
+        path = shown(row.path)
+        if path[:-1] != shown(row.path[:-1]):
+            by_path[path[:-1]].append(without_own_work(row))
         by_path[path].append(row)
     return with_shares([as_one(by_path[path], path) for path in in_tree_order(by_path)])

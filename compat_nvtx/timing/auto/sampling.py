@@ -5,7 +5,6 @@ import gc
 import os
 import random
 import sys
-import sysconfig
 import threading
 import time
 from collections import Counter
@@ -13,6 +12,7 @@ from types import CodeType, FrameType
 
 from ...compiler.dynamo.compile_time import is_compiling
 from ...listeners.open_ranges.calls import Thread
+from ...places import is_a_tool, short_file
 from ..rows import Function
 
 MAX_FUNCTIONS = 10
@@ -20,8 +20,6 @@ _MEAN_SECONDS = 0.005
 # A thread that waits for Python's lock gets it where the other lets go, which is mostly in an op of torch's,
 # or after this long. At Python's 5 ms, shorter functions would never be seen.
 _SWITCH_SECONDS = 0.0005
-_LIBRARIES = {"torch", "compat_nvtx"}
-_STANDARD = sysconfig.get_path("stdlib")
 
 _Place = tuple[CodeType, int]
 
@@ -68,7 +66,7 @@ class Sampler:
         return tuple(
             Function(
                 getattr(code, "co_qualname", code.co_name),
-                _short(code),
+                short_file(code.co_filename),
                 lines[code],
                 count,
                 count / places.total(),
@@ -98,15 +96,5 @@ def _place_of(thread: int) -> _Place | None:
 
 
 def _is_a_tool(frame: FrameType) -> bool:
-    file = frame.f_code.co_filename
-    is_standard = file.startswith("<") or (file.startswith(_STANDARD) and "-packages" not in file)
-    return str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES or (
-        is_standard and file != "<string>"
-    )
-
-
-def _short(code: CodeType) -> str:
-    """The file as an import would find it, without the folders of this machine."""
-    inside = (os.path.join(os.path.abspath(each), "") for each in sys.path if isinstance(each, str))
-    folder = max((each for each in inside if code.co_filename.startswith(each)), key=len, default=None)
-    return code.co_filename.removeprefix(folder) if folder else os.path.basename(code.co_filename)
+    """torch makes some of its functions from strings, so those have no file of its own."""
+    return is_a_tool(frame.f_code.co_filename) or str(frame.f_globals.get("__name__")).startswith("torch.")

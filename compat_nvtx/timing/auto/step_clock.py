@@ -1,5 +1,6 @@
 """The clock of whole steps, and of what happens in them outside any range."""
 
+import functools
 import threading
 from collections import deque
 from time import perf_counter_ns
@@ -78,7 +79,7 @@ class StepClock:
     def _count_collection(self, began: int, ended: int) -> None:
         tree = recorder.tree
         tree.mark_warm(totals := tree.child(tree.root, GARBAGE))  # no collection warms the next one up
-        tree.add(totals, ended - began, is_first=not recorder.step)
+        tree.add(totals, ended - began, is_first=not recorder.step or began < recorder.measured_until)
         recorder.timeline.calls.append((GARBAGE, began, ended, self._thread.id, None))
 
     def _count(self, pieces: Pieces) -> None:
@@ -88,16 +89,15 @@ class StepClock:
         (start, compiling, track, is_timed), tree = self._piece, recorder.tree
         on_host, compiling = perf_counter_ns() - start, self._thread.compile_time - compiling
         totals = tree.child(tree.root, OUTSIDE)
+        is_measured = start < recorder.measured_until
+        add = functools.partial(tree.add, totals, compiling=compiling, pieces=pieces, is_first=is_measured)
         if track is not None:
-            recorder.device.stop(
-                track,
-                lambda time: tree.add(totals, time, compiling, pieces, host=on_host, streams=track.streams()),
-            )
+            recorder.device.stop(track, lambda time: add(time, host=on_host, streams=track.streams()))
         elif is_timed:
-            tree.add(totals, on_host, compiling, pieces)
+            add(on_host)
         else:
             tree.mark_warm(totals)
-        if is_timed:
+        if is_timed and not is_measured:
             self.sampler.keep(is_later=recorder.step > 0)
         while self._collections:
             self._count_collection(*self._collections.popleft())

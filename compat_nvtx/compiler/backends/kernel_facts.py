@@ -1,0 +1,129 @@
+"""Write what a profiler cannot see of a generated kernel into a comment above it.
+
+A comment travels through the compile caches with its code, and costs nothing when that runs. Sizes are
+written as Python expressions of the function's own symbols, so they hold for dynamic shapes.
+"""
+
+import base64
+import json
+import math
+import sys
+from collections import defaultdict
+from typing import Any
+
+import torch
+
+from ...internals.fallbacks import or_give_up
+from ..plan import traced_lines
+from ..plan.attribution import is_anchor, work_of_kernels
+
+COMMENT = "# _nvtx_facts_1 "
+"""Other versions of ours may get this code from a cache, so another format needs another number."""
+_LOSS = "generated kernels will have no FLOPs, bytes or source lines"
+_WORK = "_compat_nvtx_work"
+_MATMULS = ("aten::mm", "aten::bmm", "aten::addmm")
+
+Size = int | str
+
+
+def write_facts(scheduler: Any, kernel: Any, graph: Any) -> None:
+    """``graph`` is Inductor's lowering. A library call gets only its lines, as the profiler sees the rest."""
+    with or_give_up("costs", _LOSS):
+        is_nothing = isinstance(kernel, sys.modules["torch._inductor.scheduler"].NopKernelSchedulerNode)
+        if is_nothing or graph.cpp_wrapper or getattr(graph, "fx_wrapper", False):
+            return
+        if _WORK not in vars(scheduler):
+            setattr(scheduler, _WORK, work_of_kernels(scheduler.nodes, graph.module.graph))
+        work, served = vars(scheduler)[_WORK].get(id(kernel), ([], []))
+        facts: dict[str, object] = {"lines": list(traced_lines.note(served))}
+        if not kernel.is_extern():
+            facts |= _of_generated(kernel, work, scheduler, graph)
+            # Inductor is about to do this too. C++ loops that wait to be launched must not get these facts.
+            if kernel.is_template() or kernel.get_device() != scheduler.current_device:
+                scheduler.flush()
+        text = json.dumps(facts, separators=(",", ":"))
+        graph.wrapper_code.writeline(COMMENT + base64.b64encode(text.encode()).decode())
+
+
+def _of_generated(kernel: Any, work: list[Any], scheduler: Any, graph: Any) -> dict[str, object]:
+    products = [node for node in work if _is_a_decomposed_matmul(node)]
+    return {
+        "device": kernel.get_device().type,
+        "ops": list(dict.fromkeys(_name(node.meta.get("original_aten") or node.target) for node in work)),
+        "matmuls": [[_name(node.target), _argument(node.args, graph)] for node in work if is_anchor(node)],
+        "products": [_size(node.meta["val"].numel(), graph) for node in products],
+        "buffers": [
+            [_dtype(graph.get_dtype(name)), _sizes(graph.get_buffer(name).get_size(), graph), accessed]
+            for (name, _), accessed in _accesses(kernel, scheduler, graph).items()
+        ],
+    }
+
+
+def _is_a_decomposed_matmul(node: Any) -> bool:
+    """Inductor turns some matmuls of vectors into a product of two tensors, and a sum."""
+    return (
+        _name(node.meta.get("original_aten")) in _MATMULS
+        and _name(node.target) == "aten::mul"
+        and all(isinstance(each, torch.fx.Node) for each in node.args)
+    )
+
+
+def _accesses(kernel: Any, scheduler: Any, graph: Any) -> dict[tuple[str, bool], list[Size] | None]:
+    """For each buffer that is read or written, the elements of each access. None means all of them."""
+    parts = kernel.get_nodes()
+    inside = {part.get_name() for part in parts} | {kernel.get_name()}
+    written = {access.name for part in parts for access in part.read_writes.writes}
+
+    def is_stored(name: str) -> bool:
+        return any(user.node.get_name() not in inside for user in scheduler.name_to_buf[name].users)
+
+    found: defaultdict[tuple[str, bool], dict[Any, Size]] = defaultdict(dict)
+    whole: dict[tuple[str, bool], None] = {}
+    for part in parts:
+        reads = [(each, False) for each in part.read_writes.reads if each.name not in written]
+        writes = [(each, True) for each in part.read_writes.writes if is_stored(each.name)]
+        for access, is_write in sorted(reads + writes, key=lambda each: each[1]):
+            if type(access).__name__ == "MemoryDep":
+                found[access.name, is_write][access.index] = _size(_elements(access), graph)
+            elif (
+                type(access).__name__ == "StarDep" and part.is_template()
+            ):  # elsewhere it only fixes an order
+                whole[access.name, is_write] = None
+    return {**whole, **{key: list(each.values()) for key, each in found.items() if key not in whole}}
+
+
+def _elements(access: Any) -> Any:
+    """A loop that the index does not depend on reads the same element again."""
+    used, is_gathered = access.index.free_symbols, access.is_indirect()
+    loops = zip(access.var_names, access.size, strict=False)
+    return math.prod(size for variable, size in loops if is_gathered or variable in used)
+
+
+def _argument(value: Any, graph: Any) -> object:
+    value = value.meta.get("val") if isinstance(value, torch.fx.Node) else value
+    if isinstance(value, torch.Tensor):
+        return {"dtype": _dtype(value.dtype), "shape": _sizes(value.shape, graph)}
+    if isinstance(value, list | tuple):
+        return [_argument(each, graph) for each in value]
+    return value if isinstance(value, int | float) else None
+
+
+def _sizes(sizes: Any, graph: Any) -> list[Size]:
+    return [_size(size, graph) for size in sizes]
+
+
+def _size(size: Any, graph: Any) -> Size:
+    size = size.node.expr if isinstance(size, torch.SymInt) else size
+    if isinstance(size, int) or size.is_Integer:
+        return int(size)
+    printer = sys.modules["torch._inductor.codegen.common"].PythonPrinter()
+    return str(printer.doprint(graph.sizevars.simplify(size)))
+
+
+def _dtype(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _name(target: Any) -> str:
+    schema = getattr(target, "_schema", None)
+    return str(schema.name if schema else getattr(target, "__name__", target))

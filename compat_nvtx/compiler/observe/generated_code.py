@@ -1,0 +1,153 @@
+"""Read code that a compiler has generated: which line launches what, and where in the source that is from."""
+
+import base64
+import json
+import linecache
+import math
+import re
+from collections.abc import Mapping
+from types import FrameType
+from typing import Any, NamedTuple
+
+import torch
+
+from ...internals.op_costs import Work, flops_of, total
+from ..backends.kernel_facts import COMMENT
+from ..plan import traced_lines
+
+_DEFINITION = re.compile(r"(\w+) = async_compile\.\w+\(")
+_FIRST_NAME = re.compile(r"\s+(\w+)(?=\(|\.\w+\(|[ :])")
+_SYMBOL = re.compile(r"\b[a-z]+\d+\b")
+_PACKAGE = "(AOTInductor package)"
+_SEALED = {
+    ("torch.cuda.graphs", "replay"): "(CUDA graph replay)",
+    ("torch.export.pt2_archive._package", "__call__"): _PACKAGE,
+    ("torch.export.pt2_archive._package", "boxed_run"): _PACKAGE,
+    ("torch._inductor.package.package", "__call__"): _PACKAGE,
+}
+
+Lines = tuple[str, ...]
+
+
+class Launch(NamedTuple):
+    name: str
+    facts: list[dict[str, Any]] | None
+    """One for each of the loops that it runs. None if the code has none, as when ranges were off."""
+    symbols: tuple[str, ...]
+
+
+class GeneratedCode:
+    def __init__(self) -> None:
+        self.lines: dict[int, Lines] = {}
+        """For a line of the generated code, the lines of the source."""
+        self.launches: dict[int, Launch] = {}
+        self.reads_locals = False
+        self.has_lost_lines = False
+
+
+def sealed_name(frame: FrameType) -> str | None:
+    """A name for the work of the frame, if that runs kernels which no line of Python launches."""
+    if "inductor_entry" in frame.f_globals:
+        return "(Inductor's C++ wrapper)"
+    if "async_compile" in frame.f_globals and _is_inductors(frame) and not _source(frame):
+        return "(generated code whose file is gone)"
+    return _SEALED.get((frame.f_globals.get("__name__", ""), frame.f_code.co_name))
+
+
+def is_a_graph(frame: FrameType) -> bool:
+    """Whether the frame is one run of a compiled graph."""
+    return frame.f_code.co_name in ("call", "forward") and (_is_inductors(frame) or _is_fxs(frame))
+
+
+def read(frame: FrameType) -> GeneratedCode | None:
+    """The code of the frame's whole file, unless a person has written that."""
+    if _is_inductors(frame):
+        return _of_inductor(_source(frame))
+    return _of_fx(_source(frame), frame.f_locals.get("self")) if _is_fxs(frame) else None
+
+
+def _is_inductors(frame: FrameType) -> bool:
+    name = str(frame.f_globals.get("__name__"))
+    return name.startswith(("torch._inductor.runtime.compile_tasks.", "torch._inductor.codecache."))
+
+
+def _is_fxs(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(("<eval_with_key>", "fx_generated"))
+
+
+def _source(frame: FrameType) -> list[str]:
+    return linecache.getlines(frame.f_code.co_filename, frame.f_globals)
+
+
+def _of_fx(source: list[str], module: Any) -> GeneratedCode:
+    code = GeneratedCode()
+    code.reads_locals = True
+    nodes = (
+        {node.name: node for node in module.graph.nodes} if isinstance(module, torch.fx.GraphModule) else {}
+    )
+    for number, line in enumerate(source, 1):
+        if (first := _FIRST_NAME.match(line)) and first[1] in nodes:
+            code.lines[number] = tuple(traced_lines.note([nodes[first[1]]]).values())
+    return code
+
+
+def _of_inductor(source: list[str]) -> GeneratedCode:
+    code, waiting, lines = GeneratedCode(), list[dict[str, Any]](), Lines()
+    kernels = {found[1] for found in map(_DEFINITION.match, source) if found}
+    has_facts = any(COMMENT in line for line in source)
+    for number, line in enumerate(source, 1):
+        if line.lstrip().startswith(COMMENT):
+            facts = json.loads(base64.b64decode(line.partition(COMMENT)[2]))
+            found = list(map(traced_lines.line_of, facts["lines"]))
+            code.has_lost_lines |= None in found
+            lines = facts["lines"] = tuple(filter(None, found))
+            waiting += [facts] * ("buffers" in facts)
+        elif (first := _FIRST_NAME.match(line)) and first[1] in kernels:
+            symbols = _SYMBOL.findall(str([[each[key] for key in _SIZED] for each in waiting]))
+            symbols = [each for each in set(symbols) if not hasattr(torch, each)]
+            code.launches[number] = Launch(first[1], waiting if has_facts and waiting else None, (*symbols,))
+            code.lines[number] = (
+                tuple(dict.fromkeys(one for each in waiting for one in each["lines"])) or lines
+            )
+            code.reads_locals |= bool(symbols)
+            waiting = []
+        else:
+            lines = code.lines[number] = () if line.lstrip().startswith("def ") else lines
+    return code
+
+
+_SIZED = ("buffers", "products", "matmuls")
+
+
+def work_of(launch: Launch, symbols: Mapping[str, int]) -> Work:
+    """What one launch does, when the sizes of the graph are ``symbols``."""
+    if launch.facts is None:
+        return Work(launch.name, device="cpu" if launch.name.startswith("cpp") else None)
+
+    def size(expression: int | str) -> int:
+        return int(eval(expression, {"math": math}, symbols) if isinstance(expression, str) else expression)
+
+    def argument(value: Any) -> object:
+        if isinstance(value, dict):
+            return torch.empty(
+                list(map(size, value["shape"])), dtype=getattr(torch, value["dtype"]), device="meta"
+            )
+        return list(map(argument, value)) if isinstance(value, list) else value
+
+    ops, buffers, matmuls, products = (
+        [item for facts in launch.facts for item in facts[key]] for key in ("ops", *_SIZED[::2], "products")
+    )
+    work = Work(launch.name, tuple(dict.fromkeys(ops)), device=launch.facts[0]["device"])
+    try:
+        shapes = [tuple(map(size, shape)) for _, shape, _ in buffers]
+        moved = sum(
+            getattr(torch, dtype).itemsize
+            * (math.prod(shape) if accessed is None else min(math.prod(shape), sum(map(size, accessed))))
+            for (dtype, _, accessed), shape in zip(buffers, shapes, strict=True)
+        )
+        flops = [flops_of(name, list(map(argument, arguments))) for name, arguments in matmuls]
+        flops += [2 * size(each) for each in products]
+    except NameError:  # a size that the function has no variable for
+        return work._replace(flops=None if matmuls or products else 0)
+    dtypes = tuple(dtype for dtype, _, _ in buffers)
+    return work._replace(shapes=tuple(shapes), dtypes=dtypes, flops=total(flops), bytes_moved=moved)

@@ -1,0 +1,52 @@
+"""The lines of the user's source that the nodes of graphs were traced at.
+
+A compile cache serves the same code after its source has moved, so generated code cannot simply name a line.
+It holds a fingerprint, which is looked up among the lines that this process has traced.
+"""
+
+import os
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ...places import is_a_tool
+
+_FRAME = re.compile(r'^ *File "(.*)", line (\d+), in (.*)\n?((?! *File ").*)', re.MULTILINE)
+
+Fingerprint = tuple[int, int]
+"""A checksum of the line's text and function, and one of its file's name and its number."""
+
+_by_trace: dict[str, tuple[Fingerprint, str] | None] = {}
+_by_text: defaultdict[int, dict[str, int]] = defaultdict(dict)
+
+
+def _checksum(text: str) -> int:
+    return zlib.crc32(text.encode(errors="backslashreplace"))
+
+
+def _parsed(trace: str) -> tuple[Fingerprint, str] | None:
+    for file, number, function, text in reversed(_FRAME.findall(trace)):
+        if not is_a_tool(file):
+            function = re.sub(r"torch_dynamo_resume_in_|_at_\d+$", "", function)
+            what, where = _checksum(function + text.strip()), _checksum(f"{os.path.basename(file)}:{number}")
+            _by_text[what][line := f"{file}:{number}"] = where
+            return (what, where), line
+    return None
+
+
+def note(nodes: Iterable[Any]) -> dict[Fingerprint, str]:
+    """Remember the innermost line of each node that is not torch's, and return those as ``FILE:LINE``."""
+    traces = [trace for node in nodes if isinstance(trace := node.meta.get("stack_trace"), str)]
+    for trace in set(traces).difference(_by_trace):
+        _by_trace[trace] = _parsed(trace)
+    return dict(filter(None, map(_by_trace.get, traces)))
+
+
+def line_of(fingerprint: Sequence[int]) -> str | None:
+    """Where the line is now. None if it was edited, or has moved and cannot be told from an equal one."""
+    what, where = fingerprint
+    equal = _by_text.get(what, {})
+    found = [line for line, place in equal.items() if place == where] or list(equal)
+    return found[0] if len(found) == 1 else None

@@ -1,0 +1,154 @@
+"""From what torch's profiler has recorded to one list of marks, kernels and allocations, in their order."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+from . import op_costs
+from .op_costs import Argument, Arguments, Work
+
+MARK = "compat_nvtx mark "
+_NODE = "autograd::engine::evaluate_function"
+_REDISPATCHES = ("PythonSubclass", "PythonDispatchMode")
+
+
+class Marked(NamedTuple):
+    number: int
+    time: int
+    is_in_an_op: bool
+    host_time: int = 0
+    device_time: int | None = None
+    """These two are of what ran while the mark was held, other than ops. Times are in nanoseconds."""
+
+
+class Ran(NamedTuple):
+    work: Work
+    time: int | None
+
+
+class Allocated(NamedTuple):
+    device: str
+    address: int
+    size: int
+    """Below zero if the block is freed."""
+    in_all: int
+
+
+class MadeNode(NamedTuple):
+    """An op may have made the autograd node with this number. Of several such ops, the last one has."""
+
+    number: int
+
+
+class InNode(NamedTuple):
+    """A backward pass begins the node with this number, or with None ends it."""
+
+    number: int | None
+
+
+Event = Marked | Ran | Allocated | MadeNode | InNode
+
+
+class Reader:
+    def __init__(self, results: Any) -> None:
+        self._results = results
+        self._launched: defaultdict[int, list[tuple[str, str, int]]] = defaultdict(list)
+        """The name, device and time of the kernels of each call of a device's runtime."""
+        self._with_formula: dict[int, Any] = {}
+        self._works: dict[object, Work] = {}
+        for event in results.events():
+            name = event.name()
+            if (device := event.device_type().name.lower()) != "cpu":
+                self._launched[event.correlation_id()].append((name, device, event.duration_ns()))
+            elif not name.startswith(MARK) and op_costs.is_an_op(name) and op_costs.has_a_formula(name):
+                self._with_formula[event.correlation_id()] = event
+
+    def events(self) -> list[Event]:
+        return [each for root in self._results.experimental_event_tree() for each in self._walk(root)]
+
+    def _walk(self, event: Any) -> Iterator[Event]:
+        (kind, fields), name, children = event.typed, event.name, event.children
+        if kind.name == "Allocation":
+            yield _allocated(fields)
+        elif kind.name != "TorchOp":
+            for kernel, device, time in self._launched.pop(event.correlation_id, ()):
+                yield Ran(Work(kernel, device=device), time)  # which no op has launched
+        elif name.startswith(MARK):
+            ops = [each for each in children if each.tag.name == "TorchOp"]
+            on_device = self._device_time([each for each in children if each.tag.name == "Kineto"])
+            own = event.duration_time_ns - sum(each.duration_time_ns for each in ops)
+            yield Marked(int(name[len(MARK) :]), event.start_time_ns, False, own, on_device)
+        elif name.startswith(_NODE):
+            # The event has the node's number itself only if no hook has put a mark before the node's own.
+            inner = (each.extra_fields for each in children if each.tag.name == "TorchOp")
+            yield InNode(next((each.sequence_number for each in inner if _is_a_node(each)), -1))
+        else:
+            if fields.sequence_number >= 0 and not _is_a_node(fields):
+                yield MadeNode(fields.sequence_number)
+            if op_costs.is_an_op(name) and not _is_passed_on(name, children):
+                arguments = tuple(map(_argument, fields.inputs))
+                if (schema := op_costs.kernel_schema(name, arguments)) is not None:
+                    yield from self._kernel(event, schema, arguments)
+                    return
+        for child in children:
+            yield from self._walk(child)
+        if name.startswith(_NODE):
+            yield InNode(None)
+
+    def _kernel(self, event: Any, schema: Any, arguments: Arguments) -> Iterator[Event]:
+        inside, launches, results = list[Event](), [], dict[int, Allocated]()
+        for each in _descendants(event):
+            if (kind := each.tag.name) == "Allocation":
+                inside.append(block := _allocated(each.extra_fields))
+                results[block.address] = block
+            elif kind == "Kineto":
+                launches.append(each)
+            elif each.name.startswith(MARK):
+                inside.append(Marked(int(each.name[len(MARK) :]), each.start_time_ns, True))
+        made = [block for block in results.values() if block.size > 0]
+        device = next((each.device for each in made if each.device != "cpu"), op_costs.device_of(arguments))
+        if device != "meta" and not op_costs.moves_nothing(schema):
+            seen = self._with_formula.get(event.correlation_id)
+            scalars = (seen and seen.concrete_inputs()) or [None] * len(arguments)
+            size = sum(block.size for block in made)
+            if (key := (schema.name, arguments, repr(scalars), size, device)) not in self._works:
+                self._works[key] = op_costs.work_of(schema, arguments, scalars, size, device)
+            yield Ran(
+                self._works[key], event.duration_time_ns if device == "cpu" else self._device_time(launches)
+            )
+        yield from inside
+
+    def _device_time(self, launches: list[Any]) -> int | None:
+        times = [time for each in launches for *_, time in self._launched.pop(each.correlation_id, ())]
+        return sum(times) if times else None
+
+
+def _is_a_node(fields: Any) -> bool:
+    return bool(fields.scope.name == "BACKWARD_FUNCTION")
+
+
+def _is_passed_on(name: str, children: list[Any]) -> bool:
+    """Autocast, a tensor's subclass or a mode calls other ops, or this one again, in the op's place."""
+    return any(each.name == name or each.name in _REDISPATCHES for each in children)
+
+
+def _descendants(event: Any) -> Iterator[Any]:
+    pending = event.children[::-1]
+    while pending:
+        yield (each := pending.pop())
+        pending += reversed(each.children)
+
+
+def _allocated(fields: Any) -> Allocated:
+    return Allocated(fields.device.type, fields.ptr, fields.alloc_size, fields.total_allocated)
+
+
+def _argument(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(map(_argument, value))
+    if not hasattr(value, "sizes"):
+        return None
+    is_dense = value.layout is torch.strided and len(value.sizes) == len(value.strides)
+    return Argument(tuple(value.sizes), tuple(value.strides), value.dtype, value.device.type, is_dense)

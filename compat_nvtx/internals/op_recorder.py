@@ -1,0 +1,84 @@
+"""Start and stop torch's profiler for costs, unnoticed by the compilers and by the user's own profilers.
+
+``torch.profiler.profile`` would raise a flag that the compilers read, and would also record each
+``record_function``. If one of those ends in a later recording, torch writes to freed memory.
+"""
+
+import contextlib
+import gc
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
+
+from . import profiler
+from .cuda import wait_for_devices
+from .op_events import MARK, Event, Reader
+from .patches import around
+
+LOSS = "costs cannot be measured"
+CALLERS_OF_OPS = ("torch._dynamo.eval_frame", "torch._ops", "torch.autograd.function", "torch.autograd.graph")
+"""While a frame of these modules runs, an event may be open, and so the recording must not stop."""
+_autograd: Any = torch._C._autograd
+_bindings: Any = torch._C._profiler
+_Profile: Any = torch.autograd.profiler.profile
+_users_profiles = weakref.WeakSet(each for each in gc.get_referrers(_Profile) if type(each) is _Profile)
+
+
+@around(
+    "torch.autograd.profiler:profile._prepare_trace",
+    purpose="stop measuring costs before a profiler of the user's warms up",
+    cause="only one profiler can run, and nothing announces one before it starts to record",
+    stage="costs",
+    loss="a profiler that starts while costs are measured will fail",
+)
+def _before_warm_up(profile: object, *_: object, **__: object) -> None:
+    profiler.make_way()
+    _users_profiles.add(profile)
+
+
+def is_taken() -> bool:
+    """Whether another profiler records, or warms up."""
+    _before_warm_up.install()
+    is_warming_up = any(each.entered and each.kineto_results is None for each in _users_profiles)
+    return bool(profiler.is_on() or _autograd._profiler_enabled() or is_warming_up)
+
+
+def start(*, on_cuda: bool) -> None:
+    """Record the ops and allocations of this thread."""
+    kinds, scopes = torch.profiler.ProfilerActivity, _bindings.RecordScope
+    activities = {kinds.CPU} | ({kinds.CUDA} & torch.profiler.supported_activities() if on_cuda else set())  # type: ignore[no-untyped-call]
+    config = _Profile(record_shapes=True, profile_memory=True, use_kineto=True).config()
+    _autograd._prepare_profiler(config, activities)
+    _autograd._enable_profiler(config, activities, {scopes.FUNCTION, scopes.BACKWARD_FUNCTION})
+
+
+def set_paused(is_paused: bool) -> None:
+    """Allocations are recorded during a pause too."""
+    _autograd._enable_record_function(not is_paused)
+
+
+def open_mark(number: int) -> Any:
+    """Put a mark among the ops. The caller must call ``__exit__`` of the result."""
+    mark = _bindings._RecordFunctionFast(f"{MARK}{number}")
+    mark.__enter__()
+    return mark
+
+
+def stop() -> list[Event]:
+    set_paused(False)
+    try:
+        wait_for_devices()
+    finally:
+        results = _autograd._disable_profiler()
+    with unobserved():
+        return Reader(results).events()
+
+
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """For ops of our own, which the user's modes and autocast must neither see nor change."""
+    with _disable_current_modes(), torch._C.DisableTorchFunction(), torch._C._DisableAutocast():
+        yield

@@ -1,0 +1,95 @@
+"""What a timing record holds once costs are measured. Throughout, None stands for what is not known."""
+
+import dataclasses
+
+from ..listeners.open_ranges.calls import RangePath
+
+
+@dataclasses.dataclass(frozen=True)
+class Kernel:
+    """A kernel or an eager op. The figures are of all its launches in one call of the range."""
+
+    name: str
+    ops: tuple[str, ...]
+    shapes: tuple[tuple[int, ...], ...]
+    dtypes: tuple[str, ...]
+    """These two are of its first tensors."""
+    device: str | None
+    count: float
+    flops: int | None
+    bytes_moved: int | None
+    time_ms: float | None
+    lines: tuple[str, ...]
+    """Each is ``FILE:LINE``."""
+
+    def times(self, factor: float) -> "Kernel":
+        flops, moved = (
+            None if each is None else round(each * factor) for each in (self.flops, self.bytes_moved)
+        )
+        time = None if self.time_ms is None else round(self.time_ms * factor, 6)
+        return dataclasses.replace(
+            self, count=round(self.count * factor, 9), flops=flops, bytes_moved=moved, time_ms=time
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Measured:
+    """What else the measurement of a range has found, for one call."""
+
+    known_flops: int
+    known_bytes: int
+    """These two are lower bounds, with the ranges inside it. They leave out the kernels that are unknown."""
+    graphs: float
+    """The compiled graphs that began in the range itself."""
+    is_steady: bool
+    """False if only its first call was measured, or one during which torch compiled."""
+    slowest_line: str | None
+    """The line at which the host spent most of the range's own time."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Held:
+    """An amount of memory, with the range and the line that it is due to."""
+
+    path: RangePath
+    size: int
+    line: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Memory:
+    """The memory of the measured step that needed the most."""
+
+    before: int
+    peak: Held
+    """Its size is that of all tensors, those from ``before`` too."""
+    holders: tuple[Held, ...]
+    """What each range had allocated in the step, and was still held at the peak."""
+    levels: tuple[Held, ...]
+    """The highest level in each of up to 200 equal parts of the step's allocations."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Peak:
+    kind: str
+    """A dtype's name for FLOPs, or "bytes"."""
+    per_second: float
+    source: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    line: str
+    short: str
+    """``FILE:LINE`` without the folders of the machine."""
+    text: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Costs:
+    device: str = "cpu"
+    """The kind of device that the memory and the peaks are of."""
+    peaks: tuple[Peak, ...] = ()
+    memory: Memory | None = None
+    sources: tuple[Source, ...] = ()
+    notes: tuple[str, ...] = ()

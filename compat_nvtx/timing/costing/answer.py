@@ -1,0 +1,109 @@
+"""What a record's costs say about the lines of its table. The text and the page both show this."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ...listeners.open_ranges.calls import RangePath
+from ..auto.outside import GARBAGE
+from ..cost_records import Costs, Source
+from ..folding import Line, Way
+from .limits import Gain, Limits
+from .peaks import BYTES, dtype_of
+
+
+class Amount(NamedTuple):
+    for_a_call: float
+    a_second: float | None
+    is_whole: bool
+    """False for a lower bound."""
+
+
+class Figures(NamedTuple):
+    flops: Amount
+    bytes_moved: Amount
+    bound: str | None
+    share_of_limit: float | None
+    peak_bytes: int | None
+    kept_bytes: float | None
+
+
+class Holder(NamedTuple):
+    name: str
+    size: int
+    line: str | None
+
+
+def name_of(way: Way) -> str:
+    return "/".join(line.name for line in way)
+
+
+class Answer:
+    def __init__(self, costs: Costs, ways: Sequence[Way]) -> None:
+        self.costs, self._ways, self._limits = costs, ways, Limits(costs)
+        self._sources = {each.line: each for each in costs.sources}
+        self._names = {row.path: name for way in ways for name in [name_of(way)] for _, row in way[-1].rows}
+
+    def source(self, line: str) -> Source:
+        return self._sources.get(line) or Source(line, line, "")
+
+    def name_at(self, path: RangePath) -> str:
+        return self._names.get(path) or "/".join(path) or "(outside ranges)"
+
+    def figures(self, line: Line) -> Figures | None:
+        rows = [(row, row.measured) for _, row in line.rows if row.measured and row.count]
+        if not rows:
+            return None
+        calls, time = sum(row.count for row, _ in rows), sum(row.steady_ms or 0 for row, _ in rows)
+
+        def amount(whole: str, known: str) -> Amount:
+            total = sum(getattr(measured, known) * row.count for row, measured in rows)
+            is_whole = all(getattr(row, whole) is not None for row, _ in rows)
+            return Amount(total / calls, total / time * 1e3 if time else None, is_whole)
+
+        load, has_memory = self._limits.load(line), all(row.peak_bytes is not None for row, _ in rows)
+        return Figures(
+            amount("flops", "known_flops"),
+            amount("bytes_moved", "known_bytes"),
+            load.bound(time) if time else None,
+            load.share(time),
+            max(row.peak_bytes or 0 for row, _ in rows) if has_memory else None,
+            sum((row.kept_bytes or 0) * row.count for row, _ in rows) / calls if has_memory else None,
+        )
+
+    def gains(self, top: int) -> list[tuple[Way, Gain]]:
+        found = ((way, self._limits.gain(way[-1])) for way in self._ways)
+        known = [(way, gain) for way, gain in found if gain and gain.milliseconds]
+        return sorted(known, key=lambda each: -each[1].milliseconds)[:top]
+
+    def holders(self) -> list[Holder]:
+        """What made up the peak of memory, largest first. Numbered siblings are one."""
+        lines = defaultdict[str, Counter[str | None]](Counter)
+        for held in self.costs.memory.holders if self.costs.memory else ():
+            lines[self.name_at(held.path)][held.line] += held.size
+        found = (Holder(name, sizes.total(), sizes.most_common(1)[0][0]) for name, sizes in lines.items())
+        return sorted(found, key=lambda each: -each.size)
+
+    def missing_peaks(self) -> list[str]:
+        kernels = (each for way in self._ways for _, row in way[-1].rows for each in row.kernels or ())
+        needed = {
+            dtype_of(each.dtypes) if each.flops else BYTES
+            for each in kernels
+            if each.device == self.costs.device
+        }
+        return sorted(needed - {each.kind for each in self.costs.peaks})
+
+    def notes(self) -> Iterator[str]:
+        rows = [row for way in self._ways for _, row in way[-1].rows if row.count and row.path != (GARBAGE,)]
+        kernels = [kernel for row in rows for kernel in row.kernels or ()]
+        for what, field in (("FLOPs", "flops"), ("bytes", "bytes_moved")):
+            if names := list(dict.fromkeys(each.name for each in kernels if getattr(each, field) is None)):
+                more = f" and {len(names) - 4:,} more" * (len(names) > 4)
+                yield f">= marks a lower bound: the {what} of {', '.join(names[:4])}{more} are not known."
+        if any(each.name.startswith(("cpp_", "triton_")) and not each.ops for each in kernels):
+            yield "Code compiled with ranges off, or by torch before 2.6, does not say what it costs."
+        if early := sum(1 for row in rows if row.measured and not row.measured.is_steady):
+            yield f"{early:,} ranges were measured only in a first call, or in one in which torch compiled."
+        if missed := sum(row.measured is None for row in rows):
+            yield f"{missed:,} ranges have no costs, as no call of theirs lay wholly inside a measurement."
+        yield from self.costs.notes

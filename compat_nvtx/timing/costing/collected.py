@@ -1,0 +1,168 @@
+"""The costs that this process has measured: for each path, those of its best recording."""
+
+import dataclasses
+import linecache
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ...listeners.open_ranges.calls import RangePath
+from ...places import short_file
+from ..auto.outside import OUTSIDE
+from ..cost_records import Costs, Held, Kernel, Measured, Memory, Peak, Source
+from ..rows import Row
+from . import peaks
+from .held import Levels
+from .ledger import Account
+
+MAX_SHAPES, MAX_SOURCE_WIDTH = 8, 200
+_UNSEEN_FREES = "A backward range has no memory figures if its forward pass ran before the measurement."
+
+
+class _Entry(NamedTuple):
+    fields: dict[str, Any]
+    """Those of a ``Row``."""
+    rank: tuple[bool, bool]
+    """Whether all of its kernels could be seen, and whether it is steady."""
+    notes: Sequence[str]
+
+
+class Collected:
+    def __init__(self) -> None:
+        self.given_peaks: Mapping[str, float] = {}
+        self._peaks: dict[str, dict[str, Peak]] = defaultdict(dict)
+        self.before_a_report: Callable[[], object] = bool
+        self.clear()
+
+    def clear(self) -> None:
+        self._entries: dict[RangePath, _Entry] = {}
+        self._memory: tuple[tuple[bool, bool], Memory | None] = (False, False), None
+        self._device = "cpu"
+        self.has_a_steady_step = False
+        self._latest_notes: Sequence[str] = ()
+
+    def has(self, path: RangePath, *, steady: bool = False) -> bool:
+        return path in self._entries and (not steady or self._entries[path].fields["measured"].is_steady)
+
+    def note(self, note: str) -> None:
+        """The note stands until the next recording."""
+        self._latest_notes = list({*self._latest_notes, note})
+
+    def add(
+        self,
+        calls: Mapping[RangePath, list[Account]],
+        outside: Account | None,
+        levels: Levels,
+        notes: Sequence[str],
+        *,
+        has_compiled: bool,
+    ) -> None:
+        self._latest_notes = notes
+        are_steady = []
+        calls = {**calls, (OUTSIDE,): [outside]} if outside else calls
+        for path, accounts in calls.items():
+            are_steady.append(is_steady := not (has_compiled or accounts[0].is_first))
+            totals = sum((each.totals for each in accounts), Counter[str]())
+            has_memory = not totals["unknown memory"] and accounts != [outside]
+            fields = _for_one_call(accounts, totals, is_steady=is_steady, has_memory=has_memory)
+            own_notes = [*notes, *[_UNSEEN_FREES] * bool(totals["unknown memory"])]
+            entry = _Entry(fields, (not totals["sealed"], is_steady), own_notes)
+            self._entries[path] = max(entry, self._entries.get(path, entry), key=lambda each: each.rank)
+        self._device = self._device if levels.device == "cpu" else levels.device
+        self._keep_the_larger(levels, is_steady=any(are_steady))
+        peaks.update(self._peaks[self._device], self._device, _quickest_matmuls(calls))
+
+    def _keep_the_larger(self, levels: Levels, *, is_steady: bool) -> None:
+        if (memory := levels.memory()) is not None:
+            found = (levels.device != "cpu", is_steady), memory
+            self._memory = max(
+                found, self._memory, key=lambda each: (each[0], each[1].peak.size if each[1] else 0)
+            )
+
+    def added_to(
+        self, rows: Sequence[Row], shown: Callable[[RangePath], RangePath]
+    ) -> tuple[tuple[Row, ...], Costs]:
+        """``shown`` gives the path under which a row will be shown."""
+        used = {row.path: self._entries[row.path] for row in rows if row.path in self._entries and row.count}
+        rows = [
+            dataclasses.replace(row, **used[row.path].fields) if row.path in used else row for row in rows
+        ]
+        notes = dict.fromkeys(
+            [*(note for entry in used.values() for note in entry.notes), *self._latest_notes]
+        )
+        memory = self._memory[1] and _renamed(self._memory[1], shown)
+        sources = tuple(map(_source, dict.fromkeys(filter(None, _lines_of(rows, memory)))))
+        costs = Costs(self._device, tuple(self._peaks[self._device].values()), memory, sources, tuple(notes))
+        return tuple(rows), peaks.with_given(costs, self.given_peaks)
+
+
+def _quickest_matmuls(calls: Mapping[RangePath, list[Account]]) -> dict[str, float]:
+    """A formula of the user's need not say what the hardware has done, so only torch's plain ones count."""
+    found = defaultdict[str, float](float)
+    for work, _, time in (
+        kernel for accounts in calls.values() for each in accounts for kernel in each.kernels
+    ):
+        if work.flops:
+            speed = work.flops / time * 1e9 if time and work.name in ("aten::mm", "aten::addmm") else 0
+            dtype = peaks.dtype_of(work.dtypes)
+            found[dtype] = max(found[dtype], speed)
+    return found
+
+
+def _for_one_call(
+    accounts: Sequence[Account], totals: Counter[str], *, is_steady: bool, has_memory: bool
+) -> dict[str, Any]:
+    """The mean of the calls, and the highest of their peaks."""
+    calls, host_time = len(accounts), Counter[str]()
+    for account in accounts:
+        for lines, time in account.host_time.items():
+            host_time.update(dict.fromkeys(lines[:1], time))
+    flops, moved = round(totals["flops"] / calls), round(totals["bytes"] / calls)
+    graphs, slowest = statistics.fmean(each.graphs for each in accounts), host_time.most_common(1)
+    return {
+        "flops": None if totals["unknown flops"] else flops,
+        "bytes_moved": None if totals["unknown bytes"] else moved,
+        "peak_bytes": max(each.peak for each in accounts) if has_memory else None,
+        "kept_bytes": round(sum(each.kept for each in accounts) / calls) if has_memory else None,
+        "kernels": tuple(kernel.times(1 / calls) for kernel in _kernels(accounts)),
+        "measured": Measured(flops, moved, graphs, is_steady, slowest[0][0] if slowest else None),
+    }
+
+
+def _kernels(accounts: Sequence[Account]) -> Iterator[Kernel]:
+    times = defaultdict(list)
+    for account in accounts:
+        for work, lines, time in account.kernels:
+            times[work, lines].append(time)
+    for (work, lines), each in times.items():
+        shapes, dtypes, count = work.shapes[:MAX_SHAPES], work.dtypes[:MAX_SHAPES], len(each)
+        time_ms = None if None in each else sum(filter(None, each)) / count / 1e6
+        one = Kernel(
+            work.name, work.ops, shapes, dtypes, work.device, 1, work.flops, work.bytes_moved, time_ms, lines
+        )
+        yield one.times(count)
+
+
+def _renamed(memory: Memory, shown: Callable[[RangePath], RangePath]) -> Memory:
+    def renamed(held: Held) -> Held:
+        return dataclasses.replace(held, path=shown(held.path))
+
+    holders, levels = (tuple(map(renamed, each)) for each in (memory.holders, memory.levels))
+    return Memory(memory.before, renamed(memory.peak), holders, levels)
+
+
+def _lines_of(rows: Sequence[Row], memory: Memory | None) -> Iterator[str | None]:
+    for row in rows:
+        yield from (line for kernel in row.kernels or () for line in kernel.lines)
+        yield row.measured.slowest_line if row.measured else None
+    yield from (each.line for each in (memory.peak, *memory.holders)) if memory else ()
+
+
+def _source(line: str) -> Source:
+    file, _, number = line.rpartition(":")
+    text = linecache.getline(file, int(number)).strip() if number.isdigit() else ""
+    return Source(line, f"{short_file(file)}:{number}", text[:MAX_SOURCE_WIDTH])
+
+
+collected = Collected()

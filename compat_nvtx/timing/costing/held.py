@@ -1,0 +1,80 @@
+"""How much memory tensors hold, from allocation to allocation."""
+
+import contextlib
+import gc
+import weakref
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ...internals.op_events import Allocated
+from ...listeners.open_ranges.calls import RangePath
+from ..cost_records import Held, Memory
+
+MAX_LEVELS = 200
+
+
+def watch_older_tensors(freed: Callable[[int], Callable[[Any], None]]) -> tuple[int, list[object]]:
+    """The size of the CPU's tensors, and weak references that call ``freed(size)(...)`` as each one goes."""
+    kinds, storages = (torch.Tensor, torch.nn.Parameter), {}
+    for tensor in [each for each in gc.get_objects() if type(each) in kinds]:
+        for each in (tensor, tensor.grad if tensor.is_leaf else None):
+            with contextlib.suppress(RuntimeError):  # it has no storage, as under vmap
+                if each is not None and type(each) in kinds and each.is_cpu:
+                    storage = each.untyped_storage()
+                    storages[id(storage)] = storage
+    # One that cannot be resized only borrows its memory, as from NumPy.
+    watchers = [weakref.ref(each, freed(each.nbytes())) for each in storages.values() if each.resizable()]
+    return sum(each.nbytes() for each in storages.values()), list(watchers)
+
+
+class Levels:
+    """The memory of one kind of device, above the level at which the recording began."""
+
+    def __init__(self, device: str, on_cpu_before: int) -> None:
+        self.device, self.level = device, 0
+        self._before = on_cpu_before if device == "cpu" else None
+        self._live: set[int] = set()
+        self._changes: list[tuple[int | None, Held]] = []
+
+    def add(self, block: Allocated, path: RangePath, line: str | None) -> None:
+        # For a block from before this recording, the CPU's profiler reports nothing, or a stale size.
+        is_stale = block.size < 0 and block.device == "cpu" and block.address not in self._live
+        if block.device == self.device and not is_stale:
+            if self._before is None:
+                self._before = block.in_all - block.size
+            (self._live.add if block.size > 0 else self._live.discard)(block.address)
+            self._change(block.address, Held(path, block.size, line))
+
+    def free_older(self, size: int, path: RangePath) -> None:
+        if self.device == "cpu":
+            self._change(None, Held(path, -size))
+
+    def _change(self, address: int | None, change: Held) -> None:
+        self.level += change.size
+        self._changes.append((address, change))
+
+    def memory(self) -> Memory | None:
+        if not self._changes:
+            return None
+        level, levels = self._before or 0, []
+        for _, change in self._changes:
+            level += change.size
+            levels.append(Held(change.path, level, change.line))
+        top = max(range(len(levels)), key=lambda index: levels[index].size)
+        width = -(-len(levels) // MAX_LEVELS)
+        parts = (levels[start : start + width] for start in range(0, len(levels), width))
+        highest = (max(part, key=lambda each: each.size) for part in parts)
+        shown = tuple(Held(each.path, each.size) for each in highest)
+        return Memory(self._before or 0, levels[top], self._holders(top), shown)
+
+    def _holders(self, moment: int) -> tuple[Held, ...]:
+        """Each has the line that has allocated the most of it."""
+        by_path = defaultdict[RangePath, Counter[str | None]](Counter)
+        for block in dict(self._changes[: moment + 1]).values():
+            if block.size > 0:
+                by_path[block.path][block.line] += block.size
+        found = (Held(path, lines.total(), lines.most_common(1)[0][0]) for path, lines in by_path.items())
+        return tuple(sorted(found, key=lambda each: -each.size))

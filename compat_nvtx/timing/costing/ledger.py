@@ -1,0 +1,153 @@
+"""Go through a recording once, and charge each kernel and each allocation to the ranges around it."""
+
+import dataclasses
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+
+from ...compiler.observe.generated_code import Lines, work_of
+from ...internals.op_costs import Work
+from ...internals.op_events import Allocated, Event, InNode, MadeNode, Marked, Ran
+from ...listeners.open_ranges.calls import RangePath
+from .held import Levels
+from .marks import At, Closed, Freed, GraphBegan, Launched, Mark, Opened, Paused, Sealed
+
+
+@dataclasses.dataclass
+class Account:
+    """What one call, or one piece of it, has cost."""
+
+    path: RangePath
+    is_first: bool = False
+    has_pieces: bool = False
+    totals: Counter[str] = dataclasses.field(default_factory=Counter)
+    """With the ranges inside it: its FLOPs and bytes, and how often it met each thing that is not known."""
+    peak: int = 0
+    kept: int = 0
+    graphs: int = 0
+    kernels: list[tuple[Work, Lines, int | None]] = dataclasses.field(default_factory=list)
+    host_time: Counter[Lines] = dataclasses.field(default_factory=Counter)
+
+    def add_piece(self, piece: "Account") -> None:
+        self.totals.update(piece.totals)
+        self.peak, self.kept = max(self.peak, self.kept + piece.peak), self.kept + piece.kept
+        self.graphs += piece.graphs
+        self.kernels += piece.kernels
+        self.host_time.update(piece.host_time)
+
+
+class Ledger:
+    def __init__(self, marks: Sequence[Mark], levels: Levels, first_node: int) -> None:
+        """``first_node`` is the number of the first autograd node that the recording may have seen made."""
+        self.calls: dict[Hashable, Account] = {}
+        self.outside = Account(())
+        self.levels, self._marks, self._first_node = levels, marks, first_node
+        self._open: dict[Hashable, Account] = {}
+        self._lines, self._since = Lines(), 0
+        self._made_at: dict[int, Lines] = {}
+        self._nodes: list[tuple[int, Lines]] = []
+        """The autograd nodes that are running, each with the line that has started its pass."""
+        self._sealed: list[Work] = []
+        self._is_paused = False
+        self._launches: dict[tuple[int, object], Work] = {}
+
+    def read(self, events: Sequence[Event]) -> None:
+        for event in events:
+            match event:
+                case Marked():
+                    self._at_mark(self._marks[event.number], event)
+                case InNode(None):
+                    del self._nodes[-1:]
+                case InNode(int(number)):
+                    self._nodes.append((number, self._lines))
+                    self._note_unseen_frees()
+                case _ if self._is_paused:
+                    pass
+                case Ran(work, time):
+                    self._charge(work, time)
+                case Allocated():
+                    before = self.levels.level
+                    self.levels.add(event, self._innermost.path, next(iter(self._source), None))
+                    self._hold(self.levels.level - before)
+                case MadeNode(number):
+                    self._made_at[number] = self._source
+
+    @property
+    def _innermost(self) -> Account:
+        return next(reversed(self._open.values()), self.outside)
+
+    @property
+    def _source(self) -> Lines:
+        """A backward op is the work of its forward line, unless Python code inside the node has run it."""
+        if self._nodes and self._nodes[-1][1] == self._lines:
+            return self._made_at.get(self._nodes[-1][0], self._lines)
+        return self._lines
+
+    def _at_mark(self, mark: Mark, event: Marked) -> None:
+        if self._since and not self._is_paused:
+            self._innermost.host_time[self._source] += event.time - self._since
+        self._since = event.time
+        match mark:
+            case At(lines):
+                self._lines = lines
+            case Paused(is_paused):
+                self._is_paused = is_paused
+            case Freed(size):
+                before = self.levels.level
+                self.levels.free_older(size, self._innermost.path)
+                self._hold(self.levels.level - before)
+            case _ if event.is_in_an_op:  # the op is the kernel
+                pass
+            case Opened(piece, path, is_first):
+                self._open[piece] = Account(path, is_first)
+                self._note_unseen_frees()
+                for work in self._sealed[-1:]:
+                    self._charge(work, None)
+            case Closed(piece, call) if piece in self._open:
+                account = self._open.pop(piece)
+                whole = Account(account.path, account.is_first, has_pieces=call != piece)
+                self.calls.setdefault((call, account.path), whole).add_piece(account)
+            case GraphBegan():
+                self._innermost.graphs += 1
+            case Launched(launch, symbols):
+                if (key := (id(launch), symbols)) not in self._launches:
+                    self._launches[key] = work_of(launch, dict(symbols))
+                work = self._launches[key]
+                self._charge(work, event.host_time if work.device == "cpu" else event.device_time)
+            case Sealed(None):
+                del self._sealed[-1:]
+            case Sealed(str(name)):
+                self._sealed.append(Work(name))
+                self._charge(Work(name), event.device_time, sealed=1)
+
+    def _charge(self, work: Work, time: int | None, sealed: int = 0) -> None:
+        self._innermost.kernels.append((work, self._source, time))
+        amounts = {
+            "flops" if work.flops is not None else "unknown flops": 1 if work.flops is None else work.flops,
+            "bytes" if work.bytes_moved is not None else "unknown bytes": (
+                1 if work.bytes_moved is None else work.bytes_moved
+            ),
+            "sealed": sealed,
+        }
+        for account in self._open.values() or [self.outside]:
+            account.totals.update(amounts)
+
+    def _hold(self, size: int) -> None:
+        for account in self._open.values():
+            account.kept += size
+            account.peak = max(account.peak, account.kept)
+
+    def _note_unseen_frees(self) -> None:
+        """A CPU's profiler misses the end of what a node has saved before the recording."""
+        if self._nodes and 0 <= self._nodes[-1][0] < self._first_node and self.levels.device == "cpu":
+            for account in self._open.values():
+                account.totals["unknown memory"] += 1
+
+    def by_path(self, *, is_cut_short: bool) -> dict[RangePath, list[Account]]:
+        """The calls that have ended. If the recording was cut short, the last may have had further pieces."""
+        found = defaultdict(list)
+        for account in self.calls.values():
+            found[account.path].append(account)
+        for calls in found.values():
+            if is_cut_short and calls[-1].has_pieces:
+                calls.pop()
+        return {path: calls for path, calls in found.items() if calls}

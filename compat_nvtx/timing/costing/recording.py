@@ -1,0 +1,233 @@
+"""One stretch of one thread under torch's profiler, with marks for its ranges and its lines."""
+
+import contextlib
+import functools
+import math
+import os
+import threading
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import starmap
+from time import perf_counter_ns
+from typing import Any, ClassVar
+
+import torch
+
+from ...compiler.dynamo import compile_time
+from ...internals import autograd, op_recorder, profiler
+from ...internals.autograd_graph import next_number
+from ...internals.cuda import has_started
+from ...internals.fallbacks import give_up, or_give_up
+from ...internals.flags import is_capturing_cuda_graph, is_symbolic
+from ...internals.op_events import Allocated
+from ...internals.unseen import call_unseen, unseen
+from ...listeners.nvtx.events import tool
+from ...listeners.open_ranges.audience import Listener
+from ...listeners.open_ranges.calls import Call, open_calls
+from ...listeners.open_ranges.runs import Run
+from ...listeners.totals.recorder import recorder
+from ...listeners.totals.sums import Totals
+from .collected import collected
+from .following import Follower
+from .held import Levels, watch_older_tensors
+from .ledger import Ledger
+from .marks import Closed, Freed, Mark, Opened, Paused
+
+MAX_EVENTS = 100_000
+"""An event is a line of Python that runs, a launch of a generated kernel, or one end of a range."""
+TAKEN = "Costs were not measured while another profiler ran, since torch can run only one."
+_OTHER_THREADS = "Only one thread was measured, and ranges also ran on others."
+_LOST_LINES = "Some kernels lack a line: their code is from a compile cache, and that line has since changed."
+
+
+def obstacle() -> str | None:
+    """Why no recording can begin here and now."""
+    if Recording.current is not None:
+        return "Costs were already being measured."
+    is_compiling = compile_time.is_compiling(threading.get_ident()) or is_symbolic()
+    if is_compiling or autograd.is_in_a_backward_pass() or is_capturing_cuda_graph():
+        return "Measuring cannot begin inside a backward pass, a compilation or a CUDA graph's capture."
+    return TAKEN if op_recorder.is_taken() else None
+
+
+class Recording:
+    """Once it has ended, it stops the profiler as soon as no event is open, and hands its costs in."""
+
+    current: ClassVar["Recording | None"] = None
+
+    def __init__(self, limit: int = MAX_EVENTS) -> None:
+        self.thread, self.is_marking, self.has_compiled = threading.get_ident(), True, False
+        self.is_a_step = False
+        """Whether it is one whole step, so that the work outside ranges has a row."""
+        self._limit, self._marks, self._notes = limit, list[Mark](), dict[str, None]()
+        self._is_paused = self._is_cut_short = self._is_spoiled = False
+        self._first_node, self._follower = next_number(), Follower(self)
+        with _taken_out_of_times(), op_recorder.unobserved():
+            self._before, self._watchers = watch_older_tensors(
+                lambda size: functools.partial(self._freed, size)
+            )
+            op_recorder.start(on_cuda=has_started() and not tool.attached)  # Nsight has the device's tracer
+        Recording.current, recorder.measured_until = self, math.inf
+        self._follower.begin()
+
+    def hold(self, mark: Mark) -> Any:
+        """Begin a mark, which the caller ends unless it is None."""
+        if self.is_marking and len(self._marks) >= self._limit:
+            self._end_marks(
+                f"Measuring stopped at its limit of {self._limit:,} events (lines of Python, generated"
+                " kernels and ends of ranges), so the ranges that were open then or came later have no costs."
+            )
+        if not self.is_marking or self._is_paused:
+            return None
+        self._marks.append(mark)
+        return op_recorder.open_mark(len(self._marks) - 1)
+
+    def mark(self, mark: Mark) -> None:
+        if threading.get_ident() != self.thread:
+            self._notes |= {_OTHER_THREADS: None} if type(mark) is Opened else {}
+        elif (held := self.hold(mark)) is not None:
+            held.__exit__(None, None, None)
+
+    @unseen
+    def _freed(self, size: int, _: object) -> None:
+        self.mark(Freed(size))
+
+    def set_paused(self, is_paused: bool) -> None:
+        """What a compiler runs is no work of the model's."""
+        if self.is_marking and is_paused != self._is_paused:
+            self._is_spoiled |= is_paused and self._follower.is_replaced
+            self.has_compiled, self._is_paused = True, False
+            op_recorder.set_paused(False)
+            self.mark(Paused(is_paused))
+            op_recorder.set_paused(is_paused or not self.is_marking)
+            self._is_paused = is_paused
+            self._follower.set_paused(is_paused)
+
+    def end(self, cut_short_by: str | None = None, *, at_once: bool = False) -> None:
+        """Only the thread that it records can end it."""
+        if Recording.current is self and threading.get_ident() == self.thread:
+            self.set_paused(False)
+            self._is_spoiled |= self._follower.is_replaced
+            self._end_marks(cut_short_by)
+            self._stop() if at_once or self._is_spoiled else self.stop_if_safe()
+
+    def _end_marks(self, cut_short_by: str | None) -> None:
+        if self.is_marking:
+            self._limit += 1
+            self.mark(Paused(True))
+            self.is_marking, recorder.measured_until = False, perf_counter_ns()
+            op_recorder.set_paused(True)
+            if cut_short_by:
+                self._is_cut_short, self._notes[cut_short_by] = True, None
+
+    def fail(self, error: Exception) -> None:
+        give_up("costs", error, op_recorder.LOSS)
+        self._is_spoiled = True
+        self._end_marks(None)
+
+    def stop_if_safe(self) -> None:
+        is_unsafe = self._follower.has_open_events or autograd.is_in_a_backward_pass()
+        if Recording.current is self and not (is_unsafe or is_capturing_cuda_graph()):
+            self._stop()
+
+    def _stop(self) -> None:
+        Recording.current, self._watchers = None, []
+        self._follower.end()
+        with _taken_out_of_times(), or_give_up("costs", op_recorder.LOSS):
+            events = op_recorder.stop()
+            if self._is_spoiled:
+                collected.note(
+                    "Costs were dropped, since a debugger or an error interrupted their measurement."
+                )
+                return
+            devices = (each.device for each in events if type(each) is Allocated and each.device != "cpu")
+            ledger = Ledger(self._marks, Levels(next(devices, "cpu"), self._before), self._first_node)
+            with op_recorder.unobserved():
+                ledger.read(events)
+                calls = ledger.by_path(is_cut_short=self._is_cut_short)
+                outside = ledger.outside if self.is_a_step and not self._is_cut_short else None
+                notes = [*self._notes, *[_LOST_LINES] * self._follower.has_lost_lines]
+                collected.add(calls, outside, ledger.levels, notes, has_compiled=self.has_compiled)
+        self._marks.clear()
+
+
+@contextlib.contextmanager
+def _taken_out_of_times() -> Iterator[None]:
+    began = perf_counter_ns()
+    try:
+        yield
+    finally:
+        recorder.measured_until = ended = perf_counter_ns()
+        for call in open_calls():
+            call.pauses += ((began, ended),)
+
+
+def totals_of(call: Call) -> Totals:
+    """Those of a call that is about to open."""
+    return recorder.tree.child(recorder.tree.innermost(), call.emitter.name)
+
+
+def call_of(run: Run, number: int) -> Hashable:
+    """What the pieces of one of the run's ranges have in common, also with those in other runs."""
+    if run.frame is None:
+        return run.order, number
+    return run.frame.pieces(run.script.outline.instances[number], run.backward_pass)
+
+
+class RangeMarker(Listener):
+    """Puts the ends of ranges into the current recording. Spans overlap, so no kernel is surely theirs."""
+
+    def is_listening(self, is_timed: bool) -> bool:
+        return is_timed
+
+    def open(self, call: Call) -> None:
+        if (recording := Recording.current) and recording.is_marking and not call.is_span:
+            totals = totals_of(call)
+            recording.mark(
+                Opened(call.order, totals.path, not (totals.visits or totals.warm or totals.recent))
+            )
+
+    def close(self, call: Call) -> None:
+        if recording := Recording.current:
+            recording.mark(Closed(call.order, call.pieces or call.order))
+
+    def follow(self, run: Run) -> Iterator[object] | None:
+        if (recording := Recording.current) is None or not recording.is_marking or is_symbolic():
+            return None
+        totals = recorder.stamps.layout(run.script, recorder.tree.innermost()).totals
+        are_first, opened = [not each.is_past_its_first_call() for each in totals], list[int]()
+
+        def move(closing: Sequence[int], opening: Sequence[int]) -> None:
+            for _ in closing[: len(opened)]:
+                recording.mark(Closed((run.order, number := opened.pop()), call_of(run, number)))
+            for number in opening:
+                opened.append(number)
+                recording.mark(Opened((run.order, number), totals[number].path, are_first[number]))
+
+        run.at_end.append(lambda: move(opened.copy(), ()))
+        return starmap(functools.partial(call_unseen, move), run.script.outline.moves)
+
+
+def _on_its_thread(action: Callable[[Recording], object]) -> None:
+    if (recording := Recording.current) and recording.thread == threading.get_ident():
+        call_unseen(action, recording)
+
+
+@contextlib.contextmanager
+def _in_the_recorded_thread(_: object) -> Iterator[None]:
+    """A GPU's backward pass would run on one of autograd's threads, where no line is followed."""
+    recording = Recording.current
+    is_recorded = recording is not None and recording.thread == threading.get_ident()
+    with torch.autograd.set_multithreading_enabled(False) if is_recorded else contextlib.nullcontext():
+        yield
+
+
+def _end_before_fork(recording: Recording) -> None:
+    """A child, such as a loader's worker, would record until it ends."""
+    recording.end("Measuring stopped where the process forked, as for a loader's workers.", at_once=True)
+
+
+autograd.around_each_pass.append(_in_the_recorded_thread)
+compile_time.watchers.append(lambda begins: _on_its_thread(lambda each: each.set_paused(begins)))
+profiler.giving_way.append(lambda: _on_its_thread(lambda each: each.end(TAKEN, at_once=True)))
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=lambda: _on_its_thread(_end_before_fork))
