@@ -1,5 +1,6 @@
 """From what torch's profiler has recorded to one list of marks, kernels and allocations, in their order."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -52,18 +53,27 @@ Event = Marked | Ran | Allocated | MadeNode | InNode
 
 
 class Reader:
-    def __init__(self, results: Any) -> None:
+    def __init__(self, results: Any, *, has_a_device: bool) -> None:
         self._results = results
+        self._works: dict[object, Work] = {}
         self._launched: defaultdict[int, list[tuple[str, str, int]]] = defaultdict(list)
         """The name, device and time of the kernels of each call of a device's runtime."""
-        self._with_formula: dict[int, Any] = {}
-        self._works: dict[object, Work] = {}
-        for event in results.events():
-            name = event.name()
+        for event in results.events() if has_a_device else ():
             if (device := event.device_type().name.lower()) != "cpu":
-                self._launched[event.correlation_id()].append((name, device, event.duration_ns()))
-            elif not name.startswith(MARK) and op_costs.is_an_op(name) and op_costs.has_a_formula(name):
-                self._with_formula[event.correlation_id()] = event
+                self._launched[event.correlation_id()].append((event.name(), device, event.duration_ns()))
+
+    @functools.cached_property
+    def _with_scalars(self) -> dict[int, Any]:
+        """Only the flat list of events has an op's lists of numbers, such as a convolution's strides."""
+        return {each.correlation_id(): each for each in self._results.events() if "::" in each.name()}
+
+    def _scalars(self, event: Any, schema: Any, arguments: Arguments) -> list[object]:
+        pairs = zip(schema.arguments, arguments, strict=True)
+        if op_costs.has_a_formula(schema.name) and any(
+            not (given or each.kwarg_only) for each, given in pairs
+        ):
+            return self._with_scalars[event.correlation_id].concrete_inputs() or [None] * len(arguments)
+        return [None] * len(arguments)
 
     def events(self) -> list[Event]:
         return [each for root in self._results.experimental_event_tree() for each in self._walk(root)]
@@ -110,8 +120,7 @@ class Reader:
         made = [block for block in results.values() if block.size > 0]
         device = next((each.device for each in made if each.device != "cpu"), op_costs.device_of(arguments))
         if device != "meta" and not op_costs.moves_nothing(schema):
-            seen = self._with_formula.get(event.correlation_id)
-            scalars = (seen and seen.concrete_inputs()) or [None] * len(arguments)
+            scalars = self._scalars(event, schema, arguments)
             size = sum(block.size for block in made)
             if (key := (schema.name, arguments, repr(scalars), size, device)) not in self._works:
                 self._works[key] = op_costs.work_of(schema, arguments, scalars, size, device)

@@ -14,7 +14,7 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from . import profiler
-from .cuda import wait_for_devices
+from .cuda import has_started, wait_for_devices
 from .op_events import MARK, Event, Reader
 from .patches import around
 
@@ -24,7 +24,7 @@ CALLERS_OF_OPS = ("torch._dynamo.eval_frame", "torch._ops", "torch.autograd.func
 _autograd: Any = torch._C._autograd
 _bindings: Any = torch._C._profiler
 _Profile: Any = torch.autograd.profiler.profile
-_users_profiles = weakref.WeakSet(each for each in gc.get_referrers(_Profile) if type(each) is _Profile)
+_users_profiles = weakref.WeakSet[Any]()
 
 
 @around(
@@ -41,7 +41,9 @@ def _before_warm_up(profile: object, *_: object, **__: object) -> None:
 
 def is_taken() -> bool:
     """Whether another profiler records, or warms up."""
-    _before_warm_up.install()
+    if not _before_warm_up.is_applied:
+        _users_profiles.update(each for each in gc.get_referrers(_Profile) if type(each) is _Profile)
+        _before_warm_up.install()
     is_warming_up = any(each.entered and each.kineto_results is None for each in _users_profiles)
     return bool(profiler.is_on() or _autograd._profiler_enabled() or is_warming_up)
 
@@ -74,7 +76,7 @@ def stop() -> list[Event]:
     finally:
         results = _autograd._disable_profiler()
     with unobserved():
-        return Reader(results).events()
+        return Reader(results, has_a_device=has_started()).events()
 
 
 @contextlib.contextmanager

@@ -15,18 +15,7 @@ MAX_LINES, MAX_WIDTH, TOP = 46, 120, 5
 _BAR_WIDTH = 10
 _LEFT = ("range", " firsts", " bar", "clock", "bound")
 _FIRST_TO_GO = ("p95", "median", " firsts", "first", "mean")
-_FIRST_TO_GO_WITH_COSTS = (
-    "p95",
-    "median",
-    " firsts",
-    "first",
-    "host",
-    "self",
-    "total",
-    "bytes",
-    "kept",
-    "mean",
-)
+_FIRST_TO_GO_WITH_COSTS = (*_FIRST_TO_GO[:-1], "host", "self", "total", "bytes", "kept", "FLOPs")
 CLOCKS = {"cpu": "CPU (monotonic)", "cuda": "CUDA events"}
 
 

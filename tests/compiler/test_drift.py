@@ -266,7 +266,8 @@ UNOBSERVABLE += ("AOTCompiledFunction", "Interpreter.run", "_deduplicate_modules
 
 def test_every_permanent_patch_is_tried():
     activate.intercept_modules()
-    assert {patch.target for patch in patches.installed()} == {*TARGETS, *TENSORRT}
+    # tests/costing tries the one that comes with the first measurement of costs.
+    assert {patch.target for patch in patches.installed() if patch.stage != "costs"} == {*TARGETS, *TENSORRT}
     assert all(patch.purpose and patch.cause and patch.stage for patch in patches.installed())
 
 

@@ -407,3 +407,44 @@ def test_the_table_of_nsight_systems(device, tmp_path):
         re.findall(r"^(?:warm-up|steady) +(\d+)", table, re.M) == ["1", "1"]
         and "not in the report" not in table
     )
+
+
+@timed
+@pytest.mark.parametrize("backend", [None, "inductor"])
+def test_costs_have_flops_memory_lines_and_the_kernels_times(device, backend):
+    def model(x):
+        with R("product"):
+            x = x @ x
+        with R("tanh"):
+            return x.tanh()
+
+    def step():
+        function(x).sum().backward()
+        x.grad = None
+
+    x = torch.eye(WIDTH, device=device, requires_grad=True)
+    function = compiled(model, backend) if backend else model
+    step(), timing.reset()
+    with timing.costs():
+        step()
+    found = rows()
+    assert (found["product"].flops, found["product (backward)"].flops) == (2 * WIDTH**3, 4 * WIDTH**3)
+    assert (found["product"].kept_bytes, found["tanh"].bytes_moved) == (x.nbytes, 2 * x.nbytes)
+    for path in ("product", "tanh", "tanh (backward)"):
+        (kernel,) = found[path].kernels
+        assert kernel.device == device and kernel.lines[0].startswith(__file__)
+        assert 0 < kernel.time_ms <= 1.1 * found[path].total_ms
+
+
+@timed
+@only_there
+def test_the_costs_of_a_replayed_cuda_graph_are_unknown(device):
+    function = R("outer")(compiled(R("inner")(lambda x: x @ x), "inductor", mode="reduce-overhead"))
+    for _ in range(3):
+        function(torch.eye(64, device=device))
+    timing.reset()
+    with timing.costs():
+        function(torch.eye(64, device=device))
+    assert rows()["outer"].flops is None and "(CUDA graph replay)" in str(
+        rows()["outer/(CUDA graph replay)"].kernels
+    )

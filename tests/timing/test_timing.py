@@ -172,16 +172,20 @@ def test_counts_agree_with_the_profiler(tmp_path):
     assert {row.path: row.count for row in rows} == collections.Counter(event.path for event in events)
 
 
+def as_json(value):
+    return json.loads(json.dumps(value, default=vars))
+
+
+NO_COSTS = dict.fromkeys(["flops", "bytes_moved", "peak_bytes", "kept_bytes", "kernels", "measured"])
+
+
 @pytest.mark.parametrize(
-    ("version", "added"), [(2, {"overlapped_ms": 0, "samples_ms": (), "slowest_ms": ()}), (3, {})]
+    ("version", "added"), [(2, {"overlapped_ms": 0, "samples_ms": [], "slowest_ms": [], **NO_COSTS}), (3, {})]
 )
 def test_the_later_formats_of_records_open_whole(version, added):
     stored = processes.TESTS / "data" / f"timing-{version}.json"
     rows = json.loads(stored.read_text())["rows"]
-    written = [
-        {name: tuple(each) if type(each) is list else each for name, each in row.items()} for row in rows
-    ]
-    assert list(map(vars, timing.read_json(stored))) == [row | added for row in written] != []
+    assert as_json(timing.read_json(stored)) == [row | added for row in rows] != []
 
 
 def test_the_first_format_of_records_still_opens(tmp_path):

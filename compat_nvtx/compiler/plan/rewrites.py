@@ -9,8 +9,8 @@ import threading
 from typing import Any
 
 from ...internals.patches import Hook, Patch, around
-from . import tags
-from .attribution import tag_of_replacement
+from . import tags, traced_lines
+from .attribution import is_anchor, is_free, tag_of_replacement
 
 _STAGE = "Inductor's passes"
 
@@ -88,11 +88,14 @@ def _watch_pattern(entry: Any, match: Any, graph: Any, *_: object, **__: object)
     # A pattern may hand back one of its inputs, and then copy the matched node's metadata over it.
     sources = (source for node in matched for source in node.all_input_nodes)
     assigned = {source: true_tags.get(source, source.meta.get(tags.KEY)) for source in sources}
+    working = sorted((node for node in matched if not is_free(node)), key=is_anchor, reverse=True)
+    traces, created = traced_lines.traces_of(working), []
     create_node, is_overridden = graph.create_node, "create_node" in vars(graph)
 
     def create_and_note(*args: Any, **kwargs: Any) -> Any:
         node = create_node(*args, **kwargs)
         assigned[node] = tag
+        created.append(node)
         return node
 
     graph.create_node = create_and_note
@@ -104,6 +107,8 @@ def _watch_pattern(entry: Any, match: Any, graph: Any, *_: object, **__: object)
             del graph.create_node
     for node, right in assigned.items():
         _set(node, right)
+    for node in created:
+        node.meta[traced_lines.REPLACED] = traces
     if _thread.depth:
         true_tags.update(assigned)
     return None

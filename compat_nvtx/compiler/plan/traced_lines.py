@@ -13,6 +13,8 @@ from typing import Any
 
 from ...places import is_a_tool
 
+REPLACED = "compat_nvtx_traces"
+"""In a node's metadata, the traces of the nodes that it has replaced. torch keeps only the last one's."""
 _FRAME = re.compile(r'^ *File "(.*)", line (\d+), in (.*)\n?((?! *File ").*)', re.MULTILINE)
 
 Fingerprint = tuple[int, int]
@@ -36,9 +38,14 @@ def _parsed(trace: str) -> tuple[Fingerprint, str] | None:
     return None
 
 
+def traces_of(nodes: Iterable[Any]) -> list[str]:
+    found = (trace for node in nodes for trace in node.meta.get(REPLACED) or [node.meta.get("stack_trace")])
+    return [trace for trace in found if isinstance(trace, str)]
+
+
 def note(nodes: Iterable[Any]) -> dict[Fingerprint, str]:
     """Remember the innermost line of each node that is not torch's, and return those as ``FILE:LINE``."""
-    traces = [trace for node in nodes if isinstance(trace := node.meta.get("stack_trace"), str)]
+    traces = traces_of(nodes)
     for trace in set(traces).difference(_by_trace):
         _by_trace[trace] = _parsed(trace)
     return dict(filter(None, map(_by_trace.get, traces)))

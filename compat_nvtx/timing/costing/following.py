@@ -1,8 +1,10 @@
 """Follow a thread line by line, as a debugger does. Unlike a dispatch mode, that changes no op or graph."""
 
+import dis
 import sys
 from collections import Counter
-from types import FrameType
+from collections.abc import Iterator
+from types import CodeType, FrameType
 from typing import Any, Protocol
 
 import torch
@@ -22,6 +24,8 @@ class Marker(Protocol):
 
     def mark(self, mark: Mark) -> None: ...
 
+    def count(self, events: int) -> None: ...
+
     def hold(self, mark: Mark) -> Any: ...
 
     def stop_if_safe(self) -> None: ...
@@ -34,6 +38,7 @@ class Follower:
         self._marker, self._lines = marker, Lines()
         self._files: dict[str, GeneratedCode | None] = {}
         self._visits = Counter[tuple[str, int]]()
+        self._operations = Counter[tuple[str, int]]()
         self._plain: set[tuple[str, int]] = set()
         """The busy functions that have nothing to do with tensors, and would only use up the events."""
         self._held: list[tuple[FrameType, Any]] = []
@@ -129,7 +134,10 @@ class Follower:
                 self._held.append((frame, self._marker.hold(Launched(launch, symbols))))
             return
         self._move_to((f"{code.co_filename}:{frame.f_lineno}",))
-        self._visits[function := (code.co_filename, code.co_firstlineno)] += 1
+        if (function := (code.co_filename, code.co_firstlineno)) not in self._visits:
+            self._operations.update(_operations_by_line(code))
+        self._visits[function] += 1
+        self._marker.count(self._operations[code.co_filename, frame.f_lineno])
         if self._visits[function] == _LINES_UNTIL_JUDGED and not _works_on_tensors(frame):
             self._plain.add(function)
             frame.f_trace_lines = False
@@ -157,6 +165,15 @@ class Follower:
             elif not is_a_tool(file):
                 return (f"{file}:{frame.f_lineno}",)
         return ()
+
+
+def _operations_by_line(code: CodeType) -> Iterator[tuple[str, int]]:
+    """The line of each call and operator. The profiler tells how much it has recorded only once it stops."""
+    starts, line = dict(dis.findlinestarts(code)), code.co_firstlineno
+    for instruction in dis.get_instructions(code):
+        line = starts.get(instruction.offset) or line
+        if instruction.opname.startswith(("CALL", "BINARY", "INPLACE")):
+            yield code.co_filename, line
 
 
 def _works_on_tensors(frame: FrameType) -> bool:

@@ -33,7 +33,7 @@ from .ledger import Ledger
 from .marks import Closed, Freed, Mark, Opened, Paused
 
 MAX_EVENTS = 100_000
-"""An event is a line of Python that runs, a launch of a generated kernel, or one end of a range."""
+"""An event is a line, a call or an operator that Python runs outside torch, or one end of a range."""
 TAKEN = "Costs were not measured while another profiler ran, since torch can run only one."
 _OTHER_THREADS = "Only one thread was measured, and ranges also ran on others."
 _LOST_LINES = "Some kernels lack a line: their code is from a compile cache, and that line has since changed."
@@ -59,6 +59,7 @@ class Recording:
         self.is_a_step = False
         """Whether it is one whole step, so that the work outside ranges has a row."""
         self._limit, self._marks, self._notes = limit, list[Mark](), dict[str, None]()
+        self._events = 0
         self._is_paused = self._is_cut_short = self._is_spoiled = False
         self._first_node, self._follower = next_number(), Follower(self)
         with _taken_out_of_times(), op_recorder.unobserved():
@@ -69,15 +70,20 @@ class Recording:
         Recording.current, recorder.measured_until = self, math.inf
         self._follower.begin()
 
+    def count(self, events: int) -> None:
+        self._events += events
+        if self._events > self._limit:
+            self._end_marks(
+                f"Measuring stopped at its limit of {self._limit:,} events (lines, calls and operators"
+                " of Python, and ends of ranges), so the ranges that were open then or came later have no costs."
+            )
+
     def hold(self, mark: Mark) -> Any:
         """Begin a mark, which the caller ends unless it is None."""
-        if self.is_marking and len(self._marks) >= self._limit:
-            self._end_marks(
-                f"Measuring stopped at its limit of {self._limit:,} events (lines of Python, generated"
-                " kernels and ends of ranges), so the ranges that were open then or came later have no costs."
-            )
-        if not self.is_marking or self._is_paused:
-            return None
+        self.count(1)
+        return self._begin_mark(mark) if self.is_marking and not self._is_paused else None
+
+    def _begin_mark(self, mark: Mark) -> Any:
         self._marks.append(mark)
         return op_recorder.open_mark(len(self._marks) - 1)
 
@@ -112,9 +118,8 @@ class Recording:
 
     def _end_marks(self, cut_short_by: str | None) -> None:
         if self.is_marking:
-            self._limit += 1
-            self.mark(Paused(True))
             self.is_marking, recorder.measured_until = False, perf_counter_ns()
+            self._begin_mark(Paused(True)).__exit__(None, None, None)
             op_recorder.set_paused(True)
             if cut_short_by:
                 self._is_cut_short, self._notes[cut_short_by] = True, None

@@ -36,7 +36,12 @@ class CostText:
         bound, share, peak, kept = figures[2:]
         cells = [_amount(each, each.for_a_call) for each in figures[:2]]
         cells += [_amount(each, each.a_second) for each in figures[:2]]
-        cells += [bound or "?", "-" if share is None else f"{share:.0%}", in_bytes(peak), in_bytes(kept)]
+        cells += [
+            bound or ("?" if figures.flops.a_second is not None else "-"),
+            "-" if share is None else f"{share:.0%}",
+            in_bytes(peak),
+            in_bytes(kept),
+        ]
         return dict(zip(_COLUMNS, cells, strict=True))
 
     def notes(self) -> Iterator[str]:
