@@ -1,6 +1,6 @@
 """Install the patches that ranges need. Each waits for the import of the module that it changes.
 
-The features that a user asks for install their own: ``patch_nvtx``, ``--auto``, ``StageTimer`` and the audit.
+The features that a user asks for install their own: ``patch_nvtx``, ``--auto``, costs and the like.
 """
 
 import contextlib

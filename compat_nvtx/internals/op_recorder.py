@@ -7,14 +7,16 @@
 import contextlib
 import gc
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
+from ..environment import TORCH
 from . import profiler
 from .cuda import has_started, wait_for_devices
+from .fallbacks import or_give_up
 from .op_events import MARK, Event, Reader
 from .patches import around
 
@@ -24,6 +26,7 @@ CALLERS_OF_OPS = ("torch._dynamo.eval_frame", "torch._ops", "torch.autograd.func
 _autograd: Any = torch._C._autograd
 _bindings: Any = torch._C._profiler
 _Profile: Any = torch.autograd.profiler.profile
+_shortcuts: list[Callable[[bool], None]] = []
 _users_profiles = weakref.WeakSet[Any]()
 
 
@@ -55,6 +58,17 @@ def start(*, on_cuda: bool) -> None:
     config = _Profile(record_shapes=True, profile_memory=True, use_kineto=True).config()
     _autograd._prepare_profiler(config, activities)
     _autograd._enable_profiler(config, activities, {scopes.FUNCTION, scopes.BACKWARD_FUNCTION})
+    _show_custom_ops()
+
+
+def _show_custom_ops() -> None:
+    """From torch 2.14, a custom op takes a shortcut past the profiler, so its formula would go unused."""
+    with or_give_up("costs", "custom ops will count as the ops that they call"):
+        definitions: list[Any] = list(torch._library.custom_ops.OPDEFS.values()) if TORCH >= (2, 14) else []
+        for definition in definitions:
+            if (op := definition._opoverload)._is_pyobj_dispatcher_enabled():
+                _shortcuts.append(op._enable_pyobj_dispatch)
+                op._enable_pyobj_dispatch(False)
 
 
 def set_paused(is_paused: bool) -> None:
@@ -71,6 +85,8 @@ def open_mark(number: int) -> Any:
 
 def stop() -> list[Event]:
     set_paused(False)
+    while _shortcuts:
+        _shortcuts.pop()(True)
     try:
         wait_for_devices()
     finally:

@@ -23,7 +23,7 @@ def small(name):
     """The same architecture with one narrow layer and random weights, in training mode."""
     import transformers
 
-    attention = {"attn_implementation": "eager"}  # before torch 2.14, a CPU's fused attention has no formula
+    attention = {"attn_implementation": "eager"}  # before torch 2.15, a CPU's fused attention has no formula
     config = {
         "distilgpt2": transformers.GPT2Config(n_layer=1, n_embd=32, n_head=2, use_cache=False, **attention),
         "resnet": transformers.ResNetConfig(embedding_size=8, hidden_sizes=[16], depths=[1]),

@@ -9,7 +9,7 @@ from ...internals.patches import Hook, around
 from ..plan import cpp, outcome, python, rewrites, sharing, tags
 from ..plan.attribution import LOST_ORIGINS, tags_of_kernels
 from ..plan.plan import Plan, Spelling, cuda_devices, find_boundaries
-from .kernel_facts import write_facts
+from .kernel_facts import remember_source, write_facts
 
 _STAGE = "Inductor"
 _WRITER = "_compat_nvtx_writer"
@@ -245,13 +245,14 @@ _ENDS = [
 )
 def check_outcome(gm: Any, *_: object, **options: Any) -> Hook:
     with outcome.keeping_notes():
-        if not outcome.receive(gm, backward=bool(options.get("is_backward"))):
-            return None
-        if options.get("fx_wrapper"):
+        has_tags = outcome.receive(gm, backward=bool(options.get("is_backward")))
+        if has_tags and options.get("fx_wrapper"):
             outcome.notes().unsupported = True
             outcome.warn_missing("fx_wrapper has no place for them")
         compiled = yield
-        require_ranges(compiled)
+        remember_source(compiled)
+        if has_tags:
+            require_ranges(compiled)
     return None
 
 

@@ -8,6 +8,7 @@ import base64
 import json
 import math
 import sys
+import weakref
 from collections import defaultdict
 from typing import Any
 
@@ -24,6 +25,18 @@ _WORK = "_compat_nvtx_work"
 _MATMULS = ("aten::mm", "aten::bmm", "aten::addmm")
 
 Size = int | str
+_compiled = weakref.WeakValueDictionary[str, Any]()
+
+
+def remember_source(compiled: Any) -> None:
+    """While caches are off, Inductor deletes a generated file as soon as it has loaded it."""
+    with or_give_up("costs", _LOSS):
+        if getattr(compiled, "source_code", None):
+            _compiled[compiled.cache_key] = compiled
+
+
+def source_of(module_name: str) -> str | None:
+    return getattr(_compiled.get(module_name.rpartition(".")[2]), "source_code", None)
 
 
 def write_facts(scheduler: Any, kernel: Any, graph: Any) -> None:

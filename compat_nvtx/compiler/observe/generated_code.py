@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ...internals.op_costs import Work, flops_of, total
-from ..backends.kernel_facts import COMMENT
+from ..backends.kernel_facts import COMMENT, source_of
 from ..plan import traced_lines
 
 _DEFINITION = re.compile(r"(\w+) = async_compile\.\w+\(")
@@ -44,12 +44,21 @@ class GeneratedCode:
         self.reads_locals = False
         self.has_lost_lines = False
 
+    def add_launch(self, number: int, name: str, facts: list[dict[str, Any]], lines: Lines) -> None:
+        words = _SYMBOL.findall(
+            str([[each[key] for key in ("buffers", "matmuls", "products")] for each in facts])
+        )
+        symbols = tuple({word for word in words if not hasattr(torch, word)})  # which leaves out the dtypes
+        self.launches[number] = Launch(name, facts or None, symbols)
+        self.lines[number] = tuple(dict.fromkeys(line for each in facts for line in each["lines"])) or lines
+        self.reads_locals |= bool(symbols)
+
 
 def sealed_name(frame: FrameType) -> str | None:
     """A name for the work of the frame, if that runs kernels which no line of Python launches."""
     if "inductor_entry" in frame.f_globals:
         return "(Inductor's C++ wrapper)"
-    if "async_compile" in frame.f_globals and _is_inductors(frame) and not _source(frame):
+    if "async_compile" in frame.f_globals and is_a_graph(frame) and not _source(frame):
         return "(generated code whose file is gone)"
     return _SEALED.get((frame.f_globals.get("__name__", ""), frame.f_code.co_name))
 
@@ -76,7 +85,8 @@ def _is_fxs(frame: FrameType) -> bool:
 
 
 def _source(frame: FrameType) -> list[str]:
-    return linecache.getlines(frame.f_code.co_filename, frame.f_globals)
+    kept = source_of(str(frame.f_globals.get("__name__")))
+    return kept.split("\n") if kept else linecache.getlines(frame.f_code.co_filename, frame.f_globals)
 
 
 def _of_fx(source: list[str], module: Any) -> GeneratedCode:
@@ -94,29 +104,21 @@ def _of_fx(source: list[str], module: Any) -> GeneratedCode:
 def _of_inductor(source: list[str]) -> GeneratedCode:
     code, waiting, lines = GeneratedCode(), list[dict[str, Any]](), Lines()
     kernels = {found[1] for found in map(_DEFINITION.match, source) if found}
-    has_facts = any(COMMENT in line for line in source)
     for number, line in enumerate(source, 1):
+        name = first[1] if (first := _FIRST_NAME.match(line)) else None
         if line.lstrip().startswith(COMMENT):
             facts = json.loads(base64.b64decode(line.partition(COMMENT)[2]))
             found = list(map(traced_lines.line_of, facts["lines"]))
             code.has_lost_lines |= None in found
             lines = facts["lines"] = tuple(filter(None, found))
             waiting += [facts] * ("buffers" in facts)
-        elif (first := _FIRST_NAME.match(line)) and first[1] in kernels:
-            symbols = _SYMBOL.findall(str([[each[key] for key in _SIZED] for each in waiting]))
-            symbols = [each for each in set(symbols) if not hasattr(torch, each)]
-            code.launches[number] = Launch(first[1], waiting if has_facts and waiting else None, (*symbols,))
-            code.lines[number] = (
-                tuple(dict.fromkeys(one for each in waiting for one in each["lines"])) or lines
-            )
-            code.reads_locals |= bool(symbols)
+        elif name and (name in kernels or f"{name}.run(" in line or (waiting and name == "return")):
+            # At a return, the launch was spelled in a way that we do not know.
+            code.add_launch(number, "(generated kernel)" if name == "return" else name, waiting, lines)
             waiting = []
         else:
             lines = code.lines[number] = () if line.lstrip().startswith("def ") else lines
     return code
-
-
-_SIZED = ("buffers", "products", "matmuls")
 
 
 def work_of(launch: Launch, symbols: Mapping[str, int]) -> Work:
@@ -135,7 +137,8 @@ def work_of(launch: Launch, symbols: Mapping[str, int]) -> Work:
         return list(map(argument, value)) if isinstance(value, list) else value
 
     ops, buffers, matmuls, products = (
-        [item for facts in launch.facts for item in facts[key]] for key in ("ops", *_SIZED[::2], "products")
+        [item for facts in launch.facts for item in facts[key]]
+        for key in ("ops", "buffers", "matmuls", "products")
     )
     work = Work(launch.name, tuple(dict.fromkeys(ops)), device=launch.facts[0]["device"])
     try:

@@ -74,8 +74,8 @@ class Recording:
         self._events += events
         if self._events > self._limit:
             self._end_marks(
-                f"Measuring stopped at its limit of {self._limit:,} events (lines, calls and operators"
-                " of Python, and ends of ranges), so the ranges that were open then or came later have no costs."
+                f"Measuring stopped at its limit of {self._limit:,} events (lines, calls and operators of"
+                " Python), so the ranges that were open then, or came later, have no costs."
             )
 
     def hold(self, mark: Mark) -> Any:
