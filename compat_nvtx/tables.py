@@ -3,7 +3,17 @@
 import os
 import unicodedata
 from collections.abc import Sequence
-from typing import TextIO
+from typing import NamedTuple, TextIO
+
+
+class Cell(NamedTuple):
+    """A text, and the number that it stands for, by which a page can sort."""
+
+    text: str
+    number: float | None = None
+
+    def __str__(self) -> str:
+        return self.text
 
 
 def printable(text: object) -> str:
@@ -38,6 +48,11 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]], align: str) -
     return "\n".join("  ".join(map(pad, row, widths, align)).rstrip() for row in cells)
 
 
+def titled(title: str, rows: Sequence[Sequence[object]], align: str) -> list[str]:
+    """The lines of a list that has a title in place of a header. With no rows, there are none."""
+    return [title, *table([""] * len(align), rows, align).splitlines()[1:]] if rows else []
+
+
 def shortened(name: str, width: int = 48) -> str:
     """The end of a path says the most, so the middle goes."""
     name = printable(name)
@@ -62,6 +77,10 @@ def in_bytes(value: float | None) -> str:
 
 def milliseconds(value: float | None) -> str:
     return duration(None if value is None else value / 1e3)
+
+
+def time_cell(value: float | None) -> Cell:
+    return Cell(milliseconds(value), value)
 
 
 def time_unit(seconds: float) -> tuple[str, float]:

@@ -3,10 +3,12 @@
 import argparse
 import fnmatch
 import math
+import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..errors import InputError
+from ..files import require_writable
 
 
 def positive(kind: Callable[[str], float]) -> Callable[[str], float]:
@@ -49,6 +51,25 @@ def matching(paths: Iterable[str], patterns: Iterable[str], option: str) -> set[
             raise InputError(f"{option} {pattern} matches no row")
         found |= matched
     return found
+
+
+def add_html(parser: Any) -> None:
+    parser.add_argument("--html", metavar="FILE", help="write one page that needs nothing else to open")
+
+
+def check_html(path: str | None, inputs: Iterable[str]) -> None:
+    if path is not None:
+        if os.path.realpath(path) in map(os.path.realpath, inputs):
+            raise InputError(f"--html would overwrite {path}")
+        require_writable(path)
+
+
+def require_costs(record: Any, path: str) -> None:
+    if record.costs is None or not any(row.measured for row in record.rows):
+        why = " ".join(record.costs.notes) if record.costs else ""
+        raise InputError(
+            f"{path} has no costs. {why or 'Make it with `compat-nvtx run --costs --json FILE`.'}"
+        )
 
 
 def add_peak(parser: Any) -> None:

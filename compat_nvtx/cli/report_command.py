@@ -7,8 +7,9 @@ import sys
 from typing import Any
 
 from ..errors import InputError
+from ..files import write_atomically
 from ..tables import show
-from .options import add_peak, matching, whole_number
+from .options import add_html, add_peak, check_html, matching, require_costs, whole_number
 
 
 def register(commands: Any) -> None:
@@ -29,34 +30,44 @@ def register(commands: Any) -> None:
         help="list the kernels of these ranges, with their lines",
     )
     add_peak(parser)
+    add_html(parser)
     parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> int:
-    from ..timing import exports, ranks, text
+    from ..timing import exports, page, ranks, text
 
+    check_html(options.html, options.files)
     records = list(map(exports.read_record, options.files))
     if options.range or options.peak:
         records = [_with_costs(records, options)]
+    by_rank = _by_rank(records, options.files) if records[1:] else {}
+    view = {"depth": options.depth, "fold": not options.unfold, "top": options.top}
     if options.range:
         from ..timing.costing.listing import kernels_of
 
         chosen = functools.partial(matching, patterns=options.range, option="--range")
-        show("\n".join(kernels_of(records[0], chosen, fold=not options.unfold)), sys.stdout)
-        return 0
-    view = {"depth": options.depth, "fold": not options.unfold, "top": options.top}
-    if len(records) == 1:
-        owner = None if records[0].rank is None else f"rank {records[0].rank}"
-        show(text.as_text(records[0], owner, **view), sys.stdout)
-        return 0
+        shown = "\n".join(kernels_of(records[0], chosen, fold=not options.unfold))
+    elif by_rank:
+        shown = ranks.over_ranks(by_rank).as_text(**view)
+    else:
+        shown = text.as_text(
+            records[0], None if records[0].rank is None else f"rank {records[0].rank}", **view
+        )
+    if options.html is not None:
+        write_atomically(options.html, page.page_of_ranks(by_rank) if by_rank else page.page_of(records[0]))
+    show(shown, sys.stdout)
+    return 0
+
+
+def _by_rank(records: list[Any], files: list[str]) -> dict[int, Any]:
     by_rank: dict[int, Any] = {}
-    for file, record in zip(options.files, records, strict=True):
+    for file, record in zip(files, records, strict=True):
         if record.rank is None or record.rank in by_rank:
             problem = "has no rank" if record.rank is None else f"is of rank {record.rank} too"
             raise InputError(f"{file} {problem}; several files must be those of one job's ranks")
         by_rank[record.rank] = record
-    show(ranks.over_ranks(by_rank).as_text(**view), sys.stdout)
-    return 0
+    return by_rank
 
 
 def _with_costs(records: list[Any], options: argparse.Namespace) -> Any:
@@ -64,8 +75,5 @@ def _with_costs(records: list[Any], options: argparse.Namespace) -> Any:
 
     if records[1:]:
         raise InputError("--range and --peak take one file")
-    if records[0].costs is None:
-        raise InputError(
-            f"{options.files[0]} has no costs; make it with `compat-nvtx run --costs --json FILE`"
-        )
+    require_costs(records[0], options.files[0])
     return dataclasses.replace(records[0], costs=with_given(records[0].costs, dict(options.peak)))

@@ -17,7 +17,7 @@ from ..job import command, supervising
 from ..settings import SETTINGS, Steps, parse_steps
 from ..tables import show
 from . import nsys
-from .options import add_peak
+from .options import add_html, add_peak, check_html
 
 
 def register(commands: Any) -> None:
@@ -31,6 +31,7 @@ def register(commands: Any) -> None:
     add("--trace", metavar="FILE", help="write a Chrome trace, which Perfetto opens")
     add("--json", metavar="FILE", help="write the rows as JSON")
     add("--csv", metavar="FILE", help="write the rows as CSV")
+    add_html(parser)
     add("--steps", type=_steps, metavar="START:STOP", help="only these steps, as a slice")
     add("--auto", action="store_true", help="both of the next, and steps, and rows that add up to them")
     add("--modules", action="store_true", help="give a range to each module that the script calls")
@@ -60,7 +61,9 @@ def run(options: argparse.Namespace) -> int:
         raise InputError("--nsys needs Nsight Systems' nsys on the PATH")
     if options.peak and not options.costs:
         raise InputError("--peak needs --costs")
-    files = _files(options, [program, *(each for each in words if each.endswith(".py"))])
+    scripts = [program, *(each for each in words if each.endswith(".py"))]
+    files = _files(options, scripts)
+    check_html(options.html, [*scripts, *files.values()])
     environment = _environment(options, files)
     prefix, profile = nsys.under_nsys(environment, program) if options.nsys else ([], None)
     with tempfile.TemporaryDirectory(prefix="compat_nvtx_", ignore_cleanup_errors=True) as temporary:
@@ -68,7 +71,7 @@ def run(options: argparse.Namespace) -> int:
         status = supervising.run_to_its_end([*prefix, *words], {**environment, settings.JOB: str(folder)})
         if status < 0 or status > 128:
             handing_in.wait_for_the_dying(folder)
-        is_written = reporting.report(*handing_in.collect(folder), status, files)
+        is_written = reporting.report(*handing_in.collect(folder), status, files, options.html)
     if profile is not None:
         show(nsys.range_table(profile), sys.stderr)
     return supervising.exit_status(status) or int(not is_written)

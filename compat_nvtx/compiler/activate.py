@@ -6,6 +6,7 @@ The features that a user asks for install their own: ``patch_nvtx``, ``--auto``,
 import contextlib
 import functools
 import importlib
+import sys
 from collections.abc import Callable
 
 import torch
@@ -95,6 +96,14 @@ def annotate_module(module: torch.nn.Module, emitter: Emitter) -> Callable[[], N
             undo.pop()()
 
     return remove
+
+
+def forget_code_without_ranges(*, were_on: bool) -> None:
+    """Have Dynamo compile again what holds modules that had no range. While ranges were off, that is all."""
+    if were_on:
+        module_variable.forget_bare_compilations([object])
+    elif "torch._dynamo" in sys.modules:
+        torch.compiler.reset()
 
 
 def suspend_nvtx_rules() -> Callable[[], None]:

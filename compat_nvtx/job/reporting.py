@@ -1,6 +1,7 @@
 """One report, and the files that were asked for, from what the job's processes have handed in."""
 
 import dataclasses
+import functools
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -22,7 +23,9 @@ _NOT_JOINED = (
 )
 
 
-def report(deliveries: Sequence[Delivery], lost: int, status: int, wanted: Mapping[str, str]) -> bool:
+def report(
+    deliveries: Sequence[Delivery], lost: int, status: int, wanted: Mapping[str, str], page: str | None
+) -> bool:
     """``lost`` processes have timed something and kept it. Returns whether every file is written."""
     shown = _main_first(deliveries)
     lines = [*_tables(shown), *shown[0].notes, *[_NOT_JOINED] * (not deliveries and not lost)]
@@ -30,15 +33,21 @@ def report(deliveries: Sequence[Delivery], lost: int, status: int, wanted: Mappi
         lines.append(
             f"Processes that are left out, as they were killed, called os._exit or still run: {lost:,}"
         )
+    writes = [
+        (own, functools.partial(_write, kind, own, delivery, status))
+        for kind, path in wanted.items()
+        for delivery, own in _names(shown, path)
+    ]
+    if page is not None:
+        writes.append((Path(page), functools.partial(_write_page, page, shown, status)))
     is_written = True
-    for kind, path in wanted.items() if deliveries or not lost else ():
-        for delivery, own in _names(shown, path):
-            try:
-                _write(kind, own, delivery, status)
-                lines.append(f"wrote {printable(own)}")
-            except InputError as error:
-                lines.append(f"compat_nvtx: {printable(error)}")
-                is_written = False
+    for path, write in writes if deliveries or not lost else ():
+        try:
+            write()
+            lines.append(f"wrote {printable(path)}")
+        except InputError as error:
+            lines.append(f"compat_nvtx: {printable(error)}")
+            is_written = False
     show("\n".join(lines), sys.stderr)
     return is_written
 
@@ -63,12 +72,17 @@ def _main_first(deliveries: Sequence[Delivery]) -> list[Delivery]:
     return [launcher or Delivery(Record((), rank=rank())), *shown]
 
 
-def _tables(shown: list[Delivery]) -> Iterator[str]:
+def _by_rank(shown: list[Delivery]) -> dict[int, Delivery]:
+    """Empty unless there are several."""
     by_rank: dict[int, Delivery] = {}
     for each in shown:
         if each.record.rank is not None and each.record.has_something():
             by_rank.setdefault(each.record.rank, each)
-    by_rank = by_rank if len(by_rank) > 1 else {}
+    return by_rank if len(by_rank) > 1 else {}
+
+
+def _tables(shown: list[Delivery]) -> Iterator[str]:
+    by_rank = _by_rank(shown)
     in_ranks = set(map(id, by_rank.values()))
     main, *others = shown
     others = [each for each in others if id(each) not in in_ranks]
@@ -92,13 +106,30 @@ def _names(shown: list[Delivery], path: str) -> Iterator[tuple[Delivery, Path]]:
 
 
 def _write(kind: str, path: Path, delivery: Delivery, status: int) -> None:
-    record = delivery.record
     if kind == "trace":
         files.write_atomically(path, delivery.trace or exports.trace_text([]))
-    elif kind == "csv":
-        exports.save_csv(path, record)
     else:
-        origin = dataclasses.replace(
-            record.origin or Origin(), exit_status=status if status >= 0 else 128 - status
+        (exports.save_csv if kind == "csv" else exports.save_json)(
+            path, _with_status(delivery.record, status)
         )
-        exports.save_json(path, dataclasses.replace(record, origin=origin))
+
+
+def _write_page(path: str, shown: list[Delivery], status: int) -> None:
+    """It shows the ranks, or else the main process, or else all the others together."""
+    from ..timing import page
+
+    main, *others = (_with_status(each.record, status) for each in shown)
+    if by_rank := _by_rank(shown):
+        text = page.page_of_ranks(
+            {number: _with_status(each.record, status) for number, each in by_rank.items()}
+        )
+    else:
+        text = page.page_of(main if main.has_something() or not others else added_up(others))
+    files.write_atomically(path, text)
+
+
+def _with_status(record: Record, status: int) -> Record:
+    origin = dataclasses.replace(
+        record.origin or Origin(), exit_status=status if status >= 0 else 128 - status
+    )
+    return dataclasses.replace(record, origin=origin)

@@ -1,5 +1,6 @@
 """The listeners that every process has while ranges are on."""
 
+import functools
 import os
 
 from ..internals import autograd
@@ -29,6 +30,7 @@ def _after_fork() -> None:
     audience.update()
 
 
+@functools.cache
 def add_listeners() -> None:
     # The timer is the last to open and the first to close, so that the others' work is not in a range's time.
     audience.add(Pusher(), TorchProfiler(), Cuspy(), CaptureNoter(), ForwardLogger(), Timer())

@@ -6,7 +6,7 @@ import itertools
 import sys
 import weakref
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import FrameType
 from typing import Any
 
@@ -25,12 +25,13 @@ _paths: "weakref.WeakKeyDictionary[torch.nn.Module, weakref.WeakKeyDictionary[to
 _paths = weakref.WeakKeyDictionary()
 
 
-def give_name(model: torch.nn.Module, wanted: str) -> str:
-    """The second living model that wants a name is ``NAME #2``."""
+def give_name(model: torch.nn.Module, wanted: str) -> tuple[str, Callable[[], object]]:
+    """The second living model that wants a name is ``NAME #2``. Returns the name, and what frees it early."""
     number = heapq.heappop(_freed[wanted]) if _freed[wanted] else next(_numbers[wanted])
     _names[id(model)] = wanted if number == 1 else f"{wanted} #{number}"
-    weakref.finalize(model, _free, id(model), wanted, number).atexit = False
-    return _names[id(model)]
+    free = weakref.finalize(model, _free, id(model), wanted, number)
+    free.atexit = False
+    return _names[id(model)], free
 
 
 def _free(identity: int, wanted: str, number: int) -> None:

@@ -4,6 +4,7 @@ from ..ranges.choice import IMPLEMENTATION as _IMPLEMENTATION
 from . import at_exit as _at_exit
 from .control import costs, print_report, report, reset, start, step, stop
 from .exports import read_json, write_csv, write_json, write_trace
+from .profiling import profile
 from .ranks import gather
 from .rows import Row
 from .stages import StageTimer
@@ -14,6 +15,7 @@ __all__ = [
     "costs",
     "gather",
     "print_report",
+    "profile",
     "read_json",
     "report",
     "reset",

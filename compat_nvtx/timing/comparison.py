@@ -41,6 +41,7 @@ class Change:
     inside: list["Change"] = dataclasses.field(default_factory=list)
     members: list["Change"] = dataclasses.field(default_factory=list)
     """Each range of a folded line."""
+    paths: Sequence[RangePath] = ()
     has_rare_work: bool = True
     """False if the whole step has not changed. A row's few slow calls then only came from another row."""
 
@@ -128,11 +129,11 @@ class Comparison:
         if _shapes(before) != _shapes(after):
             before, after = map(_without_shapes, (before, after))
         self.unit, self.steps = units(before, after)
-        self._records = before, after
-        self._rows = [{row.path: row for row in each.rows} for each in self._records]
+        self.records = before, after
+        self._rows = [{row.path: row for row in each.rows} for each in self.records]
         if not any(row.count and path in self._rows[1] for path, row in self._rows[0].items()):
             raise InputError("the two records have no range in common")
-        self._has_samples = all(each.compilations is not None for each in self._records)
+        self._has_samples = all(each.compilations is not None for each in self.records)
         self._fused = {path for path, _ in _fused(before) ^ _fused(after)}
         self.slowness = self._slowness()
         """B's times are divided by this."""
@@ -145,7 +146,7 @@ class Comparison:
                 change.has_rare_work = False
 
     def _slowness(self) -> Slowness:
-        before, after = (each.pace for each in self._records)
+        before, after = (each.pace for each in self.records)
         pairs = [(row, self._rows[1][path]) for path, row in self._rows[0].items() if path in self._rows[1]]
         pairs = [pair for pair in pairs if all(row.samples_ms and row.clock == "cpu" for row in pair)]
         if not (before and after and pairs):
@@ -157,7 +158,7 @@ class Comparison:
         """A range with no steady call of its own, such as one around the job, is what lies inside it."""
         found: dict[RangePath, Estimate] = {}
         inside, steps = defaultdict[RangePath, list[Estimate]](list), self.steps[side]
-        for row in reversed(self._records[side].rows):
+        for row in reversed(self.records[side].rows):
             if row.path == (OUTSIDE,):
                 found[row.path] = exactly((row.steady_ms or 0) / steps)
             elif row.count > row.first_count or (row.count and not (self._has_samples and inside[row.path])):
@@ -184,7 +185,8 @@ class Comparison:
             times.append(summed(by_path[path] for path in own) if own else None)
             calls.append(sum(self._calls(rows[path], side) for path in own))
         is_fused, is_remainder = not self._fused.isdisjoint(paths), list(paths) == [(OUTSIDE,)]
-        return Change(name, shown_path, times[0], times[1], (calls[0], calls[1]), is_fused, is_remainder)
+        sides = times[0], times[1], (calls[0], calls[1])
+        return Change(name, shown_path, *sides, is_fused, is_remainder, paths=paths)
 
     def _of_line(self, line: Line, above: str) -> Change:
         paths = [row.path for _, row in line.rows]
@@ -198,7 +200,7 @@ class Comparison:
 
     def _whole_step(self, root: Line) -> Change:
         inside = [self._of_line(line, "") for line in root.inside]
-        timed = [each.whole_step for each in self._records if each.whole_step and each.whole_step.samples_ms]
+        timed = [each.whole_step for each in self.records if each.whole_step and each.whole_step.samples_ms]
         if len(timed) == 2 and self.unit == "a step":
             times = [of_one_call(row, has_samples=True) for row in timed]
             times[1] = times[1].at_pace(self.slowness)
@@ -210,11 +212,11 @@ class Comparison:
                 summed([times[0], recompiling.before or Estimate()]),
                 summed([times[1], recompiling.after or Estimate()]),
             ]
-        return Change(WHOLE_STEP, WHOLE_STEP, times[0], times[1], inside=inside)
+        return Change(WHOLE_STEP, WHOLE_STEP, times[0], times[1], inside=inside, paths=[()])
 
     def _recompiling(self) -> Change | None:
         """The time of compilations varies, so it counts only where their number has changed."""
-        sides = [each.compilations or Compilations() for each in self._records]
+        sides = [each.compilations or Compilations() for each in self.records]
         rates = [each.later_count / steps for each, steps in zip(sides, self.steps, strict=True)]
         if (
             not self._has_samples

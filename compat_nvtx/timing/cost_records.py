@@ -39,8 +39,8 @@ class Measured:
     known_flops: int
     known_bytes: int
     """These two are lower bounds, with the ranges inside it. They leave out the kernels that are unknown."""
-    graphs: float
-    """The compiled graphs that began in the range itself."""
+    graphs: tuple[Kernel, ...]
+    """The compiled graphs whose first kernel is the range's own. Their lines are those of graph breaks."""
     is_steady: bool
     """False if only its first call was measured, or one during which torch compiled."""
     slowest_line: str | None
@@ -91,5 +91,8 @@ class Costs:
     """The kind of device that the memory and the peaks are of."""
     peaks: tuple[Peak, ...] = ()
     memory: Memory | None = None
+    kernels: tuple[Kernel, ...] = ()
+    graphs: tuple[Kernel, ...] = ()
+    """These two ran in no row of the record."""
     sources: tuple[Source, ...] = ()
     notes: tuple[str, ...] = ()

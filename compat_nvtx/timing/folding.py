@@ -56,6 +56,10 @@ Way = tuple[Line, ...]
 """A line, after those that it lies in."""
 
 
+def name_of(way: Way) -> str:
+    return "/".join(line.name for line in way)
+
+
 def as_lines(rows: Sequence[Row], *, fold: bool) -> Line:
     children = defaultdict(list)
     for row in rows:

@@ -11,13 +11,17 @@ import torch.distributed
 from ..labels import BACKWARD, COLLECTIVE
 from ..listeners.open_ranges.calls import RangePath
 from ..listeners.totals.compilations import Compilations
-from ..tables import milliseconds, shortened, table
+from ..tables import Cell, milliseconds, shortened, table, time_cell, titled
 from .control import snapshot
 from .folding import as_lines
 from .processes import rank
 from .rows import Record, Row, in_tree_order, part_in_parent
 from .summing import regrouped
-from .text import CLOCKS, MAX_LINES, TOP, compiling, untimed_note
+from .text import MAX_LINES
+from .view import CLOCKS, TOP, compiling, untimed_note
+
+LEADS = "Where one rank takes longer than the others, in a range's own work:"
+RANK_COLUMNS = ("range", "ranks", "min", "median", "max", "slowest")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,6 +54,13 @@ class RankReport:
     def __repr__(self) -> str:
         return self.as_text()
 
+    def leads(self, top: int) -> list[list[str]]:
+        largest = sorted((row for row in self.rows if row.lead_ms), key=lambda row: -row.lead_ms)[:top]
+        return [
+            [milliseconds(row.lead_ms), f"rank {row.lead_rank}", shortened("/".join(row.path), 90)]
+            for row in largest
+        ]
+
     def as_text(self, *, depth: int | None = None, fold: bool = True, top: int = TOP) -> str:
         rows = [row for row in (fold and self.folded) or self.rows if depth is None or len(row.path) <= depth]
         kept = sorted(rows, key=lambda row: -row.max_ms)[:MAX_LINES] if fold else rows
@@ -58,7 +69,7 @@ class RankReport:
         clock = " and ".join(CLOCKS.get(clock, clock) for clock in self.clocks) or "none"
         lines = [
             f"compat_nvtx timing, steady totals over {self.world_size} ranks, clock: {clock}",
-            table(["range", "ranks", "min", "median", "max", "slowest"], cells, "<>>>><"),
+            table(RANK_COLUMNS, cells, "<>>>><"),
         ]
         if len(cells) < len(rows):
             lines.append(
@@ -67,21 +78,21 @@ class RankReport:
         lines += compiling(self.compilations)
         if self.untimed_device:
             lines.append(untimed_note(self.untimed_device))
-        if largest := sorted((row for row in self.rows if row.lead_ms), key=lambda row: -row.lead_ms)[:top]:
-            lines.append("Where one rank takes longer than the others, in a range's own work:")
-            cells = [
-                [milliseconds(row.lead_ms), f"rank {row.lead_rank}", shortened("/".join(row.path), 90)]
-                for row in largest
-            ]
-            lines += table(["", "", ""], cells, "><<").splitlines()[1:]
+        lines += titled(LEADS, self.leads(top), "><<")
         return "\n".join(lines)
 
 
+def rank_cells(row: RankRow) -> list[Cell]:
+    slowest = Cell(f"{'waits for ' * _is_collective(row.path)}rank {row.slowest_rank}", row.slowest_rank)
+    times = map(time_cell, (row.min_ms, row.median_ms, row.max_ms))
+    return [Cell(str(row.ranks), row.ranks), *times, slowest] if row.ranks else [Cell("-")] * 5
+
+
 def _cells(row: RankRow, fold: bool) -> list[object]:
-    name = "  " * (len(row.path) - 1) + (shortened(row.path[-1]) if fold else row.path[-1])
-    slowest = f"{'waits for ' * _is_collective(row.path)}rank {row.slowest_rank}"
-    times = map(milliseconds, (row.min_ms, row.median_ms, row.max_ms))
-    return [name, row.ranks, *times, slowest] if row.ranks else [name, *"-----"]
+    return [
+        "  " * (len(row.path) - 1) + (shortened(row.path[-1]) if fold else row.path[-1]),
+        *rank_cells(row),
+    ]
 
 
 def _is_collective(path: RangePath) -> bool:

@@ -22,7 +22,7 @@ from ..listeners.open_ranges.emitter import Events
 from ..listeners.totals.tree import MAX_PATHS, Tree
 from ..tables import milliseconds, show, table
 from .rows import Row, make_rows
-from .text import CLOCKS, skipped_note, untimed_note
+from .view import CLOCKS, skipped_note, untimed_note
 
 _IN_COMPILED_CODE = "a StageTimer does nothing inside compiled code; use NVTXRangeDecorator there"
 

@@ -43,7 +43,7 @@ def as_one(rows: Sequence[Row], path: RangePath) -> Row:
 
 def without_own_work(row: Row) -> Row:
     """The row as its part in a parent that holds nothing else."""
-    measured = row.measured and dataclasses.replace(row.measured, graphs=0, slowest_line=None)
+    measured = row.measured and dataclasses.replace(row.measured, graphs=(), slowest_line=None)
     return dataclasses.replace(row, self_ms=0.0, kernels=row.kernels and (), measured=measured)
 
 
@@ -53,18 +53,22 @@ def _costs(rows: Sequence[Row]) -> dict[str, Any]:
     if len(measured) < len(rows) or not calls:
         return dict.fromkeys(("flops", "bytes_moved", "peak_bytes", "kept_bytes", "kernels", "measured"))
 
-    def mean(owners: Sequence[object], field: str, digits: int | None = None) -> Any:
+    def mean(owners: Sequence[object], field: str) -> Any:
         values = [(getattr(each, field), row.count) for each, row in zip(owners, rows, strict=True)]
         is_known = all(value is not None for value, _ in values)
-        return round(sum(value * count for value, count in values) / calls, digits) if is_known else None
+        return round(sum(value * count for value, count in values) / calls) if is_known else None
 
     peaks = [row.peak_bytes for row in rows if row.peak_bytes is not None]
-    known = mean(measured, "known_flops"), mean(measured, "known_bytes"), mean(measured, "graphs", 6)
+    known = mean(measured, "known_flops"), mean(measured, "known_bytes")
+    pairs = zip(rows, measured, strict=True)
+    graphs = _joined(graph.times(row.count / calls) for row, each in pairs for graph in each.graphs)
     return {
         **{field: mean(rows, field) for field in ("flops", "bytes_moved", "kept_bytes")},
         "peak_bytes": max(peaks) if len(peaks) == len(rows) else None,
         "kernels": _joined(kernel.times(row.count / calls) for row in rows for kernel in row.kernels or ()),
-        "measured": Measured(*known, all(each.is_steady for each in measured), measured[0].slowest_line),
+        "measured": Measured(
+            *known, graphs, all(each.is_steady for each in measured), measured[0].slowest_line
+        ),
     }
 
 

@@ -56,7 +56,7 @@ def test_inductors_kernels_have_their_bytes_ops_and_lines(dynamic, measure):
     assert mixed.kept_bytes == mixed.peak_bytes == size * 64 * 8
     assert texts_of(mixed) == ["x = x.sin()", "return x.double() + 1"]
     assert texts_of(rows["step/project"]) == texts_of(rows["step/project (backward)"]) == ["x = x @ WEIGHT"]
-    assert rows["step"].measured.graphs == 2
+    assert sum(each.count for row in rows.values() for each in row.measured.graphs) == 2
 
 
 @inner_ranges

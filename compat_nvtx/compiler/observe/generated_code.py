@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ...internals.op_costs import Work, flops_of, total
+from ...places import is_a_tool
 from ..backends.kernel_facts import COMMENT, source_of
 from ..plan import traced_lines
 
@@ -66,6 +67,14 @@ def sealed_name(frame: FrameType) -> str | None:
 def is_a_graph(frame: FrameType) -> bool:
     """Whether the frame is one run of a compiled graph."""
     return frame.f_code.co_name in ("call", "forward") and (_is_inductors(frame) or _is_fxs(frame))
+
+
+def break_before(frame: Any) -> Lines:
+    """The line of the graph break after which the frame's graph runs. Dynamo has it in a function's name."""
+    while (frame := frame.f_back) and is_a_tool(frame.f_code.co_filename):
+        pass
+    found = frame and re.fullmatch(r"torch_dynamo_resume_in_.*_at_(\d+)", frame.f_code.co_name)
+    return (f"{frame.f_code.co_filename}:{found[1]}",) if found else ()
 
 
 def read(frame: FrameType) -> GeneratedCode | None:

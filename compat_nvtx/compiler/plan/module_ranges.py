@@ -64,9 +64,10 @@ def watch_calls(watcher: Callable[..., Any]) -> None:
     watchers.append(watcher)
 
 
-def adopt_with(adopter: Callable[[torch.nn.Module], object]) -> None:
-    """From now on, a module that is called without a range is first given to ``adopter``."""
+def adopt_with(adopter: Callable[[torch.nn.Module], object]) -> Callable[[], None]:
+    """Give each module that is called without a range to ``adopter`` first. Returns the undo."""
     _adopters.append(adopter)
+    return lambda: _adopters.remove(adopter)
 
 
 def classes_of(module: torch.nn.Module) -> list[type]:

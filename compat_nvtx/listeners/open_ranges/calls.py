@@ -274,6 +274,16 @@ def open_calls() -> Iterator[Call]:
         call, loan = None if loan.lender is current.thread else loan.innermost, loan.outer
 
 
+@contextlib.contextmanager
+def outside_of_all() -> Iterator[None]:
+    """The calls that begin in the block are in none of those that are open now."""
+    token = _innermost.set(None)
+    try:
+        yield
+    finally:
+        _innermost.reset(token)
+
+
 def calls_since(order: int) -> list[Call]:
     """The calls around the running code that began after ``next_order()`` gave that, outermost first."""
     return list(itertools.takewhile(lambda call: call.order > order, open_calls()))[::-1]

@@ -1,8 +1,9 @@
 """What a process has timed, and when it times."""
 
+import contextlib
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from time import perf_counter_ns
 
 from ...internals.unseen import never_compiled
@@ -52,6 +53,18 @@ class Recorder:
         self.replays = Replays(self.tree, self.device, self.timeline)
         self._step_lock = threading.RLock()
         self._forget_steps()
+
+    @contextlib.contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """Time the block into totals of its own, and then go on as before."""
+        kept, switches = vars(self).copy(), (audience.is_timing, audience.may_start_timing)
+        Recorder.__init__(self)
+        audience.is_timing = audience.may_start_timing = self.has_been_on = True
+        try:
+            yield
+        finally:
+            audience.is_timing, audience.may_start_timing = switches
+            vars(self).update(kept)
 
     def _forget_steps(self) -> None:
         self.whole_steps = Totals((WHOLE_STEP,), warm=True)

@@ -79,7 +79,7 @@ class StepClock:
     def _count_collection(self, began: int, ended: int) -> None:
         tree = recorder.tree
         tree.mark_warm(totals := tree.child(tree.root, GARBAGE))  # no collection warms the next one up
-        tree.add(totals, ended - began, is_first=not recorder.step or began < recorder.measured_until)
+        tree.add(totals, ended - began, is_first=not recorder.step)
         recorder.timeline.calls.append((GARBAGE, began, ended, self._thread.id, None))
 
     def _count(self, pieces: Pieces) -> None:

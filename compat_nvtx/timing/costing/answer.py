@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...listeners.open_ranges.calls import RangePath
 from ..auto.outside import GARBAGE
 from ..cost_records import Costs, Source
-from ..folding import Line, Way
+from ..folding import Line, Way, name_of
 from .limits import Gain, Limits
 from .peaks import BYTES, dtype_of
 
@@ -32,10 +32,6 @@ class Holder(NamedTuple):
     name: str
     size: int
     line: str | None
-
-
-def name_of(way: Way) -> str:
-    return "/".join(line.name for line in way)
 
 
 class Answer:
@@ -76,13 +72,17 @@ class Answer:
         known = [(way, gain) for way, gain in found if gain and gain.milliseconds]
         return sorted(known, key=lambda each: -each[1].milliseconds)[:top]
 
-    def holders(self) -> list[Holder]:
+    def holders(self, top: int) -> list[Holder]:
         """What made up the peak of memory, largest first. Numbered siblings are one."""
         lines = defaultdict[str, Counter[str | None]](Counter)
         for held in self.costs.memory.holders if self.costs.memory else ():
             lines[self.name_at(held.path)][held.line] += held.size
         found = (Holder(name, sizes.total(), sizes.most_common(1)[0][0]) for name, sizes in lines.items())
-        return sorted(found, key=lambda each: -each.size)
+        holders = sorted(found, key=lambda each: -each.size)
+        older = (self.costs.memory.peak.size if self.costs.memory else 0) - sum(each.size for each in holders)
+        others = Holder("other ranges", sum(each.size for each in holders[top:]), None)
+        rest = others, Holder("older tensors, such as the weights", older, None)
+        return [*holders[:top], *(each for each in rest if each.size > 0)]
 
     def missing_peaks(self) -> list[str]:
         kernels = (each for way in self._ways for _, row in way[-1].rows for each in row.kernels or ())

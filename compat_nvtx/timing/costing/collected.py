@@ -1,20 +1,20 @@
 """The costs that this process has measured: for each path, those of its best recording."""
 
+import contextlib
 import dataclasses
 import linecache
-import statistics
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ...listeners.open_ranges.calls import RangePath
+from ...listeners.open_ranges.calls import RangePath, open_calls
 from ...places import short_file
 from ..auto.outside import OUTSIDE
 from ..cost_records import Costs, Held, Kernel, Measured, Memory, Peak, Source
 from ..rows import Row
 from . import peaks
 from .held import Levels
-from .ledger import Account
+from .ledger import Account, Charge
 
 MAX_SHAPES, MAX_SOURCE_WIDTH = 8, 200
 _UNSEEN_FREES = "A backward range has no memory figures if its forward pass ran before the measurement."
@@ -38,9 +38,20 @@ class Collected:
     def clear(self) -> None:
         self._entries: dict[RangePath, _Entry] = {}
         self._memory: tuple[tuple[bool, bool], Memory | None] = (False, False), None
+        self._outside: _Entry | None = None
         self._device = "cpu"
         self.has_a_steady_step = False
         self._latest_notes: Sequence[str] = ()
+
+    @contextlib.contextmanager
+    def set_aside(self) -> Iterator[None]:
+        self.before_a_report()
+        kept = vars(self).copy()
+        self.clear()
+        try:
+            yield
+        finally:
+            vars(self).update(kept)
 
     def has(self, path: RangePath, *, steady: bool = False) -> bool:
         return path in self._entries and (not steady or self._entries[path].fields["measured"].is_steady)
@@ -52,7 +63,6 @@ class Collected:
     def add(
         self,
         calls: Mapping[RangePath, list[Account]],
-        outside: Account | None,
         levels: Levels,
         notes: Sequence[str],
         *,
@@ -60,11 +70,10 @@ class Collected:
     ) -> None:
         self._latest_notes = notes
         are_steady = []
-        calls = {**calls, (OUTSIDE,): [outside]} if outside else calls
         for path, accounts in calls.items():
             are_steady.append(is_steady := not (has_compiled or accounts[0].is_first))
             totals = sum((each.totals for each in accounts), Counter[str]())
-            has_memory = not totals["unknown memory"] and accounts != [outside]
+            has_memory = not totals["unknown memory"]
             fields = _for_one_call(accounts, totals, is_steady=is_steady, has_memory=has_memory)
             own_notes = [*notes, *[_UNSEEN_FREES] * bool(totals["unknown memory"])]
             entry = _Entry(fields, (not totals["sealed"], is_steady), own_notes)
@@ -72,6 +81,14 @@ class Collected:
         self._device = self._device if levels.device == "cpu" else levels.device
         self._keep_the_larger(levels, is_steady=any(are_steady))
         peaks.update(self._peaks[self._device], self._device, _quickest_matmuls(calls))
+
+    def add_outside(self, account: Account, is_a_step: bool, *, has_compiled: bool) -> None:
+        """What ran in none of the measured ranges. Only that of a step, and in no range at all, has a row."""
+        fields = _for_one_call([account], account.totals, is_steady=not has_compiled, has_memory=False)
+        entry = _Entry(fields, (is_a_step, not has_compiled), ())
+        self._outside = max(entry, self._outside or entry, key=lambda each: each.rank)
+        if is_a_step and not any(open_calls()):
+            self._entries[OUTSIDE,] = entry
 
     def _keep_the_larger(self, levels: Levels, *, is_steady: bool) -> None:
         if (memory := levels.memory()) is not None:
@@ -92,8 +109,12 @@ class Collected:
             [*(note for entry in used.values() for note in entry.notes), *self._latest_notes]
         )
         memory = self._memory[1] and _renamed(self._memory[1], shown)
-        sources = tuple(map(_source, dict.fromkeys(filter(None, _lines_of(rows, memory)))))
-        costs = Costs(self._device, tuple(self._peaks[self._device].values()), memory, sources, tuple(notes))
+        costs = Costs(self._device, tuple(self._peaks[self._device].values()), memory, notes=tuple(notes))
+        if self._outside and (OUTSIDE,) not in used:
+            fields = self._outside.fields
+            costs = dataclasses.replace(costs, kernels=fields["kernels"], graphs=fields["measured"].graphs)
+        lines = dict.fromkeys(filter(None, _lines_of(rows, costs)))
+        costs = dataclasses.replace(costs, sources=tuple(map(_source, lines)))
         return tuple(rows), peaks.with_given(costs, self.given_peaks)
 
 
@@ -119,29 +140,30 @@ def _for_one_call(
         for lines, time in account.host_time.items():
             host_time.update(dict.fromkeys(lines[:1], time))
     flops, moved = round(totals["flops"] / calls), round(totals["bytes"] / calls)
-    graphs, slowest = statistics.fmean(each.graphs for each in accounts), host_time.most_common(1)
+    graphs = _kernels((each for account in accounts for each in account.graphs), calls)
+    slowest = host_time.most_common(1)
     return {
         "flops": None if totals["unknown flops"] else flops,
         "bytes_moved": None if totals["unknown bytes"] else moved,
         "peak_bytes": max(each.peak for each in accounts) if has_memory else None,
         "kept_bytes": round(sum(each.kept for each in accounts) / calls) if has_memory else None,
-        "kernels": tuple(kernel.times(1 / calls) for kernel in _kernels(accounts)),
+        "kernels": _kernels((each for account in accounts for each in account.kernels), calls),
         "measured": Measured(flops, moved, graphs, is_steady, slowest[0][0] if slowest else None),
     }
 
 
-def _kernels(accounts: Sequence[Account]) -> Iterator[Kernel]:
-    times = defaultdict(list)
-    for account in accounts:
-        for work, lines, time in account.kernels:
-            times[work, lines].append(time)
+def _kernels(charges: Iterable[Charge], calls: int) -> tuple[Kernel, ...]:
+    times, found = defaultdict(list), []
+    for work, lines, time in charges:
+        times[work, lines].append(time)
     for (work, lines), each in times.items():
-        shapes, dtypes, count = work.shapes[:MAX_SHAPES], work.dtypes[:MAX_SHAPES], len(each)
-        time_ms = None if None in each else sum(filter(None, each)) / count / 1e6
+        tensors = work.shapes[:MAX_SHAPES], work.dtypes[:MAX_SHAPES]
+        mean_ms = None if None in each else sum(filter(None, each)) / len(each) / 1e6
         one = Kernel(
-            work.name, work.ops, shapes, dtypes, work.device, 1, work.flops, work.bytes_moved, time_ms, lines
+            work.name, work.ops, *tensors, work.device, 1, work.flops, work.bytes_moved, mean_ms, lines
         )
-        yield one.times(count)
+        found.append(one.times(len(each) / calls))
+    return tuple(found)
 
 
 def _renamed(memory: Memory, shown: Callable[[RangePath], RangePath]) -> Memory:
@@ -152,11 +174,14 @@ def _renamed(memory: Memory, shown: Callable[[RangePath], RangePath]) -> Memory:
     return Memory(memory.before, renamed(memory.peak), holders, levels)
 
 
-def _lines_of(rows: Sequence[Row], memory: Memory | None) -> Iterator[str | None]:
+def _lines_of(rows: Sequence[Row], costs: Costs) -> Iterator[str | None]:
+    kernels = [*costs.kernels, *costs.graphs]
     for row in rows:
-        yield from (line for kernel in row.kernels or () for line in kernel.lines)
-        yield row.measured.slowest_line if row.measured else None
-    yield from (each.line for each in (memory.peak, *memory.holders)) if memory else ()
+        if row.measured:
+            kernels += (*(row.kernels or ()), *row.measured.graphs)
+            yield row.measured.slowest_line
+    yield from (line for kernel in kernels for line in kernel.lines)
+    yield from (each.line for each in (costs.memory.peak, *costs.memory.holders)) if costs.memory else ()
 
 
 def _source(line: str) -> Source:

@@ -114,7 +114,7 @@ class Follower:
             return True
         if self._generated(frame):
             if generated_code.is_a_graph(frame):
-                self._marker.mark(GraphBegan())
+                self._marker.mark(GraphBegan(generated_code.break_before(frame)))
             return True
         return not (is_a_tool(code.co_filename) or (code.co_filename, code.co_firstlineno) in self._plain)
 

@@ -18,6 +18,7 @@ MAX_LEVELS = 200
 
 def watch_older_tensors(freed: Callable[[int], Callable[[Any], None]]) -> tuple[int, list[object]]:
     """The size of the CPU's tensors, and weak references that call ``freed(size)(...)`` as each one goes."""
+    gc.collect()  # or the figures would depend on when Python last did
     kinds, storages = (torch.Tensor, torch.nn.Parameter), {}
     for tensor in [each for each in gc.get_objects() if type(each) in kinds]:
         for each in (tensor, tensor.grad if tensor.is_leaf else None):

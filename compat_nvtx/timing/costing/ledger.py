@@ -11,6 +11,10 @@ from ...listeners.open_ranges.calls import RangePath
 from .held import Levels
 from .marks import At, Closed, Freed, GraphBegan, Launched, Mark, Opened, Paused, Sealed
 
+Charge = tuple[Work, Lines, int | None]
+"""With its time in nanoseconds."""
+_GRAPH = Work("compiled graph", flops=0, bytes_moved=0)
+
 
 @dataclasses.dataclass
 class Account:
@@ -23,8 +27,8 @@ class Account:
     """With the ranges inside it: its FLOPs and bytes, and how often it met each thing that is not known."""
     peak: int = 0
     kept: int = 0
-    graphs: int = 0
-    kernels: list[tuple[Work, Lines, int | None]] = dataclasses.field(default_factory=list)
+    graphs: list[Charge] = dataclasses.field(default_factory=list)
+    kernels: list[Charge] = dataclasses.field(default_factory=list)
     host_time: Counter[Lines] = dataclasses.field(default_factory=Counter)
 
     def add_piece(self, piece: "Account") -> None:
@@ -47,6 +51,7 @@ class Ledger:
         self._nodes: list[tuple[int, Lines]] = []
         """The autograd nodes that are running, each with the line that has started its pass."""
         self._sealed: list[Work] = []
+        self._new_graphs: list[Charge] = []
         self._is_paused = False
         self._launches: dict[tuple[int, object], Work] = {}
 
@@ -106,8 +111,8 @@ class Ledger:
                 account = self._open.pop(piece)
                 whole = Account(account.path, account.is_first, has_pieces=call != piece)
                 self.calls.setdefault((call, account.path), whole).add_piece(account)
-            case GraphBegan():
-                self._innermost.graphs += 1
+            case GraphBegan(lines):
+                self._new_graphs.append((_GRAPH, lines, None))
             case Launched(launch, symbols):
                 if (key := (id(launch), symbols)) not in self._launches:
                     self._launches[key] = work_of(launch, dict(symbols))
@@ -121,6 +126,8 @@ class Ledger:
 
     def _charge(self, work: Work, time: int | None, sealed: int = 0) -> None:
         self._innermost.kernels.append((work, self._source, time))
+        self._innermost.graphs += self._new_graphs
+        self._new_graphs.clear()
         amounts = {
             "flops" if work.flops is not None else "unknown flops": 1 if work.flops is None else work.flops,
             "bytes" if work.bytes_moved is not None else "unknown bytes": (

@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterable, Iterator
 
 from ...tables import printable
 from ..cost_records import Costs
-from ..folding import as_lines
+from ..folding import as_lines, name_of
 from ..rows import Record
 from ..summing import as_one
-from .answer import name_of
 from .text import CostText
 
 

@@ -39,7 +39,8 @@ class Sealed(NamedTuple):
 
 
 class GraphBegan(NamedTuple):
-    pass
+    lines: Lines
+    """That of the graph break before it, if there was one."""
 
 
 class Freed(NamedTuple):

@@ -57,7 +57,7 @@ class Recording:
     def __init__(self, limit: int = MAX_EVENTS) -> None:
         self.thread, self.is_marking, self.has_compiled = threading.get_ident(), True, False
         self.is_a_step = False
-        """Whether it is one whole step, so that the work outside ranges has a row."""
+        """Whether it has turned out to be one whole step."""
         self._limit, self._marks, self._notes = limit, list[Mark](), dict[str, None]()
         self._events = 0
         self._is_paused = self._is_cut_short = self._is_spoiled = False
@@ -149,15 +149,16 @@ class Recording:
             with op_recorder.unobserved():
                 ledger.read(events)
                 calls = ledger.by_path(is_cut_short=self._is_cut_short)
-                outside = ledger.outside if self.is_a_step and not self._is_cut_short else None
                 notes = [*self._notes, *[_LOST_LINES] * self._follower.has_lost_lines]
-                collected.add(calls, outside, ledger.levels, notes, has_compiled=self.has_compiled)
+                collected.add(calls, ledger.levels, notes, has_compiled=self.has_compiled)
+                if not self._is_cut_short:
+                    collected.add_outside(ledger.outside, self.is_a_step, has_compiled=self.has_compiled)
         self._marks.clear()
 
 
 @contextlib.contextmanager
 def _taken_out_of_times() -> Iterator[None]:
-    began = perf_counter_ns()
+    began, recorder.measured_until = perf_counter_ns(), math.inf
     try:
         yield
     finally:

@@ -16,7 +16,7 @@ from ...internals.fallbacks import or_give_up
 from ...internals.flags import is_symbolic
 from ...internals.op_recorder import LOSS
 from ...listeners.open_ranges.audience import audience
-from ...listeners.open_ranges.calls import Call, RangePath, open_calls
+from ...listeners.open_ranges.calls import Call, RangePath
 from ...listeners.open_ranges.runs import Run
 from ...listeners.totals.recorder import recorder
 from ..auto.kinds import without_shape
@@ -121,7 +121,7 @@ class Schedule(RangeMarker):
     def at_step(self) -> None:
         with or_give_up("costs", LOSS):
             if (recording := self._recording) and self._is_in_a_step and recording.is_marking:
-                recording.is_a_step = not any(open_calls())
+                recording.is_a_step = True
                 collected.has_a_steady_step = not recording.has_compiled
             self.end()
             is_due = recorder.step >= _CALLS_BEFORE_STEADY and recorder.in_steps and audience.is_timing

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from ...tables import in_bytes, milliseconds, printable, shortened, si, table
+from ...tables import Cell, in_bytes, milliseconds, printable, shortened, si, table
 from ..cost_records import Costs, Kernel
-from ..folding import Line, Way
-from .answer import Amount, Answer, name_of
+from ..folding import Line, Way, name_of
+from .answer import Amount, Answer
 from .peaks import BYTES
 
 _COLUMNS = ("FLOPs", "bytes", "FLOP/s", "bytes/s", "bound", "of limit", "peak", "kept")
@@ -16,8 +16,20 @@ _Entry = tuple[list[str], Sequence[str | None]]
 """The cells of a row, and the source lines that go under it."""
 
 
-def _amount(amount: Amount, value: float | None) -> str:
-    return "-" if value is None else si(value) if amount.is_whole else f">={si(value)}" if value else "?"
+def _amount(amount: Amount, value: float | None) -> Cell:
+    if value is None or amount.is_whole:
+        return Cell("-" if value is None else si(value), value)
+    return Cell(f">={si(value)}" if value else "?", value)
+
+
+def slowest_first(kernels: Sequence[Kernel]) -> list[Kernel]:
+    return sorted(kernels, key=lambda each: (-(each.time_ms or 0), -(each.bytes_moved or 0)))
+
+
+def amounts_of(kernel: Kernel) -> list[str]:
+    """Its time, count, FLOPs and bytes."""
+    sizes = ("?" if amount is None else si(amount) for amount in (kernel.flops, kernel.bytes_moved))
+    return [milliseconds(kernel.time_ms), f"{kernel.count:,.6g}", *sizes]
 
 
 def tensors_of(kernel: Kernel) -> str:
@@ -30,18 +42,15 @@ class CostText:
     def __init__(self, costs: Costs, ways: Sequence[Way]) -> None:
         self._costs, self.answer = costs, Answer(costs, ways)
 
-    def cells(self, line: Line) -> dict[str, object]:
+    def cells(self, line: Line) -> dict[str, Cell]:
         if (figures := self.answer.figures(line)) is None:
-            return dict.fromkeys(_COLUMNS, "-")
+            return dict.fromkeys(_COLUMNS, Cell("-"))
         bound, share, peak, kept = figures[2:]
         cells = [_amount(each, each.for_a_call) for each in figures[:2]]
         cells += [_amount(each, each.a_second) for each in figures[:2]]
-        cells += [
-            bound or ("?" if figures.flops.a_second is not None else "-"),
-            "-" if share is None else f"{share:.0%}",
-            in_bytes(peak),
-            in_bytes(kept),
-        ]
+        cells += [Cell(bound or ("-" if figures.flops.a_second is None else "?"))]
+        cells += [Cell("-" if share is None else f"{share:.0%}", share)]
+        cells += [Cell(in_bytes(each), each) for each in (peak, kept)]
         return dict(zip(_COLUMNS, cells, strict=True))
 
     def notes(self) -> Iterator[str]:
@@ -70,32 +79,18 @@ class CostText:
     def memory(self, top: int) -> Iterator[str]:
         if (memory := self._costs.memory) is None or not top:
             return
-        holders, where = self.answer.holders(), shortened(self.answer.name_at(memory.peak.path), 80)
+        where = shortened(self.answer.name_at(memory.peak.path), 80)
         yield f"Peak of memory: {in_bytes(memory.peak.size)} on {printable(self._costs.device)}, in {where}"
         yield from self._sources([memory.peak.line])
-        entries: list[_Entry] = [
-            ([in_bytes(each.size), shortened(each.name, 100)], [each.line]) for each in holders
-        ]
-        if holders[top:]:
-            entries[top:] = [([in_bytes(sum(each.size for each in holders[top:])), "other ranges"], [])]
-        older = max(memory.peak.size - sum(each.size for each in holders), 0)
         yield "At that moment, these held it:"
+        holders = self.answer.holders(top)
         yield from self._listed(
-            [*entries, ([in_bytes(older), "older tensors, such as the weights"], [])], "><"
+            [([in_bytes(each.size), shortened(each.name, 100)], [each.line]) for each in holders], "><"
         )
 
     def kernels(self, kernels: Sequence[Kernel]) -> Iterator[str]:
-        """The slowest come first."""
-        ordered = sorted(kernels, key=lambda each: (-(each.time_ms or 0), -(each.bytes_moved or 0)))
-        rows = [
-            [
-                milliseconds(each.time_ms),
-                f"{each.count:,.6g}",
-                *("?" if amount is None else si(amount) for amount in (each.flops, each.bytes_moved)),
-                f"{shortened(each.name, 60)}  {tensors_of(each)}",
-            ]
-            for each in ordered
-        ]
+        ordered = slowest_first(kernels)
+        rows = [[*amounts_of(each), f"{shortened(each.name, 60)}  {tensors_of(each)}"] for each in ordered]
         header, *texts = table(["time", "count", "FLOPs", "bytes", "kernel"], rows, ">>>><").splitlines()
         yield f"  {header}"
         for text, kernel in zip(texts, ordered, strict=True):

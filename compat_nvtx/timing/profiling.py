@@ -1,0 +1,151 @@
+"""``timing.profile``: from a model to its report in one call."""
+
+import contextlib
+import dataclasses
+import html
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..files import FilePath, write_atomically
+from ..internals.training import class_name, unwrapped
+from ..listeners.open_ranges.calls import Call, outside_of_all
+from ..listeners.totals.recorder import recorder
+from ..ranges.choice import IMPLEMENTATION
+from ..settings import SWITCH
+from . import exports, origin
+from .control import snapshot
+from .rows import Record, Row
+from .text import as_text
+
+_WARM_UP, _FEWEST_CALLS, _MOST_CALLS, _SECONDS = 2, 5, 50, 2
+_ONLY_MODULES = (
+    f"Only modules have rows. For your own ranges too, set {SWITCH}=1 before compat_nvtx is imported."
+)
+_is_activated = [IMPLEMENTATION == "live"]
+
+
+class Profile:
+    """What ``profile`` has found. It prints as the table, and a notebook displays it as the page."""
+
+    def __init__(self, record: Record) -> None:
+        self._record = record
+
+    @property
+    def rows(self) -> list[Row]:
+        """Each after its parent. ``pandas.DataFrame`` takes them as they are."""
+        return list(self._record.rows)
+
+    def save(self, path: FilePath) -> Path:
+        """Write the page, the JSON that ``report`` and ``compare`` read, or CSV, by the name's suffix."""
+        suffix = Path(path).suffix.lower()
+        if suffix == ".html":
+            write_atomically(path, self._page())
+        elif suffix in (".json", ".csv"):
+            (exports.save_json if suffix == ".json" else exports.save_csv)(path, self._record)
+        else:
+            raise ValueError(f"the file's name must end in .html, .json or .csv, unlike {str(path)!r}")
+        return Path(path)
+
+    def _page(self) -> str:
+        from .page import page_of
+
+        return page_of(self._record)
+
+    def __repr__(self) -> str:
+        return as_text(self._record)
+
+    def _repr_html_(self) -> str:
+        """A frame keeps the page's style and script apart from the notebook's."""
+        look = 'title="compat_nvtx profile" style="width: 100%; height: 780px; border: 0"'
+        return f'<iframe {look} sandbox="allow-scripts" srcdoc="{html.escape(self._page())}"></iframe>'
+
+
+def profile(
+    model: Callable[..., Any],
+    args: Any = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    calls: int | None = None,
+    peaks: Mapping[str, float] | None = None,
+) -> Profile:
+    """Name the modules that ``model(*args, **kwargs)`` calls, time them, and measure their costs.
+
+    ``model`` is a module or any callable. It is called twice to warm up, ``calls`` times for the times, and
+    once for the costs. By default it times as many calls as fit in two seconds, from 5 to 50. Ranges need
+    not be on. Earlier totals and annotations stay as they were. ``peaks`` is as for ``costs``.
+
+    >>> import torch
+    >>> from compat_nvtx import timing
+    >>> report = timing.profile(torch.nn.Linear(4, 2), torch.ones(1, 4), calls=5)
+    >>> [(row.path, row.flops) for row in report.rows]
+    [(('Linear',), 16)]
+    """
+    from .costing.block import Block
+    from .costing.collected import collected
+
+    if not callable(model):
+        raise TypeError(f"profile needs a module or a function, not {type(model).__name__}")
+    if not isinstance(args, tuple | list | torch.Tensor):
+        raise TypeError(
+            f"args must be a tuple of arguments, not {type(args).__name__}; keywords go in kwargs"
+        )
+    if calls is not None and (type(calls) is not int or calls < 1):
+        raise ValueError(f"calls must be None or a whole number from 1, not {calls!r}")
+    measuring, args = Block(peaks or {}), (args,) if isinstance(args, torch.Tensor) else args
+    with collected.set_aside(), recorder.set_aside(), outside_of_all(), _with_module_ranges(model) as around:
+
+        def step() -> None:
+            with around():
+                model(*args, **kwargs or {})
+            recorder.next_step()
+
+        for _ in range(_WARM_UP):
+            step()
+        recorder.reset()
+        deadline = time.monotonic() + _SECONDS
+        for done in range(calls or _MOST_CALLS):
+            if calls is None and done >= _FEWEST_CALLS and time.monotonic() > deadline:
+                break
+            step()
+        with measuring:
+            step()
+        record = dataclasses.replace(snapshot(), origin=origin.of_this_process())
+    if IMPLEMENTATION != "live" and record.costs:
+        costs = dataclasses.replace(record.costs, notes=(*record.costs.notes, _ONLY_MODULES))
+        record = dataclasses.replace(record, costs=costs)
+    return Profile(record)
+
+
+@contextlib.contextmanager
+def _with_module_ranges(model: Any) -> Iterator[Callable[[], contextlib.AbstractContextManager[None]]]:
+    """Gives what to put around each call: a range, unless the model has its own."""
+    from ..compiler import activate
+    from ..compiler.plan.module_ranges import emitter_of
+    from ..listeners.everyone import add_listeners
+    from ..listeners.nvtx.emitters import emitter_for_name
+    from ..ranges.every_model import annotate_every_model
+
+    add_listeners()
+    activate.activate()
+    is_a_module = isinstance(model, torch.nn.Module)
+    if not (is_a_module and _is_activated[0]):  # a function does not tell which modules it calls
+        activate.forget_code_without_ranges(were_on=_is_activated[0])
+    _is_activated[0] = True
+    name = class_name(unwrapped(model)) if is_a_module else str(getattr(model, "__name__", "<lambda>"))
+
+    @contextlib.contextmanager
+    def in_a_range() -> Iterator[None]:
+        call = Call(emitter_for_name(name.replace("<lambda>", "call")))
+        call.open()
+        try:
+            yield
+        finally:
+            call.abandon()
+
+    with contextlib.ExitStack() as undo:
+        annotate_every_model(undo=undo)
+        yield contextlib.nullcontext if is_a_module and emitter_of(unwrapped(model)) else in_a_range
