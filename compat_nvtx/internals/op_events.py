@@ -35,6 +35,7 @@ class Allocated(NamedTuple):
     size: int
     """Below zero if the block is freed."""
     in_all: int
+    time: int
 
 
 class MadeNode(NamedTuple):
@@ -81,7 +82,7 @@ class Reader:
     def _walk(self, event: Any) -> Iterator[Event]:
         (kind, fields), name, children = event.typed, event.name, event.children
         if kind.name == "Allocation":
-            yield _allocated(fields)
+            yield _allocated(event)
         elif kind.name != "TorchOp":
             for kernel, device, time in self._launched.pop(event.correlation_id, ()):
                 yield Ran(Work(kernel, device=device), time)  # which no op has launched
@@ -111,7 +112,7 @@ class Reader:
         inside, launches, results = list[Event](), [], dict[int, Allocated]()
         for each in _descendants(event):
             if (kind := each.tag.name) == "Allocation":
-                inside.append(block := _allocated(each.extra_fields))
+                inside.append(block := _allocated(each))
                 results[block.address] = block
             elif kind == "Kineto":
                 launches.append(each)
@@ -150,8 +151,11 @@ def _descendants(event: Any) -> Iterator[Any]:
         pending += reversed(each.children)
 
 
-def _allocated(fields: Any) -> Allocated:
-    return Allocated(fields.device.type, fields.ptr, fields.alloc_size, fields.total_allocated)
+def _allocated(event: Any) -> Allocated:
+    block = event.extra_fields
+    return Allocated(
+        block.device.type, block.ptr, block.alloc_size, block.total_allocated, event.start_time_ns
+    )
 
 
 def _argument(value: Any) -> Any:

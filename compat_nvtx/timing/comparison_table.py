@@ -68,7 +68,10 @@ class ComparisonView:
         yield f"A and B are the time in {shortened(self.comparison.unit, 72)}, of {counts}."
         if set(self.comparison.slowness) != {1}:
             factor = max(self.comparison.slowness, key=lambda each: abs(each - 1))
-            yield f"The machine itself took up to {factor:.2f} times as long in B, whose times are divided by that."
+            yield (
+                f"The machine itself took up to {factor:.2f} times as long in B,"
+                " whose times are divided by that."
+            )
 
     def notes(self) -> Iterator[str]:
         records = self.comparison.records
@@ -98,7 +101,7 @@ class ComparisonView:
             for rise, change in self.largest_changes(top)
         ]
         text += titled("Largest changes in a range's own time:", rises, ">><")
-        reasons = [[shortened(change.path, 50), why] for change, why in self.reasons(top)]
+        reasons = [[shortened(change.path, 50), printable(why)] for change, why in self.reasons(top)]
         text += [*titled("How the work has changed:", reasons, "<<"), *self.notes()]
         if different := self.differences():
             text.append(f"The runs differ:\n{table(['', 'A', 'B'], different, '<<<')}")

@@ -43,8 +43,10 @@ class Measured:
     """The compiled graphs whose first kernel is the range's own. Their lines are those of graph breaks."""
     is_steady: bool
     """False if only its first call was measured, or one during which torch compiled."""
+    host_ms: float
+    """The range's own time in that call, by the host's clock."""
     slowest_line: str | None
-    """The line at which the host spent most of the range's own time."""
+    """The line at which the host spent the most of that."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,7 +68,7 @@ class Memory:
     holders: tuple[Held, ...]
     """What each range had allocated in the step, and was still held at the peak."""
     levels: tuple[Held, ...]
-    """The highest level in each of up to 200 equal parts of the step's allocations."""
+    """The highest level in each of 200 equal parts of the step's time on the host."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -112,6 +112,10 @@ def short_name(path: RangePath) -> str:
     return name.removeprefix(f"{parent}.") + suffix * (suffix != parents_suffix)
 
 
+def short_path(path: RangePath) -> str:
+    return "/".join(short_name(path[: depth + 1]) for depth in range(len(path)))
+
+
 def _shorten_mixed(lines: list[Line]) -> None:
     """A long name keeps the parts that the fewest of its siblings have, by the ends of their paths."""
     parts = [line.name.removeprefix(MIXED).split(" + ") for line in lines]

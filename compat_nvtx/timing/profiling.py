@@ -25,6 +25,7 @@ _WARM_UP, _FEWEST_CALLS, _MOST_CALLS, _SECONDS = 2, 5, 50, 2
 _ONLY_MODULES = (
     f"Only modules have rows. For your own ranges too, set {SWITCH}=1 before compat_nvtx is imported."
 )
+_HINTS = [] if IMPLEMENTATION == "live" else [_ONLY_MODULES]
 _is_activated = [IMPLEMENTATION == "live"]
 
 
@@ -53,10 +54,10 @@ class Profile:
     def _page(self) -> str:
         from .page import page_of
 
-        return page_of(self._record)
+        return page_of(self._record, _HINTS)
 
     def __repr__(self) -> str:
-        return as_text(self._record)
+        return "\n".join([as_text(self._record), *_HINTS])
 
     def _repr_html_(self) -> str:
         """A frame keeps the page's style and script apart from the notebook's."""
@@ -114,9 +115,6 @@ def profile(
         with measuring:
             step()
         record = dataclasses.replace(snapshot(), origin=origin.of_this_process())
-    if IMPLEMENTATION != "live" and record.costs:
-        costs = dataclasses.replace(record.costs, notes=(*record.costs.notes, _ONLY_MODULES))
-        record = dataclasses.replace(record, costs=costs)
     return Profile(record)
 
 

@@ -146,7 +146,7 @@ def make_rows(summaries: Sequence[Summary], around_all: RangePath = ()) -> tuple
 
     steady = steady_totals(
         [
-            Times(*each[:6], each.is_late, _part_left(each.total, overlapped[each.path]))
+            Times(*each[:6], each.is_late, _part_left(each.total, overlapped[each.path]), each.set_apart)
             for each in summaries
             if each.path in used
         ]

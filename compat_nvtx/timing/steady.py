@@ -18,6 +18,8 @@ class Times(NamedTuple):
     """Whether its first call came in a later call of its parent, and so has slowed one that looks steady."""
     in_parent: float = 1
     """The part of its time that lies within its parent's. The rest is on another stream."""
+    set_apart: float = 0
+    """The part of ``first`` whose costs were measured. Its parent's calls were then set apart too."""
 
 
 def steady_totals(rows: Sequence[Times]) -> dict[RangePath, float]:
@@ -34,7 +36,7 @@ def steady_totals(rows: Sequence[Times]) -> dict[RangePath, float]:
         if later:
             mean = max(row.total - row.first - slowed[row.path], 0) / later
             steady[row.path] = mean * row.count
-            excess = max(row.first - mean, 0) if row.is_late and not row.compiling else 0
+            excess = max(row.first - row.set_apart - mean, 0) if row.is_late and not row.compiling else 0
             slowed[row.path[:-1]] += (slowed[row.path] + excess) * row.in_parent  # type: ignore[assignment]
             for each in inside:  # what ran only in the first call
                 if each.count == each.first_count and each.count and not each.is_late:

@@ -43,7 +43,7 @@ def as_one(rows: Sequence[Row], path: RangePath) -> Row:
 
 def without_own_work(row: Row) -> Row:
     """The row as its part in a parent that holds nothing else."""
-    measured = row.measured and dataclasses.replace(row.measured, graphs=(), slowest_line=None)
+    measured = row.measured and dataclasses.replace(row.measured, graphs=(), host_ms=0, slowest_line=None)
     return dataclasses.replace(row, self_ms=0.0, kernels=row.kernels and (), measured=measured)
 
 
@@ -60,14 +60,15 @@ def _costs(rows: Sequence[Row]) -> dict[str, Any]:
 
     peaks = [row.peak_bytes for row in rows if row.peak_bytes is not None]
     known = mean(measured, "known_flops"), mean(measured, "known_bytes")
-    pairs = zip(rows, measured, strict=True)
+    pairs = list(zip(rows, measured, strict=True))
+    host_ms = sum(each.host_ms * row.count for row, each in pairs) / calls
     graphs = _joined(graph.times(row.count / calls) for row, each in pairs for graph in each.graphs)
     return {
         **{field: mean(rows, field) for field in ("flops", "bytes_moved", "kept_bytes")},
         "peak_bytes": max(peaks) if len(peaks) == len(rows) else None,
         "kernels": _joined(kernel.times(row.count / calls) for row in rows for kernel in row.kernels or ()),
         "measured": Measured(
-            *known, graphs, all(each.is_steady for each in measured), measured[0].slowest_line
+            *known, graphs, all(each.is_steady for each in measured), host_ms, measured[0].slowest_line
         ),
     }
 

@@ -219,6 +219,17 @@ def test_measured_calls_are_in_no_average_and_timing_is_left_as_it_was():
     assert timing.report()[0].kernels is None
 
 
+def test_a_measured_call_does_not_lower_the_steady_time_of_its_parent(spend):
+    def step(milliseconds):
+        with R("outer"), R("inner"):
+            spend(milliseconds)
+
+    step(1), timing.reset(), step(1), step(1)
+    with timing.costs():
+        step(50)
+    assert [row.steady_ms for row in timing.report()] == pytest.approx([3, 3], abs=0.01)
+
+
 def test_an_exception_passes_through_and_a_tracer_is_put_back(measure):
     def tracer(*_):
         return None

@@ -24,7 +24,7 @@ def kernel(flops, moved, time, count=1, dtype="float32"):
 def row(time, *kernels, count=1):
     flops, moved = (sum(getattr(each, field) or 0 for each in kernels) for field in ("flops", "bytes_moved"))
     plain = Row(("r",), count, time, time, time, time, time, 1, 0, 0, 0, "cpu", steady_ms=time * count)
-    measured = Measured(flops, moved, (), True, "a.py:2")
+    measured = Measured(flops, moved, (), True, time, "a.py:2")
     return dataclasses.replace(plain, flops=flops, bytes_moved=moved, kernels=kernels, measured=measured)
 
 

@@ -32,6 +32,7 @@ class Summary(NamedTuple):
     unsplit: int
     is_late: bool
     by_streams: dict[Streams, int]
+    set_apart: int
 
 
 class Totals:
@@ -45,6 +46,8 @@ class Totals:
         self.room = BATCH
         """How long ``recent`` may get. 0 once a reset has replaced this object."""
         self.compiling = 0
+        self.set_apart = 0
+        """The time of the calls that only count as first ones, as when their costs were measured."""
         self.on_device = 0
         self.host_less_device = 0
         """The total by the host's clock, less the total by the device's."""
@@ -150,6 +153,7 @@ class Totals:
             self.unsplit,
             self.is_late,
             dict(self.by_streams),
+            self.set_apart,
         )
 
 

@@ -86,6 +86,8 @@ class Tree:
                 totals.host_less_device += host - duration
             if streams is not None:
                 totals.by_streams[streams] += duration
+            if is_first:
+                totals.set_apart += duration
             if compiling:
                 totals.compiling += min(compiling, duration)
             if pieces is not None and totals in pieces.numbers:

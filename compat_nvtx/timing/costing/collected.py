@@ -48,6 +48,7 @@ class Collected:
         self.before_a_report()
         kept = vars(self).copy()
         self.clear()
+        self._peaks = defaultdict(dict)
         try:
             yield
         finally:
@@ -135,20 +136,20 @@ def _for_one_call(
     accounts: Sequence[Account], totals: Counter[str], *, is_steady: bool, has_memory: bool
 ) -> dict[str, Any]:
     """The mean of the calls, and the highest of their peaks."""
-    calls, host_time = len(accounts), Counter[str]()
+    calls, host_time = len(accounts), Counter[str | None]()
     for account in accounts:
         for lines, time in account.host_time.items():
-            host_time.update(dict.fromkeys(lines[:1], time))
+            host_time.update({lines[0] if lines else None: time})
     flops, moved = round(totals["flops"] / calls), round(totals["bytes"] / calls)
     graphs = _kernels((each for account in accounts for each in account.graphs), calls)
-    slowest = host_time.most_common(1)
+    slowest, host_ms = host_time.most_common(1), round(host_time.total() / calls / 1e6, 6)
     return {
         "flops": None if totals["unknown flops"] else flops,
         "bytes_moved": None if totals["unknown bytes"] else moved,
         "peak_bytes": max(each.peak for each in accounts) if has_memory else None,
         "kept_bytes": round(sum(each.kept for each in accounts) / calls) if has_memory else None,
         "kernels": _kernels((each for account in accounts for each in account.kernels), calls),
-        "measured": Measured(flops, moved, graphs, is_steady, slowest[0][0] if slowest else None),
+        "measured": Measured(flops, moved, graphs, is_steady, host_ms, slowest[0][0] if slowest else None),
     }
 
 

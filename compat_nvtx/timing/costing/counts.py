@@ -13,6 +13,7 @@ from ..comparison import units
 from ..cost_records import Costs, Kernel, Source
 from ..origin import differences
 from ..rows import Record, Row
+from .peaks import dtype_of
 
 FLOPS, BYTES, PEAK, KERNELS, GRAPHS = COUNTS = (
     "FLOPs",
@@ -75,6 +76,8 @@ class _Side:
         self.amounts = defaultdict[tuple[str, bool], defaultdict[Place, float]](lambda: defaultdict(float))
         self.inside = defaultdict[RangePath, defaultdict[str, float]](lambda: defaultdict(float))
         """The counts of each path, with the ranges inside it."""
+        self.dtypes = defaultdict[RangePath, Counter[str]](Counter)
+        """The FLOPs of each path in each dtype."""
         self.sources: dict[tuple[str, ...], list[Source]] = {}
         self._by_line, self._only = {each.line: each for each in costs.sources}, only
         for row, calls, is_rare in _calls_in_a_step(record, steps):
@@ -99,6 +102,8 @@ class _Side:
         for kernel in kernels:
             for name, amount in ((FLOPS, kernel.flops), (BYTES, kernel.bytes_moved), (KERNELS, kernel.count)):
                 self._note(name, is_rare, path, kernel.lines, (amount or 0) * calls)
+            for length in range(len(path) + 1) if kernel.flops else ():
+                self.dtypes[path[:length]][dtype_of(kernel.dtypes)] += round((kernel.flops or 0) * calls)
         for graph in graphs:
             self._note(GRAPHS, is_rare, path, graph.lines, graph.count * calls)
 
@@ -172,7 +177,10 @@ class CountComparison:
         """How the work of these ranges differs, as in "14 kernels became 3, and bytes fell by 71%"."""
         if not all(any(path in side.inside for path in paths) for side in self._sides):
             return ""
-        parts = []
+        before, after = (
+            sum((side.dtypes[path] for path in paths), Counter[str]()).most_common(1) for side in self._sides
+        )
+        parts = [f"{one} became {other}" for (one, _), (other, _) in zip(before, after, strict=False) if one != other]
         for name in (KERNELS, GRAPHS, FLOPS, BYTES):
             sums = (
                 sum(side.inside[path][name] for path in paths if path in side.inside) for side in self._sides

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ... import markdown
 from ...tables import printable, shortened, table
 from ..cost_records import Source
+from ..folding import short_path
 from .counts import CountComparison
 
 COLUMNS = ("count", "A", "B", "")
@@ -33,7 +34,7 @@ class CountsView:
     def rises(self) -> Iterator[Rise]:
         for count in (each for each in self.counts if each.has_risen()):
             for rise, path, others, sources in self._comparison.culprits(count, min(self._top, 3)):
-                where = shortened("/".join(path), 80) + f" and {others:,} more" * bool(others)
+                where = shortened(short_path(path), 80) + f" and {others:,} more" * bool(others)
                 yield Rise(f"{count.title} +{count.shown(rise)}", where, sources)
 
     def as_text(self) -> str:

@@ -4,7 +4,7 @@ import contextlib
 import gc
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -39,6 +39,7 @@ class Levels:
         self._before = on_cpu_before if device == "cpu" else None
         self._live: set[int] = set()
         self._changes: list[tuple[int | None, Held]] = []
+        self._times: list[int] = []
 
     def add(self, block: Allocated, path: RangePath, line: str | None) -> None:
         # For a block from before this recording, the CPU's profiler reports nothing, or a stale size.
@@ -47,13 +48,14 @@ class Levels:
             if self._before is None:
                 self._before = block.in_all - block.size
             (self._live.add if block.size > 0 else self._live.discard)(block.address)
-            self._change(block.address, Held(path, block.size, line))
+            self._change(block.address, Held(path, block.size, line), block.time)
 
-    def free_older(self, size: int, path: RangePath) -> None:
+    def free_older(self, size: int, path: RangePath, time: int) -> None:
         if self.device == "cpu":
-            self._change(None, Held(path, -size))
+            self._change(None, Held(path, -size), time)
 
-    def _change(self, address: int | None, change: Held) -> None:
+    def _change(self, address: int | None, change: Held, time: int) -> None:
+        self._times.append(time)
         self.level += change.size
         self._changes.append((address, change))
 
@@ -65,11 +67,21 @@ class Levels:
             level += change.size
             levels.append(Held(change.path, level, change.line))
         top = max(range(len(levels)), key=lambda index: levels[index].size)
-        width = -(-len(levels) // MAX_LEVELS)
-        parts = (levels[start : start + width] for start in range(0, len(levels), width))
-        highest = (max(part, key=lambda each: each.size) for part in parts)
-        shown = tuple(Held(each.path, each.size) for each in highest)
-        return Memory(self._before or 0, levels[top], self._holders(top), shown)
+        return Memory(self._before or 0, levels[top], self._holders(top), tuple(self._over_time(levels)))
+
+    def _over_time(self, levels: list[Held]) -> Iterator[Held]:
+        """The highest level in each part of the time. One in which nothing changes keeps the last level."""
+        start, span = min(self._times), max(self._times) - min(self._times) + 1
+        parts = defaultdict(list)
+        for time, level in zip(self._times, levels, strict=True):
+            parts[(time - start) * MAX_LEVELS // span].append(level)
+        last = levels[0]
+        for part in range(MAX_LEVELS):
+            highest, last = (
+                max(parts[part] or [last], key=lambda each: each.size),
+                (parts[part] or [last])[-1],
+            )
+            yield Held(highest.path, highest.size)
 
     def _holders(self, moment: int) -> tuple[Held, ...]:
         """Each has the line that has allocated the most of it."""

@@ -98,7 +98,7 @@ class Ledger:
                 self._is_paused = is_paused
             case Freed(size):
                 before = self.levels.level
-                self.levels.free_older(size, self._innermost.path)
+                self.levels.free_older(size, self._innermost.path, event.time)
                 self._hold(self.levels.level - before)
             case _ if event.is_in_an_op:  # the op is the kernel
                 pass

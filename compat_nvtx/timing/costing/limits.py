@@ -22,12 +22,15 @@ class Load:
     judged: float = 0
     unjudged: float = 0
     """What those that are no overhead took: the ones whose limits are known, and the others."""
+    measured: float = 0
+    """What the ranges took in the same calls, where the host's clock tells that."""
 
     def __add__(self, other: "Load") -> "Load":
         return Load(*map(sum, zip(vars(self).values(), vars(other).values(), strict=True)))
 
     def bound(self, milliseconds: float) -> str | None:
-        if self.judged + self.unjudged < milliseconds / 2:
+        # The measured calls have more overhead than the steady ones, and a busy machine can slow either.
+        if self.judged + self.unjudged < min(milliseconds, self.measured or milliseconds) / 2:
             return "overhead"
         return (
             None if self.unjudged >= self.judged else "compute" if self.compute >= self.memory else "memory"
@@ -61,6 +64,8 @@ class Limits:
     def _own_load(self, line: Line) -> Load:
         load = Load()
         for _, row in line.rows:
+            if row.measured and self._device == "cpu":
+                load.measured += row.measured.host_ms * row.count
             for kernel in row.kernels or ():
                 least, time = self._at_the_peak(kernel, dtype_of(kernel.dtypes)), kernel.time_ms
                 if least is None:

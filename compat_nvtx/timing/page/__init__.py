@@ -4,7 +4,7 @@ import html
 import importlib.resources
 import json
 import string
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...tables import printable
@@ -13,8 +13,8 @@ from ..rows import Record
 from . import content
 
 
-def page_of(record: Record) -> str:
-    return _filled(content.of_record(record))
+def page_of(record: Record, hints: Sequence[str] = ()) -> str:
+    return _filled({**content.of_record(record), "hints": hints})
 
 
 def page_of_ranks(records: Mapping[int, Record]) -> str:

@@ -17,13 +17,14 @@ function icicle({ columns, nodes }, reveal) {
   // A way is a list of nodes, from the root on.
   function describe(way) {
     const node = way.at(-1);
+    if (node === root) return caption.replaceChildren(element("span", { class: "hint" }, "Choose a range to zoom in."));
     const place = way.slice(1).map((each, depth) => way[depth].inside.indexOf(each));
     const mean = textOf(node, "mean");
     const parts = [`${((100 * node.time) / root.time).toFixed(1)}% of all`, mean && mean !== "-" && `${mean} a call`];
     caption.replaceChildren(
-      element("b", {}, breakable(way.slice(1).map((each) => each.name).join("/") || root.name)),
+      element("b", {}, breakable(way.slice(1).map((each) => each.name).join("/"))),
       ` ${parts.filter(Boolean).join(", ")} `,
-      place.length ? element("button", { class: "link", onclick: () => reveal(place) }, "Show in the table") : "",
+      element("button", { class: "link", onclick: () => reveal(place) }, "Show in the table"),
     );
   }
 
@@ -161,5 +162,5 @@ function memoryChart({ before, levels }) {
   const mark = peak >= 0 && element("circle", { cx: x(peak + 0.5), cy: y(most), r: 4, class: "memory" });
   const area = element("path", { d: `M${PLOT.left},${PLOT.bottom}${outline}V${PLOT.bottom}Z`, class: "area" });
   const ticks = Array.from({ length: top / step + 1 }, (_, index) => [y(index * step), inBytes(index * step)]);
-  return [plot("Memory over a step", "the step's allocations, in their order", ticks, area, names, mark, columns), caption];
+  return [plot("Memory over a step", "the measured step, by the host's clock", ticks, area, names, mark, columns), caption];
 }

@@ -1,7 +1,8 @@
 // The page's sections, in their order. Each is there if the data has something for it.
 
 function notes(list) {
-  return list.length > 0 && element("ul", { class: "notes" }, list.map((note) => element("li", {}, note)));
+  const withCode = (note) => note.split("`").map((part, index) => (index % 2 ? element("code", {}, part) : part));
+  return list.length > 0 && element("ul", { class: "notes" }, list.map((note) => element("li", {}, withCode(note))));
 }
 
 function side(...sections) {
@@ -75,6 +76,7 @@ document.querySelector("main").append(
     "div",
     {},
     element("header", {}, element("h1", {}, data.title), !data.owner && facts),
+    data.hints?.map((hint) => element("p", { class: "hint" }, hint)),
     data.changes && changesOf(data.changes),
     data.ranks && ranksOf(data.ranks),
     data.owner && element("header", { class: "owner" }, element("h2", {}, data.owner), facts),

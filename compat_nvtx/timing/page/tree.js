@@ -2,7 +2,8 @@
 
 const AT_A_TIME = 150;
 const WORDS = new Set(["bound", "clock", "slowest", "verdict", "why"]);
-// These make way on a narrow page, until all columns are asked for.
+// These make way until all columns are asked for: the spare ones only on a narrow page.
+const SPARE = new Set(["calls", "FLOPs"]);
 const MINOR = new Set(["median", "p95", "first", "host", "A a call", "B a call"]);
 const MINOR_WITH_COSTS = new Set([...MINOR, "total", "self", "bytes", "kept"]);
 
@@ -87,7 +88,7 @@ class Tree {
 
   classOf(title) {
     const minor = this.content.columns.includes("bound") ? MINOR_WITH_COSTS : MINOR;
-    return `${WORDS.has(title) ? "words" : "number"} ${minor.has(title) ? "minor" : ""} ${title === "why" ? "why" : ""}`;
+    return `${WORDS.has(title) ? "words" : "number"} ${minor.has(title) ? "minor" : ""} ${title === "why" ? "why" : SPARE.has(title) ? "spare" : ""}`;
   }
 
   draw(focused) {
