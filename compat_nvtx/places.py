@@ -1,9 +1,12 @@
-"""Which source files are the user's or their libraries', and how a file is named in a table."""
+"""Places in the running program: whose a source file is, its name in a table, and a frame's variables."""
 
 import functools
+import inspect
 import os
 import sys
 import sysconfig
+from types import FrameType
+from typing import Any
 
 import torch
 
@@ -33,3 +36,14 @@ def short_file(file: str) -> str:
     inside = (os.path.join(os.path.abspath(each), "") for each in sys.path if isinstance(each, str))
     folder = max((each for each in inside if file.startswith(each)), key=len, default=None)
     return file.removeprefix(folder) if folder else os.path.basename(file)
+
+
+def locals_of(frame: FrameType) -> dict[str, Any]:
+    """Before Python 3.13, reading them leaves a copy on the frame, which would keep a deleted model alive."""
+    copy, code = frame.f_locals, frame.f_code
+    found = dict(copy)
+    # A fourth reference is the program's own, from `locals()`.
+    if type(copy) is dict and code.co_flags & inspect.CO_OPTIMIZED and sys.getrefcount(copy) <= 3:
+        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
+            copy.pop(name, None)
+    return found

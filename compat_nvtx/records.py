@@ -29,7 +29,7 @@ def _convert(kind: Any, value: Any, where: str) -> Any:
         return _build(kind, value, where)
     if kind is float and type(value) in (int, float) and abs(value) < 1e300 and math.isfinite(value):
         return float(value)
-    if kind is not float and type(value) is kind:
+    if kind is not float and type(value) is kind and (kind is not int or abs(value) < 1e100):
         return value
     expected = (
         "an object"

@@ -23,8 +23,10 @@ _MOVES_NOTHING = re.compile(
 _IGNORES_ITS_FIRST = re.compile(
     r"::(new_.*|.*_like|(_foreach_)?(copy|fill|zero)_|(normal|uniform|bernoulli|random)_)$"
 )
-_GATHERS = {"aten::embedding", "aten::index", "aten::index_select", "aten::gather", "aten::take"}
-_SCATTERS = re.compile(r"::_?(index_(put|put_impl|copy|add|fill)|scatter(_add|_reduce)?|put)_$")
+_GATHERS = re.compile(r"::(embedding|index|index_select|gather|take|(select|slice|diagonal|narrow)_copy)$")
+_SCATTERS = re.compile(r"::(index_copy|index_add|scatter|scatter_add|scatter_reduce|put)_$")
+_DEPENDS_ON_INDICES = re.compile(r"::_?index_(put|put_impl|fill)_$")
+"""The profiler does not record the indices of these, or not their dimension."""
 
 
 class Argument(NamedTuple):
@@ -114,6 +116,12 @@ def moves_nothing(schema: Any) -> bool:
     )
 
 
+def must_allocate(schema: Any) -> bool:
+    """Whether it is an op of torch's own that returns a new tensor."""
+    returns_one = any(str(each.type) == "Tensor" and not each.alias_info for each in schema.returns)
+    return returns_one and schema.name.startswith("aten::") and not schema.is_mutable
+
+
 def work_of(schema: Any, arguments: Arguments, scalars: Sequence[object], made: int, device: str) -> Work:
     """``made`` is the size of the tensors that it has returned, and ``scalars`` are its other arguments."""
     # A Python number reaches an op as a tensor with no dimensions.
@@ -133,24 +141,26 @@ def work_of(schema: Any, arguments: Arguments, scalars: Sequence[object], made: 
 
 
 def _bytes_moved(schema: Any, tensors: list[tuple[int, Argument]], made: int, device: str) -> int | None:
-    if not all(each.is_dense for _, each in tensors):
-        return None
     name, parameters = schema.name, schema.arguments
+    is_unreported = not made and device != "cpu" and must_allocate(schema)
+    if is_unreported or _DEPENDS_ON_INDICES.search(name) or not all(each.is_dense for _, each in tensors):
+        return None
     changed = sum(each.size() for index, each in tensors if parameters[index].is_write)
-    if not (made or changed or device == "cpu") and any(
-        str(each.type) == "Tensor" for each in schema.returns
-    ):
-        return None  # the device's allocator does not report to the profiler
     first = sum(each.size() for index, each in tensors if not index and not parameters[0].is_out)
     others = sum(each.size() for index, each in tensors if index and not parameters[index].is_out)
     if _IGNORES_ITS_FIRST.search(name):
         first = 0
-    elif name in _GATHERS:
+    elif _GATHERS.search(name):
         first = min(first, made + changed)
+    elif (
+        name.startswith("aten::_embedding_bag") and "backward" not in name
+    ):  # it reads one row for each index
+        (_, table), (_, indices), *_ = tensors
+        first = min(first, math.prod(indices.shape) * table.shape[-1] * table.dtype.itemsize)
     elif name.startswith("aten::nll_loss"):  # it reads one score for each target
         others, first = (first, 0) if name.endswith("backward") else (others, min(first, others))
     elif _SCATTERS.search(name):
-        first, changed = 0, min(changed, tensors[-1][1].size())
+        first, changed = 0, min(changed, math.prod(tensors[-1][1].shape) * tensors[0][1].dtype.itemsize)
     return first + others + changed + made
 
 
@@ -161,7 +171,7 @@ def _packet(name: str) -> Any:
 
 
 def has_a_formula(name: str) -> bool:
-    return _packet(name) in flop_counter.flop_registry
+    return is_an_op(name) and _packet(name) in flop_counter.flop_registry
 
 
 def _flops_of_call(schema: Any, arguments: Arguments, scalars: Sequence[object]) -> int | None:

@@ -56,6 +56,8 @@ Event = Marked | Ran | Allocated | MadeNode | InNode
 class Reader:
     def __init__(self, results: Any, *, has_a_device: bool) -> None:
         self._results = results
+        self._reporting = {"cpu"}
+        """The devices whose allocators are known to report to the profiler."""
         self._works: dict[object, Work] = {}
         self._launched: defaultdict[int, list[tuple[str, str, int]]] = defaultdict(list)
         """The name, device and time of the kernels of each call of a device's runtime."""
@@ -98,7 +100,7 @@ class Reader:
         else:
             if fields.sequence_number >= 0 and not _is_a_node(fields):
                 yield MadeNode(fields.sequence_number)
-            if op_costs.is_an_op(name) and not _is_passed_on(name, children):
+            if op_costs.is_an_op(name) and not _is_passed_on(name, fields.inputs, children):
                 arguments = tuple(map(_argument, fields.inputs))
                 if (schema := op_costs.kernel_schema(name, arguments)) is not None:
                     yield from self._kernel(event, schema, arguments)
@@ -109,25 +111,30 @@ class Reader:
             yield InNode(None)
 
     def _kernel(self, event: Any, schema: Any, arguments: Arguments) -> Iterator[Event]:
-        inside, launches, results = list[Event](), [], dict[int, Allocated]()
+        inside, launches, blocks, inner_ops = list[Event](), [], dict[int, Allocated](), set()
         for each in _descendants(event):
             if (kind := each.tag.name) == "Allocation":
                 inside.append(block := _allocated(each))
-                results[block.address] = block
+                blocks[block.address] = block
             elif kind == "Kineto":
                 launches.append(each)
             elif each.name.startswith(MARK):
                 inside.append(Marked(int(each.name[len(MARK) :]), each.start_time_ns, True))
-        made = [block for block in results.values() if block.size > 0]
+            else:
+                inner_ops.add(each.name)
+        self._reporting.update(each.device for each in blocks.values())
+        made = [block for block in blocks.values() if block.size > 0]
         device = next((each.device for each in made if each.device != "cpu"), op_costs.device_of(arguments))
-        if device != "meta" and not op_costs.moves_nothing(schema):
-            scalars = self._scalars(event, schema, arguments)
-            size = sum(block.size for block in made)
+        # A checkpoint stops an op once that has saved its inputs, and by then the profiler has seen it.
+        never_ran = not blocks and device in self._reporting and op_costs.must_allocate(schema)
+        if device != "meta" and not never_ran and not op_costs.moves_nothing(schema):
+            scalars, size = self._scalars(event, schema, arguments), sum(block.size for block in made)
             if (key := (schema.name, arguments, repr(scalars), size, device)) not in self._works:
-                self._works[key] = op_costs.work_of(schema, arguments, scalars, size, device)
-            yield Ran(
-                self._works[key], event.duration_time_ns if device == "cpu" else self._device_time(launches)
-            )
+                work = op_costs.work_of(schema, arguments, scalars, size, device)
+                hides_matmuls = work.flops == 0 and any(map(op_costs.has_a_formula, inner_ops))
+                self._works[key] = work._replace(flops=None) if hides_matmuls else work
+            time = event.duration_time_ns if device == "cpu" else self._device_time(launches)
+            yield Ran(self._works[key], time)
         yield from inside
 
     def _device_time(self, launches: list[Any]) -> int | None:
@@ -139,9 +146,17 @@ def _is_a_node(fields: Any) -> bool:
     return bool(fields.scope.name == "BACKWARD_FUNCTION")
 
 
-def _is_passed_on(name: str, children: list[Any]) -> bool:
-    """Autocast, a tensor's subclass or a mode calls other ops, or this one again, in the op's place."""
-    return any(each.name == name or each.name in _REDISPATCHES for each in children)
+def _is_passed_on(name: str, inputs: list[Any], children: list[Any]) -> bool:
+    """Whether autocast, vmap, a subclass or a mode calls other ops, or this one again, in the op's place."""
+    return any(each.name == name or each.name in _REDISPATCHES for each in children) or any(
+        map(_wraps, inputs)
+    )
+
+
+def _wraps(value: Any) -> bool:
+    """Whether it is a tensor that only stands for another, as under vmap, where its shape lacks the batch."""
+    is_dense = getattr(value, "layout", None) is torch.strided and value.device.type in ("cpu", "cuda")
+    return is_dense and not value.storage_data_ptr and all(value.sizes)
 
 
 def _descendants(event: Any) -> Iterator[Any]:

@@ -1,19 +1,18 @@
 """What ``run --modules`` and ``--auto`` call a model: by its class, or as the code that calls it does."""
 
 import heapq
-import inspect
 import itertools
 import sys
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from types import FrameType
 from typing import Any
 
 import torch
 
 from ..compiler.dynamo.traced_frames import traced_variables
 from ..internals.training import attributes_of, is_a_built_module, unwrapped
+from ..places import locals_of
 
 _LIBRARIES = ("torch.", f"{__name__.partition('.')[0]}.")
 
@@ -66,19 +65,8 @@ def _running_variables() -> Iterator[tuple[Mapping[str, Any], Mapping[str, Any]]
     frame = sys._getframe().f_back
     while frame is not None:
         if not str(frame.f_globals.get("__name__")).startswith(_LIBRARIES):
-            yield frame.f_globals, _locals_of(frame)
+            yield frame.f_globals, locals_of(frame)
         frame = frame.f_back
-
-
-def _locals_of(frame: FrameType) -> dict[str, Any]:
-    """Before Python 3.13, reading them leaves a copy on the frame, which would keep a deleted model alive."""
-    copy, code = frame.f_locals, frame.f_code
-    found = dict(copy)
-    # A fourth reference is the program's own, from `locals()`.
-    if type(copy) is dict and code.co_flags & inspect.CO_OPTIMIZED and sys.getrefcount(copy) <= 3:
-        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
-            copy.pop(name, None)
-    return found
 
 
 def _attribute_name(owner: object, model: torch.nn.Module) -> str | None:

@@ -101,7 +101,7 @@ class ComparisonView:
             for rise, change in self.largest_changes(top)
         ]
         text += titled("Largest changes in a range's own time:", rises, ">><")
-        reasons = [[shortened(change.path, 50), printable(why)] for change, why in self.reasons(top)]
+        reasons = [[shortened(change.path, 50), why] for change, why in self.reasons(top)]
         text += [*titled("How the work has changed:", reasons, "<<"), *self.notes()]
         if different := self.differences():
             text.append(f"The runs differ:\n{table(['', 'A', 'B'], different, '<<<')}")

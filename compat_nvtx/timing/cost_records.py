@@ -13,7 +13,7 @@ class Kernel:
     ops: tuple[str, ...]
     shapes: tuple[tuple[int, ...], ...]
     dtypes: tuple[str, ...]
-    """These two are of its first tensors."""
+    """These two are of its largest tensors, eight at most."""
     device: str | None
     count: float
     flops: int | None

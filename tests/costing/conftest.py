@@ -12,7 +12,9 @@ def fresh_costs(monkeypatch):
 
     collected.Collected.__init__(collected.collected)
     monkeypatch.setattr(peaks, "_measured", lambda kind: 1e10 if kind == "bytes" else 1e11)
-    monkeypatch.setattr(recording, "perf_counter_ns", lambda: timer.perf_counter_ns())  # which `spend` replaces
+    monkeypatch.setattr(
+        recording, "perf_counter_ns", lambda: timer.perf_counter_ns()
+    )  # which `spend` replaces
     yield
     op_recorder._before_warm_up.undo()
 

@@ -53,6 +53,7 @@ register_flop_formula(torch.ops.costs.counted)(lambda x, times, out_shape: out_s
         (lambda: torch.abs(X, out=X), 2 * MIB),
         (lambda: torch.cat([X] * 40), 80 * MIB),
         (lambda: X.sum(), MIB + 4),
+        (lambda: torch.select_copy(X, 0, 1), 2 * 2048),
         (lambda: X @ X, 3 * MIB),
         (lambda rows=torch.arange(4): functional.embedding(rows, X), 2 * 4 * 2048 + 32),  # noqa: B008
         (lambda rows=torch.arange(4): X.index_copy_(0, rows, X[4:8] * 1), 4 * 4 * 2048 + 32),  # noqa: B008
@@ -122,6 +123,73 @@ def test_an_op_with_no_formula_is_unknown_and_the_table_has_a_lower_bound(measur
     assert rows["outer"].measured.known_flops == 2048 + 2 * 512**3
     text = as_text(snapshot(), fold=False)
     assert ">=268 M" in text and "the FLOPs of costs::mystery, aten::mv are not known" in text
+
+
+def test_an_op_that_a_checkpoint_stops_early_counts_for_nothing(measure):
+    layers, x = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Linear(8, 8)), torch.ones(8, 8)
+    step = R("step")(lambda: checkpoint(layers, x, use_reentrant=False).sum().backward())
+    with FlopCounterMode(display=False) as counter:
+        step()
+    assert measure(step)["step"].flops == counter.get_total_flops()
+
+
+def test_vmap_counts_the_whole_batch(measure):
+    weight = torch.ones(8, 8)
+    work = R("work")(torch.vmap(torch.func.grad(lambda x: torch.mm(x, weight).sin().sum())))
+    assert measure(work, torch.ones(5, 8, 8))["work"].flops == 2 * 5 * 2 * 8**3
+
+
+def test_what_depends_on_values_or_hides_matmuls_is_unknown(measure):
+    rows, x = torch.arange(4), torch.ones(30, 30)
+
+    def work():
+        with R("put"):
+            x[rows] = 0
+        with R("distances"):
+            torch.matrix_exp(x / 900)
+        with R("bag"):
+            functional.embedding_bag(rows, X, rows[:1])
+
+    found = measure(work)
+    assert found["put"].bytes_moved is found["distances"].flops is None
+    assert 5 * 2048 < found["bag"].bytes_moved < 6 * 2048
+
+
+def test_following_a_busy_function_keeps_no_tensor_alive(measure):
+    @R("work")
+    def work():
+        first = X.clone()
+        for _ in range(1500):
+            pass
+        del first
+        return X.clone()
+
+    assert measure(work, warm_up=0)["work"].peak_bytes == MIB
+
+
+def test_tensors_can_be_swapped_after_a_measured_call():
+    first, second = torch.ones(2), torch.zeros(2)
+    with timing.costs():
+        R("work")(torch.add)(first, second)
+        torch.utils.swap_tensors(first, second)
+    assert (first.sum(), timing.report()[0].bytes_moved) == (0, 24)
+
+
+def test_another_threads_writes_to_a_closure_are_kept():
+    done = 0
+
+    def count():
+        nonlocal done
+        for _ in range(500_000):
+            done += 1
+
+    thread = threading.Thread(target=count)
+    with timing.costs():
+        thread.start()
+        while thread.is_alive() and done >= 0:
+            torch.is_grad_enabled()
+    thread.join()
+    assert done == 500_000
 
 
 def test_memory_agrees_with_arithmetic(measure):

@@ -61,3 +61,9 @@ def test_a_data_sheet_gives_dense_peaks_and_only_for_its_own_board():
     peaks = data_sheets.peaks_of("NVIDIA H100 80GB HBM3")
     assert (peaks["bytes"], peaks["float32"], peaks["bfloat16"]) == (3.35e12, 67e12, 989.5e12)
     assert data_sheets.peaks_of("NVIDIA H100 PCIe") == {}
+
+
+def test_flops_far_above_the_peak_are_not_shown_as_a_share_of_it():
+    ways = list(as_lines([row(10, kernel(50_000, 100, 50))], fold=True).walk())
+    answer = Answer(COSTS, ways)
+    assert answer.figures(ways[0][0])[2:4] == (None, None) and "far above" in next(answer.notes())

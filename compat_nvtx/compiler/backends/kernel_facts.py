@@ -22,7 +22,7 @@ COMMENT = "# _nvtx_facts_1 "
 """Other versions of ours may get this code from a cache, so another format needs another number."""
 _LOSS = "generated kernels will have no FLOPs, bytes or source lines"
 _WORK = "_compat_nvtx_work"
-_MATMULS = ("aten::mm", "aten::bmm", "aten::addmm")
+_MATMULS = ("aten::mm", "aten::bmm", "aten::addmm", "aten::mv", "aten::addmv", "aten::dot")
 
 Size = int | str
 _compiled = weakref.WeakValueDictionary[str, Any]()

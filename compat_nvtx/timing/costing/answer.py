@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ...listeners.open_ranges.calls import RangePath
+from ...tables import shortened
 from ..auto.outside import GARBAGE
 from ..cost_records import Costs, Source
-from ..folding import Line, Way, name_of
+from ..folding import Line, Way, name_of, short_path
 from .limits import Gain, Limits
 from .peaks import BYTES, dtype_of
 
@@ -32,6 +33,10 @@ class Holder(NamedTuple):
     name: str
     size: int
     line: str | None
+
+
+def _some(names: Sequence[str], most: int) -> str:
+    return ", ".join(map(shortened, names[:most])) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
 class Answer:
@@ -98,12 +103,13 @@ class Answer:
         kernels = [kernel for row in rows for kernel in row.kernels or ()]
         for what, field in (("FLOPs", "flops"), ("bytes", "bytes_moved")):
             if names := list(dict.fromkeys(each.name for each in kernels if getattr(each, field) is None)):
-                more = f" and {len(names) - 4:,} more" * (len(names) > 4)
-                yield f">= marks a lower bound: the {what} of {', '.join(names[:4])}{more} are not known."
+                yield f">= marks a lower bound: the {what} of {_some(names, 4)} are not known."
         if any(each.name.startswith(("cpp_", "triton_")) and not each.ops for each in kernels):
             yield "Code compiled with ranges off, or by torch before 2.6, does not say what it costs."
-        if early := sum(1 for row in rows if row.measured and not row.measured.is_steady):
-            yield f"{early:,} ranges were measured only in a first call, or in one in which torch compiled."
-        if missed := sum(row.measured is None for row in rows):
-            yield f"{missed:,} ranges have no costs, as no call of theirs lay wholly inside a measurement."
+        if any(self._limits.load(way[-1]).is_impossible(way[-1].total("steady_ms")) for way in self._ways):
+            yield "Some FLOP/s are far above the peak: the measured call was large, or the peak is wrong."
+        if early := [short_path(row.path) for row in rows if row.measured and not row.measured.is_steady]:
+            yield f"Measured only in a first call, or in one in which torch compiled: {_some(early, 1)}."
+        if missed := [short_path(row.path) for row in rows if row.measured is None]:
+            yield f"No costs, since no call lay wholly inside a measurement: {_some(missed, 1)}."
         yield from self.costs.notes

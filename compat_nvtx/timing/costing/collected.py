@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import linecache
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -136,10 +137,10 @@ def _for_one_call(
     accounts: Sequence[Account], totals: Counter[str], *, is_steady: bool, has_memory: bool
 ) -> dict[str, Any]:
     """The mean of the calls, and the highest of their peaks."""
-    calls, host_time = len(accounts), Counter[str | None]()
+    calls, host_time = len(accounts), Counter[str]()
     for account in accounts:
         for lines, time in account.host_time.items():
-            host_time.update({lines[0] if lines else None: time})
+            host_time.update(dict.fromkeys(lines[:1], time))
     flops, moved = round(totals["flops"] / calls), round(totals["bytes"] / calls)
     graphs = _kernels((each for account in accounts for each in account.graphs), calls)
     slowest, host_ms = host_time.most_common(1), round(host_time.total() / calls / 1e6, 6)
@@ -158,7 +159,9 @@ def _kernels(charges: Iterable[Charge], calls: int) -> tuple[Kernel, ...]:
     for work, lines, time in charges:
         times[work, lines].append(time)
     for (work, lines), each in times.items():
-        tensors = work.shapes[:MAX_SHAPES], work.dtypes[:MAX_SHAPES]
+        largest = sorted(range(len(work.shapes)), key=lambda index: -math.prod(work.shapes[index]))
+        shown = sorted(largest[:MAX_SHAPES])
+        tensors = tuple(work.shapes[index] for index in shown), tuple(work.dtypes[index] for index in shown)
         mean_ms = None if None in each else sum(filter(None, each)) / len(each) / 1e6
         one = Kernel(
             work.name, work.ops, *tensors, work.device, 1, work.flops, work.bytes_moved, mean_ms, lines

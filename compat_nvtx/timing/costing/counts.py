@@ -171,7 +171,11 @@ class CountComparison:
             )
             for texts, paths in risen.items()
         ]
-        return sorted(found, key=lambda each: (-each.rise, not each.sources))[:top]
+        found.sort(key=lambda each: (-each.rise, not each.sources))
+        # A new line comes first. An upcast costs little itself, and much in all the lines after it.
+        old = {text for texts in self._sides[0].sources for text in texts}
+        new = [each for each in found if any(source.text not in old for source in each.sources)][:1]
+        return [*new, *(each for each in found if each not in new)][:top]
 
     def reason(self, paths: Sequence[RangePath]) -> str:
         """How the work of these ranges differs, as in "14 kernels became 3, and bytes fell by 71%"."""
@@ -180,7 +184,11 @@ class CountComparison:
         before, after = (
             sum((side.dtypes[path] for path in paths), Counter[str]()).most_common(1) for side in self._sides
         )
-        parts = [f"{one} became {other}" for (one, _), (other, _) in zip(before, after, strict=False) if one != other]
+        parts = [
+            f"{one} became {other}"
+            for (one, _), (other, _) in zip(before, after, strict=False)
+            if one != other
+        ]
         for name in (KERNELS, GRAPHS, FLOPS, BYTES):
             sums = (
                 sum(side.inside[path][name] for path in paths if path in side.inside) for side in self._sides

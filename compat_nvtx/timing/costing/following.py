@@ -1,22 +1,19 @@
 """Follow a thread line by line, as a debugger does. Unlike a dispatch mode, that changes no op or graph."""
 
-import dis
 import sys
-from collections import Counter
-from collections.abc import Iterator
-from types import CodeType, FrameType
+import traceback
+from types import FrameType
 from typing import Any, Protocol
-
-import torch
 
 from ...compiler.observe import generated_code
 from ...compiler.observe.generated_code import GeneratedCode, Lines
 from ...internals.op_recorder import CALLERS_OF_OPS
-from ...internals.unseen import unseen
-from ...places import is_a_tool
+from ...internals.unseen import call_unseen, never_compiled
+from ...places import is_a_tool, locals_of
+from .line_counts import LineCounts
 from .marks import At, GraphBegan, Launched, Mark, Sealed
 
-_LINES_UNTIL_JUDGED = 2000
+_COPIES_EVERY_FRAME = sys.version_info < (3, 11)
 
 
 class Marker(Protocol):
@@ -28,6 +25,8 @@ class Marker(Protocol):
 
     def hold(self, mark: Mark) -> Any: ...
 
+    def end(self, cut_short_by: str, *, at_once: bool) -> None: ...
+
     def stop_if_safe(self) -> None: ...
 
     def fail(self, error: Exception) -> None: ...
@@ -37,10 +36,8 @@ class Follower:
     def __init__(self, marker: Marker) -> None:
         self._marker, self._lines = marker, Lines()
         self._files: dict[str, GeneratedCode | None] = {}
-        self._visits = Counter[tuple[str, int]]()
-        self._operations = Counter[tuple[str, int]]()
-        self._plain: set[tuple[str, int]] = set()
-        """The busy functions that have nothing to do with tensors, and would only use up the events."""
+        self._counts = LineCounts()
+        self._in_event: FrameType | None = None
         self._held: list[tuple[FrameType, Any]] = []
         self._caller_of_ops: FrameType | None = None
         self._before: tuple[Any, list[tuple[FrameType, Any]]] = sys.gettrace(), []
@@ -81,9 +78,27 @@ class Follower:
             self._release(self._held[-1][0])
         frames.clear()
         self._caller_of_ops = None
+        for frame, _ in traceback.walk_stack(None):
+            if frame is not self._in_event and self._has_a_copy(frame):
+                locals_of(frame)  # which empties the copy
 
-    @unseen
+    @never_compiled
     def _trace(self, frame: FrameType, event: str, _: object) -> Any:
+        self._in_event = frame
+        tracer, has_a_copy = call_unseen(self._at_event, frame, event), call_unseen(self._has_a_copy, frame)
+        self._in_event = None
+        # Up to 3.12, Python copies a frame's variables, and writes the copy back when we return. A stale one
+        # would keep freed tensors alive, and undo what another thread has stored. So no call may follow.
+        if has_a_copy:
+            frame.f_locals  # noqa: B018
+        return tracer
+
+    def _has_a_copy(self, frame: FrameType) -> bool:
+        generated = self._files.get(frame.f_code.co_filename)
+        was_read = generated.reads_locals if generated else self._counts.has_read_variables_of(frame.f_code)
+        return was_read or _COPIES_EVERY_FRAME
+
+    def _at_event(self, frame: FrameType, event: str) -> Any:
         try:
             if event == "call":
                 return self._tracer if self._is_followed(frame) else None
@@ -103,6 +118,9 @@ class Follower:
 
     def _is_followed(self, frame: FrameType) -> bool:
         code = frame.f_code
+        if code.co_name == "swap_tensors":  # it refuses tensors that the profiler has weak references to
+            self._marker.end("Measuring stopped where torch swapped tensors, as Module.to can.", at_once=True)
+            return False
         if self._caller_of_ops is None and frame.f_globals.get("__name__") in CALLERS_OF_OPS:
             self._caller_of_ops, frame.f_trace_lines = frame, False
             return True
@@ -116,7 +134,7 @@ class Follower:
             if generated_code.is_a_graph(frame):
                 self._marker.mark(GraphBegan(generated_code.break_before(frame)))
             return True
-        return not (is_a_tool(code.co_filename) or (code.co_filename, code.co_firstlineno) in self._plain)
+        return not (is_a_tool(code.co_filename) or self._counts.is_plain(code))
 
     def _generated(self, frame: FrameType) -> GeneratedCode | None:
         if (file := frame.f_code.co_filename) not in self._files:
@@ -126,21 +144,18 @@ class Follower:
     def _at_line(self, frame: FrameType) -> None:
         code = frame.f_code
         if generated := self._files.get(code.co_filename):
-            # Up to Python 3.12 this is a copy, which keeps freed tensors alive until it is asked for again.
             variables = frame.f_locals if generated.reads_locals else {}
             self._move_to(generated.lines.get(frame.f_lineno) or self._caller_of(frame))
             if launch := generated.launches.get(frame.f_lineno):
                 symbols = tuple((name, variables[name]) for name in launch.symbols if name in variables)
                 self._held.append((frame, self._marker.hold(Launched(launch, symbols))))
             return
+        if self._counts.is_new(code):
+            self._move_to(())  # this takes a while, which is no time of the line's
+            self._counts.add(code)
         self._move_to((f"{code.co_filename}:{frame.f_lineno}",))
-        if (function := (code.co_filename, code.co_firstlineno)) not in self._visits:
-            self._operations.update(_operations_by_line(code))
-        self._visits[function] += 1
-        self._marker.count(self._operations[code.co_filename, frame.f_lineno])
-        if self._visits[function] == _LINES_UNTIL_JUDGED and not _works_on_tensors(frame):
-            self._plain.add(function)
-            frame.f_trace_lines = False
+        self._marker.count(self._counts.visit(frame))
+        frame.f_trace_lines = not self._counts.is_plain(code)
 
     def _leave(self, frame: FrameType) -> None:
         if generated_code.sealed_name(frame):
@@ -165,17 +180,3 @@ class Follower:
             elif not is_a_tool(file):
                 return (f"{file}:{frame.f_lineno}",)
         return ()
-
-
-def _operations_by_line(code: CodeType) -> Iterator[tuple[str, int]]:
-    """The line of each call and operator. The profiler tells how much it has recorded only once it stops."""
-    starts, line = dict(dis.findlinestarts(code)), code.co_firstlineno
-    for instruction in dis.get_instructions(code):
-        line = starts.get(instruction.offset) or line
-        if instruction.opname.startswith(("CALL", "BINARY", "INPLACE")):
-            yield code.co_filename, line
-
-
-def _works_on_tensors(frame: FrameType) -> bool:
-    values = (*frame.f_locals.values(), *map(frame.f_globals.get, frame.f_code.co_names))
-    return any(each is torch or issubclass(type(each), torch.Tensor | torch.nn.Module) for each in values)

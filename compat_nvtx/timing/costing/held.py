@@ -21,8 +21,8 @@ def watch_older_tensors(freed: Callable[[int], Callable[[Any], None]]) -> tuple[
     gc.collect()  # or the figures would depend on when Python last did
     kinds, storages = (torch.Tensor, torch.nn.Parameter), {}
     for tensor in [each for each in gc.get_objects() if type(each) in kinds]:
-        for each in (tensor, tensor.grad if tensor.is_leaf else None):
-            with contextlib.suppress(RuntimeError):  # it has no storage, as under vmap
+        with contextlib.suppress(RuntimeError):  # it is undefined, or has no storage, as under vmap
+            for each in (tensor, tensor.grad if tensor.is_leaf else None):
                 if each is not None and type(each) in kinds and each.is_cpu:
                     storage = each.untyped_storage()
                     storages[id(storage)] = storage

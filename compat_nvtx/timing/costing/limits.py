@@ -28,7 +28,13 @@ class Load:
     def __add__(self, other: "Load") -> "Load":
         return Load(*map(sum, zip(vars(self).values(), vars(other).values(), strict=True)))
 
+    def is_impossible(self, milliseconds: float) -> bool:
+        """Whether the FLOPs of the measured calls cannot have been those of the timed ones."""
+        return self.compute > 1.5 * milliseconds > 0
+
     def bound(self, milliseconds: float) -> str | None:
+        if self.is_impossible(milliseconds):
+            return None
         # The measured calls have more overhead than the steady ones, and a busy machine can slow either.
         if self.judged + self.unjudged < min(milliseconds, self.measured or milliseconds) / 2:
             return "overhead"

@@ -21,7 +21,7 @@ def dtype_of(dtypes: Sequence[str]) -> str:
 
 
 def update(known: dict[str, Peak], device: str, achieved: Mapping[str, float]) -> None:
-    """``achieved`` has the FLOP/s of the quickest matmul in each dtype. A CPU can do at least that."""
+    """``achieved`` has the FLOP/s of the quickest matmul in each dtype. A CPU may have been slow for us."""
     kinds = {BYTES, "float32", *achieved}
     if device == "cuda":
         name = torch.cuda.get_device_name()
@@ -33,7 +33,8 @@ def update(known: dict[str, Peak], device: str, achieved: Mapping[str, float]) -
         for kind in sorted(kinds):
             with contextlib.suppress(RuntimeError):  # the CPU cannot multiply in it, or memory is short
                 peak = known[kind].per_second if kind in known else _measured(kind)
-                known[kind] = Peak(kind, max(peak, achieved.get(kind, 0)), source)
+                best = achieved.get(kind, 0)
+                known[kind] = Peak(kind, best if peak < best < 2 * peak else peak, source)
 
 
 def _measured(kind: str) -> float:

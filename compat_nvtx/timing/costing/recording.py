@@ -1,5 +1,6 @@
 """One stretch of one thread under torch's profiler, with marks for its ranges and its lines."""
 
+import atexit
 import contextlib
 import functools
 import math
@@ -109,8 +110,9 @@ class Recording:
             self._follower.set_paused(is_paused)
 
     def end(self, cut_short_by: str | None = None, *, at_once: bool = False) -> None:
-        """Only the thread that it records can end it."""
-        if Recording.current is self and threading.get_ident() == self.thread:
+        if Recording.current is self and threading.get_ident() != self.thread:
+            self._is_spoiled, self.is_marking = True, False  # its own thread stops it, at its next line
+        elif Recording.current is self:
             self.set_paused(False)
             self._is_spoiled |= self._follower.is_replaced
             self._end_marks(cut_short_by)
@@ -141,7 +143,7 @@ class Recording:
             events = op_recorder.stop()
             if self._is_spoiled:
                 collected.note(
-                    "Costs were dropped, since a debugger or an error interrupted their measurement."
+                    "Costs were dropped, since a debugger, an error or another thread interrupted them."
                 )
                 return
             devices = (each.device for each in events if type(each) is Allocated and each.device != "cpu")
@@ -232,6 +234,7 @@ def _end_before_fork(recording: Recording) -> None:
     recording.end("Measuring stopped where the process forked, as for a loader's workers.", at_once=True)
 
 
+atexit.register(_on_its_thread, lambda each: each.end(at_once=True))
 autograd.around_each_pass.append(_in_the_recorded_thread)
 compile_time.watchers.append(lambda begins: _on_its_thread(lambda each: each.set_paused(begins)))
 profiler.giving_way.append(lambda: _on_its_thread(lambda each: each.end(TAKEN, at_once=True)))

@@ -115,7 +115,7 @@ class Schedule(RangeMarker):
             self.end()
 
     def end(self) -> None:
-        if self._recording is not None:
+        if self._recording is not None and self._recording.thread == threading.get_ident():
             self._recording.end()
 
     def at_step(self) -> None:

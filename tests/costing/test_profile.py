@@ -1,0 +1,130 @@
+"""``timing.profile``."""
+
+import pandas
+import pytest
+import torch
+
+from compat_nvtx import NVTXRangeDecorator as R
+from compat_nvtx import annotate_modules, timing
+from compat_nvtx.compiler.plan import module_ranges
+from support import processes
+from support.counted import take_counts
+from support.versions import inner_ranges
+
+pytestmark = pytest.mark.modes("timed")
+X = torch.ones(4, 8)
+
+
+def network():
+    return torch.nn.Sequential(torch.nn.Linear(8, 2), torch.nn.Tanh())
+
+
+def flops_of(report):
+    return {"/".join(row.path): row.flops for row in report.rows}
+
+
+EXPECTED = {"Sequential": 128, "Sequential/0": 128, "Sequential/1": 0}
+
+
+def test_a_module_gives_steady_times_and_costs_again_and_again():
+    model = network()
+    for _ in range(2):
+        report = timing.profile(model, X, calls=6)
+        assert flops_of(report) == EXPECTED
+        assert {(row.count, row.first_count, row.measured.is_steady) for row in report.rows} == {(7, 1, True)}
+    assert "Most time to gain" in str(report) and "Only modules" not in str(report)
+    assert list(pandas.DataFrame(report.rows)["flops"]) == [128, 128, 0]
+
+
+def test_a_function_has_its_own_row_and_its_ranges():
+    model = network()
+
+    def train(x, *, scale):
+        with R("loss"):
+            loss = model(x).sum() * scale
+        loss.backward()
+
+    found = flops_of(timing.profile(train, (X,), {"scale": 2}, calls=1))
+    assert (found["train"], found["train/loss/Sequential/0"], found["train/loss (backward)"]) == (
+        256,
+        128,
+        128,
+    )
+
+
+@inner_ranges
+@pytest.mark.parametrize(
+    "wrap", [lambda model: model, lambda model: lambda x: model(x)], ids=["module", "function"]
+)
+def test_what_was_compiled_before_gets_its_rows(wrap):
+    function = torch.compile(wrap(network()), backend="aot_eager")
+    function(X)
+    found = flops_of(timing.profile(function, X, calls=1))
+    assert {path.removeprefix("call/"): flops for path, flops in found.items() if path != "call"} == EXPECTED
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_totals_costs_and_annotations_stay_as_they_were(fails):
+    model, other = network(), network()
+    with annotate_modules(model, include="0"):
+        annotated = dict(module_ranges._shown)
+        with timing.costs():
+            model(X)
+        with R("around"), pytest.raises(RuntimeError) if fails else R("inside"):
+            assert timing.profile(lambda: (other(X), model(X.T if fails else X)), calls=1).rows[0].path == (
+                "call",
+            )
+        assert module_ranges._shown == annotated and timing.report()[0].flops == 128
+        model(X), other(X)
+    assert take_counts() == {"0": 2, "around": 1, **({} if fails else {"around/inside": 1})}
+
+
+def test_it_is_saved_by_the_suffix(tmp_path):
+    report = timing.profile(network(), X, calls=1)
+    assert timing.read_json(report.save(tmp_path / "a.json")) == report.rows
+    assert report.save(tmp_path / "a.CSV").read_text().startswith("path,")
+    assert report.save(tmp_path / "a.html").read_text().startswith("<!DOCTYPE html>")
+    with pytest.raises(ValueError, match="must end in"):
+        report.save(tmp_path / "a.txt")
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"model": 3}, {"args": {"x": X}}, {"calls": 0}, {"peaks": {"bytes": -1}}]
+)
+def test_bad_arguments_are_refused(arguments):
+    with pytest.raises((TypeError, ValueError)):
+        timing.profile(**{"model": network(), "args": X, **arguments})
+
+
+OFF = """
+import torch
+from compat_nvtx import NVTXRangeDecorator, timing
+from compat_nvtx.internals import patches
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(8, 2)
+
+    def forward(self, x):
+        with NVTXRangeDecorator("mine"):
+            return self.layer(x)
+
+model, x = {wrap}(Model()), torch.ones(4, 8)
+expected = model(x)
+assert not patches.installed()
+report = timing.profile(model, x, calls=2)
+assert {{row.path: row.flops for row in report.rows}} == {{("Model",): 128, ("Model", "layer"): 128}}
+assert torch.equal(model(x), expected)
+print(report)
+"""
+
+
+@pytest.mark.fresh
+@pytest.mark.modes("on")
+@pytest.mark.parametrize(
+    "wrap", ["", pytest.param("torch.compile(backend='aot_eager', fullgraph=True)", marks=inner_ranges)]
+)
+def test_with_ranges_off_the_modules_have_rows(wrap):
+    shown = processes.python(OFF.format(wrap=wrap), on=False).stdout
+    assert "set ENABLE_NVTX_DECORATOR=1" in shown.splitlines()[-1]

@@ -1,0 +1,171 @@
+"""The page of ``--html``, in real Chromium."""
+
+import json
+import re
+
+import pytest
+
+from support import processes
+
+pytestmark = pytest.mark.fresh
+NASTY = "</script><img src=x onerror=alert(1)><!--$title"
+JOB = f"""
+import sys, torch
+from compat_nvtx import NVTXRangeDecorator as R
+block = lambda: torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.GELU())
+model = torch.nn.Sequential(block(), block(), block())
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for _ in range(12):
+    x = torch.ones(256, 256)
+    with R({NASTY!r}):
+        x = x.repeat(int(sys.argv[1]), 1)[:256].clone()  # {NASTY}
+    model(x).sum().backward()
+    optimizer.step()
+"""
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pages")
+    (folder / "job.py").write_text(JOB)
+    for name, copies in (("a", 1), ("b", 400)):
+        files = "--json", f"{name}.json", "--html", f"{name}.html"
+        processes.command("run", "--auto", "--costs", *files, "job.py", copies, cwd=folder)
+    return folder
+
+
+def names(page, section="ranges"):
+    return page.locator(f"#{section} [aria-level] .name").all_inner_texts()
+
+
+def focused(page):
+    return page.evaluate("document.activeElement.querySelector('.name')?.textContent")
+
+
+def test_it_opens_on_the_answer_and_users_text_stays_text(folder, opened):
+    page = opened(folder / "b.html")
+    assert page.locator("section").evaluate_all("all => all.map(each => each.id)") == [
+        *("step", "gains", "peak", "ranges", "roofline", "memory")
+    ]
+    for first in (page.locator("#gains li").first, page.locator("#peak li").nth(1)):
+        assert first.bounding_box()["y"] < 600 and NASTY in first.locator(".what > :first-child").inner_text()
+        assert first.locator(".source").inner_text().startswith("job.py:10 x = x.repeat")
+    assert page.locator("img").count() == 0 and page.locator("#roofline circle").count() == 2
+
+
+def test_each_cell_is_that_of_the_text(folder, opened):
+    lines = processes.command("report", "b.json", "--unfold", cwd=folder).stdout.splitlines()
+    expected = lines[2 : next(number for number, line in enumerate(lines) if line.startswith("Averages"))]
+    page = opened(folder / "b.html")
+    page.get_by_label("Each numbered layer").check(), page.get_by_label("All columns").check()
+    while (closed := page.locator("#ranges [aria-expanded=false]")).count():
+        closed.first.click()
+    texts = "[...row.querySelectorAll('.name, td')].map(each => each.textContent).join(' ')"
+    rows = page.locator("#ranges [aria-level]").evaluate_all(f"rows => rows.map(row => {texts})")
+    assert len(rows) > 20
+    assert rows == [" ".join(re.sub(r" \(\d+\) ", " ", line).split()) for line in expected]
+
+
+def test_search_sort_and_opening_down_to_a_line(folder, opened):
+    page = opened(folder / "b.html")
+    in_order = names(page)
+    for first in (NASTY, None):
+        page.locator("th button", has_text="peak").click()
+        assert (names(page)[0] == NASTY) == bool(first)
+    page.locator("th button", has_text="peak").click()
+    assert names(page) == in_order
+    page.get_by_role("searchbox").fill("ATEN::GELU_B")
+    assert names(page) == ["backward", "model (backward)", "* x3", "1"]
+    page.locator("#ranges [aria-level]").last.click()
+    assert re.search(
+        r"aten::gelu_backward.*job.py:11 model\(x\)", page.locator(".kernels").inner_text(), re.S
+    )
+    page.get_by_role("searchbox").fill("nothing has this")
+    assert names(page) == [] and "match: 0" in page.get_by_role("status").inner_text()
+
+
+def test_the_keyboard_alone_zooms_the_chart_and_walks_the_tree(folder, opened):
+    page = opened(folder / "a.html")
+
+    def press(*keys):
+        for key in keys:
+            page.keyboard.press(key)
+
+    press("Tab")
+    while not page.evaluate("document.activeElement.textContent").startswith("model"):
+        press("ArrowRight")
+    press("Enter")
+    boxes = page.locator(".icicle button")
+    assert boxes.nth(1).inner_text().startswith("model") and boxes.nth(1).bounding_box()["width"] > 1100
+    press("Tab", "Enter")
+    assert focused(page) == "model"
+    press("ArrowDown", "ArrowRight", "ArrowDown", "Enter")
+    assert focused(page) == "0" and "aten::addmm" in page.locator(".kernels").inner_text()
+    press("ArrowLeft", "ArrowLeft")
+    assert focused(page) == "* x3" and page.locator(".kernels").count() == 0
+
+
+def test_it_is_light_or_dark_and_fits_a_notebook_cell(folder, opened):
+    for scheme, is_dark in (("light", False), ("dark", True)):
+        page = opened(folder / "b.html", width=720, color_scheme=scheme)
+        paper, ink = (
+            int(re.search(r"\d+", page.evaluate(f"getComputedStyle(document.body).{each}"))[0])
+            for each in ("backgroundColor", "color")
+        )
+        assert (ink - paper) * (1 if is_dark else -1) > 180
+        assert page.evaluate(
+            "[...document.querySelectorAll('html, .scroll')].every(e => e.scrollWidth <= e.clientWidth)"
+        )
+
+
+def test_two_files_show_what_changed(folder, opened):
+    arguments = "compare", "a.json", "b.json", "--costs", "--fail-above", "5", "--html", "c.html"
+    shown = processes.command(*arguments, cwd=folder, status=1).stdout
+    page = opened(folder / "c.html")
+    assert page.get_by_role("alert").inner_text() == shown.splitlines()[-1]
+    assert "x.repeat" in page.locator("#counts .source").first.inner_text()
+    assert re.search("slower.*bytes rose by", page.locator("#changes tr", has_text=NASTY).inner_text(), re.S)
+
+
+def test_ranks_show_their_spread(folder, opened):
+    for rank, name in enumerate("ab"):
+        record = json.loads((folder / f"{name}.json").read_text())
+        (folder / f"{rank}.json").write_text(json.dumps(record | {"rank": rank}))
+    processes.command("report", "0.json", "1.json", "--html", "r.html", cwd=folder)
+    page = opened(folder / "r.html")
+    assert page.locator("#ranks tr", has_text=NASTY).inner_text().endswith("rank 1")
+    assert page.locator(".spread").count() == len(names(page, "ranks"))
+
+
+MANY = """
+from compat_nvtx import NVTXRangeDecorator as R
+for _ in range(2):
+    for number in range(5000):
+        with R("outer{}", number), R("inner{}", number):
+            pass
+"""
+
+
+def test_10000_rows_are_not_all_built_and_each_can_be_found(tmp_path, opened):
+    (tmp_path / "job.py").write_text(MANY)
+    processes.command("run", "--html", "many.html", "job.py", cwd=tmp_path)
+    page = opened(tmp_path / "many.html")
+    assert len(names(page)) == 150 and page.locator("*").count() < 5000
+    page.get_by_role("button", name="Show more").click()
+    assert len(names(page)) == 600
+    page.get_by_role("searchbox").fill("inner4999")
+    assert names(page) == ["outer4999", "inner4999"]
+
+
+@pytest.mark.parametrize("file", ["timing-1.json", "timing-2.json", "timing-3.json", None])
+def test_released_files_and_an_empty_job_have_a_page(file, tmp_path, opened):
+    (tmp_path / "job.py").write_text("import torch")
+    command = ("report", processes.TESTS / "data" / file) if file else ("run",)
+    processes.command(*command, "--html", "p.html", *["job.py"] * (not file), cwd=tmp_path)
+    page = opened(tmp_path / "p.html")
+    assert names(page) if file else "No range was timed" in page.locator("#ranges").inner_text()
+
+
+def test_a_page_replaces_none_of_its_inputs(folder):
+    for command in (("report", "a.json", "--html", "a.json"), ("run", "--html", "job.py", "job.py")):
+        assert "would overwrite" in processes.command(*command, cwd=folder, status=2).stderr
