@@ -119,7 +119,7 @@ def moves_nothing(schema: Any) -> bool:
 def must_allocate(schema: Any) -> bool:
     """Whether it is an op of torch's own that returns a new tensor."""
     returns_one = any(str(each.type) == "Tensor" and not each.alias_info for each in schema.returns)
-    return returns_one and schema.name.startswith("aten::") and not schema.is_mutable
+    return returns_one and schema.name.startswith("aten::") and not any(map(_is_written, schema.arguments))
 
 
 def work_of(schema: Any, arguments: Arguments, scalars: Sequence[object], made: int, device: str) -> Work:
@@ -140,12 +140,16 @@ def work_of(schema: Any, arguments: Arguments, scalars: Sequence[object], made: 
     )
 
 
+def _is_written(parameter: Any) -> bool:
+    return bool(parameter.alias_info and parameter.alias_info.is_write)
+
+
 def _bytes_moved(schema: Any, tensors: list[tuple[int, Argument]], made: int, device: str) -> int | None:
     name, parameters = schema.name, schema.arguments
     is_unreported = not made and device != "cpu" and must_allocate(schema)
     if is_unreported or _DEPENDS_ON_INDICES.search(name) or not all(each.is_dense for _, each in tensors):
         return None
-    changed = sum(each.size() for index, each in tensors if parameters[index].is_write)
+    changed = sum(each.size() for index, each in tensors if _is_written(parameters[index]))
     first = sum(each.size() for index, each in tensors if not index and not parameters[0].is_out)
     others = sum(each.size() for index, each in tensors if index and not parameters[index].is_out)
     if _IGNORES_ITS_FIRST.search(name):
