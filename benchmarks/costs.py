@@ -70,13 +70,14 @@ def main():
         record = os.path.join(folder, "t.json")
 
         def train(*options):
-            run = "-m", "compat_nvtx", "run", "--auto", "--json", record
+            run = "-m", "compat_nvtx", "run", "--auto", "--json", record, "--html", f"{record}.html"
             return python(*run, *options, "--", sys.executable, "-c", TRAIN)[0]
 
         pairs = [(train(), train("--costs")) for _ in range(PAIRS)]
         added = sorted(measured - plain for plain, measured in pairs)
         print(f"a training run: {statistics.median(plain for plain, _ in pairs):.1f} s")
         print(f"--costs adds {statistics.median(added):.1f} s ({added[0]:.1f} to {added[-1]:.1f}); at most 3")
+        print(f"its page: {os.path.getsize(f'{record}.html') / 1e6:.2f} MB; at most 1")
         print(f"its file: {os.path.getsize(record) / 1e6:.2f} MB; at most 1")
         ratio = float(
             python("-c", COMPILE, TORCHINDUCTOR_CACHE_DIR=folder, TORCHINDUCTOR_COMPILE_THREADS="1")[1]

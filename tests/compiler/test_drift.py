@@ -411,11 +411,11 @@ def test_a_trace_that_fails_costs_only_the_ranges(method, warned, monkeypatch):
 
 def test_a_model_without_ranges_is_not_affected_by_a_failure():
     fallbacks._losses[fallbacks.INNER_RANGES] += 1
-    counters, factor = torch._dynamo.utils.counters["inductor"], uuid.uuid4().int % 997 + 2
+    counters, factor = torch._dynamo.utils.counters, uuid.uuid4().int % 997 + 2
     for _ in range(2):
-        hits = counters["fxgraph_cache_hit"]
+        hits = counters["inductor"]["fxgraph_cache_hit"]
         assert counts_of(compiled(lambda x: x @ x, "inductor"), (torch.eye(factor),)) == {}
-    assert counters["fxgraph_cache_hit"] == hits + 1
+    assert counters["inductor"]["fxgraph_cache_hit"] == hits + 1
 
 
 USE = """

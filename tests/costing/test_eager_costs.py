@@ -16,6 +16,7 @@ from compat_nvtx.timing.control import snapshot
 from compat_nvtx.timing.costing import block, recording
 from compat_nvtx.timing.text import as_text
 from support.lines import text_of, texts_of
+from support.versions import needs
 
 pytestmark = pytest.mark.modes("timed")
 MIB = 1 << 20
@@ -104,6 +105,7 @@ def test_flops_are_torchs_own_count_forward_and_backward(autocast, measure):
     }
 
 
+@needs("torch>=2.6", "earlier releases lose the formulas that users register")
 def test_an_op_with_no_formula_is_unknown_and_the_table_has_a_lower_bound(measure):
     @R("outer")
     def work():

@@ -150,3 +150,17 @@ def test_two_processes_of_a_real_job_count_the_same(tmp_path, compare):
             "run", "--auto", "--costs", "--json", name, processes.ROOT / "examples/train.py", cwd=tmp_path
         )
     assert compare(str(tmp_path / "a.json"), str(tmp_path / "b.json"), *GATE).count("the same") == 5
+
+
+@pytest.mark.models
+@pytest.mark.fresh
+@pytest.mark.modes("on")
+def test_the_gate_of_the_walk_through(tmp_path, compare):
+    source = (processes.ROOT / "examples/distilgpt2.py").read_text()
+    (tmp_path / "job.py").write_text(source.replace("(8, 256)", "(1, 16)"))
+    for name, *options in (("before",), ("after", "--fused")):
+        processes.command("run", "--auto", "--costs", "--json", name, "job.py", *options, cwd=tmp_path)
+    shown = compare(str(tmp_path / "after"), str(tmp_path / "before"), *GATE, status=1)
+    assert re.search(
+        r"^kernels \+42 in model/h.0/mlp/act and 5 more\n +transformers/activations.py", shown, re.M
+    )

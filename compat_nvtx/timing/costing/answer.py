@@ -36,7 +36,9 @@ class Holder(NamedTuple):
 
 
 def _some(names: Sequence[str], most: int) -> str:
-    return ", ".join(map(shortened, names[:most])) + f" and {len(names) - most:,} more" * (len(names) > most)
+    return ", ".join(shortened(name, 64) for name in names[:most]) + f" and {len(names) - most:,} more" * (
+        len(names) > most
+    )
 
 
 class Answer:
