@@ -74,7 +74,14 @@ def _timing(options: argparse.Namespace) -> _Outcome:
     if options.html is not None:
         from ..timing.page import page_of_comparison
 
-        write_atomically(options.html, page_of_comparison(*records, _failure(outcome.failed, options)))
+        write_atomically(
+            options.html,
+            page_of_comparison(
+                *records,
+                _failure(outcome.failed, options),
+                _chosen(records, options) if options.costs else None,
+            ),
+        )
     return outcome
 
 
@@ -97,11 +104,23 @@ def _counts(records: tuple[Any, Any], options: argparse.Namespace) -> _Outcome:
 
     for record, path in zip(records, (options.before, options.after), strict=True):
         require_costs(record, path)
-    paths = {"/".join(row.path): row.path for record in records for row in record.rows}
-    only = {paths[each] for each in _gated(list(paths), options.only)} if options.only else None
-    view, limit = CountsView(CountComparison(*records, only), options.top), options.fail_above
+    view, limit = (
+        CountsView(CountComparison(*records, _chosen(records, options)), options.top),
+        options.fail_above,
+    )
     failed = [each.title for each in view.counts if limit is not None and each.has_risen(limit)]
     return _Outcome(view.as_text(), view.as_markdown(), failed)
+
+
+def _chosen(records: tuple[Any, Any], options: argparse.Namespace) -> set[Any] | None:
+    """The paths that ``--only`` names, in any way in which they are shown."""
+    from ..timing.folding import spellings
+
+    if not options.only:
+        return None
+    names = [each for record in records for each in spellings(record.rows).items()]
+    matched = _gated([name for _, each in names for name in each], options.only)
+    return {path for path, each in names if matched.intersection(each)}
 
 
 def _benchmarks(options: argparse.Namespace) -> _Outcome:

@@ -58,6 +58,7 @@ class Work(NamedTuple):
     device: str | None = None
     flops: int | None = None
     bytes_moved: int | None = None
+    is_compiled: bool = False
 
 
 def total(parts: Iterable[int | None]) -> int | None:

@@ -21,6 +21,8 @@ class Kernel:
     time_ms: float | None
     lines: tuple[str, ...]
     """Each is ``FILE:LINE``."""
+    is_compiled: bool = False
+    """Whether it ran in a compiled graph."""
 
     def times(self, factor: float) -> "Kernel":
         flops, moved = (
@@ -47,6 +49,8 @@ class Measured:
     """The range's own time in that call, by the host's clock."""
     slowest_line: str | None
     """The line at which the host spent the most of that."""
+    calls_in_step: int = 0
+    """Its calls in the step that ``run --costs`` has measured. 0 if it was measured apart from that."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -116,6 +116,16 @@ def short_path(path: RangePath) -> str:
     return "/".join(short_name(path[: depth + 1]) for depth in range(len(path)))
 
 
+def spellings(rows: Sequence[Row]) -> dict[RangePath, tuple[str, ...]]:
+    """Each way in which a path is shown: as in a file, with short names, and folded."""
+    ways = as_lines(rows, fold=True).walk()
+    return {
+        row.path: ("/".join(row.path), short_path(row.path), name_of(way))
+        for way in ways
+        for _, row in way[-1].rows
+    }
+
+
 def _shorten_mixed(lines: list[Line]) -> None:
     """A long name keeps the parts that the fewest of its siblings have, by the ends of their paths."""
     parts = [line.name.removeprefix(MIXED).split(" + ") for line in lines]

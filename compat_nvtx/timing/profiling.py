@@ -146,4 +146,6 @@ def _with_module_ranges(model: Any) -> Iterator[Callable[[], contextlib.Abstract
 
     with contextlib.ExitStack() as undo:
         annotate_every_model(undo=undo)
+        if isinstance(owner := getattr(model, "__self__", None), torch.nn.Module):
+            emitter_of(unwrapped(owner))  # so that a method's modules are named by their paths
         yield contextlib.nullcontext if is_a_module and emitter_of(unwrapped(model)) else in_a_range

@@ -68,7 +68,12 @@ def _costs(rows: Sequence[Row]) -> dict[str, Any]:
         "peak_bytes": max(peaks) if len(peaks) == len(rows) else None,
         "kernels": _joined(kernel.times(row.count / calls) for row in rows for kernel in row.kernels or ()),
         "measured": Measured(
-            *known, graphs, all(each.is_steady for each in measured), host_ms, measured[0].slowest_line
+            *known,
+            graphs,
+            all(each.is_steady for each in measured),
+            host_ms,
+            measured[0].slowest_line,
+            sum(each.calls_in_step for each in measured),
         ),
     }
 

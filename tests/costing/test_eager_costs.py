@@ -359,7 +359,7 @@ def test_a_record_function_may_outlive_a_recording():
 
 
 def test_measuring_stops_at_its_limit_also_inside_a_backward_pass(measure, monkeypatch):
-    monkeypatch.setattr(block, "Recording", lambda: recording.Recording(400))
+    monkeypatch.setattr(block, "begin", lambda: recording.begin(400))
     x, small = torch.ones(2, requires_grad=True), torch.ones(2)
 
     @x.register_hook

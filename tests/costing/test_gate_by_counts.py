@@ -96,6 +96,46 @@ def test_a_planted_change_fails_with_its_range_and_line(plant, backend, count, w
     assert "FAIL" not in compare(*files, "--costs", "--fail-above", "1000")
 
 
+@inner_ranges
+def test_a_break_that_sends_a_function_back_to_eager_fails(saved, compare):
+    def loop(breaks):
+        for _ in range(2):
+            with R("layer"):
+                x = X.sin()
+            if breaks:
+                torch._dynamo.graph_break()
+        return x
+
+    files = saved("a.json", compiled(loop, "eager"), False), saved("b.json", compiled(loop, "eager"), True)
+    assert "ops outside graphs" in compare(*files, *GATE, status=1).rpartition("FAIL")[2]
+
+
+EVALUATES = """
+import sys, torch
+steps, batches = map(int, sys.argv[1:])
+data = torch.ones(20, 8)
+model = torch.nn.Sequential(torch.nn.Sequential(torch.nn.Linear(8, 8)))
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for x in torch.utils.data.DataLoader(data[:steps]):
+    model(x).sum().backward(), optimizer.step()
+with torch.no_grad():
+    for x in torch.utils.data.DataLoader(data[:batches]):
+        model(x)
+"""
+
+
+@pytest.mark.fresh
+@pytest.mark.modes("on")
+@pytest.mark.parametrize("runs", [((20, 20), (6, 20)), ((0, 5), (0, 12))], ids=["evaluation", "no steps"])
+def test_the_length_of_a_loop_changes_no_count(runs, tmp_path, compare):
+    (tmp_path / "job.py").write_text(EVALUATES)
+    for name, sizes in zip("ab", runs, strict=True):
+        processes.command("run", "--auto", "--costs", "--json", name, "job.py", *sizes, cwd=tmp_path)
+    for only in ([], ["--only", "model/0/0"] * bool(runs[0][0])):
+        shown = compare(str(tmp_path / "a"), str(tmp_path / "b"), *GATE, *only)
+        assert "the same" in shown and "fell" not in shown
+
+
 def test_a_removed_checkpoint_fails_by_its_memory(saved, compare):
     def step(saves):
         x = X @ WEIGHT

@@ -36,6 +36,14 @@ def test_a_module_gives_steady_times_and_costs_again_and_again():
     assert list(pandas.DataFrame(report.rows)["flops"]) == [128, 128, 0]
 
 
+def test_a_methods_modules_are_named_by_their_paths():
+    assert flops_of(timing.profile(network().forward, X, calls=1)) == {
+        "forward": 128,
+        "forward/0": 128,
+        "forward/1": 0,
+    }
+
+
 def test_a_function_has_its_own_row_and_its_ranges():
     model = network()
 

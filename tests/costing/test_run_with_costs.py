@@ -63,7 +63,9 @@ def test_each_kind_of_call_is_measured(run):
     for length in [8, *[1] * 9]:
         layer(torch.ones(1, length, 8))
     """
-    found = summary(run(source, "--auto")[0])
+    rows, table = run(source, "--auto")
+    assert "on cpu, in layer/layer [1, 8, 8]" in table
+    found = summary(rows)
     assert (found["layer/layer [1, 8, 8]"], found["layer/layer [1, 1, 8]"]) == (
         (1, False, 0),
         (1 / 8, True, 7),
@@ -150,6 +152,15 @@ def test_a_server_thread_is_measured(run):
         thread.start(), thread.join()
     """
     assert summary(run(source)[0]) == {"request": (1, True, 3)}
+
+
+def test_of_several_threads_one_measures_at_a_time(run):
+    source = """
+    import concurrent.futures
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda turn: R("request {}", turn % 4)(torch.mm)(x, x), range(400)))
+    """
+    assert {row.flops for row in run(source)[0].values()} - {None} == {PRODUCT}
 
 
 def test_under_the_users_profiler_it_says_so(run):

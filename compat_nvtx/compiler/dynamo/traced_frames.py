@@ -20,6 +20,7 @@ def traced_variables() -> Iterator[tuple[Mapping[str, Any], Mapping[str, Any]]]:
             tx = sys.modules[_TRACER].InstructionTranslator.current_tx().output.current_tx
             while tx is not None:
                 traced = {name: peek(variable) for name, variable in tx.symbolic_locals.items()}
-                found.append((tx.f_globals, {**traced, **tx.f_locals} if tx.parent is None else traced))
-                tx = tx.parent
+                parent = getattr(tx, "parent", None)  # on torch 2.6, the outermost has none
+                found.append((tx.f_globals, {**traced, **tx.f_locals} if parent is None else traced))
+                tx = parent
     return iter(found)

@@ -10,7 +10,7 @@ from ...listeners.open_ranges.audience import audience
 from ...listeners.totals.recorder import recorder
 from . import peaks
 from .collected import collected
-from .recording import RangeMarker, Recording, obstacle
+from .recording import RangeMarker, Recording, begin
 
 
 class Block:
@@ -25,11 +25,11 @@ class Block:
         collected.given_peaks = {**collected.given_peaks, **self._given_peaks}
         with or_give_up("costs", LOSS):
             collected.before_a_report()  # which ends a recording of `run --costs`
-            if reason := obstacle():
-                collected.note(reason)
-                warn_once(reason, reason[0].lower() + reason[1:-1])
+            if isinstance(found := begin(), str):
+                collected.note(found)
+                warn_once(found, found[0].lower() + found[1:-1])
                 return
-            self._entered[-1] = Recording(), (marker := RangeMarker()), audience.is_timing
+            self._entered[-1] = found, (marker := RangeMarker()), audience.is_timing
             recorder.switch(True)
             audience.add(marker)
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from ...listeners.open_ranges.calls import RangePath, open_calls
 from ...places import short_file
+from ..auto.kinds import without_shape
 from ..auto.outside import OUTSIDE
 from ..cost_records import Costs, Held, Kernel, Measured, Memory, Peak, Source
 from ..rows import Row
@@ -21,12 +22,25 @@ MAX_SHAPES, MAX_SOURCE_WIDTH = 8, 200
 _UNSEEN_FREES = "A backward range has no memory figures if its forward pass ran before the measurement."
 
 
+class Kind(NamedTuple):
+    """What a recording was of."""
+
+    has_compiled: bool
+    is_a_step: bool
+
+
 class _Entry(NamedTuple):
     fields: dict[str, Any]
     """Those of a ``Row``."""
-    rank: tuple[bool, bool]
-    """Whether all of its kernels could be seen, and whether it is steady."""
+    rank: tuple[bool, bool, bool]
+    """Whether all of its kernels could be seen, whether it is steady, and whether it is of a whole step."""
     notes: Sequence[str]
+    memory: tuple[str, Memory | None]
+    """That of its whole recording, with the kind of device."""
+
+
+def _better(new: _Entry, old: _Entry | None) -> _Entry:
+    return new if old is None or new.rank >= old.rank else old
 
 
 class Collected:
@@ -38,7 +52,6 @@ class Collected:
 
     def clear(self) -> None:
         self._entries: dict[RangePath, _Entry] = {}
-        self._memory: tuple[tuple[bool, bool], Memory | None] = (False, False), None
         self._outside: _Entry | None = None
         self._device = "cpu"
         self.has_a_steady_step = False
@@ -65,39 +78,39 @@ class Collected:
     def add(
         self,
         calls: Mapping[RangePath, list[Account]],
+        outside: Account | None,
         levels: Levels,
         notes: Sequence[str],
-        *,
-        has_compiled: bool,
+        kind: Kind,
     ) -> None:
-        self._latest_notes = notes
-        are_steady = []
-        for path, accounts in calls.items():
-            are_steady.append(is_steady := not (has_compiled or accounts[0].is_first))
+        """``outside`` ran in none of the measured ranges. It has a row only for a step in no range."""
+        self._latest_notes, memory = notes, (levels.device, levels.memory())
+
+        def entry(accounts: list[Account]) -> _Entry:
             totals = sum((each.totals for each in accounts), Counter[str]())
-            has_memory = not totals["unknown memory"]
-            fields = _for_one_call(accounts, totals, is_steady=is_steady, has_memory=has_memory)
+            is_steady = not (kind.has_compiled or accounts[0].is_first)
+            has_memory = not totals["unknown memory"] and accounts[0] is not outside
+            fields = _for_one_call(
+                accounts, totals, kind.is_a_step, is_steady=is_steady, has_memory=has_memory
+            )
             own_notes = [*notes, *[_UNSEEN_FREES] * bool(totals["unknown memory"])]
-            entry = _Entry(fields, (not totals["sealed"], is_steady), own_notes)
-            self._entries[path] = max(entry, self._entries.get(path, entry), key=lambda each: each.rank)
+            return _Entry(fields, (not totals["sealed"], is_steady, kind.is_a_step), own_notes, memory)
+
+        for path, accounts in calls.items():
+            self._entries[path] = _better(entry(accounts), self._entries.get(path))
+        if outside is not None:
+            self._outside = _better(entry([outside]), self._outside)
+            if kind.is_a_step and not any(open_calls()):
+                self._entries[OUTSIDE,] = self._outside
         self._device = self._device if levels.device == "cpu" else levels.device
-        self._keep_the_larger(levels, is_steady=any(are_steady))
         peaks.update(self._peaks[self._device], self._device, _quickest_matmuls(calls))
 
-    def add_outside(self, account: Account, is_a_step: bool, *, has_compiled: bool) -> None:
-        """What ran in none of the measured ranges. Only that of a step, and in no range at all, has a row."""
-        fields = _for_one_call([account], account.totals, is_steady=not has_compiled, has_memory=False)
-        entry = _Entry(fields, (is_a_step, not has_compiled), ())
-        self._outside = max(entry, self._outside or entry, key=lambda each: each.rank)
-        if is_a_step and not any(open_calls()):
-            self._entries[OUTSIDE,] = entry
-
-    def _keep_the_larger(self, levels: Levels, *, is_steady: bool) -> None:
-        if (memory := levels.memory()) is not None:
-            found = (levels.device != "cpu", is_steady), memory
-            self._memory = max(
-                found, self._memory, key=lambda each: (each[0], each[1].peak.size if each[1] else 0)
-            )
+    def _largest_memory(self, used: Mapping[RangePath, _Entry]) -> Memory | None:
+        """Of a steady recording, or of a kind of call that has none, such as a script's only prefill."""
+        regular = [each for path, each in used.items() if each.rank[1] or without_shape(path[-1]) != path[-1]]
+        entries = regular or [*used.values(), *filter(None, [self._outside])]
+        found = (memory for device, memory in (each.memory for each in entries) if device == self._device)
+        return max(filter(None, found), key=lambda each: each.peak.size, default=None)
 
     def added_to(
         self, rows: Sequence[Row], shown: Callable[[RangePath], RangePath]
@@ -110,7 +123,8 @@ class Collected:
         notes = dict.fromkeys(
             [*(note for entry in used.values() for note in entry.notes), *self._latest_notes]
         )
-        memory = self._memory[1] and _renamed(self._memory[1], shown)
+        memory = self._largest_memory(used)
+        memory = memory and _renamed(memory, shown)
         costs = Costs(self._device, tuple(self._peaks[self._device].values()), memory, notes=tuple(notes))
         if self._outside and (OUTSIDE,) not in used:
             fields = self._outside.fields
@@ -134,7 +148,7 @@ def _quickest_matmuls(calls: Mapping[RangePath, list[Account]]) -> dict[str, flo
 
 
 def _for_one_call(
-    accounts: Sequence[Account], totals: Counter[str], *, is_steady: bool, has_memory: bool
+    accounts: Sequence[Account], totals: Counter[str], is_a_step: bool, *, is_steady: bool, has_memory: bool
 ) -> dict[str, Any]:
     """The mean of the calls, and the highest of their peaks."""
     calls, host_time = len(accounts), Counter[str]()
@@ -150,7 +164,9 @@ def _for_one_call(
         "peak_bytes": max(each.peak for each in accounts) if has_memory else None,
         "kept_bytes": round(sum(each.kept for each in accounts) / calls) if has_memory else None,
         "kernels": _kernels((each for account in accounts for each in account.kernels), calls),
-        "measured": Measured(flops, moved, graphs, is_steady, host_ms, slowest[0][0] if slowest else None),
+        "measured": Measured(
+            flops, moved, graphs, is_steady, host_ms, slowest[0][0] if slowest else None, calls * is_a_step
+        ),
     }
 
 
@@ -166,7 +182,7 @@ def _kernels(charges: Iterable[Charge], calls: int) -> tuple[Kernel, ...]:
         one = Kernel(
             work.name, work.ops, *tensors, work.device, 1, work.flops, work.bytes_moved, mean_ms, lines
         )
-        found.append(one.times(len(each) / calls))
+        found.append(dataclasses.replace(one, is_compiled=work.is_compiled).times(len(each) / calls))
     return tuple(found)
 
 

@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from ...listeners.open_ranges.calls import RangePath
@@ -15,13 +16,8 @@ from ..origin import differences
 from ..rows import Record, Row
 from .peaks import dtype_of
 
-FLOPS, BYTES, PEAK, KERNELS, GRAPHS = COUNTS = (
-    "FLOPs",
-    "bytes moved",
-    "peak memory",
-    "kernels",
-    "compiled graphs",
-)
+COUNTS = "FLOPs", "bytes moved", "peak memory", "kernels", "compiled graphs", "ops outside graphs"
+FLOPS, BYTES, PEAK, KERNELS, GRAPHS, EAGER = COUNTS
 _ROUNDING = 1e-6
 """The mean of several calls is rounded, so work that moves can change a total by this share."""
 
@@ -102,6 +98,7 @@ class _Side:
         for kernel in kernels:
             for name, amount in ((FLOPS, kernel.flops), (BYTES, kernel.bytes_moved), (KERNELS, kernel.count)):
                 self._note(name, is_rare, path, kernel.lines, (amount or 0) * calls)
+            self._note(EAGER, is_rare, path, kernel.lines, kernel.count * calls * (not kernel.is_compiled))
             for length in range(len(path) + 1) if kernel.flops else ():
                 self.dtypes[path[:length]][dtype_of(kernel.dtypes)] += round((kernel.flops or 0) * calls)
         for graph in graphs:
@@ -120,12 +117,17 @@ class _Side:
 def _calls_in_a_step(record: Record, steps: int) -> Iterator[tuple[Row, float, bool]]:
     """Each measured row, with its calls and whether they are rare, however long the run was."""
     found: dict[RangePath, tuple[Row, float, bool]] = {}
-    for row in (each for each in record.rows if each.measured and each.count):
+    measured = [(row, row.measured) for row in record.rows if row.measured and row.count]
+    has_a_step = any(each.calls_in_step for _, each in measured)
+    for row, figures in measured:
         parent, calls, is_rare = found.get(row.path[:-1], (None, 0.0, False))
-        if parent is None or without_shape(row.path[-1]) != row.path[-1]:
-            calls, is_rare = max(round(row.count / steps), 1), row.count / steps <= 0.5
-        elif _is_steady(parent) and not _is_steady(row):  # it is no part of a steady call
-            calls = 0
+        if figures.calls_in_step:
+            calls, is_rare = figures.calls_in_step, False
+        elif parent is None or without_shape(row.path[-1]) != row.path[-1]:
+            is_rare = has_a_step or row.count / steps <= 0.5
+            calls = 1 if is_rare else round(row.count / steps)
+        elif (has_a_step and not is_rare) or (_is_steady(parent) and not figures.is_steady):
+            calls = 0  # it is no part of its parent's measured call
         else:
             calls *= row.count / parent.count
         found[row.path] = row, calls, is_rare
@@ -139,11 +141,19 @@ def _is_steady(row: Row) -> bool:
 class CountComparison:
     def __init__(self, before: Record, after: Record, only: Collection[RangePath] | None = None) -> None:
         """With ``only``, it counts those ranges and the ones inside them."""
-        self._records, (self.unit, steps) = (before, after), units(before, after)
+        self._records = before, after
+        # One step is the whole run, as of a script whose optimizer never steps.
+        self.unit, steps = units(
+            *(replace(each, step_count=0) if each.step_count == 1 else each for each in self._records)
+        )
         self._sides = _Side(before, steps[0], only), _Side(after, steps[1], only)
 
     def counts(self) -> list[Count]:
-        keys = [(name, is_rare) for is_rare in (False, True) for name in COUNTS]
+        # A graph break can send a whole function back to eager, which leaves fewer graphs.
+        has_graphs = any(side.inside[()][GRAPHS] for side in self._sides)
+        keys = [
+            (name, is_rare) for is_rare in (False, True) for name in COUNTS if name != EAGER or has_graphs
+        ]
         found = (
             Count(*key, *(math.fsum(side.amounts[key].values()) for side in self._sides)) for key in keys
         )
@@ -212,7 +222,7 @@ class CountComparison:
             if unknown := sum(
                 row.measured is not None and None in (row.flops, row.bytes_moved) for row in rows
             ):
-                yield f"{side}: {unknown:,} ranges have unknown FLOPs or bytes, which are not counted."
+                yield f"{side}: ranges with unknown FLOPs or bytes, which are not counted: {unknown:,}."
             if missed := sum(row.measured is None for row in rows):
-                yield f"{side}: {missed:,} ranges were not measured."
+                yield f"{side}: ranges that were not measured: {missed:,}."
             yield from (f"{side}: {note}" for note in (record.costs or Costs()).notes)

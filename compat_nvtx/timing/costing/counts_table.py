@@ -29,7 +29,10 @@ class CountsView:
         ]
 
     def notes(self) -> list[str]:
-        return [f"The counts are of {shortened(self._comparison.unit, 72)}.", *self._comparison.warnings()]
+        return [
+            f"The counts are of {shortened(self._comparison.unit, 72)}, as it was measured once.",
+            *self._comparison.warnings(),
+        ]
 
     def rises(self) -> Iterator[Rise]:
         for count in (each for each in self.counts if each.has_risen()):

@@ -11,7 +11,7 @@ from ...internals.op_recorder import CALLERS_OF_OPS
 from ...internals.unseen import call_unseen, never_compiled
 from ...places import is_a_tool, locals_of
 from .line_counts import LineCounts
-from .marks import At, GraphBegan, Launched, Mark, Sealed
+from .marks import At, GraphBegan, GraphEnded, Launched, Mark, Sealed
 
 _COPIES_EVERY_FRAME = sys.version_info < (3, 11)
 
@@ -63,6 +63,7 @@ class Follower:
             if self._generated(frame) or not is_a_tool(frame.f_code.co_filename):
                 self._before[1].append((frame, frame.f_trace))
                 frame.f_trace, frame.f_trace_lines = self._tracer, True
+                self._note_a_graph(frame)
         self.set_paused(False)
 
     def set_paused(self, is_paused: bool) -> None:
@@ -131,10 +132,13 @@ class Follower:
             frame.f_trace_lines = False
             return True
         if self._generated(frame):
-            if generated_code.is_a_graph(frame):
-                self._marker.mark(GraphBegan(generated_code.break_before(frame)))
+            self._note_a_graph(frame)
             return True
         return not (is_a_tool(code.co_filename) or self._counts.is_plain(code))
+
+    def _note_a_graph(self, frame: FrameType) -> None:
+        if generated_code.is_a_graph(frame):
+            self._marker.mark(GraphBegan(generated_code.break_before(frame)))
 
     def _generated(self, frame: FrameType) -> GeneratedCode | None:
         if (file := frame.f_code.co_filename) not in self._files:
@@ -160,6 +164,8 @@ class Follower:
     def _leave(self, frame: FrameType) -> None:
         if generated_code.sealed_name(frame):
             self._marker.mark(Sealed(None))
+        elif self._files.get(frame.f_code.co_filename) and generated_code.is_a_graph(frame):
+            self._marker.mark(GraphEnded())
         self._move_to(self._caller_of(frame))
 
     def _release(self, frame: FrameType) -> None:

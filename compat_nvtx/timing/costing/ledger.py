@@ -9,7 +9,7 @@ from ...internals.op_costs import Work
 from ...internals.op_events import Allocated, Event, InNode, MadeNode, Marked, Ran
 from ...listeners.open_ranges.calls import RangePath
 from .held import Levels
-from .marks import At, Closed, Freed, GraphBegan, Launched, Mark, Opened, Paused, Sealed
+from .marks import At, Closed, Freed, GraphBegan, GraphEnded, Launched, Mark, Opened, Paused, Sealed
 
 Charge = tuple[Work, Lines, int | None]
 """With its time in nanoseconds."""
@@ -52,7 +52,7 @@ class Ledger:
         """The autograd nodes that are running, each with the line that has started its pass."""
         self._sealed: list[Work] = []
         self._new_graphs: list[Charge] = []
-        self._is_paused = False
+        self._running_graphs, self._is_paused = 0, False
         self._launches: dict[tuple[int, object], Work] = {}
 
     def read(self, events: Sequence[Event]) -> None:
@@ -113,6 +113,9 @@ class Ledger:
                 self.calls.setdefault((call, account.path), whole).add_piece(account)
             case GraphBegan(lines):
                 self._new_graphs.append((_GRAPH, lines, None))
+                self._running_graphs += 1
+            case GraphEnded():
+                self._running_graphs = max(self._running_graphs - 1, 0)
             case Launched(launch, symbols):
                 if (key := (id(launch), symbols)) not in self._launches:
                     self._launches[key] = work_of(launch, dict(symbols))
@@ -125,6 +128,7 @@ class Ledger:
                 self._charge(Work(name), event.device_time, sealed=1)
 
     def _charge(self, work: Work, time: int | None, sealed: int = 0) -> None:
+        work = work._replace(is_compiled=True) if self._running_graphs or self._sealed else work
         self._innermost.kernels.append((work, self._source, time))
         self._innermost.graphs += self._new_graphs
         self._new_graphs.clear()

@@ -43,6 +43,10 @@ class GraphBegan(NamedTuple):
     """That of the graph break before it, if there was one."""
 
 
+class GraphEnded(NamedTuple):
+    pass
+
+
 class Freed(NamedTuple):
     """A tensor that is older than the recording. On a CPU, the profiler does not notice that."""
 
@@ -53,4 +57,4 @@ class Paused(NamedTuple):
     is_paused: bool
 
 
-Mark = At | Opened | Closed | Launched | Sealed | GraphBegan | Freed | Paused
+Mark = At | Opened | Closed | Launched | Sealed | GraphBegan | GraphEnded | Freed | Paused

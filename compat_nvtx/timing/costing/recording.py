@@ -27,7 +27,7 @@ from ...listeners.open_ranges.calls import Call, open_calls
 from ...listeners.open_ranges.runs import Run
 from ...listeners.totals.recorder import recorder
 from ...listeners.totals.sums import Totals
-from .collected import collected
+from .collected import Kind, collected
 from .following import Follower
 from .held import Levels, watch_older_tensors
 from .ledger import Ledger
@@ -40,10 +40,22 @@ _OTHER_THREADS = "Only one thread was measured, and ranges also ran on others."
 _LOST_LINES = "Some kernels lack a line: their code is from a compile cache, and that line has since changed."
 
 
-def obstacle() -> str | None:
-    """Why no recording can begin here and now."""
-    if Recording.current is not None:
+_in_use = threading.Lock()
+"""It is held from before the profiler starts until that has stopped."""
+
+
+def begin(limit: int = MAX_EVENTS) -> "Recording | str":
+    """A recording of this thread, or else the reason why none can begin here and now."""
+    if not _in_use.acquire(blocking=False):
         return "Costs were already being measured."
+    try:
+        return _obstacle() or Recording(limit)
+    finally:
+        if Recording.current is None:
+            _in_use.release()
+
+
+def _obstacle() -> str | None:
     is_compiling = compile_time.is_compiling(threading.get_ident()) or is_symbolic()
     if is_compiling or autograd.is_in_a_backward_pass() or is_capturing_cuda_graph():
         return "Measuring cannot begin inside a backward pass, a compilation or a CUDA graph's capture."
@@ -55,7 +67,7 @@ class Recording:
 
     current: ClassVar["Recording | None"] = None
 
-    def __init__(self, limit: int = MAX_EVENTS) -> None:
+    def __init__(self, limit: int) -> None:
         self.thread, self.is_marking, self.has_compiled = threading.get_ident(), True, False
         self.is_a_step = False
         """Whether it has turned out to be one whole step."""
@@ -140,7 +152,10 @@ class Recording:
         Recording.current, self._watchers = None, []
         self._follower.end()
         with _taken_out_of_times(), or_give_up("costs", op_recorder.LOSS):
-            events = op_recorder.stop()
+            try:
+                events = op_recorder.stop()
+            finally:
+                _in_use.release()
             if self._is_spoiled:
                 collected.note(
                     "Costs were dropped, since a debugger, an error or another thread interrupted them."
@@ -152,9 +167,9 @@ class Recording:
                 ledger.read(events)
                 calls = ledger.by_path(is_cut_short=self._is_cut_short)
                 notes = [*self._notes, *[_LOST_LINES] * self._follower.has_lost_lines]
-                collected.add(calls, ledger.levels, notes, has_compiled=self.has_compiled)
-                if not self._is_cut_short:
-                    collected.add_outside(ledger.outside, self.is_a_step, has_compiled=self.has_compiled)
+                outside = None if self._is_cut_short else ledger.outside
+                kind = Kind(self.has_compiled, self.is_a_step)
+                collected.add(calls, outside, ledger.levels, notes, kind)
         self._marks.clear()
 
 

@@ -21,7 +21,7 @@ from ...listeners.open_ranges.runs import Run
 from ...listeners.totals.recorder import recorder
 from ..auto.kinds import without_shape
 from .collected import collected
-from .recording import MAX_EVENTS, TAKEN, RangeMarker, Recording, call_of, obstacle, totals_of
+from .recording import MAX_EVENTS, TAKEN, RangeMarker, Recording, begin, call_of, totals_of
 
 MAX_RECORDINGS, MAX_TRIES = 24, 4
 _CALLS_BEFORE_STEADY = 2
@@ -99,14 +99,14 @@ class Schedule(RangeMarker):
     def _begin(self, purpose: RangePath | None, limit: int) -> bool:
         if self._tries.total() >= MAX_RECORDINGS:
             return False
-        if reason := obstacle():
-            if reason is TAKEN:
-                collected.note(reason)
+        if isinstance(found := begin(limit), str):
+            if found is TAKEN:
+                collected.note(found)
             return False
         self._tries[purpose] += 1
         self._recorded.clear()
         self._is_in_a_step = self._awaits_backward = False
-        self._recording = Recording(limit)
+        self._recording = found
         return True
 
     def _leave(self, order: int) -> None:

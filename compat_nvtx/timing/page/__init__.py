@@ -4,9 +4,10 @@ import html
 import importlib.resources
 import json
 import string
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from ...listeners.open_ranges.calls import RangePath
 from ...tables import printable
 from ..ranks import over_ranks
 from ..rows import Record
@@ -24,9 +25,11 @@ def page_of_ranks(records: Mapping[int, Record]) -> str:
     return _filled({**content.of_record(records[number]), "ranks": spread, "owner": f"Rank {number}"})
 
 
-def page_of_comparison(before: Record, after: Record, failure: str) -> str:
+def page_of_comparison(
+    before: Record, after: Record, failure: str, only: Collection[RangePath] | None
+) -> str:
     """What has changed, and under it the second record in full."""
-    changes = content.of_comparison(before, after, failure)
+    changes = content.of_comparison(before, after, failure, only)
     return _filled({**content.of_record(after), "changes": changes, "owner": "Run B"})
 
 

@@ -2,10 +2,11 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ...errors import InputError
+from ...listeners.open_ranges.calls import RangePath
 from ...tables import Cell, in_bytes, milliseconds, printable
 from .. import comparison_table, ranks
 from ..comparison import Change, Comparison
@@ -158,7 +159,7 @@ def _roofline(view: View, answer: "Answer") -> Data:
     }
 
 
-def of_comparison(before: Record, after: Record, failure: str) -> Data:
+def of_comparison(before: Record, after: Record, failure: str, only: Collection[RangePath] | None) -> Data:
     data: Data = {"failure": failure, "notes": []}
     with contextlib.suppress(InputError):  # records with no range in common can still be compared by counts
         data |= _changes_of_time(comparison_table.ComparisonView(Comparison(before, after)))
@@ -166,7 +167,7 @@ def of_comparison(before: Record, after: Record, failure: str) -> Data:
         from ..costing.counts import CountComparison
         from ..costing.counts_table import CountsView
 
-        counts = CountsView(CountComparison(before, after), TOP)
+        counts = CountsView(CountComparison(before, after, only), TOP)
         rises = [
             {"figures": [each.amount], "name": each.where, "lines": _lines(each.sources)}
             for each in counts.rises()
