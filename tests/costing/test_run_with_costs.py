@@ -234,7 +234,9 @@ for _ in range(8):
     ids=["float64", "copy", "tiny ops", "logits"],
 )
 def test_a_planted_waste_comes_first_with_its_line(owner, plant, listed, run):
-    table = run(PLANTED.format(owner=owner, plant=plant), "--auto")[1]
+    # They are given, since a busy machine would measure others.
+    peaks = "--peak=bytes=1e11", "--peak=float32=1e12", "--peak=float64=1e12"
+    table = run(PLANTED.format(owner=owner, plant=plant), "--auto", *peaks)[1]
     title = "Most time to gain" if listed else "At that moment"
     entry, line = table.partition(title)[2].splitlines()[1:3]
     assert re.search(listed or "model/lm_head", entry) and line.strip() == f"job.py:10  {plant}"
