@@ -9,7 +9,7 @@ from compat_nvtx import annotate_modules, timing
 from compat_nvtx.compiler.plan import module_ranges
 from support import processes
 from support.counted import take_counts
-from support.versions import inner_ranges
+from support.versions import inner_ranges, needs
 
 pytestmark = pytest.mark.modes("timed")
 X = torch.ones(4, 8)
@@ -85,6 +85,14 @@ def test_totals_costs_and_annotations_stay_as_they_were(fails):
         assert module_ranges._shown == annotated and timing.report()[0].flops == 128
         model(X), other(X)
     assert take_counts() == {"0": 2, "around": 1, **({} if fails else {"around/inside": 1})}
+
+
+@needs("torch>=2.16", "earlier releases have no hooks for replays")
+def test_it_registers_no_hook_for_replays_a_second_time(monkeypatch):
+    registered = []
+    monkeypatch.setattr(torch.cuda.graphs, "register_graph_replay_start_hook", registered.append)
+    timing.profile(network(), X, calls=1)
+    assert registered == []
 
 
 def test_it_is_saved_by_the_suffix(tmp_path):

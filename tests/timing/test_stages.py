@@ -8,7 +8,7 @@ import torch
 from compat_nvtx.timing import StageTimer, stages
 from support import emitted, processes
 from support.events import START_END
-from support.fake_cuda import FakeCuda
+from support.fake_cuda import END_OF_CAPTURE, FakeCuda
 
 pytestmark = pytest.mark.modes("on", "off")
 
@@ -101,4 +101,6 @@ def test_while_off_it_patches_only_the_capture_of_cuda_graphs_and_only_on_cuda()
                 print(*(patch.target.partition(":")[2] for patch in installed()))
             FakeCuda().stand_in(pytest.MonkeyPatch())
     """
-    assert processes.python(code, on=False).stdout == "\nCUDAGraph.capture_begin CUDAGraph.capture_end\n"
+    assert (
+        processes.python(code, on=False).stdout == f"\nCUDAGraph.capture_begin CUDAGraph.{END_OF_CAPTURE}\n"
+    )

@@ -115,6 +115,7 @@ PATCHES = (
 )
 
 
+@functools.cache
 def register_replay_hooks() -> None:
     if TORCH >= (2, 16):
         with or_give_up(_STAGE, _REPLAY_LOSS):
