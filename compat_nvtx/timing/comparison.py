@@ -10,7 +10,7 @@ from ..labels import MIXED
 from ..listeners.open_ranges.calls import RangePath
 from ..listeners.totals.compilations import Compilations
 from ..listeners.totals.recorder import WHOLE_STEP
-from .auto.kinds import without_shape
+from .auto.kinds import has_a_shape, without_shape
 from .auto.outside import GARBAGE, OUTSIDE
 from .estimates import Estimate, Interval, Slowness, exactly, of_one_call, slowness, summed
 from .folding import Line, as_lines, without_suffix
@@ -230,7 +230,7 @@ class Comparison:
 
 
 def _shapes(record: Record) -> set[str]:
-    return {row.path[-1] for row in record.rows if without_shape(row.path[-1]) != row.path[-1]}
+    return {row.path[-1] for row in record.rows if has_a_shape(row.path[-1])}
 
 
 def _without_shapes(record: Record) -> Record:

@@ -41,6 +41,11 @@ def without_shape(name: str) -> str:
     return _SHAPE.sub("", stem) + suffix
 
 
+def has_a_shape(name: str) -> bool:
+    """Whether it is the name of one kind of a model's calls."""
+    return without_shape(name) != name
+
+
 def _names_shown() -> dict[str, tuple[str, ...]]:
     """For the name of each kind: that of the whole, and then its own if the whole has several."""
     shown: dict[str, tuple[str, ...]] = {}

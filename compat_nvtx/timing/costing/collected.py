@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ...listeners.open_ranges.calls import RangePath, open_calls
 from ...places import short_file
-from ..auto.kinds import without_shape
+from ..auto.kinds import has_a_shape
 from ..auto.outside import OUTSIDE
 from ..cost_records import Costs, Held, Kernel, Measured, Memory, Peak, Source
 from ..rows import Row
@@ -107,7 +107,7 @@ class Collected:
 
     def _largest_memory(self, used: Mapping[RangePath, _Entry]) -> Memory | None:
         """Of a steady recording, or of a kind of call that has none, such as a script's only prefill."""
-        regular = [each for path, each in used.items() if each.rank[1] or without_shape(path[-1]) != path[-1]]
+        regular = [each for path, each in used.items() if each.rank[1] or has_a_shape(path[-1])]
         entries = regular or [*used.values(), *filter(None, [self._outside])]
         found = (memory for device, memory in (each.memory for each in entries) if device == self._device)
         return max(filter(None, found), key=lambda each: each.peak.size, default=None)

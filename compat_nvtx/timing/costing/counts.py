@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ...listeners.open_ranges.calls import RangePath
 from ...tables import in_bytes, si
-from ..auto.kinds import without_shape
+from ..auto.kinds import has_a_shape
 from ..auto.outside import GARBAGE, OUTSIDE
 from ..comparison import units
 from ..cost_records import Costs, Kernel, Source
@@ -123,7 +123,7 @@ def _calls_in_a_step(record: Record, steps: int) -> Iterator[tuple[Row, float, b
         parent, calls, is_rare = found.get(row.path[:-1], (None, 0.0, False))
         if figures.calls_in_step:
             calls, is_rare = figures.calls_in_step, False
-        elif parent is None or without_shape(row.path[-1]) != row.path[-1]:
+        elif parent is None or has_a_shape(row.path[-1]):
             is_rare = has_a_step or row.count / steps <= 0.5
             calls = 1 if is_rare else round(row.count / steps)
         elif (has_a_step and not is_rare) or (_is_steady(parent) and not figures.is_steady):

@@ -19,7 +19,7 @@ from ...listeners.open_ranges.audience import audience
 from ...listeners.open_ranges.calls import Call, RangePath
 from ...listeners.open_ranges.runs import Run
 from ...listeners.totals.recorder import recorder
-from ..auto.kinds import without_shape
+from ..auto.kinds import has_a_shape
 from .collected import collected
 from .recording import MAX_EVENTS, TAKEN, RangeMarker, Recording, begin, call_of, totals_of
 
@@ -91,7 +91,7 @@ class Schedule(RangeMarker):
     def _is_wanted(self, path: RangePath) -> bool:
         if collected.has(path, steady=True) or self._tries[path] >= MAX_TRIES:
             return False
-        if collected.has(path[:-1]) and without_shape(path[-1]) == path[-1]:  # it is measured with its parent
+        if collected.has(path[:-1]) and not has_a_shape(path[-1]):  # it is measured with its parent
             return False
         is_a_step_next = 0 < recorder.step <= _CALLS_BEFORE_STEADY and not collected.has_a_steady_step
         return not self._calls[path] or (self._calls[path] >= _CALLS_BEFORE_STEADY and not is_a_step_next)
