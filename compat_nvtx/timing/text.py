@@ -62,8 +62,9 @@ def as_text(
             f"{len(ways) - len(shown):,} smaller rows are in the files; see `compat-nvtx report --unfold`."
         )
     lines += [*view.notes(shown), *_outside(view)]
-    ending = [*view.costs.gains(view.whole_ms, top), *view.costs.memory(top)] if view.costs else []
-    return "\n".join([*lines, *(ending or _largest_self_times(view, top))])
+    gains = list(view.costs.gains(view.whole_ms, top)) if view.costs else []
+    lines += gains or _largest_self_times(view, top)
+    return "\n".join([*lines, *(view.costs.memory(top) if view.costs else ())])
 
 
 def _largest_self_times(view: View, top: int) -> list[str]:

@@ -38,19 +38,36 @@ def names(page, section="ranges"):
     return page.locator(f"#{section} [aria-level] .name").all_inner_texts()
 
 
+def sections(page):
+    return page.locator("section").evaluate_all("all => all.map(each => each.id)")
+
+
 def focused(page):
     return page.evaluate("document.activeElement.querySelector('.name')?.textContent")
 
 
 def test_it_opens_on_the_answer_and_users_text_stays_text(folder, opened):
     page = opened(folder / "b.html")
-    assert page.locator("section").evaluate_all("all => all.map(each => each.id)") == [
-        *("step", "gains", "peak", "ranges", "roofline", "memory")
-    ]
+    assert sections(page) == ["step", "gains", "peak", "ranges", "roofline", "memory"]
     for first in (page.locator("#gains li").first, page.locator("#peak li").nth(1)):
         assert first.bounding_box()["y"] < 600 and NASTY in first.locator(".what > :first-child").inner_text()
         assert first.locator(".source").inner_text().startswith("job.py:10 x = x.repeat")
     assert page.locator("img").count() == 0 and page.locator("#roofline circle").count() == 2
+
+
+def test_with_no_known_gain_the_self_times_lead_and_the_other_costs_stay(folder, opened):
+    """The file is that of a device with no data sheet, whose kernels were not timed."""
+    record = json.loads((folder / "b.json").read_text())
+    record["costs"]["peaks"] = []
+    for row in record["rows"]:
+        row["kernels"] = [each | {"flops": 8, "time_ms": None} for each in row["kernels"] or ()] or None
+        row["measured"] = row["kernels"] and row["measured"]
+    (folder / "unknown.json").write_text(json.dumps(record))
+    text = processes.command("report", "unknown.json", "--html", "unknown.html", cwd=folder).stdout
+    assert re.search("^Largest self times.*^Peak of memory", text, re.M | re.S) and "to gain" not in text
+    page = opened(folder / "unknown.html")
+    assert sections(page) == ["step", "self", "peak", "ranges", "roofline", "memory"]
+    assert "--costs" not in page.locator("#self").inner_text()
 
 
 def test_each_cell_is_that_of_the_text(folder, opened):

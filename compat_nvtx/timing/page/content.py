@@ -48,7 +48,7 @@ def of_record(record: Record) -> Data:
         origin.torch and f"torch {origin.torch}",
         origin.exit_status and f"exit status {origin.exit_status}",
     ]
-    data = {
+    data: Data = {
         "title": printable(origin.script or "compat_nvtx"),
         "facts": [printable(each) for each in facts if each],
         "tree": _tree(view),
@@ -63,19 +63,27 @@ def of_record(record: Record) -> Data:
         ],
         "notes": view.notes(view.ways),
     }
-    if view.costs is None or not (gains := view.costs.answer.gains(TOP)):
-        largest = [_entry(view, way, way[-1].own_ms) for way in view.largest_self_times(TOP)]
-        return {**data, "selfTimes": largest}
-    answer = view.costs.answer
-    entries = [
+    if view.costs:
+        answer = view.costs.answer
+        data |= {
+            "gains": _gains(view, answer),
+            "memory": _memory(answer),
+            "roofline": _roofline(view, answer),
+        }
+    if not data.get("gains"):
+        data["selfTimes"] = [_entry(view, way, way[-1].own_ms) for way in view.largest_self_times(TOP)]
+    return data
+
+
+def _gains(view: View, answer: "Answer") -> list[Data]:
+    return [
         {
             **_entry(view, way, gain.milliseconds),
             "bound": gain.bound,
             "lines": _lines(map(answer.source, gain.lines)),
         }
-        for way, gain in gains
+        for way, gain in answer.gains(TOP)
     ]
-    return {**data, "gains": entries, "memory": _memory(answer), "roofline": _roofline(view, answer)}
 
 
 def _entry(view: View, way: Way, time: float) -> Data:

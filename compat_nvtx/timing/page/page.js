@@ -55,8 +55,8 @@ function recordOf(data) {
   return [
     chart && section("step", "Where the time goes", null, chart),
     side(
-      gains && section("gains", "Most time to gain", "A range's own time, less what its matmuls need at the peak.", ranking(gains, reveal)),
-      selfTimes?.length > 0 && section("self", "Largest self times", "With --costs, this names the lines too.", ranking(selfTimes, reveal)),
+      gains?.length > 0 && section("gains", "Most time to gain", "A range's own time, less what its matmuls need at the peak.", ranking(gains, reveal)),
+      selfTimes?.length > 0 && section("self", "Largest self times", !gains && "With --costs, this names the lines too.", ranking(selfTimes, reveal)),
       peak && section("peak", "The peak of memory", null, peak),
       outside.length > 0 && section("outside", "Most of the time outside ranges", "By samples of the stack.", ranking(outside)),
     ),
