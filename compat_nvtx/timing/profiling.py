@@ -17,6 +17,7 @@ from ..listeners.totals.recorder import recorder
 from ..ranges.choice import IMPLEMENTATION
 from ..settings import SWITCH
 from . import exports, origin
+from .auto.steps import steps
 from .control import snapshot
 from .rows import Record, Row
 from .text import as_text
@@ -86,7 +87,6 @@ def profile(
     [(('Linear',), 16)]
     """
     from .costing.block import Block
-    from .costing.collected import collected
 
     if not callable(model):
         raise TypeError(f"profile needs a module or a function, not {type(model).__name__}")
@@ -97,7 +97,7 @@ def profile(
     if calls is not None and (type(calls) is not int or calls < 1):
         raise ValueError(f"calls must be None or a whole number from 1, not {calls!r}")
     measuring, args = Block(peaks or {}), (args,) if isinstance(args, torch.Tensor) else args
-    with collected.set_aside(), recorder.set_aside(), outside_of_all(), _with_module_ranges(model) as around:
+    with _apart_from_the_job(), _with_module_ranges(model) as around:
 
         def step() -> None:
             with around():
@@ -116,6 +116,14 @@ def profile(
             step()
         record = dataclasses.replace(snapshot(), origin=origin.of_this_process())
     return Profile(record)
+
+
+@contextlib.contextmanager
+def _apart_from_the_job() -> Iterator[None]:
+    from .costing.collected import collected
+
+    with collected.set_aside(), steps.set_aside(), recorder.set_aside(), outside_of_all():
+        yield
 
 
 @contextlib.contextmanager

@@ -112,6 +112,31 @@ def test_bad_arguments_are_refused(arguments):
         timing.profile(**{"model": network(), "args": X, **arguments})
 
 
+IN_A_JOB = """
+import torch
+from compat_nvtx import timing
+
+model, other = torch.nn.Linear(8, 2), torch.nn.Linear(8, 2)
+optimizer, x = torch.optim.SGD(model.parameters(), 0.1), torch.ones(4, 8)
+for number in range(4):
+    model(x).sum().backward()
+    optimizer.step()
+    if number == 1:
+        report = timing.profile(lambda: (other(x).sum().backward(), optimizer.step()), calls=3)
+        assert [(row.path, row.count) for row in report.rows if len(row.path) == 1] == [(("call",), 4)]
+"""
+
+
+@pytest.mark.fresh
+@pytest.mark.modes("on")
+def test_inside_a_job_it_changes_neither_the_jobs_steps_nor_its_rows(tmp_path):
+    (tmp_path / "job.py").write_text(IN_A_JOB)
+    shown = processes.command("run", "--auto", "--json", "job.json", "job.py", cwd=tmp_path).stderr
+    counts = {row.path: row.count for row in timing.read_json(tmp_path / "job.json")}
+    assert "4 steps" in shown and ("call",) not in counts
+    assert counts["(outside ranges)",] == counts["optimizer",] == counts["backward",] == 4
+
+
 OFF = """
 import torch
 from compat_nvtx import NVTXRangeDecorator, timing

@@ -26,7 +26,8 @@ class _Piece(NamedTuple):
 class StepClock:
     """Times a step piece by piece, up to its latest work, so what a script does after its loop is in none."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, may_run: bool = True) -> None:
+        self._may_run = may_run
         self.has_counted = False
         self.sampler = Sampler()
         self._thread = current.thread
@@ -47,6 +48,8 @@ class StepClock:
         )
 
     def begin_piece(self) -> None:
+        if not self._may_run:
+            return
         self._thread = current.thread
         self._collections.clear()
         self.sampler.start(self._thread)

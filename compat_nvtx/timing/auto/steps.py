@@ -1,7 +1,9 @@
 """Where each step of ``run --auto`` ends."""
 
+import contextlib
 import os
 import weakref
+from collections.abc import Iterator
 
 from .step_clock import StepClock
 
@@ -28,6 +30,17 @@ class _Steps:
         self.is_on = True
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._start_afresh)
+
+    @contextlib.contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """The models and optimizers of the block neither begin nor end a step of the job."""
+        kept = vars(self).copy()
+        self._start_afresh()
+        self.is_marked_by_hand, self.clock = True, StepClock(may_run=False)
+        try:
+            yield
+        finally:
+            vars(self).update(kept)
 
     def expect(self, optimizer: object) -> None:
         self._seen = self._seen if self.has_optimizer else set()
