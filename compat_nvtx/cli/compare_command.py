@@ -9,7 +9,7 @@ from ..bench import read_json
 from ..bench.comparison import Pair, differences, pair_up
 from ..files import kind_of, write_atomically
 from ..tables import duration, printable, show, table
-from .options import add_html, check_html, matching, percentage, require_costs, whole_number
+from .options import add_html, check_output, matching, percentage, require_costs, whole_number
 
 _MAX_NAMED = 12
 
@@ -46,7 +46,7 @@ class _Outcome(NamedTuple):
 
 
 def run(options: argparse.Namespace) -> int:
-    check_html(options.html, [options.before, options.after])
+    check_output("--html", options.html, [options.before, options.after])
     is_timing = kind_of(options.before) == "timing" or options.costs or options.html is not None
     outcome = _timing(options) if is_timing else _benchmarks(options)
     failure = _failure(outcome.failed, options)
@@ -70,18 +70,12 @@ def _timing(options: argparse.Namespace) -> _Outcome:
     from ..timing import exports
 
     records = exports.read_record(options.before), exports.read_record(options.after)
-    outcome = _counts(records, options) if options.costs else _times(records, options)
+    only = _chosen(records, options.only) if options.costs and options.only else None
+    outcome = _counts(records, only, options) if options.costs else _times(records, options)
     if options.html is not None:
         from ..timing.page import page_of_comparison
 
-        write_atomically(
-            options.html,
-            page_of_comparison(
-                *records,
-                _failure(outcome.failed, options),
-                _chosen(records, options) if options.costs else None,
-            ),
-        )
+        write_atomically(options.html, page_of_comparison(*records, _failure(outcome.failed, options), only))
     return outcome
 
 
@@ -98,29 +92,21 @@ def _times(records: tuple[Any, Any], options: argparse.Namespace) -> _Outcome:
     return _Outcome(view.as_text(options.depth, options.top), view.as_markdown(options.top), failed)
 
 
-def _counts(records: tuple[Any, Any], options: argparse.Namespace) -> _Outcome:
+def _counts(records: tuple[Any, Any], only: set[Any] | None, options: argparse.Namespace) -> _Outcome:
     from ..timing.costing.counts import CountComparison
     from ..timing.costing.counts_table import CountsView
 
     for record, path in zip(records, (options.before, options.after), strict=True):
         require_costs(record, path)
-    view, limit = (
-        CountsView(CountComparison(*records, _chosen(records, options)), options.top),
-        options.fail_above,
-    )
+    view, limit = CountsView(CountComparison(*records, only), options.top), options.fail_above
     failed = [each.title for each in view.counts if limit is not None and each.has_risen(limit)]
     return _Outcome(view.as_text(), view.as_markdown(), failed)
 
 
-def _chosen(records: tuple[Any, Any], options: argparse.Namespace) -> set[Any] | None:
-    """The paths that ``--only`` names, in any way in which they are shown."""
-    from ..timing.folding import spellings
+def _chosen(records: tuple[Any, Any], patterns: list[str]) -> set[Any]:
+    from ..timing.folding import paths_called
 
-    if not options.only:
-        return None
-    names = [each for record in records for each in spellings(record.rows).items()]
-    matched = _gated([name for _, each in names for name in each], options.only)
-    return {path for path, each in names if matched.intersection(each)}
+    return paths_called((each.rows for each in records), lambda names: matching(names, patterns, "--only"))
 
 
 def _benchmarks(options: argparse.Namespace) -> _Outcome:

@@ -57,10 +57,11 @@ def add_html(parser: Any) -> None:
     parser.add_argument("--html", metavar="FILE", help="write one page that needs nothing else to open")
 
 
-def check_html(path: str | None, inputs: Iterable[str]) -> None:
+def check_output(option: str, path: str | None, others: Iterable[str]) -> None:
+    """Refuse a file that cannot be written, or that is one of the others, before any long work."""
     if path is not None:
-        if os.path.realpath(path) in map(os.path.realpath, inputs):
-            raise InputError(f"--html would overwrite {path}")
+        if os.path.realpath(path) in map(os.path.realpath, others):
+            raise InputError(f"{option} would overwrite {path}")
         require_writable(path)
 
 

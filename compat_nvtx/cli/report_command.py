@@ -9,7 +9,7 @@ from typing import Any
 from ..errors import InputError
 from ..files import write_atomically
 from ..tables import show
-from .options import add_html, add_peak, check_html, matching, require_costs, whole_number
+from .options import add_html, add_peak, check_output, matching, require_costs, whole_number
 
 
 def register(commands: Any) -> None:
@@ -37,7 +37,7 @@ def register(commands: Any) -> None:
 def run(options: argparse.Namespace) -> int:
     from ..timing import exports, page, ranks, text
 
-    check_html(options.html, options.files)
+    check_output("--html", options.html, options.files)
     records = list(map(exports.read_record, options.files))
     if options.range or options.peak:
         records = [_with_costs(records, options)]

@@ -12,12 +12,11 @@ from typing import Any
 
 from .. import settings
 from ..errors import InputError
-from ..files import require_writable
 from ..job import command, supervising
 from ..settings import SETTINGS, Steps, parse_steps
 from ..tables import show
 from . import nsys
-from .options import add_html, add_peak, check_html
+from .options import add_html, add_peak, check_output
 
 
 def register(commands: Any) -> None:
@@ -63,7 +62,7 @@ def run(options: argparse.Namespace) -> int:
         raise InputError("--peak needs --costs")
     scripts = [program, *(each for each in words if each.endswith(".py"))]
     files = _files(options, scripts)
-    check_html(options.html, [*scripts, *files.values()])
+    check_output("--html", options.html, [*scripts, *files.values()])
     environment = _environment(options, files)
     prefix, profile = nsys.under_nsys(environment, program) if options.nsys else ([], None)
     with tempfile.TemporaryDirectory(prefix="compat_nvtx_", ignore_cleanup_errors=True) as temporary:
@@ -78,13 +77,11 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _files(options: argparse.Namespace, scripts: list[str]) -> dict[str, str]:
-    """The files that the options or the variables ask for. They are checked before a long job."""
+    """The files that the options or the variables ask for."""
     files = {}
     for kind, variable in settings.FILE_VARIABLES.items():
         if path := getattr(options, kind) or os.environ.get(variable):
-            if os.path.realpath(path) in map(os.path.realpath, scripts):
-                raise InputError(f"--{kind} would overwrite the script {path}")
-            require_writable(path)
+            check_output(f"--{kind}", path, scripts)
             files[kind] = os.path.abspath(path)
     return files
 

@@ -4,7 +4,7 @@ import dataclasses
 import re
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ..labels import BACKWARD, MIXED, RECOMPUTE
 from ..listeners.open_ranges.calls import RangePath
@@ -116,14 +116,18 @@ def short_path(path: RangePath) -> str:
     return "/".join(short_name(path[: depth + 1]) for depth in range(len(path)))
 
 
-def spellings(rows: Sequence[Row]) -> dict[RangePath, tuple[str, ...]]:
-    """Each way in which a path is shown: as in a file, with short names, and folded."""
-    ways = as_lines(rows, fold=True).walk()
-    return {
-        row.path: ("/".join(row.path), short_path(row.path), name_of(way))
-        for way in ways
+def paths_called(
+    runs: Iterable[Sequence[Row]], matching: Callable[[Iterable[str]], set[str]]
+) -> set[RangePath]:
+    """The paths that match in any way in which they are shown: as in a file, with short names, or folded."""
+    spellings = [
+        (row.path, {"/".join(row.path), short_path(row.path), name_of(way)})
+        for rows in runs
+        for way in as_lines(rows, fold=True).walk()
         for _, row in way[-1].rows
-    }
+    ]
+    matched = matching(name for _, names in spellings for name in names)
+    return {path for path, names in spellings if matched & names}
 
 
 def _shorten_mixed(lines: list[Line]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from ...tables import printable
 from ..cost_records import Costs
-from ..folding import as_lines, name_of, spellings
+from ..folding import as_lines, name_of, paths_called
 from ..rows import Record
 from ..summing import as_one
 from .text import CostText
@@ -13,11 +13,9 @@ from .text import CostText
 def kernels_of(record: Record, matching: Callable[[Iterable[str]], set[str]], *, fold: bool) -> Iterator[str]:
     """Of each range whose path matches, as the file or the table spells that, and of the ranges inside it."""
     ways = list(as_lines(record.rows, fold=True).walk())
-    names = spellings(record.rows)
-    matched = matching(name for each in names.values() for name in each)
-    chosen = set()
+    chosen = paths_called([record.rows], matching)
     for row in record.rows:
-        if row.path[:-1] in chosen or matched.intersection(names[row.path]):
+        if row.path[:-1] in chosen:
             chosen.add(row.path)
     text = CostText(record.costs or Costs(), ways)
     for way in ways:
