@@ -338,6 +338,15 @@ def test_a_recompile_does_not_hide_in_the_mean():
     assert row.self_ms == pytest.approx(row.total_ms - row.compile_ms)
 
 
+def test_compiling_a_backward_graph_is_compile_time():
+    torch.compiler.reset()
+    loss = torch.compile(lambda x: x.sin().sum(), backend="aot_eager")(torch.ones(2, requires_grad=True))
+    with R("backward"):
+        loss.backward()
+    (row,) = timing.report()
+    assert 0 < row.compile_ms < row.first_ms
+
+
 def test_the_hook_and_step_do_not_break_the_graph(capsys):
     model = nn.Linear(2, 2)
     model.register_forward_hook(timing.print_report)

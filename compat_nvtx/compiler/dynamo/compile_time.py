@@ -70,6 +70,18 @@ def _around_compilation(*arguments: object, **__: object) -> Hook:
     return Instead(_timed((yield), triggers.isdisjoint({"TRITON_AUTOTUNING", "CUDAGRAPH_RECORDING"})))
 
 
+@around(
+    "torch._functorch._aot_autograd.runtime_wrappers:track_graph_compiling",
+    purpose=_PURPOSE,
+    cause="a backward graph is compiled in its first pass, and no callback runs for that",
+    until=(2, 8),
+    stage=_STAGE,
+    loss=_LOSS,
+)
+def _around_backward_compilation(*_: object, **__: object) -> Hook:
+    return Instead(_timed((yield), is_new_code=True))
+
+
 def require_timed_compilation() -> None:
     """Warn if the compilation that has reached its backend is not timed. An export may have no callbacks."""
     if is_called_by("torch._dynamo.convert_frame", "_compile"):
@@ -78,6 +90,7 @@ def require_timed_compilation() -> None:
 
 PATCHES = (
     _around_compilation,
+    _around_backward_compilation,
     *(
         around(f"{_HANDLER}.{name}", purpose=_PURPOSE, cause=_CAUSE, until=(2, 6), stage=_STAGE, loss=_LOSS)(
             hook
