@@ -7,6 +7,8 @@ from typing import NamedTuple
 import torch
 from packaging.version import InvalidVersion, Version
 
+from .signals import reraise_from_handler
+
 Release = tuple[int, int]
 
 TENSORRT_DISTRIBUTIONS = ("torch-tensorrt", "torch-tensorrt-rtx")
@@ -23,7 +25,8 @@ def parse_release(version: str) -> Release | None:
     """Major and minor. Pre-releases count as their release: NGC ships 2.13 as ``2.13.0a0``."""
     try:
         parsed = Version(version)
-    except (InvalidVersion, ValueError):
+    except (InvalidVersion, ValueError) as error:
+        reraise_from_handler(error)
         # Jetson's "2.0.0.nv23.05" is not PEP 440.
         start = re.match(r"\s*v?([0-9]{1,9})\.([0-9]{1,9})(?![0-9])", version)
         return (int(start[1]), int(start[2])) if start else None
@@ -39,7 +42,8 @@ def distribution_version(name: str) -> str | None:
         return metadata.distribution(name).metadata["Version"] or UNREADABLE
     except metadata.PackageNotFoundError:
         return None
-    except Exception:
+    except Exception as error:
+        reraise_from_handler(error)
         return UNREADABLE
 
 
@@ -50,7 +54,8 @@ def _torch_tensorrt_version() -> str | None:
         return min(versions, key=lambda version: parse_release(version) or (0, 0))
     try:
         spec = util.find_spec("torch_tensorrt")
-    except Exception:
+    except Exception as error:
+        reraise_from_handler(error)
         return UNREADABLE
     # A spec with no origin is a stray folder, such as an uninstall leaves behind.
     return UNREADABLE if spec and spec.origin else None

@@ -1,6 +1,5 @@
 """Read and write the files that users keep."""
 
-import contextlib
 import csv
 import io
 import json
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .errors import InputError
+from .signals import ignoring, reraise_from_handler
 
 MAX_FILE_BYTES = 32 * 2**20
 FilePath = str | os.PathLike[str]
@@ -32,7 +32,7 @@ def is_a_stream(path: FilePath) -> bool:
 def _append(path: FilePath, data: bytes) -> None:
     if (descriptor := _descriptor_of(path)) is not None:
         for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(AttributeError, ValueError):
+            with ignoring(AttributeError, ValueError):
                 stream.flush()
         descriptor = os.dup(descriptor)
     else:  # a named pipe that nobody reads is an error, and no wait
@@ -61,9 +61,10 @@ def write_atomically(path: FilePath, text: str) -> None:
             shutil.copymode(target, temporary)
         os.replace(temporary, target)
     except OSError as error:
+        reraise_from_handler(error)
         raise InputError(f"cannot write {os.fspath(path)}: {error.strerror or error}") from None
     finally:
-        with contextlib.suppress(OSError):
+        with ignoring(OSError):
             temporary.unlink()
 
 
@@ -91,6 +92,7 @@ def read_versioned(path: FilePath, kind: str, version: int) -> dict[str, Any]:
         with open(path, "rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
+        reraise_from_handler(error)
         raise InputError(f"cannot read {name}: {error.strerror or error}") from None
     if len(data) > MAX_FILE_BYTES:
         raise InputError(f"{name} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
@@ -103,7 +105,8 @@ def kind_of(path: FilePath) -> str | None:
         if not os.path.isfile(path) or os.path.getsize(path) > MAX_FILE_BYTES:
             return None
         return str(json.loads(Path(path).read_bytes())["format"]).removeprefix("compat_nvtx ")
-    except (OSError, ValueError, RecursionError, LookupError, TypeError):
+    except (OSError, ValueError, RecursionError, LookupError, TypeError) as error:
+        reraise_from_handler(error)
         return None
 
 
@@ -111,6 +114,7 @@ def parse_versioned(data: str | bytes, name: str, kind: str, version: int) -> di
     try:
         content = json.loads(data)
     except (ValueError, RecursionError) as error:
+        reraise_from_handler(error)
         raise InputError(f"{name} is damaged: it is not JSON ({error})") from None
     if not isinstance(content, dict) or content.pop("format", None) != f"compat_nvtx {kind}":
         raise InputError(f'{name} is damaged or of another kind: it lacks "format": "compat_nvtx {kind}"')

@@ -5,6 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from .signals import reraise_from_handler
+
 MAX_NAME_LENGTH = 4096
 UNNAMED = "(unnamed)"
 BACKWARD, RECOMPUTE = "(backward)", "(recompute)"
@@ -84,8 +86,8 @@ def _name(msg: object, args: Sequence[object], fields: Mapping[str, object]) -> 
     if (args or fields) and not (":" in name and _HUGE_FIELD.search(name)):
         try:
             return _text(name.format(*args, **fields))
-        except Exception:
-            pass  # the template is still a true name
+        except Exception as error:  # the template is still a true name
+            reraise_from_handler(error)
     return name
 
 
@@ -96,7 +98,8 @@ def _text(value: object) -> str:
             if isinstance(value, bytes):
                 value = value.decode(errors="backslashreplace")
             value = str.__str__(value if isinstance(value, str) else str(value))
-        except Exception:
+        except Exception as error:
+            reraise_from_handler(error)
             value = f"<{type(value).__name__}>"
     if len(value) > MAX_NAME_LENGTH:
         value = value[: MAX_NAME_LENGTH - 3] + "..."
@@ -134,6 +137,7 @@ def _payload(payload: Any) -> Any:
 def _numbers(values: Any) -> tuple[float, ...] | None:
     try:
         numbers = tuple(values.tolist() if hasattr(values, "tolist") else values)
-    except Exception:
+    except Exception as error:
+        reraise_from_handler(error)
         return None
     return numbers if all(type(n) is float or (type(n) is int and abs(n) < 2**63) for n in numbers) else None

@@ -1,6 +1,5 @@
 """Probe the devices. Each probe is a child process: a broken driver or TensorRT can crash or hang it."""
 
-import contextlib
 import dataclasses
 import functools
 import json
@@ -8,12 +7,14 @@ import platform
 import re
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
 from .environment import distribution_version
+from .signals import ignoring, reraise_from_handler
 
 PROBE_TIMEOUT_SECONDS = 60
 
@@ -60,7 +61,11 @@ class ProbeError(Exception):
     pass
 
 
-def run_probe(command: list[str], timeout: float | None = PROBE_TIMEOUT_SECONDS) -> list[str]:
+def run_probe(
+    command: list[str],
+    timeout: float | None = PROBE_TIMEOUT_SECONDS,
+    variables: Mapping[str, str] | None = None,
+) -> list[str]:
     """The lines that ``command`` prints."""
     try:
         child = subprocess.run(
@@ -70,10 +75,12 @@ def run_probe(command: list[str], timeout: float | None = PROBE_TIMEOUT_SECONDS)
             text=True,
             errors="replace",
             timeout=timeout,
+            env=variables,
         )
     except subprocess.TimeoutExpired:
         raise ProbeError(f"no answer within {timeout} seconds") from None
     except OSError as error:
+        reraise_from_handler(error)
         raise ProbeError(str(error)) from None
     if child.returncode:
         complaint = child.stderr.strip().splitlines()
@@ -84,7 +91,8 @@ def run_probe(command: list[str], timeout: float | None = PROBE_TIMEOUT_SECONDS)
 def _python_answer(code: str) -> Any:
     try:
         return json.loads(run_probe([sys.executable, "-c", code])[-1])
-    except (ProbeError, IndexError, ValueError):
+    except (ProbeError, IndexError, ValueError) as error:
+        reraise_from_handler(error)
         return None
 
 
@@ -135,7 +143,7 @@ def probe_devices() -> Devices:
 
 
 def cpu_name() -> str | None:
-    with contextlib.suppress(OSError):
+    with ignoring(OSError):
         found = re.search(
             r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(errors="replace"), re.MULTILINE
         )

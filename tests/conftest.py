@@ -1,4 +1,5 @@
 import contextlib
+import importlib.util
 import os
 import re
 import shutil
@@ -31,6 +32,8 @@ with contextlib.suppress(ImportError):  # tests/gpu needs neither this nor xdist
     hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
     hypothesis.settings.load_profile("seeded")
 
+MODELS_EXTRA = ("accelerate", "lightning", "transformers")
+
 
 def pytest_collection_finish():
     compile_sooner()
@@ -43,6 +46,8 @@ def pytest_runtest_setup(item):
 
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("models") and not all(map(importlib.util.find_spec, MODELS_EXTRA)):
+        pytest.skip("needs the `models` extra")
     emits = item.get_closest_marker("emits")
     if (item.get_closest_marker("nsys") or (emits and emitted.BY_NSYS)) and not shutil.which("nsys"):
         if emitted.BY_NSYS:

@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from pathlib import Path
 
+from ..blanking import blanked_line
 from ..environment import parse_release
 from ..errors import InputError
 from ..files import FilePath, read_versioned, versioned, write_json
@@ -43,17 +44,17 @@ def _known(found: Break, baseline_path: FilePath) -> KnownBreak:
             file = Path(os.path.relpath(os.path.realpath(found.filename), folder)).as_posix()
         except ValueError:  # on another drive
             pass
-    return KnownBreak(
-        file or os.path.basename(found.filename), found.function, " ".join(found.source.split())
-    )
+    return KnownBreak(file or os.path.basename(found.filename), found.function, blanked_line(found.source))
 
 
 def read_baseline(path: FilePath) -> Baseline:
     if not os.path.exists(path):
         raise InputError(f"the baseline {os.fspath(path)} does not exist; --update-baseline creates it")
-    return from_json(
-        Baseline, read_versioned(path, _KIND, FORMAT_VERSION), f"the damaged baseline {os.fspath(path)}"
-    )
+    content = read_versioned(path, _KIND, FORMAT_VERSION)
+    baseline = from_json(Baseline, content, f"the damaged baseline {os.fspath(path)}")
+    # Releases before 0.3 stored each line as it was.
+    breaks = tuple(dataclasses.replace(each, source=blanked_line(each.source)) for each in baseline.breaks)
+    return dataclasses.replace(baseline, breaks=breaks)
 
 
 def write_baseline(path: FilePath, report: Report) -> None:
@@ -64,7 +65,7 @@ def write_baseline(path: FilePath, report: Report) -> None:
         content.update(
             engines=report.tensorrt.engines, ops_outside_engines=report.tensorrt.ops_outside_engines
         )
-    else:  # so that older releases can still read it
+    else:  # version 2 only adds these
         del content["engines"], content["ops_outside_engines"]
         version = 1
     write_json(path, versioned(_KIND, version, content))

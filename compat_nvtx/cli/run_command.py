@@ -4,15 +4,18 @@ import argparse
 import json
 import os
 import shutil
+import signal
 import sys
 import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
-from .. import settings
+from .. import settings, signals
 from ..errors import InputError
+from ..files import is_a_stream
 from ..job import command, supervising
+from ..job.outputs import Outputs
 from ..settings import SETTINGS, Steps, parse_steps
 from ..tables import show
 from . import nsys
@@ -62,28 +65,50 @@ def run(options: argparse.Namespace) -> int:
         raise InputError("--peak needs --costs")
     scripts = [program, *(each for each in words if each.endswith(".py"))]
     files = _files(options, scripts)
-    check_output("--html", options.html, [*scripts, *files.values()])
     environment = _environment(options, files)
     prefix, profile = nsys.under_nsys(environment, program) if options.nsys else ([], None)
-    with tempfile.TemporaryDirectory(prefix="compat_nvtx_", ignore_cleanup_errors=True) as temporary:
+    outputs = Outputs(files.values())
+    with (
+        signals.postponed() as arrived,
+        tempfile.TemporaryDirectory(prefix="compat_nvtx_", ignore_cleanup_errors=True) as temporary,
+    ):
         (folder := Path(temporary, "open")).mkdir()
         status = supervising.run_to_its_end([*prefix, *words], {**environment, settings.JOB: str(folder)})
         if status < 0 or status > 128:
             handing_in.wait_for_the_dying(folder)
-        is_written = reporting.report(*handing_in.collect(folder), status, files, options.html)
+        deliveries, lost = handing_in.collect(folder)
+        # After SIGTERM, a scheduler leaves little time.
+        if not arrived and status not in (-signal.SIGTERM, 128 + signal.SIGTERM):
+            deliveries = list(map(reporting.with_peaks, deliveries))
+        is_written = reporting.report(deliveries, lost, status, files, outputs)
     if profile is not None:
         show(nsys.range_table(profile), sys.stderr)
     return supervising.exit_status(status) or int(not is_written)
 
 
 def _files(options: argparse.Namespace, scripts: list[str]) -> dict[str, str]:
-    """The files that the options or the variables ask for."""
-    files = {}
-    for kind, variable in settings.FILE_VARIABLES.items():
-        if path := getattr(options, kind) or os.environ.get(variable):
-            check_output(f"--{kind}", path, scripts)
-            files[kind] = os.path.abspath(path)
+    """The files that the options or the variables ask for, by their kinds."""
+    asked = {
+        kind: getattr(options, kind) or os.environ.get(variable)
+        for kind, variable in settings.FILE_VARIABLES.items()
+    }
+    files: dict[str, str] = {}
+    for kind, path in (asked | {"html": options.html}).items():
+        if not path:
+            continue
+        check_output(f"--{kind}", path, scripts)
+        for other, others_path in files.items():
+            if _are_one_file(path, others_path):
+                raise InputError(f"--{other} and --{kind} would both write {path}; give each its own file")
+        files[kind] = os.path.abspath(path)
     return files
+
+
+def _are_one_file(first: str, second: str) -> bool:
+    """A stream, such as standard output, takes one after the other."""
+    if is_a_stream(first) and is_a_stream(second):
+        return False
+    return os.path.normcase(os.path.realpath(first)) == os.path.normcase(os.path.realpath(second))
 
 
 def _environment(options: argparse.Namespace, files: dict[str, str]) -> dict[str, str]:
@@ -94,13 +119,13 @@ def _environment(options: argparse.Namespace, files: dict[str, str]) -> dict[str
             each for each in ("auto", "modules", "patch_nvtx", "costs") if getattr(options, each)
         ),
         settings.JOB_BEGAN: str(time.time_ns()),
-        **{settings.FILE_VARIABLES[kind]: path for kind, path in files.items()},
+        **{settings.FILE_VARIABLES[kind]: path for kind, path in files.items() if kind != "html"},
     }
     if options.costs:
         environment[settings.JOB_PEAKS] = json.dumps(dict(options.peak))
     if options.steps:
         environment[settings.STEPS] = str(options.steps)
     # Nsight times the device itself, and our events would only crowd its profile.
-    if options.nsys and not (SETTINGS.time_graphs or files):
+    if options.nsys and not (SETTINGS.time_graphs or set(files) - {"html"}):
         environment.setdefault(settings.EVENTS, "0")
     return environment

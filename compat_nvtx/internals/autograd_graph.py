@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ..settings import SETTINGS
+from ..signals import reraise_from_handler
 from .cuda import has_started
 from .fallbacks import private
 
@@ -82,16 +83,19 @@ def number_of(node: Any) -> int:
 
 
 def _node_of(value: Any) -> Any:
-    return value.grad_fn if isinstance(value, torch.Tensor) else value.node
+    with torch._C.DisableTorchFunction():  # a subclass or a mode would notice the question
+        return value.grad_fn if isinstance(value, torch.Tensor) else value.node
 
 
 def runs_on_one_thread(outputs: Sequence[Any], nodes: Sequence[Any]) -> bool:
     """Whether one thread runs all the nodes. Each device has its own, and the CPU's run on the caller's."""
-    if not has_started() and all(getattr(each, "is_cpu", False) for each in outputs):
-        return True
+    with torch._C.DisableTorchFunction():
+        if not has_started() and all(getattr(each, "is_cpu", False) for each in outputs):
+            return True
     try:
         return len({each.device for node in nodes for each in node._input_metadata}) == 1
-    except (AttributeError, RuntimeError):  # torch 2.4 cannot tell
+    except (AttributeError, RuntimeError) as error:  # torch 2.4 cannot tell
+        reraise_from_handler(error)
         return False
 
 

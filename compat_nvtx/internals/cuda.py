@@ -24,6 +24,12 @@ def devices_with_a_context() -> list[int]:
     return list(filter(has_context, range(torch.cuda.device_count())))
 
 
+def index_of(tensor: torch.Tensor) -> int | None:
+    """That of its CUDA device, if it is on one. No subclass and no mode notices the question."""
+    with torch._C.DisableTorchFunction():
+        return tensor.device.index if tensor.device.type == "cuda" else None
+
+
 def wait_for_devices() -> None:
     for device in devices_with_a_context():
         torch.cuda.synchronize(device)

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..diagnostics import warn_once
 from ..errors import describe
+from ..signals import reraise_from_handler
 
 INNER_RANGES = "ranges inside compiled code will be missing"
 
@@ -15,6 +16,8 @@ _losses: Counter[str] = Counter()
 
 
 def give_up(stage: str, cause: BaseException | str, loss: str = INNER_RANGES) -> None:
+    if not isinstance(cause, str):
+        reraise_from_handler(cause)
     _losses[loss] += 1
     detail = cause if isinstance(cause, str) else describe(cause)
     warn_once(loss, f"{loss}, because torch's internals are not as expected for {stage} ({detail})")

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ..environment import TORCH
+from ..signals import reraise_from_handler
 from .fallbacks import give_up, private
 
 _TRACERS_LOSS = "names with a tensor or an object in them will show their template, and tracing may be timed"
@@ -36,7 +37,8 @@ def is_in_a_compilation() -> bool:
 def is_capturing_cuda_graph() -> bool:
     try:
         return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())  # type: ignore[no-untyped-call]
-    except RuntimeError:  # CUDA has failed, and the model's next call of it will say so
+    except RuntimeError as error:  # CUDA has failed, and the model's next call of it will say so
+        reraise_from_handler(error)
         return False
 
 

@@ -1,6 +1,5 @@
 """Which of torch's ops are kernels, and the FLOPs and bytes of each, from the shapes of its arguments."""
 
-import contextlib
 import functools
 import math
 import re
@@ -9,6 +8,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.utils import flop_counter
+
+from ..signals import ignoring
 
 _C: Any = torch._C
 _TORCHS_OWN = {"aten", "prims", "inductor", "c10d", "c10d_functional", "_c10d_functional", "_dtensor", "fsdp"}
@@ -215,6 +216,6 @@ def flops_of(name: str, args: Sequence[object], kwargs: dict[str, object] | None
     op, kwargs = _packet(name), kwargs or {}
     # Finding a result's shape imports much of the compiler, so the formula is first tried without it.
     for result in (lambda: None, lambda: op(*args, **kwargs)):
-        with contextlib.suppress(Exception):
+        with ignoring(Exception):
             return int(flop_counter.flop_registry[op](*args, **kwargs, out_val=result()))
     return None

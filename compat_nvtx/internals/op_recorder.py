@@ -5,8 +5,8 @@
 """
 
 import contextlib
+import functools
 import gc
-import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,8 +14,10 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ..environment import TORCH
+from ..signals import builtin_callback
+from ..weak import WeakTable
 from . import profiler
-from .cuda import has_started, wait_for_devices
+from .cuda import has_started
 from .fallbacks import or_give_up
 from .op_events import MARK, Event, Reader
 from .patches import around
@@ -23,11 +25,13 @@ from .patches import around
 LOSS = "costs cannot be measured"
 CALLERS_OF_OPS = ("torch._dynamo.eval_frame", "torch._ops", "torch.autograd.function", "torch.autograd.graph")
 """While a frame of these modules runs, an event may be open, and so the recording must not stop."""
+TRANSFORMS = ("torch._functorch.vmap", "torch._functorch.eager_transforms", "torch._vmap_internals")
+"""These modules wrap tensors. A wrapper that the profiler has seen keeps its tensor until that stops."""
 _autograd: Any = torch._C._autograd
 _bindings: Any = torch._C._profiler
 _Profile: Any = torch.autograd.profiler.profile
 _shortcuts: list[Callable[[bool], None]] = []
-_users_profiles = weakref.WeakSet[Any]()
+_users_profiles = WeakTable[Any, None]()
 
 
 @around(
@@ -39,15 +43,17 @@ _users_profiles = weakref.WeakSet[Any]()
 )
 def _before_warm_up(profile: object, *_: object, **__: object) -> None:
     profiler.make_way()
-    _users_profiles.add(profile)
+    _users_profiles[profile] = None
 
 
 def is_taken() -> bool:
     """Whether another profiler records, or warms up."""
     if not _before_warm_up.is_applied:
-        _users_profiles.update(each for each in gc.get_referrers(_Profile) if type(each) is _Profile)
+        for each in gc.get_referrers(_Profile):
+            if type(each) is _Profile:
+                _users_profiles[each] = None
         _before_warm_up.install()
-    is_warming_up = any(each.entered and each.kineto_results is None for each in _users_profiles)
+    is_warming_up = any(each.entered and each.kineto_results is None for each in _users_profiles.keys())
     return bool(profiler.is_on() or _autograd._profiler_enabled() or is_warming_up)
 
 
@@ -56,8 +62,10 @@ def start(*, on_cuda: bool) -> None:
     kinds, scopes = torch.profiler.ProfilerActivity, _bindings.RecordScope
     activities = {kinds.CPU} | ({kinds.CUDA} & torch.profiler.supported_activities() if on_cuda else set())  # type: ignore[no-untyped-call]
     config = _Profile(record_shapes=True, profile_memory=True, use_kineto=True).config()
-    _autograd._prepare_profiler(config, activities)
-    _autograd._enable_profiler(config, activities, {scopes.FUNCTION, scopes.BACKWARD_FUNCTION})
+    try:
+        _autograd._prepare_profiler(config, activities)
+    finally:  # also after Ctrl-C, since only a profiler that runs can be stopped
+        _autograd._enable_profiler(config, activities, {scopes.FUNCTION, scopes.BACKWARD_FUNCTION})
     _show_custom_ops()
 
 
@@ -83,16 +91,24 @@ def open_mark(number: int) -> Any:
     return mark
 
 
+def marking_callback(number: int) -> Callable[[object], object]:
+    """A callback for a weak reference, which puts a mark among the ops."""
+    mark = _bindings._RecordFunctionFast(f"{MARK}{number}")
+    return builtin_callback(mark.__enter__, functools.partial(mark.__exit__, None, None, None))
+
+
 def stop() -> list[Event]:
+    results = discard()
+    with unobserved():
+        return Reader(results, has_a_device=has_started()).events()
+
+
+def discard() -> Any:
+    """Stop the profiler, if it still runs, and leave what it returns unread."""
     set_paused(False)
     while _shortcuts:
         _shortcuts.pop()(True)
-    try:
-        wait_for_devices()
-    finally:
-        results = _autograd._disable_profiler()
-    with unobserved():
-        return Reader(results, has_a_device=has_started()).events()
+    return _autograd._disable_profiler() if _autograd._profiler_enabled() else None
 
 
 @contextlib.contextmanager

@@ -89,8 +89,8 @@ class Patch:
             undo()
 
     def fail(self, cause: BaseException | str) -> None:
-        self.failures += 1
         give_up(self.stage, cause, self.loss)
+        self.failures += 1
 
     def require_a_call(self) -> None:
         """Warn unless torch has called the target by now."""

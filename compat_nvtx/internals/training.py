@@ -1,14 +1,17 @@
 """Where torch loads data and talks to other ranks, and how it holds and wraps modules."""
 
-import contextlib
 import itertools
 import operator
-from collections.abc import Hashable, Iterator
+import sys
+import types
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeGuard
 
 import torch
 
-from .fallbacks import private
+from ..signals import ignoring
+from .fallbacks import or_give_up, private
+from .flags import is_called_by
 
 LOADING = [
     f"torch.utils.data.dataloader:{name}" for name in ("DataLoader.__iter__", "_BaseDataLoaderIter.__next__")
@@ -47,15 +50,72 @@ children_of = operator.attrgetter("_modules")
 """A module's children by their names."""
 
 
+def _own_attributes(owner: object) -> Mapping[str, Any]:
+    """``vars(owner)``, past any ``__getattr__``, ``__getattribute__`` or property of the program's."""
+    for kind in type(owner).__mro__:
+        slot = vars(kind).get("__dict__")
+        if isinstance(slot, types.GetSetDescriptorType | types.MemberDescriptorType):
+            attributes: Mapping[str, Any] = slot.__get__(owner)
+            return attributes
+    return {}
+
+
 def attributes_of(owner: object) -> dict[str, Any]:
     """An object's own attributes, and a module's children too. No code of the object's runs."""
-    own = getattr(owner, "__dict__", {})
-    return {**own, **own.get("_modules", {})}
+    children = named_children(owner) if is_a_built_module(owner) else []
+    return {**_own_attributes(owner), **dict(children)}
 
 
 def is_a_built_module(value: object) -> TypeGuard[torch.nn.Module]:
     """Whether it is a module on which ``Module.__init__`` has run."""
-    return issubclass(type(value), torch.nn.Module) and "_modules" in vars(value)
+    return issubclass(type(value), torch.nn.Module) and "_modules" in _own_attributes(value)
+
+
+def named_children(module: torch.nn.Module) -> list[tuple[str, torch.nn.Module]]:
+    """The module's own method may be the program's, and hashes each child."""
+    children = _own_attributes(module).get("_modules", {})
+    return [(name, child) for name, child in children.items() if child is not None]
+
+
+def has_parameters(module: torch.nn.Module) -> bool:
+    pending, seen = [module], set()
+    while pending:
+        if id(module := pending.pop()) not in seen:
+            seen.add(id(module))
+            if any(each is not None for each in _own_attributes(module).get("_parameters", {}).values()):
+                return True
+            pending += [child for _, child in named_children(module)]
+    return False
+
+
+def is_training(module: torch.nn.Module) -> bool:
+    own = _own_attributes(module)
+    return bool(own["training"] if "training" in own else module.training)  # TorchScript keeps it elsewhere
+
+
+def first_shape(values: Iterable[Any]) -> Sequence[int] | None:
+    """That of the first tensor. No subclass and no mode notices the question."""
+    for value in values:
+        if issubclass(type(value), torch.Tensor):
+            with torch._C.DisableTorchFunction():
+                return None if value.is_nested else value.shape
+    return None
+
+
+def only_torch_sees_the_closure(stepping: torch.optim.Optimizer) -> bool:
+    """Whether the optimizer's ``step`` is torch's own, and its arguments reach no hooks but our two."""
+    with or_give_up("--auto", "parts of a closure will count as the optimizer's"):
+        module: Any = sys.modules["torch.optim.optimizer"]
+        hooks = (
+            *(module._global_optimizer_pre_hooks, module._global_optimizer_post_hooks),
+            *(stepping._optimizer_step_pre_hooks, stepping._optimizer_step_post_hooks),
+        )
+        return type(stepping).step.__module__.startswith("torch.optim.") and sum(map(len, hooks)) == 2
+    return False
+
+
+def is_in_an_optimizers_step() -> bool:
+    return is_called_by("torch.optim.optimizer", "wrapper")
 
 
 def is_torchs_private(module_name: object) -> bool:
@@ -95,7 +155,7 @@ def awaited_by(value: object) -> list[Hashable]:
     if isinstance(value, list):
         return [key for each in value for key in awaited_by(each)]
     if type(value) is torch.Tensor:
-        with contextlib.suppress(RuntimeError):  # under vmap, for one, it has no memory
+        with ignoring(RuntimeError), torch._C.DisableTorchFunction():  # under vmap, for one, it has no memory
             return [("memory", value.untyped_storage().data_ptr())]
     return [id(value)]
 
@@ -103,8 +163,8 @@ def awaited_by(value: object) -> list[Hashable]:
 def unwrapped(module: Any) -> Any:
     """Without the wrappers of ``torch.compile``, checkpointing, DDP and FSDP."""
     while True:
-        children = vars(module).get("_modules", {})
-        names = ["module"] if isinstance(module, _PARALLEL) else _WRAPPED
+        children = _own_attributes(module).get("_modules", {})
+        names = ["module"] if issubclass(type(module), _PARALLEL) else _WRAPPED
         if (inner := next((children[name] for name in names if name in children), None)) is None:
             return module
         module = inner

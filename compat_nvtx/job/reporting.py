@@ -1,21 +1,25 @@
 """One report, and the files that were asked for, from what the job's processes have handed in."""
 
+import contextlib
 import dataclasses
 import functools
+import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from .. import files
 from ..errors import InputError
 from ..tables import printable, show
 from ..timing import exports, ranks
+from ..timing.cpu_peaks import with_cpu_peaks
 from ..timing.handing_in import Delivery
 from ..timing.origin import Origin
 from ..timing.processes import rank, with_tag
 from ..timing.rows import Record
 from ..timing.summing import added_up
 from ..timing.text import as_text
+from .outputs import Outputs
 
 _NOT_JOINED = (
     "No process of the job was seen to import torch. A script that sets PYTHONPATH must keep its old"
@@ -23,25 +27,42 @@ _NOT_JOINED = (
 )
 
 
+def with_peaks(delivery: Delivery) -> Delivery:
+    if delivery.interpreter is None:
+        return delivery
+    return dataclasses.replace(delivery, record=with_cpu_peaks(delivery.record, delivery.interpreter))
+
+
 def report(
-    deliveries: Sequence[Delivery], lost: int, status: int, wanted: Mapping[str, str], page: str | None
+    deliveries: Sequence[Delivery], lost: int, status: int, wanted: Mapping[str, str], outputs: Outputs
 ) -> bool:
     """``lost`` processes have timed something and kept it. Returns whether every file is written."""
     shown = _main_first(deliveries)
-    lines = [*_tables(shown), *shown[0].notes, *[_NOT_JOINED] * (not deliveries and not lost)]
+    theirs = {kind: outputs.written_by_the_job(path) for kind, path in wanted.items()}
+    their_files = [file for each in theirs.values() for file in each]
+    has_times = any(each.record.has_something() for each in shown)
+    lines = []
+    if has_times or not their_files:
+        lines += [*_tables(shown), *shown[0].notes]
+    if not (deliveries or lost or their_files):
+        lines.append(_NOT_JOINED)
     if lost:
         lines.append(
             f"Processes that are left out, as they were killed, called os._exit or still run: {lost:,}"
         )
-    writes = [
-        (own, functools.partial(_write, kind, own, delivery, status))
-        for kind, path in wanted.items()
-        for delivery, own in _names(shown, path)
-    ]
-    if page is not None:
-        writes.append((Path(page), functools.partial(_write_page, page, shown, status)))
+    lines += [f"kept {printable(file)}, which the job has written itself" for file in their_files]
+    if has_times or not (their_files or (lost and not deliveries)):
+        writes = [
+            write
+            for kind, path in wanted.items()
+            for write in _writes(kind, path, shown, status, theirs[kind])
+        ]
+    elif "html" in wanted and not theirs["html"] and (records := _records_in(theirs.get("json", []))):
+        writes = _writes("html", wanted["html"], _main_first(records), status, [])
+    else:
+        writes = []
     is_written = True
-    for path, write in writes if deliveries or not lost else ():
+    for path, write in writes:
         try:
             write()
             lines.append(f"wrote {printable(path)}")
@@ -50,6 +71,27 @@ def report(
             is_written = False
     show("\n".join(lines), sys.stderr)
     return is_written
+
+
+def _records_in(paths: Sequence[Path]) -> list[Delivery]:
+    found = []
+    for path in paths:
+        with contextlib.suppress(InputError):
+            found.append(Delivery(exports.read_record(path), is_worker=".pid" in path.name))
+    return found
+
+
+def _writes(
+    kind: str, path: str, shown: list[Delivery], status: int, theirs: Sequence[Path]
+) -> list[tuple[Path, Callable[[], None]]]:
+    """Each file of one kind, and what writes it. None takes the place of one of ``theirs``."""
+    if kind == "html":
+        page = with_tag(path, "pid", os.getpid() if Path(path) in theirs else None)
+        return [(page, functools.partial(_write_page, page, shown, status))]
+    return [
+        (own, functools.partial(_write, kind, own, delivery, status))
+        for delivery, own in _names(shown, path, set(theirs))
+    ]
 
 
 def _main_first(deliveries: Sequence[Delivery]) -> list[Delivery]:
@@ -95,8 +137,7 @@ def _tables(shown: list[Delivery]) -> Iterator[str]:
         yield as_text(added_up([each.record for each in others]), owner)
 
 
-def _names(shown: list[Delivery], path: str) -> Iterator[tuple[Delivery, Path]]:
-    taken = set()
+def _names(shown: list[Delivery], path: str, taken: set[Path]) -> Iterator[tuple[Delivery, Path]]:
     for each in shown:
         own = with_tag(path, "rank", each.record.rank)
         if each.is_worker or own in taken:
@@ -114,7 +155,7 @@ def _write(kind: str, path: Path, delivery: Delivery, status: int) -> None:
         )
 
 
-def _write_page(path: str, shown: list[Delivery], status: int) -> None:
+def _write_page(path: Path, shown: list[Delivery], status: int) -> None:
     """It shows the ranks, or else the main process, or else all the others together."""
     from ..timing import page
 

@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 
+from ..signals import reraise_from_handler
 from ..timing.at_exit import finish
 
 _SECONDS_FOR_THE_MAIN_THREAD = 1.0
@@ -38,7 +39,8 @@ def _step_in(signals: int) -> None:
             if not select.select([signals], [], [], 0.2)[0]:
                 continue
             received = os.read(signals, 1)
-        except (OSError, ValueError):  # the program has closed all descriptors
+        except (OSError, ValueError) as error:  # the program has closed all descriptors
+            reraise_from_handler(error)
             return
         if not received:
             return
@@ -70,7 +72,8 @@ def _out_of_the_way(descriptor: int) -> int:
 
     try:
         moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, _FIRST_DESCRIPTOR)
-    except OSError:
+    except OSError as error:
+        reraise_from_handler(error)
         return descriptor
     os.close(descriptor)
     return moved

@@ -1,7 +1,6 @@
 """The listeners for two profilers that keep a stack of names for each thread: Cuspy and Proton."""
 
 import sys
-import weakref
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -9,6 +8,8 @@ from ..diagnostics import warn_once
 from ..errors import describe
 from ..internals import profiler
 from ..internals.flags import is_symbolic
+from ..signals import reraise_from_handler
+from ..weak import WeakTable
 from .nvtx.events import prefers_the_package, tool
 from .open_ranges.audience import Listener
 from .open_ranges.calls import Call, Thread, current
@@ -22,7 +23,7 @@ class _Stacked(Listener):
     """Keeps such a stack true. A thread can pop only its own innermost name, so spans are left out."""
 
     def __init__(self) -> None:
-        self._stacks: weakref.WeakKeyDictionary[Thread, list[tuple[Call, _Pop]]] = weakref.WeakKeyDictionary()
+        self._stacks = WeakTable[Thread, list[tuple[Call, _Pop]]]()
         self._open: set[Call] = set()
 
     def push(self, call: Call) -> _Pop | None:
@@ -45,7 +46,7 @@ class _Stacked(Listener):
             self._stacks.setdefault(current.thread, []).append((call, pop))
 
     def _pop_closed(self) -> None:
-        stack, popped = self._stacks.get(current.thread, []), []
+        stack, popped = self._stacks.get(current.thread) or [], []
         while not self._open.issuperset(call for call, _ in stack):
             call, pop = stack.pop()
             popped.append(call)
@@ -84,6 +85,7 @@ class Proton(_Stacked):
             scope = sys.modules[PROTON].scope(call.emitter.name)
             scope.__enter__()
         except Exception as error:
+            reraise_from_handler(error)
             warn_once(PROTON, f"some ranges are missing from Proton's profile: {describe(error)}")
             return None
         return partial(_leave, scope.__exit__)
@@ -93,6 +95,7 @@ def _leave(exit_scope: Callable[..., object]) -> None:
     try:
         exit_scope(None, None, None)
     except Exception as error:
+        reraise_from_handler(error)
         warn_once(
             PROTON,
             "a range crosses a scope of Proton's or the start of a session, so its profile may be nested"

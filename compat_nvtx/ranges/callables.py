@@ -8,6 +8,7 @@ from typing import Any
 from ..compiler.dynamo.stand_ins import FunctionStandIn
 from ..internals.unseen import never_compiled
 from ..labels import Label
+from ..signals import reraise_from_handler
 
 
 def is_importable(target: Any) -> bool:
@@ -17,7 +18,8 @@ def is_importable(target: Any) -> bool:
             functools.reduce(getattr, target.__qualname__.split("."), sys.modules[target.__module__])
             is target
         )
-    except Exception:
+    except Exception as error:
+        reraise_from_handler(error)
         return False
 
 

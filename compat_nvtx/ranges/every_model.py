@@ -20,7 +20,9 @@ def annotate_every_model(*, by_owner: bool = False, undo: ExitStack | None = Non
             undo.callback(undone_by)
 
     def adopt(model: torch.nn.Module) -> None:
-        is_compilers = isinstance(model, torch.fx.GraphModule) or is_torchs_private(type(model).__module__)
+        is_compilers = issubclass(type(model), torch.fx.GraphModule) or is_torchs_private(
+            type(model).__module__
+        )
         if is_compilers or unwrapped(model) is not model:
             return
         name, free_name = give_name(model, (by_owner and callers_name(model)) or class_name(model))

@@ -1,49 +1,61 @@
 """What ``run --modules`` and ``--auto`` call a model: by its class, or as the code that calls it does."""
 
+import functools
 import heapq
 import itertools
 import sys
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from ..compiler.dynamo.traced_frames import traced_variables
-from ..internals.training import attributes_of, is_a_built_module, unwrapped
+from ..internals.training import attributes_of, is_a_built_module, named_children, unwrapped
 from ..places import locals_of
+from ..signals import builtin_callback
+from ..weak import WeakTable
 
 _LIBRARIES = ("torch.", f"{__name__.partition('.')[0]}.")
 
-_names: dict[int, str] = {}
+
+class _Name(NamedTuple):
+    text: str
+    watcher: object
+    """A weak reference that frees the name's number when the model dies."""
+
+
+_names = WeakTable[object, _Name]()
 _numbers: defaultdict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
 _freed: defaultdict[str, list[int]] = defaultdict(list)
 """For each name, a heap of the numbers whose models have died."""
-_paths: "weakref.WeakKeyDictionary[torch.nn.Module, weakref.WeakKeyDictionary[torch.nn.Module, str]]"
-_paths = weakref.WeakKeyDictionary()
+_paths = WeakTable[torch.nn.Module, WeakTable[torch.nn.Module, str]]()
 
 
 def give_name(model: torch.nn.Module, wanted: str) -> tuple[str, Callable[[], object]]:
     """The second living model that wants a name is ``NAME #2``. Returns the name, and what frees it early."""
     number = heapq.heappop(_freed[wanted]) if _freed[wanted] else next(_numbers[wanted])
-    _names[id(model)] = wanted if number == 1 else f"{wanted} #{number}"
-    free = weakref.finalize(model, _free, id(model), wanted, number)
-    free.atexit = False
-    return _names[id(model)], free
+    free_number = functools.partial(heapq.heappush, _freed[wanted], number)
+    text = wanted if number == 1 else f"{wanted} #{number}"
+    _names[model] = _Name(text, weakref.ref(model, builtin_callback(free_number)))
+    reference = weakref.ref(model)
 
+    def free() -> None:
+        if (living := reference()) in _names:
+            _names.discard(living)
+            free_number()
 
-def _free(identity: int, wanted: str, number: int) -> None:
-    _names.pop(identity, None)
-    heapq.heappush(_freed[wanted], number)
+    return text, free
 
 
 def name_of(model: object) -> str | None:
-    return _names.get(id(model))
+    name = _names.get(model)
+    return None if name is None else name.text
 
 
 def submodules(parent: torch.nn.Module, prefix: str, seen: set[int]) -> Iterator[tuple[str, torch.nn.Module]]:
-    for name, child in parent.named_children():
+    for name, child in named_children(parent):
         if id(module := unwrapped(child)) not in seen:
             seen.add(id(module))
             yield prefix + name, module
@@ -72,10 +84,10 @@ def _running_variables() -> Iterator[tuple[Mapping[str, Any], Mapping[str, Any]]
 def _attribute_name(owner: object, model: torch.nn.Module) -> str | None:
     if not is_a_built_module(owner):
         return _name_in(attributes_of(owner), model)
-    if model not in _paths.get(owner, ()):  # kept, since each layer of `for layer in self.layers` asks
-        _paths[owner] = weakref.WeakKeyDictionary(
-            {each: path for path, each in submodules(owner, "", {id(owner)})}
-        )
+    if model not in (_paths.get(owner) or ()):  # kept, since each layer of `for layer in self.layers` asks
+        _paths[owner] = WeakTable()
+        for path, module in submodules(owner, "", {id(owner)}):
+            _paths[owner][module] = path
     return _paths[owner].get(model) or _name_in(attributes_of(owner), model)
 
 

@@ -9,7 +9,6 @@ closure, and ``fx.symbolic_trace`` rewrites the wrapper's parameter list.
 import functools
 import inspect
 import types
-import weakref
 from collections.abc import Callable, Generator
 from typing import Any
 
@@ -17,6 +16,7 @@ from torch.compiler import is_dynamo_compiling
 
 from ..compiler.dynamo.decorated import WRAPPER_FILE, note_decoration
 from ..internals.unseen import never_compiled, skip_code
+from ..weak import WeakTable
 
 RangeForKey = Callable[[str], Any]
 
@@ -59,7 +59,7 @@ async def wrapper({parameters}):
             _nvtx_step = _nvtx_inner.athrow(_nvtx_error)
 """
 
-_wrapper_codes: "weakref.WeakKeyDictionary[types.CodeType, types.CodeType]" = weakref.WeakKeyDictionary()
+_wrapper_codes = WeakTable[types.CodeType, types.CodeType]()
 
 
 def wrap_function(function: types.FunctionType, key: str, range_for_key: RangeForKey) -> Any:

@@ -4,40 +4,58 @@ Under ``compat-nvtx run``, the process hands its record in, and the command does
 """
 
 import atexit
-import contextlib
 import dataclasses
 import multiprocessing.util
 import os
 import sys
+import threading
 
+from .. import signals
 from ..errors import InputError
+from ..listeners.device.clock import SECONDS_AT_EXIT
 from ..listeners.totals.recorder import recorder
 from ..settings import SETTINGS
+from ..signals import ignoring, reraise_from_handler
 from ..tables import printable, show
 from . import exports, handing_in, origin, own_files
 from .auto.steps import steps
 from .control import snapshot
+from .cpu_peaks import with_cpu_peaks
 from .processes import describe_process, worker
 from .rows import Record
 from .text import as_text
 
 _WRITERS = {"json": exports.write_json, "csv": exports.write_csv, "trace": exports.write_trace}
-_SECONDS_FOR_THE_DEVICE = 3
+_SECONDS_FOR_ANOTHER_THREAD = 30
+_finishing = threading.RLock()
 _finished_in: int | None = None
 
 
 def finish() -> None:
+    """Report, once. If another thread is doing that, wait for it, since the caller will end the process."""
     global _finished_in
     # A program that has started the timing itself also prints it itself.
-    if _finished_in == os.getpid() or not (SETTINGS.timing or (recorder.has_been_on and own_files.FILES)):
+    if not (SETTINGS.timing or (recorder.has_been_on and own_files.FILES)):
         return
-    _finished_in = os.getpid()
-    recorder.device.wait_at_most(_SECONDS_FOR_THE_DEVICE)
+    with signals.postponed():
+        if not _finishing.acquire(timeout=_SECONDS_FOR_ANOTHER_THREAD):
+            return
+        try:
+            if _finished_in != os.getpid():
+                _finished_in = os.getpid()
+                _hand_in_or_report()
+        finally:
+            _finishing.release()
+
+
+def _hand_in_or_report() -> None:
+    recorder.device.wait_at_most(SECONDS_AT_EXIT)
     record = snapshot()
-    with contextlib.suppress(OSError, ValueError, AttributeError, RuntimeError):  # as in `_show_last`
+    is_handed_in = bool(handing_in.FOLDER) and handing_in.hand_in(_delivery(record))
+    with ignoring(OSError, ValueError, AttributeError, RuntimeError):  # as in `_show_last`
         sys.stdout.flush()
-    if not (handing_in.FOLDER and handing_in.hand_in(_delivery(record))):
-        _report(record)
+    if not is_handed_in:
+        _report(with_cpu_peaks(record, origin.interpreter()))
 
 
 def _notes(record: Record) -> list[str]:
@@ -50,7 +68,9 @@ def _notes(record: Record) -> list[str]:
 def _delivery(record: Record) -> handing_in.Delivery:
     trace = exports.trace_text(exports.trace_events()) if "trace" in own_files.FILES else None
     record = dataclasses.replace(record, origin=origin.of_this_process())
-    return handing_in.Delivery(record, tuple(_notes(record)), trace, is_worker=worker() is not None)
+    return handing_in.Delivery(
+        record, tuple(_notes(record)), trace, is_worker=worker() is not None, interpreter=origin.interpreter()
+    )
 
 
 def _report(record: Record) -> None:
@@ -68,10 +88,11 @@ def _report(record: Record) -> None:
 
 def _show_last(text: str) -> None:
     """A stream may be closed or gone, or a signal may have interrupted a write to it (RuntimeError)."""
-    with contextlib.suppress(OSError, ValueError, AttributeError):
+    with ignoring(OSError, ValueError, AttributeError):
         try:
             show(text, sys.stderr)
-        except RuntimeError:
+        except RuntimeError as error:
+            reraise_from_handler(error)
             os.write(2, f"{text}\n".encode(errors="backslashreplace"))
 
 

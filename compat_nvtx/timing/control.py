@@ -1,27 +1,34 @@
 """Start, stop, read and clear the timing. In compiled code these run beside the graph, with no break."""
 
 import dataclasses
+import functools
+import linecache
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TextIO
 
 from torch.compiler import is_dynamo_compiling
 
+from ..blanking import blanked_lines
 from ..compiler.dynamo.handoff import hand_off_live, hand_off_nothing, warn_while_tracing
 from ..diagnostics import warn_once
 from ..internals.unseen import call_unseen, never_compiled
 from ..late_switch import RANGES_ARE_OFF, warn_if_switched_late
 from ..listeners.open_ranges.audience import audience
 from ..listeners.totals.recorder import WHOLE_STEP, recorder
+from ..places import short_file
 from ..ranges.choice import IMPLEMENTATION
 from ..settings import PER_STEP, SETTINGS, TIMING_VARIABLES, Steps
 from ..tables import show
+from . import origin
 from .auto.kinds import shown_paths, with_whole_models
 from .auto.outside import with_outside
 from .auto.steps import steps
+from .cpu_peaks import with_cpu_peaks
 from .processes import describe_process, rank
 from .rows import Record, Row, make_rows
+from .sources import with_sources
 from .text import as_text
 
 _ON = IMPLEMENTATION == "live"
@@ -54,7 +61,7 @@ def snapshot(*, clear: bool = False) -> Record:
     else:
         rows = make_rows(summaries)
     rows, costs = collected.added_to(rows, shown_paths()) if collected else (rows, None)
-    return Record(
+    record = Record(
         with_whole_models(rows) if steps.is_on else rows,
         overflow,
         skipped,
@@ -70,6 +77,25 @@ def snapshot(*, clear: bool = False) -> Record:
         outside=outside,
         costs=costs,
     )
+    return with_sources(record, short_file, _reader_of_lines())
+
+
+def _reader_of_lines() -> Callable[[str], str]:
+    @functools.cache
+    def lines_of(file: str) -> dict[int, str]:
+        return blanked_lines(linecache.getlines(file))
+
+    def text_at(line: str) -> str:
+        file, _, number = line.rpartition(":")
+        return lines_of(file).get(int(number), "") if number.isdigit() else ""
+
+    return text_at
+
+
+def whole_record(*, clear: bool = False) -> Record:
+    """With its origin and its peaks, to show or to save."""
+    record = dataclasses.replace(snapshot(clear=clear), origin=origin.of_this_process())
+    return with_cpu_peaks(record, origin.interpreter())
 
 
 def _collected_costs() -> Any:
@@ -190,7 +216,7 @@ def _print(file: TextIO | None, is_hook: bool) -> None:
 
 
 def _show_table(file: TextIO) -> None:
-    show(as_text(snapshot(clear=SETTINGS.timing == PER_STEP), describe_process()), file)
+    show(as_text(whole_record(clear=SETTINGS.timing == PER_STEP), describe_process()), file)
 
 
 @never_compiled

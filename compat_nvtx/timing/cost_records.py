@@ -1,8 +1,16 @@
 """What a timing record holds once costs are measured. Throughout, None stands for what is not known."""
 
 import dataclasses
+from collections.abc import Sequence
 
 from ..listeners.open_ranges.calls import RangePath
+
+BYTES = "bytes"
+
+
+def dtype_of(dtypes: Sequence[str]) -> str:
+    """The dtype that a kernel with these tensors multiplies in."""
+    return next((each for each in dtypes if "float" in each), next(iter(dtypes), "float32"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,9 +94,8 @@ class Peak:
 @dataclasses.dataclass(frozen=True)
 class Source:
     line: str
-    short: str
-    """``FILE:LINE`` without the folders of the machine."""
     text: str
+    """Without its strings and comments."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,22 +4,23 @@ import dataclasses
 import json
 import os
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from .. import files
+from ..blanking import blanked_line
 from ..errors import InputError
 from ..files import FilePath
 from ..listeners.totals.recorder import recorder
 from ..listeners.totals.tree import MAX_DEPTH
 from ..records import from_json
-from . import origin
-from .control import snapshot, warn_if_off
+from .control import snapshot, warn_if_off, whole_record
 from .processes import describe_process, rank, with_tag
 from .rows import Record, Row, completed
+from .sources import with_sources
 
 _KIND = "timing"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 def write_json(path: FilePath) -> Path:
@@ -32,7 +33,7 @@ def write_json(path: FilePath) -> Path:
     'times.json'
     """
     path = with_tag(path, "rank", rank())
-    save_json(path, dataclasses.replace(snapshot(), origin=origin.of_this_process()))
+    save_json(path, whole_record())
     return path
 
 
@@ -54,7 +55,16 @@ def read_json(path: FilePath) -> list[Row]:
 
 def read_record(path: FilePath) -> Record:
     where = f"the damaged record {os.fspath(path)}"
-    record = from_json(Record, files.read_versioned(path, _KIND, FORMAT_VERSION), where)
+    content = files.read_versioned(path, _KIND, FORMAT_VERSION)
+    short_files = _take_short_files(content)
+    record = from_json(Record, content, where)
+    if short_files:
+        texts = {each.line: blanked_line(each.text) for each in record.costs.sources} if record.costs else {}
+        record = with_sources(
+            record,
+            lambda file: short_files.get(file) or PureWindowsPath(file).name,
+            lambda line: texts.get(line, ""),
+        )
     known: set[tuple[str, ...]] = {()}
     for row in record.rows:
         if row.path in known or row.path[:-1] not in known or len(row.path) > 2 * MAX_DEPTH:
@@ -68,6 +78,18 @@ def read_record(path: FilePath) -> Record:
             raise InputError(f"{where} has impossible samples in the row {row.path!r:.60}")
         known.add(row.path)
     return dataclasses.replace(record, rows=completed(record.rows))
+
+
+def _take_short_files(content: dict[str, Any]) -> dict[str, str]:
+    """Version 3 names each line twice: by its file's full path, and by a short one."""
+    costs, found = content.get("costs"), {}
+    if isinstance(costs, dict) and isinstance(costs.get("sources"), list):
+        for source in costs["sources"]:
+            if isinstance(source, dict) and "short" in source:
+                found[str(source.get("line")).rpartition(":")[0]] = str(source.pop("short")).rpartition(":")[
+                    0
+                ]
+    return found
 
 
 def write_csv(path: FilePath) -> Path:

@@ -1,6 +1,5 @@
 """Under ``compat-nvtx run``, each process leaves its record in the job's folder, for one report."""
 
-import contextlib
 import dataclasses
 import json
 import os
@@ -9,6 +8,8 @@ from pathlib import Path
 
 from ..records import from_json
 from ..settings import JOB
+from ..signals import ignoring, reraise_from_handler
+from .origin import Interpreter
 from .rows import Record
 
 FOLDER = os.environ.get(JOB)
@@ -22,6 +23,7 @@ class Delivery:
     notes: tuple[str, ...] = ()
     trace: str | None = None
     is_worker: bool = False
+    interpreter: Interpreter | None = None
     pid: int = 0
     began: int = 0
     ended: int = 0
@@ -36,7 +38,7 @@ def _own_file(suffix: str) -> Path:
 def announce() -> None:
     """Say that this process has a record, so that its loss is noticed."""
     if FOLDER:
-        with contextlib.suppress(OSError):
+        with ignoring(OSError):
             _own_file(".announced").touch()
 
 
@@ -47,7 +49,8 @@ def hand_in(delivery: Delivery) -> bool:
     try:
         unfinished.write_text(json.dumps(dataclasses.asdict(delivery)))
         unfinished.rename(_own_file(".json"))
-    except OSError:
+    except OSError as error:
+        reraise_from_handler(error)
         return False
     return True
 
@@ -65,7 +68,8 @@ def _is_awaited(announcement: Path) -> bool:
             not announcement.with_suffix(".json").exists()
             and os.getpgid(int(announcement.name.partition("-")[0])) > 0
         )
-    except (OSError, AttributeError):  # it has died, or this is Windows
+    except (OSError, AttributeError) as error:  # it has died, or this is Windows
+        reraise_from_handler(error)
         return False
 
 

@@ -10,6 +10,7 @@ import torch
 
 from .. import machine
 from ..internals.cuda import has_started
+from ..signals import reraise_from_handler
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,10 +27,28 @@ class Origin:
     """That of the whole job, which only ``compat-nvtx run`` knows."""
 
 
+@dataclasses.dataclass(frozen=True)
+class Interpreter:
+    """The Python that has run the job, and how much of the CPU it could use. It is in no saved file."""
+
+    executable: str
+    packages: str
+    """The folder that it has imported torch from."""
+    threads: int
+    cores: int
+
+
 def of_this_process() -> Origin:
     ours = next(iter(importlib.metadata.distributions(name="compat_nvtx")), None)
     versions = platform.python_version(), str(torch.__version__), ours.version if ours else None
     return Origin(_script(), *versions, _device(), torch.get_num_threads())
+
+
+def interpreter() -> Interpreter:
+    threads = torch.get_num_threads()
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    packages = os.path.dirname(os.path.dirname(torch.__file__))
+    return Interpreter(sys.executable, packages, threads, cores=min(threads, usable or threads))
 
 
 def _script() -> str | None:
@@ -44,7 +63,8 @@ def _script() -> str | None:
 def _device() -> str | None:
     try:
         return torch.cuda.get_device_name() if has_started() else machine.cpu_name()
-    except Exception:  # a device that has failed must not cost the record
+    except Exception as error:  # a device that has failed must not cost the record
+        reraise_from_handler(error)
         return None
 
 

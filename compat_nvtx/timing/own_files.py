@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ..settings import FILE_VARIABLES, JOB_BEGAN
+from ..signals import ignoring, reraise_from_handler
 from .processes import rank, with_tag, worker
 
 _SECONDS_FOR_THE_LOCK = 1.0
@@ -32,7 +33,8 @@ def write(path: str, writer: Callable[[Path], Path], *, is_empty: bool) -> Path 
 def _is_of_this_job(path: Path) -> bool:
     try:
         return path.is_file() and path.stat().st_mtime_ns >= int(os.environ[JOB_BEGAN])
-    except (OSError, KeyError, ValueError):
+    except (OSError, KeyError, ValueError) as error:
+        reraise_from_handler(error)
         return False
 
 
@@ -46,12 +48,12 @@ def _locked(folder: Path) -> Iterator[None]:
         if sys.platform != "win32":
             import fcntl
 
-            with contextlib.suppress(OSError):
+            with ignoring(OSError):
                 folder.mkdir(parents=True, exist_ok=True)
                 undo.callback(os.close, handle := os.open(folder, os.O_RDONLY))
                 deadline = time.monotonic() + _SECONDS_FOR_THE_LOCK
                 while time.monotonic() < deadline:
-                    with contextlib.suppress(BlockingIOError):
+                    with ignoring(BlockingIOError):
                         fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
                         break
                     time.sleep(0.01)

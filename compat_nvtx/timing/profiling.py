@@ -1,7 +1,6 @@
 """``timing.profile``: from a model to its report in one call."""
 
 import contextlib
-import dataclasses
 import html
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -16,9 +15,9 @@ from ..listeners.open_ranges.calls import Call, outside_of_all
 from ..listeners.totals.recorder import recorder
 from ..ranges.choice import IMPLEMENTATION
 from ..settings import SWITCH
-from . import exports, origin
+from . import exports
 from .auto.steps import steps
-from .control import snapshot
+from .control import whole_record
 from .rows import Record, Row
 from .text import as_text
 
@@ -114,7 +113,7 @@ def profile(
             step()
         with measuring:
             step()
-        record = dataclasses.replace(snapshot(), origin=origin.of_this_process())
+        record = whole_record()
     return Profile(record)
 
 

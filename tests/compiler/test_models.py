@@ -1,7 +1,5 @@
 """Pretrained models with ``annotate_modules``."""
 
-import importlib.util
-
 import pytest
 import torch
 from torch.testing import assert_close
@@ -14,7 +12,6 @@ from support.versions import inner_ranges
 
 pytestmark = [
     pytest.mark.models,
-    pytest.mark.skipif(not importlib.util.find_spec("transformers"), reason="needs the `models` extra"),
     pytest.mark.skipif(compat_nvtx.IMPLEMENTATION != "live", reason="needs ranges to be on"),
     inner_ranges,
 ]

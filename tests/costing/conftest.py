@@ -8,10 +8,13 @@ def fresh_costs(monkeypatch):
     """The CPU's peaks are fixed, so that no test waits for their measurement."""
     from compat_nvtx.internals import op_recorder
     from compat_nvtx.listeners.totals import timer
-    from compat_nvtx.timing.costing import collected, peaks, recording
+    from compat_nvtx.timing import cpu_peaks
+    from compat_nvtx.timing.costing import collected, recording
 
     collected.Collected.__init__(collected.collected)
-    monkeypatch.setattr(peaks, "_measured", lambda kind: 1e10 if kind == "bytes" else 1e11)
+    monkeypatch.setattr(
+        cpu_peaks, "_measure", lambda _, kinds: {kind: 1e10 if kind == "bytes" else 1e11 for kind in kinds}
+    )
     monkeypatch.setattr(
         recording, "perf_counter_ns", lambda: timer.perf_counter_ns()
     )  # which `spend` replaces

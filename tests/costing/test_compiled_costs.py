@@ -190,4 +190,4 @@ def test_the_flops_of_real_architectures_are_torchs_own_count(name, backend, mea
     assert rows["forward"].flops == forward.get_total_flops() > 0
     assert rows["forward"].flops + rows["backward"].flops == both.get_total_flops()
     lines = {line for row in rows.values() for kernel in row.kernels if kernel.flops for line in kernel.lines}
-    assert lines and all(re.search(r"/transformers/.*\.py:\d+$", line) for line in lines)
+    assert lines and all(re.search(r"^transformers/.*\.py:\d+$", line) for line in lines)

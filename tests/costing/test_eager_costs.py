@@ -135,10 +135,73 @@ def test_an_op_that_a_checkpoint_stops_early_counts_for_nothing(measure):
     assert measure(step)["step"].flops == counter.get_total_flops()
 
 
-def test_vmap_counts_the_whole_batch(measure):
-    weight = torch.ones(8, 8)
-    work = R("work")(torch.vmap(torch.func.grad(lambda x: torch.mm(x, weight).sin().sum())))
-    assert measure(work, torch.ones(5, 8, 8))["work"].flops == 2 * 5 * 2 * 8**3
+def chain(x):
+    for _ in range(12):
+        x = x.sin()
+    return x
+
+
+def batched_gradients(x):
+    leaf = x[0].detach().requires_grad_()
+    return torch.autograd.grad(chain(leaf), leaf, x, is_grads_batched=True)
+
+
+@pytest.mark.parametrize(
+    "transformed",
+    [
+        torch.vmap(chain),
+        torch.vmap(R("inner")(chain)),
+        lambda x: torch.func.jvp(chain, (x,), (x,)),
+        torch.func.functionalize(chain),
+        batched_gradients,
+        torch.compile(torch.vmap(chain), backend="eager"),
+    ],
+    ids=["vmap", "a range inside", "jvp", "functionalize", "batched gradients", "compiled"],
+)
+def test_a_transform_keeps_no_activation_and_has_unknown_flops(transformed, measure):
+    x = torch.ones(64, 1024)
+
+    def work():
+        R("transformed")(transformed)(x)
+        R("after")(torch.mm)(X, X.T)
+
+    rows = measure(work)
+    assert rows["transformed"].peak_bytes <= 7 * x.nbytes and rows["transformed"].kept_bytes <= 2 * x.nbytes
+    assert [path for path, row in rows.items() if row.flops is not None] == ["after"]
+
+
+def test_a_measurement_that_begins_inside_a_transform_keeps_no_activation():
+    @torch.vmap
+    def work(x):
+        with timing.costs(), R("inner"):
+            return chain(x)
+
+    work(x := torch.ones(64, 1024))
+    (row,) = timing.report()
+    assert row.flops is None and row.peak_bytes <= 2 * x.nbytes
+
+
+def test_a_function_of_the_users_may_have_the_name_of_one_of_torchs(measure):
+    def swap_tensors():
+        return X @ X.T
+
+    assert measure(R("work")(swap_tensors))["work"].flops > 0
+
+
+@pytest.mark.parametrize("was_on", [False, True])
+@pytest.mark.parametrize("switch", [timing.start, timing.stop, None])
+@pytest.mark.parametrize("measuring", ["costs", "profile"])
+def test_a_start_or_stop_during_a_measurement_holds_afterwards(was_on, switch, measuring):
+    timing.start() if was_on else timing.stop()
+    if measuring == "costs":
+        with timing.costs():
+            switch and switch()
+    else:
+        assert timing.profile(lambda: switch and switch(), calls=2).rows[0].count == 3
+    with R("later"):
+        pass
+    is_on = was_on if switch is None else switch is timing.start
+    assert [row.path for row in timing.report()] == [("later",)] * is_on
 
 
 def test_what_depends_on_values_or_hides_matmuls_is_unknown(measure):

@@ -1,6 +1,5 @@
 """``run --auto`` on scripts that know nothing of us."""
 
-import importlib.util
 import re
 
 import pytest
@@ -12,10 +11,6 @@ from support.versions import inner_ranges, needs
 pytestmark = [pytest.mark.fresh, inner_ranges]
 GARBAGE = "garbage collection"
 PLANTED = processes.TESTS / "jobs" / "planted.py"
-libraries = pytest.mark.skipif(
-    not all(map(importlib.util.find_spec, ("transformers", "accelerate", "lightning"))),
-    reason="needs the models extra",
-)
 
 
 def run_auto(folder, *arguments, source=None, flag="--auto"):
@@ -35,7 +30,6 @@ def first_of_the_largest(table):
     return re.search(r"^(?:Largest self times|Where one rank).*\n(.*)", table, re.M)[1]
 
 
-@libraries
 @pytest.mark.models
 @pytest.mark.parametrize(
     ("job", "found"),
@@ -58,7 +52,6 @@ def test_what_is_planted_is_the_top_row(job, found, tmp_path):
         assert [top_rows(rows)[name] for name in ("backward", "optimizer")] == [6, 6]
 
 
-@libraries
 @pytest.mark.models
 def test_a_twelve_layer_step_fits_a_screen_and_has_the_bare_result(tmp_path):
     done, _ = run_auto(tmp_path, PLANTED, "trainer", "nothing")
@@ -69,7 +62,6 @@ def test_a_twelve_layer_step_fits_a_screen_and_has_the_bare_result(tmp_path):
     assert done.stdout.splitlines()[-1] == bare.stdout.splitlines()[-1]
 
 
-@libraries
 @pytest.mark.models
 def test_a_slow_rank_is_the_top_row_and_the_one_that_waits_is_not_blamed(tmp_path):
     torchrun = "-m torch.distributed.run --nproc-per-node=2 --rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0"

@@ -2,7 +2,6 @@
 
 import contextlib
 import threading
-import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,6 +15,7 @@ from ...internals.unseen import never_compiled
 from ...listeners.open_ranges.audience import Listener, audience
 from ...listeners.open_ranges.calls import Call, calls_since, next_order
 from ...settings import SETTINGS
+from ...weak import WeakTable
 from ..plan import module_ranges, tags
 from ..plan.outcome import cannot_follow
 
@@ -127,7 +127,7 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
-_dynamos_graphs: "weakref.WeakSet[torch.fx.GraphModule]" = weakref.WeakSet()
+_dynamos_graphs = WeakTable[torch.fx.GraphModule, None]()
 
 
 @contextlib.contextmanager
@@ -232,7 +232,7 @@ def carry_tags_of(module: torch.fx.GraphModule) -> None:
     if _thread.tracing is not None and is_exporting():
         vars(module)["forward"] = forward
     else:
-        _dynamos_graphs.add(module)
+        _dynamos_graphs[module] = None
 
 
 PATCHES = (trace, tag_node, carry_into_subgraph)

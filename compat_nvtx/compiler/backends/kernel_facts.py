@@ -8,13 +8,13 @@ import base64
 import json
 import math
 import sys
-import weakref
 from collections import defaultdict
 from typing import Any
 
 import torch
 
 from ...internals.fallbacks import or_give_up
+from ...weak import WeakTable
 from ..plan import traced_lines
 from ..plan.attribution import is_anchor, work_of_kernels
 
@@ -25,18 +25,20 @@ _WORK = "_compat_nvtx_work"
 _MATMULS = ("aten::mm", "aten::bmm", "aten::addmm", "aten::mv", "aten::addmv", "aten::dot")
 
 Size = int | str
-_compiled = weakref.WeakValueDictionary[str, Any]()
+_compiled = WeakTable[Any, str]()
+"""Each compiled graph that has its source, with its key in the cache."""
 
 
 def remember_source(compiled: Any) -> None:
     """While caches are off, Inductor deletes a generated file as soon as it has loaded it."""
     with or_give_up("costs", _LOSS):
         if getattr(compiled, "source_code", None):
-            _compiled[compiled.cache_key] = compiled
+            _compiled[compiled] = compiled.cache_key
 
 
 def source_of(module_name: str) -> str | None:
-    return getattr(_compiled.get(module_name.rpartition(".")[2]), "source_code", None)
+    key = module_name.rpartition(".")[2]
+    return next((each.source_code for each in _compiled.keys() if _compiled[each] == key), None)
 
 
 def write_facts(scheduler: Any, kernel: Any, graph: Any) -> None:

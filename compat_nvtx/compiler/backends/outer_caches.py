@@ -1,11 +1,11 @@
 """Keep a cache outside torch, such as vLLM's, from giving back code that was compiled without our ranges."""
 
 import sys
-import weakref
 from typing import Any
 
 from ...internals.flags import is_called_by
 from ...internals.patches import Hook, Instead, around
+from ...weak import WeakTable
 from ..dynamo.frame_code import HAS_MODULES
 from ..dynamo.handoff import hand_off_null
 from ..plan import frames, module_ranges
@@ -15,7 +15,7 @@ from .caches import code_version
 _STAGE = "the caches of other libraries"
 # A dict of free text, which torch only puts into keys. A new option could not be loaded again.
 _OPTION = "unsafe_marked_cacheable_functions"
-_precompiled: "weakref.WeakValueDictionary[int, Any]" = weakref.WeakValueDictionary()
+_precompiled = WeakTable[Any, None]()
 
 
 @around(
@@ -41,7 +41,7 @@ def add_ranges_to_key(config: Any, *_: object, **__: object) -> Hook:
     stage=_STAGE,
 )
 def notice_precompiled(function: Any, *_: object, **__: object) -> None:
-    _precompiled[id(function)] = function
+    _precompiled[function] = None
     has_ranges = frames.enter_frame.__name__ in _code_of(function).co_names
     if not has_ranges and any(map(_is_null_range, function.source_info().inlined_sources)):
         cannot_follow("a function was compiled ahead of time while ranges were off; clear its cache")
@@ -50,7 +50,7 @@ def notice_precompiled(function: Any, *_: object, **__: object) -> None:
 
 def warn_of_precompiled(classes: list[type]) -> None:
     """Warn if modules of these classes run in a function that has no place for their ranges."""
-    for function in list(_precompiled.values()):
+    for function in _precompiled.keys():
         is_affected = not _traced_modules(function).isdisjoint(kind.__module__ for kind in classes)
         if is_affected and HAS_MODULES not in _code_of(function).co_consts:
             cannot_follow(

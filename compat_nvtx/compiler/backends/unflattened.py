@@ -3,7 +3,6 @@
 They interpret their graphs, so the plan of each is followed node by node.
 """
 
-import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,14 +11,14 @@ import torch
 from ...internals.flags import is_symbolic
 from ...internals.patches import Hook, around
 from ...internals.unseen import call_unseen, is_dynamo_watching
+from ...weak import WeakTable
 from ..plan import frames, runtime, sharing, tags
 from ..plan.outcome import cannot_follow
 from . import fx
 
 _STAGE = "unflattened modules"
 _MODULE = "torch.export.unflatten"
-_plans: "weakref.WeakKeyDictionary[Any, tuple[list[int], runtime.LoadedPlan | None, set[int]]]"
-_plans = weakref.WeakKeyDictionary()
+_plans = WeakTable[Any, tuple[list[int], runtime.LoadedPlan | None, set[int]]]()
 """For each graph: the ids of its nodes, its plan, and the ids of those with a boundary before them."""
 
 

@@ -2,22 +2,23 @@
 
 import inspect
 import sys
-import weakref
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from ...internals.patches import Instead, around
+from ...weak import WeakTable
 
 WRAPPER_FILE = "<compat_nvtx wrapper>"
 STAGE = "decorated functions"
 LOSS = "a decorated function of torch's own may compile to other graphs than the bare one"
 _RULES = "torch._dynamo.trace_rules"
 
-_only_keys: "weakref.WeakKeyDictionary[CodeType, str | None]" = weakref.WeakKeyDictionary()
+_only_keys = WeakTable[CodeType, str | None]()
 
 
 def note_decoration(wrapper: CodeType, key: str) -> None:
-    _only_keys[wrapper] = key if _only_keys.get(wrapper, key) == key else None
+    if _only_keys.setdefault(wrapper, key) != key:
+        _only_keys[wrapper] = None
 
 
 def has_one_label(wrapper: CodeType) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ...internals.patches import Hook, Through, around
+from ...weak import WeakTable
 from ..plan import module_ranges, tags
 from ..plan.outcome import cannot_follow
 from ..plan.resumed import ModuleRange, call_in_range
@@ -22,7 +23,7 @@ _ENTRY = "_compat_nvtx_entry"
 
 _calling: list[torch.nn.Module] = []
 """The modules whose calls are being traced. Dynamo traces on one thread at a time."""
-_compiled_bare: "weakref.WeakKeyDictionary[type, list[weakref.ref[CodeType]]]" = weakref.WeakKeyDictionary()
+_compiled_bare = WeakTable[type, list[weakref.ref[CodeType]]]()
 """For each type of module, the frames that Dynamo compiled it into while none was annotated."""
 
 
@@ -112,7 +113,10 @@ def require_seen_calls(graph_module: torch.fx.GraphModule) -> None:
 
 def forget_bare_compilations(kinds: Iterable[type]) -> None:
     """Have Dynamo compile again what it compiled before modules of these types were annotated."""
-    for kind in [each for each in _compiled_bare if issubclass(each, tuple(set(kinds) - {torch.nn.Module}))]:
-        for reference in _compiled_bare.pop(kind):
-            if code := reference():
-                torch._C._dynamo.eval_frame.reset_code(code)
+    annotated = tuple(kind for kind in kinds if kind is not torch.nn.Module)
+    for kind in _compiled_bare.keys():
+        if issubclass(kind, annotated):
+            for reference in _compiled_bare[kind]:
+                if code := reference():
+                    torch._C._dynamo.eval_frame.reset_code(code)
+            _compiled_bare.discard(kind)

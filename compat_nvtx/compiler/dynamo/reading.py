@@ -15,6 +15,7 @@ from ...internals.unseen import call_unseen, never_compiled
 from ...labels import IS_TEXT, PLAIN_TYPES, STYLE_KEYWORDS
 from ...listeners.nvtx.emitters import emitter_for_arguments, emitter_for_key, emitter_for_name
 from ...listeners.open_ranges.emitter import Emitter
+from ...signals import reraise_from_handler
 
 UNKNOWN: Any = object()
 NO_TEMPLATE = "{}"
@@ -65,7 +66,8 @@ def evaluate(expression: str, global_scope: dict[str, Any], local_scope: dict[An
     """``expression`` is Dynamo's, as in its guards: ``L['self'].name``."""
     try:
         return eval(_compiled(expression), {"G": global_scope, "L": local_scope})
-    except Exception:
+    except Exception as error:
+        reraise_from_handler(error)
         return UNKNOWN
 
 
@@ -95,7 +97,8 @@ def compute(name: str, *operands: object) -> Any:
             if known
             else UNKNOWN
         )
-    except Exception:
+    except Exception as error:
+        reraise_from_handler(error)
         return UNKNOWN
 
 
@@ -131,7 +134,8 @@ def _build(kind: str, parts: tuple[Any, ...]) -> Any:
         if kind == "Size":
             return _text(*[f"torch.Size({list(parts)})"] * 2)
         return _text(*parts) if kind == "text" else list(parts) if kind == "list" else parts
-    except Exception:
+    except Exception as error:
+        reraise_from_handler(error)
         return BLANK
 
 

@@ -44,6 +44,8 @@ class GeneratedCode:
         self.launches: dict[int, Launch] = {}
         self.reads_locals = False
         self.has_lost_lines = False
+        self.has_a_transform = False
+        """Whether it enters vmap or another of ``torch.func``'s transforms itself."""
 
     def add_launch(self, number: int, name: str, facts: list[dict[str, Any]], lines: Lines) -> None:
         words = _SYMBOL.findall(
@@ -57,7 +59,7 @@ class GeneratedCode:
 
 def sealed_name(frame: FrameType) -> str | None:
     """A name for the work of the frame, if that runs kernels which no line of Python launches."""
-    if "inductor_entry" in frame.f_globals:
+    if "inductor_entry" in frame.f_globals and _is_inductors(frame):
         return "(Inductor's C++ wrapper)"
     if "async_compile" in frame.f_globals and is_a_graph(frame) and not _source(frame):
         return "(generated code whose file is gone)"
@@ -101,6 +103,7 @@ def _source(frame: FrameType) -> list[str]:
 def _of_fx(source: list[str], module: Any) -> GeneratedCode:
     code = GeneratedCode()
     code.reads_locals = True
+    code.has_a_transform = any("_increment_nesting(" in line for line in source)
     nodes = (
         {node.name: node for node in module.graph.nodes} if isinstance(module, torch.fx.GraphModule) else {}
     )

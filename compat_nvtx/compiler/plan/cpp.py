@@ -17,6 +17,7 @@ from ...diagnostics import warn_once
 from ...internals.cuda import is_rocm
 from ...labels import Label
 from ...listeners.nvtx.events import nvtx_package
+from ...signals import reraise_from_handler
 from . import runtime, tags
 from .plan import Plan
 from .targets import Slots, ranges_for
@@ -233,5 +234,6 @@ def _color(color: object) -> int:
     try:
         return int(nvtx_package().colors.color_to_hex(color))
     except Exception as error:
+        reraise_from_handler(error)
         warn_once("style", f"the colour {color!r} is left out; it needs the nvtx package to know it: {error}")
         return -1

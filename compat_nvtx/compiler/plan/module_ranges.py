@@ -1,7 +1,7 @@
 """Which modules have a range. Nothing is stored on them, so their pickles and copies are as before."""
 
+import functools
 import weakref
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -10,14 +10,23 @@ import torch
 from ...internals.training import children_of
 from ...internals.unseen import call_unseen, never_compiled
 from ...listeners.open_ranges.emitter import Emitter
+from ...weak import WeakTable
 
 Routes = tuple[tuple[int, str] | None, ...]
 """For each of some modules, the number of its parent among them and its name there, or None for a root."""
 
-# Each module's ranges, oldest first. The oldest is shown, so annotating twice doubles nothing.
-_claims: dict[int, list[tuple[object, Emitter]]] = {}
+
+class _Claim:
+    def __init__(self, module: torch.nn.Module, emitter: Emitter) -> None:
+        self.emitter = emitter
+        self.module = weakref.ref(module, functools.partial(_shown.pop, id(module)))
+
+
+_claims = WeakTable[torch.nn.Module, list[_Claim]]()
+"""Each module's ranges, oldest first. The oldest is shown, so annotating twice doubles nothing."""
 _shown: dict[int, Emitter] = {}
-_classes: Counter[type] = Counter()
+"""By the module's id. Each call of a module looks here, so it is a plain dict."""
+_claims_by_class = WeakTable[type, WeakTable[_Claim, None]]()
 watchers: list[Callable[..., Any]] = []
 originals: list[Mapping[Any, torch.nn.Module]] = []
 """While a tracer calls proxies in place of modules, the module of each proxy."""
@@ -72,37 +81,38 @@ def adopt_with(adopter: Callable[[torch.nn.Module], object]) -> Callable[[], Non
 
 def classes_of(module: torch.nn.Module) -> list[type]:
     """Its class, and the one that a lazy module takes at its first call."""
-    is_lazy = isinstance(module, torch.nn.modules.lazy.LazyModuleMixin)
-    return [kind for kind in (type(module), is_lazy and module.cls_to_become) if isinstance(kind, type)]
+    kind = type(module)
+    if issubclass(kind, torch.nn.modules.lazy.LazyModuleMixin) and isinstance(module.cls_to_become, type):
+        return [kind, module.cls_to_become]
+    return [kind]
 
 
 def annotated_classes() -> list[type]:
-    return list(_classes)
+    return [kind for kind in _claims_by_class.keys() if _claims_by_class[kind]]
 
 
 def may_have_a_range(kind: type) -> bool:
     """Subclasses count, since FSDP and parametrizations move a module into one."""
-    return any(base in _classes and base is not torch.nn.Module for base in kind.__mro__)
+    return any(_claims_by_class.get(base) and base is not torch.nn.Module for base in kind.__mro__)
 
 
 def claim(module: torch.nn.Module, emitter: Emitter) -> Callable[[], object]:
     """Give ``module`` this range until it dies, or the result is called."""
-    identity, classes, entry = id(module), classes_of(module), (object(), emitter)
+    own = _Claim(module, emitter)
+    _claims.setdefault(module, []).append(own)
+    _shown.setdefault(id(module), emitter)
+    for kind in classes_of(module):
+        _claims_by_class.setdefault(kind, WeakTable())[own] = None
+    return functools.partial(_release, weakref.ref(own))
 
-    def release() -> None:
-        for kind in classes:
-            _classes[kind] -= 1
-            if not _classes[kind]:
-                del _classes[kind]
-        _claims[identity].remove(entry)
-        if _claims[identity]:
-            _shown[identity] = _claims[identity][0][1]
-        else:
-            del _claims[identity], _shown[identity]
 
-    _claims.setdefault(identity, []).append(entry)
-    _shown.setdefault(identity, emitter)
-    _classes.update(classes)
-    finalizer = weakref.finalize(module, release)
-    finalizer.atexit = False
-    return finalizer
+def _release(reference: Callable[[], _Claim | None]) -> None:
+    """A claim lives only in its module's list, so its end also takes it out of its classes' tables."""
+    released = reference()
+    if released is None or (module := released.module()) is None:
+        return
+    _claims[module].remove(released)
+    if _claims[module]:
+        _shown[id(module)] = _claims[module][0].emitter
+    else:
+        del _shown[id(module)]

@@ -68,6 +68,9 @@ class _Finder:
         try:
             _attach()
         except Exception as error:
+            signals = sys.modules.get(f"{_PACKAGE}.signals")  # it is among the first to be imported
+            if signals is not None:
+                signals.reraise_from_handler(error)
             print(f"compat_nvtx: process {os.getpid()} is not timed: {error!a}", file=sys.stderr)
         finally:
             sys.meta_path[:] = [each for each in sys.meta_path if id(each) != id(self)]

@@ -3,7 +3,6 @@
 import bisect
 import operator
 import sys
-import weakref
 from collections import deque
 from collections.abc import Iterator
 
@@ -15,6 +14,7 @@ from ...internals.fallbacks import or_give_up
 from ...internals.flags import is_symbolic
 from ...internals.profiler import is_on as is_profiling
 from ...settings import SETTINGS
+from ...weak import WeakTable
 from ..nvtx.events import tool
 from ..open_ranges.audience import Listener
 from ..open_ranges.calls import Call, Pieces, Thread, current
@@ -75,7 +75,7 @@ class _Log:
         return found
 
 
-_by_thread: "weakref.WeakKeyDictionary[Thread, _Log]" = weakref.WeakKeyDictionary()
+_by_thread = WeakTable[Thread, _Log]()
 _logs: deque[_Log] = deque(maxlen=_MAX_THREADS)
 """The latest threads' logs, which outlive their threads."""
 

@@ -1,12 +1,12 @@
 """Device time. Events are read in batches once they are done, so only a report waits for the device."""
 
-import contextlib
 import time
 from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
 from ...internals.cuda import has_started, wait_for_devices
+from ...signals import ignoring
 from .captures import any_capture, current_capture, reading
 from .others import untimed_device
 from .tracks import DevicesInUse, Track
@@ -14,6 +14,7 @@ from .tracks import DevicesInUse, Track
 BATCH = 256
 # The launch queue holds far fewer, so only a stalled stream gets here; then the oldest is waited for.
 MAX_PENDING = 65536
+SECONDS_AT_EXIT = 3
 
 
 class _Pending(NamedTuple):
@@ -34,7 +35,8 @@ class DeviceClock:
         self._pending: deque[_Pending] = deque()
         self._calls_pending = 0
         self._next_batch = BATCH
-        self._may_wait = True
+        self._deadline: float | None = None
+        """Once the process is ending, when to give up on the device."""
 
     def start(self, stream: Callable[[], object] | None = None) -> Track | None:
         """Start to time the streams in use, or the given one. Returns None if no device is timed."""
@@ -82,7 +84,7 @@ class DeviceClock:
         """Wait until the device has done the work of all ranges so far."""
         self.wait()
         if not (self.is_on or any_capture()):
-            with contextlib.suppress(RuntimeError):  # the model's next call of CUDA will say why
+            with ignoring(RuntimeError):  # the model's next call of CUDA will say why
                 wait_for_devices()
 
     def untimed_device(self) -> str | None:
@@ -91,12 +93,27 @@ class DeviceClock:
 
     def wait_at_most(self, seconds: float) -> None:
         """Give up what is not done by then, as behind a stuck collective, and never wait again."""
-        deadline, self._may_wait = time.monotonic() + seconds, False
-        while self._may_read() and time.monotonic() < deadline:
+        self._deadline = self._deadline or time.monotonic() + seconds
+        while self._may_read() and time.monotonic() < self._deadline:
             if not self._read_what_is_done():
                 time.sleep(0.002)
         self._read_what_is_done(in_order=False)  # another stream may have got further
         self.unfinished += self.discard()
+
+    def wait_until_idle(self) -> bool:
+        """Returns False if the process is ending, and the device has not done its work in time."""
+        if self._deadline is None:
+            wait_for_devices()
+            return True
+        if any_capture():
+            return False
+        track = Track()
+        track.begin(self._devices.streams())
+        while not track.has_failed and _stamps_of(track) is None:
+            if time.monotonic() > self._deadline:
+                return False
+            time.sleep(0.002)
+        return not track.has_failed
 
     def held_up(self) -> int:
         """The calls that cannot be read now, because of a capture."""
@@ -112,9 +129,9 @@ class DeviceClock:
 
     def _wait_for_the_oldest(self) -> int:
         """Wait for the oldest track, and return how many were then read."""
-        if not (self._may_wait and self._may_read()):
+        if not (self._deadline is None and self._may_read()):
             return 0
-        with contextlib.suppress(Exception):  # reading it will fail too, and say why
+        with ignoring(Exception):  # reading it will fail too, and say why
             for event in self._pending[0].track.last_events():
                 event.synchronize()
         return self._read_what_is_done() or 1

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ...internals.cuda import has_started
+from ...internals.cuda import has_started, index_of
 from ...internals.unseen import call_unseen, never_compiled
 from ..open_ranges.scripts import Script
 from .tracks import Devices
@@ -43,8 +43,8 @@ def _devices_of_call(module: torch.nn.Module, arguments: list[object]) -> tuple[
     while pending:
         if isinstance(each := pending.pop(), list | tuple | dict):
             pending += each.values() if isinstance(each, dict) else each
-        elif isinstance(each, torch.Tensor) and each.device.type == "cuda":
-            found.add(each.device.index)
+        elif isinstance(each, torch.Tensor) and (index := index_of(each)) is not None:
+            found.add(index)
     return tuple(sorted(found))
 
 

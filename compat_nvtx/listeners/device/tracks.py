@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import time
+import weakref
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ import torch
 from ...diagnostics import warn_once
 from ...internals.cuda import devices_with_a_context, has_started
 from ...internals.unseen import call_unseen
+from ...signals import reraise_from_handler
 
 CURRENT_DEVICE = -1
 # A program takes its devices into use early, so at first every range looks.
@@ -20,6 +22,8 @@ _FIRST_LOOKS, _LOOK_EVERY_NS = 1000, 50_000_000
 
 Devices = int | tuple[int, ...]
 Streams = frozenset[object]
+_Legs = list[list[tuple[Any, int, list[Any]]]]
+"""For each run of intervals on the same streams: each stream, its device and its events."""
 
 
 class Leg(NamedTuple):
@@ -37,6 +41,20 @@ class _Pool:
         self.free: defaultdict[tuple[int, bool], list[Any]] = defaultdict(list)
         """By the device that they belong to, and whether they are for capture."""
         self._made: list[Any] = []
+        self._lent: dict[weakref.ref[Track], tuple[_Legs, bool]] = {}
+        self._dead: list[weakref.ref[Track]] = []
+
+    def lend_to(self, track: "Track", legs: "_Legs", external: bool) -> None:
+        """The events that the track puts into ``legs`` are free again once it has died."""
+        self._lent[weakref.ref(track, self._dead.append)] = legs, external
+        while self._dead:
+            try:
+                returned, were_external = self._lent.pop(self._dead.pop())
+            except IndexError:  # another thread has taken it
+                break
+            for leg in returned:
+                for _, device, events in leg:
+                    self.free[device, were_external] += events
 
     def make(self, external: bool) -> Any:
         if not self._made:
@@ -70,25 +88,27 @@ class DevicesInUse:
 def _has_memory(device: int) -> bool:
     try:
         return torch.cuda.memory_reserved(device) > 0
-    except RuntimeError:  # an allocator of the user's own keeps no figures
+    except RuntimeError as error:  # an allocator of the user's own keeps no figures
+        reraise_from_handler(error)
         return True
 
 
 def warn_of_failure(error: Exception) -> None:
+    reraise_from_handler(error)
     warn_once("device timing", f"some ranges are not timed, because CUDA failed: {error}")
 
 
 class Track:
     """The events between some intervals of work in a row. One on several streams takes the longest."""
 
-    __slots__ = ("_capturing", "_external", "_free", "_legs", "has_failed")
+    __slots__ = ("__weakref__", "_capturing", "_external", "_free", "_legs", "has_failed")
 
     def __init__(self, *, capturing: Any = None) -> None:
         """If ``capturing`` is the stream that began a capture, the events go into that graph."""
         self._capturing, self._external = capturing, capturing is not None
         self._free, self.has_failed = pool.free, False
-        self._legs: list[list[tuple[Any, int, list[Any]]]] = []
-        """For each run of intervals on the same streams: each stream, its device and its events."""
+        self._legs: _Legs = []
+        pool.lend_to(self, self._legs, self._external)
 
     def begin(self, streams: Sequence[Any]) -> None:
         # On a stream that has joined the capture, an event could come after its last join, which is an error.
@@ -164,8 +184,3 @@ class Track:
             gaps = [[start.elapsed_time(end) for start, end in itertools.pairwise(each[2])] for each in leg]
             intervals += gaps[0] if len(gaps) == 1 else map(max, *gaps)
         return list(itertools.accumulate((max(round(each * 1e6), 0) for each in intervals), initial=0))
-
-    def __del__(self) -> None:
-        for leg in self._legs:
-            for _, device, events in leg:
-                self._free[device, self._external] += events

@@ -18,6 +18,7 @@ from ...internals.nvtx_bindings import (
 )
 from ...labels import Label
 from ...settings import SETTINGS
+from ...signals import reraise_from_handler
 from ..open_ranges.emitter import SILENT, Events
 
 # The package registers each name, domain and category, and neither it nor the profiler ever frees
@@ -46,7 +47,8 @@ def nvtx_package() -> Any:
         import nvtx
 
         nvtx.annotate  # noqa: B018  (a folder named nvtx imports too)
-    except Exception:
+    except Exception as error:
+        reraise_from_handler(error)
         return None
     return nvtx
 
@@ -71,7 +73,8 @@ class _Tool:
 def _is_preloaded() -> bool:
     try:
         return hasattr(ctypes.CDLL(None), "InitializeInjectionNvtx2Preinject")
-    except (OSError, TypeError):  # Windows has no such way
+    except (OSError, TypeError) as error:  # Windows has no such way
+        reraise_from_handler(error)
         return False
 
 
@@ -111,6 +114,7 @@ def events_for(label: Label) -> Events:
                 events = _package_events(nvtx_package().nvtx, attempt)
                 return _torch_events(label.shown_name) if plain and events is SILENT else events
             except Exception as error:
+                reraise_from_handler(error)
                 warn_once("style", f"the nvtx package rejected part of the range {label.name!r}: {error}")
     return _torch_events(label.shown_name) if torch_has_nvtx() else SILENT
 

@@ -69,6 +69,11 @@ class Audience:
         self._members[:0] = listeners
         self.update()
 
+    def add_last(self, listener: Listener) -> None:
+        """It hears of an opening after all others, and so of a closing before them."""
+        self._members.append(listener)
+        self.update()
+
     def remove(self, listener: Listener) -> bool:
         """Returns whether it was a member."""
         with self._lock:

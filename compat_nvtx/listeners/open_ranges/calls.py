@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from ...internals import autograd
 from ...internals.unseen import never_compiled, unseen
+from ...signals import reraise_from_handler
 from .audience import Listener, audience
 from .emitter import Emitter
 
@@ -153,8 +154,8 @@ class Call:
             try:
                 _innermost.reset(token)
                 self.outer = None  # only a task that outlives it still has it, and starts paths of its own
-            except ValueError:  # this context is a copy of the one that opened it
-                pass
+            except ValueError as error:  # this context is a copy of the one that opened it
+                reraise_from_handler(error)
             if (restored := _innermost.get()) is not None and not restored.is_open:
                 _innermost.set(outer)
 

@@ -28,6 +28,9 @@ _FIXED_WORK = range(300)
 class Recorder:
     def __init__(self) -> None:
         audience.is_timing = self.has_been_on = bool(SETTINGS.timing)
+        self._switches = [bool(SETTINGS.timing)]
+        """What the program has last asked for. A measurement turns timing on in spite of that."""
+        self._is_set_aside = False
         self.has_package = self.has_costs = False
         self.measured_until: float = 0
         """When costs were last being measured. A call that began before then counts as a first one."""
@@ -42,7 +45,14 @@ class Recorder:
     def switch(self, on: bool) -> None:
         """Turn timing on or off. Safe in a signal handler, since it takes no lock."""
         self.has_been_on |= on
-        audience.is_timing = on
+        self._switches[0] = on
+        audience.is_timing = on or self._is_set_aside
+
+    def begin_measuring(self) -> None:
+        audience.is_timing = self.has_been_on = self.has_costs = True
+
+    def end_measuring(self) -> None:
+        audience.is_timing = self._switches[0] or self._is_set_aside
 
     def start_afresh(self) -> None:
         """Make new totals and locks. A forked child must not report its parent's calls, or wait for it."""
@@ -57,14 +67,16 @@ class Recorder:
     @contextlib.contextmanager
     def set_aside(self) -> Iterator[None]:
         """Time the block into totals of its own, and then go on as before."""
-        kept, switches = vars(self).copy(), (audience.is_timing, audience.may_start_timing)
+        kept, may_start_timing = vars(self).copy(), audience.may_start_timing
         Recorder.__init__(self)
+        self._switches, self._is_set_aside = kept["_switches"], True
         audience.is_timing = audience.may_start_timing = self.has_been_on = True
         try:
             yield
         finally:
-            audience.is_timing, audience.may_start_timing = switches
             vars(self).update(kept)
+            audience.may_start_timing = may_start_timing
+            self.switch(self._switches[0])
 
     def _forget_steps(self) -> None:
         self.whole_steps = Totals((WHOLE_STEP,), warm=True)

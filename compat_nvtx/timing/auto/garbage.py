@@ -1,32 +1,52 @@
 """A row for Python's garbage collection, whose time leaves the ranges that it strikes."""
 
+import functools
 import gc
 import threading
+from collections import deque
+from collections.abc import Iterator
 from time import perf_counter_ns
+from typing import NamedTuple
 
-from ...compiler.dynamo.compile_time import is_compiling
-from ...internals.unseen import unseen
-from ...listeners.open_ranges.calls import open_calls
-from ...listeners.totals.recorder import recorder
-from .steps import steps
+from ...listeners.open_ranges.calls import Call, innermost
+from ...signals import builtin_callback, results_of
 
-_began = [0]
+_MAX_UNREAD = 10_000
 
 
-@unseen
-def _note(phase: str, _: object) -> None:
-    if phase == "start":
-        _began[0] = perf_counter_ns()
-    elif (
-        _began[0] > recorder.measured_until
-        and steps.clock.is_timing_this_thread()
-        and not is_compiling(threading.get_ident())
-    ):
-        pause, calls = (_began[0], perf_counter_ns()), list(open_calls())
-        for call in calls:
-            call.pauses += (pause,)
-        steps.clock.add_collection(*pause, is_in_a_range=bool(calls))
+class Collection(NamedTuple):
+    began: int
+    ended: int
+    thread: int
+    struck: Call | None
+    """The call that was innermost."""
 
 
-def activate() -> None:
-    gc.callbacks.append(_note)
+unread: deque[tuple[int, int, int, Call | None]] = deque(maxlen=_MAX_UNREAD)
+"""The fields of each collection that has not been taken yet."""
+
+
+def take() -> Iterator[Collection]:
+    while unread:
+        yield Collection(*unread.popleft())
+
+
+def watch() -> None:
+    """A signal mostly arrives during the collection itself, so the callback must be made of builtins."""
+    starts = deque([0], maxlen=1)
+    fields = zip(
+        results_of(starts.pop),
+        results_of(perf_counter_ns),
+        results_of(threading.get_ident),
+        results_of(innermost),
+        strict=True,
+    )
+    note_start = map(starts.append, results_of(perf_counter_ns)).__next__
+    note_stop = map(unread.append, fields).__next__
+
+    class Phases:
+        start = property(builtin_callback(note_start))
+        stop = property(builtin_callback(note_stop))
+
+    # gc passes the phase's name and a dict, which `getattr` takes for its default.
+    gc.callbacks.append(functools.partial(getattr, Phases()))

@@ -1,8 +1,9 @@
 """Which functions hold the time outside ranges. Samples of the main thread's stack change no graph."""
 
 import _thread
+import dataclasses
 import gc
-import os
+import math
 import random
 import sys
 import threading
@@ -20,27 +21,43 @@ _MEAN_SECONDS = 0.005
 # A thread that waits for Python's lock gets it where the other lets go, which is mostly in an op of torch's,
 # or after this long. At Python's 5 ms, shorter functions would never be seen.
 _SWITCH_SECONDS = 0.0005
+_AGAINST_TRUNCATION = 1e-7  # Python keeps whole microseconds
 
 _Place = tuple[CodeType, int]
 
 
+@dataclasses.dataclass
+class _Sampling:
+    """One period of sampling. Its thread ends with it."""
+
+    programs_interval: float
+
+
 class Sampler:
     def __init__(self) -> None:
-        self._process: int | None = None
+        self._sampling: _Sampling | None = None
         self._pending: Counter[_Place] = Counter()
         self._kept: dict[bool, Counter[_Place]] = {False: Counter(), True: Counter()}
         """The samples of the first step, and those of the later ones."""
 
     def start(self, main: Thread) -> None:
-        if self._process != os.getpid():
-            self._process = os.getpid()
-            sys.setswitchinterval(min(sys.getswitchinterval(), _SWITCH_SECONDS))
-            _thread.start_new_thread(self._sample, (main, threading.get_ident()))
+        if self._sampling is None:
+            self._sampling = sampling = _Sampling(programs_interval=sys.getswitchinterval())
+            sys.setswitchinterval(min(sampling.programs_interval, _SWITCH_SECONDS))
+            _thread.start_new_thread(self._sample, (sampling, main, threading.get_ident()))
 
-    def _sample(self, main: Thread, identity: int) -> None:
+    def stop(self) -> None:
+        sampling, self._sampling = self._sampling, None
+        if sampling is None or not math.isclose(sys.getswitchinterval(), _SWITCH_SECONDS):
+            return  # the program has set another meanwhile
+        sys.setswitchinterval(sampling.programs_interval + _AGAINST_TRUNCATION)
+
+    def _sample(self, sampling: "_Sampling", main: Thread, identity: int) -> None:
         chance = random.Random(0)  # or the samples could fall in step with the loop
         while True:
             time.sleep(chance.uniform(0, 2 * _MEAN_SECONDS))
+            if self._sampling is not sampling:
+                return
             if not (main.open or is_compiling(identity)) and (place := _safely_place_of(identity)):
                 self._pending[place] += 1
 

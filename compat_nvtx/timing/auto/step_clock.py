@@ -6,10 +6,12 @@ from collections import deque
 from time import perf_counter_ns
 from typing import NamedTuple
 
+from ...compiler.dynamo.compile_time import is_compiling
 from ...listeners.device.tracks import Track
 from ...listeners.open_ranges.audience import audience
-from ...listeners.open_ranges.calls import Pieces, current
+from ...listeners.open_ranges.calls import Call, Pieces, current
 from ...listeners.totals.recorder import recorder
+from . import garbage
 from .outside import GARBAGE, OUTSIDE
 from .sampling import Sampler
 
@@ -30,7 +32,7 @@ class StepClock:
         self._may_run = may_run
         self.has_counted = False
         self.sampler = Sampler()
-        self._thread = current.thread
+        self._thread, self._thread_identity = current.thread, threading.get_ident()
         self._pieces = Pieces(is_timed=True)
         self._just_ended: Pieces | None = None
         """The pieces of the timed step before, until this one has work that counts."""
@@ -42,19 +44,18 @@ class StepClock:
     def is_running(self) -> bool:
         return self._piece is not None
 
-    def is_timing_this_thread(self) -> bool:
-        return (
-            self._piece is not None and self._piece.is_timed and self._thread.id == threading.get_native_id()
-        )
-
     def begin_piece(self) -> None:
         if not self._may_run:
             return
-        self._thread = current.thread
+        self.take_collections()
+        self._thread, self._thread_identity = current.thread, threading.get_ident()
         self._collections.clear()
-        self.sampler.start(self._thread)
-        self.sampler.drop()
         is_timed = audience.is_timing and recorder.in_steps
+        if is_timed:
+            self.sampler.start(self._thread)
+        else:
+            self.sampler.stop()
+        self.sampler.drop()
         track = recorder.device.start() if is_timed else None
         self._piece = _Piece(perf_counter_ns(), self._thread.compile_time, track, is_timed)
 
@@ -73,11 +74,23 @@ class StepClock:
         recorder.next_step()
         self.begin_piece()
 
-    def add_collection(self, began: int, ended: int, *, is_in_a_range: bool) -> None:
-        if is_in_a_range:
-            self._count_collection(began, ended)
-        else:
-            self._collections.append((began, ended))
+    def take_collections(self, closing: Call | None = None) -> None:
+        """Count this thread's garbage collections so far, and take them out of the calls that are open."""
+        thread = threading.get_ident()
+        if thread != self._thread_identity:
+            return
+        is_timed = self._piece is not None and self._piece.is_timed and not is_compiling(thread)
+        for collection in garbage.take():
+            if not is_timed or collection.thread != thread or collection.began < recorder.measured_until:
+                continue
+            pause = collection.began, collection.ended
+            if collection.struck is None:
+                self._collections.append(pause)
+                continue
+            for call in {closing, *self._thread.open}:
+                if call is not None:
+                    call.pauses += (pause,)
+            self._count_collection(*pause)
 
     def _count_collection(self, began: int, ended: int) -> None:
         tree = recorder.tree
@@ -89,6 +102,7 @@ class StepClock:
         if self._piece is None:
             return
         self.has_counted = True
+        self.take_collections()
         (start, compiling, track, is_timed), tree = self._piece, recorder.tree
         on_host, compiling = perf_counter_ns() - start, self._thread.compile_time - compiling
         totals = tree.child(tree.root, OUTSIDE)

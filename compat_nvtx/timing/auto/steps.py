@@ -2,9 +2,9 @@
 
 import contextlib
 import os
-import weakref
 from collections.abc import Iterator
 
+from ...weak import WeakTable
 from .step_clock import StepClock
 
 
@@ -18,7 +18,7 @@ class _Steps:
     def _start_afresh(self) -> None:
         self.has_optimizer = self.is_marked_by_hand = False
         self.clock = StepClock()
-        self._awaited: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
+        self._awaited = WeakTable[object, None]()
         """The optimizers that take turns. The last of them to step ends the step."""
         self._seen: set[object] = set()
         """The optimizers, or with none the models, of this step."""
@@ -29,7 +29,11 @@ class _Steps:
     def activate(self) -> None:
         self.is_on = True
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._start_afresh)
+            os.register_at_fork(after_in_child=self._after_fork)
+
+    def _after_fork(self) -> None:
+        self.clock.sampler.stop()
+        self._start_afresh()
 
     @contextlib.contextmanager
     def set_aside(self) -> Iterator[None]:
@@ -45,7 +49,7 @@ class _Steps:
     def expect(self, optimizer: object) -> None:
         self._seen = self._seen if self.has_optimizer else set()
         self.has_optimizer = True
-        self._awaited[id(optimizer)] = optimizer
+        self._awaited[optimizer] = None
         if not self.clock.is_running:  # a step that is compiled whole shows no other beginning
             self.clock.begin_piece()
 
@@ -66,14 +70,15 @@ class _Steps:
         if self.is_marked_by_hand:
             return self.clock.count_so_far()
         if id(optimizer) in self._seen:  # the others have missed their turn, so the step ends late
-            for absent in set(self._awaited) - self._seen:
-                self._awaited.pop(absent, None)
-            self._awaited[id(optimizer)] = optimizer
+            for other in self._awaited.keys():
+                if id(other) not in self._seen:
+                    self._awaited.discard(other)
+            self._awaited[optimizer] = None
             has_work = self._has_work and not self._is_over
             self.end_step()
             self._has_work = has_work
         self._seen.add(id(optimizer))
-        self._is_over |= self._seen.issuperset(self._awaited)
+        self._is_over |= self._seen.issuperset(map(id, self._awaited.keys()))
         if self._is_over and not self._has_work:
             self.end_step()
         else:

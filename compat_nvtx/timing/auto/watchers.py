@@ -7,10 +7,8 @@ from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import torch
-from torch.compiler import is_dynamo_compiling
-from torch.optim import optimizer
 
-from ...compiler.dynamo.handoff import hand_off_live
+from ...compiler.dynamo import compile_time
 from ...compiler.plan import module_ranges
 from ...internals import autograd, training
 from ...internals.flags import is_symbolic
@@ -18,20 +16,16 @@ from ...internals.patches import Hook, around
 from ...internals.unseen import call_unseen, never_compiled, unseen
 from ...labels import COLLECTIVE
 from ...listeners.nvtx.emitters import emitter_for_name
-from ...listeners.open_ranges import paired
-from ...listeners.open_ranges.audience import audience
+from ...listeners.open_ranges.audience import Listener, audience
 from ...listeners.open_ranges.calls import Call, Pieces
-from ...ranges import range_pop, range_push
+from ...listeners.open_ranges.runs import Run
 from ...ranges.every_model import annotate_every_model
 from ...ranges.model_names import name_of
-from . import garbage
+from . import garbage, optimizers
 from .kinds import name_of_call
 from .steps import steps
 
 _MAX_WORKS = 1024
-_OPTIMIZER = "optimizer"
-_OURS = 0x6E767478
-"""The category by which our range differs from a script's own of that name."""
 
 
 class _Thread(threading.local):
@@ -44,19 +38,20 @@ _works: dict[Hashable, tuple[str, Pieces]] = {}
 
 
 @unseen
-def _opened(name: str, pieces: Pieces | None) -> Call:
-    call = Call(emitter_for_name(name), pieces)
-    call.open()
-    return call
+def _call_of(name: str, pieces: Pieces | None) -> Call:
+    return Call(emitter_for_name(name), pieces)
 
 
 @never_compiled
 def _in_range(name: str, pieces: Pieces | None = None) -> Hook:
-    call = _opened(name, pieces)
+    call = _call_of(name, pieces)
     try:
+        call.open()
         result = yield
-    finally:
         call.close()
+    except BaseException:
+        call.abandon()
+        raise
     return result  # type: ignore[no-any-return]
 
 
@@ -68,32 +63,24 @@ def _is_outermost() -> bool:
     return not (autograd.is_in_a_backward_pass() or is_symbolic())
 
 
-def _is_in_optimizer() -> bool:
-    call = paired.last_pushed()
-    return call is not None and call.emitter.label.category == _OURS
-
-
-def _begin(model: object = None) -> None:
-    if _is_in_optimizer():  # its step has raised
-        paired.pop()
-    steps.begin_work(model)
-
-
 @never_compiled
 def _load(loader: object, *_: object, **__: object) -> Hook:
     if _thread.in_loader or _thread.in_model or not call_unseen(_is_the_loop):
         return None
-    call_unseen(_begin)
-    # Starting the workers and waiting for their first batch are one call.
-    pieces, _thread.in_loader = _thread.started or call_unseen(Pieces, audience.is_timing), True
-    _thread.started = pieces if isinstance(loader, torch.utils.data.DataLoader) else None
+    interrupted = optimizers.step_out()
     try:
+        call_unseen(steps.begin_work, None)
+        # Starting the workers and waiting for their first batch are one call.
+        pieces = _thread.started or call_unseen(Pieces, audience.is_timing)
+        _thread.started = pieces if isinstance(loader, torch.utils.data.DataLoader) else None
+        _thread.in_loader = True
         yield from _in_range("data loading", pieces)
     except BaseException:
         call_unseen(steps.end_loader)
         raise
     finally:
         _thread.in_loader = False
+        optimizers.step_in(interrupted)
     call_unseen(steps.clock.count_so_far)
     return None
 
@@ -103,7 +90,11 @@ def _backward(_: object) -> Iterator[None]:
     if not _is_outermost():
         yield
         return
-    yield from _in_range("backward")
+    interrupted = optimizers.step_out()
+    try:
+        yield from _in_range("backward")
+    finally:
+        optimizers.step_in(interrupted)
     steps.clock.count_so_far()
 
 
@@ -163,83 +154,66 @@ def _note_optimizer(made: object, *_: object, **__: object) -> None:
 
 
 @never_compiled
-def _before_step(_: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    range_push(_OPTIMIZER, category=_OURS)
-    if is_dynamo_compiling():
-        return None
-    # Lightning and L-BFGS pass the forward and backward passes as a closure, which is no work of theirs.
-    if callable(kwargs.get("closure")):
-        return args, {**kwargs, "closure": _outside_of_optimizer(kwargs["closure"])}
-    return (
-        ((args[0], _outside_of_optimizer(args[1]), *args[2:]), kwargs)
-        if args[1:] and callable(args[1])
-        else None
-    )
-
-
-def _outside_of_optimizer(closure: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(closure, updated=())
-    @never_compiled
-    def outside(*args: Any, **kwargs: Any) -> Any:
-        if (call := call_unseen(paired.take_pushed)) is None:
-            return closure(*args, **kwargs)
-        call_unseen(call.suspend)
-        try:
-            return closure(*args, **kwargs)
-        finally:
-            call.open()
-            call.thread.pushed[call] = None
-
-    return outside
-
-
-@never_compiled
-def _after_step(stepped: object, *_: object) -> None:
-    range_pop()
-    if is_dynamo_compiling():
-        hand_off_live("defer", _stepped, (stepped,), {})
-    else:
-        _stepped(stepped)
-
-
-@never_compiled
-def _stepped(stepped: object) -> None:
-    if not call_unseen(_is_in_optimizer):  # as is the step of a base class, or of a wrapped optimizer
-        call_unseen(steps.end_optimizer, stepped)
-
-
-@never_compiled
 def _call_module(module: Any, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if _thread.in_model or _thread.in_loader or not call_unseen(_begin_model, module, args, kwargs):
+    if _thread.in_model or _thread.in_loader or (model := call_unseen(_model_of_the_loop, module)) is None:
         return call(module, *args, **kwargs)
-    _thread.in_model = True
+    interrupted = optimizers.step_out()
     try:
+        call_unseen(_begin_model, model, args, kwargs)
+        _thread.in_model = True
         return call(module, *args, **kwargs)
     finally:
         _thread.in_model = False
+        optimizers.step_in(interrupted)
         call_unseen(steps.clock.count_so_far)
 
 
-def _begin_model(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    model = training.unwrapped(module)
+def _model_of_the_loop(module: torch.nn.Module) -> torch.nn.Module | None:
+    model: torch.nn.Module = training.unwrapped(module)
     module_ranges.emitter_of(model)  # which names it, at its first call
-    if not _is_the_loop() or (name := name_of(model)) is None or next(model.parameters(), None) is None:
-        return False
-    _begin(id(model))
-    first = next((each for each in (*args, *kwargs.values()) if isinstance(each, torch.Tensor)), None)
-    shape = None if first is None or first.is_nested else first.shape
-    is_evaluation = not (model.training and torch.is_grad_enabled())
-    module_ranges.show_as(model, emitter_for_name(name_of_call(name, shape, is_evaluation=is_evaluation)))
-    return True
+    if _is_the_loop() and name_of(model) is not None and training.has_parameters(model):
+        return model
+    return None
+
+
+def _begin_model(model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    steps.begin_work(id(model))
+    shape = training.first_shape([*args, *kwargs.values()])
+    is_evaluation = not (training.is_training(model) and torch.is_grad_enabled())
+    name = name_of_call(str(name_of(model)), shape, is_evaluation=is_evaluation)
+    module_ranges.show_as(model, emitter_for_name(name))
+
+
+class _CollectionCounter(Listener):
+    """Takes garbage collections out of a call just before the timer counts that."""
+
+    def is_listening(self, is_timed: bool) -> bool:
+        return is_timed
+
+    def close(self, call: Call) -> None:
+        if garbage.unread:
+            steps.clock.take_collections(call)
+
+    def follow(self, run: Run) -> None:
+        run.at_end.append(functools.partial(self.close, run))
+
+
+def _at_compilation(begins: bool) -> None:
+    """The collections during a compilation are part of its time."""
+    if begins:
+        steps.clock.take_collections()
+    else:
+        garbage.unread.clear()
 
 
 def activate() -> None:
     annotate_every_model(by_owner=True)
     steps.activate()
-    garbage.activate()
+    garbage.watch()
+    audience.add_last(_CollectionCounter())
+    compile_time.watchers.append(_at_compilation)
     module_ranges.watch_calls(_call_module)
-    optimizer.register_optimizer_step_pre_hook(_before_step)
-    optimizer.register_optimizer_step_post_hook(_after_step)
+    optimizers.watch()
     autograd.around_each_pass.insert(0, _backward)
     hooks: dict[str, Callable[..., Any]] = dict.fromkeys(training.LOADING, _load)
     hooks |= {target: _row(name) for target, name in training.OTHER_WORK.items()}

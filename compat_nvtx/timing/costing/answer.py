@@ -7,10 +7,9 @@ from typing import NamedTuple
 from ...listeners.open_ranges.calls import RangePath
 from ...tables import shortened
 from ..auto.outside import GARBAGE
-from ..cost_records import Costs, Source
+from ..cost_records import BYTES, Costs, Source, dtype_of
 from ..folding import Line, Way, name_of, short_path
 from .limits import Gain, Limits
-from .peaks import BYTES, dtype_of
 
 
 class Amount(NamedTuple):
@@ -48,7 +47,7 @@ class Answer:
         self._names = {row.path: name for way in ways for name in [name_of(way)] for _, row in way[-1].rows}
 
     def source(self, line: str) -> Source:
-        return self._sources.get(line) or Source(line, line, "")
+        return self._sources.get(line) or Source(line, "")
 
     def name_at(self, path: RangePath) -> str:
         return self._names.get(path) or "/".join(path) or "(outside ranges)"

@@ -16,28 +16,42 @@ from .recording import RangeMarker, Recording, begin
 class Block:
     def __init__(self, given_peaks: Mapping[str, float]) -> None:
         self._given_peaks = peaks.checked(given_peaks)
-        self._entered: list[tuple[Recording, RangeMarker, bool] | None] = []
+        self._marker = RangeMarker()
+        self._recording: Recording | None = None
+        self._depth = 0
 
     @unseen
     def __enter__(self) -> None:
-        self._entered.append(None)
+        self._depth += 1
+        try:
+            with or_give_up("costs", LOSS):
+                self._begin()
+        except BaseException:  # from a signal's handler
+            self.__exit__()
+            raise
+
+    def _begin(self) -> None:
         recorder.has_costs = True
         collected.given_peaks = {**collected.given_peaks, **self._given_peaks}
-        with or_give_up("costs", LOSS):
-            collected.before_a_report()  # which ends a recording of `run --costs`
-            if isinstance(found := begin(), str):
-                collected.note(found)
-                warn_once(found, found[0].lower() + found[1:-1])
-                return
-            self._entered[-1] = found, (marker := RangeMarker()), audience.is_timing
-            recorder.switch(True)
-            audience.add(marker)
+        collected.before_a_report()  # which ends a recording of `run --costs`
+        found = begin()
+        if isinstance(found, str):
+            collected.note(found)
+            warn_once(found, found[0].lower() + found[1:-1])
+            return
+        self._recording = found
+        recorder.begin_measuring()
+        audience.add(self._marker)
 
     @unseen
     def __exit__(self, *_: object) -> None:
-        if entered := self._entered.pop():
-            recording, marker, was_timing = entered
-            audience.remove(marker)
-            recorder.switch(was_timing and audience.is_timing)
+        self._depth -= 1
+        if self._depth or self._recording is None:
+            return
+        recording, self._recording = self._recording, None
+        try:
             with or_give_up("costs", LOSS):
                 recording.end()
+        finally:
+            recorder.end_measuring()
+            audience.remove(self._marker)

@@ -2,23 +2,21 @@
 
 import contextlib
 import dataclasses
-import linecache
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ...listeners.open_ranges.calls import RangePath, open_calls
-from ...places import short_file
 from ..auto.kinds import has_a_shape
 from ..auto.outside import OUTSIDE
-from ..cost_records import Costs, Held, Kernel, Measured, Memory, Peak, Source
+from ..cost_records import Costs, Held, Kernel, Measured, Memory, Peak, dtype_of
 from ..rows import Row
 from . import peaks
 from .held import Levels
 from .ledger import Account, Charge
 
-MAX_SHAPES, MAX_SOURCE_WIDTH = 8, 200
+MAX_SHAPES = 8
 _UNSEEN_FREES = "A backward range has no memory figures if its forward pass ran before the measurement."
 
 
@@ -46,7 +44,6 @@ def _better(new: _Entry, old: _Entry | None) -> _Entry:
 class Collected:
     def __init__(self) -> None:
         self.given_peaks: Mapping[str, float] = {}
-        self._peaks: dict[str, dict[str, Peak]] = defaultdict(dict)
         self.before_a_report: Callable[[], object] = bool
         self.clear()
 
@@ -54,6 +51,7 @@ class Collected:
         self._entries: dict[RangePath, _Entry] = {}
         self._outside: _Entry | None = None
         self._device = "cpu"
+        self._peaks: dict[str, Peak] = {}
         self.has_a_steady_step = False
         self._latest_notes: Sequence[str] = ()
 
@@ -62,7 +60,6 @@ class Collected:
         self.before_a_report()
         kept = vars(self).copy()
         self.clear()
-        self._peaks = defaultdict(dict)
         try:
             yield
         finally:
@@ -103,7 +100,8 @@ class Collected:
             if kind.is_a_step and not any(open_calls()):
                 self._entries[OUTSIDE,] = self._outside
         self._device = self._device if levels.device == "cpu" else levels.device
-        peaks.update(self._peaks[self._device], self._device, _quickest_matmuls(calls))
+        if self._device == "cuda":
+            self._peaks.update({peak.kind: peak for peak in peaks.of_the_gpu(_dtypes_of_matmuls(calls))})
 
     def _largest_memory(self, used: Mapping[RangePath, _Entry]) -> Memory | None:
         """Of a steady recording, or of a kind of call that has none, such as a script's only prefill."""
@@ -125,26 +123,16 @@ class Collected:
         )
         memory = self._largest_memory(used)
         memory = memory and _renamed(memory, shown)
-        costs = Costs(self._device, tuple(self._peaks[self._device].values()), memory, notes=tuple(notes))
+        costs = Costs(self._device, tuple(self._peaks.values()), memory, notes=tuple(notes))
         if self._outside and (OUTSIDE,) not in used:
             fields = self._outside.fields
             costs = dataclasses.replace(costs, kernels=fields["kernels"], graphs=fields["measured"].graphs)
-        lines = dict.fromkeys(filter(None, _lines_of(rows, costs)))
-        costs = dataclasses.replace(costs, sources=tuple(map(_source, lines)))
         return tuple(rows), peaks.with_given(costs, self.given_peaks)
 
 
-def _quickest_matmuls(calls: Mapping[RangePath, list[Account]]) -> dict[str, float]:
-    """A formula of the user's need not say what the hardware has done, so only torch's plain ones count."""
-    found = defaultdict[str, float](float)
-    for work, _, time in (
-        kernel for accounts in calls.values() for each in accounts for kernel in each.kernels
-    ):
-        if work.flops:
-            speed = work.flops / time * 1e9 if time and work.name in ("aten::mm", "aten::addmm") else 0
-            dtype = peaks.dtype_of(work.dtypes)
-            found[dtype] = max(found[dtype], speed)
-    return found
+def _dtypes_of_matmuls(calls: Mapping[RangePath, list[Account]]) -> set[str]:
+    kernels = (kernel for accounts in calls.values() for each in accounts for kernel in each.kernels)
+    return {dtype_of(work.dtypes) for work, _, _ in kernels if work.flops}
 
 
 def _for_one_call(
@@ -192,22 +180,6 @@ def _renamed(memory: Memory, shown: Callable[[RangePath], RangePath]) -> Memory:
 
     holders, levels = (tuple(map(renamed, each)) for each in (memory.holders, memory.levels))
     return Memory(memory.before, renamed(memory.peak), holders, levels)
-
-
-def _lines_of(rows: Sequence[Row], costs: Costs) -> Iterator[str | None]:
-    kernels = [*costs.kernels, *costs.graphs]
-    for row in rows:
-        if row.measured:
-            kernels += (*(row.kernels or ()), *row.measured.graphs)
-            yield row.measured.slowest_line
-    yield from (line for kernel in kernels for line in kernel.lines)
-    yield from (each.line for each in (costs.memory.peak, *costs.memory.holders)) if costs.memory else ()
-
-
-def _source(line: str) -> Source:
-    file, _, number = line.rpartition(":")
-    text = linecache.getline(file, int(number)).strip() if number.isdigit() else ""
-    return Source(line, f"{short_file(file)}:{number}", text[:MAX_SOURCE_WIDTH])
 
 
 collected = Collected()

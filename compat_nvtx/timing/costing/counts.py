@@ -11,10 +11,9 @@ from ...tables import in_bytes, si
 from ..auto.kinds import has_a_shape
 from ..auto.outside import GARBAGE, OUTSIDE
 from ..comparison import units
-from ..cost_records import Costs, Kernel, Source
+from ..cost_records import Costs, Kernel, Source, dtype_of
 from ..origin import differences
 from ..rows import Record, Row
-from .peaks import dtype_of
 
 COUNTS = "FLOPs", "bytes moved", "peak memory", "kernels", "compiled graphs", "ops outside graphs"
 FLOPS, BYTES, PEAK, KERNELS, GRAPHS, EAGER = COUNTS
@@ -107,8 +106,8 @@ class _Side:
     def _note(self, name: str, is_rare: bool, path: RangePath, lines: Sequence[str], amount: float) -> None:
         around = [path[:length] for length in range(len(path) + 1)]
         if self._only is None or any(each in self._only for each in around):
-            sources = [self._by_line.get(line) or Source(line, line, "") for line in lines]
-            self.sources[texts := tuple(each.text or each.short for each in sources)] = sources
+            sources = [self._by_line.get(line) or Source(line, "") for line in lines]
+            self.sources[texts := tuple(each.text or each.line for each in sources)] = sources
             self.amounts[name, is_rare][path, texts] += amount
             for each in around:
                 self.inside[each][name] += amount

@@ -44,14 +44,14 @@ class CountsView:
         lines = [table(COLUMNS, self.rows(), "<>><"), *map(printable, self.notes())]
         for amount, where, sources in self.rises():
             lines.append(f"{amount} in {where}")
-            lines += (printable(f"        {each.short}  {each.text}") for each in sources)
+            lines += (printable(f"        {each.line}  {each.text}") for each in sources)
         return "\n".join(lines)
 
     def as_markdown(self) -> list[str]:
         rises = [
             f"- {amount} in {markdown.text(markdown.Code(where))}"
             + "".join(
-                f"\n  - {markdown.text(markdown.Code(f'{each.short}  {each.text}'))}" for each in sources
+                f"\n  - {markdown.text(markdown.Code(f'{each.line}  {each.text}'))}" for each in sources
             )
             for amount, where, sources in self.rises()
         ]

@@ -2,18 +2,26 @@
 
 import sys
 import traceback
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, Protocol
+
+import torch
 
 from ...compiler.observe import generated_code
 from ...compiler.observe.generated_code import GeneratedCode, Lines
-from ...internals.op_recorder import CALLERS_OF_OPS
+from ...internals.fallbacks import give_up
+from ...internals.op_recorder import CALLERS_OF_OPS, LOSS, TRANSFORMS
 from ...internals.unseen import call_unseen, never_compiled
-from ...places import is_a_tool, locals_of
+from ...places import is_a_tool, locals_of, shares_its_variables
 from .line_counts import LineCounts
 from .marks import At, GraphBegan, GraphEnded, Launched, Mark, Sealed
 
 _COPIES_EVERY_FRAME = sys.version_info < (3, 11)
+_TRANSFORM = "(torch.func transform)"
+
+
+def _is_left_alone(code: CodeType) -> bool:
+    return is_a_tool(code.co_filename) or (_COPIES_EVERY_FRAME and shares_its_variables(code))
 
 
 class Marker(Protocol):
@@ -27,9 +35,11 @@ class Marker(Protocol):
 
     def end(self, cut_short_by: str, *, at_once: bool) -> None: ...
 
+    def hide_ops(self, are_hidden: bool) -> None: ...
+
     def stop_if_safe(self) -> None: ...
 
-    def fail(self, error: Exception) -> None: ...
+    def spoil(self) -> None: ...
 
 
 class Follower:
@@ -40,6 +50,7 @@ class Follower:
         self._in_event: FrameType | None = None
         self._held: list[tuple[FrameType, Any]] = []
         self._caller_of_ops: FrameType | None = None
+        self._transform: FrameType | None = None
         self._before: tuple[Any, list[tuple[FrameType, Any]]] = sys.gettrace(), []
         self._tracer = self._trace
 
@@ -59,11 +70,16 @@ class Follower:
     def begin(self) -> None:
         frame: Any = sys._getframe()
         self._move_to(self._caller_of(frame))
+        outermost_transform = None
         while frame := frame.f_back:
-            if self._generated(frame) or not is_a_tool(frame.f_code.co_filename):
+            if self._is_a_transform(frame):
+                outermost_transform = frame
+            if frame is outermost_transform or self._generated(frame) or not _is_left_alone(frame.f_code):
                 self._before[1].append((frame, frame.f_trace))
                 frame.f_trace, frame.f_trace_lines = self._tracer, True
                 self._note_a_graph(frame)
+        if outermost_transform is not None:
+            self._enter_transform(outermost_transform)
         self.set_paused(False)
 
     def set_paused(self, is_paused: bool) -> None:
@@ -78,7 +94,7 @@ class Follower:
         while self._held:
             self._release(self._held[-1][0])
         frames.clear()
-        self._caller_of_ops = None
+        self._caller_of_ops = self._transform = None
         for frame, _ in traceback.walk_stack(None):
             if frame is not self._in_event and self._has_a_copy(frame):
                 locals_of(frame)  # which empties the copy
@@ -97,7 +113,7 @@ class Follower:
     def _has_a_copy(self, frame: FrameType) -> bool:
         generated = self._files.get(frame.f_code.co_filename)
         was_read = generated.reads_locals if generated else self._counts.has_read_variables_of(frame.f_code)
-        return was_read or _COPIES_EVERY_FRAME
+        return was_read or (_COPIES_EVERY_FRAME and not shares_its_variables(frame.f_code))
 
     def _at_event(self, frame: FrameType, event: str) -> Any:
         try:
@@ -107,6 +123,8 @@ class Follower:
                 self._release(frame)
             if event == "return" and frame is self._caller_of_ops:
                 self._caller_of_ops = None
+            if event == "return" and frame is self._transform:
+                self._leave_transform()
             if not self._marker.is_marking:
                 self._marker.stop_if_safe()
             elif event == "line":
@@ -114,12 +132,14 @@ class Follower:
             elif event == "return":
                 self._leave(frame)
         except Exception as error:  # it would be raised in the user's code
-            self._marker.fail(error)
+            self._marker.spoil()
+            give_up("costs", error, LOSS)
         return None
 
     def _is_followed(self, frame: FrameType) -> bool:
         code = frame.f_code
-        if code.co_name == "swap_tensors":  # it refuses tensors that the profiler has weak references to
+        # It refuses tensors that the profiler has weak references to.
+        if code.co_name == "swap_tensors" and frame.f_globals is vars(torch.utils):
             self._marker.end("Measuring stopped where torch swapped tensors, as Module.to can.", at_once=True)
             return False
         if self._caller_of_ops is None and frame.f_globals.get("__name__") in CALLERS_OF_OPS:
@@ -127,6 +147,10 @@ class Follower:
             return True
         if not self._marker.is_marking:
             return False
+        if self._transform is None and self._is_a_transform(frame):
+            self._note_a_graph(frame)
+            self._enter_transform(frame)
+            return True
         if name := generated_code.sealed_name(frame):
             self._held.append((frame, self._marker.hold(Sealed(name))))
             frame.f_trace_lines = False
@@ -134,7 +158,24 @@ class Follower:
         if self._generated(frame):
             self._note_a_graph(frame)
             return True
-        return not (is_a_tool(code.co_filename) or self._counts.is_plain(code))
+        return not (_is_left_alone(code) or self._counts.is_plain(code))
+
+    def _is_a_transform(self, frame: FrameType) -> bool:
+        if frame.f_globals.get("__name__") in TRANSFORMS:
+            return frame.f_code.co_name != "<module>"
+        generated = self._generated(frame)
+        return generated is not None and generated.has_a_transform
+
+    def _enter_transform(self, frame: FrameType) -> None:
+        """Its ops go unrecorded, or the job would need the memory of all their results at once."""
+        self._transform = frame
+        self._marker.mark(Sealed(_TRANSFORM))
+        self._marker.hide_ops(True)
+
+    def _leave_transform(self) -> None:
+        self._transform = None
+        self._marker.hide_ops(False)
+        self._marker.mark(Sealed(None))
 
     def _note_a_graph(self, frame: FrameType) -> None:
         if generated_code.is_a_graph(frame):
@@ -153,6 +194,9 @@ class Follower:
             if launch := generated.launches.get(frame.f_lineno):
                 symbols = tuple((name, variables[name]) for name in launch.symbols if name in variables)
                 self._held.append((frame, self._marker.hold(Launched(launch, symbols))))
+            return
+        if is_a_tool(code.co_filename):  # only its end is of interest
+            frame.f_trace_lines = False
             return
         if self._counts.is_new(code):
             self._move_to(())  # this takes a while, which is no time of the line's
@@ -183,6 +227,6 @@ class Follower:
             if generated := self._generated(frame):
                 if lines := generated.lines.get(frame.f_lineno):
                     return lines
-            elif not is_a_tool(file):
+            elif not _is_left_alone(frame.f_code):
                 return (f"{file}:{frame.f_lineno}",)
         return ()

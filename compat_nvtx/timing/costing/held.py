@@ -1,34 +1,42 @@
 """How much memory tensors hold, from allocation to allocation."""
 
-import contextlib
 import gc
 import weakref
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 
 from ...internals.op_events import Allocated
 from ...listeners.open_ranges.calls import RangePath
+from ...signals import reraise_from_handler
 from ..cost_records import Held, Memory
 
 MAX_LEVELS = 200
 
 
-def watch_older_tensors(freed: Callable[[int], Callable[[Any], None]]) -> tuple[int, list[object]]:
-    """The size of the CPU's tensors, and weak references that call ``freed(size)(...)`` as each one goes."""
-    gc.collect()  # or the figures would depend on when Python last did
-    kinds, storages = (torch.Tensor, torch.nn.Parameter), {}
-    for tensor in [each for each in gc.get_objects() if type(each) in kinds]:
-        with contextlib.suppress(RuntimeError):  # it is undefined, or has no storage, as under vmap
+def watch_older_tensors(callback_for: Callable[[int], Callable[[Any], object]]) -> tuple[int, list[object]]:
+    """The size of the CPU's tensors, and weak references that each have ``callback_for(size)``."""
+    if gc.isenabled():
+        gc.collect()  # or the figures would depend on when Python last did
+    storages = {}
+    for tensor in filter(_is_a_plain_tensor, gc.get_objects()):
+        try:
             for each in (tensor, tensor.grad if tensor.is_leaf else None):
-                if each is not None and type(each) in kinds and each.is_cpu:
+                if _is_a_plain_tensor(each) and each.is_cpu:
                     storage = each.untyped_storage()
                     storages[id(storage)] = storage
+        except RuntimeError as error:  # it is undefined, or has no storage, as under vmap
+            reraise_from_handler(error)
     # One that cannot be resized only borrows its memory, as from NumPy.
-    watchers = [weakref.ref(each, freed(each.nbytes())) for each in storages.values() if each.resizable()]
-    return sum(each.nbytes() for each in storages.values()), list(watchers)
+    owned = [each for each in storages.values() if each.resizable()]
+    watchers: list[object] = [weakref.ref(each, callback_for(each.nbytes())) for each in owned]
+    return sum(each.nbytes() for each in storages.values()), watchers
+
+
+def _is_a_plain_tensor(value: object) -> TypeGuard[torch.Tensor]:
+    return type(value) is torch.Tensor or type(value) is torch.nn.Parameter
 
 
 class Levels:

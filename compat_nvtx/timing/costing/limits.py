@@ -4,9 +4,8 @@ import dataclasses
 from collections import Counter
 from typing import NamedTuple
 
-from ..cost_records import Costs, Kernel
+from ..cost_records import BYTES, Costs, Kernel, dtype_of
 from ..folding import Line
-from .peaks import BYTES, dtype_of
 
 _LAUNCH_MS = 0.005
 """About what it takes to launch a kernel or an op. One whose work needs less is overhead."""

@@ -7,6 +7,8 @@ from types import CodeType, FrameType
 
 import torch
 
+from ...places import shares_its_variables
+
 _LINES_UNTIL_JUDGED = 2000
 
 
@@ -30,7 +32,7 @@ class LineCounts:
         return self._operations[function[0], frame.f_lineno]
 
     def has_read_variables_of(self, code: CodeType) -> bool:
-        return _function(code) in self._is_plain
+        return _function(code) in self._is_plain and not shares_its_variables(code)
 
     def is_plain(self, code: CodeType) -> bool:
         """Whether it is a busy function that touches no tensor, and so would only use up the events."""
@@ -50,5 +52,7 @@ def _operations_by_line(code: CodeType) -> Iterator[tuple[str, int]]:
 
 
 def _works_on_tensors(frame: FrameType) -> bool:
+    if shares_its_variables(frame.f_code):
+        return True
     values = (*frame.f_locals.values(), *map(frame.f_globals.get, frame.f_code.co_names))
     return any(each is torch or issubclass(type(each), torch.Tensor | torch.nn.Module) for each in values)

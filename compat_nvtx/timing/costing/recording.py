@@ -13,14 +13,17 @@ from typing import Any, ClassVar
 
 import torch
 
+from ... import signals
 from ...compiler.dynamo import compile_time
 from ...internals import autograd, op_recorder, profiler
 from ...internals.autograd_graph import next_number
 from ...internals.cuda import has_started
-from ...internals.fallbacks import give_up, or_give_up
+from ...internals.fallbacks import or_give_up
 from ...internals.flags import is_capturing_cuda_graph, is_symbolic
-from ...internals.op_events import Allocated
-from ...internals.unseen import call_unseen, unseen
+from ...internals.op_events import Allocated, Event
+from ...internals.patches import around
+from ...internals.unseen import call_unseen
+from ...listeners.device.clock import SECONDS_AT_EXIT
 from ...listeners.nvtx.events import tool
 from ...listeners.open_ranges.audience import Listener
 from ...listeners.open_ranges.calls import Call, open_calls
@@ -38,6 +41,9 @@ MAX_EVENTS = 100_000
 TAKEN = "Costs were not measured while another profiler ran, since torch can run only one."
 _OTHER_THREADS = "Only one thread was measured, and ranges also ran on others."
 _LOST_LINES = "Some kernels lack a line: their code is from a compile cache, and that line has since changed."
+_INTERRUPTED = "Costs were dropped, since a debugger, an error or another thread interrupted them."
+_STUCK = "The last measurement was dropped: the device had not finished its work, and may be stuck."
+_FORKED = "Measuring stopped where the process forked, as for a loader's workers."
 
 
 _in_use = threading.Lock()
@@ -46,6 +52,7 @@ _in_use = threading.Lock()
 
 def begin(limit: int = MAX_EVENTS) -> "Recording | str":
     """A recording of this thread, or else the reason why none can begin here and now."""
+    _on_its_thread(Recording.end_if_left_behind)
     if not _in_use.acquire(blocking=False):
         return "Costs were already being measured."
     try:
@@ -73,15 +80,27 @@ class Recording:
         """Whether it has turned out to be one whole step."""
         self._limit, self._marks, self._notes = limit, list[Mark](), dict[str, None]()
         self._events = 0
-        self._is_paused = self._is_cut_short = self._is_spoiled = False
+        self._is_paused = self._hides_ops = self._is_cut_short = self._is_spoiled = False
         self._first_node, self._follower = next_number(), Follower(self)
-        with _taken_out_of_times(), op_recorder.unobserved():
-            self._before, self._watchers = watch_older_tensors(
-                lambda size: functools.partial(self._freed, size)
-            )
-            op_recorder.start(on_cuda=has_started() and not tool.attached)  # Nsight has the device's tracer
-        Recording.current, recorder.measured_until = self, math.inf
-        self._follower.begin()
+        try:
+            with _taken_out_of_times(), op_recorder.unobserved():
+                self._before, self._watchers = watch_older_tensors(self._callback_when_freed)
+                op_recorder.start(
+                    on_cuda=has_started() and not tool.attached
+                )  # Nsight has the device's tracer
+            Recording.current, recorder.measured_until = self, math.inf
+            if hasattr(os, "fork"):
+                _before_fork.install()
+            self._follower.begin()
+        except BaseException:
+            Recording.current, recorder.measured_until = None, perf_counter_ns()
+            self._follower.end()
+            op_recorder.discard()
+            raise
+
+    def _callback_when_freed(self, size: int) -> Callable[[object], object]:
+        self._marks.append(Freed(size))
+        return op_recorder.marking_callback(len(self._marks) - 1)
 
     def count(self, events: int) -> None:
         self._events += events
@@ -98,7 +117,12 @@ class Recording:
 
     def _begin_mark(self, mark: Mark) -> Any:
         self._marks.append(mark)
-        return op_recorder.open_mark(len(self._marks) - 1)
+        if not self._hides_ops:
+            return op_recorder.open_mark(len(self._marks) - 1)
+        op_recorder.set_paused(False)
+        opened = op_recorder.open_mark(len(self._marks) - 1)
+        op_recorder.set_paused(True)
+        return opened
 
     def mark(self, mark: Mark) -> None:
         if threading.get_ident() != self.thread:
@@ -106,9 +130,10 @@ class Recording:
         elif (held := self.hold(mark)) is not None:
             held.__exit__(None, None, None)
 
-    @unseen
-    def _freed(self, size: int, _: object) -> None:
-        self.mark(Freed(size))
+    def hide_ops(self, are_hidden: bool) -> None:
+        """Marks and allocations are still recorded meanwhile."""
+        self._hides_ops = are_hidden
+        op_recorder.set_paused(are_hidden or not self.is_marking)
 
     def set_paused(self, is_paused: bool) -> None:
         """What a compiler runs is no work of the model's."""
@@ -117,7 +142,7 @@ class Recording:
             self.has_compiled, self._is_paused = True, False
             op_recorder.set_paused(False)
             self.mark(Paused(is_paused))
-            op_recorder.set_paused(is_paused or not self.is_marking)
+            op_recorder.set_paused(is_paused or self._hides_ops or not self.is_marking)
             self._is_paused = is_paused
             self._follower.set_paused(is_paused)
 
@@ -130,6 +155,11 @@ class Recording:
             self._end_marks(cut_short_by)
             self._stop() if at_once or self._is_spoiled else self.stop_if_safe()
 
+    def end_if_left_behind(self) -> None:
+        """An exception from a signal's handler has kept it from ending, or from following lines."""
+        if not self.is_marking or (self._follower.is_replaced and not self._is_paused):
+            self.end()
+
     def _end_marks(self, cut_short_by: str | None) -> None:
         if self.is_marking:
             self.is_marking, recorder.measured_until = False, perf_counter_ns()
@@ -138,8 +168,7 @@ class Recording:
             if cut_short_by:
                 self._is_cut_short, self._notes[cut_short_by] = True, None
 
-    def fail(self, error: Exception) -> None:
-        give_up("costs", error, op_recorder.LOSS)
+    def spoil(self) -> None:
         self._is_spoiled = True
         self._end_marks(None)
 
@@ -150,27 +179,32 @@ class Recording:
 
     def _stop(self) -> None:
         Recording.current, self._watchers = None, []
-        self._follower.end()
-        with _taken_out_of_times(), or_give_up("costs", op_recorder.LOSS):
-            try:
-                events = op_recorder.stop()
-            finally:
-                _in_use.release()
-            if self._is_spoiled:
-                collected.note(
-                    "Costs were dropped, since a debugger, an error or another thread interrupted them."
-                )
-                return
-            devices = (each.device for each in events if type(each) is Allocated and each.device != "cpu")
-            ledger = Ledger(self._marks, Levels(next(devices, "cpu"), self._before), self._first_node)
-            with op_recorder.unobserved():
-                ledger.read(events)
-                calls = ledger.by_path(is_cut_short=self._is_cut_short)
-                notes = [*self._notes, *[_LOST_LINES] * self._follower.has_lost_lines]
-                outside = None if self._is_cut_short else ledger.outside
-                kind = Kind(self.has_compiled, self.is_a_step)
-                collected.add(calls, outside, ledger.levels, notes, kind)
-        self._marks.clear()
+        try:
+            self._follower.end()
+            with _taken_out_of_times(), or_give_up("costs", op_recorder.LOSS):
+                if self._is_spoiled:
+                    collected.note(_INTERRUPTED)
+                elif not recorder.device.wait_until_idle():
+                    collected.note(_STUCK)
+                else:
+                    self._hand_in(op_recorder.stop())
+        finally:
+            op_recorder.discard()
+            _before_fork.undo()
+            _in_use.release()
+            self._marks.clear()
+
+    def _hand_in(self, events: Sequence[Event]) -> None:
+        devices = (each.device for each in events if type(each) is Allocated and each.device != "cpu")
+        ledger = Ledger(self._marks, Levels(next(devices, "cpu"), self._before), self._first_node)
+        with op_recorder.unobserved():
+            ledger.read(events)
+        notes = list(self._notes)
+        if self._follower.has_lost_lines:
+            notes.append(_LOST_LINES)
+        calls = ledger.by_path(is_cut_short=self._is_cut_short)
+        outside = None if self._is_cut_short else ledger.outside
+        collected.add(calls, outside, ledger.levels, notes, Kind(self.has_compiled, self.is_a_step))
 
 
 @contextlib.contextmanager
@@ -244,14 +278,28 @@ def _in_the_recorded_thread(_: object) -> Iterator[None]:
         yield
 
 
-def _end_before_fork(recording: Recording) -> None:
+def _end_before_fork(*_: object) -> None:
     """A child, such as a loader's worker, would record until it ends."""
-    recording.end("Measuring stopped where the process forked, as for a loader's workers.", at_once=True)
+    _on_its_thread(lambda recording: recording.end(_FORKED, at_once=True))
 
 
-atexit.register(_on_its_thread, lambda each: each.end(at_once=True))
+def _end_at_exit(recording: Recording) -> None:
+    with signals.postponed():
+        recorder.device.wait_at_most(SECONDS_AT_EXIT)
+        recording.end(at_once=True)
+
+
+_before_fork = around(
+    "os:fork",
+    purpose="stop measuring costs before a fork",
+    cause="that takes a while, and Python drops what a signal's handler raises in a hook of a fork",
+    stage="costs",
+    loss="Ctrl-C may be lost while the process forks",
+)(_end_before_fork)
+
+atexit.register(_on_its_thread, _end_at_exit)
 autograd.around_each_pass.append(_in_the_recorded_thread)
 compile_time.watchers.append(lambda begins: _on_its_thread(lambda each: each.set_paused(begins)))
 profiler.giving_way.append(lambda: _on_its_thread(lambda each: each.end(TAKEN, at_once=True)))
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=lambda: _on_its_thread(_end_before_fork))
+    os.register_at_fork(before=_end_before_fork)  # for the other ways to fork

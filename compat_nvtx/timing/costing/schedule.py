@@ -145,7 +145,7 @@ def activate(given_peaks: Mapping[str, float]) -> None:
     collected.before_a_report, collected.given_peaks = schedule.end, given_peaks
 
     def leave_a_child_alone() -> None:
-        """Measuring a CPU's peaks would hang there, as OpenMP does not survive a fork."""
+        """It is mostly a loader's worker, and the profiler's threads have not survived the fork."""
         if audience.remove(schedule):
             recorder.at_each_step.remove(schedule.at_step)
 

@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from ...tables import Cell, in_bytes, milliseconds, printable, shortened, si, table
-from ..cost_records import Costs, Kernel
+from ..cost_records import BYTES, Costs, Kernel
 from ..folding import Line, Way, name_of
 from .answer import Amount, Answer
-from .peaks import BYTES
 
 _COLUMNS = ("FLOPs", "bytes", "FLOP/s", "bytes/s", "bound", "of limit", "peak", "kept")
 _WIDTH, _INDENT, _LINES_IN_A_LIST = 120, " " * 8, 3
@@ -109,5 +108,5 @@ class CostText:
 
     def _sources(self, lines: Sequence[str | None]) -> Iterator[str]:
         for source in map(self.answer.source, filter(None, lines)):
-            text = printable(f"{_INDENT}{shortened(source.short, 64)}  {source.text}").rstrip()
+            text = printable(f"{_INDENT}{shortened(source.line, 64)}  {source.text}").rstrip()
             yield text if len(text) <= _WIDTH else f"{text[: _WIDTH - 3]}..."

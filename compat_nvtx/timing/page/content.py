@@ -37,7 +37,7 @@ def _time(value: float) -> str:
 
 
 def _lines(sources: Iterable[Source]) -> list[list[str]]:
-    return [[printable(each.short), printable(each.text)] for each in sources]
+    return [[printable(each.line), printable(each.text)] for each in sources]
 
 
 def of_record(record: Record) -> Data:

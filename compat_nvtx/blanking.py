@@ -1,0 +1,68 @@
+"""Source lines without their strings and comments, which can hold secrets. Only such lines are saved."""
+
+import re
+import tokenize
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from .signals import ignoring
+
+BLANK = '"..."'
+_TAKES_A_PATTERN = ("einsum", "rearrange", "reduce", "repeat")
+_PATTERN = re.compile(r"""(["'])[a-z .,()]{1,40}->[a-z .,()]{0,40}\1""", re.IGNORECASE)
+_KEPT = ("NAME", "NUMBER", "OP")
+
+
+class _Word(NamedTuple):
+    text: str
+    start: tuple[int, int]
+    end: tuple[int, int]
+    """These two are a line's number and a column."""
+
+
+def blanked_lines(source: Sequence[str]) -> dict[int, str]:
+    """The lines of a whole file, by their numbers. What the tokenizer cannot read is left out."""
+    lines = defaultdict[int, str](str)
+    previous_end = (0, 0)
+    with ignoring(tokenize.TokenError, SyntaxError, ValueError):
+        for word in _words(source):
+            for number in range(word.start[0], word.end[0] + 1):
+                if lines[number] and word.start != previous_end:
+                    lines[number] += " "
+                lines[number] += word.text
+            previous_end = word.end
+    return dict(lines)
+
+
+def blanked_line(line: str) -> str:
+    """For a line whose file is not at hand."""
+    if '"""' in line or "'''" in line:  # nothing tells on which side of those quotes the string is
+        return BLANK
+    return blanked_lines([f"{line.strip()}\n"]).get(1, "")
+
+
+def _words(source: Sequence[str]) -> Iterator[_Word]:
+    """From Python 3.12, an f-string is many tokens, and can hold further ones."""
+    open_strings: list[tuple[int, int]] = []
+    called = previous = ""
+    for token in tokenize.generate_tokens(iter(source).__next__):
+        kind = tokenize.tok_name[token.type]
+        if kind.endswith("STRING_START"):
+            open_strings.append(token.start)
+        elif kind.endswith("STRING_END"):
+            start = open_strings.pop()
+            if not open_strings:
+                yield _Word(BLANK, start, token.end)
+        elif open_strings:
+            continue
+        elif kind == "STRING":
+            is_a_pattern = called in _TAKES_A_PATTERN and _PATTERN.fullmatch(token.string)
+            yield _Word(token.string if is_a_pattern else BLANK, token.start, token.end)
+        elif kind in _KEPT:
+            if token.string == "(":
+                called = previous
+            previous = token.string
+            yield _Word(token.string, token.start, token.end)
+        elif kind == "ERRORTOKEN" and token.string.strip():  # such as a quote that is never closed
+            return

@@ -1,0 +1,47 @@
+"""A table that forgets an object when it dies.
+
+Unlike ``weakref``'s own, it calls no ``__hash__`` or ``__eq__`` of the program's. And it runs no Python code
+when an object dies, where an exception from a signal's handler would be lost.
+"""
+
+import functools
+import weakref
+from typing import Generic, TypeVar
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class WeakTable(Generic[K, V]):
+    def __init__(self) -> None:
+        self._entries: dict[int, tuple[weakref.ref[K], V]] = {}
+
+    def __setitem__(self, key: K, value: V) -> None:
+        # The callback gets the dead reference, which `pop` takes for its default.
+        forget = functools.partial(self._entries.pop, id(key))
+        self._entries[id(key)] = weakref.ref(key, forget), value
+
+    def __getitem__(self, key: K) -> V:
+        return self._entries[id(key)][1]
+
+    def __contains__(self, key: object) -> bool:
+        return id(key) in self._entries
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def get(self, key: object) -> V | None:
+        entry = self._entries.get(id(key))
+        return None if entry is None else entry[1]
+
+    def setdefault(self, key: K, value: V) -> V:
+        if key not in self:
+            self[key] = value
+        return self[key]
+
+    def discard(self, key: object) -> None:
+        self._entries.pop(id(key), None)
+
+    def keys(self) -> list[K]:
+        found = [reference() for reference, _ in self._entries.copy().values()]
+        return [key for key in found if key is not None]

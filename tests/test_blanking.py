@@ -1,0 +1,51 @@
+"""No string and no comment of a source line is saved."""
+
+import json
+
+import pytest
+
+from compat_nvtx.blanking import blanked_line, blanked_lines
+from compat_nvtx.cli import main
+from support import processes
+
+
+@pytest.mark.parametrize(
+    ("line", "blanked"),
+    [
+        ("upload(x, token='secret')  # secret", 'upload(x, token="...")'),
+        ('log(f"é {x.sum()!r:>{width}} secret", rb"secret")', 'log("...", "...")'),
+        ("y = x[:, 1:] @ w.T + 1e-5", "y = x[:, 1:] @ w.T + 1e-5"),
+        ('torch.einsum("bij,bjk->bik", a, b)', 'torch.einsum("bij,bjk->bik", a, b)'),
+        ('login("user->secret")', 'login("...")'),
+        ('call(x, "a secret that was cut sho', "call(x,"),
+        ('secret""", x)', '"..."'),
+        ("x, y))", "x, y))"),
+        ("call(x,", "call(x,"),
+    ],
+)
+def test_a_line_alone(line, blanked):
+    assert blanked_line(line) == blanked == blanked_line(blanked)
+
+
+def test_a_string_over_several_lines():
+    source = 'def f(x):\n    send(f"""secret\n    secret {x.sum()}\n    secret""", x)\n    return x\n'
+    lines = blanked_lines(source.splitlines(keepends=True))
+    assert "secret" not in str(lines) and (lines[2], lines[4], lines[5]) == (
+        'send("..."',
+        '"...", x)',
+        "return x",
+    )
+
+
+def test_a_file_of_an_earlier_release_shows_no_secret_and_no_folder(tmp_path, capsys):
+    stored = processes.TESTS / "data" / "timing-3-costs.json"
+    assert "hunter2" in stored.read_text() and "/home/user" in stored.read_text()
+    content = json.loads(stored.read_text())
+    for kernel in content["rows"][-1]["kernels"]:
+        kernel["count"] *= 2
+    (more := tmp_path / "more.json").write_text(json.dumps(content))
+    main(["report", str(stored), "--range", "*", "--html", str(tmp_path / "page.html")])
+    main(["compare", str(stored), str(more), "--costs", "--markdown"])
+    shown = capsys.readouterr().out + (tmp_path / "page.html").read_text()
+    assert 'train.py:27  log(loss.item(), "...")' in shown
+    assert "hunter2" not in shown and "/home/user" not in shown
