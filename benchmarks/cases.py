@@ -22,7 +22,7 @@ from peers import FROM_C, MODULES, NONE, NSYS, OURS, nvtx, peers
 import compat_nvtx
 from compat_nvtx.bench import time_func
 from compat_nvtx.bench.memory import PeakMemory
-from compat_nvtx.listeners.totals.recorder import recorder
+from compat_nvtx.timing.session import sessions
 
 
 def interleaved(timers, rounds):
@@ -84,7 +84,7 @@ def _with_counting(call, iters):
         def calls():
             for _ in range(iters):
                 call()
-            recorder.catch_up()
+            sessions.current.catch_up()
 
         return time_func(calls, 0, 1) / iters
 

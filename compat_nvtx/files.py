@@ -9,7 +9,7 @@ import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from .errors import InputError
 from .signals import ignoring, reraise_from_handler
@@ -85,8 +85,35 @@ def write_json(path: FilePath, content: object, *, indent: int | None = 2) -> No
     write_atomically(path, json.dumps(content, indent=indent, allow_nan=False) + "\n")
 
 
-def read_versioned(path: FilePath, kind: str, version: int) -> dict[str, Any]:
-    """The content of a file of ``versioned``, in any encoding and line ending that an editor gives it."""
+class JsonFile(NamedTuple):
+    name: str
+    content: Any
+
+    def kind(self) -> str | None:
+        """None for a file that is not one of ours."""
+        stated = self.content.get("format") if isinstance(self.content, dict) else None
+        return stated.removeprefix("compat_nvtx ") if isinstance(stated, str) else None
+
+    def versioned(self, kind: str, newest: int) -> tuple[int, dict[str, Any]]:
+        """The version and the rest of a file of ``versioned``."""
+        if self.kind() != kind:
+            raise InputError(
+                f'{self.name} is damaged or of another kind: it lacks "format": "compat_nvtx {kind}"'
+            )
+        content = {name: value for name, value in self.content.items() if name != "format"}
+        version = content.pop("version", None)
+        if type(version) is not int or version < 1:
+            raise InputError(f"{self.name} is damaged: its format version is {version!r}")
+        if version > newest:
+            raise InputError(
+                f"{self.name} has format version {version}, newer than this release's {newest};"
+                " upgrade compat_nvtx"
+            )
+        return version, content
+
+
+def read_json(path: FilePath) -> JsonFile:
+    """In any encoding and line ending that an editor gives it. It is read once, so it can be a pipe."""
     name = os.fspath(path)
     try:
         with open(path, "rb") as file:
@@ -96,36 +123,15 @@ def read_versioned(path: FilePath, kind: str, version: int) -> dict[str, Any]:
         raise InputError(f"cannot read {name}: {error.strerror or error}") from None
     if len(data) > MAX_FILE_BYTES:
         raise InputError(f"{name} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
-    return parse_versioned(data, name, kind, version)
+    return parse_json(data, name)
 
 
-def kind_of(path: FilePath) -> str | None:
-    """None for a file that is not one of ours. Reading it as one then says what is wrong."""
+def parse_json(data: str | bytes, name: str) -> JsonFile:
     try:
-        if not os.path.isfile(path) or os.path.getsize(path) > MAX_FILE_BYTES:
-            return None
-        return str(json.loads(Path(path).read_bytes())["format"]).removeprefix("compat_nvtx ")
-    except (OSError, ValueError, RecursionError, LookupError, TypeError) as error:
-        reraise_from_handler(error)
-        return None
-
-
-def parse_versioned(data: str | bytes, name: str, kind: str, version: int) -> dict[str, Any]:
-    try:
-        content = json.loads(data)
+        return JsonFile(name, json.loads(data))
     except (ValueError, RecursionError) as error:
         reraise_from_handler(error)
         raise InputError(f"{name} is damaged: it is not JSON ({error})") from None
-    if not isinstance(content, dict) or content.pop("format", None) != f"compat_nvtx {kind}":
-        raise InputError(f'{name} is damaged or of another kind: it lacks "format": "compat_nvtx {kind}"')
-    found = content.pop("version", None)
-    if type(found) is not int or found < 1:
-        raise InputError(f"{name} is damaged: its format version is {found!r}")
-    if found > version:
-        raise InputError(
-            f"{name} has format version {found}, newer than this release's {version}; upgrade compat_nvtx"
-        )
-    return content
 
 
 def write_csv(path: FilePath, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -134,7 +140,8 @@ def write_csv(path: FilePath, header: Sequence[str], rows: Iterable[Sequence[obj
         [header, *([_cell(value) for value in row] for row in rows)]
     )
     # Without the mark, Excel reads UTF-8 as the local code page.
-    write_atomically(path, "\ufeff" * (not text.getvalue().isascii()) + text.getvalue())
+    mark = "" if text.getvalue().isascii() else "\ufeff"
+    write_atomically(path, mark + text.getvalue())
 
 
 def _cell(value: object) -> object:

@@ -5,12 +5,11 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from .kinds import ORDINARY, Kind, Phase, suffix_of
 from .signals import reraise_from_handler
 
 MAX_NAME_LENGTH = 4096
 UNNAMED = "(unnamed)"
-BACKWARD, RECOMPUTE = "(backward)", "(recompute)"
-MIXED, COLLECTIVE = "mixed: ", "collective: "
 STYLE_KEYWORDS = ("color", "domain", "category", "payload")
 IS_TEXT = "_nvtx_is_text"
 """A keyword for other libraries' names, which are never formats."""
@@ -26,13 +25,28 @@ class Label(NamedTuple):
     domain: str | None = None
     category: str | int | None = None
     payload: Any = None
+    kind: Kind | None = None
+    """None for an ordinary range, as each of a user's is."""
 
     @property
     def shown_name(self) -> str:
         return UNNAMED if self.name is None else self.name
 
-    def with_suffix(self, suffix: str) -> "Label":
-        return self._replace(name=f"{self.shown_name} {suffix}")
+    @property
+    def phase(self) -> Phase:
+        return "forward" if self.kind is None else self.kind.phase
+
+    def in_phase(self, phase: Phase) -> "Label":
+        kind = (self.kind or ORDINARY)._replace(phase=phase)
+        return self._replace(name=self.shown_name + suffix_of(phase), kind=kind)
+
+    def of_gradient(self) -> "Label":
+        """That of its backward range, which is the same for a range and for its recomputation."""
+        if self.phase == "recompute":
+            return self._replace(name=self.shown_name.removesuffix(suffix_of("recompute"))).in_phase(
+                "backward"
+            )
+        return self.in_phase("backward")
 
     def portable(self) -> "Label":
         """The same label with a payload that JSON and pickle can hold."""
@@ -50,7 +64,12 @@ class Label(NamedTuple):
 
     @classmethod
     def from_json(cls, fields: list[Any]) -> "Label":
-        return cls._make(tuple(field) if type(field) is list else field for field in fields)
+        label = cls(*map(_with_tuples, fields))
+        return label if label.kind is None else label._replace(kind=Kind(*label.kind))
+
+
+def _with_tuples(value: Any) -> Any:
+    return tuple(map(_with_tuples, value)) if type(value) is list else value
 
 
 def make_label(

@@ -1,22 +1,20 @@
-"""Probe the devices. Each probe is a child process: a broken driver or TensorRT can crash or hang it."""
+"""Describe the machine. A child process probes each device, as a broken driver can crash or hang it."""
 
 import dataclasses
 import functools
 import json
 import platform
 import re
-import subprocess
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
+from .children import ChildError, run_child
 from .environment import distribution_version
+from .record.benchmarks import Gpu
 from .signals import ignoring, reraise_from_handler
-
-PROBE_TIMEOUT_SECONDS = 60
 
 _GPUS = """
 import json, torch
@@ -34,20 +32,6 @@ _DLA_CORES = "import tensorrt; print(tensorrt.Builder(tensorrt.Logger(tensorrt.L
 _TENSORRT_DISTRIBUTIONS = ("tensorrt", "tensorrt-cu13", "tensorrt-cu12", "tensorrt-rtx", "tensorrt-rtx-cu13")
 
 
-@dataclasses.dataclass(frozen=True)
-class Gpu:
-    name: str
-    memory_bytes: int | None = None
-    capability: str | None = None
-    sm_clock_mhz: int | None = None
-    max_sm_clock_mhz: int | None = None
-    memory_clock_mhz: int | None = None
-
-    def __str__(self) -> str:
-        clocks = f" at {self.sm_clock_mhz} MHz, memory {self.memory_clock_mhz} MHz"
-        return self.name + (clocks if self.sm_clock_mhz and self.memory_clock_mhz else "")
-
-
 class Devices(NamedTuple):
     """None stands for what cannot be known."""
 
@@ -57,41 +41,30 @@ class Devices(NamedTuple):
     dla_cores: int | None
 
 
-class ProbeError(Exception):
-    pass
+class Process(NamedTuple):
+    """What this process runs on, as far as it can tell without starting a device."""
+
+    python: str
+    torch: str
+    compat_nvtx: str | None
+    cpu: str | None
+    threads: int
 
 
-def run_probe(
-    command: list[str],
-    timeout: float | None = PROBE_TIMEOUT_SECONDS,
-    variables: Mapping[str, str] | None = None,
-) -> list[str]:
-    """The lines that ``command`` prints."""
-    try:
-        child = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=timeout,
-            env=variables,
-        )
-    except subprocess.TimeoutExpired:
-        raise ProbeError(f"no answer within {timeout} seconds") from None
-    except OSError as error:
-        reraise_from_handler(error)
-        raise ProbeError(str(error)) from None
-    if child.returncode:
-        complaint = child.stderr.strip().splitlines()
-        raise ProbeError(complaint[-1] if complaint else f"exit status {child.returncode}")
-    return child.stdout.splitlines()
+def describe_process() -> Process:
+    return Process(
+        python=platform.python_version(),
+        torch=str(torch.__version__),
+        compat_nvtx=distribution_version("compat_nvtx"),
+        cpu=_cpu_name(),
+        threads=torch.get_num_threads(),
+    )
 
 
 def _python_answer(code: str) -> Any:
     try:
-        return json.loads(run_probe([sys.executable, "-c", code])[-1])
-    except (ProbeError, IndexError, ValueError) as error:
+        return json.loads(run_child([sys.executable, "-c", code])[-1])
+    except (ChildError, IndexError, ValueError) as error:
         reraise_from_handler(error)
         return None
 
@@ -111,8 +84,8 @@ def _gpus_of_the_driver() -> dict[str, tuple[Gpu, str]] | None:
     """Each GPU and the driver's version, by UUID. Asked anew each time, as the clocks move."""
     query = "uuid,driver_version,memory.total,clocks.sm,clocks.max.sm,clocks.mem,name"
     try:
-        lines = run_probe(["nvidia-smi", f"--query-gpu={query}", "--format=csv,noheader,nounits"])
-    except ProbeError:
+        lines = run_child(["nvidia-smi", f"--query-gpu={query}", "--format=csv,noheader,nounits"])
+    except ChildError:
         return None
     found = {}
     for fields in (line.split(", ", 6) for line in lines):
@@ -142,7 +115,7 @@ def probe_devices() -> Devices:
     )
 
 
-def cpu_name() -> str | None:
+def _cpu_name() -> str | None:
     with ignoring(OSError):
         found = re.search(
             r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(errors="replace"), re.MULTILINE
@@ -158,7 +131,7 @@ def cudnn_version() -> int | None:
 
 def import_problem(module: str) -> str | None:
     try:
-        run_probe([sys.executable, "-c", f"import {module}"])
-    except ProbeError as error:
+        run_child([sys.executable, "-c", f"import {module}"])
+    except ChildError as error:
         return str(error)
     return None

@@ -48,9 +48,14 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]], align: str) -
     return "\n".join("  ".join(map(pad, row, widths, align)).rstrip() for row in cells)
 
 
-def titled(title: str, rows: Sequence[Sequence[object]], align: str) -> list[str]:
-    """The lines of a list that has a title in place of a header. With no rows, there are none."""
-    return [title, *table([""] * len(align), rows, align).splitlines()[1:]] if rows else []
+def listed(parts: Sequence[str]) -> str:
+    """As in "a, b, and c"."""
+    return f"{', '.join(parts[:-1])}, and {parts[-1]}" if len(parts) > 1 else "".join(parts)
+
+
+def some_of(names: Sequence[str], most: int) -> str:
+    shown = ", ".join(shortened(name, 64) for name in names[:most])
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
 
 
 def shortened(name: str, width: int = 48) -> str:
@@ -77,6 +82,11 @@ def in_bytes(value: float | None) -> str:
 
 def milliseconds(value: float | None) -> str:
     return duration(None if value is None else value / 1e3)
+
+
+def in_words(value: float) -> str:
+    """Milliseconds, for a sentence."""
+    return " ".join(milliseconds(value).split())
 
 
 def time_cell(value: float | None) -> Cell:

@@ -107,14 +107,14 @@ def fresh_timing():
 
         from compat_nvtx.listeners.backward import forward_log
         from compat_nvtx.listeners.open_ranges import calls
-        from compat_nvtx.listeners.totals.recorder import Recorder, recorder
+        from compat_nvtx.timing.session import Session, sessions
 
-        Recorder.__init__(recorder)
+        sessions.start_afresh(Session(is_on=True))
         forward_log._logs.clear()  # those of other tests' threads
         torch.compiler.reset()
     yield
     if MODE == "timed":
-        recorder.summarise(clear=True)
+        sessions.current.summarise(clear=True)
         left = [*calls.current.thread.open, *calls.current.thread.parked]
         calls.forget_all()
         calls.current.thread = calls.Thread()
@@ -125,7 +125,7 @@ def fresh_timing():
 def spend(monkeypatch):
     """Time passes only by ``spend(milliseconds)``, so that totals are exact."""
 
-    from compat_nvtx.listeners.totals import recorder, timer
+    from compat_nvtx.timing import disturbances, step_clock, timer
 
     now = [0]
 
@@ -133,7 +133,7 @@ def spend(monkeypatch):
         now[0] += 1
         return now[0]
 
-    for module in (timer, recorder):
+    for module in (timer, step_clock, disturbances):
         monkeypatch.setattr(module, "perf_counter_ns", clock)
     return lambda milliseconds: now.__setitem__(0, now[0] + round(milliseconds * 1e6))
 
@@ -161,7 +161,7 @@ def pushed(monkeypatch):
     monkeypatch.setattr(tool, "attached", True)
     audience.update()
     for module, caches in {
-        live: "_by_name _by_key",
+        live: "_by_name _by_arguments _by_key",
         emitters: "_by_label _by_key",
         runtime: "_scripts",
     }.items():

@@ -16,7 +16,7 @@ TOP = "compat_nvtx"
 LAYERS = [
     "__main__",
     "cli",
-    "audit bench check job",
+    "audit bench check job.attach job.startup job.termination",
     TOP,
     "timing",
     "ranges",
@@ -27,10 +27,15 @@ LAYERS = [
     "compiler.plan",
     "listeners.everyone",
     "listeners.backward",
-    "listeners.totals listeners.stacked",
+    "listeners.stacked",
     "listeners.device listeners.nvtx listeners.torch_profiler",
     "listeners",
     "internals",
+    "selection",
+    "machine environment places",
+    "job",
+    "report",
+    "record",
 ]
 """Below them all are the modules at the top of the package."""
 SOURCES = {
@@ -97,24 +102,44 @@ def test_there_is_no_cycle():
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(MODULES)
 
 
-def test_no_module_sets_anothers_globals():
+def test_the_layers_at_the_bottom_import_no_torch():
     for name, source in SOURCES.items():
-        tree = ast.parse(source)
-        names = {
-            alias.asname or alias.name
-            for node in ast.walk(tree)
-            if isinstance(node, ast.ImportFrom)
-            for alias in node.names
-            if f"{absolute(node, name)}.{alias.name}" in MODULES
-        }
-        stored = {
-            node.value.id
-            for node in ast.walk(tree)
-            if isinstance(node, ast.Attribute)
-            and isinstance(node.ctx, ast.Store)
-            and isinstance(node.value, ast.Name)
-        }
-        assert not stored & names, name
+        if layer_of(name) >= LAYERS.index("job") and name not in (f"{TOP}.__init__", f"{TOP}.job.cpu_probe"):
+            assert not re.search(r"^\s*(from|import) torch\b", source, re.M), name
+
+
+def stores_into_imports(source):
+    """Assignments to a field of a module or an object that was imported, also by way of ``vars``."""
+    tree = ast.parse(source)
+    imports = (node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and node.level)
+    imported = {alias.asname or alias.name for node in imports for alias in node.names}
+    found = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store | ast.Del):
+            found.append(ast.unparse(node))
+        elif isinstance(node, ast.Call) and ast.unparse(node.func) == "setattr":
+            found.append(ast.unparse(node.args[0]))
+        elif isinstance(node, ast.Attribute | ast.Subscript):
+            found += re.findall(r"^vars\(([\w.]+)\)$", ast.unparse(node.value))
+    # What a call returns is no singleton.
+    return [target for target in found if target.partition(".")[0] in imported and "(" not in target]
+
+
+def test_no_module_assigns_the_fields_of_anothers_singleton():
+    assert {name: found for name, source in SOURCES.items() if (found := stores_into_imports(source))} == {}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "audience.is_timing = True",
+        "a, sessions.current.costs = b",
+        "audience.calls += 1",
+        "vars(sessions).clear()",
+    ],
+)
+def test_the_check_finds_such_an_assignment(line):
+    assert stores_into_imports(f"from .here import audience, sessions\n{line}")
 
 
 def private_torch_names(source):
@@ -150,5 +175,5 @@ def test_only_needs_skips_by_version():
 
 def test_two_files_share_a_name_only_for_the_same_role():
     names = Counter(name.rpartition(".")[2] for name in SOURCES)
-    same_role = {"__init__", "child", "parent", "comparison", "results", "text"}
+    same_role = {"__init__", "child", "parent", "results", "text"}
     assert {name for name, count in names.items() if count > 1} == same_role

@@ -14,9 +14,7 @@ from support import processes
 
 PACKAGE = Path(compat_nvtx.__file__).parent
 # These run in processes of our own, or only once, at import.
-NOT_IN_A_JOB = re.compile(
-    r"audit/|bench/|check/|cli/|compiler/observe/|job/(supervising|outputs|reporting)|settings|cpu_probe"
-)
+NOT_IN_A_JOB = re.compile(r"audit/|bench/|check/|cli/|compiler/observe/|job/supervising|settings|cpu_probe")
 BROAD = {"BaseException", "Exception", "OSError", "RuntimeError", "ValueError"}
 PASSES_IT_ON = re.compile(
     r"reraise_from_handler\(|give_up\(|\.fail\(|warn_of_failure\(|^raise$|_pass_error\(", re.M
@@ -99,7 +97,7 @@ def test_a_postponed_signal_comes_after_the_block(handle):
 @pytest.mark.fresh
 @pytest.mark.parametrize("measuring", ["times", "costs"])
 def test_a_signal_at_any_moment_does_what_it_does_under_python(measuring, tmp_path):
-    job = processes.TESTS / "jobs" / "interrupted.py"
+    job = processes.TESTS / "scenarios" / "jobs" / "interrupted.py"
     done = processes.command("run", "--auto", job, "300", measuring, cwd=tmp_path, warns=True)
     assert "internals" not in done.stderr
     assert int(re.fullmatch(r"delivered (\d+), lost \[\]\n", done.stdout)[1]) > 200

@@ -8,8 +8,8 @@ from pathlib import Path
 from ..blanking import blanked_line
 from ..environment import parse_release
 from ..errors import InputError
-from ..files import FilePath, read_versioned, versioned, write_json
-from ..records import from_json
+from ..files import FilePath, read_json, versioned, write_json
+from ..typed_json import from_json
 from .paths import installed_path
 from .report import Report
 from .results import Break, Budget
@@ -50,7 +50,7 @@ def _known(found: Break, baseline_path: FilePath) -> KnownBreak:
 def read_baseline(path: FilePath) -> Baseline:
     if not os.path.exists(path):
         raise InputError(f"the baseline {os.fspath(path)} does not exist; --update-baseline creates it")
-    content = read_versioned(path, _KIND, FORMAT_VERSION)
+    _, content = read_json(path).versioned(_KIND, FORMAT_VERSION)
     baseline = from_json(Baseline, content, f"the damaged baseline {os.fspath(path)}")
     # Releases before 0.3 stored each line as it was.
     breaks = tuple(dataclasses.replace(each, source=blanked_line(each.source)) for each in baseline.breaks)

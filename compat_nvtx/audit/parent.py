@@ -1,21 +1,17 @@
 """Run an audit in a fresh process."""
 
-import contextlib
 import dataclasses
 import json
 import os
-import signal
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+from ..children import ChildError, ChildTimeout, run_child
 from ..errors import InputError
 from ..settings import SWITCH, TIMING_VARIABLES
 from .report import Report, report_from_dict
 from .request import Request
-
-_STDERR = 2
 
 
 def audit_in_child(request: Request, timeout: float) -> Report:
@@ -39,27 +35,18 @@ def audit_in_child(request: Request, timeout: float) -> Report:
             str(result),
         ]
         # Whatever the model prints goes to stderr, so that stdout holds only the report.
-        child = subprocess.Popen(command, env=environment, stdout=_STDERR, start_new_session=True)
+        ending = "exit status 0"
         try:
-            status = child.wait(timeout)
-        except subprocess.TimeoutExpired:
+            run_child(command, timeout=timeout, variables=environment, is_the_users=True)
+        except ChildTimeout:
             raise InputError(
                 f"timed out after {timeout:g} seconds; raise --timeout, or stop early with --max-calls"
             ) from None
-        finally:
-            _end_with_its_workers(child)
+        except ChildError as error:
+            ending = str(error)
         if not result.exists():
-            ending = (
-                f"signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"exit status {status}"
-            )
             raise InputError(f"the audited process crashed or quit early, with {ending}")
         outcome = json.loads(result.read_bytes())
     if "error" in outcome:
         raise InputError(outcome["error"])
     return report_from_dict(outcome)
-
-
-def _end_with_its_workers(child: "subprocess.Popen[bytes]") -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(child.pid, signal.SIGKILL) if hasattr(os, "killpg") else child.kill()
-    child.wait()

@@ -5,7 +5,7 @@ import html
 from typing import Any
 
 from ..files import versioned
-from ..records import from_json
+from ..typed_json import from_json
 from .results import Break, Budget, Export, Fallback, Outside, Place, Placement, Recompile, Results, TensorRT
 from .text import as_text
 

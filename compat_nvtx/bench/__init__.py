@@ -1,8 +1,7 @@
 """Time a callable, and keep the result in a form that can be compared later."""
 
-from ..machine import Gpu
+from ..record.benchmarks import Gpu, PerfResult, SessionData
 from .measuring import measure, time_func
-from .results import PerfResult, read_json, write_csv, write_json
-from .session import SessionData
+from .results import read_json, write_csv, write_json
 
 __all__ = ["Gpu", "PerfResult", "SessionData", "measure", "read_json", "time_func", "write_csv", "write_json"]

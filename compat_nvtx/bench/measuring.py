@@ -12,9 +12,10 @@ from ..errors import InputError
 from ..files import FilePath
 from ..internals.cuda import wait_for_devices
 from ..listeners.device.others import wait_for_others
+from ..record.benchmarks import PerfResult
+from .circumstances import describe_session, now
 from .memory import PeakMemory
-from .results import PerfResult, from_samples
-from .session import describe_session, now
+from .results import from_samples
 
 _MIN_SECONDS = 1.0
 _MIN_SAMPLES = 10

@@ -2,14 +2,14 @@
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..records import from_json
+from ..children import ChildError, run_child
 from ..settings import FILE_VARIABLES, STEPS, SWITCH, TIMING_VARIABLES
+from ..typed_json import from_json
 from .result import Result
 
 _TIMEOUT_SECONDS = 900
@@ -26,21 +26,13 @@ def run_check() -> Iterator[Result]:
 
 def _run_child(ways: str, results: Path, environment: dict[str, str]) -> Iterator[Result]:
     command = [sys.executable, "-m", f"{__package__}.child", ways, str(results)]
+    problem = None
     try:
-        done = subprocess.run(
-            command,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_TIMEOUT_SECONDS,
-        )
-        last_words = done.stderr.strip().rpartition("\n")[2]
-        problem = done.returncode and f"its process ended with status {done.returncode}: {last_words}"
-    except subprocess.TimeoutExpired:
-        problem = f"it took more than {_TIMEOUT_SECONDS} seconds"
-    for found in json.loads(results.read_bytes()) if results.exists() else ():
-        yield from_json(Result, found, "the check's result")
+        run_child(command, timeout=_TIMEOUT_SECONDS, variables=environment)
+    except ChildError as error:
+        problem = f"its process failed: {error}"
+    if results.exists():
+        for found in json.loads(results.read_bytes()):
+            yield from_json(Result, found, "the check's result")
     if problem:
         yield Result(f"the rest, with {ways} caches", "any", "failed", problem)

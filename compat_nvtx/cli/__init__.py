@@ -10,10 +10,20 @@ from ..tables import printable, show
 from . import audit_command, compare_command, doctor_command, report_command, run_command
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib import metadata
+
+        installed = next(iter(metadata.distributions(name="compat_nvtx")), None)
+        print(f"{parser.prog} {installed.version if installed else '(not installed)'}")
+        parser.exit()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="compat-nvtx", description="NVTX ranges that never change what the compiler does."
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version, and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for command in (doctor_command, audit_command, run_command, report_command, compare_command):
         command.register(commands)

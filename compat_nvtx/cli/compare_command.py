@@ -1,15 +1,27 @@
 """``compat-nvtx compare``."""
 
 import argparse
+import dataclasses
 import sys
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
-from .. import markdown
-from ..bench import read_json
-from ..bench.comparison import Pair, differences, pair_up
-from ..files import kind_of, write_atomically
-from ..tables import duration, printable, show, table
-from .options import add_html, check_output, matching, percentage, require_costs, whole_number
+from .. import files
+from ..errors import InputError
+from ..record import benchmarks, storing
+from ..record.rows import Record
+from ..report import markdown, page, text
+from ..report.benchmarks_view import benchmarks_view, pair_up
+from ..report.changes import regressions
+from ..report.comparison import Comparison
+from ..report.comparison_view import ComparisonView
+from ..report.counts import CountComparison
+from ..report.counts_view import counts_view
+from ..report.document import Document, Options, Section
+from ..report.matching import matching_names, matching_rows
+from ..report.overview import overview, title_of
+from ..tables import show
+from .options import add_html, check_output, percentage, require_costs, whole_number
 
 _MAX_NAMED = 12
 
@@ -38,116 +50,87 @@ def register(commands: Any) -> None:
     parser.set_defaults(run=run)
 
 
-class _Outcome(NamedTuple):
-    text: str
-    markdown: list[str]
-    """Its paragraphs."""
-    failed: list[str]
-
-
 def run(options: argparse.Namespace) -> int:
     check_output("--html", options.html, [options.before, options.after])
-    is_timing = kind_of(options.before) == "timing" or options.costs or options.html is not None
-    outcome = _timing(options) if is_timing else _benchmarks(options)
-    failure = _failure(outcome.failed, options)
-    if options.markdown:
-        first = [f"**FAIL:** {markdown.text(markdown.Code(failure.removeprefix('FAIL: ')))}"] * bool(failure)
-        show("\n\n".join([*first, *outcome.markdown]), sys.stdout)
+    before, after = files.read_json(options.before), files.read_json(options.after)
+    if before.kind() == storing.KIND or options.costs or options.html is not None:
+        document = _of_timing_files(storing.from_file(before), storing.from_file(after), options)
     else:
-        show("\n\n".join(filter(None, [outcome.text, failure])), sys.stdout)
-    return int(bool(failure))
+        document = _of_benchmarks(benchmarks.from_file(before), benchmarks.from_file(after), options)
+    depth = None if options.depth is None else options.depth + 1  # the whole step is no level of ranges
+    show(markdown.render(document) if options.markdown else text.render(document, depth=depth), sys.stdout)
+    return 1 if document.failure else 0
+
+
+def _of_timing_files(before: Record, after: Record, options: argparse.Namespace) -> Document:
+    """What is judged. The page has the rest too."""
+    if options.costs:
+        require_costs(before, options.before)
+        require_costs(after, options.after)
+    counts = CountComparison(before, after) if before.costs and after.costs else None
+    of_times = of_counts = None
+    failed: list[str] = []
+    if not options.costs or options.html is not None:
+        of_times, failed = _times(before, after, counts, options)
+    if options.costs and options.only:
+        counts = CountComparison(before, after, matching_rows([before, after], options.only, "--only"))
+    if counts is not None:
+        of_counts = counts_view(counts, options.top)
+        if options.costs and options.fail_above is not None:
+            failed = [count.title for count in counts.counts() if count.has_risen(options.fail_above)]
+    judged = of_counts if options.costs else of_times
+    assert judged is not None
+    document = Document([judged], title_of(after), _failure(failed, options))
+    if options.html is not None:
+        run_b = overview(after, Options(top=options.top, has_details=True), "Run B")
+        sections = [section for section in (of_times, of_counts, run_b) if section]
+        files.write_atomically(options.html, page.render(dataclasses.replace(document, sections=sections)))
+    return document
+
+
+def _times(
+    before: Record, after: Record, counts: CountComparison | None, options: argparse.Namespace
+) -> tuple[Section | None, list[str]]:
+    """The view, and the paths that fail."""
+    try:
+        comparison = Comparison(before, after)
+    except InputError:
+        if options.costs:  # records with no range in common can still be compared by counts
+            return None, []
+        raise
+    section = ComparisonView(comparison, counts).section(options.top)
+    if options.costs:
+        return section, []
+    paths = [change.path for group in comparison.whole.walk() for change in (group, *group.members)]
+    gated = _gated(paths, options.only)
+    found = [] if options.fail_above is None else regressions(comparison.whole, options.fail_above)
+    failed = [change.path for change in found if change.path in gated]
+    # The deepest come first, since a parent often fails only for what is inside it.
+    return section, sorted(failed, key=lambda path: -path.count("/"))
+
+
+def _of_benchmarks(
+    before: Sequence[benchmarks.PerfResult],
+    after: Sequence[benchmarks.PerfResult],
+    options: argparse.Namespace,
+) -> Document:
+    pairs = pair_up(before, after)
+    changes = [pair.change for pair in pairs]
+    gated, failed = _gated([change.name for change in changes], options.only), []
+    if options.fail_above is not None:
+        slower = (change for change in changes if change.verdict == "slower" and change.name in gated)
+        failed = [change.name for change in slower if change.reading.ratio > 1 + options.fail_above / 100]
+    return Document([benchmarks_view(before, after, pairs)], failure=_failure(failed, options))
+
+
+def _gated(paths: list[str], patterns: list[str] | None) -> set[str]:
+    return matching_names(paths, patterns, "--only") if patterns else set(paths)
 
 
 def _failure(failed: list[str], options: argparse.Namespace) -> str:
     if not failed:
         return ""
-    more = f", and {len(failed) - _MAX_NAMED:,} more" * (len(failed) > _MAX_NAMED)
-    how = "higher" if options.costs else "slower"
-    return printable(f"FAIL: more than {options.fail_above:g}% {how}: {', '.join(failed[:_MAX_NAMED])}{more}")
-
-
-def _timing(options: argparse.Namespace) -> _Outcome:
-    from ..timing import exports
-
-    records = exports.read_record(options.before), exports.read_record(options.after)
-    only = _chosen(records, options.only) if options.costs and options.only else None
-    outcome = _counts(records, only, options) if options.costs else _times(records, options)
-    if options.html is not None:
-        from ..timing.page import page_of_comparison
-
-        write_atomically(options.html, page_of_comparison(*records, _failure(outcome.failed, options), only))
-    return outcome
-
-
-def _times(records: tuple[Any, Any], options: argparse.Namespace) -> _Outcome:
-    from ..timing import comparison, comparison_table
-
-    compared, limit = comparison.Comparison(*records), options.fail_above
-    paths = [each.path for _, line in compared.whole.walk() for each in (line, *line.members)]
-    gated = _gated(paths, options.only)
-    found = [] if limit is None else [each.path for each in comparison.regressions(compared.whole, limit)]
-    # The deepest come first, since a parent often fails only for what is inside it.
-    failed = sorted((path for path in found if path in gated), key=lambda path: -path.count("/"))
-    view = comparison_table.ComparisonView(compared)
-    return _Outcome(view.as_text(options.depth, options.top), view.as_markdown(options.top), failed)
-
-
-def _counts(records: tuple[Any, Any], only: set[Any] | None, options: argparse.Namespace) -> _Outcome:
-    from ..timing.costing.counts import CountComparison
-    from ..timing.costing.counts_table import CountsView
-
-    for record, path in zip(records, (options.before, options.after), strict=True):
-        require_costs(record, path)
-    view, limit = CountsView(CountComparison(*records, only), options.top), options.fail_above
-    failed = [each.title for each in view.counts if limit is not None and each.has_risen(limit)]
-    return _Outcome(view.as_text(), view.as_markdown(), failed)
-
-
-def _chosen(records: tuple[Any, Any], patterns: list[str]) -> set[Any]:
-    from ..timing.folding import paths_called
-
-    return paths_called((each.rows for each in records), lambda names: matching(names, patterns, "--only"))
-
-
-def _benchmarks(options: argparse.Namespace) -> _Outcome:
-    before, after = read_json(options.before), read_json(options.after)
-    pairs = pair_up(before, after)
-    header, cells, notes = ["result", "A", "B", "B/A", "noise", ""], list(map(_cells, pairs)), []
-    paired = {result.name for pair in pairs for result in (pair.before, pair.after)}
-    for side, results in (("A", before), ("B", after)):
-        if alone := [result.name for result in results if result.name not in paired]:
-            notes.append(printable(f"Only in {side}: {', '.join(alone)}"))
-    different = [[name, *map(_shown, values)] for name, *values in differences(pairs)]
-    environments = f"differ:\n{table(['', 'A', 'B'], different, '<<<')}" if different else "are the same."
-    text = "\n".join([table(header, cells, "<>>>><"), *notes, f"\nThe environments {environments}"])
-    summary = [markdown.table(header, [[markdown.Code(name), *rest] for name, *rest in cells], "<>>>><")]
-    summary += [
-        *map(markdown.text, notes),
-        *[markdown.table(["differs", "A", "B"], different, "<<<")] * bool(different),
-    ]
-    gated, limit = _gated([pair.name for pair in pairs], options.only), options.fail_above
-    failed = [
-        pair.name for pair in pairs if limit is not None and pair.name in gated and pair.regressed(limit)
-    ]
-    return _Outcome(text, summary, failed)
-
-
-def _gated(paths: list[str], patterns: list[str] | None) -> set[str]:
-    return matching(paths, patterns, "--only") if patterns else set(paths)
-
-
-def _cells(pair: Pair) -> list[str]:
-    return [
-        pair.name,
-        duration(pair.before.median_seconds),
-        duration(pair.after.median_seconds),
-        "-" if pair.ratio is None else f"{pair.ratio:.3f}",
-        "unknown" if pair.noise is None else f"+-{pair.noise:.3f}",
-        pair.verdict,
-    ]
-
-
-def _shown(value: object) -> object:
-    if isinstance(value, tuple):
-        return ", ".join(map(str, value)) or "none"
-    return "-" if value is None else value
+    names = ", ".join(failed[:_MAX_NAMED])
+    if len(failed) > _MAX_NAMED:
+        names += f", and {len(failed) - _MAX_NAMED:,} more"
+    return f"more than {options.fail_above:g}% {'higher' if options.costs else 'slower'}: {names}"

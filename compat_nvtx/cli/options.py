@@ -1,7 +1,6 @@
 """Types of options, and the options that several commands share."""
 
 import argparse
-import fnmatch
 import math
 import os
 from collections.abc import Callable, Iterable
@@ -9,6 +8,8 @@ from typing import Any
 
 from ..errors import InputError
 from ..files import require_writable
+from ..record.costs import check_peaks
+from ..record.rows import Record
 
 
 def positive(kind: Callable[[str], float]) -> Callable[[str], float]:
@@ -37,22 +38,6 @@ def whole_number(least: int) -> Callable[[str], int]:
     return number
 
 
-def matching(paths: Iterable[str], patterns: Iterable[str], option: str) -> set[str]:
-    """The paths that match a pattern, whole or from a slash on. A pattern that matches none is a mistake."""
-    paths, found = list(paths), set[str]()
-    for pattern in patterns:
-        ends = (pattern, f"*/{pattern}")
-        matched = {
-            path
-            for path in paths
-            if f"/{path}".endswith(f"/{pattern}") or any(fnmatch.fnmatchcase(path, each) for each in ends)
-        }
-        if not matched:
-            raise InputError(f"{option} {pattern} matches no row")
-        found |= matched
-    return found
-
-
 def add_html(parser: Any) -> None:
     parser.add_argument("--html", metavar="FILE", help="write one page that needs nothing else to open")
 
@@ -65,8 +50,8 @@ def check_output(option: str, path: str | None, others: Iterable[str]) -> None:
         require_writable(path)
 
 
-def require_costs(record: Any, path: str) -> None:
-    if record.costs is None or not any(row.measured for row in record.rows):
+def require_costs(record: Record, path: str) -> None:
+    if not record.has_costs():
         why = " ".join(record.costs.notes) if record.costs else ""
         raise InputError(
             f"{path} has no costs. {why or 'Make it with `compat-nvtx run --costs --json FILE`.'}"
@@ -85,10 +70,9 @@ def add_peak(parser: Any) -> None:
 
 
 def _peak(text: str) -> tuple[str, float]:
-    from ..timing.costing import peaks
-
     kind, _, rate = text.partition("=")
     try:
-        return peaks.checked({kind.strip(): float(rate)}).popitem()
+        check_peaks({kind.strip(): float(rate)})
+        return kind.strip(), float(rate)
     except ValueError as error:
         raise argparse.ArgumentTypeError(f"{text!r} is not KIND=RATE, as in float32=67e12: {error}") from None

@@ -2,14 +2,22 @@
 
 import argparse
 import dataclasses
-import functools
 import sys
 from typing import Any
 
 from ..errors import InputError
 from ..files import write_atomically
+from ..job.processes import name_of_process
+from ..record import storing
+from ..record.rows import Record
+from ..report import page, text
+from ..report.document import Document, Options
+from ..report.kernels_view import kernels_view
+from ..report.matching import matching_rows
+from ..report.overview import document_of, title_of
+from ..report.ranks import RankReport
 from ..tables import show
-from .options import add_html, add_peak, check_output, matching, require_costs, whole_number
+from .options import add_html, add_peak, check_output, require_costs, whole_number
 
 
 def register(commands: Any) -> None:
@@ -35,33 +43,27 @@ def register(commands: Any) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ..timing import exports, page, ranks, text
-
     check_output("--html", options.html, options.files)
-    records = list(map(exports.read_record, options.files))
+    records = [storing.load(file) for file in options.files]
     if options.range or options.peak:
         records = [_with_costs(records, options)]
-    by_rank = _by_rank(records, options.files) if records[1:] else {}
-    view = {"depth": options.depth, "fold": not options.unfold, "top": options.top}
-    if options.range:
-        from ..timing.costing.listing import kernels_of
-
-        chosen = functools.partial(matching, patterns=options.range, option="--range")
-        shown = "\n".join(kernels_of(records[0], chosen, fold=not options.unfold))
-    elif by_rank:
-        shown = ranks.over_ranks(by_rank).as_text(**view)
+    record = records[0]
+    view = Options(is_folded=not options.unfold, top=options.top, has_details=options.html is not None)
+    if len(records) > 1:
+        document = Document(RankReport(_by_rank(records, options.files)).sections(view), title_of(record))
     else:
-        shown = text.as_text(
-            records[0], None if records[0].rank is None else f"rank {records[0].rank}", **view
-        )
+        document = document_of(record, view, name_of_process(record.rank, None))
     if options.html is not None:
-        write_atomically(options.html, page.page_of_ranks(by_rank) if by_rank else page.page_of(records[0]))
-    show(shown, sys.stdout)
+        write_atomically(options.html, page.render(document))
+    if options.range and record.costs:
+        chosen = matching_rows(records, options.range, "--range")
+        document = Document([kernels_view(record.rows, record.costs, chosen, is_folded=view.is_folded)])
+    show(text.render(document, depth=options.depth, is_trimmed=view.is_folded), sys.stdout)
     return 0
 
 
-def _by_rank(records: list[Any], files: list[str]) -> dict[int, Any]:
-    by_rank: dict[int, Any] = {}
+def _by_rank(records: list[Record], files: list[str]) -> dict[int, Record]:
+    by_rank: dict[int, Record] = {}
     for file, record in zip(files, records, strict=True):
         if record.rank is None or record.rank in by_rank:
             problem = "has no rank" if record.rank is None else f"is of rank {record.rank} too"
@@ -70,10 +72,11 @@ def _by_rank(records: list[Any], files: list[str]) -> dict[int, Any]:
     return by_rank
 
 
-def _with_costs(records: list[Any], options: argparse.Namespace) -> Any:
-    from ..timing.costing.peaks import with_given
-
-    if records[1:]:
+def _with_costs(records: list[Record], options: argparse.Namespace) -> Record:
+    record, *others = records
+    if others:
         raise InputError("--range and --peak take one file")
-    require_costs(records[0], options.files[0])
-    return dataclasses.replace(records[0], costs=with_given(records[0].costs, dict(options.peak)))
+    require_costs(record, options.files[0])
+    return dataclasses.replace(
+        record, costs=record.costs and record.costs.with_given_peaks(dict(options.peak))
+    )

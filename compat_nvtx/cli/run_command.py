@@ -14,7 +14,7 @@ from typing import Any
 from .. import settings, signals
 from ..errors import InputError
 from ..files import is_a_stream
-from ..job import command, supervising
+from ..job import command, deliveries, reporting, supervising
 from ..job.outputs import Outputs
 from ..settings import SETTINGS, Steps, parse_steps
 from ..tables import show
@@ -54,11 +54,8 @@ def _steps(typed: str) -> Steps:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ..job import reporting
-    from ..timing import handing_in
-
     words = command.command_for(options.words, is_module=options.module)
-    program = options.words[options.words[0] == "--"]
+    program = options.words[1] if options.words[0] == "--" else options.words[0]
     if options.nsys and not shutil.which("nsys"):
         raise InputError("--nsys needs Nsight Systems' nsys on the PATH")
     if options.peak and not options.costs:
@@ -66,21 +63,23 @@ def run(options: argparse.Namespace) -> int:
     scripts = [program, *(each for each in words if each.endswith(".py"))]
     files = _files(options, scripts)
     environment = _environment(options, files)
-    prefix, profile = nsys.under_nsys(environment, program) if options.nsys else ([], None)
+    profile = nsys.new_report(program) if options.nsys else None
+    if profile is not None:
+        words = [*nsys.prefix(profile, environment), *words]
     outputs = Outputs(files.values())
     with (
         signals.postponed() as arrived,
         tempfile.TemporaryDirectory(prefix="compat_nvtx_", ignore_cleanup_errors=True) as temporary,
     ):
         (folder := Path(temporary, "open")).mkdir()
-        status = supervising.run_to_its_end([*prefix, *words], {**environment, settings.JOB: str(folder)})
+        status = supervising.run_to_its_end(words, {**environment, settings.JOB: str(folder)})
         if status < 0 or status > 128:
-            handing_in.wait_for_the_dying(folder)
-        deliveries, lost = handing_in.collect(folder)
+            deliveries.wait_for_the_dying(folder)
+        handed_in, lost = deliveries.collect(folder)
         # After SIGTERM, a scheduler leaves little time.
         if not arrived and status not in (-signal.SIGTERM, 128 + signal.SIGTERM):
-            deliveries = list(map(reporting.with_peaks, deliveries))
-        is_written = reporting.report(deliveries, lost, status, files, outputs)
+            handed_in = list(map(reporting.with_peaks, handed_in))
+        is_written = reporting.report(handed_in, lost, status, files, outputs)
     if profile is not None:
         show(nsys.range_table(profile), sys.stderr)
     return supervising.exit_status(status) or int(not is_written)

@@ -28,10 +28,15 @@ class PassStart(NamedTuple):
     keeps_graph: bool
 
 
-around_each_pass: list[Callable[[PassStart], contextlib.AbstractContextManager[object]]] = []
+_Wrapper = Callable[[PassStart], contextlib.AbstractContextManager[object]]
+_around_each_pass: list[_Wrapper] = []
 """The context managers that each backward pass runs in, outermost first."""
 loans: list[None] = []
 """An item for each running pass that was lent a value. While it is empty, nobody need look for one."""
+
+
+def wrap_each_pass(wrapper: _Wrapper, *, outermost: bool = False) -> None:
+    _around_each_pass.insert(0 if outermost else len(_around_each_pass), wrapper)
 
 
 @around(
@@ -62,7 +67,7 @@ def _run_backward(
 
 def _begin_pass(*arguments: Any) -> contextlib.ExitStack:
     with contextlib.ExitStack() as undo:
-        for make in around_each_pass:
+        for make in _around_each_pass:
             undo.enter_context(make(PassStart(*arguments)))
         return undo.pop_all()
 

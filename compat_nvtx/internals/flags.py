@@ -56,7 +56,7 @@ def is_tracing() -> bool:
         return True
 
 
-_dispatch_modes: Callable[[], int] = private(
+dispatch_modes: Callable[[], int] = private(
     torch._C, "_len_torch_dispatch_stack", otherwise=int, loss=_TRACERS_LOSS
 )
 
@@ -64,7 +64,7 @@ _dispatch_modes: Callable[[], int] = private(
 def is_symbolic() -> bool:
     """Whether ops are being traced or run on fake tensors, so that nothing is computed."""
     try:
-        if not _dispatch_modes():
+        if not dispatch_modes():
             return False
         keys = torch._C._TorchDispatchModeKey
         return any(

@@ -1,4 +1,4 @@
-"""Start and stop torch's profiler for costs, unnoticed by the compilers and by the user's own profilers.
+"""Start and stop torch's profiler, unnoticed by the compilers and by the user's own profilers.
 
 ``torch.profiler.profile`` would raise a flag that the compilers read, and would also record each
 ``record_function``. If one of those ends in a later recording, torch writes to freed memory.
@@ -54,19 +54,35 @@ def is_taken() -> bool:
                 _users_profiles[each] = None
         _before_warm_up.install()
     is_warming_up = any(each.entered and each.kineto_results is None for each in _users_profiles.keys())
-    return bool(profiler.is_on() or _autograd._profiler_enabled() or is_warming_up)
+    return bool(profiler.is_on() or is_running() or is_warming_up)
 
 
 def start(*, on_cuda: bool) -> None:
-    """Record the ops and allocations of this thread."""
+    """Record the ops of this thread with their shapes, and its allocations."""
     kinds, scopes = torch.profiler.ProfilerActivity, _bindings.RecordScope
-    activities = {kinds.CPU} | ({kinds.CUDA} & torch.profiler.supported_activities() if on_cuda else set())  # type: ignore[no-untyped-call]
+    has_cupti = on_cuda and kinds.CUDA in torch.profiler.supported_activities()  # type: ignore[no-untyped-call]
     config = _Profile(record_shapes=True, profile_memory=True, use_kineto=True).config()
+    _enable(
+        config,
+        {kinds.CPU, kinds.CUDA} if has_cupti else {kinds.CPU},
+        {scopes.FUNCTION, scopes.BACKWARD_FUNCTION},
+    )
+    _show_custom_ops()
+
+
+def start_with_names_only() -> None:
+    _enable(_Profile().config(), {torch.profiler.ProfilerActivity.CPU}, set())
+
+
+def _enable(config: object, activities: set[Any], scopes: set[Any]) -> None:
     try:
         _autograd._prepare_profiler(config, activities)
     finally:  # also after Ctrl-C, since only a profiler that runs can be stopped
-        _autograd._enable_profiler(config, activities, {scopes.FUNCTION, scopes.BACKWARD_FUNCTION})
-    _show_custom_ops()
+        _autograd._enable_profiler(config, activities, scopes)
+
+
+def is_running() -> bool:
+    return bool(_autograd._profiler_enabled())
 
 
 def _show_custom_ops() -> None:
@@ -108,7 +124,7 @@ def discard() -> Any:
     set_paused(False)
     while _shortcuts:
         _shortcuts.pop()(True)
-    return _autograd._disable_profiler() if _autograd._profiler_enabled() else None
+    return _autograd._disable_profiler() if is_running() else None
 
 
 @contextlib.contextmanager

@@ -10,10 +10,9 @@ from ..ranges.choice import IMPLEMENTATION
 from ..ranges.every_model import annotate_every_model
 from ..ranges.third_party import patch_nvtx
 from ..settings import JOB_FLAGS, JOB_PEAKS
-from ..timing import handing_in
 from ..timing.auto import watchers
-from ..timing.processes import worker
-from . import termination
+from . import deliveries, termination
+from .processes import worker
 
 
 class _FirstCall(Listener):
@@ -27,7 +26,7 @@ class _FirstCall(Listener):
 
     def open(self, call: object) -> None:
         if audience.remove(self):
-            handing_in.announce()
+            deliveries.announce()
             _report_at_sigterm()
 
     def follow(self, run: object) -> None:

@@ -14,7 +14,9 @@ _STARTUP = str(Path(__file__).with_name("startup"))
 def command_for(words: Sequence[str], *, is_module: bool) -> list[str]:
     """``words`` are a script or a module and its arguments, or ``--`` and any command."""
     is_command = words[:1] == ["--"]
-    if not (words := words[is_command:]):
+    if is_command:
+        words = words[1:]
+    if not words:
         raise InputError("give a script, -m and a module, or -- and a command")
     if is_module:
         return [*_python(), "-m", *words]
@@ -22,7 +24,7 @@ def command_for(words: Sequence[str], *, is_module: bool) -> list[str]:
     if is_command and not is_a_script and (shutil.which(words[0]) or words[0].endswith(".sh")):
         return list(words)
     if os.path.exists(words[0]):
-        return [*_python(), *["--"] * words[0].startswith("-"), *words]
+        return [*_python(), "--", *words] if words[0].startswith("-") else [*_python(), *words]
     if is_command:
         raise InputError(f"there is no command or file {words[0]}")
     raise InputError(
@@ -37,7 +39,10 @@ def _python() -> list[str]:
         return [sys.executable]
     if sys.flags.ignore_environment or sys.flags.no_site:
         raise InputError("a Python that is started with -I, -E or -S cannot be timed")
-    return [sys.executable, *flags[:-1], *[flags[-1][:-1]] * (flags[-1] != "-m")]
+    *others, last = flags
+    if last != "-m":  # as in -um
+        others.append(last.removesuffix("m"))
+    return [sys.executable, *others]
 
 
 def with_startup(environment: Mapping[str, str]) -> dict[str, str]:

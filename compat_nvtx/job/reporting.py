@@ -1,25 +1,26 @@
 """One report, and the files that were asked for, from what the job's processes have handed in."""
 
-import contextlib
 import dataclasses
-import functools
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from .. import files
 from ..errors import InputError
+from ..record import storing
+from ..record.merging import merge_records
+from ..record.rows import Origin, Record
+from ..report import page, text
+from ..report.document import Document, Options, Section
+from ..report.overview import overview, title_of
+from ..report.ranks import RankReport
+from ..signals import ignoring, reraise_from_handler
 from ..tables import printable, show
-from ..timing import exports, ranks
-from ..timing.cpu_peaks import with_cpu_peaks
-from ..timing.handing_in import Delivery
-from ..timing.origin import Origin
-from ..timing.processes import rank, with_tag
-from ..timing.rows import Record
-from ..timing.summing import added_up
-from ..timing.text import as_text
-from .outputs import Outputs
+from . import outputs
+from .cpu_peaks import with_cpu_peaks
+from .deliveries import Delivery
+from .processes import name_of_process, rank_from_launcher, with_tag
+from .writing import Writer
 
 _NOT_JOINED = (
     "No process of the job was seen to import torch. A script that sets PYTHONPATH must keep its old"
@@ -33,65 +34,71 @@ def with_peaks(delivery: Delivery) -> Delivery:
     return dataclasses.replace(delivery, record=with_cpu_peaks(delivery.record, delivery.interpreter))
 
 
+def report_alone(delivery: Delivery, wanted: Mapping[str, str]) -> None:
+    """For a process that could hand nothing in. The others of its job have the same names for their files."""
+    delivery = with_peaks(delivery)
+    lines = []
+    if delivery.record.has_something():
+        owner = name_of_process(delivery.record.rank, delivery.pid if delivery.is_worker else None)
+        lines.append(text.render(Document([overview(delivery.record, Options(), owner)])))
+    writer = Writer(is_taken=outputs.is_of_this_job)
+    for kind, path in wanted.items():
+        with outputs.locked(Path(path).parent):
+            writer.write_each(kind, path, [delivery])
+    _show_last([*lines, *delivery.notes, *writer.lines])
+
+
+def _show_last(lines: Sequence[str]) -> None:
+    """The stream may be closed or gone."""
+    with ignoring(OSError, ValueError, AttributeError):
+        try:
+            show("\n".join(lines), sys.stderr)
+        except RuntimeError as error:  # a signal has interrupted a write to it
+            reraise_from_handler(error)
+            os.write(2, "\n".join([*lines, ""]).encode(errors="backslashreplace"))
+
+
 def report(
-    deliveries: Sequence[Delivery], lost: int, status: int, wanted: Mapping[str, str], outputs: Outputs
+    deliveries: Sequence[Delivery], lost: int, status: int, wanted: Mapping[str, str], before: outputs.Outputs
 ) -> bool:
     """``lost`` processes have timed something and kept it. Returns whether every file is written."""
-    shown = _main_first(deliveries)
-    theirs = {kind: outputs.written_by_the_job(path) for kind, path in wanted.items()}
-    their_files = [file for each in theirs.values() for file in each]
-    has_times = any(each.record.has_something() for each in shown)
+    shown = [_with_status(delivery, status) for delivery in _main_first(deliveries)]
+    theirs = [file for path in wanted.values() for file in before.written_by_the_job(path)]
+    has_times = any(delivery.record.has_something() for delivery in shown)
+    document = _document(shown, Options(has_details="html" in wanted))
     lines = []
-    if has_times or not their_files:
-        lines += [*_tables(shown), *shown[0].notes]
-    if not (deliveries or lost or their_files):
+    if has_times or not theirs:
+        lines += [text.render(document), *shown[0].notes]
+    if not (deliveries or lost or theirs):
         lines.append(_NOT_JOINED)
     if lost:
         lines.append(
             f"Processes that are left out, as they were killed, called os._exit or still run: {lost:,}"
         )
-    lines += [f"kept {printable(file)}, which the job has written itself" for file in their_files]
-    if has_times or not (their_files or (lost and not deliveries)):
-        writes = [
-            write
-            for kind, path in wanted.items()
-            for write in _writes(kind, path, shown, status, theirs[kind])
-        ]
-    elif "html" in wanted and not theirs["html"] and (records := _records_in(theirs.get("json", []))):
-        writes = _writes("html", wanted["html"], _main_first(records), status, [])
-    else:
-        writes = []
-    is_written = True
-    for path, write in writes:
-        try:
-            write()
-            lines.append(f"wrote {printable(path)}")
-        except InputError as error:
-            lines.append(f"compat_nvtx: {printable(error)}")
-            is_written = False
-    show("\n".join(lines), sys.stderr)
-    return is_written
+    lines += [f"kept {printable(file)}, which the job has written itself" for file in theirs]
+    writer = Writer(is_taken=theirs.__contains__)
+    has_files = has_times or not (theirs or (lost and not deliveries))
+    for kind, path in wanted.items():
+        if kind != "html" and has_files:
+            writer.write_each(kind, path, shown)
+    if path := wanted.get("html", ""):
+        if has_files:
+            own = with_tag(path, "pid", os.getpid()) if Path(path) in theirs else Path(path)
+            writer.write_text(own, page.render(document))
+        elif Path(path) not in theirs and (found := _records_in(theirs)):
+            writer.write_text(
+                Path(path), page.render(_document(_main_first(found), Options(has_details=True)))
+            )
+    _show_last([*lines, *writer.lines])
+    return not writer.has_failed
 
 
 def _records_in(paths: Sequence[Path]) -> list[Delivery]:
     found = []
     for path in paths:
-        with contextlib.suppress(InputError):
-            found.append(Delivery(exports.read_record(path), is_worker=".pid" in path.name))
+        with ignoring(InputError):  # it is of another kind
+            found.append(Delivery(storing.load(path), is_worker=".pid" in path.name))
     return found
-
-
-def _writes(
-    kind: str, path: str, shown: list[Delivery], status: int, theirs: Sequence[Path]
-) -> list[tuple[Path, Callable[[], None]]]:
-    """Each file of one kind, and what writes it. None takes the place of one of ``theirs``."""
-    if kind == "html":
-        page = with_tag(path, "pid", os.getpid() if Path(path) in theirs else None)
-        return [(page, functools.partial(_write_page, page, shown, status))]
-    return [
-        (own, functools.partial(_write, kind, own, delivery, status))
-        for delivery, own in _names(shown, path, set(theirs))
-    ]
 
 
 def _main_first(deliveries: Sequence[Delivery]) -> list[Delivery]:
@@ -99,78 +106,45 @@ def _main_first(deliveries: Sequence[Delivery]) -> list[Delivery]:
 
     Of several that run one after another, it is the first that has steps.
     """
-    ordered = sorted(deliveries, key=lambda each: (each.is_worker, each.began))
-    shown = [each for each in ordered if each.record.has_something()]
+    ordered = sorted(deliveries, key=lambda delivery: (delivery.is_worker, delivery.began))
+    shown = [delivery for delivery in ordered if delivery.record.has_something()]
     if shown and not shown[0].is_worker:
-        in_turn = (
-            each for each in shown if each is shown[0] or (each.began > shown[0].ended and not each.is_worker)
-        )
-        main = next((each for each in in_turn if each.record.step_count > 1), shown[0])
+        oldest = shown[0]
+        in_turn = [oldest, *(each for each in shown if each.began > oldest.ended and not each.is_worker)]
+        main = next((each for each in in_turn if each.record.step_count > 1), oldest)
         return [main, *(each for each in shown if each is not main)]
     # With nothing timed anywhere, the process that has got furthest says the most.
-    launcher = max(
-        (each for each in ordered if not each.is_worker), key=lambda each: each.notes, default=None
-    )
-    return [launcher or Delivery(Record((), rank=rank())), *shown]
+    launchers = [delivery for delivery in ordered if not delivery.is_worker]
+    if not launchers:
+        return [Delivery(Record((), rank=rank_from_launcher())), *shown]
+    return [max(launchers, key=lambda delivery: delivery.notes), *shown]
 
 
-def _by_rank(shown: list[Delivery]) -> dict[int, Delivery]:
+def _by_rank(shown: Sequence[Delivery]) -> dict[int, Delivery]:
     """Empty unless there are several."""
     by_rank: dict[int, Delivery] = {}
-    for each in shown:
-        if each.record.rank is not None and each.record.has_something():
-            by_rank.setdefault(each.record.rank, each)
+    for delivery in shown:
+        if delivery.record.rank is not None and delivery.record.has_something():
+            by_rank.setdefault(delivery.record.rank, delivery)
     return by_rank if len(by_rank) > 1 else {}
 
 
-def _tables(shown: list[Delivery]) -> Iterator[str]:
-    by_rank = _by_rank(shown)
-    in_ranks = set(map(id, by_rank.values()))
+def _document(shown: Sequence[Delivery], options: Options) -> Document:
+    """The main process, then the ranks side by side, and then all the others together."""
+    by_rank, sections = _by_rank(shown), list[Section]()
     main, *others = shown
-    others = [each for each in others if id(each) not in in_ranks]
-    if id(main) not in in_ranks and (main.record.has_something() or not shown[1:]):
-        yield as_text(main.record, None if main.record.rank is None else f"rank {main.record.rank}")
+    rest = [each for each in others if all(each is not rank for rank in by_rank.values())]
+    if all(main is not rank for rank in by_rank.values()) and (main.record.has_something() or not others):
+        sections.append(overview(main.record, options, name_of_process(main.record.rank, None)))
     if by_rank:
-        yield ranks.over_ranks({number: each.record for number, each in sorted(by_rank.items())}).as_text()
-    if others:
-        owner = f"{len(others):,} other processes together" if others[1:] else f"process {others[0].pid}"
-        yield as_text(added_up([each.record for each in others]), owner)
+        sections += RankReport({rank: each.record for rank, each in by_rank.items()}).sections(options)
+    if rest:
+        owner = f"{len(rest):,} other processes together" if len(rest) > 1 else f"process {rest[0].pid}"
+        sections.append(overview(merge_records([each.record for each in rest]), options, owner))
+    return Document(sections, title_of(next((each for each in shown if each.record.rows), main).record))
 
 
-def _names(shown: list[Delivery], path: str, taken: set[Path]) -> Iterator[tuple[Delivery, Path]]:
-    for each in shown:
-        own = with_tag(path, "rank", each.record.rank)
-        if each.is_worker or own in taken:
-            own = with_tag(with_tag(path, "pid", each.pid), "rank", each.record.rank)
-        taken.add(own)
-        yield each, own
-
-
-def _write(kind: str, path: Path, delivery: Delivery, status: int) -> None:
-    if kind == "trace":
-        files.write_atomically(path, delivery.trace or exports.trace_text([]))
-    else:
-        (exports.save_csv if kind == "csv" else exports.save_json)(
-            path, _with_status(delivery.record, status)
-        )
-
-
-def _write_page(path: Path, shown: list[Delivery], status: int) -> None:
-    """It shows the ranks, or else the main process, or else all the others together."""
-    from ..timing import page
-
-    main, *others = (_with_status(each.record, status) for each in shown)
-    if by_rank := _by_rank(shown):
-        text = page.page_of_ranks(
-            {number: _with_status(each.record, status) for number, each in by_rank.items()}
-        )
-    else:
-        text = page.page_of(main if main.has_something() or not others else added_up(others))
-    files.write_atomically(path, text)
-
-
-def _with_status(record: Record, status: int) -> Record:
-    origin = dataclasses.replace(
-        record.origin or Origin(), exit_status=status if status >= 0 else 128 - status
-    )
-    return dataclasses.replace(record, origin=origin)
+def _with_status(delivery: Delivery, status: int) -> Delivery:
+    exit_status = status if status >= 0 else 128 - status
+    origin = dataclasses.replace(delivery.record.origin or Origin(), exit_status=exit_status)
+    return dataclasses.replace(delivery, record=dataclasses.replace(delivery.record, origin=origin))

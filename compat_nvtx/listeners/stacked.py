@@ -11,7 +11,7 @@ from ..internals.flags import is_symbolic
 from ..signals import reraise_from_handler
 from ..weak import WeakTable
 from .nvtx.events import prefers_the_package, tool
-from .open_ranges.audience import Listener
+from .open_ranges.audience import Listener, Turn
 from .open_ranges.calls import Call, Thread, current
 from .open_ranges.runs import Run
 
@@ -58,6 +58,8 @@ class _Stacked(Listener):
 
 class Cuspy(_Stacked):
     """The backend of ``torch.profiler`` that finds a kernel's range by annotations of its own."""
+
+    turn = Turn.PROFILERS
 
     def is_listening(self, is_timed: bool) -> bool:
         return profiler.HAS_CUSPY and profiler.is_on()

@@ -2,11 +2,13 @@
 
 from ..internals import profiler
 from ..internals.flags import is_symbolic
-from .open_ranges.audience import Listener
+from .open_ranges.audience import Listener, Turn
 from .open_ranges.calls import Call
 
 
 class TorchProfiler(Listener):
+    turn = Turn.PROFILERS
+
     def is_listening(self, is_timed: bool) -> bool:
         return profiler.is_on()
 

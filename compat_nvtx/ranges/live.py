@@ -11,11 +11,14 @@ from torch.compiler import is_dynamo_compiling
 from ..compiler.dynamo.decoratable import is_decoratable
 from ..compiler.dynamo.handoff import hand_off_live
 from ..compiler.plan.resumed import RangeObject, Resumed
+from ..internals.profiler import PROFILING, profiler_flags
 from ..internals.unseen import call_unseen, entry_point, never_compiled
 from ..labels import MAX_NAME_LENGTH, Label
+from ..listeners.device import captures
 from ..listeners.nvtx.emitters import emitter_for_arguments, emitter_for_key, emitter_for_label, remember
 from ..listeners.open_ranges.audience import audience
-from ..listeners.open_ranges.blocks import enter, leave
+from ..listeners.open_ranges.blocks import ENTERING, SUSPENDS, HeldOpen, by_frame, leave
+from ..listeners.open_ranges.calls import Call, innermost
 from ..listeners.open_ranges.emitter import Emitter, Events
 from .choice import IMPLEMENTATION
 from .decorating import decorate
@@ -47,14 +50,36 @@ class LiveRange(RangeObject):
         """``depth`` leads to the frame of the ``with``, for a context manager in front of this one."""
         if is_dynamo_compiling():
             hand_off_live("enter", self, (), {})
-        elif (self.resumed is None or not self.resumed.enter()) and audience.could_listen():
-            enter(self.emitter, _getframe(depth))
+        elif self.resumed is not None and self.resumed.enter():
+            return
+        elif audience.wants_calls or profiler_flags[PROFILING]:
+            caller = _getframe(depth)
+            code = caller.f_code
+            if code.co_flags & SUSPENDS or code.co_name in ENTERING:
+                call: Call = HeldOpen(self.emitter, caller)
+            else:
+                call = Call(self.emitter)
+            call.entered_as = self.emitter
+            call.open()
 
     @never_compiled
     def __exit__(self, kind: object, error: object, traceback: object, depth: int = 1) -> None:
         if is_dynamo_compiling():
             hand_off_live("exit", self, (), {})
-        elif self.resumed is None or not self.resumed.leave(kind is not None):
+            return
+        if self.resumed is not None and self.resumed.leave(kind is not None):
+            return
+        call = innermost()
+        # Outside generators and coroutines, the call is nearly always the innermost one.
+        is_innermost = type(call) is Call and call.entered_as is self.emitter and call.is_open
+        if (
+            call
+            and is_innermost
+            and kind is None
+            and not (by_frame and _getframe(depth).f_code.co_flags & SUSPENDS)
+        ):
+            call.close()
+        else:
             leave(self.emitter, depth + 1, kind is KeyboardInterrupt)
 
     @never_compiled
@@ -70,6 +95,7 @@ class LiveRange(RangeObject):
 
 
 _by_name: dict[str, LiveRange] = {}
+_by_arguments: dict[object, LiveRange] = {}
 _by_key: dict[str, LiveRange] = {}
 
 
@@ -79,21 +105,38 @@ def NVTXRangeDecorator(_: object, /, msg: object = None, *args: object, **kwargs
     """An NVTX range that never changes what the compiler does. Ranges are on in this process."""
     if is_dynamo_compiling():
         return hand_off_live("range", msg, args, kwargs, LiveRange)
-    if type(msg) is str:
-        if not (args or kwargs):
-            try:
-                return _by_name[msg]
-            except KeyError:
-                pass
-    elif is_decoratable(msg, _getframe().f_back):
-        return msg if type(msg) is LiveRange else call_unseen(resolve, None, args, kwargs)(msg)
-    return call_unseen(resolve, msg, args, kwargs)
+    if type(msg) is not str:
+        if is_decoratable(msg, _getframe().f_back):
+            return msg if type(msg) is LiveRange else call_unseen(resolve, None, args, kwargs)(msg)
+        return call_unseen(resolve, msg, args, kwargs)
+    if not (args or kwargs):
+        return _by_name.get(msg) or call_unseen(resolve, msg, args, kwargs)
+    # Of other types, equal values can give different names, as 1 and True do, or change between calls.
+    values = (*args, *kwargs.values()) if kwargs else args
+    for value in values:
+        if type(value) is not int and type(value) is not str:
+            return call_unseen(resolve, msg, args, kwargs)
+    if captures.going_on:  # a CUDA graph gets the template
+        return call_unseen(resolve, msg, args, kwargs)
+    key = (msg, args, *kwargs.items()) if kwargs else (msg, args)
+    return _by_arguments.get(key) or call_unseen(_resolve_and_remember, key, msg, args, kwargs)
 
 
 def resolve(msg: object, args: tuple[object, ...], kwargs: dict[str, object]) -> LiveRange:
     made = LiveRange(emitter_for_arguments(msg, args, kwargs))
     if type(msg) is str and not (args or kwargs) and len(msg) <= MAX_NAME_LENGTH:
         remember(_by_name, msg, made)
+    return made
+
+
+def _resolve_and_remember(
+    key: object, msg: str, args: tuple[object, ...], kwargs: dict[str, object]
+) -> LiveRange:
+    made = resolve(msg, args, kwargs)
+    texts = (value for value in (msg, *args, *kwargs.values()) if isinstance(value, str))
+    # Payloads are data, so they rarely repeat.
+    if made.label.payload is None and sum(map(len, texts)) <= MAX_NAME_LENGTH:
+        remember(_by_arguments, key, made)
     return made
 
 

@@ -1,12 +1,14 @@
 """Tables and traces of the ranges, without a profiler. ``start()`` or ``COMPAT_NVTX_TIMING=1`` begins."""
 
+from ..listeners.open_ranges.audience import audience as _audience
 from ..ranges.choice import IMPLEMENTATION as _IMPLEMENTATION
+from ..record.rows import Row
 from . import at_exit as _at_exit
+from . import timer as _timer
 from .control import costs, print_report, report, reset, start, step, stop
 from .exports import read_json, write_csv, write_json, write_trace
+from .gathering import gather
 from .profiling import profile
-from .ranks import gather
-from .rows import Row
 from .stages import StageTimer
 
 __all__ = [
@@ -28,4 +30,6 @@ __all__ = [
 ]
 
 if _IMPLEMENTATION == "live":
+    _timer.install()
+    _audience.expect_timing(True)
     _at_exit.register()

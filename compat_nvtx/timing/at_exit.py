@@ -11,22 +11,17 @@ import sys
 import threading
 
 from .. import signals
-from ..errors import InputError
+from ..job import deliveries, outputs, processes, reporting
 from ..listeners.device.clock import SECONDS_AT_EXIT
-from ..listeners.totals.recorder import recorder
+from ..record.rows import Record
 from ..settings import SETTINGS
-from ..signals import ignoring, reraise_from_handler
-from ..tables import printable, show
-from . import exports, handing_in, origin, own_files
-from .auto.steps import steps
-from .control import snapshot
-from .cpu_peaks import with_cpu_peaks
-from .processes import describe_process, worker
-from .rows import Record
-from .text import as_text
+from . import process
+from .exports import trace_text
+from .session import Session, sessions
+from .snapshot import snapshot
 
-_WRITERS = {"json": exports.write_json, "csv": exports.write_csv, "trace": exports.write_trace}
 _SECONDS_FOR_ANOTHER_THREAD = 30
+_FILES = outputs.asked_for_by_variables()
 _finishing = threading.RLock()
 _finished_in: int | None = None
 
@@ -34,8 +29,9 @@ _finished_in: int | None = None
 def finish() -> None:
     """Report, once. If another thread is doing that, wait for it, since the caller will end the process."""
     global _finished_in
+    session = sessions.of_the_process
     # A program that has started the timing itself also prints it itself.
-    if not (SETTINGS.timing or (recorder.has_been_on and own_files.FILES)):
+    if not (SETTINGS.timing or (session.has_been_on and _FILES)):
         return
     with signals.postponed():
         if not _finishing.acquire(timeout=_SECONDS_FOR_ANOTHER_THREAD):
@@ -43,57 +39,41 @@ def finish() -> None:
         try:
             if _finished_in != os.getpid():
                 _finished_in = os.getpid()
-                _hand_in_or_report()
+                _hand_in_or_report(session)
         finally:
             _finishing.release()
 
 
-def _hand_in_or_report() -> None:
-    recorder.device.wait_at_most(SECONDS_AT_EXIT)
-    record = snapshot()
-    is_handed_in = bool(handing_in.FOLDER) and handing_in.hand_in(_delivery(record))
-    with ignoring(OSError, ValueError, AttributeError, RuntimeError):  # as in `_show_last`
-        sys.stdout.flush()
-    if not is_handed_in:
-        _report(with_cpu_peaks(record, origin.interpreter()))
-
-
-def _notes(record: Record) -> list[str]:
-    if record.rows or recorder.step >= recorder.steps.start or worker():
-        return []
-    began = f"Timing was to begin at step {recorder.steps.start}, but {recorder.step} steps ended."
-    return [f"{began} {steps.why_none()}"]
-
-
-def _delivery(record: Record) -> handing_in.Delivery:
-    trace = exports.trace_text(exports.trace_events()) if "trace" in own_files.FILES else None
-    record = dataclasses.replace(record, origin=origin.of_this_process())
-    return handing_in.Delivery(
-        record, tuple(_notes(record)), trace, is_worker=worker() is not None, interpreter=origin.interpreter()
+def _hand_in_or_report(session: Session) -> None:
+    session.device.wait_at_most(SECONDS_AT_EXIT)
+    record = dataclasses.replace(snapshot(session), origin=process.origin())
+    delivery = deliveries.of_this_process(
+        record,
+        notes=_notes(session, record),
+        trace=trace_text(session) if "trace" in _FILES else None,
+        interpreter=process.interpreter(),
     )
+    is_handed_in = deliveries.hand_in(delivery)
+    # The stream may be closed or gone, or a signal may have interrupted a write to it.
+    with signals.ignoring(OSError, ValueError, AttributeError, RuntimeError):
+        sys.stdout.flush()
+    has_something_to_say = (
+        record.has_something() or session.timeline or (delivery.notes and session.clock.step)
+    )
+    if has_something_to_say and not is_handed_in:
+        reporting.report_alone(delivery, _FILES)
 
 
-def _report(record: Record) -> None:
-    lines = [as_text(record, describe_process())] if record.has_something() else []
-    lines += _notes(record) if lines or recorder.step else []
-    for kind, path in own_files.FILES.items() if lines or recorder.timeline else ():
-        try:
-            if written := own_files.write(path, _WRITERS[kind], is_empty=not record.rows):
-                lines.append(f"wrote {printable(written)}")
-        except InputError as error:
-            lines.append(f"compat_nvtx: {printable(error)}")
-    if lines:
-        _show_last("\n".join(lines))
-
-
-def _show_last(text: str) -> None:
-    """A stream may be closed or gone, or a signal may have interrupted a write to it (RuntimeError)."""
-    with ignoring(OSError, ValueError, AttributeError):
-        try:
-            show(text, sys.stderr)
-        except RuntimeError as error:
-            reraise_from_handler(error)
-            os.write(2, f"{text}\n".encode(errors="backslashreplace"))
+def _notes(session: Session, record: Record) -> list[str]:
+    clock = session.clock
+    if record.rows or clock.step >= clock.chosen.start or processes.worker():
+        return []
+    why = (
+        session.loop.what_ends_a_step()
+        if session.loop
+        else "Only timing.step() ends a step, unless you pass --auto."
+    )
+    return [f"Timing was to begin at step {clock.chosen.start}, but {clock.step} steps ended. {why}"]
 
 
 def _in_worker(_: object = None) -> None:
@@ -104,5 +84,5 @@ def _in_worker(_: object = None) -> None:
 def register() -> None:
     atexit.register(finish)
     multiprocessing.util.register_after_fork(_in_worker, _in_worker)
-    if worker():
+    if processes.worker():
         _in_worker()

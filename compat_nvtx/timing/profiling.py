@@ -1,6 +1,7 @@
 """``timing.profile``: from a model to its report in one call."""
 
 import contextlib
+import dataclasses
 import html
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -11,22 +12,24 @@ import torch
 
 from ..files import FilePath, write_atomically
 from ..internals.training import class_name, unwrapped
+from ..listeners.open_ranges.audience import audience
 from ..listeners.open_ranges.calls import Call, outside_of_all
-from ..listeners.totals.recorder import recorder
 from ..ranges.choice import IMPLEMENTATION
+from ..record import storing
+from ..record.rows import Record, Row
+from ..report import page, text
+from ..report.document import Document, Notes, Options
+from ..report.overview import overview, title_of
 from ..settings import SWITCH
-from . import exports
-from .auto.steps import steps
-from .control import whole_record
-from .rows import Record, Row
-from .text import as_text
+from . import timer
+from .session import Session, sessions
+from .snapshot import whole_record
 
 _WARM_UP, _FEWEST_CALLS, _MOST_CALLS, _SECONDS = 2, 5, 50, 2
 _ONLY_MODULES = (
     f"Only modules have rows. For your own ranges too, set {SWITCH}=1 before compat_nvtx is imported."
 )
-_HINTS = [] if IMPLEMENTATION == "live" else [_ONLY_MODULES]
-_is_activated = [IMPLEMENTATION == "live"]
+_have_ranges_been_on = IMPLEMENTATION == "live"
 
 
 class Profile:
@@ -45,19 +48,25 @@ class Profile:
         suffix = Path(path).suffix.lower()
         if suffix == ".html":
             write_atomically(path, self._page())
-        elif suffix in (".json", ".csv"):
-            (exports.save_json if suffix == ".json" else exports.save_csv)(path, self._record)
+        elif suffix == ".json":
+            storing.save_json(path, self._record)
+        elif suffix == ".csv":
+            storing.save_csv(path, self._record)
         else:
             raise ValueError(f"the file's name must end in .html, .json or .csv, unlike {str(path)!r}")
         return Path(path)
 
     def _page(self) -> str:
-        from .page import page_of
+        return page.render(self._document(Options(has_details=True)))
 
-        return page_of(self._record, _HINTS)
+    def _document(self, options: Options) -> Document:
+        section = overview(self._record, options)
+        if IMPLEMENTATION != "live":
+            section = dataclasses.replace(section, blocks=[*section.blocks, Notes([_ONLY_MODULES])])
+        return Document([section], title_of(self._record))
 
     def __repr__(self) -> str:
-        return "\n".join([as_text(self._record), *_HINTS])
+        return text.render(self._document(Options()))
 
     def _repr_html_(self) -> str:
         """A frame keeps the page's style and script apart from the notebook's."""
@@ -95,17 +104,18 @@ def profile(
         )
     if calls is not None and (type(calls) is not int or calls < 1):
         raise ValueError(f"calls must be None or a whole number from 1, not {calls!r}")
-    measuring, args = Block(peaks or {}), (args,) if isinstance(args, torch.Tensor) else args
-    with _apart_from_the_job(), _with_module_ranges(model) as around:
+    measuring = Block(peaks or {})
+    arguments = (args,) if isinstance(args, torch.Tensor) else args
+    with _session_of_its_own() as session, _with_module_ranges(model) as around:
 
         def step() -> None:
             with around():
-                model(*args, **kwargs or {})
-            recorder.next_step()
+                model(*arguments, **kwargs or {})
+            session.end_step()
 
         for _ in range(_WARM_UP):
             step()
-        recorder.reset()
+        session.reset()
         deadline = time.monotonic() + _SECONDS
         for done in range(calls or _MOST_CALLS):
             if calls is None and done >= _FEWEST_CALLS and time.monotonic() > deadline:
@@ -113,16 +123,20 @@ def profile(
             step()
         with measuring:
             step()
-        record = whole_record()
-    return Profile(record)
+    return Profile(whole_record(session))
 
 
 @contextlib.contextmanager
-def _apart_from_the_job() -> Iterator[None]:
-    from .costing.collected import collected
-
-    with collected.set_aside(), steps.set_aside(), recorder.set_aside(), outside_of_all():
-        yield
+def _session_of_its_own() -> Iterator[Session]:
+    if sessions.current.costs is not None:
+        sessions.current.costs.finish_measuring()
+    timer.install()
+    with contextlib.ExitStack() as undo, outside_of_all():
+        undo.callback(audience.expect_timing, IMPLEMENTATION == "live")
+        audience.expect_timing(True)
+        session = Session(is_on=True)
+        undo.callback(sessions.begin(session))
+        yield session
 
 
 @contextlib.contextmanager
@@ -134,12 +148,13 @@ def _with_module_ranges(model: Any) -> Iterator[Callable[[], contextlib.Abstract
     from ..listeners.nvtx.emitters import emitter_for_name
     from ..ranges.every_model import annotate_every_model
 
+    global _have_ranges_been_on
     add_listeners()
     activate.activate()
     is_a_module = isinstance(model, torch.nn.Module)
-    if not (is_a_module and _is_activated[0]):  # a function does not tell which modules it calls
-        activate.forget_code_without_ranges(were_on=_is_activated[0])
-    _is_activated[0] = True
+    if not (is_a_module and _have_ranges_been_on):  # a function does not tell which modules it calls
+        activate.forget_code_without_ranges(were_on=_have_ranges_been_on)
+    _have_ranges_been_on = True
     name = class_name(unwrapped(model)) if is_a_module else str(getattr(model, "__name__", "<lambda>"))
 
     @contextlib.contextmanager

@@ -13,16 +13,18 @@ from ..compiler.dynamo.handoff import warn_while_tracing
 from ..diagnostics import warn_once
 from ..internals.cuda import has_started
 from ..internals.unseen import call_unseen, never_compiled
+from ..kinds import MAX_PATHS, Title
 from ..labels import make_label
 from ..listeners.device.clock import DeviceClock
 from ..listeners.device.others import untimed_device
 from ..listeners.device.tracks import Track
 from ..listeners.nvtx.events import events_for
 from ..listeners.open_ranges.emitter import Events
-from ..listeners.totals.tree import MAX_PATHS, Tree
+from ..record.rows import Row
+from ..report import notes
 from ..tables import milliseconds, show, table
-from .rows import Row, make_rows
-from .view import CLOCKS, skipped_note, untimed_note
+from .totals.as_rows import as_rows
+from .totals.tree import Tree
 
 _IN_COMPILED_CODE = "a StageTimer does nothing inside compiled code; use NVTXRangeDecorator there"
 
@@ -52,7 +54,7 @@ class StageTimer:
         if len(names) > MAX_PATHS:
             raise ValueError(f"{len(names):,} stages are past the limit of {MAX_PATHS:,}")
         self._tree = Tree()
-        self._totals = {name: self._tree.child(self._tree.root, name) for name in names}
+        self._totals = {name: self._tree.child(self._tree.root, Title(name)) for name in names}
         self._running: dict[str, _Running] = {}
         self._device: DeviceClock | None = None
 
@@ -123,7 +125,7 @@ class StageTimer:
         """A row for each stage that has run. On CUDA, this waits for the device."""
         if self._device:
             self._device.wait()
-        return list(make_rows(self._tree.summarise()[0]))
+        return list(as_rows(self._tree.summarise()[0]))
 
     def print_latency(self, file: TextIO | None = None) -> None:
         """Print a table of the stages, by default to stdout."""
@@ -134,17 +136,21 @@ class StageTimer:
                 times = map(
                     milliseconds, (row.total_ms, row.first_ms, row.mean_ms, row.median_ms, row.p95_ms)
                 )
-                on_host = f", {milliseconds(row.host_ms).strip()} on the host" * (row.clock != "cpu")
-                cells.append([stage, f"{row.count:,}", *times, CLOCKS.get(row.clock, row.clock) + on_host])
+                clock = notes.CLOCKS.get(row.clock, row.clock)
+                if row.clock != "cpu":
+                    clock += f", {milliseconds(row.host_ms).strip()} on the host"
+                cells.append([stage, f"{row.count:,}", *times, clock])
             else:
-                cells.append([stage, "running" if stage in self._running else "unused", *[""] * 6])
+                cells.append(
+                    [stage, "running" if stage in self._running else "unused", "", "", "", "", "", ""]
+                )
         lines = [
             table(["stage", "calls", "total", "first", "mean", "median", "p95", "clock"], cells, "<>>>>>><")
         ]
         if self._device and self._device.skipped:
-            lines.append(skipped_note(self._device.skipped))
+            lines.append(notes.of_skipped_calls(self._device.skipped))
         if device := untimed_device():
-            lines.append(untimed_note(device))
+            lines.append(notes.of_untimed_device(device))
         show("\n".join(lines), file or sys.stdout)
 
 

@@ -14,8 +14,8 @@ import torch
 
 from compat_nvtx import bench, machine
 from compat_nvtx.bench import measuring
+from compat_nvtx.bench.circumstances import anonymous
 from compat_nvtx.bench.results import from_samples
-from compat_nvtx.bench.session import anonymous
 from compat_nvtx.cli import main
 from compat_nvtx.errors import InputError
 from support import processes

@@ -51,7 +51,7 @@ def test_it_names_what_ranges_would_go_through(on, change, through):
         torch.version.cuda = "12.0"
         {change}
         from compat_nvtx import machine
-        from compat_nvtx.cli.doctor_command import examine
+        from compat_nvtx.check.installation import examine
         machine.run_probe = lambda *_, **__: []
         print(examine()["emits_through"])
     """

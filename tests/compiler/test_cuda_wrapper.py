@@ -11,9 +11,9 @@ import torch
 from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx import timing
 from compat_nvtx.environment import TORCH
+from compat_nvtx.kinds import REPLAY
 from compat_nvtx.listeners.device import captured
-from compat_nvtx.listeners.totals.recorder import recorder
-from compat_nvtx.listeners.totals.replays import REPLAY
+from compat_nvtx.timing.session import sessions
 from support.fake_cuda import FakeCuda, backward_on_autograds_thread
 from support.mock_gpu import MockGpu, move
 from support.versions import needs
@@ -31,7 +31,7 @@ pytestmark = [
 @pytest.fixture
 def cuda(monkeypatch):
     yield FakeCuda().stand_in(monkeypatch)
-    recorder.reset()
+    sessions.current.reset()
 
 
 def no_range(name):
@@ -223,7 +223,7 @@ def test_only_the_kernels_on_an_eager_ranges_stream_are_taken_off_its_self_time(
 
 
 def test_without_events_compiled_code_records_none(cuda, monkeypatch):
-    monkeypatch.setattr(recorder.device, "is_on", False)
+    monkeypatch.setattr(sessions.current.device, "is_on", False)
     MockGpu(cuda, monkeypatch).compile(partitioned)(torch.ones(8, 8))
     assert [row.clock for row in timing.report()] == ["cpu"] * 3 and cuda.events_made == 0
 
@@ -252,7 +252,7 @@ def test_graph_partitions(cuda, monkeypatch, split):
     rows = {row.path[0]: row for row in timing.report()}
     assert (rows["host"].count, rows["host"].unsplit_count) == (5, 0) and rows["host"].share > 0
     if split:
-        assert {name: rows[name].total_ms / 5 for name in costs} == costs and REPLAY not in rows
+        assert {name: rows[name].total_ms / 5 for name in costs} == costs and REPLAY.name not in rows
     else:
         assert [(rows[name].unsplit_count, rows[name].share) for name in costs] == [(5, None)] * 2
-        assert rows[REPLAY].total_ms == 5 * sum(costs.values())
+        assert rows[REPLAY.name].total_ms == 5 * sum(costs.values())

@@ -17,12 +17,12 @@ from torch.testing import assert_close
 from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx import annotate_modules, range_pop, range_push, timing
 from compat_nvtx.compiler import activate
+from compat_nvtx.compiler.backends import packages
 from compat_nvtx.compiler.dynamo.trace import Trace
 from compat_nvtx.environment import TORCH
 from compat_nvtx.internals import fallbacks, patches, process_group
 from compat_nvtx.listeners.device import captures
 from compat_nvtx.listeners.open_ranges.audience import audience
-from compat_nvtx.listeners.totals.recorder import recorder
 from support import processes
 from support.counted import compiled, counts_of, take_counts
 from support.fake_cuda import END_OF_CAPTURE, backward_on_autograds_thread
@@ -144,7 +144,7 @@ def branches(name):
 def loads_package(name):
     package = sys.modules[activate.packages.notice_package.target.partition(":")[0]]
     package.AOTICompiledModel(None)
-    return {name: int(recorder.has_package)}, {name: 1}
+    return {name: int(packages.has_loaded_a_package())}, {name: 1}
 
 
 def asks_for_a_class(name):

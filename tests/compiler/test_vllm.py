@@ -16,7 +16,7 @@ pytestmark = [
 def serve(cache, *arguments, timed=True, **variables):
     """Returns the rows, the number of compiled artifacts, and our warnings."""
     done = processes.run(
-        *(processes.TESTS / "jobs" / "under_vllm.py", *arguments),
+        *(processes.TESTS / "scenarios" / "jobs" / "under_vllm.py", *arguments),
         on=False,
         from_scratch=True,
         warns=True,

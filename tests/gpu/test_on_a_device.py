@@ -20,8 +20,8 @@ from torch.testing import assert_close
 from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx import annotate_modules, bench, timing
 from compat_nvtx.environment import TORCH
+from compat_nvtx.kinds import REPLAY
 from compat_nvtx.listeners.device import captured
-from compat_nvtx.listeners.totals.replays import REPLAY
 from compat_nvtx.ranges import ENVIRONMENT
 from support import processes
 from support.counted import compiled, take_counts
@@ -163,7 +163,7 @@ def test_cuda_graphs(device, split, monkeypatch):
     heavy = found["step/heavy"]
     if ON_GPU and not captured.SETTINGS.time_graphs:
         assert (heavy.count, heavy.unsplit_count, heavy.share) == (0, 20, None)
-        assert found[f"step/{REPLAY}"].total_ms == pytest.approx(kernels, rel=0.05)
+        assert found[f"step/{REPLAY.name}"].total_ms == pytest.approx(kernels, rel=0.05)
     else:
         assert (heavy.count, heavy.unsplit_count, bool(heavy.estimated_count)) == (20, 0, ON_GPU)
         assert heavy.total_ms == pytest.approx(0.6 * kernels, rel=0.05) or not ON_GPU
@@ -208,8 +208,8 @@ def test_a_graphed_module_is_not_inside_itself(device):
         for _ in range(3):
             model(x).sum().backward()
     found = rows()
-    assert found["0"].count == found[f"0/{REPLAY}"].count == found["0/0.1"].unsplit_count == 3
-    assert found[f"0 (backward)/{REPLAY}"].count == 3
+    assert found["0"].count == found[f"0/{REPLAY.name}"].count == found["0/0.1"].unsplit_count == 3
+    assert found[f"0 (backward)/{REPLAY.name}"].count == 3
     assert not {"0/0", "0 (backward)/0 (backward)"} & set(found)
 
 
@@ -225,7 +225,7 @@ def test_a_capture_that_is_ended_in_two_steps(device):
             x + 1
         graph.capture_end_pre(), graph.instantiate(), graph.capture_end_post()
     graph.replay()
-    assert rows()["inside"].unsplit_count == rows()[REPLAY].count == 1
+    assert rows()["inside"].unsplit_count == rows()[REPLAY.name].count == 1
 
 
 @timed

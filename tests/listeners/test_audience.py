@@ -20,8 +20,8 @@ from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx import annotate_modules, range_pop, range_push, timing
 from compat_nvtx.listeners.open_ranges.audience import Listener, audience
 from compat_nvtx.listeners.open_ranges.calls import current
-from compat_nvtx.listeners.totals import timeline
-from compat_nvtx.listeners.totals.recorder import Recorder, recorder
+from compat_nvtx.timing.session import Session, sessions
+from compat_nvtx.timing.totals import timeline
 from support import counted
 from support.counted import take_counts
 from support.versions import inner_ranges
@@ -33,7 +33,7 @@ BACKENDS = pytest.mark.parametrize("backend", ["eager", "aot_eager", "inductor"]
 @pytest.fixture(autouse=True)
 def never_timed():
     yield
-    Recorder.__init__(recorder)
+    sessions.start_afresh(Session(is_on=False))
     assert not current.thread.open
 
 
@@ -203,7 +203,7 @@ def test_a_graph_for_backward_does_not_keep_the_model():
 @pytest.mark.parametrize("calls", [1, 3000])
 def test_stamps_add_up_to_the_totals_of_the_eager_run(calls, spend, tmp_path, monkeypatch):
     monkeypatch.setattr(timeline, "MAX_CALLS", 100)
-    Recorder.__init__(recorder)
+    sessions.start_afresh(Session(is_on=False))
     costs = iter(range(10**9))
     JOBS.update({0: lambda: spend(next(costs) % 7), 1: R("eager")(lambda: spend(2))})
     compiled = counted.compiled(with_kernels)
@@ -212,7 +212,7 @@ def test_stamps_add_up_to_the_totals_of_the_eager_run(calls, spend, tmp_path, mo
     def seen_by(function):
         nonlocal costs
         costs = iter(range(1, 10**9))
-        Recorder.__init__(recorder)
+        sessions.start_afresh(Session(is_on=False))
         timing.start()
         for _ in range(calls):
             function(torch.ones(1))
@@ -232,7 +232,7 @@ def test_runs_wait_in_flat_memory():
     def blocks_after(calls):
         for _ in range(calls):
             compiled(torch.eye(2))
-        recorder.stamps.count() if calls == 8000 else None
+        sessions.current.stamps.count() if calls == 8000 else None
         return sys.getallocatedblocks()
 
     assert -blocks_after(8000) + blocks_after(24_000) < 20_000
@@ -368,7 +368,7 @@ def test_torchs_profiler_has_the_ranges_around_their_ops(backend):
     with torch.profiler.profile() as profile:
         output = step(x)
     assert parents_of_matmuls(profile) == [("step", "block", "first"), ("step", "block", "second")]
-    assert not recorder.has_been_on
+    assert not sessions.current.has_been_on
     if backend in ("aot_eager", "inductor"):
         with torch.profiler.profile() as profile:
             output.sum().backward()

@@ -109,7 +109,7 @@ def test_off_emits_nothing():
 
 
 def test_doctor_sees_the_profiler():
-    code = "from compat_nvtx.cli.doctor_command import examine; assert examine()['profiler_attached']"
+    code = "from compat_nvtx.check.installation import examine; assert examine()['profiler_attached']"
     assert emitted.record("-c", code) == []
 
 

@@ -26,7 +26,7 @@ def test_ranges_and_decorated_callables(made, load, pushed):
     expected = ["kept 1", "builtin", "partial", "method"] if made == "on" else [None]
     assert pushed == (expected if LIVE else [])
     if LIVE and made == "on":
-        assert stored["range"].label == ("kept 1", "red", "mine", 3, (1, 2))
+        assert stored["range"].label == ("kept 1", "red", "mine", 3, (1, 2), None)
 
 
 @pytest.mark.parametrize("load", ["pickles-2", "pickles-3"], indirect=True)

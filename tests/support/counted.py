@@ -1,5 +1,7 @@
 """The paths and counts of a timed process, with the eager run as the judge."""
 
+import io
+
 import torch
 
 from compat_nvtx import timing
@@ -9,6 +11,11 @@ def take_counts():
     found = {"/".join(row.path): row.count for row in timing.report()}
     timing.reset()
     return found
+
+
+def table():
+    timing.print_report(file=(printed := io.StringIO()))
+    return printed.getvalue()
 
 
 def counts_of(function, *calls):

@@ -10,7 +10,7 @@ from support.versions import inner_ranges, needs
 
 pytestmark = [pytest.mark.fresh, inner_ranges]
 GARBAGE = "garbage collection"
-PLANTED = processes.TESTS / "jobs" / "planted.py"
+PLANTED = processes.TESTS / "scenarios" / "jobs" / "planted.py"
 
 
 def run_auto(folder, *arguments, source=None, flag="--auto"):

@@ -1,14 +1,12 @@
 """Timing in whole processes. What one process can check of itself is in test_timed_ranges.py."""
 
 import collections
-import json
 import re
 
 import pytest
 
 from compat_nvtx import timing
 from compat_nvtx.environment import TORCH
-from compat_nvtx.errors import InputError
 from compat_nvtx.settings import Steps, read_settings
 from support import emitted, processes
 
@@ -96,7 +94,7 @@ def test_workers_report_their_own_calls(tmp_path, method):
 
 RANKS = """
 import os, torch
-from compat_nvtx.listeners.totals import timer
+from compat_nvtx.timing import timer
 from compat_nvtx import NVTXRangeDecorator as R, timing
 
 now = [0]
@@ -170,35 +168,3 @@ def test_counts_agree_with_the_profiler(tmp_path):
     rows = timing.read_json(tmp_path / "t.json")
     assert len(rows) == (4 if TORCH >= (2, 6) else 2)
     assert {row.path: row.count for row in rows} == collections.Counter(event.path for event in events)
-
-
-def as_json(value):
-    return json.loads(json.dumps(value, default=vars))
-
-
-NO_COSTS = dict.fromkeys(["flops", "bytes_moved", "peak_bytes", "kept_bytes", "kernels", "measured"])
-
-
-@pytest.mark.parametrize(
-    ("version", "added"), [(2, {"overlapped_ms": 0, "samples_ms": [], "slowest_ms": [], **NO_COSTS}), (3, {})]
-)
-def test_the_later_formats_of_records_open_whole(version, added):
-    stored = processes.TESTS / "data" / f"timing-{version}.json"
-    rows = json.loads(stored.read_text())["rows"]
-    assert as_json(timing.read_json(stored)) == [row | added for row in rows] != []
-
-
-def test_the_first_format_of_records_still_opens(tmp_path):
-    stored = processes.TESTS / "data" / "timing-1.json"
-    assert [(row.path, row.count) for row in timing.read_json(stored)] == [
-        (("step",), 3),
-        (("step", "attn"), 6),
-    ]
-    assert all(row.host_ms == row.total_ms for row in timing.read_json(stored))
-    (tmp_path / "device.json").write_text(stored.read_text().replace('"cpu"', '"cuda"'))
-    assert [(row.clock, row.host_ms) for row in timing.read_json(tmp_path / "device.json")] == [
-        ("cuda", None)
-    ] * 2
-    (tmp_path / "newer.json").write_text(json.dumps(json.loads(stored.read_text()) | {"version": 4}))
-    with pytest.raises(InputError, match="newer"):
-        timing.read_json(tmp_path / "newer.json")

@@ -96,5 +96,5 @@ def _checking_capture(_: object) -> Iterator[None]:
         tag_pass.require_a_call()
 
 
-autograd.around_each_pass.append(_checking_capture)
+autograd.wrap_each_pass(_checking_capture)
 PATCHES = (note_origin, tag_pass)

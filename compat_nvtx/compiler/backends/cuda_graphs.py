@@ -11,8 +11,6 @@ from ...internals.fallbacks import or_give_up
 from ...internals.patches import Hook, Patch, around
 from ...internals.unseen import never_compiled, unseen
 from ...listeners.device import captures
-from ...listeners.open_ranges.audience import audience
-from ...listeners.totals.recorder import recorder
 from ..plan import frames
 
 _GRAPH = "torch.cuda.graphs:CUDAGraph"
@@ -59,6 +57,10 @@ def _end(graph: object, *_: object, **__: object) -> Hook:
     return None
 
 
+replay_timers: list[Callable[[Any, Callable[[], list[str | None]]], Callable[[], None] | None]] = []
+"""Each gets a graph's ranges and the reader of this call's names. It may return what ends its timing."""
+
+
 def _names_in_slots() -> list[str | None]:
     """The names that the compiled frame around this capture or replay has read for its call."""
     if (frame := frames.thread.frame) is None:
@@ -69,13 +71,14 @@ def _names_in_slots() -> list[str | None]:
 
 @unseen
 def _before_replay(graph: Any) -> None:
-    ranges = getattr(graph, _RANGES, None)
-    if ranges is not None and audience.is_timing and recorder.in_steps:
-        with or_give_up(_STAGE, _REPLAY_LOSS):
-            slots = _names_in_slots() if ranges.slots else []
-            setattr(graph, _FINISH, recorder.replays.begin(ranges, slots))
-    elif ranges is not None:
-        ranges.latest = None
+    if (ranges := getattr(graph, _RANGES, None)) is None:
+        return
+    with or_give_up(_STAGE, _REPLAY_LOSS):
+        for begin in replay_timers:
+            if finish := begin(ranges, _names_in_slots if ranges.slots else list):
+                setattr(graph, _FINISH, finish)
+                return
+    ranges.latest = None
 
 
 @unseen

@@ -37,12 +37,11 @@ def _with_range(original: Callable[..., Any]) -> Callable[..., Any]:
                 hand_off_module(self, entering=False)
         if watchers:
             return watchers[0](self, in_its_range, args, kwargs)
-        call = original if emitter_of(self) is None else in_its_range
-        return call(self, *args, **kwargs)
+        return in_its_range(self, args, kwargs)
 
     @never_compiled
-    def in_its_range(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if (emitter := emitter_of(self)) is None or not audience.could_listen():
+    def in_its_range(self: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if (emitter := emitter_of(self)) is None or not (audience.wants_calls or audience.could_listen()):
             return original(self, *args, **kwargs)
         call = Call(emitter)
         try:

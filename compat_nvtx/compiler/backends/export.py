@@ -143,7 +143,7 @@ def _noting_pass(_: object) -> Iterator[None]:
         tracing.is_in_own_pass = False
 
 
-autograd.around_each_pass.append(_noting_pass)
+autograd.wrap_each_pass(_noting_pass)
 
 
 @around(

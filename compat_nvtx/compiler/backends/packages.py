@@ -2,7 +2,6 @@
 
 from ...environment import TORCH
 from ...internals.patches import around
-from ...listeners.totals.recorder import recorder
 
 _MODULE = "torch.export.pt2_archive._package" if TORCH >= (2, 8) else "torch._inductor.package.package"
 
@@ -15,7 +14,11 @@ _MODULE = "torch.export.pt2_archive._package" if TORCH >= (2, 8) else "torch._in
     loss="a timing table will not say that it lacks the ranges inside a package",
 )
 def notice_package(*_: object, **__: object) -> None:
-    recorder.has_package = True
+    """The patch counts its calls."""
+
+
+def has_loaded_a_package() -> bool:
+    return notice_package.calls > 0
 
 
 PATCHES = (notice_package,)

@@ -9,7 +9,7 @@ import json
 from typing import Any
 
 from ...internals.patches import Hook, Instead, around
-from ...labels import MIXED
+from ...kinds import MIXED
 from ..plan import tags
 from .tensorrt import PACKAGE, STAGE, engine_name
 

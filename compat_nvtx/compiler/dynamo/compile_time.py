@@ -1,7 +1,6 @@
 """Tell the open ranges how long torch compiles inside them."""
 
 import contextlib
-import functools
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -12,7 +11,6 @@ from ...internals.flags import is_called_by
 from ...internals.patches import Hook, Instead, around
 from ...internals.unseen import call_unseen
 from ...listeners.open_ranges.calls import note_compilation
-from ...listeners.totals.recorder import recorder
 
 _HANDLER = "torch._dynamo.callback:CompilationCallbackHandler"
 _STAGE = "timing"
@@ -24,6 +22,8 @@ _CAUSE = (
 
 watchers: list[Callable[[bool], object]] = []
 """Each is told when a thread begins to compile, and when it has done so."""
+counters: list[Callable[[int, bool], object]] = []
+"""Each is told how long a compilation took, and whether it was of new code."""
 _began: dict[int, list[int]] = {}
 """For each thread, when its compilations began. A backward pass can be compiled inside another one."""
 
@@ -41,7 +41,8 @@ def _end(*_: object, is_new_code: bool = True, **__: object) -> None:
     elif nested:
         began, ended = _began.pop(threading.get_ident())[0], time.perf_counter_ns()
         note_compilation(began, ended)
-        call_unseen(functools.partial(recorder.note_compilation, ended - began, is_new_code=is_new_code))
+        for counter in counters:
+            call_unseen(counter, ended - began, is_new_code)
         for watcher in watchers:
             watcher(False)
 

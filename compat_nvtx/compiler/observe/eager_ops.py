@@ -11,10 +11,9 @@ from typing import Any
 import torch
 from torch.autograd import profiler
 
+from ...internals import op_recorder
 from ...internals.patches import temporarily
 from .hooks import watch
-
-_autograd: Any = torch._C._autograd
 
 
 class EagerOpCounter:
@@ -35,16 +34,12 @@ class EagerOpCounter:
                 self.stop()
 
     def start(self) -> None:
-        if _autograd._profiler_enabled():
+        if op_recorder.is_running():
             self.unknown_because = "torch.profiler is running, and only one profiler can run"
         if self.unknown_because:
             return
         try:
-            # Not `with profile()`: that raises a flag which the compilers read.
-            config = profiler.profile().config()  # type: ignore[no-untyped-call]
-            activities = {torch.profiler.ProfilerActivity.CPU}
-            _autograd._prepare_profiler(config, activities)
-            _autograd._enable_profiler(config, activities)
+            op_recorder.start_with_names_only()
             self._running = True
         except Exception as error:
             self.unknown_because = f"torch's profiler did not start ({error})"
@@ -53,21 +48,20 @@ class EagerOpCounter:
         if not self._running:
             return 0
         self._running = False
-        _autograd._enable_record_function(True)
-        return _count(_autograd._disable_profiler().experimental_event_tree())
+        return _count(op_recorder.discard().experimental_event_tree())
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
         pausing = self._running and not self._paused
         if pausing:
             self._paused = True
-            _autograd._enable_record_function(False)
+            op_recorder.set_paused(True)
         try:
             yield
         finally:
             if pausing:
                 self._paused = False
-                _autograd._enable_record_function(True)
+                op_recorder.set_paused(False)
 
 
 def _count(events: list[Any]) -> int:

@@ -94,4 +94,4 @@ def _following(start: autograd.PassStart) -> Iterator[None]:
         _running.reset(token)
 
 
-autograd.around_each_pass.append(_following)
+autograd.wrap_each_pass(_following)

@@ -69,7 +69,7 @@ def show_as(module: torch.nn.Module, emitter: Emitter) -> None:
 
 
 def watch_calls(watcher: Callable[..., Any]) -> None:
-    """``watcher(module, call, args, kwargs)`` makes each eager call of a module."""
+    """``watcher(module, call, args, kwargs)`` makes each eager call, by ``call(module, args, kwargs)``."""
     watchers.append(watcher)
 
 

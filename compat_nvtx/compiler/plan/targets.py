@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from ...labels import BACKWARD, MIXED, RECOMPUTE, Label
+from ...kinds import MIXED, Kind, RangePath
+from ...labels import Label
 from ...listeners.nvtx.emitters import emitter_for_label
 from ...listeners.open_ranges.emitter import Emitter
 from ...listeners.open_ranges.scripts import Outline, Script
@@ -108,8 +109,12 @@ class Binder:
         paths = list(dict.fromkeys(shown(filled(path, call), slots) for path in self._paths[tag]))
         shared = tags.common_start(paths)
         for scope in shared:  # what runs again is another call than its backward
-            suffix = BACKWARD if scope.is_gradient else RECOMPUTE if scope.in_checkpoint else None
-            yield (scope.instance if suffix is None else (scope.instance, suffix), scope.slot), scope
+            if scope.is_gradient:
+                yield ((scope.instance, "backward"), scope.slot), scope
+            elif scope.in_checkpoint:
+                yield ((scope.instance, "recompute"), scope.slot), scope
+            else:
+                yield (scope.instance, scope.slot), scope
         if len(paths) > 1:
             yield (tag + slots.call, None), _Mixed(shared, paths)
 
@@ -120,13 +125,13 @@ class Binder:
         def label_of(scope: tags.Scope) -> Label:
             label = slots.label_of(scope) or Label(None)
             if scope.is_gradient:
-                return label.with_suffix(BACKWARD)
-            return label.with_suffix(RECOMPUTE) if scope.in_checkpoint and not is_recomputed else label
+                return label.in_phase("backward")
+            return label.in_phase("recompute") if scope.in_checkpoint and not is_recomputed else label
 
         label = _mixed_label(found, label_of) if isinstance(found, _Mixed) else label_of(found)
-        if is_recomputed and not label.shown_name.endswith(RECOMPUTE):
-            return label.with_suffix(RECOMPUTE)
-        return label.with_suffix(BACKWARD) if self._plan.backward and not is_recomputed else label
+        if is_recomputed and label.phase != "recompute":
+            return label.in_phase("recompute")
+        return label.in_phase("backward") if self._plan.backward and not is_recomputed else label
 
 
 def ranges_for(plan: Plan, tag: str, slots: Slots) -> list[tuple[object, Label]]:
@@ -150,7 +155,7 @@ def shown(path: tags.Scopes, slots: Slots) -> tags.Scopes:
 
 def _mixed_label(mixed: _Mixed, label_of: Callable[[tags.Scope], Label]) -> Label:
     parent = label_of(mixed.shared[-1]) if mixed.shared else Label("(no range)")
-    parts = []
+    parts: list[RangePath] = []
     for path in sorted(mixed.paths, key=lambda path: [scope.instance for scope in path]):
         names = [label_of(scope).shown_name for scope in path[len(mixed.shared) :]] or [parent.shown_name]
         # A module's path already holds its parent's.
@@ -159,8 +164,10 @@ def _mixed_label(mixed: _Mixed, label_of: Callable[[tags.Scope], Label]) -> Labe
             for name, child in zip(names, [*names[1:], ""], strict=True)
             if not child.startswith(f"{name}.")
         ]
-        parts.append("/".join(kept))
+        parts.append(tuple(kept))
     parts = list(dict.fromkeys(parts))
     if len(parts) > MAX_NAMES_IN_MIXED:
-        parts[MAX_NAMES_IN_MIXED:] = [f"{len(parts) - MAX_NAMES_IN_MIXED} more"]
-    return Label(MIXED + " + ".join(parts), domain=parent.domain)
+        parts[MAX_NAMES_IN_MIXED:] = [(f"{len(parts) - MAX_NAMES_IN_MIXED} more",)]
+    return Label(
+        MIXED + " + ".join(map("/".join, parts)), domain=parent.domain, kind=Kind("mixed", parts=tuple(parts))
+    )

@@ -16,7 +16,7 @@ from ...internals.profiler import is_on as is_profiling
 from ...settings import SETTINGS
 from ...weak import WeakTable
 from ..nvtx.events import tool
-from ..open_ranges.audience import Listener
+from ..open_ranges.audience import Listener, Turn
 from ..open_ranges.calls import Call, Pieces, Thread, current
 from ..open_ranges.emitter import Emitter
 from ..open_ranges.runs import Run
@@ -86,6 +86,8 @@ def is_wanted(is_timed: bool) -> bool:
 
 
 class ForwardLogger(Listener):
+    turn = Turn.AUTOGRAD_NODES
+
     def is_listening(self, is_timed: bool) -> bool:
         return is_wanted(is_timed)
 
@@ -135,7 +137,8 @@ class Finder:
         found = [each for log in self._others if (each := log.find(number)) and not each.is_spent]
         if not found:
             return mine
-        found += [mine] if mine and not mine.is_spent else []
+        if mine and not mine.is_spent:
+            found.append(mine)
         if len({tuple(stretch.emitter.name for stretch in each.path()) for each in found}) > 1:
             _warn("several threads have made autograd nodes with the same numbers")
             return None

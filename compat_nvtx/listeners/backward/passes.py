@@ -12,7 +12,6 @@ from ...internals import autograd, autograd_graph
 from ...internals.fallbacks import or_give_up
 from ...internals.flags import is_symbolic
 from ...internals.unseen import unseen
-from ...labels import BACKWARD, RECOMPUTE
 from ..nvtx.emitters import emitter_for_label
 from ..open_ranges.audience import Listener, audience
 from ..open_ranges.calls import Call, Pieces, Thread, current, current_pass, lent_to_autograd, open_calls
@@ -24,11 +23,8 @@ _Stretches = tuple[Stretch, ...]
 
 
 class _BackwardCall(Call):
-    __slots__ = ("stretch",)
-
     def __init__(self, stretch: Stretch, pieces: Pieces) -> None:
-        forward = stretch.emitter.label._replace(name=stretch.emitter.name.removesuffix(f" {RECOMPUTE}"))
-        super().__init__(emitter_for_label(forward.with_suffix(BACKWARD)), pieces)
+        super().__init__(emitter_for_label(stretch.emitter.label.of_gradient()), pieces)
         self.stretch = stretch
 
 
@@ -72,7 +68,9 @@ class Pass(Listener):
         opened = self._opened[current.thread]
         while opened and (len(opened) > len(path) or opened[-1].stretch is not path[len(opened) - 1]):
             opened.pop().close()
-        for stretch in path[len(opened) :] if opens else ():
+        if not opens:
+            return
+        for stretch in path[len(opened) :]:
             if stretch.pieces is None:
                 pieces = self._pieces[stretch]
             else:  # compiled code may have other pieces of the call, and counts them as one with these
@@ -97,10 +95,10 @@ class Pass(Listener):
         return functools.partial(self._move, path, True)
 
     def open(self, call: Call) -> None:
-        is_named = type(call) is _BackwardCall or call.emitter.name.endswith(RECOMPUTE)
+        is_named = type(call) is _BackwardCall or call.emitter.label.phase == "recompute"
         if not (is_named or call.is_span) and current_pass() is self and self.is_recomputing():
             self._step_in[call] = self.step_out_of_checkpoint()
-            call.emitter = emitter_for_label(call.emitter.label.with_suffix(RECOMPUTE))
+            call.emitter = emitter_for_label(call.emitter.label.in_phase("recompute"))
 
     def close(self, call: Call) -> None:
         if step_in := self._step_in.pop(call, None):
@@ -112,8 +110,9 @@ class Pass(Listener):
     def end(self, *, frees_graph: bool) -> None:
         for handle in self._handles:
             handle.remove()
-        for stretch in self._used if frees_graph else ():
-            stretch.is_spent = True
+        if frees_graph:
+            for stretch in self._used:
+                stretch.is_spent = True
         for opened in self._opened.values():  # some are open if a node has failed
             while opened:
                 opened.pop().close()

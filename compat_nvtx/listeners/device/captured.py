@@ -10,19 +10,23 @@ from ...diagnostics import warn_once
 from ...environment import TORCH
 from ...internals.cuda import is_rocm
 from ...internals.flags import is_symbolic
+from ...kinds import Title
 from ...settings import SETTINGS, TIME_GRAPHS
-from ..open_ranges.audience import Listener
-from ..open_ranges.calls import Call, RangePath, calls_since, path_of
+from ..open_ranges.audience import Listener, Turn
+from ..open_ranges.calls import Call, calls_since, titles_of
 from ..open_ranges.runs import Run
 from ..open_ranges.scripts import Piece
 from . import captures
 from .tracks import CURRENT_DEVICE, Track
 
+Titles = tuple[Title, ...]
+"""Those of some nested ranges, outermost first."""
+
 
 class Part(NamedTuple):
     """An eager range, or a run of compiled code."""
 
-    paths: Sequence[RangePath]
+    paths: Sequence[Titles]
     """Each range's path, from the outermost range inside the graph."""
     pieces: Sequence[Piece]
     track: Track | None
@@ -41,7 +45,7 @@ class CapturedRanges:
         self.latest: object = None
         """What ``replays`` keeps of the last replay, while the events still hold its times."""
 
-    def paths(self) -> list[RangePath]:
+    def paths(self) -> list[Titles]:
         return [path for part in self.parts for path in part.paths]
 
     def has_events(self) -> bool:
@@ -58,6 +62,8 @@ class CapturedRanges:
 
 
 class CaptureNoter(Listener):
+    turn = Turn.PROFILERS
+
     def __init__(self) -> None:
         self._tracks: dict[Call, Track] = {}
 
@@ -65,7 +71,7 @@ class CaptureNoter(Listener):
         return bool(captures.going_on)
 
     def open(self, call: Call) -> None:
-        if track := _note([(call.emitter.name,)], [Piece(0, 0, 1)]):
+        if track := _note([(call.emitter.title,)], [Piece(0, 0, 1)]):
             track.begin([torch.cuda.current_stream()])
             self._tracks[call] = track
 
@@ -80,11 +86,11 @@ class CaptureNoter(Listener):
         return None if track is None else track.boundaries(devices, script.switches_streams)
 
 
-def _note(paths: Sequence[RangePath], pieces: Sequence[Piece]) -> Track | None:
+def _note(paths: Sequence[Titles], pieces: Sequence[Piece]) -> Track | None:
     """Note these ranges if they are being captured. Returns where to mark their boundaries, if wanted."""
     if is_symbolic() or (capture := captures.current_capture()) is None:
         return None
-    above = path_of(calls_since(capture.order))
+    above = titles_of(calls_since(capture.order))
     track = Track(capturing=capture.stream) if _wants_events() else None
     capture.ranges = capture.ranges or CapturedRanges()
     capture.ranges.parts.append(Part([above + path for path in paths], pieces, track))

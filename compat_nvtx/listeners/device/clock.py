@@ -115,9 +115,13 @@ class DeviceClock:
             time.sleep(0.002)
         return not track.has_failed
 
-    def held_up(self) -> int:
-        """The calls that cannot be read now, because of a capture."""
-        return self._calls_pending if any_capture() else 0
+    def count_skipped(self, *, clear: bool) -> int:
+        """The calls that were not timed, with those that a capture keeps from being read now."""
+        held_up = self._calls_pending if any_capture() else 0
+        if not clear:
+            return self.skipped + held_up
+        skipped, self.skipped = self.skipped, 0
+        return skipped + self.discard() if held_up else skipped
 
     def discard(self) -> int:
         calls, self._calls_pending, self._pending = self._calls_pending, 0, deque()

@@ -59,7 +59,7 @@ def emitter_for_key(key: str) -> Emitter:
 @never_compiled
 def emitter_for_name(name: str) -> Emitter:
     # A tuple is equal to the label of its items, and quicker to make. Only a valid name can be found.
-    plain: Any = name, None, None, None, None
+    plain: Any = name, None, None, None, None, None
     return _by_label.get(plain) or call_unseen(emitter_for_arguments, name, (), {})
 
 

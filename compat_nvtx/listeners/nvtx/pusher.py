@@ -9,13 +9,17 @@ is therefore changed without a call, right before NVTX's own, and is true whenev
 
 from functools import partial
 
-from ..open_ranges.audience import Listener
+from ..open_ranges.audience import Listener, Turn
 from ..open_ranges.calls import Call, current
 from ..open_ranges.runs import Run
 from .events import tool
 
 
 class Pusher(Listener):
+    """A call makes the usual push and pop itself, and comes here with any other."""
+
+    turn = Turn.NVTX
+
     def __init__(self) -> None:
         self._started: dict[Call, object] = {}
 
@@ -27,8 +31,7 @@ class Pusher(Listener):
             self._started[call] = call.emitter.events.start()
             return
         stack, push = call.thread.nvtx_stack, call.emitter.events.push
-        if stack and not stack[-1].is_open:
-            _pop_closed(stack)
+        _pop_closed(stack)
         stack += (call,)
         push()
 
@@ -38,12 +41,8 @@ class Pusher(Listener):
                 call.emitter.events.end(self._started.pop(call))
             return
         # Only the thread that has pushed a range can pop it. Any other leaves that to its next push.
-        stack, pop = current.thread.nvtx_stack, call.emitter.events.pop
-        if stack and stack[-1] is call:
-            del stack[-1]
-            pop()
-        elif call.thread is current.thread:
-            _pop_buried(stack, call)
+        if call.thread is current.thread:
+            _pop_buried(call.thread.nvtx_stack, call)
 
     def follow(self, run: Run) -> None:
         """Generated code pushes and pops its own ranges. The stack must only know that they are there."""

@@ -1,16 +1,32 @@
 """The interface of a listener, and the one object that knows who listens."""
 
 import contextlib
+import enum
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...internals.profiler import PROFILING, profiler_flags
 from ...internals.unseen import never_compiled, unseen
 
 
+class Turn(enum.IntEnum):
+    """The order in which listeners hear of an opening. They hear of a closing in the opposite one."""
+
+    FIRST = enum.auto()
+    """These can still rename the call. Among them, the latest to join is the earliest."""
+    NVTX = enum.auto()
+    AUTOGRAD_NODES = enum.auto()
+    PROFILERS = enum.auto()
+    TIMER = enum.auto()
+    """So that the others' work is not in a range's time."""
+    AFTER_TIMER = enum.auto()
+
+
 class Listener:
     """Is told of each ``Call`` and each ``Run`` that begins while it listens."""
+
+    turn = Turn.FIRST
 
     def is_listening(self, is_timed: bool) -> bool:
         """Whoever changes the answer must call ``audience.update()``."""
@@ -28,16 +44,37 @@ class Listener:
         return followed
 
 
+class Hearers:
+    """Those who listen to one call, in their order.
+
+    Under Nsight there are only the pusher and the logger of nodes. A call takes their usual steps itself.
+    """
+
+    __slots__ = ("all", "first", "last", "node_logger", "pusher")
+
+    def __init__(self, listeners: Sequence[Listener]) -> None:
+        self.all = tuple(sorted(listeners, key=lambda listener: listener.turn))
+        self.first = tuple(each for each in self.all if each.turn == Turn.FIRST)
+        self.pusher = next((each for each in self.all if each.turn == Turn.NVTX), None)
+        self.node_logger = next((each for each in self.all if each.turn == Turn.AUTOGRAD_NODES), None)
+        self.last = tuple(each for each in self.all if each.turn >= Turn.PROFILERS)
+
+
+NOBODY = Hearers([])
+
+
 class Audience:
     def __init__(self) -> None:
         self.is_timing = False
-        """Whether a call that begins now is timed. It may be set at any time, also by a signal handler."""
-        self.may_start_timing = False
-        """Whether timing can start inside any range, so that the paths under that will need its name."""
-        self._members: list[Listener] = []
-        self._listening: list[tuple[Listener, ...]] = [(), ()]
+        """Whether a call that begins now is timed."""
+        self.hearers = NOBODY, NOBODY
         """Who listens to a call that is not timed, and to one that is."""
-        self._is_profiling: object = False
+        self.is_profiling: object = False
+        """The flag of torch's profiler, as it was at the last update. torch does not announce a change."""
+        self.wants_calls = False
+        """Whether a range needs a call even if torch's profiler is off."""
+        self._may_start_timing = False
+        self._members: list[Listener] = []
         self.renew_lock()
 
     def renew_lock(self) -> None:
@@ -45,34 +82,39 @@ class Audience:
         self._lock = threading.RLock()
 
     @never_compiled
+    def set_timing(self, is_timing: bool) -> None:
+        """Safe in a signal's handler, since it takes no lock."""
+        self.is_timing = is_timing
+
+    def expect_timing(self, may_start: bool) -> None:
+        """If timing can start inside any range, the paths under that will need its name."""
+        self._may_start_timing = may_start
+        self.update()
+
+    @never_compiled
     def listeners(self, is_timed: bool) -> tuple[Listener, ...]:
-        if profiler_flags[PROFILING] is not self._is_profiling:  # torch does not announce its profiler
+        if profiler_flags[PROFILING] is not self.is_profiling:
             self.update()
-        return self._listening[is_timed]
+        return self.hearers[is_timed].all
 
     @never_compiled
     def could_listen(self) -> bool:
         """Whether a range that opens now needs a call at all."""
-        return bool(self.may_start_timing or self._listening[False] or profiler_flags[PROFILING])
+        return bool(self.wants_calls or profiler_flags[PROFILING])
 
     @unseen
     def update(self) -> None:
         with self._lock:
             is_profiling, members = profiler_flags[PROFILING], self._members.copy()
-            self._listening = [
-                tuple(each for each in members if each.is_listening(is_timed)) for is_timed in (False, True)
-            ]
-            self._is_profiling = is_profiling
+            untimed = Hearers([each for each in members if each.is_listening(False)])
+            self.hearers = untimed, Hearers([each for each in members if each.is_listening(True)])
+            self.wants_calls = self._may_start_timing or bool(untimed.all)
+            self.is_profiling = is_profiling
 
     def add(self, *listeners: Listener) -> None:
-        """They hear of an opening in this order, before those who were added earlier."""
-        self._members[:0] = listeners
-        self.update()
-
-    def add_last(self, listener: Listener) -> None:
-        """It hears of an opening after all others, and so of a closing before them."""
-        self._members.append(listener)
-        self.update()
+        with self._lock:
+            self._members = [*listeners, *self._members]
+            self.update()
 
     def remove(self, listener: Listener) -> bool:
         """Returns whether it was a member."""
@@ -84,8 +126,8 @@ class Audience:
 
     @contextlib.contextmanager
     def joined_by(self, listener: Listener) -> Iterator[None]:
-        self.add(listener)
         try:
+            self.add(listener)
             yield
         finally:
             self.remove(listener)

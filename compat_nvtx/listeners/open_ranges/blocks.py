@@ -16,30 +16,26 @@ from .emitter import Emitter
 _GENERATES = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 SUSPENDS = _GENERATES | inspect.CO_COROUTINE
 # A function with one of these names leaves its range open for its caller, as does a generator that these run.
-_ENTERING = frozenset({"__enter__", "__aenter__", "enter_context", "enter_async_context"})
+ENTERING = frozenset({"__enter__", "__aenter__", "enter_context", "enter_async_context"})
 _CONTEXT_MANAGERS = (
     contextlib._GeneratorContextManager.__enter__.__code__,
     contextlib._AsyncGeneratorContextManager.__aenter__.__code__,
 )
 
-_by_frame: dict[object, list["_HeldOpen"]] = {}
+by_frame: dict[object, list["HeldOpen"]] = {}
 """A generator can be resumed, and a coroutine destroyed, in any context, so its calls are found by frame."""
 
 
-class _HeldOpen(Call):
+class HeldOpen(Call):
     """A call that may stay open while a generator or a coroutine is suspended."""
-
-    __slots__ = ("_generator", "_key")
 
     @unseen
     def __init__(self, emitter: Emitter, frame: FrameType) -> None:
         super().__init__(emitter)
         self._key = _key(emitter, frame) if frame.f_code.co_flags & SUSPENDS else None
         if self._key:
-            _by_frame.setdefault(self._key, []).append(self)
-        while frame.f_back and (
-            frame.f_code.co_name in _ENTERING or frame.f_back.f_code in _CONTEXT_MANAGERS
-        ):
+            by_frame.setdefault(self._key, []).append(self)
+        while frame.f_back and (frame.f_code.co_name in ENTERING or frame.f_back.f_code in _CONTEXT_MANAGERS):
             frame = frame.f_back
         self.is_span = bool(frame.f_code.co_flags & SUSPENDS)
         self._generator = frame if frame.f_code.co_flags & _GENERATES else None
@@ -54,9 +50,9 @@ class _HeldOpen(Call):
     def forget_frame(self) -> None:
         key, self._key, self._generator = self._key, None, None
         if key is not None:
-            _by_frame[key].remove(self)
-            if not _by_frame[key]:
-                del _by_frame[key]
+            by_frame[key].remove(self)
+            if not by_frame[key]:
+                del by_frame[key]
 
 
 def _key(emitter: Emitter, frame: FrameType) -> object:
@@ -75,37 +71,25 @@ def _yields(code: CodeType) -> frozenset[int]:
 
 
 @never_compiled
-def enter(emitter: Emitter, caller: FrameType) -> None:
-    code = caller.f_code
-    may_stay_open = code.co_flags & SUSPENDS or code.co_name in _ENTERING
-    call = _HeldOpen(emitter, caller) if may_stay_open else Call(emitter)
-    call.entered_as = emitter
-    call.open()
-
-
-@never_compiled
 def leave(emitter: Emitter, depth: int, is_interrupted: bool) -> None:
     """Close the call of the ``with`` that is ``depth`` frames up. It has none if nobody could listen."""
-    call = innermost()
-    if call is None and not (_by_frame or current.thread.open or current.thread.parked):
+    if innermost() is None and not (by_frame or current.thread.open or current.thread.parked):
         return
-    caller = sys._getframe(depth) if _by_frame else None
-    is_plain = type(call) is Call and (caller is None or not caller.f_code.co_flags & SUSPENDS)
-    # Outside generators and coroutines, the call is nearly always the innermost one.
-    if not (is_plain and call and call.entered_as is emitter and call.is_open):
-        call = take_entered(emitter, caller)
-    if call is not None:
-        call.abandon() if is_interrupted else call.close()
+    call = take_entered(emitter, sys._getframe(depth) if by_frame else None)
+    if call is not None and is_interrupted:
+        call.abandon()
+    elif call is not None:
+        call.close()
 
 
 @unseen
 def take_entered(emitter: Emitter, caller: FrameType | None = None) -> Call | None:
     """The call that an exit ends. One that was entered by hand may come from another context."""
-    if caller is not None and (own := _by_frame.get(_key(emitter, caller))):
+    if caller is not None and (own := by_frame.get(_key(emitter, caller))):
         call: Call | None = own[-1]
     else:
         call = next((each for each in _candidates(caller) if each.entered_as is emitter), None)
-    if isinstance(call, _HeldOpen):
+    if isinstance(call, HeldOpen):
         call.forget_frame()
     if call is not None:
         call.unpark()

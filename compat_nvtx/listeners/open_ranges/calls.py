@@ -12,13 +12,13 @@ from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ...internals import autograd
+from ...internals.autograd_graph import next_number
+from ...internals.profiler import PROFILING, profiler_flags
 from ...internals.unseen import never_compiled, unseen
-from ...signals import reraise_from_handler
-from .audience import Listener, audience
+from ...kinds import RangePath, Title
+from ...signals import ignoring, reraise_from_handler
+from .audience import NOBODY, Hearers, audience
 from .emitter import Emitter
-
-RangePath = tuple[str, ...]
-"""The names of some nested ranges, outermost first."""
 
 _innermost: "contextvars.ContextVar[Call | None]" = contextvars.ContextVar("compat_nvtx", default=None)
 innermost = _innermost.get
@@ -78,50 +78,70 @@ current = _Current()
 
 
 class Call:
-    """One use of a range. It can be closed and opened again, each time as a further piece."""
+    """One use of a range. It can be closed and opened again, each time as a further piece.
 
-    __slots__ = (
-        *("_token", "compilations", "emitter", "entered_as", "first_node", "is_open", "is_span", "is_timed"),
-        *("listeners", "order", "outer", "parked_in", "pauses", "pieces"),
-        *("start", "thread", "totals", "track"),
-    )
+    ``open`` and ``close`` are the whole way of an eager range, so they spell out the usual case. Most calls
+    never need the fields that have a default here.
+    """
+
     can_enclose = True
+    is_open = False
+    is_span = False
+    """Whether it may overlap others on its thread. NVTX then starts and ends it, and does not push it."""
+    entered_as: Emitter | None = None
+    """The range whose ``__exit__`` will close it."""
+    parked_in: "Call | None" = None
+    """The interrupted call with whose next piece this one opens again."""
+    outer: "Call | None" = None
+    _token: "contextvars.Token[Call | None] | None" = None
+    _hearers = NOBODY
+    # What is noted about the piece that is open:
+    first_node: int | None = None
+    session: Any = None
+    totals: Any = None
+    track: Any = None
+    start: int | None = None
+    compilations: tuple[tuple[int, int], ...] = ()
+    pauses: tuple[tuple[int, int], ...] = ()
+    """When each stretch of time began and ended that is no part of it, such as a garbage collection."""
 
     @never_compiled
     def __init__(self, emitter: Emitter, pieces: Pieces | None = None) -> None:
-        self.emitter, self.pieces = emitter, pieces
-        self.thread, self.order = current.thread, next_order()
+        self.emitter = emitter
+        self.pieces = pieces
+        self.thread = current.thread
+        self.order = next_order()
         self.is_timed = audience.is_timing if pieces is None else pieces.is_timed
-        self.is_open = False
-        self.is_span = False
-        """Whether it may overlap others on its thread. NVTX then starts and ends it, and does not push it."""
-        self.entered_as: Emitter | None = None
-        """The range whose ``__exit__`` will close it."""
-        self.parked_in: Call | None = None
-        """The interrupted call with whose next piece this one opens again."""
-        self.outer: Call | None = None
-        self._token: contextvars.Token[Call | None] | None = None
-        self.listeners: tuple[Listener, ...] = ()
-        # What the listeners note about the piece that is open:
-        self.first_node: int | None = None
-        self.totals: Any = None
-        self.track: Any = None
-        self.start: int | None = None
-        self.compilations: tuple[tuple[int, int], ...] = ()
-        self.pauses: tuple[tuple[int, int], ...] = ()
-        """When the garbage collections inside it began and ended, if they have a row of their own."""
 
     @unseen
-    def open(self, listeners: tuple[Listener, ...] | None = None) -> None:
-        self.listeners = audience.listeners(self.is_timed) if listeners is None else listeners
+    def open(self, hearers: Hearers | None = None) -> None:
+        """Python notices Ctrl-C only as a call returns. So NVTX's stack changes right before NVTX's own."""
+        if hearers is None:
+            if profiler_flags[PROFILING] is not audience.is_profiling:
+                audience.update()
+            hearers = audience.hearers[self.is_timed]
+        self._hearers = hearers
         self.is_open = True
         try:
-            for listener in self.listeners:
-                listener.open(self)
+            if hearers.first:
+                for listener in hearers.first:
+                    listener.open(self)
+            if hearers.pusher:
+                stack = self.thread.nvtx_stack
+                if self.is_span or (stack and not stack[-1].is_open):
+                    hearers.pusher.open(self)
+                else:
+                    stack += (self,)
+                    self.emitter.events.push()
+            if hearers.node_logger:
+                self.first_node = next_number()
+            if hearers.last:
+                for listener in hearers.last:
+                    listener.open(self)
             if self.can_enclose:
-                outer = _innermost_in_a_pass() if autograd.loans else _innermost.get()
+                outer = _innermost_in_a_pass() if autograd.loans else innermost()
                 self.thread.open[self] = None
-                self.outer = outer and _first_open(outer)
+                self.outer = outer if outer is None or outer.is_open else _first_open(outer)
                 self._token = _innermost.set(self)
         except BaseException:  # such as Ctrl-C
             self.close()
@@ -130,17 +150,52 @@ class Call:
     @unseen
     def close(self) -> None:
         """End its piece. The calls that it still encloses go on outside it, each in a further piece."""
-        token, is_innermost = self._token, _innermost.get() is self
-        inside = () if is_innermost or self.is_span or token is None else suspend_inside(self)
+        token, outer, inside = self._token, self.outer, None
+        if token is not None and innermost() is self and (outer is None or outer.is_open):
+            self.is_open = False
+            self._token = None
+            del self.thread.open[self]
+            try:
+                _innermost.reset(token)
+                self.outer = None  # only a task that outlives it still has it, and starts paths of its own
+            except ValueError as error:  # this context is a copy of the one that opened it
+                reraise_from_handler(error)
+            if innermost() is not outer:
+                _skip_closed(outer)
+        else:
+            inside = self._leave_out_of_order()
+        hearers = self._hearers
+        if hearers.last:
+            for listener in reversed(hearers.last):
+                listener.close(self)
+        if hearers.node_logger and self.first_node != next_number():
+            hearers.node_logger.close(self)
+        if hearers.pusher:
+            stack = current.thread.nvtx_stack
+            if stack and stack[-1] is self:
+                del stack[-1]
+                self.emitter.events.pop()
+            else:
+                hearers.pusher.close(self)
+        if hearers.first:
+            for listener in reversed(hearers.first):
+                listener.close(self)
+        self._hearers = NOBODY
+        if self.totals is not None or self.compilations or self.pauses:
+            self.totals, self.compilations, self.pauses = None, (), ()
+        if inside:
+            for call in inside:
+                call.open()
+
+    def _leave_out_of_order(self) -> "list[Call]":
+        """Leave the chain in any case but the usual one. Returns the calls inside it, which it suspends."""
+        token, is_innermost = self._token, innermost() is self
+        inside = [] if is_innermost or self.is_span or token is None else suspend_inside(self)
         self.is_open, self._token = False, None
         self.thread.open.pop(self, None)
         if token is not None:
             self._leave_chain(token, [] if is_innermost else _open_inside(self))
-        for listener in self.listeners[::-1]:
-            listener.close(self)
-        self.listeners, self.totals, self.compilations, self.pauses = (), None, (), ()
-        for call in inside:
-            call.open()
+        return inside
 
     def _leave_chain(self, token: "contextvars.Token[Call | None]", inside: "list[Call] | None") -> None:
         """Make this context's chain go past the call, to the open call around it.
@@ -151,13 +206,10 @@ class Call:
         if inside:
             inside[0].outer = outer
         elif inside is not None:
-            try:
+            with ignoring(ValueError):  # this context is a copy of the one that opened it
                 _innermost.reset(token)
-                self.outer = None  # only a task that outlives it still has it, and starts paths of its own
-            except ValueError as error:  # this context is a copy of the one that opened it
-                reraise_from_handler(error)
-            if (restored := _innermost.get()) is not None and not restored.is_open:
-                _innermost.set(outer)
+                self.outer = None
+            _skip_closed(outer)
 
     def suspend(self) -> None:
         """Close it in such a way that its next piece counts as the same call."""
@@ -175,6 +227,10 @@ class Call:
         for call in reversed(nested_in(self)):
             if call.entered_as is not None:
                 call.close()
+
+    def forget(self) -> None:
+        """Take it for closed, and tell nobody."""
+        self.is_open, self.outer, self._hearers, self._token = False, None, NOBODY, None
 
     def park_in(self, outer: "Call") -> None:
         self.parked_in = outer
@@ -194,6 +250,12 @@ class Call:
     def ranges(self) -> list[tuple[Hashable, Emitter]]:
         """Each range that it has open, outermost first, with what tells that from every other call."""
         return [(self, self.emitter)]
+
+
+def _skip_closed(outer: Call | None) -> None:
+    """If this context's innermost call is closed, make ``outer`` that."""
+    if (restored := innermost()) is not None and not restored.is_open:
+        _innermost.set(outer)
 
 
 def _first_open(call: Call | None) -> Call | None:
@@ -294,6 +356,10 @@ def path_of(calls: Iterable[Call]) -> RangePath:
     return tuple(emitter.name for call in calls for _, emitter in call.ranges())
 
 
+def titles_of(calls: Iterable[Call]) -> tuple[Title, ...]:
+    return tuple(emitter.title for call in calls for _, emitter in call.ranges())
+
+
 def note_compilation(began: int, ended: int) -> None:
     """Its time belongs to the calls around it, and to no call of another thread or task."""
     calls = list(open_calls())
@@ -307,6 +373,6 @@ def forget_all() -> None:
     """A forked child neither counts nor ends the calls of its parent process."""
     thread = current.thread
     for call in (*open_calls(), *thread.open):
-        call.is_open, call.listeners, call.outer = False, (), None
+        call.forget()
     thread.id, thread.open, thread.nvtx_stack = threading.get_native_id(), {}, []
     _innermost.set(None)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from ...kinds import ORDINARY, Title
 from ...labels import Label
 
 
@@ -21,9 +22,10 @@ SILENT = Events(bool, bool, bool, bool, bool)
 
 
 class Emitter:
-    __slots__ = ("events", "is_profiled", "label", "name")
+    __slots__ = ("events", "is_profiled", "label", "name", "title")
 
     def __init__(self, label: Label, events: Events, *, is_profiled: bool = True) -> None:
         self.label, self.name, self.events = label, label.shown_name, events
+        self.title = Title(self.name, label.kind or ORDINARY)
         self.is_profiled = is_profiled
         """False for a range that ``torch.profiler`` already hears of in another way."""

@@ -13,7 +13,6 @@ _ANY_DOMAIN = object()
 
 
 class _Started(Call):
-    __slots__ = ()
     can_enclose = False
 
 

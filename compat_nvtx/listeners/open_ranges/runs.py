@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 from ...internals.unseen import call_unseen, never_compiled, unseen
 from ...labels import Label
-from .audience import Listener
+from .audience import NOBODY, Hearers, Listener
 from .calls import Call, Pieces, suspend_inside
 from .emitter import SILENT, Emitter
 from .scripts import Script
@@ -36,11 +36,6 @@ class RunsFrame(Protocol):
 
 class Run(Call):
     """Stands in the chain of open calls for all the ranges that the generated function has open."""
-
-    __slots__ = (
-        *("_left", "at_end", "backward_pass", "frame", "has_failed"),
-        *("made", "moves", "nvtx_calls", "origin", "script"),
-    )
 
     moves: Iterator[object]
     origin: Any
@@ -73,9 +68,9 @@ class Run(Call):
         self.moves = zip(self._left, *followers, strict=False)
 
     @never_compiled
-    def open(self, listeners: tuple[Listener, ...] | None = None) -> None:
+    def open(self, hearers: Hearers | None = None) -> None:
         if not self.is_open:
-            Call.open(self, ())  # the listeners follow its boundaries instead
+            Call.open(self, NOBODY)  # the listeners follow its boundaries instead
 
     def suspend(self) -> None:
         """A run has no pieces. If a kernel closes a call around it, the run stays open."""

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
-from .calls import RangePath
+from ...kinds import Title
 from .emitter import SILENT, Emitter
 
 
@@ -95,8 +95,9 @@ class Script:
             calls = [bool, *(call for emitter in emitters for call in emitter.events[:2])]
             self.nvtx_calls = [calls[index] for index in outline.order_of_calls]
 
-    def paths(self) -> list[RangePath]:
-        found: list[RangePath] = []
+    def paths(self) -> list[tuple[Title, ...]]:
+        found: list[tuple[Title, ...]] = []
         for emitter, parent in zip(self.emitters, self.outline.parents, strict=True):
-            found.append((*(() if parent is None else found[parent]), emitter.name))
+            around = () if parent is None else found[parent]
+            found.append((*around, emitter.title))
         return found

@@ -13,7 +13,7 @@ from ...internals.unseen import call_unseen, never_compiled, unseen
 from ...listeners.open_ranges import paired
 from ...listeners.open_ranges.calls import Call, open_calls
 from ...ranges import range_pop, range_push
-from .steps import steps
+from ..session import sessions
 
 _NAME = "optimizer"
 _OURS = 0x6E767478
@@ -84,8 +84,8 @@ def _after_step(stepped: object, *_: object) -> None:
 @never_compiled
 def _stepped(stepped: object) -> None:
     # The step of a base class, or of a wrapped optimizer, ends inside another one.
-    if call_unseen(_open_range) is None:
-        call_unseen(steps.end_optimizer, stepped)
+    if call_unseen(_open_range) is None and (loop := sessions.current.loop):
+        call_unseen(loop.end_optimizer, stepped)
 
 
 def watch() -> None:

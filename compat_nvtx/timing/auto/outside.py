@@ -1,59 +1,46 @@
-"""The row ``(outside ranges)``: whole steps are timed, and the report takes the other rows from them."""
+"""The row ``(outside ranges)``: whole steps are timed, and the other rows are taken from them."""
 
 import dataclasses
 from collections.abc import Sequence
 
-from ...listeners.totals.sums import Summary
-from ..rows import Row, make_rows, part_in_parent, with_shares
-
-OUTSIDE = "(outside ranges)"
-GARBAGE = "garbage collection"
+from ...kinds import OUTSIDE
+from ...record.rows import Row, top_rows, with_shares
 
 
-def _at_steady_rate(collections: Row, steps: int) -> Row:
-    """The first step has far more collections than any other, so their number is no steady one either."""
-    later = collections.total_ms - collections.first_ms
-    return (
-        dataclasses.replace(collections, steady_ms=later / (steps - 1) * steps) if steps > 1 else collections
-    )
-
-
-def with_outside(summaries: Sequence[Summary]) -> tuple[tuple[Row, ...], Row | None]:
-    """The rows, with what is left of the steps in place of the row that has timed them; and that row."""
-    rows = make_rows(summaries, around_all=(OUTSIDE,))
-    whole = next((row for row in rows if row.path == (OUTSIDE,)), None)
-    if whole is None:
-        return rows, None
-    others = [
-        _at_steady_rate(row, whole.count) if row.path == (GARBAGE,) else row
-        for row in rows
-        if row is not whole
-    ]
-
-    def rest(field: str) -> float:
-        # Only a device's times overlap.
-        parts = (
-            (getattr(row, field) or 0) * (1 if field in ("host_ms", "compile_ms") else part_in_parent(row))
-            for row in others
-            # A device works on while Python collects its garbage.
-            if not row.path[1:] and (row.path != (GARBAGE,) or whole.clock == "cpu" or field == "host_ms")
-        )
-        return max((getattr(whole, field) or 0.0) - sum(parts), 0.0)
-
-    total, compiling, later = rest("total_ms"), rest("compile_ms"), whole.count - whole.first_count
-    steady = min(rest("steady_ms"), total / max(later, 1) * whole.count)
+def with_outside(rows: Sequence[Row], steps: Row) -> tuple[Row, ...]:
+    rows = [_at_steady_rate(row, steps.count) if row.kind == "garbage" else row for row in rows]
+    tops = top_rows(rows)
+    # A device works on while Python collects its garbage. And only a device's times overlap.
+    in_the_steps = [row for row in tops if row.kind != "garbage" or steps.clock == "cpu"]
+    total = max(steps.total_ms - sum(row.total_ms * row.part_in_parent for row in in_the_steps), 0.0)
+    steady = max(steps.steady_ms - sum(row.steady_ms * row.part_in_parent for row in in_the_steps), 0.0)
+    steady = min(steady, total / max(steps.steady_count, 1) * steps.count)
+    compiling = max(steps.compile_ms - sum(row.compile_ms for row in in_the_steps), 0.0)
+    name = OUTSIDE.name
+    while any(row.path == (name,) for row in tops):
+        name += " #2"
     outside = dataclasses.replace(
-        whole,
+        steps,
+        path=(name,),
+        kind="outside",
         total_ms=total,
         self_ms=max(total - compiling, 0.0),
-        mean_ms=steady / whole.count if later else None,
+        mean_ms=steady / steps.count if steps.steady_count else None,
         median_ms=None,
         p95_ms=None,
-        first_ms=max(total - steady / whole.count * later, 0.0),
+        first_ms=max(total - steady / steps.count * steps.steady_count, 0.0),
         compile_ms=compiling,
-        host_ms=rest("host_ms"),
+        host_ms=max((steps.host_ms or 0) - sum(row.host_ms or 0 for row in tops), 0.0),
         steady_ms=steady,
         samples_ms=(),
         slowest_ms=(),
     )
-    return with_shares([*others, outside]), whole
+    return with_shares([*rows, outside])
+
+
+def _at_steady_rate(collections: Row, steps: int) -> Row:
+    """The first step has far more collections than any other, so their number is no steady one either."""
+    if steps <= 1:
+        return collections
+    later = collections.total_ms - collections.first_ms
+    return dataclasses.replace(collections, steady_ms=later / (steps - 1) * steps)

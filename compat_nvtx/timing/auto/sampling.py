@@ -14,7 +14,7 @@ from types import CodeType, FrameType
 from ...compiler.dynamo.compile_time import is_compiling
 from ...listeners.open_ranges.calls import Thread
 from ...places import is_a_tool, short_file
-from ..rows import Function
+from ...record.rows import Function
 
 MAX_FUNCTIONS = 10
 _MEAN_SECONDS = 0.005

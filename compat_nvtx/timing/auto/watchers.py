@@ -1,9 +1,9 @@
-"""The hooks through which ``run --auto`` sees a script's models, loaders, optimizers and collectives."""
+"""The hooks through which ``run --auto`` sees a script's models, loaders and backward passes."""
 
 import contextlib
 import functools
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -14,48 +14,37 @@ from ...internals import autograd, training
 from ...internals.flags import is_symbolic
 from ...internals.patches import Hook, around
 from ...internals.unseen import call_unseen, never_compiled, unseen
-from ...labels import COLLECTIVE
-from ...listeners.nvtx.emitters import emitter_for_name
-from ...listeners.open_ranges.audience import Listener, audience
+from ...labels import Label
+from ...listeners.nvtx.emitters import emitter_for_label
+from ...listeners.open_ranges.audience import Listener, Turn, audience
 from ...listeners.open_ranges.calls import Call, Pieces
 from ...listeners.open_ranges.runs import Run
 from ...ranges.every_model import annotate_every_model
 from ...ranges.model_names import name_of
-from . import garbage, optimizers
-from .kinds import name_of_call
-from .steps import steps
+from ..session import sessions
+from . import collectives, garbage, optimizers
+from .loop import Loop
+from .wrapping import in_range
 
-_MAX_WORKS = 1024
+_LOADING, _BACKWARD = Label("data loading"), Label("backward")
 
 
 class _Thread(threading.local):
-    in_model = in_loader = in_collective = False
-    started: Pieces | None = None
+    is_in_a_model = is_in_a_loader = False
+    started_loading: Pieces | None = None
 
 
 _thread = _Thread()
-_works: dict[Hashable, tuple[str, Pieces]] = {}
 
 
 @unseen
-def _call_of(name: str, pieces: Pieces | None) -> Call:
-    return Call(emitter_for_name(name), pieces)
+def _tell_the_loop(event: Callable[..., None], *arguments: object) -> None:
+    """The session of ``profile`` has none, as its calls are no part of the job's steps."""
+    if (loop := sessions.current.loop) is not None:
+        event(loop, *arguments)
 
 
-@never_compiled
-def _in_range(name: str, pieces: Pieces | None = None) -> Hook:
-    call = _call_of(name, pieces)
-    try:
-        call.open()
-        result = yield
-        call.close()
-    except BaseException:
-        call.abandon()
-        raise
-    return result  # type: ignore[no-any-return]
-
-
-def _is_the_loop() -> bool:
+def _is_in_the_loop() -> bool:
     return threading.current_thread() is threading.main_thread() and _is_outermost()
 
 
@@ -65,23 +54,23 @@ def _is_outermost() -> bool:
 
 @never_compiled
 def _load(loader: object, *_: object, **__: object) -> Hook:
-    if _thread.in_loader or _thread.in_model or not call_unseen(_is_the_loop):
+    if _thread.is_in_a_loader or _thread.is_in_a_model or not call_unseen(_is_in_the_loop):
         return None
     interrupted = optimizers.step_out()
     try:
-        call_unseen(steps.begin_work, None)
+        _tell_the_loop(Loop.begin_loading)
         # Starting the workers and waiting for their first batch are one call.
-        pieces = _thread.started or call_unseen(Pieces, audience.is_timing)
-        _thread.started = pieces if isinstance(loader, torch.utils.data.DataLoader) else None
-        _thread.in_loader = True
-        yield from _in_range("data loading", pieces)
+        pieces = _thread.started_loading or call_unseen(Pieces, audience.is_timing)
+        _thread.started_loading = pieces if isinstance(loader, torch.utils.data.DataLoader) else None
+        _thread.is_in_a_loader = True
+        yield from in_range(_LOADING, pieces)
     except BaseException:
-        call_unseen(steps.end_loader)
+        _tell_the_loop(Loop.end_loader)
         raise
     finally:
-        _thread.in_loader = False
+        _thread.is_in_a_loader = False
         optimizers.step_in(interrupted)
-    call_unseen(steps.clock.count_so_far)
+    _tell_the_loop(Loop.end_work)
     return None
 
 
@@ -92,107 +81,79 @@ def _backward(_: object) -> Iterator[None]:
         return
     interrupted = optimizers.step_out()
     try:
-        yield from _in_range("backward")
+        yield from in_range(_BACKWARD)
     finally:
         optimizers.step_in(interrupted)
-    steps.clock.count_so_far()
+    _tell_the_loop(Loop.end_work)
 
 
-@never_compiled
-def _in_collective(name: str, pieces: Pieces | None) -> Hook:
-    _thread.in_collective = True
-    try:
-        return (yield from _in_range(name, pieces))
-    finally:
-        _thread.in_collective = False
-
-
-@never_compiled
-def _has_no_row() -> bool:
-    """A mode or a tensor's subclass calls an op again from inside it, and tracing it is no call."""
-    return _thread.in_collective or call_unseen(is_symbolic)
-
-
-def _collective(name: str) -> Callable[..., Hook]:
-    def hook(*_: object, **__: object) -> Hook:
-        if _has_no_row():
-            return None
-        pieces = call_unseen(Pieces, audience.is_timing)
-        work = yield from _in_collective(COLLECTIVE + name, pieces)
-        if len(_works) >= _MAX_WORKS:
-            _works.clear()
-        _works.update(dict.fromkeys(call_unseen(training.awaited_by, work), (COLLECTIVE + name, pieces)))
-        return None
-
-    return hook
-
-
-def _wait(work: object, *_: object, **__: object) -> Hook:
-    if _has_no_row():
-        return None
-    found = None
-    for key in call_unseen(training.awaited_by, work):
-        found = _works.pop(key, found)
-    yield from _in_collective(*found or (f"{COLLECTIVE}wait", None))
-    return None
-
-
-def _row(name: str) -> Callable[..., Hook]:
+def _other_work(label: Label) -> Callable[..., Hook]:
     def hook(*_: object, **__: object) -> Hook:
         if call_unseen(is_symbolic):
             return None
-        yield from _in_range(name)
-        if call_unseen(_is_the_loop) and not _thread.in_model:
-            call_unseen(steps.clock.count_so_far)
+        yield from in_range(label)
+        if call_unseen(_is_in_the_loop) and not _thread.is_in_a_model:
+            _tell_the_loop(Loop.end_work)
         return None
 
     return hook
 
 
 def _note_optimizer(made: object, *_: object, **__: object) -> None:
-    call_unseen(steps.expect, made)
+    _tell_the_loop(Loop.expect, made)
 
 
 @never_compiled
 def _call_module(module: Any, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if _thread.in_model or _thread.in_loader or (model := call_unseen(_model_of_the_loop, module)) is None:
-        return call(module, *args, **kwargs)
+    if _thread.is_in_a_model or _thread.is_in_a_loader:
+        return call(module, args, kwargs)
+    if (model := call_unseen(_model_of_the_loop, module)) is None:
+        return call(module, args, kwargs)
     interrupted = optimizers.step_out()
     try:
-        call_unseen(_begin_model, model, args, kwargs)
-        _thread.in_model = True
-        return call(module, *args, **kwargs)
+        _tell_the_loop(Loop.begin_model, model)
+        call_unseen(_name_the_call, model, args, kwargs)
+        _thread.is_in_a_model = True
+        return call(module, args, kwargs)
     finally:
-        _thread.in_model = False
+        _thread.is_in_a_model = False
         optimizers.step_in(interrupted)
-        call_unseen(steps.clock.count_so_far)
+        _tell_the_loop(Loop.end_work)
 
 
 def _model_of_the_loop(module: torch.nn.Module) -> torch.nn.Module | None:
     model: torch.nn.Module = training.unwrapped(module)
     module_ranges.emitter_of(model)  # which names it, at its first call
-    if _is_the_loop() and name_of(model) is not None and training.has_parameters(model):
+    if _is_in_the_loop() and name_of(model) is not None and training.has_parameters(model):
         return model
     return None
 
 
-def _begin_model(model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    steps.begin_work(id(model))
-    shape = training.first_shape([*args, *kwargs.values()])
+def _name_the_call(model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    shape = training.first_shape([*args, *kwargs.values()]) or ()
     is_evaluation = not (training.is_training(model) and torch.is_grad_enabled())
-    name = name_of_call(str(name_of(model)), shape, is_evaluation=is_evaluation)
-    module_ranges.show_as(model, emitter_for_name(name))
+    label = sessions.current.shapes.label_of_call(str(name_of(model)), shape, is_evaluation=is_evaluation)
+    module_ranges.show_as(model, emitter_for_label(label))
+
+
+def _take_collections(closing: Call | None = None) -> None:
+    if (loop := sessions.current.loop) is None:
+        garbage.unread.clear()
+    else:
+        loop.gaps.take_collections(closing)
 
 
 class _CollectionCounter(Listener):
     """Takes garbage collections out of a call just before the timer counts that."""
+
+    turn = Turn.AFTER_TIMER
 
     def is_listening(self, is_timed: bool) -> bool:
         return is_timed
 
     def close(self, call: Call) -> None:
         if garbage.unread:
-            steps.clock.take_collections(call)
+            _take_collections(call)
 
     def follow(self, run: Run) -> None:
         run.at_end.append(functools.partial(self.close, run))
@@ -201,24 +162,26 @@ class _CollectionCounter(Listener):
 def _at_compilation(begins: bool) -> None:
     """The collections during a compilation are part of its time."""
     if begins:
-        steps.clock.take_collections()
+        _take_collections()
     else:
         garbage.unread.clear()
 
 
 def activate() -> None:
     annotate_every_model(by_owner=True)
-    steps.activate()
+    sessions.of_the_process.find_steps()
     garbage.watch()
-    audience.add_last(_CollectionCounter())
+    audience.add(_CollectionCounter())
     compile_time.watchers.append(_at_compilation)
     module_ranges.watch_calls(_call_module)
     optimizers.watch()
-    autograd.around_each_pass.insert(0, _backward)
-    hooks: dict[str, Callable[..., Any]] = dict.fromkeys(training.LOADING, _load)
-    hooks |= {target: _row(name) for target, name in training.OTHER_WORK.items()}
-    hooks |= {training.NEW_OPTIMIZER: _note_optimizer}
-    hooks |= {target: _wait if name is None else _collective(name) for target, name in training.collectives()}
+    autograd.wrap_each_pass(_backward, outermost=True)
+    hooks: dict[str, Callable[..., Any]] = {
+        **dict.fromkeys(training.LOADING, _load),
+        **{target: _other_work(Label(name)) for target, name in training.OTHER_WORK.items()},
+        training.NEW_OPTIMIZER: _note_optimizer,
+        **collectives.hooks(),
+    }
     for target, hook in hooks.items():
         around(
             target,

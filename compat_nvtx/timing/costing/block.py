@@ -1,5 +1,6 @@
 """``with timing.costs():``."""
 
+import contextlib
 from collections.abc import Mapping
 
 from ...diagnostics import warn_once
@@ -7,51 +8,42 @@ from ...internals.fallbacks import or_give_up
 from ...internals.op_recorder import LOSS
 from ...internals.unseen import unseen
 from ...listeners.open_ranges.audience import audience
-from ...listeners.totals.recorder import recorder
-from . import peaks
-from .collected import collected
+from ...record.costs import check_peaks
+from ..session import sessions
 from .recording import RangeMarker, Recording, begin
 
 
 class Block:
     def __init__(self, given_peaks: Mapping[str, float]) -> None:
-        self._given_peaks = peaks.checked(given_peaks)
-        self._marker = RangeMarker()
-        self._recording: Recording | None = None
-        self._depth = 0
+        check_peaks(given_peaks)
+        self._given_peaks = dict(given_peaks)
+        self._entered: list[contextlib.ExitStack] = []
 
     @unseen
     def __enter__(self) -> None:
-        self._depth += 1
-        try:
+        with contextlib.ExitStack() as undo:
             with or_give_up("costs", LOSS):
-                self._begin()
-        except BaseException:  # from a signal's handler
-            self.__exit__()
-            raise
+                self._begin(undo)
+            self._entered.append(undo.pop_all())
 
-    def _begin(self) -> None:
-        recorder.has_costs = True
-        collected.given_peaks = {**collected.given_peaks, **self._given_peaks}
-        collected.before_a_report()  # which ends a recording of `run --costs`
-        found = begin()
+    def _begin(self, undo: contextlib.ExitStack) -> None:
+        costs = sessions.current.keep_costs()
+        costs.give_peaks(self._given_peaks)
+        costs.finish_measuring()  # as `run --costs` may be
+        found = begin(sessions.current)
         if isinstance(found, str):
-            collected.note(found)
+            costs.note(found)
             warn_once(found, found[0].lower() + found[1:-1])
             return
-        self._recording = found
-        recorder.begin_measuring()
-        audience.add(self._marker)
+        undo.callback(_end, found)
+        undo.callback(sessions.begin(sessions.current.turned_on()))
+        undo.enter_context(audience.joined_by(RangeMarker()))
 
     @unseen
     def __exit__(self, *_: object) -> None:
-        self._depth -= 1
-        if self._depth or self._recording is None:
-            return
-        recording, self._recording = self._recording, None
-        try:
-            with or_give_up("costs", LOSS):
-                recording.end()
-        finally:
-            recorder.end_measuring()
-            audience.remove(self._marker)
+        self._entered.pop().close()
+
+
+def _end(recording: Recording) -> None:
+    with or_give_up("costs", LOSS):
+        recording.end()

@@ -1,76 +1,110 @@
-"""The costs that this process has measured: for each path, those of its best recording."""
+"""The costs that a session has measured: for each path, those of its best recording."""
 
-import contextlib
 import dataclasses
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-from ...listeners.open_ranges.calls import RangePath, open_calls
-from ..auto.kinds import has_a_shape
-from ..auto.outside import OUTSIDE
-from ..cost_records import Costs, Held, Kernel, Measured, Memory, Peak, dtype_of
-from ..rows import Row
-from . import peaks
+import torch
+
+from ...internals import data_sheets
+from ...kinds import RangePath
+from ...listeners.open_ranges.calls import open_calls
+from ...record.costs import BYTES, Costs, Held, Kernel, Measured, Memory, Peak, dtype_of
+from ...record.merging import sum_if_known
+from ...record.rows import Row
 from .held import Levels
-from .ledger import Account, Charge
+from .ledger import Account, Charge, Sums
 
 MAX_SHAPES = 8
 _UNSEEN_FREES = "A backward range has no memory figures if its forward pass ran before the measurement."
 
 
-class Kind(NamedTuple):
+class Coverage(NamedTuple):
     """What a recording was of."""
 
     has_compiled: bool
     is_a_step: bool
 
 
-class _Entry(NamedTuple):
-    fields: dict[str, Any]
-    """Those of a ``Row``."""
-    rank: tuple[bool, bool, bool]
-    """Whether all of its kernels could be seen, whether it is steady, and whether it is of a whole step."""
+class _Quality(NamedTuple):
+    """Of two recordings of a path, the greater is kept."""
+
+    sees_all_kernels: bool
+    is_steady: bool
+    is_of_a_step: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class _Entry:
+    """The costs of one call of a path."""
+
+    flops: int | None
+    bytes_moved: int | None
+    peak_bytes: int | None
+    kept_bytes: int | None
+    kernels: tuple[Kernel, ...]
+    measured: Measured
+    quality: _Quality
     notes: Sequence[str]
-    memory: tuple[str, Memory | None]
-    """That of its whole recording, with the kind of device."""
+    device: str
+    memory: Memory | None
+    """That of its whole recording."""
+
+    def added_to(self, row: Row) -> Row:
+        return dataclasses.replace(
+            row,
+            flops=self.flops,
+            bytes_moved=self.bytes_moved,
+            peak_bytes=self.peak_bytes,
+            kept_bytes=self.kept_bytes,
+            kernels=self.kernels,
+            measured=self.measured,
+        )
 
 
 def _better(new: _Entry, old: _Entry | None) -> _Entry:
-    return new if old is None or new.rank >= old.rank else old
+    return new if old is None or new.quality >= old.quality else old
 
 
 class Collected:
     def __init__(self) -> None:
-        self.given_peaks: Mapping[str, float] = {}
-        self.before_a_report: Callable[[], object] = bool
+        self._given_peaks: dict[str, float] = {}
+        self._finishers: list[Callable[[], object]] = []
         self.clear()
 
     def clear(self) -> None:
         self._entries: dict[RangePath, _Entry] = {}
         self._outside: _Entry | None = None
+        """What ran in none of the measured ranges."""
+        self._rest_of_a_step: _Entry | None = None
+        """The same, if that was the rest of a step that lay in no range."""
         self._device = "cpu"
         self._peaks: dict[str, Peak] = {}
         self.has_a_steady_step = False
         self._latest_notes: Sequence[str] = ()
 
-    @contextlib.contextmanager
-    def set_aside(self) -> Iterator[None]:
-        self.before_a_report()
-        kept = vars(self).copy()
-        self.clear()
-        try:
-            yield
-        finally:
-            vars(self).update(kept)
+    def give_peaks(self, peaks: Mapping[str, float]) -> None:
+        self._given_peaks.update(peaks)
+
+    def finish_with(self, finisher: Callable[[], object]) -> None:
+        self._finishers.append(finisher)
+
+    def finish_measuring(self) -> None:
+        """End the recording of ``run --costs``, if one is running."""
+        for finish in self._finishers:
+            finish()
+
+    def note_a_step(self, *, is_steady: bool) -> None:
+        self.has_a_steady_step = is_steady
 
     def has(self, path: RangePath, *, steady: bool = False) -> bool:
-        return path in self._entries and (not steady or self._entries[path].fields["measured"].is_steady)
+        return path in self._entries and (not steady or self._entries[path].quality.is_steady)
 
     def note(self, note: str) -> None:
         """The note stands until the next recording."""
-        self._latest_notes = list({*self._latest_notes, note})
+        self._latest_notes = list(dict.fromkeys([*self._latest_notes, note]))
 
     def add(
         self,
@@ -78,56 +112,61 @@ class Collected:
         outside: Account | None,
         levels: Levels,
         notes: Sequence[str],
-        kind: Kind,
+        coverage: Coverage,
     ) -> None:
-        """``outside`` ran in none of the measured ranges. It has a row only for a step in no range."""
-        self._latest_notes, memory = notes, (levels.device, levels.memory())
-
-        def entry(accounts: list[Account]) -> _Entry:
-            totals = sum((each.totals for each in accounts), Counter[str]())
-            is_steady = not (kind.has_compiled or accounts[0].is_first)
-            has_memory = not totals["unknown memory"] and accounts[0] is not outside
-            fields = _for_one_call(
-                accounts, totals, kind.is_a_step, is_steady=is_steady, has_memory=has_memory
-            )
-            own_notes = [*notes, *[_UNSEEN_FREES] * bool(totals["unknown memory"])]
-            return _Entry(fields, (not totals["sealed"], is_steady, kind.is_a_step), own_notes, memory)
-
+        self._latest_notes, memory = notes, levels.memory()
         for path, accounts in calls.items():
-            self._entries[path] = _better(entry(accounts), self._entries.get(path))
+            entry = _entry(accounts, coverage, notes, levels.device, memory)
+            self._entries[path] = _better(entry, self._entries.get(path))
         if outside is not None:
-            self._outside = _better(entry([outside]), self._outside)
-            if kind.is_a_step and not any(open_calls()):
-                self._entries[OUTSIDE,] = self._outside
-        self._device = self._device if levels.device == "cpu" else levels.device
+            entry = _entry([outside], coverage, notes, levels.device, memory)
+            self._outside = _better(
+                dataclasses.replace(entry, peak_bytes=None, kept_bytes=None), self._outside
+            )
+            if coverage.is_a_step and not any(open_calls()):
+                self._rest_of_a_step = self._outside
+        if levels.device != "cpu":
+            self._device = levels.device
         if self._device == "cuda":
-            self._peaks.update({peak.kind: peak for peak in peaks.of_the_gpu(_dtypes_of_matmuls(calls))})
-
-    def _largest_memory(self, used: Mapping[RangePath, _Entry]) -> Memory | None:
-        """Of a steady recording, or of a kind of call that has none, such as a script's only prefill."""
-        regular = [each for path, each in used.items() if each.rank[1] or has_a_shape(path[-1])]
-        entries = regular or [*used.values(), *filter(None, [self._outside])]
-        found = (memory for device, memory in (each.memory for each in entries) if device == self._device)
-        return max(filter(None, found), key=lambda each: each.peak.size, default=None)
+            self._peaks.update({peak.kind: peak for peak in _peaks_of_the_gpu(_dtypes_of_matmuls(calls))})
 
     def added_to(
-        self, rows: Sequence[Row], shown: Callable[[RangePath], RangePath]
+        self, rows: Sequence[Row], shown: Mapping[RangePath, RangePath]
     ) -> tuple[tuple[Row, ...], Costs]:
-        """``shown`` gives the path under which a row will be shown."""
-        used = {row.path: self._entries[row.path] for row in rows if row.path in self._entries and row.count}
-        rows = [
-            dataclasses.replace(row, **used[row.path].fields) if row.path in used else row for row in rows
-        ]
-        notes = dict.fromkeys(
-            [*(note for entry in used.values() for note in entry.notes), *self._latest_notes]
+        """``shown`` has the path under which each row will be shown."""
+        used: dict[RangePath, _Entry] = {}
+        for row in rows:
+            entry = self._rest_of_a_step if row.kind == "outside" else self._entries.get(row.path)
+            if entry is not None and row.count:
+                used[row.path] = entry
+        notes = [note for entry in used.values() for note in entry.notes]
+        memory = self._largest_memory([row for row in rows if row.path in used], used)
+        costs = Costs(
+            device=self._device,
+            peaks=tuple(self._peaks.values()),
+            memory=memory and _renamed(memory, shown),
+            notes=tuple(dict.fromkeys([*notes, *self._latest_notes])),
         )
-        memory = self._largest_memory(used)
-        memory = memory and _renamed(memory, shown)
-        costs = Costs(self._device, tuple(self._peaks.values()), memory, notes=tuple(notes))
-        if self._outside and (OUTSIDE,) not in used:
-            fields = self._outside.fields
-            costs = dataclasses.replace(costs, kernels=fields["kernels"], graphs=fields["measured"].graphs)
-        return tuple(rows), peaks.with_given(costs, self.given_peaks)
+        if self._outside and not any(row.kind == "outside" and row.path in used for row in rows):
+            costs = dataclasses.replace(
+                costs, kernels=self._outside.kernels, graphs=self._outside.measured.graphs
+            )
+        with_costs = tuple(used[row.path].added_to(row) if row.path in used else row for row in rows)
+        return with_costs, costs.with_given_peaks(self._given_peaks)
+
+    def _largest_memory(self, rows: Sequence[Row], used: Mapping[RangePath, _Entry]) -> Memory | None:
+        """Of a steady recording, or of a kind of call that has none, such as a script's only prefill."""
+        entries = [used[row.path] for row in rows if used[row.path].quality.is_steady or row.kind == "shape"]
+        if not entries:
+            entries = [entry for entry in (*used.values(), self._outside) if entry]
+        found = [entry.memory for entry in entries if entry.memory and entry.device == self._device]
+        return max(found, key=lambda memory: memory.peak.size, default=None)
+
+
+def _peaks_of_the_gpu(dtypes: Iterable[str]) -> list[Peak]:
+    name = torch.cuda.get_device_name()
+    found, source = data_sheets.peaks_of(name), f"from torch's data sheet of the {name}"
+    return [Peak(kind, found[kind], source) for kind in sorted({BYTES, "float32", *dtypes} & set(found))]
 
 
 def _dtypes_of_matmuls(calls: Mapping[RangePath, list[Account]]) -> set[str]:
@@ -135,51 +174,73 @@ def _dtypes_of_matmuls(calls: Mapping[RangePath, list[Account]]) -> set[str]:
     return {dtype_of(work.dtypes) for work, _, _ in kernels if work.flops}
 
 
-def _for_one_call(
-    accounts: Sequence[Account], totals: Counter[str], is_a_step: bool, *, is_steady: bool, has_memory: bool
-) -> dict[str, Any]:
+def _entry(
+    accounts: Sequence[Account], coverage: Coverage, notes: Sequence[str], device: str, memory: Memory | None
+) -> _Entry:
     """The mean of the calls, and the highest of their peaks."""
-    calls, host_time = len(accounts), Counter[str]()
+    calls, sums, host_time = len(accounts), Sums(), Counter[str]()
     for account in accounts:
+        sums.add(account.sums)
         for lines, time in account.host_time.items():
-            host_time.update(dict.fromkeys(lines[:1], time))
-    flops, moved = round(totals["flops"] / calls), round(totals["bytes"] / calls)
-    graphs = _kernels((each for account in accounts for each in account.graphs), calls)
-    slowest, host_ms = host_time.most_common(1), round(host_time.total() / calls / 1e6, 6)
-    return {
-        "flops": None if totals["unknown flops"] else flops,
-        "bytes_moved": None if totals["unknown bytes"] else moved,
-        "peak_bytes": max(each.peak for each in accounts) if has_memory else None,
-        "kept_bytes": round(sum(each.kept for each in accounts) / calls) if has_memory else None,
-        "kernels": _kernels((each for account in accounts for each in account.kernels), calls),
-        "measured": Measured(
-            flops, moved, graphs, is_steady, host_ms, slowest[0][0] if slowest else None, calls * is_a_step
-        ),
-    }
+            if lines:
+                host_time[lines[0]] += time
+    is_steady = not (coverage.has_compiled or accounts[0].is_first)
+    measured = Measured(
+        known_flops=round(sums.flops / calls),
+        known_bytes=round(sums.bytes_moved / calls),
+        graphs=_kernels((graph for account in accounts for graph in account.graphs), calls),
+        is_steady=is_steady,
+        host_ms=round(host_time.total() / calls / 1e6, 6),
+        slowest_line=max(host_time, key=host_time.__getitem__, default=None),
+        calls_in_step=calls if coverage.is_a_step else 0,
+    )
+    return _Entry(
+        flops=None if sums.lacks_flops else measured.known_flops,
+        bytes_moved=None if sums.lacks_bytes else measured.known_bytes,
+        peak_bytes=None if sums.lacks_memory else max(account.peak for account in accounts),
+        kept_bytes=None if sums.lacks_memory else round(sum(account.kept for account in accounts) / calls),
+        kernels=_kernels((kernel for account in accounts for kernel in account.kernels), calls),
+        measured=measured,
+        quality=_Quality(not sums.is_sealed, is_steady, coverage.is_a_step),
+        notes=[*notes, _UNSEEN_FREES] if sums.lacks_memory else notes,
+        device=device,
+        memory=memory,
+    )
 
 
 def _kernels(charges: Iterable[Charge], calls: int) -> tuple[Kernel, ...]:
-    times, found = defaultdict(list), []
-    for work, lines, time in charges:
-        times[work, lines].append(time)
-    for (work, lines), each in times.items():
-        largest = sorted(range(len(work.shapes)), key=lambda index: -math.prod(work.shapes[index]))
-        shown = sorted(largest[:MAX_SHAPES])
-        tensors = tuple(work.shapes[index] for index in shown), tuple(work.dtypes[index] for index in shown)
-        mean_ms = None if None in each else sum(filter(None, each)) / len(each) / 1e6
-        one = Kernel(
-            work.name, work.ops, *tensors, work.device, 1, work.flops, work.bytes_moved, mean_ms, lines
+    times = defaultdict(list)
+    for charge in charges:
+        times[charge.work, charge.lines].append(charge.time)
+    kernels = []
+    for (work, lines), launches in times.items():
+        by_size = sorted(range(len(work.shapes)), key=lambda index: -math.prod(work.shapes[index]))
+        shown = sorted(by_size[:MAX_SHAPES])
+        time = sum_if_known(launches)
+        one_launch = Kernel(
+            name=work.name,
+            ops=work.ops,
+            shapes=tuple(work.shapes[index] for index in shown),
+            dtypes=tuple(work.dtypes[index] for index in shown),
+            device=work.device,
+            count=1,
+            flops=work.flops,
+            bytes_moved=work.bytes_moved,
+            time_ms=None if time is None else time / len(launches) / 1e6,
+            lines=lines,
+            is_compiled=work.is_compiled,
         )
-        found.append(dataclasses.replace(one, is_compiled=work.is_compiled).times(len(each) / calls))
-    return tuple(found)
+        kernels.append(one_launch.times(len(launches) / calls))
+    return tuple(kernels)
 
 
-def _renamed(memory: Memory, shown: Callable[[RangePath], RangePath]) -> Memory:
+def _renamed(memory: Memory, shown: Mapping[RangePath, RangePath]) -> Memory:
     def renamed(held: Held) -> Held:
-        return dataclasses.replace(held, path=shown(held.path))
+        return dataclasses.replace(held, path=shown.get(held.path, held.path))
 
-    holders, levels = (tuple(map(renamed, each)) for each in (memory.holders, memory.levels))
-    return Memory(memory.before, renamed(memory.peak), holders, levels)
-
-
-collected = Collected()
+    return Memory(
+        memory.before,
+        renamed(memory.peak),
+        tuple(map(renamed, memory.holders)),
+        tuple(map(renamed, memory.levels)),
+    )

@@ -9,9 +9,9 @@ from typing import Any, TypeGuard
 import torch
 
 from ...internals.op_events import Allocated
-from ...listeners.open_ranges.calls import RangePath
+from ...kinds import RangePath
+from ...record.costs import Held, Memory
 from ...signals import reraise_from_handler
-from ..cost_records import Held, Memory
 
 MAX_LEVELS = 200
 

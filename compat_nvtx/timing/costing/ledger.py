@@ -3,17 +3,43 @@
 import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 from ...compiler.observe.generated_code import Lines, work_of
 from ...internals.op_costs import Work
 from ...internals.op_events import Allocated, Event, InNode, MadeNode, Marked, Ran
-from ...listeners.open_ranges.calls import RangePath
+from ...kinds import RangePath
 from .held import Levels
 from .marks import At, Closed, Freed, GraphBegan, GraphEnded, Launched, Mark, Opened, Paused, Sealed
 
-Charge = tuple[Work, Lines, int | None]
-"""With its time in nanoseconds."""
 _GRAPH = Work("compiled graph", flops=0, bytes_moved=0)
+
+
+class Charge(NamedTuple):
+    work: Work
+    lines: Lines
+    time: int | None
+    """In nanoseconds."""
+
+
+@dataclasses.dataclass
+class Sums:
+    """The known work of some kernels, and what is not known of them."""
+
+    flops: int = 0
+    bytes_moved: int = 0
+    lacks_flops: bool = False
+    lacks_bytes: bool = False
+    lacks_memory: bool = False
+    is_sealed: bool = False
+
+    def add(self, other: "Sums") -> None:
+        self.flops += other.flops
+        self.bytes_moved += other.bytes_moved
+        self.lacks_flops |= other.lacks_flops
+        self.lacks_bytes |= other.lacks_bytes
+        self.lacks_memory |= other.lacks_memory
+        self.is_sealed |= other.is_sealed
 
 
 @dataclasses.dataclass
@@ -23,8 +49,8 @@ class Account:
     path: RangePath
     is_first: bool = False
     has_pieces: bool = False
-    totals: Counter[str] = dataclasses.field(default_factory=Counter)
-    """With the ranges inside it: its FLOPs and bytes, and how often it met each thing that is not known."""
+    sums: Sums = dataclasses.field(default_factory=Sums)
+    """With the ranges inside it."""
     peak: int = 0
     kept: int = 0
     graphs: list[Charge] = dataclasses.field(default_factory=list)
@@ -32,7 +58,7 @@ class Account:
     host_time: Counter[Lines] = dataclasses.field(default_factory=Counter)
 
     def add_piece(self, piece: "Account") -> None:
-        self.totals.update(piece.totals)
+        self.sums.add(piece.sums)
         self.peak, self.kept = max(self.peak, self.kept + piece.peak), self.kept + piece.kept
         self.graphs += piece.graphs
         self.kernels += piece.kernels
@@ -105,14 +131,14 @@ class Ledger:
             case Opened(piece, path, is_first):
                 self._open[piece] = Account(path, is_first)
                 self._note_unseen_frees()
-                for work in self._sealed[-1:]:
-                    self._charge(work, None)
+                if self._sealed:
+                    self._charge(self._sealed[-1], None)
             case Closed(piece, call) if piece in self._open:
                 account = self._open.pop(piece)
                 whole = Account(account.path, account.is_first, has_pieces=call != piece)
                 self.calls.setdefault((call, account.path), whole).add_piece(account)
             case GraphBegan(lines):
-                self._new_graphs.append((_GRAPH, lines, None))
+                self._new_graphs.append(Charge(_GRAPH, lines, None))
                 self._running_graphs += 1
             case GraphEnded():
                 self._running_graphs = max(self._running_graphs - 1, 0)
@@ -125,22 +151,23 @@ class Ledger:
                 del self._sealed[-1:]
             case Sealed(str(name)):
                 self._sealed.append(Work(name))
-                self._charge(Work(name), event.device_time, sealed=1)
+                self._charge(Work(name), event.device_time, is_sealed=True)
 
-    def _charge(self, work: Work, time: int | None, sealed: int = 0) -> None:
-        work = work._replace(is_compiled=True) if self._running_graphs or self._sealed else work
-        self._innermost.kernels.append((work, self._source, time))
+    def _charge(self, work: Work, time: int | None, *, is_sealed: bool = False) -> None:
+        if self._running_graphs or self._sealed:
+            work = work._replace(is_compiled=True)
+        self._innermost.kernels.append(Charge(work, self._source, time))
         self._innermost.graphs += self._new_graphs
         self._new_graphs.clear()
-        amounts = {
-            "flops" if work.flops is not None else "unknown flops": 1 if work.flops is None else work.flops,
-            "bytes" if work.bytes_moved is not None else "unknown bytes": (
-                1 if work.bytes_moved is None else work.bytes_moved
-            ),
-            "sealed": sealed,
-        }
+        sums = Sums(
+            flops=work.flops or 0,
+            bytes_moved=work.bytes_moved or 0,
+            lacks_flops=work.flops is None,
+            lacks_bytes=work.bytes_moved is None,
+            is_sealed=is_sealed,
+        )
         for account in self._open.values() or [self.outside]:
-            account.totals.update(amounts)
+            account.sums.add(sums)
 
     def _hold(self, size: int) -> None:
         for account in self._open.values():
@@ -151,7 +178,7 @@ class Ledger:
         """A CPU's profiler misses the end of what a node has saved before the recording."""
         if self._nodes and 0 <= self._nodes[-1][0] < self._first_node and self.levels.device == "cpu":
             for account in self._open.values():
-                account.totals["unknown memory"] += 1
+                account.sums.lacks_memory = True
 
     def by_path(self, *, is_cut_short: bool) -> dict[RangePath, list[Account]]:
         """The calls that have ended. If the recording was cut short, the last may have had further pieces."""

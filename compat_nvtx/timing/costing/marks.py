@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from ...compiler.observe.generated_code import Launch, Lines
-from ...listeners.open_ranges.calls import RangePath
+from ...kinds import RangePath
 
 
 class At(NamedTuple):

@@ -3,7 +3,6 @@
 import atexit
 import contextlib
 import functools
-import math
 import os
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -28,9 +27,9 @@ from ...listeners.nvtx.events import tool
 from ...listeners.open_ranges.audience import Listener
 from ...listeners.open_ranges.calls import Call, open_calls
 from ...listeners.open_ranges.runs import Run
-from ...listeners.totals.recorder import recorder
-from ...listeners.totals.sums import Totals
-from .collected import Kind, collected
+from ..session import Session, sessions
+from ..totals.sums import Totals
+from .collected import Coverage
 from .following import Follower
 from .held import Levels, watch_older_tensors
 from .ledger import Ledger
@@ -50,13 +49,13 @@ _in_use = threading.Lock()
 """It is held from before the profiler starts until that has stopped."""
 
 
-def begin(limit: int = MAX_EVENTS) -> "Recording | str":
+def begin(session: Session, limit: int = MAX_EVENTS) -> "Recording | str":
     """A recording of this thread, or else the reason why none can begin here and now."""
     _on_its_thread(Recording.end_if_left_behind)
     if not _in_use.acquire(blocking=False):
         return "Costs were already being measured."
     try:
-        return _obstacle() or Recording(limit)
+        return _obstacle() or Recording(session, limit)
     finally:
         if Recording.current is None:
             _in_use.release()
@@ -74,7 +73,8 @@ class Recording:
 
     current: ClassVar["Recording | None"] = None
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, session: Session, limit: int) -> None:
+        self.session, self._costs = session, session.keep_costs()
         self.thread, self.is_marking, self.has_compiled = threading.get_ident(), True, False
         self.is_a_step = False
         """Whether it has turned out to be one whole step."""
@@ -83,17 +83,19 @@ class Recording:
         self._is_paused = self._hides_ops = self._is_cut_short = self._is_spoiled = False
         self._first_node, self._follower = next_number(), Follower(self)
         try:
-            with _taken_out_of_times(), op_recorder.unobserved():
+            with self._taken_out_of_times(), op_recorder.unobserved():
                 self._before, self._watchers = watch_older_tensors(self._callback_when_freed)
                 op_recorder.start(
                     on_cuda=has_started() and not tool.attached
                 )  # Nsight has the device's tracer
-            Recording.current, recorder.measured_until = self, math.inf
+            Recording.current = self
+            session.disturbances.begin_measuring()
             if hasattr(os, "fork"):
                 _before_fork.install()
             self._follower.begin()
         except BaseException:
-            Recording.current, recorder.measured_until = None, perf_counter_ns()
+            Recording.current = None
+            session.disturbances.end_measuring()
             self._follower.end()
             op_recorder.discard()
             raise
@@ -126,7 +128,8 @@ class Recording:
 
     def mark(self, mark: Mark) -> None:
         if threading.get_ident() != self.thread:
-            self._notes |= {_OTHER_THREADS: None} if type(mark) is Opened else {}
+            if type(mark) is Opened:
+                self._notes[_OTHER_THREADS] = None
         elif (held := self.hold(mark)) is not None:
             held.__exit__(None, None, None)
 
@@ -153,7 +156,10 @@ class Recording:
             self.set_paused(False)
             self._is_spoiled |= self._follower.is_replaced
             self._end_marks(cut_short_by)
-            self._stop() if at_once or self._is_spoiled else self.stop_if_safe()
+            if at_once or self._is_spoiled:
+                self._stop()
+            else:
+                self.stop_if_safe()
 
     def end_if_left_behind(self) -> None:
         """An exception from a signal's handler has kept it from ending, or from following lines."""
@@ -162,7 +168,8 @@ class Recording:
 
     def _end_marks(self, cut_short_by: str | None) -> None:
         if self.is_marking:
-            self.is_marking, recorder.measured_until = False, perf_counter_ns()
+            self.is_marking = False
+            self.session.disturbances.end_measuring()
             self._begin_mark(Paused(True)).__exit__(None, None, None)
             op_recorder.set_paused(True)
             if cut_short_by:
@@ -181,11 +188,11 @@ class Recording:
         Recording.current, self._watchers = None, []
         try:
             self._follower.end()
-            with _taken_out_of_times(), or_give_up("costs", op_recorder.LOSS):
+            with self._taken_out_of_times(), or_give_up("costs", op_recorder.LOSS):
                 if self._is_spoiled:
-                    collected.note(_INTERRUPTED)
-                elif not recorder.device.wait_until_idle():
-                    collected.note(_STUCK)
+                    self._costs.note(_INTERRUPTED)
+                elif not self.session.device.wait_until_idle():
+                    self._costs.note(_STUCK)
                 else:
                     self._hand_in(op_recorder.stop())
         finally:
@@ -204,23 +211,30 @@ class Recording:
             notes.append(_LOST_LINES)
         calls = ledger.by_path(is_cut_short=self._is_cut_short)
         outside = None if self._is_cut_short else ledger.outside
-        collected.add(calls, outside, ledger.levels, notes, Kind(self.has_compiled, self.is_a_step))
+        self._costs.add(calls, outside, ledger.levels, notes, Coverage(self.has_compiled, self.is_a_step))
 
-
-@contextlib.contextmanager
-def _taken_out_of_times() -> Iterator[None]:
-    began, recorder.measured_until = perf_counter_ns(), math.inf
-    try:
-        yield
-    finally:
-        recorder.measured_until = ended = perf_counter_ns()
-        for call in open_calls():
-            call.pauses += ((began, ended),)
+    @contextlib.contextmanager
+    def _taken_out_of_times(self) -> Iterator[None]:
+        began = perf_counter_ns()
+        self.session.disturbances.begin_measuring()
+        try:
+            yield
+        finally:
+            self.session.disturbances.end_measuring()
+            for call in open_calls():
+                call.pauses += ((began, perf_counter_ns()),)
 
 
 def totals_of(call: Call) -> Totals:
     """Those of a call that is about to open."""
-    return recorder.tree.child(recorder.tree.innermost(), call.emitter.name)
+    tree = sessions.current.tree
+    return tree.child(tree.innermost(), call.emitter.title)
+
+
+def totals_of_run(run: Run) -> list[Totals]:
+    """Those of each range of a run that is about to begin."""
+    session = sessions.current
+    return session.stamps.layout(run.script, session.tree.innermost()).totals
 
 
 def call_of(run: Run, number: int) -> Hashable:
@@ -240,7 +254,7 @@ class RangeMarker(Listener):
         if (recording := Recording.current) and recording.is_marking and not call.is_span:
             totals = totals_of(call)
             recording.mark(
-                Opened(call.order, totals.path, not (totals.visits or totals.warm or totals.recent))
+                Opened(call.order, totals.path, totals.awaits_first_call and not totals.calls_begun)
             )
 
     def close(self, call: Call) -> None:
@@ -250,7 +264,7 @@ class RangeMarker(Listener):
     def follow(self, run: Run) -> Iterator[object] | None:
         if (recording := Recording.current) is None or not recording.is_marking or is_symbolic():
             return None
-        totals = recorder.stamps.layout(run.script, recorder.tree.innermost()).totals
+        totals = totals_of_run(run)
         are_first, opened = [not each.is_past_its_first_call() for each in totals], list[int]()
 
         def move(closing: Sequence[int], opening: Sequence[int]) -> None:
@@ -285,7 +299,7 @@ def _end_before_fork(*_: object) -> None:
 
 def _end_at_exit(recording: Recording) -> None:
     with signals.postponed():
-        recorder.device.wait_at_most(SECONDS_AT_EXIT)
+        recording.session.device.wait_at_most(SECONDS_AT_EXIT)
         recording.end(at_once=True)
 
 
@@ -298,7 +312,7 @@ _before_fork = around(
 )(_end_before_fork)
 
 atexit.register(_on_its_thread, _end_at_exit)
-autograd.around_each_pass.append(_in_the_recorded_thread)
+autograd.wrap_each_pass(_in_the_recorded_thread)
 compile_time.watchers.append(lambda begins: _on_its_thread(lambda each: each.set_paused(begins)))
 profiler.giving_way.append(lambda: _on_its_thread(lambda each: each.end(TAKEN, at_once=True)))
 if hasattr(os, "register_at_fork"):

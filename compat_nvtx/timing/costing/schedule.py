@@ -6,7 +6,6 @@ step, or until one of its outermost ranges is called again, so that it holds the
 """
 
 import contextlib
-import os
 import threading
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
@@ -15,13 +14,13 @@ from ...internals import autograd
 from ...internals.fallbacks import or_give_up
 from ...internals.flags import is_symbolic
 from ...internals.op_recorder import LOSS
+from ...kinds import RangePath
 from ...listeners.open_ranges.audience import audience
-from ...listeners.open_ranges.calls import Call, RangePath
+from ...listeners.open_ranges.calls import Call
 from ...listeners.open_ranges.runs import Run
-from ...listeners.totals.recorder import recorder
-from ..auto.kinds import has_a_shape
-from .collected import collected
-from .recording import MAX_EVENTS, TAKEN, RangeMarker, Recording, begin, call_of, totals_of
+from ..session import Session, sessions
+from ..totals.sums import Totals
+from .recording import MAX_EVENTS, TAKEN, RangeMarker, Recording, begin, call_of, totals_of, totals_of_run
 
 MAX_RECORDINGS, MAX_TRIES = 24, 4
 _CALLS_BEFORE_STEADY = 2
@@ -30,12 +29,16 @@ _FOR_FIRST_CALLS = MAX_EVENTS // 5
 
 
 class Schedule(RangeMarker):
-    def __init__(self) -> None:
+    """It is idle in a forked child, which is mostly a loader's worker, and during ``profile``."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._clock, self._costs = session, session.clock, session.keep_costs()
         self._recording: Recording | None = None
         self._begun_by: Hashable = None
         self._recorded: set[RangePath] = set()
         """The paths that the recording has met at the depth at which it began."""
         self._depth = 0
+        self._shapes: set[RangePath] = set()
         self._calls, self._tries = Counter[RangePath](), Counter[RangePath | None]()
         self._last_calls: dict[RangePath, Hashable] = {}
         self._is_in_a_step = self._lacks_backward = self._awaits_backward = False
@@ -44,32 +47,44 @@ class Schedule(RangeMarker):
     def _is_recording(self) -> bool:
         return self._recording is not None and self._recording.is_marking
 
+    @property
+    def _is_active(self) -> bool:
+        return sessions.current.tree is self._session.tree
+
     def open(self, call: Call) -> None:
+        if not self._is_active:
+            return
         if not call.is_span:
             with or_give_up("costs", LOSS):
-                self._meet({totals_of(call).path: call.pieces}, call.order)
+                self._meet({totals_of(call): call.pieces}, call.order)
         super().open(call)
 
     def close(self, call: Call) -> None:
+        if not self._is_active:
+            return
         super().close(call)
         if call.pieces is not None:
             self._last_calls[totals_of(call).path] = call.pieces
         self._leave(call.order)
 
     def follow(self, run: Run) -> Iterator[object] | None:
+        if not self._is_active:
+            return None
         run.at_end.append(lambda: self._leave(run.order))
         with or_give_up("costs", LOSS):
-            totals = recorder.stamps.layout(run.script, recorder.tree.innermost()).totals
+            totals = totals_of_run(run)
             outermost = (number for number, parent in enumerate(run.script.outline.parents) if parent is None)
-            self._meet({totals[number].path: call_of(run, number) for number in outermost}, run.order)
+            self._meet({totals[number]: call_of(run, number) for number in outermost}, run.order)
         return super().follow(run)
 
-    def _meet(self, calls: Mapping[RangePath, Hashable], order: int) -> None:
+    def _meet(self, opening: Mapping[Totals, Hashable], order: int) -> None:
         """Some ranges are about to open. Those that go on with an earlier call begin and end nothing."""
-        if not recorder.in_steps or is_symbolic():
+        if not self._clock.is_in_chosen_steps or is_symbolic():
             return
+        calls = {totals.path: call for totals, call in opening.items()}
+        self._shapes.update(totals.path for totals in opening if totals.title.kind.role == "shape")
         if autograd.is_in_a_backward_pass():
-            is_missed = not (self._is_recording or recorder.step or all(map(collected.has, calls)))
+            is_missed = not (self._is_recording or self._clock.step or all(map(self._costs.has, calls)))
             self._lacks_backward |= is_missed and not self._tries[()]
             return
         paths = [
@@ -89,19 +104,19 @@ class Schedule(RangeMarker):
         self._recorded.update(path for path in paths if self._is_recording and len(path) <= self._depth)
 
     def _is_wanted(self, path: RangePath) -> bool:
-        if collected.has(path, steady=True) or self._tries[path] >= MAX_TRIES:
+        if self._costs.has(path, steady=True) or self._tries[path] >= MAX_TRIES:
             return False
-        if collected.has(path[:-1]) and not has_a_shape(path[-1]):  # it is measured with its parent
+        if self._costs.has(path[:-1]) and path not in self._shapes:  # it is measured with its parent
             return False
-        is_a_step_next = 0 < recorder.step <= _CALLS_BEFORE_STEADY and not collected.has_a_steady_step
+        is_a_step_next = 0 < self._clock.step <= _CALLS_BEFORE_STEADY and not self._costs.has_a_steady_step
         return not self._calls[path] or (self._calls[path] >= _CALLS_BEFORE_STEADY and not is_a_step_next)
 
     def _begin(self, purpose: RangePath | None, limit: int) -> bool:
         if self._tries.total() >= MAX_RECORDINGS:
             return False
-        if isinstance(found := begin(limit), str):
+        if isinstance(found := begin(self._session, limit), str):
             if found is TAKEN:
-                collected.note(found)
+                self._costs.note(found)
             return False
         self._tries[purpose] += 1
         self._recorded.clear()
@@ -122,10 +137,10 @@ class Schedule(RangeMarker):
         with or_give_up("costs", LOSS):
             if (recording := self._recording) and self._is_in_a_step and recording.is_marking:
                 recording.is_a_step = True
-                collected.has_a_steady_step = not recording.has_compiled
+                self._costs.note_a_step(is_steady=not recording.has_compiled)
             self.end()
-            is_due = recorder.step >= _CALLS_BEFORE_STEADY and recorder.in_steps and audience.is_timing
-            is_wanted = not collected.has_a_steady_step and self._tries[None] < MAX_TRIES
+            is_due = self._clock.step >= _CALLS_BEFORE_STEADY and self._clock.is_timing
+            is_wanted = not self._costs.has_a_steady_step and self._tries[None] < MAX_TRIES
             is_main = threading.current_thread() is threading.main_thread()
             self._is_in_a_step = is_due and is_wanted and is_main and self._begin(None, MAX_EVENTS)
 
@@ -138,16 +153,10 @@ class Schedule(RangeMarker):
 
 
 def activate(given_peaks: Mapping[str, float]) -> None:
-    schedule, recorder.has_costs = Schedule(), True
+    session = sessions.of_the_process
+    schedule, costs = Schedule(session), session.keep_costs()
+    costs.give_peaks(given_peaks)
+    costs.finish_with(schedule.end)
     audience.add(schedule)
-    recorder.at_each_step.append(schedule.at_step)
-    autograd.around_each_pass.append(schedule.around_backward)
-    collected.before_a_report, collected.given_peaks = schedule.end, given_peaks
-
-    def leave_a_child_alone() -> None:
-        """It is mostly a loader's worker, and the profiler's threads have not survived the fork."""
-        if audience.remove(schedule):
-            recorder.at_each_step.remove(schedule.at_step)
-
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=leave_a_child_alone)
+    session.clock.between_steps.append(schedule.at_step)
+    autograd.wrap_each_pass(schedule.around_backward)

@@ -1,1 +1,0 @@
-"""The listener that times ranges, and the totals that it keeps."""

@@ -1,0 +1,137 @@
+"""What a timing record holds once costs are measured. Throughout, None stands for what is not known."""
+
+import dataclasses
+import functools
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from ..kinds import RangePath
+
+BYTES = "bytes"
+_KIND_OF_PEAK = re.compile(r"bytes|bfloat16|float(16|32|64)|float[48]_\w+|complex(32|64|128)|q?u?int\d+|bool")
+
+
+def dtype_of(dtypes: Sequence[str]) -> str:
+    """The dtype that a kernel with these tensors multiplies in."""
+    return next((each for each in dtypes if "float" in each), next(iter(dtypes), "float32"))
+
+
+@dataclasses.dataclass(frozen=True)
+class Kernel:
+    """A kernel or an eager op. The figures are of all its launches in one call of the range."""
+
+    name: str
+    ops: tuple[str, ...]
+    shapes: tuple[tuple[int, ...], ...]
+    dtypes: tuple[str, ...]
+    """These two are of its largest tensors, eight at most."""
+    device: str | None
+    count: float
+    flops: int | None
+    bytes_moved: int | None
+    time_ms: float | None
+    lines: tuple[str, ...]
+    """Each is ``FILE:LINE``."""
+    is_compiled: bool = False
+    """Whether it ran in a compiled graph."""
+
+    def times(self, factor: float) -> "Kernel":
+        return dataclasses.replace(
+            self,
+            count=round(self.count * factor, 9),
+            flops=None if self.flops is None else round(self.flops * factor),
+            bytes_moved=None if self.bytes_moved is None else round(self.bytes_moved * factor),
+            time_ms=None if self.time_ms is None else round(self.time_ms * factor, 6),
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Measured:
+    """What else the measurement of a range has found, for one call."""
+
+    known_flops: int
+    known_bytes: int
+    """These two are lower bounds, with the ranges inside it. They leave out the kernels that are unknown."""
+    graphs: tuple[Kernel, ...]
+    """The compiled graphs whose first kernel is the range's own. Their lines are those of graph breaks."""
+    is_steady: bool
+    """False if only its first call was measured, or one during which torch compiled."""
+    host_ms: float
+    """The range's own time in that call, by the host's clock."""
+    slowest_line: str | None
+    """The line at which the host spent the most of that."""
+    calls_in_step: int = 0
+    """Its calls in the step that ``run --costs`` has measured. 0 if it was measured apart from that."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Held:
+    """An amount of memory, with the range and the line that it is due to."""
+
+    path: RangePath
+    size: int
+    line: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Memory:
+    """The memory of the measured step that needed the most."""
+
+    before: int
+    peak: Held
+    """Its size is that of all tensors, those from ``before`` too."""
+    holders: tuple[Held, ...]
+    """What each range had allocated in the step, and was still held at the peak."""
+    levels: tuple[Held, ...]
+    """The highest level in each of 200 equal parts of the step's time on the host."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Peak:
+    kind: str
+    """A dtype's name for FLOPs, or "bytes"."""
+    per_second: float
+    source: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    line: str
+    text: str
+    """Without its strings and comments."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Costs:
+    device: str = "cpu"
+    """The kind of device that the memory and the peaks are of."""
+    peaks: tuple[Peak, ...] = ()
+    memory: Memory | None = None
+    kernels: tuple[Kernel, ...] = ()
+    graphs: tuple[Kernel, ...] = ()
+    """These two ran in no row of the record."""
+    sources: tuple[Source, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @functools.cached_property
+    def _texts(self) -> dict[str, str]:
+        return {source.line: source.text for source in self.sources}
+
+    def sources_at(self, lines: Iterable[str | None]) -> list[Source]:
+        return [Source(line, self._texts.get(line, "")) for line in lines if line]
+
+    def with_given_peaks(self, given: Mapping[str, float]) -> "Costs":
+        kept = [peak for peak in self.peaks if peak.kind not in given]
+        own = [Peak(kind, float(per_second), "as given") for kind, per_second in given.items()]
+        return dataclasses.replace(self, peaks=(*kept, *own))
+
+
+def check_peaks(given: Mapping[str, float]) -> None:
+    for kind, per_second in given.items():
+        if not (isinstance(kind, str) and _KIND_OF_PEAK.fullmatch(kind)):
+            raise ValueError(f"a peak is for 'bytes' or a dtype's name, such as 'bfloat16', not {kind!r}")
+        if type(per_second) not in (int, float) or not 1 <= per_second < math.inf:
+            raise ValueError(
+                f"the peak for {kind} must be a number of at least 1 a second, not {per_second!r}"
+            )

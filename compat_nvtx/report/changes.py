@@ -1,0 +1,124 @@
+"""One time in two runs, and whether it has changed by more than its noise."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ..kinds import RangePath
+from .estimates import Estimate, Interval
+
+_MATTERS = 0.02
+"""The part of the step that a rise must be, to fail."""
+
+
+class Reading(NamedTuple):
+    """The two sides by one statistic."""
+
+    before: Interval
+    after: Interval
+
+    @property
+    def rise(self) -> float:
+        return self.after.value - self.before.value
+
+    @property
+    def ratio(self) -> float:
+        return self.after.value / self.before.value if self.before.value else 1
+
+    @property
+    def is_significant(self) -> bool:
+        return self.after.low > self.before.high or self.before.low > self.after.high
+
+
+@dataclasses.dataclass(eq=False)
+class Change:
+    """A range, or several that are folded into one group. A side is None if its file lacks them."""
+
+    name: str
+    path: str
+    before: Estimate | None
+    after: Estimate | None
+    """These two are of one step."""
+    calls_before: float = 1
+    calls_after: float = 1
+    is_fused: bool = False
+    """Whether on one side some of its work is in a mixed row outside it."""
+    is_remainder: bool = False
+    """Whether it has no calls of its own to judge by, so that only its parent can tell a change."""
+    inside: list["Change"] = dataclasses.field(default_factory=list)
+    members: list["Change"] = dataclasses.field(default_factory=list)
+    """Each range of a folded group."""
+    rows: Sequence[RangePath] = ()
+    has_rare_work: bool = True
+    """False if the whole step has not changed. A row's few slow calls then only came from another row."""
+
+    @property
+    def readings(self) -> list[Reading]:
+        before, after = self.before or Estimate(), self.after or Estimate()
+        mean = Reading(before.mean, after.mean)
+        recurring = Reading(before.recurring, after.recurring) if self.has_rare_work else mean
+        return [mean, Reading(before.quartile, after.quartile), recurring]
+
+    @property
+    def reading(self) -> Reading:
+        """The one with the greatest significant rise, or else a significant one, or else the mean."""
+        significant = [reading for reading in self.readings if reading.is_significant]
+        if not significant:
+            return self.readings[0]
+        steepest = max(significant, key=lambda reading: reading.ratio)
+        return steepest if steepest.ratio > 1 else significant[0]
+
+    @property
+    def own_rise(self) -> float:
+        """The rise that the rows inside it do not explain."""
+        return self.reading.rise - sum(inner.reading.rise for inner in self.inside)
+
+    @property
+    def verdict(self) -> str:
+        if self.before is None:
+            return "only in B"
+        if self.after is None:
+            return "only in A"
+        if self.is_fused:
+            return "partly fused"
+        if not self.reading.is_significant:
+            return "within noise"
+        return "slower" if self.reading.rise > 0 else "faster"
+
+    def walk(self) -> Iterator["Change"]:
+        yield self
+        for inner in self.inside:
+            yield from inner.walk()
+
+
+def regressions(whole: Change, percent: float) -> list[Change]:
+    """Those that are significantly slower by more than ``percent``, where that matters to the step."""
+    step = whole.before or Estimate()
+    # A few slow calls can also be a busy machine's, so they must weigh on the whole step.
+    least_rises = [
+        _MATTERS * step.mean.value,
+        _MATTERS * step.quartile.value,
+        max(_MATTERS, percent / 100) * step.mean.value,
+    ]
+
+    def has_regressed(change: Change, parent: Change) -> bool:
+        # A new range may only be a new name for old work, so it counts if its parent has grown by it.
+        judge = parent if change.is_remainder or change.before is None else change
+        if judge.verdict != "slower":
+            return False
+        for judged, own, least in zip(judge.readings, change.readings, least_rises, strict=True):
+            is_large = min(judged.rise, own.rise) > max(judged.before.value * percent / 100, least)
+            if is_large and judged.after.low > judged.before.high:
+                return True
+        return False
+
+    found = [
+        change
+        for parent in whole.walk()
+        for group in parent.inside
+        for change in (group, *group.members)
+        if has_regressed(change, parent)
+    ]
+    if has_regressed(whole, whole):
+        found.append(whole)
+    return found

@@ -1,0 +1,125 @@
+"""What a record's costs say about the groups of its table."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ..kinds import OUTSIDE, RangePath
+from ..record.costs import BYTES, Costs, Kernel, Memory, dtype_of
+from ..record.merging import merge_rows
+from ..tables import some_of
+from .folding import Folding, Group
+from .limits import Gain, Limits
+
+
+class Amount(NamedTuple):
+    for_a_call: float
+    a_second: float | None
+    is_whole: bool
+    """False for a lower bound."""
+
+
+class Figures(NamedTuple):
+    flops: Amount
+    bytes_moved: Amount
+    bound: str | None
+    share_of_limit: float | None
+    peak_bytes: int | None
+    kept_bytes: int | None
+
+
+class Holder(NamedTuple):
+    name: str
+    size: int
+    line: str | None = None
+    group: Group | None = None
+
+
+class CostFigures:
+    def __init__(self, costs: Costs, folding: Folding) -> None:
+        self.costs, self._folding, self._limits = costs, folding, Limits(costs)
+
+    def name_at(self, path: RangePath) -> str:
+        if path in self._folding.group_of:
+            return self._folding.group_of[path].path
+        return "/".join(path) or OUTSIDE.name
+
+    def of_group(self, group: Group) -> Figures | None:
+        """Those of its rows that were measured."""
+        rows = [row for row in group.rows if row.measured and row.count]
+        if not rows:
+            return None
+        row = group.merged if len(rows) == len(group.rows) else merge_rows(rows, ())
+        assert row.measured is not None
+        time, load = row.steady_ms, self._limits.load(group)
+
+        def amount(known: int, whole: int | None) -> Amount:
+            return Amount(known, known * row.count / time * 1e3 if time else None, is_whole=whole is not None)
+
+        return Figures(
+            flops=amount(row.measured.known_flops, row.flops),
+            bytes_moved=amount(row.measured.known_bytes, row.bytes_moved),
+            bound=load.bound(time) if time else None,
+            share_of_limit=load.share_of_limit(time),
+            peak_bytes=row.peak_bytes,
+            kept_bytes=row.kept_bytes,
+        )
+
+    def gains(self, top: int) -> list[tuple[Group, Gain]]:
+        gains = {}
+        for group in self._folding.groups:
+            if (gain := self._limits.gain(group)) and gain.milliseconds:
+                gains[group] = gain
+        largest = sorted(gains, key=lambda group: -gains[group].milliseconds)[:top]
+        return [(group, gains[group]) for group in largest]
+
+    def holders(self, memory: Memory, top: int) -> list[Holder]:
+        """What made up the peak of memory, largest first. Numbered siblings are one."""
+        sizes_by_line = defaultdict[str, Counter[str | None]](Counter)
+        groups = {}
+        for held in memory.holders:
+            sizes_by_line[self.name_at(held.path)][held.line] += held.size
+            groups[self.name_at(held.path)] = self._folding.group_of.get(held.path)
+        holders = [
+            Holder(name, sizes.total(), max(sizes, key=sizes.__getitem__), groups[name])
+            for name, sizes in sizes_by_line.items()
+        ]
+        holders.sort(key=lambda holder: -holder.size)
+        rest = [
+            Holder("other ranges", sum(holder.size for holder in holders[top:])),
+            Holder(
+                "older tensors, such as the weights", memory.peak.size - sum(each.size for each in holders)
+            ),
+        ]
+        return holders[:top] + [holder for holder in rest if holder.size > 0]
+
+    def missing_peaks(self) -> list[str]:
+        on_the_device = (kernel for kernel in self._kernels() if kernel.device == self.costs.device)
+        needed = {dtype_of(kernel.dtypes) if kernel.flops else BYTES for kernel in on_the_device}
+        return sorted(needed - {peak.kind for peak in self.costs.peaks})
+
+    def _kernels(self) -> list[Kernel]:
+        return [
+            kernel for group in self._folding.groups for row in group.rows for kernel in row.kernels or ()
+        ]
+
+    def notes(self) -> Iterator[str]:
+        groups, kernels = self._folding.groups, self._kernels()
+        yield from _of_unknown("FLOPs", [kernel for kernel in kernels if kernel.flops is None])
+        yield from _of_unknown("bytes", [kernel for kernel in kernels if kernel.bytes_moved is None])
+        if any(kernel.name.startswith(("cpp_", "triton_")) and not kernel.ops for kernel in kernels):
+            yield "Code compiled with ranges off, or by torch before 2.6, does not say what it costs."
+        if any(self._limits.load(group).is_impossible(group.merged.steady_ms) for group in groups):
+            yield "Some FLOP/s are far above the peak: the measured call was large, or the peak is wrong."
+        rows = [row for group in groups for row in group.rows if row.count and row.kind != "garbage"]
+        short_path = self._folding.short_path
+        if early := [short_path(row.path) for row in rows if row.measured and not row.measured.is_steady]:
+            yield f"Measured only in a first call, or in one in which torch compiled: {some_of(early, 1)}."
+        if missed := [short_path(row.path) for row in rows if row.measured is None]:
+            yield f"No costs, since no call lay wholly inside a measurement: {some_of(missed, 1)}."
+        yield from self.costs.notes
+
+
+def _of_unknown(what: str, kernels: Sequence[Kernel]) -> Iterator[str]:
+    if names := list(dict.fromkeys(kernel.name for kernel in kernels)):
+        yield f">= marks a lower bound: the {what} of {some_of(names, 4)} are not known."

@@ -1,0 +1,167 @@
+"""Two records side by side by what their steps do. Unlike times, those counts have no noise."""
+
+import dataclasses
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from ..kinds import RangePath
+from ..record.costs import Costs, Source
+from ..record.rows import Record
+from ..tables import in_bytes, listed, si
+from .comparison import differences, unit_of
+from .tallies import BYTES, COUNTS, EAGER, FLOPS, GRAPHS, KERNELS, PEAK, Counted, Place, Tally
+
+_ROUNDING = 1e-6
+"""The mean of several calls is rounded, so work that moves can change a total by this share."""
+
+
+class Count(NamedTuple):
+    counted: Counted
+    before: float
+    after: float
+
+    @property
+    def title(self) -> str:
+        return f"{self.counted.name}, in rarer calls" if self.counted.is_rare else self.counted.name
+
+    def shown(self, value: float) -> str:
+        if self.counted.name == PEAK:
+            return in_bytes(value)
+        return si(value) if self.counted.name in (FLOPS, BYTES) else f"{value:,.6g}"
+
+    def is_the_same(self) -> bool:
+        return math.isclose(self.before, self.after, rel_tol=_ROUNDING)
+
+    def has_risen(self, percent: float = 0) -> bool:
+        return self.after > self.before * (1 + percent / 100 + _ROUNDING)
+
+    def change(self) -> str:
+        if self.is_the_same():
+            return "the same"
+        if not self.before:
+            return "new"
+        share = abs(self.after / self.before - 1)
+        if share >= 0.1:
+            percentage = f"{share:.0%}"
+        else:
+            percentage = f"{share:.1%}" if share >= 0.001 else f"{share:.4%}"
+        return f"rose by {percentage}" if self.after > self.before else f"fell by {percentage}"
+
+
+class Culprit(NamedTuple):
+    rise: float
+    path: RangePath
+    other_ranges: int
+    """How many more have risen at the same lines, as the layers of a model do."""
+    sources: Sequence[Source]
+
+
+class CountComparison:
+    def __init__(self, before: Record, after: Record, only: Collection[RangePath] | None = None) -> None:
+        """With ``only``, it counts those ranges and the ones inside them."""
+        self.before, self.after = before, after
+        self.unit = unit_of(_without_a_lone_step(before), _without_a_lone_step(after))
+        self._a = Tally(before, self.unit.count_before, only)
+        self._b = Tally(after, self.unit.count_after, only)
+
+    def counts(self) -> list[Count]:
+        # A graph break can send a whole function back to eager, which leaves fewer graphs.
+        has_graphs = self._a.inside[()][GRAPHS] or self._b.inside[()][GRAPHS]
+        names = [name for name in COUNTS if name != EAGER or has_graphs]
+        usual = [self._count(Counted(name)) for name in names]
+        rare = [self._count(Counted(name, is_rare=True)) for name in names]
+        return usual + [count for count in rare if count.before or count.after]
+
+    def _count(self, counted: Counted) -> Count:
+        before, after = self._a.amounts[counted], self._b.amounts[counted]
+        return Count(counted, math.fsum(before.values()), math.fsum(after.values()))
+
+    def culprits(self, count: Count, top: int) -> list[Culprit]:
+        by_lines = defaultdict[tuple[str, ...], dict[RangePath, float]](dict)
+        for place, rise in _true_rises(
+            self._a.amounts[count.counted], self._b.amounts[count.counted]
+        ).items():
+            if rise > 0:
+                by_lines[place.texts][place.path] = rise
+        found = [
+            Culprit(
+                rise=sum(rises.values()),
+                path=max(rises, key=rises.__getitem__),
+                other_ranges=len(rises) - 1,
+                sources=self._b.sources.get(texts, ()),
+            )
+            for texts, rises in by_lines.items()
+        ]
+        found.sort(key=lambda culprit: (-culprit.rise, not culprit.sources))
+        # A new line comes first. An upcast costs little itself, and much in all the lines after it.
+        old_texts = {text for texts in self._a.sources for text in texts}
+        for culprit in found:
+            if any(source.text not in old_texts for source in culprit.sources):
+                found.remove(culprit)
+                return [culprit, *found][:top]
+        return found[:top]
+
+    def reason(self, paths: Sequence[RangePath]) -> str:
+        """How the work of these ranges differs, as in "14 kernels became 3, and bytes fell by 71%"."""
+        if not all(any(path in tally.inside for path in paths) for tally in (self._a, self._b)):
+            return ""
+        parts = []
+        dtype_before, dtype_after = _main_dtype(self._a, paths), _main_dtype(self._b, paths)
+        if dtype_before and dtype_after and dtype_before != dtype_after:
+            parts.append(f"{dtype_before} became {dtype_after}")
+        for name in (KERNELS, GRAPHS, FLOPS, BYTES):
+            count = Count(Counted(name), _sum_inside(self._a, paths, name), _sum_inside(self._b, paths, name))
+            noun = name.removesuffix(" moved")
+            if count.is_the_same():
+                continue
+            if name in (KERNELS, GRAPHS) or not count.before:
+                noun = noun.removesuffix("s") if count.before == 1 else noun
+                parts.append(f"{count.shown(count.before)} {noun} became {count.shown(count.after)}")
+            else:
+                parts.append(f"{noun} {count.change()}")
+        return listed(parts)
+
+    def warnings(self) -> Iterator[str]:
+        for name, one, other in differences(self.before, self.after):
+            if name in ("torch", "device"):
+                yield f"WARNING: the {name} is {one} in A and {other} in B, so counts may differ anyway."
+        yield from (f"A: {gap}" for gap in _gaps(self.before))
+        yield from (f"B: {gap}" for gap in _gaps(self.after))
+
+
+def _without_a_lone_step(record: Record) -> Record:
+    """One step is the whole run, as of a script whose optimizer never steps."""
+    return dataclasses.replace(record, step_count=0) if record.step_count == 1 else record
+
+
+def _true_rises(before: dict[Place, float], after: dict[Place, float]) -> dict[Place, float]:
+    """Work that has only moved leaves its line's total as it was, and an edited line its range's."""
+    rises = {place: after.get(place, 0) - before.get(place, 0) for place in after | before}
+    by_path, by_texts = defaultdict[RangePath, float](float), defaultdict[tuple[str, ...], float](float)
+    for place, rise in rises.items():
+        by_path[place.path] += rise
+        by_texts[place.texts] += rise
+    true_rises = {
+        place: min(rise, by_path[place.path], by_texts[place.texts]) for place, rise in rises.items()
+    }
+    return true_rises if any(rise > 0 for rise in true_rises.values()) else rises
+
+
+def _sum_inside(tally: Tally, paths: Sequence[RangePath], name: str) -> float:
+    return sum(tally.inside[path][name] for path in paths if path in tally.inside)
+
+
+def _main_dtype(tally: Tally, paths: Sequence[RangePath]) -> str | None:
+    flops = sum((tally.flops_by_dtype[path] for path in paths), Counter[str]())
+    return max(flops, key=flops.__getitem__, default=None)
+
+
+def _gaps(record: Record) -> Iterator[str]:
+    rows = [row for row in record.rows if row.count and row.kind != "garbage"]
+    if unknown := [row for row in rows if row.measured and None in (row.flops, row.bytes_moved)]:
+        yield f"ranges with unknown FLOPs or bytes, which are not counted: {len(unknown):,}."
+    if missed := [row for row in rows if row.measured is None]:
+        yield f"ranges that were not measured: {len(missed):,}."
+    yield from (record.costs or Costs()).notes

@@ -1,0 +1,131 @@
+"""What a row's calls say about its time, in ways that a pause or a busy machine does not move."""
+
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ..record.rows import Row
+
+_Z = 2.58  # for an interval of 99%
+_TRIMMED = 0.1
+_FEWEST_CALLS, _MARGIN_OF_FEW = 5, 1.25
+# For a normal distribution: half the interquartile range, over the distance from the median to p95.
+_HALF_IQR_PER_TAIL = 0.41
+
+
+class Interval(NamedTuple):
+    low: float = 0.0
+    value: float = 0.0
+    high: float = 0.0
+
+    def times(self, factor: float) -> "Interval":
+        return Interval(self.low * factor, self.value * factor, self.high * factor)
+
+    def plus(self, other: "Interval") -> "Interval":
+        """The margins add up too, since the calls of one run have met the same machine."""
+        return Interval(self.low + other.low, self.value + other.value, self.high + other.high)
+
+
+class Slowness(NamedTuple):
+    """How many times as long the machine took in one run as in another, by two statistics."""
+
+    mean: float = 1
+    quartile: float = 1
+
+
+class Estimate(NamedTuple):
+    mean: Interval = Interval()
+    """Without the slowest and the quickest tenth. It sees a change in some of the calls."""
+    quartile: Interval = Interval()
+    """The lower one. A busy machine only adds time, so this sees a change in all calls through much noise."""
+    recurring: Interval = Interval()
+    """The mean of all but the two slowest calls. It sees rare work, such as a checkpoint's.
+
+    Its bounds are of single calls, and wide, so that one or two pauses never count as a change.
+    """
+
+    def times(self, factor: float) -> "Estimate":
+        return Estimate(self.mean.times(factor), self.quartile.times(factor), self.recurring.times(factor))
+
+    def at_pace(self, slowness: Slowness) -> "Estimate":
+        return Estimate(
+            mean=self.mean.times(1 / slowness.mean),
+            quartile=self.quartile.times(1 / slowness.quartile),
+            recurring=self.recurring.times(1 / slowness.mean),
+        )
+
+
+def around(value: float, margin: float = 0) -> Estimate:
+    interval = Interval(value - margin, value, value + margin)
+    return Estimate(interval, interval, interval)
+
+
+def summed(estimates: Iterable[Estimate]) -> Estimate:
+    total = Estimate()
+    for each in estimates:
+        total = Estimate(
+            mean=total.mean.plus(each.mean),
+            quartile=total.quartile.plus(each.quartile),
+            recurring=total.recurring.plus(each.recurring),
+        )
+    return total
+
+
+def slowness(pace: tuple[Row, Row], rows: Sequence[tuple[Row, Row]]) -> Slowness:
+    """What both the fixed work and the typical row show, since either alone can change for other reasons."""
+    of_pace, of_rows = _slowness_of(*pace), [_slowness_of(*pair) for pair in rows]
+    return Slowness(
+        mean=statistics.median([1, of_pace.mean, statistics.median(each.mean for each in of_rows)]),
+        quartile=statistics.median(
+            [1, of_pace.quartile, statistics.median(each.quartile for each in of_rows)]
+        ),
+    )
+
+
+def _slowness_of(before: Row, after: Row) -> Slowness:
+    def ratio(one: Interval, other: Interval) -> float:
+        return other.value / one.value if one.value and other.value else 1
+
+    first, second = by_samples(before), by_samples(after)
+    return Slowness(ratio(first.mean, second.mean), ratio(first.quartile, second.quartile))
+
+
+def by_mean(row: Row) -> Estimate:
+    """The time of one call, for a record that has no samples."""
+    mean, spread = row.steady_ms / max(row.count, 1), 0.0
+    if row.median_ms and row.p95_ms and row.steady_count > 1:
+        spread = _HALF_IQR_PER_TAIL * max(row.p95_ms / row.median_ms - 1, 0)
+    return around(mean, mean * spread)
+
+
+def by_samples(row: Row) -> Estimate:
+    """The time of one call."""
+    samples = row.samples_ms or (row.steady_ms / max(row.count, 1),)
+    if len(samples) < _FEWEST_CALLS:
+        few = Interval(samples[0] / _MARGIN_OF_FEW, statistics.median(samples), samples[-1] * _MARGIN_OF_FEW)
+        return Estimate(few, few, few)
+    return Estimate(_trimmed_mean(samples), _lower_quartile(samples), _recurring(row))
+
+
+def _recurring(row: Row) -> Interval:
+    third, second, slowest = (*row.samples_ms, *row.slowest_ms)[-3:]
+    mean = max(row.total_ms - row.first_ms - second - slowest, 0) / (row.steady_count - 2)
+    return Interval(third, mean, 2 * second)
+
+
+def _trimmed_mean(samples: tuple[float, ...]) -> Interval:
+    """With Yuen's standard error. Calls in a row are not independent, so only the samples count."""
+    cut = math.ceil(len(samples) * _TRIMMED)
+    kept = samples[cut:-cut]
+    clamped = [min(max(sample, kept[0]), kept[-1]) for sample in samples]
+    centre, mean = statistics.fmean(clamped), statistics.fmean(kept)
+    error = math.sqrt(sum((each - centre) ** 2 for each in clamped) / (len(kept) * (len(kept) - 1)))
+    return Interval(mean - _Z * error, mean, mean + _Z * error)
+
+
+def _lower_quartile(samples: tuple[float, ...]) -> Interval:
+    """The interval is by the ranks alone, so it assumes no distribution."""
+    rank, margin = (len(samples) - 1) / 4, _Z * math.sqrt(len(samples) * 3 / 16)
+    low, high = max(math.floor(rank - margin), 0), min(math.ceil(rank + margin), len(samples) - 1)
+    return Interval(samples[low], samples[round(rank)], samples[high])

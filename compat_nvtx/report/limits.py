@@ -1,0 +1,141 @@
+"""How far a group of rows is from the hardware's limits, and how much of its time could be gained."""
+
+import dataclasses
+import math
+from collections import defaultdict
+from typing import NamedTuple
+
+from ..record.costs import BYTES, Costs, Kernel, dtype_of
+from ..record.rows import Row
+from .folding import Group
+
+_LAUNCH_MS = 0.005
+"""About what it takes to launch a kernel or an op. One whose work needs less is overhead."""
+
+
+class AtThePeak(NamedTuple):
+    """The milliseconds that a kernel's FLOPs, and its bytes, would take."""
+
+    compute: float
+    memory: float
+
+
+@dataclasses.dataclass
+class Load:
+    """The milliseconds of some kernels, over all calls."""
+
+    compute: float = 0
+    memory: float = 0
+    """What their FLOPs, and their bytes, would take at the peak."""
+    judged: float = 0
+    unjudged: float = 0
+    """What those that are no overhead took: the ones whose limits are known, and the others."""
+    measured: float = 0
+    """What the ranges took in the same calls, where the host's clock tells that."""
+
+    def __add__(self, other: "Load") -> "Load":
+        return Load(
+            compute=self.compute + other.compute,
+            memory=self.memory + other.memory,
+            judged=self.judged + other.judged,
+            unjudged=self.unjudged + other.unjudged,
+            measured=self.measured + other.measured,
+        )
+
+    def is_impossible(self, milliseconds: float) -> bool:
+        """Whether the FLOPs of the measured calls cannot have been those of the timed ones."""
+        return self.compute > 1.5 * milliseconds > 0
+
+    def bound(self, milliseconds: float) -> str | None:
+        if self.is_impossible(milliseconds):
+            return None
+        # The measured calls have more overhead than the steady ones, and a busy machine can slow either.
+        if self.judged + self.unjudged < min(milliseconds, self.measured or milliseconds) / 2:
+            return "overhead"
+        if self.unjudged >= self.judged:
+            return None
+        return "compute" if self.compute >= self.memory else "memory"
+
+    def share_of_limit(self, milliseconds: float) -> float | None:
+        """Of the nearer limit. Data that fits in a cache moves faster than the peak, which is of memory."""
+        if not (milliseconds and (self.compute or self.memory)) or self.bound(milliseconds) is None:
+            return None
+        return min(max(self.compute, self.memory) / milliseconds, 1)
+
+
+class Gain(NamedTuple):
+    milliseconds: float
+    bound: str | None
+    lines: tuple[str, ...]
+
+
+class Limits:
+    def __init__(self, costs: Costs) -> None:
+        self._device = costs.device
+        self._per_ms = {peak.kind: peak.per_second / 1e3 for peak in costs.peaks if peak.per_second > 0}
+        self._loads: dict[Group, Load] = {}
+
+    def load(self, group: Group) -> Load:
+        """With the groups inside it."""
+        if group not in self._loads:
+            self._loads[group] = sum(map(self.load, group.inside), self._own_load(group))
+        return self._loads[group]
+
+    def gain(self, group: Group) -> Gain | None:
+        """Of its own time. None if nothing is known of that."""
+        needed = 0.0
+        by_kernels = defaultdict[tuple[str, ...], float](float)
+        by_host = defaultdict[tuple[str, ...], float](float)
+        for row in group.rows:
+            if row.measured is None or row.unsplit_count:
+                return None
+            for kernel in row.kernels or ():
+                if (least := self._needed_ms(kernel)) is None:
+                    return None
+                needed += least * row.count
+                taken = kernel.time_ms or max(self._at_the_peak(kernel, dtype_of(kernel.dtypes)) or [0])
+                by_kernels[kernel.lines] += (taken - least) * row.count
+            if row.measured.slowest_line:
+                by_host[(row.measured.slowest_line,)] += row.self_ms
+        bound = self._own_load(group).bound(group.own_ms)
+        by_lines = by_host if bound == "overhead" else by_kernels
+        return Gain(max(group.own_ms - needed, 0), bound, max(by_lines, key=by_lines.__getitem__, default=()))
+
+    def _at_the_peak(self, kernel: Kernel, dtype: str) -> AtThePeak | None:
+        if kernel.flops is None or kernel.bytes_moved is None or kernel.device != self._device:
+            return None
+        if BYTES not in self._per_ms or (kernel.flops and dtype not in self._per_ms):
+            return None
+        compute = kernel.flops / self._per_ms[dtype] if kernel.flops else 0
+        return AtThePeak(compute, kernel.bytes_moved / self._per_ms[BYTES])
+
+    def _own_load(self, group: Group) -> Load:
+        load = Load()
+        for row in group.rows:
+            if row.measured and self._device == "cpu":
+                load.measured += row.measured.host_ms * row.count
+            for kernel in row.kernels or ():
+                load += self._load_of(kernel, row)
+        return load
+
+    def _load_of(self, kernel: Kernel, row: Row) -> Load:
+        least, launching = self._at_the_peak(kernel, dtype_of(kernel.dtypes)), _LAUNCH_MS * kernel.count
+        if least is None:
+            if kernel.time_ms is None:
+                return Load(unjudged=math.inf)
+            return Load(unjudged=kernel.time_ms * row.count) if kernel.time_ms >= launching else Load()
+        load = Load(compute=least.compute * row.count, memory=least.memory * row.count)
+        if max(least) >= launching:
+            # With no time, a kernel may have taken all of the range's.
+            load.judged = row.steady_ms if kernel.time_ms is None else kernel.time_ms * row.count
+        return load
+
+    def _needed_ms(self, kernel: Kernel) -> float | None:
+        """Only matmuls are needed, in float32 at most. Any other kernel could be fused into one, or go."""
+        if kernel.flops == 0:
+            return 0
+        dtype = dtype_of(kernel.dtypes)
+        least = self._at_the_peak(kernel, "float32" if dtype == "float64" else dtype)
+        if least is None:
+            return kernel.time_ms
+        return max(least.compute, least.memory / 2 if dtype == "float64" else least.memory)

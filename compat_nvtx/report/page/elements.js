@@ -1,0 +1,82 @@
+// Making elements. A string always becomes a text node, so no name or line of source is ever read as HTML.
+
+const SHAPES = new Set(["svg", "g", "path", "line", "circle", "rect", "text", "title"]);
+
+function element(tag, attributes = {}, ...children) {
+  const made = SHAPES.has(tag)
+    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
+    : document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) made.addEventListener(name.slice(2), value);
+    else if (value != null && value !== false) made.setAttribute(name, value);
+  }
+  made.append(...children.flat(Infinity).filter((child) => child || child === 0));
+  return made;
+}
+
+function panel(id, title, hint, ...children) {
+  return element(
+    "section",
+    { id, "aria-label": title },
+    element("h2", {}, title),
+    hint && element("p", { class: "hint" }, hint),
+    children,
+  );
+}
+
+const BOUNDS = ["compute", "memory", "overhead"];
+
+function boundClass(bound) {
+  return BOUNDS.includes(bound) ? bound : "plain";
+}
+
+function badge(bound) {
+  return element("span", { class: `badge ${boundClass(bound)}` }, bound || "?");
+}
+
+function sourceLines(lines = []) {
+  return lines.map(([place, text]) =>
+    element("div", { class: "source" }, element("span", { class: "place" }, place), " ", element("code", {}, text)),
+  );
+}
+
+// A path may break after each of its slashes.
+function breakable(path) {
+  return path.split(/(?<=\/)/).map((part) => [part, element("wbr")]);
+}
+
+// A ranked list. `reveal` is called with the place in the tree of an entry that is chosen.
+function ranking(entries, reveal) {
+  const items = entries.map(({ figures: [figure, detail], name, place, bound, lines, remark }) =>
+    element(
+      "li",
+      {},
+      element("div", { class: "figure" }, element("b", {}, figure), detail && element("small", {}, detail)),
+      element(
+        "div",
+        { class: "what" },
+        place
+          ? element("button", { class: "link", onclick: () => reveal(place) }, breakable(name))
+          : element("span", {}, breakable(name)),
+        bound && badge(bound),
+        remark && element("div", { class: "hint" }, remark),
+        sourceLines(lines),
+      ),
+    ),
+  );
+  return element("ol", { class: "ranking" }, items);
+}
+
+// Lets the arrow keys move among `items()`, which are one stop for the Tab key.
+function moveFocus(event, items, steps) {
+  const index = items.indexOf(event.target);
+  const next = { Home: 0, End: items.length - 1 }[event.key] ?? index + steps[event.key];
+  if (index < 0 || !items[next]) return;
+  event.preventDefault();
+  focusOnly(items, items[next]);
+}
+
+function focusOnly(items, item) {
+  for (const each of items) each.tabIndex = each === item ? 0 : -1;
+  item.focus();
+}

@@ -1,0 +1,60 @@
+// Lays out each section of the document: the icicle chart, the lists side by side, the tree, the plots, the notes.
+
+function notes(list) {
+  const withCode = (note) => note.split("`").map((part, index) => (index % 2 ? element("code", {}, part) : part));
+  return list.length > 0 && element("ul", { class: "notes" }, list.map((note) => element("li", {}, withCode(note))));
+}
+
+function sideBySide(panels) {
+  return element("div", { class: "side" }, panels);
+}
+
+function sentence(phrase) {
+  return phrase && `${phrase[0].toUpperCase()}${phrase.slice(1)}.`;
+}
+
+function rankingPanel({ id, title, hint, lead, entries }, reveal) {
+  if (!lead) return entries.length > 0 && panel(id, title, sentence(hint), ranking(entries, reveal));
+  return panel(id, title, null, ranking([lead], reveal), element("p", { class: "hint" }, `${hint}:`), ranking(entries, reveal));
+}
+
+function tablePanel({ id, title, columns, rows, entries }, reveal) {
+  const cell = (tag) => (text, index) => element(tag, { class: columns[index].isText ? "words" : "number" }, text);
+  const head = element("thead", {}, element("tr", {}, columns.map((column) => column.title).map(cell("th"))));
+  const body = element("tbody", {}, rows.map((row) => element("tr", {}, row.map(cell("td")))));
+  return panel(id, title, null, element("table", { class: "counts" }, head, body), ranking(entries, reveal));
+}
+
+function sectionOf({ owner, facts, headline, blocks }, isFirst) {
+  const ofType = (...types) => blocks.filter((block) => types.includes(block.type));
+  const [content] = ofType("tree");
+  const tree = content && new Tree(content);
+  const reveal = (place) => tree.reveal(place);
+  const drawers = { step: () => icicle(content, reveal), roofline, memory: memoryChart };
+  const chartPanel = ({ id, title, hint, data }) => {
+    const chart = drawers[id](data, reveal);
+    return chart && panel(id, title, hint, chart);
+  };
+  const listPanel = (block) => (block.type === "table" ? tablePanel(block, reveal) : rankingPanel(block, reveal));
+  const factList = facts.length > 0 && element("p", { class: "facts" }, facts.map((fact) => element("span", {}, fact)));
+  return [
+    element("header", { class: !isFirst && owner && "owner" }, owner && element("h2", {}, owner), factList),
+    headline && element("p", { class: "headline" }, headline),
+    ofType("chart").filter(({ id }) => id === "step").map(chartPanel),
+    sideBySide(ofType("ranking", "table").map(listPanel)),
+    content && panel(content.id, content.title, content.hint, content.nodes.length ? tree.element : "No range was timed."),
+    sideBySide(ofType("chart").filter(({ id }) => id !== "step").map(chartPanel)),
+    notes(ofType("notes").flatMap(({ lines }) => lines)),
+  ];
+}
+
+const data = JSON.parse(document.getElementById("data").textContent);
+document.querySelector("main").append(
+  element(
+    "div",
+    {},
+    element("h1", {}, data.title),
+    data.failure && element("p", { class: "failure", role: "alert" }, `FAIL: ${data.failure}`),
+    data.sections.map((each, index) => sectionOf(each, index === 0)),
+  ),
+);

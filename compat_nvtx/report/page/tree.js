@@ -1,0 +1,199 @@
+// A table of nested rows that can be opened, searched and sorted. Only the rows that show are ever built.
+
+const AT_A_TIME = 150;
+// Columns that are at least this spare make way until all are asked for. Less spare ones do on a narrow page.
+const MINOR = 2;
+
+class Tree {
+  constructor({ title, columns, nodes, unfolded, levelsKept }) {
+    const label = title.toLowerCase();
+    const depthOpen = nodes.length === 1 || levelsKept > 1 ? levelsKept : 0;
+    Object.assign(this, { depthOpen, allColumns: columns, query: "", order: null });
+    this.table = element("table", { role: "treegrid", "aria-label": label, onkeydown: (event) => this.onKey(event) });
+    this.status = element("p", { class: "hint", role: "status" });
+    const search = element("input", {
+      type: "search",
+      placeholder: "Search names, kernels and lines",
+      "aria-label": `Search ${label}`,
+      oninput: () => this.search(search.value),
+    });
+    this.searchBox = search;
+    const allColumns = checkbox("All columns", (isOn) => this.table.classList.toggle("all", isOn));
+    this.unfold = unfolded.length > 0 && checkbox("Each numbered layer", (isOn) => this.show(isOn ? unfolded : nodes));
+    const tools = element("div", { class: "tools" }, search, allColumns, this.unfold);
+    this.element = element("div", {}, tools, element("div", { class: "scroll" }, this.table), this.status);
+    this.show(nodes);
+  }
+
+  show(nodes) {
+    this.nodes = nodes;
+    const filled = (index) => (node) => node.texts[index] || node.inside?.some(filled(index));
+    this.columns = [...this.allColumns.entries()].filter(([index]) => nodes.some(filled(index)));
+    this.search(this.query);
+  }
+
+  // A row shows if it matches, or a row inside it does. The rows that lead to a match are open.
+  search(query) {
+    this.query = query = query.trim().toLowerCase();
+    Object.assign(this, { toggled: new Map(), limits: new Map(), leading: new Set(), matches: new Set() });
+    const has = (text) => text.toLowerCase().includes(query);
+    const visit = (node, above) => {
+      const path = `${above}/${node.name}`;
+      const isInKernel = node.kernels?.some((each) => has(each.name) || each.lines.flat().some(has));
+      if (isInKernel || (has(path) && !has(above))) this.matches.add(node);
+      if ((node.inside ?? []).filter((each) => visit(each, path)).length) this.leading.add(node);
+      return this.matches.has(node) || this.leading.has(node);
+    };
+    if (query) for (const node of this.nodes) visit(node, "");
+    this.status.textContent = query && `Rows that match: ${this.matches.size.toLocaleString("en")}`;
+    this.draw();
+  }
+
+  isOpen(node, depth) {
+    const isOpenAtFirst = this.query ? this.leading.has(node) : depth < this.depthOpen && Boolean(node.inside);
+    return this.toggled.get(node) ?? isOpenAtFirst;
+  }
+
+  reveal(place) {
+    if (this.unfold?.control?.checked) this.unfold.control.click();
+    this.searchBox.value = "";
+    this.search("");
+    let node = { inside: this.nodes };
+    for (const index of place) {
+      const siblings = node.inside;
+      node = siblings[index];
+      this.limits.set(siblings, Math.max(AT_A_TIME, this.sorted(siblings).indexOf(node) + 1));
+      this.toggled.set(node, true);
+    }
+    this.draw(node);
+    document.activeElement.scrollIntoView({ block: "center" });
+  }
+
+  sorted(nodes) {
+    if (!this.order) return nodes;
+    const { index, sign } = this.order;
+    const text = (node) => (index < 0 ? node.name : node.texts[index]);
+    const number = (node) => node.numbers[index] ?? -Number.MAX_VALUE;
+    const isText = index < 0 || this.allColumns[index].isText;
+    const compare = (a, b) => (isText ? text(a).localeCompare(text(b), "en", { numeric: true }) : number(b) - number(a));
+    return [...nodes].sort((a, b) => sign * compare(a, b));
+  }
+
+  // A click sorts, a second one turns the order round, and a third goes back to the order of the calls.
+  sortBy(index) {
+    const sign = this.order?.index === index ? this.order.sign - 2 : 1;
+    this.order = sign < -1 ? null : { index, sign };
+    this.draw();
+    this.table.querySelector(`[data-column="${index}"]`).focus();
+  }
+
+  classOf({ title, isText, spare }) {
+    const room = spare >= MINOR ? "minor" : spare || title === "calls" ? "spare" : "";
+    return `${isText ? "words" : "number"} ${room} ${title === "why" ? "why" : ""}`;
+  }
+
+  draw(focused) {
+    const heading = (index, column) => {
+      const direction = this.order?.index === index && (this.order.sign > 0 === column.isText ? "ascending" : "descending");
+      const button = element("button", { "data-column": index, onclick: () => this.sortBy(index) }, column.title);
+      return element("th", { scope: "col", class: this.classOf(column), "aria-sort": direction }, button);
+    };
+    this.rows = new Map();
+    const body = element("tbody", {}, this.rowsOf(this.nodes, 0, null, !this.query));
+    const headings = [heading(-1, { title: "range", isText: true }), this.columns.map(([index, column]) => heading(index, column))];
+    this.table.replaceChildren(element("thead", {}, element("tr", {}, headings)), body);
+    const rows = [...this.rows.keys()];
+    const row = rows.find((each) => this.rows.get(each).node === focused);
+    if (row) focusOnly(rows, row);
+    else if (rows.length) rows[0].tabIndex = 0;
+  }
+
+  rowsOf(nodes, depth, parent, showsAll) {
+    const shown = this.sorted(nodes).filter((node) => showsAll || this.matches.has(node) || this.leading.has(node));
+    const limit = this.limits.get(nodes) ?? AT_A_TIME;
+    const rows = shown.slice(0, limit).map((node) => {
+      const isOpen = this.isOpen(node, depth);
+      const row = this.rowOf(node, depth, isOpen);
+      this.rows.set(row, { node, parent, isOpen });
+      if (!isOpen) return row;
+      const showsInside = showsAll || !this.leading.has(node);
+      const inside = this.rowsOf(node.inside ?? [], depth + 1, node, showsInside);
+      const isAsked = this.toggled.get(node) && node.kernels;
+      return [row, isAsked && this.wide(depth + 1, kernelTable(node.kernels)), inside];
+    });
+    const more = () => {
+      this.limits.set(nodes, 4 * limit);
+      this.draw(shown[limit]);
+    };
+    const rest = `Show more of the other ${(shown.length - limit).toLocaleString("en")}`;
+    return [rows, shown.length > limit && this.wide(depth, element("button", { class: "link", onclick: more }, rest))];
+  }
+
+  wide(depth, child) {
+    const cell = element("td", { colspan: this.columns.length + 1, style: `--depth: ${depth}`, class: "wide" }, child);
+    return element("tr", {}, cell);
+  }
+
+  rowOf(node, depth, isOpen) {
+    const canOpen = Boolean(node.inside?.length || node.kernels);
+    const name = element(
+      "th",
+      { scope: "row", style: `--depth: ${depth}`, title: node.name },
+      element("span", { class: this.matches.has(node) ? "name match" : "name" }, node.name),
+      node.marks?.map((mark) => element("span", { class: "mark" }, mark)),
+      node.spread && spreadBar(node.spread),
+    );
+    const cells = this.columns.map(([index, column]) => {
+      const { title } = column;
+      const text = node.texts[index];
+      const bar = title === "share" && `--share: ${100 * (node.numbers[index] ?? 0)}%`;
+      const shown = title === "bound" && BOUNDS.includes(text) ? badge(text) : text;
+      return element("td", { class: this.classOf(column), style: bar, "data-verdict": title === "verdict" && text }, shown);
+    });
+    const state = { "aria-level": depth + 1, "aria-expanded": canOpen && String(isOpen), tabindex: -1 };
+    return element("tr", { ...state, onclick: () => canOpen && this.toggle(node, isOpen) }, name, cells);
+  }
+
+  // A row that was open from the start has yet to show its kernels.
+  toggle(node, isOpen) {
+    if (String(getSelection())) return;
+    this.toggled.set(node, !isOpen || Boolean(node.kernels && !this.toggled.has(node)));
+    this.draw(node);
+  }
+
+  onKey(event) {
+    const { node, parent, isOpen } = this.rows.get(event.target) ?? {};
+    if (!node) return;
+    if (["Enter", " "].includes(event.key)) event.target.click();
+    else if (event.key === "ArrowRight" || (event.key === "ArrowLeft" && isOpen)) {
+      this.toggled.set(node, event.key === "ArrowRight");
+      this.draw(node);
+    } else if (event.key === "ArrowLeft") this.draw(parent ?? node);
+    else return moveFocus(event, [...this.rows.keys()], { ArrowDown: 1, ArrowUp: -1 });
+    event.preventDefault();
+  }
+}
+
+function checkbox(label, changed) {
+  const box = element("input", { type: "checkbox", onchange: () => changed(box.checked) });
+  return element("label", {}, box, label);
+}
+
+function kernelTable(kernels) {
+  const titles = ["time", "count", "FLOPs", "bytes"].map((title) => element("th", { class: "number" }, title));
+  const rows = kernels.map(({ name, amounts, detail, lines }) =>
+    element(
+      "tr",
+      {},
+      amounts.map((amount) => element("td", { class: "number" }, amount)),
+      element("td", { class: "what" }, element("code", {}, name), " ", element("span", { class: "hint" }, detail), sourceLines(lines)),
+    ),
+  );
+  const head = element("tr", {}, titles, element("th", { class: "words" }, "its own kernels, in one call"));
+  return element("table", { class: "kernels" }, element("thead", {}, head), element("tbody", {}, rows));
+}
+
+function spreadBar([least, median, most]) {
+  const style = `--least: ${100 * least}%; --median: ${100 * median}%; --most: ${100 * most}%`;
+  return element("span", { class: "spread", style, "aria-hidden": "true" });
+}

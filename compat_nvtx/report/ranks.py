@@ -1,0 +1,183 @@
+"""The records of a job's ranks side by side."""
+
+import dataclasses
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ..kinds import RangePath
+from ..record.merging import regroup
+from ..record.rows import Record, Row, in_tree_order
+from ..tables import Cell, milliseconds, time_cell
+from . import notes, text
+from .document import Column, Document, Entry, Node, Notes, Options, Ranking, Section, Tree
+from .folding import Folding, Group
+from .overview import overview
+
+_COLUMNS = (Column("ranks"), Column("min"), Column("median"), Column("max"), Column("slowest", is_text=True))
+
+
+@dataclasses.dataclass(frozen=True)
+class RankRow:
+    """A path's steady time over the ranks that ran it."""
+
+    path: RangePath
+    ranks: int
+    min_ms: float = 0.0
+    median_ms: float = 0.0
+    max_ms: float = 0.0
+    slowest_rank: int = 0
+    """By its work, without its waits. For a collective, the one that the others wait for."""
+    lead_ms: float = 0.0
+    lead_rank: int = 0
+    """How much longer than the median of the others this rank takes in the range itself."""
+    is_a_wait: bool = False
+
+
+class RankReport:
+    """What ``timing.gather`` returns. It prints as the table."""
+
+    def __init__(self, records: Mapping[int, Record]) -> None:
+        self._records = dict(sorted(records.items()))
+        self.world_size = len(records)
+        self.rows = _rank_rows({rank: record.rows for rank, record in self._records.items()})
+
+    def __repr__(self) -> str:
+        return text.render(Document(self.sections(Options())))
+
+    def sections(self, options: Options) -> list[Section]:
+        """Their spread. The page has the first rank in full under that."""
+        rank = min(self._records)
+        first = dataclasses.replace(overview(self._records[rank], options, f"rank {rank}"), is_a_detail=True)
+        return [self._spread(options), first] if options.has_details else [self._spread(options)]
+
+    def _spread(self, options: Options) -> Section:
+        records = self._records.values()
+        every = {row.path: row for record in records for row in record.rows}
+        # All ranks are folded alike, also where they have different layers, as in a pipeline.
+        folding = Folding([every[path] for path in in_tree_order(every)], is_folded=options.is_folded)
+        nodes = self._nodes(folding)
+        tree = Tree(
+            "ranks",
+            f"The spread over {self.world_size} ranks",
+            _COLUMNS,
+            [nodes[group] for group in folding.top],
+            hint="Steady totals. A bar runs from the quickest rank to the slowest, and marks the median.",
+        )
+        leads = [
+            Entry(
+                [milliseconds(row.lead_ms), f"rank {row.lead_rank}"],
+                "/".join(row.path),
+                nodes[folding.group_of[row.path]],
+            )
+            for row in sorted(self.rows, key=lambda row: -row.lead_ms)[: options.top]
+            if row.lead_ms
+        ]
+        ranking = Ranking(
+            "leads", "Where one rank takes longer than the others", leads, "in a range's own work"
+        )
+        clocks = sorted({row.clock for record in records for row in record.rows if row.count})
+        clock = " and ".join(notes.CLOCKS.get(each, each) for each in clocks) or "none"
+        scope = [f"steady totals over {self.world_size} ranks", f"clock: {clock}"]
+        return Section([tree, Notes(self._notes()), ranking], scope=scope)
+
+    def _nodes(self, folding: Folding) -> dict[Group, Node]:
+        keys: dict[Group | None, RangePath] = {None: ()}  # two groups can have one name
+        for number, group in enumerate(folding.groups):
+            keys[group] = (*keys[group.parent], str(number))
+        folded = {
+            rank: regroup(record.rows, lambda path: keys[folding.group_of[path]])
+            for rank, record in self._records.items()
+        }
+        rows = {row.path: row for row in _rank_rows(folded)}
+        longest = max((row.max_ms for row in rows.values()), default=0) or 1
+        nodes = {}
+        for group in folding.groups:
+            row = rows[keys[group]]
+            nodes[group] = Node(group.title, group.path, _cells(row), row.max_ms)
+            if row.ranks:
+                nodes[group].spread = [time / longest for time in (row.min_ms, row.median_ms, row.max_ms)]
+            if group.parent is not None:
+                nodes[group.parent].inside.append(nodes[group])
+        return nodes
+
+    def _notes(self) -> list[str]:
+        records = self._records.values()
+        known = [record.compilations for record in records if record.compilations]
+        most = max(known, key=lambda each: (each.later_count, each.total_ms), default=None)
+        devices = dict.fromkeys(record.untimed_device for record in records)
+        return [*notes.of_compiling(most), *(notes.of_untimed_device(each) for each in devices if each)]
+
+
+def _cells(row: RankRow) -> list[Cell]:
+    if not row.ranks:
+        return [Cell("-") for _ in _COLUMNS]
+    slowest = f"waits for rank {row.slowest_rank}" if row.is_a_wait else f"rank {row.slowest_rank}"
+    return [
+        Cell(str(row.ranks), row.ranks),
+        time_cell(row.min_ms),
+        time_cell(row.median_ms),
+        time_cell(row.max_ms),
+        Cell(slowest, row.slowest_rank),
+    ]
+
+
+class _Times(NamedTuple):
+    row: Row
+    work: float
+    """Its steady time, less what may be a wait for other ranks."""
+    own_work: float
+
+
+def _rank_rows(ranks: Mapping[int, Sequence[Row]]) -> tuple[RankRow, ...]:
+    by_path: dict[RangePath, dict[int, _Times]] = {}
+    for rank, rows in ranks.items():
+        times = _times_of(rows)
+        for row in rows:
+            by_rank = by_path.setdefault(row.path, {})
+            if row.count and not row.unsplit_count:
+                by_rank[rank] = times[row.path]
+    return tuple(_rank_row(path, by_path[path]) for path in in_tree_order(by_path))
+
+
+def _times_of(rows: Sequence[Row]) -> dict[RangePath, _Times]:
+    found: dict[RangePath, _Times] = {}
+    inside = defaultdict[RangePath, list[_Times]](list)
+    for row in reversed(rows):
+        children = inside[row.path]
+        own = max(row.steady_ms - sum(each.row.steady_ms * each.row.part_in_parent for each in children), 0.0)
+        # DDP waits for its gradients at the end of backward(), after the last of the ranges inside.
+        is_around_backward = row.phase != "backward" and any(
+            each.row.phase == "backward" for each in children
+        )
+        if row.kind == "collective" or is_around_backward:
+            own = 0.0
+        work_inside = sum(each.work * each.row.part_in_parent for each in children)
+        found[row.path] = _Times(row, work=own + work_inside, own_work=own)
+        inside[row.path[:-1]].append(found[row.path])
+    return found
+
+
+def _rank_row(path: RangePath, by_rank: dict[int, _Times]) -> RankRow:
+    if not by_rank:  # it is still open, or replayed, everywhere
+        return RankRow(path, ranks=0)
+    totals = {rank: times.row.steady_ms for rank, times in by_rank.items()}
+    is_a_wait = any(times.row.kind == "collective" for times in by_rank.values())
+    if is_a_wait:  # the last rank to arrive waits the least
+        slowest = min(totals, key=totals.__getitem__)
+    else:
+        slowest = max(by_rank, key=lambda rank: by_rank[rank].work)
+    leader = max(by_rank, key=lambda rank: by_rank[rank].own_work)
+    others = [times.own_work for rank, times in by_rank.items() if rank != leader]
+    return RankRow(
+        path,
+        ranks=len(by_rank),
+        min_ms=min(totals.values()),
+        median_ms=statistics.median(totals.values()),
+        max_ms=max(totals.values()),
+        slowest_rank=slowest,
+        lead_ms=by_rank[leader].own_work - statistics.median(others) if others else 0.0,
+        lead_rank=leader,
+        is_a_wait=is_a_wait,
+    )

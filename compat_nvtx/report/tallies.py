@@ -1,0 +1,114 @@
+"""What one record's step does, counted by range and by line."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from ..kinds import OUTSIDE, RangePath
+from ..record.costs import Costs, Kernel, Source, dtype_of
+from ..record.rows import Record, Row
+
+COUNTS = "FLOPs", "bytes moved", "peak memory", "kernels", "compiled graphs", "ops outside graphs"
+FLOPS, BYTES, PEAK, KERNELS, GRAPHS, EAGER = COUNTS
+
+
+class Counted(NamedTuple):
+    name: str
+    is_rare: bool = False
+    """Whether it is of the calls that are not in every step, such as a prefill. Each counts once."""
+
+
+class Place(NamedTuple):
+    path: RangePath
+    texts: tuple[str, ...]
+    """Those of some lines. Their numbers change with every edit above them."""
+
+
+class CallsInAStep(NamedTuple):
+    row: Row
+    calls: float
+    is_rare: bool
+
+
+class Tally:
+    def __init__(self, record: Record, steps: int, only: Collection[RangePath] | None) -> None:
+        """With ``only``, it counts those ranges and the ones inside them."""
+        self.amounts = defaultdict[Counted, defaultdict[Place, float]](lambda: defaultdict(float))
+        self.inside = defaultdict[RangePath, defaultdict[str, float]](lambda: defaultdict(float))
+        """The counts of each path, with the ranges inside it."""
+        self.flops_by_dtype = defaultdict[RangePath, Counter[str]](Counter)
+        self.sources: dict[tuple[str, ...], list[Source]] = {}
+        self._costs, self._only = record.costs or Costs(), only
+        for row, calls, is_rare in calls_in_a_step(record, steps):
+            assert row.measured is not None
+            self._add(row.path, row.kernels or (), row.measured.graphs, calls, is_rare)
+        self._add((OUTSIDE.name,), self._costs.kernels, self._costs.graphs, calls=1, is_rare=False)
+        if memory := self._costs.memory:
+            for held in memory.holders:
+                self._note(Counted(PEAK), held.path or (OUTSIDE.name,), [held.line], held.size)
+            older = memory.peak.size - sum(held.size for held in memory.holders)
+            self._note(Counted(PEAK), ("(tensors from before the step)",), [], older)
+
+    def _add(
+        self,
+        path: RangePath,
+        kernels: Sequence[Kernel],
+        graphs: Sequence[Kernel],
+        calls: float,
+        is_rare: bool,
+    ) -> None:
+        for kernel in kernels:
+            amounts = {
+                FLOPS: kernel.flops or 0,
+                BYTES: kernel.bytes_moved or 0,
+                KERNELS: kernel.count,
+                EAGER: 0 if kernel.is_compiled else kernel.count,
+            }
+            for name, amount in amounts.items():
+                self._note(Counted(name, is_rare), path, kernel.lines, amount * calls)
+            if kernel.flops:
+                for around in _with_those_around(path):
+                    self.flops_by_dtype[around][dtype_of(kernel.dtypes)] += round(kernel.flops * calls)
+        for graph in graphs:
+            self._note(Counted(GRAPHS, is_rare), path, graph.lines, graph.count * calls)
+
+    def _note(self, counted: Counted, path: RangePath, lines: Iterable[str | None], amount: float) -> None:
+        paths = _with_those_around(path)
+        if self._only is not None and not any(each in self._only for each in paths):
+            return
+        sources = self._costs.sources_at(lines)
+        texts = tuple(source.text or source.line for source in sources)
+        self.sources[texts] = sources
+        self.amounts[counted][Place(path, texts)] += amount
+        for each in paths:
+            self.inside[each][counted.name] += amount
+
+
+def _with_those_around(path: RangePath) -> list[RangePath]:
+    return [path[:length] for length in range(len(path) + 1)]
+
+
+def calls_in_a_step(record: Record, steps: int) -> list[CallsInAStep]:
+    """Each measured row, with its calls and whether they are rare, however long the run was."""
+    found: dict[RangePath, CallsInAStep] = {}
+    has_a_step = any(row.measured and row.measured.calls_in_step for row in record.rows)
+    for row in record.rows:
+        if not (row.measured and row.count):
+            continue
+        parent = found.get(row.path[:-1])
+        if row.measured.calls_in_step:
+            found[row.path] = CallsInAStep(row, row.measured.calls_in_step, is_rare=False)
+        elif parent is None or row.kind == "shape":
+            is_rare = has_a_step or row.count / steps <= 0.5
+            found[row.path] = CallsInAStep(row, 1 if is_rare else round(row.count / steps), is_rare)
+        elif (has_a_step and not parent.is_rare) or (_is_steady(parent.row) and not _is_steady(row)):
+            found[row.path] = CallsInAStep(
+                row, 0, parent.is_rare
+            )  # it is no part of its parent's measured call
+        else:
+            found[row.path] = CallsInAStep(row, parent.calls * row.count / parent.row.count, parent.is_rare)
+    return list(found.values())
+
+
+def _is_steady(row: Row) -> bool:
+    return row.measured is not None and row.measured.is_steady

@@ -1,0 +1,27 @@
+"""``timing.gather``."""
+
+from typing import Any
+
+import torch.distributed
+
+from ..report.ranks import RankReport
+from . import process
+from .control import warn_if_off
+from .session import sessions
+from .snapshot import snapshot
+
+
+def gather(group: Any = None) -> RankReport:
+    """A collective: every rank of ``group`` must call it, and each gets the report. Print it for a table.
+
+    >>> from compat_nvtx import timing
+    >>> timing.gather().world_size  # with no process group
+    1
+    """
+    warn_if_off()
+    own = process.rank() or 0, snapshot(sessions.current)
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        return RankReport(dict([own]))
+    gathered: list[Any] = [None for _ in range(torch.distributed.get_world_size(group))]
+    torch.distributed.all_gather_object(gathered, own, group)
+    return RankReport(dict(gathered))

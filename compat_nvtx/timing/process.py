@@ -1,0 +1,53 @@
+"""What this process is: its rank, its script and its interpreter."""
+
+import os
+import sys
+
+import torch
+
+from .. import machine
+from ..internals.cuda import has_started
+from ..internals.process_group import rank_in_torch
+from ..job import processes
+from ..job.cpu_peaks import Interpreter
+from ..record.rows import Origin
+from ..signals import ignoring
+
+
+def rank() -> int | None:
+    in_torch = rank_in_torch()
+    return processes.rank_from_launcher() if in_torch is None else in_torch
+
+
+def origin() -> Origin:
+    process = machine.describe_process()
+    return Origin(
+        script=_script(),
+        python=process.python,
+        torch=process.torch,
+        compat_nvtx=process.compat_nvtx,
+        device=_gpu() if has_started() else process.cpu,
+        threads=process.threads,
+    )
+
+
+def interpreter() -> Interpreter:
+    threads = torch.get_num_threads()
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    packages = os.path.dirname(os.path.dirname(torch.__file__))
+    return Interpreter(sys.executable, packages, threads, cores=min(threads, usable or threads))
+
+
+def _script() -> str | None:
+    main = sys.modules.get("__main__")
+    if name := getattr(getattr(main, "__spec__", None), "name", None):
+        return str(name).removesuffix(".__main__")
+    # Python deletes `__file__` before the script's process exits.
+    path = getattr(main, "__file__", None) or getattr(getattr(main, "__loader__", None), "path", None)
+    return os.path.basename(path) if isinstance(path, str) else None
+
+
+def _gpu() -> str | None:
+    with ignoring(Exception):  # a device that has failed must not cost the record
+        return torch.cuda.get_device_name()
+    return None

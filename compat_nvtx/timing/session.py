@@ -1,0 +1,182 @@
+"""A session owns all that is being measured. ``costs`` and ``profile`` put one of their own on the stack."""
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from ..internals.unseen import never_compiled
+from ..listeners.device.clock import DeviceClock
+from ..listeners.device.tracks import Track
+from ..listeners.open_ranges.audience import audience
+from ..record.rows import Compilations
+from ..settings import SETTINGS
+from .auto.loop import Loop
+from .auto.shapes import Shapes
+from .disturbances import Disturbances
+from .step_clock import StepClock
+from .totals.replays import Replays
+from .totals.stamps import StampQueue, Stamps
+from .totals.sums import Summary
+from .totals.timeline import Timeline
+from .totals.tree import Tree
+
+if TYPE_CHECKING:
+    from .costing.collected import Collected
+
+
+class Summaries(NamedTuple):
+    paths: list[Summary]
+    whole_step: Summary | None
+    pace: Summary | None
+    overflow: int
+    """The calls past the limits."""
+    skipped: int
+    """The calls that CUDA could not time."""
+
+
+class Session:
+    def __init__(self, *, is_on: bool, forked_from: "Session | None" = None) -> None:
+        self.is_on = self.has_been_on = is_on
+        self.tree, self.timeline = Tree(), Timeline()
+        self.device = DeviceClock(is_on=SETTINGS.events)
+        self.stamps = StampQueue(self.tree, self.timeline)
+        self.replays = Replays(self.tree, self.device, self.timeline)
+        self.disturbances = Disturbances()
+        self.clock = StepClock(self.device, self.disturbances)
+        self.shapes = Shapes()
+        self.loop: Loop | None = None
+        """What finds the steps, under ``--auto``."""
+        self.costs: Collected | None = None
+        if forked_from is not None:
+            self.has_been_on, self.shapes = forked_from.has_been_on, forked_from.shapes
+            self.clock = forked_from.clock.for_a_forked_child(self.device, self.disturbances)
+            if forked_from.loop is not None:
+                forked_from.loop.gaps.sampler.stop()
+                self.find_steps()
+        # The skipped steps may have used up the paths.
+        self.clock.before_chosen_steps.append(functools.partial(self.summarise, clear=True))
+
+    def find_steps(self) -> None:
+        self.loop = Loop(self.clock, self.tree, self.timeline, self.disturbances)
+
+    def keep_costs(self) -> "Collected":
+        from .costing.collected import Collected
+
+        self.costs = self.costs or Collected()
+        return self.costs
+
+    def turned_on(self) -> "Session":
+        """A session that is on, and adds to this one's totals."""
+        self.has_been_on = True
+        inner = copy.copy(self)
+        inner.is_on = True
+        return inner
+
+    def end_step(self) -> None:
+        if self.loop is None:
+            self.clock.end_step()
+        else:
+            self.loop.end_step_by_hand()
+
+    def add_run(self, run: Stamps) -> None:
+        if run.track is None:
+            self.stamps.add(run)
+        else:
+            track, run.track = run.track, None
+            self.device.submit(track, functools.partial(self._add_device_run, run, track), calls=run.size)
+
+    def _add_device_run(self, run: Stamps, track: Track, stamps: list[int]) -> None:
+        run.device, run.legs = stamps, track.legs()
+        self.stamps.add(run)
+
+    def add_compilation(self, duration: int, *, is_new_code: bool) -> None:
+        if not self.clock.is_timing:
+            return
+        self.stamps.count()
+        top_calls = [
+            max(top.calls_begun, top.next_number()) for top in list(self.tree.root.children.values())
+        ]
+        self.disturbances.add_compilation(
+            duration,
+            is_after_a_step=is_new_code and self.clock.steps_timed + self.clock.chosen.start > 0,
+            is_after_a_call=is_new_code and max(top_calls, default=0) > 1,
+        )
+
+    def compilations(self) -> Compilations:
+        return self.disturbances.by_steps if self.clock.step else self.disturbances.by_calls
+
+    def catch_up(self) -> None:
+        self.device.wait()
+        self.replays.settle()
+        self.stamps.count()
+
+    def summarise(self, *, clear: bool = False) -> Summaries:
+        self.catch_up()
+        skipped = self.device.count_skipped(clear=clear)
+        paths, overflow = self.tree.summarise(clear=clear)
+        whole_step, pace = self.clock.summaries(clear=clear)
+        if clear:
+            self.stamps.forget_layouts()
+            self.replays.forget()
+            self.disturbances.clear()
+            if self.loop is not None:
+                self.loop.gaps.sampler.clear()
+        return Summaries(paths, whole_step, pace, overflow, skipped)
+
+    def reset(self, skip: int = 0) -> None:
+        self.summarise(clear=True)
+        self.timeline.clear()
+        if self.costs is not None:
+            self.costs.clear()
+        if skip:
+            chosen = self.clock.chosen
+            self.clock.choose(chosen._replace(start=max(self.clock.step + skip, chosen.start)))
+
+
+class Sessions:
+    """The process's own session, and those that are running inside it."""
+
+    def __init__(self) -> None:
+        self._stack: list[Session] = []
+        self.start_afresh(Session(is_on=bool(SETTINGS.timing)))
+
+    @property
+    def of_the_process(self) -> Session:
+        return self._stack[0]
+
+    def start_afresh(self, session: Session) -> None:
+        self._stack = [session]
+        self._follow_the_top()
+
+    def after_fork(self) -> None:
+        """A child must neither report its parent's calls, nor wait for its locks."""
+        parent = self.of_the_process
+        self.start_afresh(Session(is_on=parent.is_on, forked_from=parent))
+
+    def begin(self, session: Session) -> Callable[[], None]:
+        """Returns what ends it."""
+        self._stack.append(session)
+        self._follow_the_top()
+        return functools.partial(self._end, session)
+
+    def _end(self, session: Session) -> None:
+        self._stack = [each for each in self._stack if each is not session]
+        self._follow_the_top()
+
+    @never_compiled
+    def switch(self, is_on: bool) -> None:
+        """Turn the process's timing on or off. Safe in a signal's handler, since it takes no lock."""
+        for session in self._stack:
+            if session.tree is self._stack[0].tree:
+                session.is_on = is_on
+                session.has_been_on |= is_on
+        self._follow_the_top()
+
+    @never_compiled
+    def _follow_the_top(self) -> None:
+        self.current = self._stack[-1]
+        audience.set_timing(self.current.is_on)
+
+
+sessions = Sessions()

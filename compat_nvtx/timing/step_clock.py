@@ -1,0 +1,180 @@
+"""The one clock of steps: which step it is, whether that is timed, and how long whole steps take."""
+
+import functools
+import threading
+from collections.abc import Callable
+from time import perf_counter_ns
+from typing import NamedTuple, Protocol
+
+from ..kinds import WHOLE_STEP, Title
+from ..labels import Label
+from ..listeners.device.clock import DeviceClock
+from ..listeners.device.tracks import Track
+from ..listeners.nvtx.events import events_for
+from ..listeners.open_ranges.audience import audience
+from ..listeners.open_ranges.calls import Pieces, Thread, current
+from ..settings import CAPTURE_RANGE, Steps
+from .disturbances import Disturbances
+from .totals.sums import Summary, Totals
+from .totals.tree import Tree
+
+_WHOLE_STEP, _PACE = Title(WHOLE_STEP), Title("pace")
+_FIXED_WORK = range(300)
+
+
+class StepWatcher(Protocol):
+    """What ``--auto`` does with the time between the ranges of a step."""
+
+    def piece_begins(self, *, is_timed: bool) -> None: ...
+
+    def piece_ends(self, *, is_steady: bool) -> None: ...
+
+
+class _Piece(NamedTuple):
+    start: int
+    thread: Thread
+    threads_compile_time: int
+    compilations_before: int
+    track: Track | None
+    is_timed: bool
+
+
+class StepClock:
+    """It times a step piece by piece, so that what a script does after its last work is in no step."""
+
+    def __init__(self, device: DeviceClock, disturbances: Disturbances, step: int = 0) -> None:
+        self.step, self.chosen, self.is_in_chosen_steps = step, Steps(), True
+        self.steps_timed = 0
+        self.has_counted = False
+        self.before_chosen_steps: list[Callable[[], object]] = []
+        self.between_steps: list[Callable[[], object]] = []
+        self._device, self._disturbances = device, disturbances
+        self._watcher: StepWatcher | None = None
+        self._times, self._lock = Tree(), threading.RLock()
+        self._piece: _Piece | None = None
+        self._pieces = Pieces(is_timed=True)
+        self._just_ended: Pieces | None = None
+        """The pieces of the timed step before, until this one has work that counts."""
+        self._end_capture: Callable[[], object] | None = None
+
+    @property
+    def is_running(self) -> bool:
+        return self._piece is not None
+
+    @property
+    def is_timing(self) -> bool:
+        return audience.is_timing and self.is_in_chosen_steps
+
+    def be_watched_by(self, watcher: StepWatcher) -> None:
+        """From now on it goes by the device's clock too, since the rows must add up to its times."""
+        self._watcher = watcher
+
+    def choose(self, steps: Steps) -> None:
+        with self._lock:
+            self.chosen = steps
+            self._follow_chosen_steps()
+
+    def begin_piece(self) -> None:
+        """The time since the last piece was counted is in no step."""
+        is_timed, track = self.is_timing, None
+        if self._watcher is not None:
+            self._watcher.piece_begins(is_timed=is_timed)
+            track = self._device.start() if is_timed else None
+        self._piece = _Piece(
+            start=perf_counter_ns(),
+            thread=current.thread,
+            threads_compile_time=current.thread.compile_time,
+            compilations_before=self._disturbances.compilations_so_far,
+            track=track,
+            is_timed=is_timed,
+        )
+
+    def count_so_far(self) -> None:
+        self._just_ended = None
+        self._count_and_go_on(self._pieces)
+
+    def count_to_last_work(self) -> None:
+        """Count the time so far, into the step before if this one has had no work yet."""
+        self._count_and_go_on(self._just_ended or self._pieces)
+
+    def end_step(self) -> None:
+        with self._lock:
+            was_timed = self._piece is not None and self._piece.is_timed
+            self._count(self._pieces)
+            self._just_ended = self._pieces if self.is_timing else None
+            self._pieces, self.has_counted = Pieces(is_timed=True), True
+            self.step += 1
+            if self.is_timing:
+                self.steps_timed += 1
+            if was_timed:
+                self._time_fixed_work()
+            self._follow_chosen_steps()
+            for action in self.between_steps:
+                action()
+            self.begin_piece()
+
+    def summaries(self, *, clear: bool) -> tuple[Summary | None, Summary | None]:
+        """Those of whole steps, and of the fixed work after each, which tells how fast the machine ran."""
+        found = {each.title: each for each in self._times.summarise(clear=clear)[0] if each.count}
+        if clear:
+            self.steps_timed = 0
+            if self._watcher is None:
+                self._piece = None
+        return found.get(_WHOLE_STEP), found.get(_PACE)
+
+    def _totals(self, title: Title) -> Totals:
+        return self._times.child(self._times.root, title)
+
+    def _count_and_go_on(self, pieces: Pieces) -> None:
+        if self._piece is not None:
+            self._count(pieces)
+            self.begin_piece()
+
+    def _count(self, pieces: Pieces) -> None:
+        piece, totals = self._piece, self._totals(_WHOLE_STEP)
+        if piece is None or not piece.is_timed:
+            self._times.skip_first_call(totals)
+        if piece is None:
+            return
+        self.has_counted = True
+        on_host, track = perf_counter_ns() - piece.start, piece.track
+        has_compiled = self._disturbances.compilations_so_far > piece.compilations_before
+        reason = self._disturbances.reason_for(piece.start, has_compiled=has_compiled)
+        compiling = piece.thread.compile_time - piece.threads_compile_time
+        add = functools.partial(self._times.add, totals, reason=reason, compiling=compiling, pieces=pieces)
+        if track is not None:
+            self._device.stop(track, lambda time: add(time, host=on_host, streams=track.streams()))
+        elif piece.is_timed:
+            add(on_host)
+        if self._watcher is not None:
+            is_measured = piece.start < self._disturbances.measured_until
+            self._watcher.piece_ends(is_steady=piece.is_timed and not is_measured)
+
+    def _time_fixed_work(self) -> None:
+        sum(_FIXED_WORK)  # so that the step's effect on the caches is not timed
+        start = perf_counter_ns()
+        sum(_FIXED_WORK)
+        duration = perf_counter_ns() - start
+        self._times.skip_first_call(totals := self._totals(_PACE))
+        self._times.add(totals, duration)
+
+    def _follow_chosen_steps(self) -> None:
+        is_chosen = self.chosen.holds(self.step)
+        if is_chosen and not self.is_in_chosen_steps:
+            for action in self.before_chosen_steps:
+                action()
+        self.is_in_chosen_steps = is_chosen
+        # Nsight Systems starts and stops its capture with this range.
+        if self.is_timing and self._end_capture is None and self.chosen != Steps():
+            events = events_for(Label(CAPTURE_RANGE))
+            self._end_capture = functools.partial(events.end, events.start())
+        elif not is_chosen and self._end_capture is not None:
+            self._device.wait_for_kernels()  # or the capture would lack the last kernels
+            end_capture, self._end_capture = self._end_capture, None
+            end_capture()
+
+    def for_a_forked_child(self, device: DeviceClock, disturbances: Disturbances) -> "StepClock":
+        """It is in its parent's step, and has timed nothing."""
+        clock = StepClock(device, disturbances, self.step)
+        clock.chosen, clock.is_in_chosen_steps = self.chosen, self.is_in_chosen_steps
+        return clock

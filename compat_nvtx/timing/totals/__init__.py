@@ -1,0 +1,1 @@
+"""The totals that a session keeps of its calls."""

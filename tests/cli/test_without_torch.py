@@ -1,0 +1,56 @@
+"""Saved files are read, and a job is launched, by a process that has no torch."""
+
+import re
+
+import pytest
+
+from support import processes
+
+pytestmark = pytest.mark.fresh
+STORED = str(processes.TESTS / "data" / "timing-3-costs.json")
+BENCHMARK = str(processes.TESTS / "data" / "benchmark-1.json")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "shown"),
+    [
+        (["--help"], "usage"),
+        (["--version"], r"compat-nvtx \S+"),
+        (["report", STORED, "--peak", "bytes=1e9", "--html", "p.html"], "Most time to gain"),
+        (["compare", STORED, STORED, "--markdown"], "within noise"),
+        (["compare", BENCHMARK, BENCHMARK], "within noise"),
+        (["run", "--costs", "--json", "t.json", "--", "echo", "ran"], "ran"),
+    ],
+)
+def test_a_command_runs_where_torch_cannot_be_imported(arguments, shown, tmp_path):
+    (tmp_path / "torch.py").write_text("raise SystemExit('torch was imported')")
+    done = processes.command(
+        *arguments, path=[tmp_path], cwd=tmp_path, from_scratch=True, COMPAT_NVTX_TIMING="1"
+    )
+    assert re.search(shown, done.stdout)
+
+
+FIRST_USE = """
+import os, sys
+import {first}
+os.environ["ENABLE_NVTX_DECORATOR"] = "x"
+import compat_nvtx, torch
+
+def model(x):
+    with compat_nvtx.NVTXRangeDecorator("inner"):
+        return x.sin()
+
+graphs = []
+backend = lambda graph, _: graphs.append(len(graph.graph.nodes)) or graph
+torch.compile(model, backend=backend, fullgraph=True)(torch.ones(2))
+ours = [finder for finder in sys.meta_path if type(finder).__module__.startswith("compat_nvtx")]
+print(graphs, compat_nvtx.IMPLEMENTATION == "live", bool(ours))
+"""
+
+
+@pytest.mark.parametrize(
+    ("first", "on"), [("compat_nvtx", False), ("compat_nvtx", True), ("compat_nvtx.timing", True)]
+)
+def test_the_switch_is_read_at_import_and_the_first_use_can_be_in_compiled_code(first, on):
+    done = processes.python(FIRST_USE.format(first=first), on=on, from_scratch=True)
+    assert done.stdout == f"[3] {on} {on}\n"

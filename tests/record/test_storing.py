@@ -1,0 +1,58 @@
+"""Files of every released format open whole, and a damaged one is refused."""
+
+import json
+import re
+
+import pytest
+
+from compat_nvtx.errors import InputError
+from compat_nvtx.record import storing
+from support import processes
+
+
+def rows_of(path):
+    return storing.load(path).rows
+
+
+def as_json(value):
+    return json.loads(json.dumps(value, default=vars))
+
+
+@pytest.mark.parametrize("name", ["timing-2", "timing-3", "timing-3-costs"])
+def test_the_later_formats_of_records_open_whole(name):
+    stored = processes.TESTS / "data" / f"{name}.json"
+    rows = json.loads(re.sub(r'"/[^"]*/([^"/]*:\d+")', r'"\1', stored.read_text()))["rows"]
+    opened = as_json(rows_of(stored))
+    assert [{field: each[field] for field in rows[0]} for each in opened] == rows != []
+
+
+def test_an_earlier_file_gets_the_kinds_of_its_rows():
+    rows = {row.path[-1]: row for row in rows_of(processes.TESTS / "data" / "timing-3-costs.json")}
+    fused = rows["mixed: squash + scale (backward)"]
+    assert (fused.kind, fused.phase, fused.parts) == ("mixed", "backward", (("squash",), ("scale",)))
+    kinds = [rows[name].kind for name in ("model (eval) [2, 1, 16]", "(outside ranges)", "backward")]
+    assert kinds == ["shape", "outside", "range"]
+
+
+def test_the_first_format_of_records_still_opens(tmp_path):
+    stored = processes.TESTS / "data" / "timing-1.json"
+    assert [(row.path, row.count) for row in rows_of(stored)] == [
+        (("step",), 3),
+        (("step", "attn"), 6),
+    ]
+    assert all(row.host_ms == row.total_ms for row in rows_of(stored))
+    (tmp_path / "device.json").write_text(stored.read_text().replace('"cpu"', '"cuda"'))
+    assert [(row.clock, row.host_ms) for row in rows_of(tmp_path / "device.json")] == [("cuda", None)] * 2
+    (tmp_path / "newer.json").write_text(json.dumps(json.loads(stored.read_text()) | {"version": 99}))
+    with pytest.raises(InputError, match="newer"):
+        rows_of(tmp_path / "newer.json")
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda rows: rows[::-1], lambda rows: rows * 2, lambda rows: [rows[0] | {"count": -1}]]
+)
+def test_damaged_rows_are_refused(damage, tmp_path):
+    content = json.loads((processes.TESTS / "data" / "timing-1.json").read_text())
+    (tmp_path / "t.json").write_text(json.dumps(content | {"rows": damage(content["rows"])}))
+    with pytest.raises(InputError, match="damaged"):
+        rows_of(tmp_path / "t.json")
