@@ -25,8 +25,8 @@ from models import CHAIN, DEVICE_VARIABLE, GPT, NARROW
 from peers import CLASS, GENERATOR, MODULES, NONE, OURS, peers
 
 from compat_nvtx import bench
+from compat_nvtx.bench.circumstances import describe_session, now
 from compat_nvtx.bench.results import from_samples
-from compat_nvtx.bench.session import describe_session, now
 from compat_nvtx.settings import FILE_VARIABLES, STEPS, SWITCH, TIMING_VARIABLES
 
 MODES = {"off": {}, "timing": {TIMING_VARIABLES[0]: "1"}} | {

@@ -3,6 +3,7 @@
 The switches are read here. All else waits for torch, so that reading saved files needs none.
 """
 
+import importlib
 import sys
 from typing import TYPE_CHECKING
 
@@ -32,7 +33,7 @@ def _load() -> None:
     names = vars(modules) | vars(third_party) | vars(ranges)
     globals().update({name: names[name] for name in __all__})
     if _SETTINGS.timing:
-        from . import timing  # noqa: F401  (which reports at exit)
+        importlib.import_module(f"{__name__}.timing")  # which reports at exit
 
 
 def _load_after_torch() -> None:

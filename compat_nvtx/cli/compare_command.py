@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from .. import files
+from .. import files, reading
 from ..errors import InputError
 from ..record import benchmarks, storing
 from ..record.rows import Record
@@ -29,7 +29,7 @@ _MAX_NAMED = 12
 def register(commands: Any) -> None:
     parser = commands.add_parser(
         "compare",
-        help="compare two timing files, or two benchmark records",
+        help="compare two timing files or traces, or two benchmark records",
         description="Exits with 1 on a regression past --fail-above, and with 2 if it could not compare.",
     )
     parser.add_argument("before", metavar="A.json")
@@ -52,9 +52,15 @@ def register(commands: Any) -> None:
 
 def run(options: argparse.Namespace) -> int:
     check_output("--html", options.html, [options.before, options.after])
-    before, after = files.read_json(options.before), files.read_json(options.after)
-    if before.kind() == storing.KIND or options.costs or options.html is not None:
-        document = _of_timing_files(storing.from_file(before), storing.from_file(after), options)
+    before, after = reading.read(options.before), reading.read(options.after)
+    needs_timing = options.costs or options.html is not None
+    if (
+        isinstance(before, Record)
+        or isinstance(after, Record)
+        or before.kind() == storing.KIND
+        or needs_timing
+    ):
+        document = _of_timing_files(reading.as_record(before), reading.as_record(after), options)
     else:
         document = _of_benchmarks(benchmarks.from_file(before), benchmarks.from_file(after), options)
     depth = None if options.depth is None else options.depth + 1  # the whole step is no level of ranges

@@ -8,7 +8,7 @@ from typing import Any
 from ..errors import InputError
 from ..files import write_atomically
 from ..job.processes import name_of_process
-from ..record import storing
+from ..reading import read_record
 from ..record.rows import Record
 from ..report import page, text
 from ..report.document import Document, Options
@@ -27,7 +27,7 @@ def register(commands: Any) -> None:
         description="One file gives its table, and the files of several ranks give one table over them.",
     )
     add = parser.add_argument
-    add("files", nargs="+", metavar="FILE", help="a file of `run --json`")
+    add("files", nargs="+", metavar="FILE", help="a file of `run --json`, or a trace of torch.profiler")
     add("--depth", type=whole_number(1), metavar="N", help="only this many levels of ranges")
     add("--unfold", action="store_true", help="every row and column, with whole names")
     add("--top", type=whole_number(0), default=5, metavar="N", help="how many of the largest to end with")
@@ -44,7 +44,7 @@ def register(commands: Any) -> None:
 
 def run(options: argparse.Namespace) -> int:
     check_output("--html", options.html, options.files)
-    records = [storing.load(file) for file in options.files]
+    records = [read_record(file) for file in options.files]
     if options.range or options.peak:
         records = [_with_costs(records, options)]
     record = records[0]

@@ -1,21 +1,24 @@
-"""Which of torch's ops are kernels, and the FLOPs and bytes of each, from the shapes of its arguments."""
+"""Which of torch's ops are kernels, and the work of each, from the shapes of its arguments."""
 
 import functools
-import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils import flop_counter
 
+from ..record.costs import Route
 from ..signals import ignoring
+from . import op_flops
+from .op_events import Argument, Arguments
 
 _C: Any = torch._C
 _TORCHS_OWN = {"aten", "prims", "inductor", "c10d", "c10d_functional", "_c10d_functional", "_dtensor", "fsdp"}
-_MULTIPLIES = re.compile(
-    r"(mm|mv|dot)(_|$)|matmul|(?<!bi)(?<!upsample_tri)linear(?![123]d)|conv(?!ert)|attention|transformer|rnn|lstm|gru"
+_MADE_OF_OPS = re.compile(
+    r"aten::(_transformer_encoder_layer_fwd|_native_multi_head_attention|_trilinear|_euclidean_dist)$"
+    r"|inductor::_mm_plus_mm$"
 )
+"""These have kernels, which leave their matmuls to other ops."""
 _MOVES_NOTHING = re.compile(
     r"::(_?(new_)?empty|_unsafe_view|unsafe_split|resize_|set_$|record_stream|wait_tensor|_reinterpret_tensor"
     r"|_alloc_from_pool|_assert_tensor_metadata|sym_|is_|_has_|_fused_sdp_choice|_use_cudnn|_efficientzerotensor"
@@ -30,25 +33,6 @@ _DEPENDS_ON_INDICES = re.compile(r"::_?index_(put|put_impl|fill)_$")
 """The profiler does not record the indices of these, or not their dimension."""
 
 
-class Argument(NamedTuple):
-    """A tensor, as the profiler has seen it."""
-
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    dtype: torch.dtype
-    device: str
-    is_dense: bool
-
-    def size(self) -> int:
-        """In bytes. A dimension that is broadcast holds one element."""
-        pairs = zip(self.shape, self.strides, strict=True)
-        return math.prod(size if stride else min(size, 1) for size, stride in pairs) * self.dtype.itemsize
-
-
-Arguments = tuple[Argument | tuple[Argument, ...] | None, ...]
-"""With None for what is no tensor."""
-
-
 class Work(NamedTuple):
     """What one launch of a kernel, or one eager op, does. None stands for what is not known."""
 
@@ -60,11 +44,9 @@ class Work(NamedTuple):
     flops: int | None = None
     bytes_moved: int | None = None
     is_compiled: bool = False
-
-
-def total(parts: Iterable[int | None]) -> int | None:
-    parts = list(parts)
-    return None if None in parts else sum(filter(None, parts))
+    is_tf32: bool = False
+    route: Route | None = None
+    recomputed: float = 0
 
 
 @functools.lru_cache(4096)
@@ -77,14 +59,18 @@ def _full_name(schema: Any) -> str:
 
 
 @functools.lru_cache(4096)
-def _schema(name: str, tensors: tuple[bool, ...], device: str) -> Any:
+def _schema(name: str, tensors: tuple[bool, ...] | None, device: str) -> Any:
     """The overload that fits arguments of which these are tensors. None if that only calls other ops."""
 
     def fits(schema: Any) -> bool:
         types = [str(each.type) for each in schema.arguments]
-        return len(types) == len(tensors) and all(
-            "Tensor" in kind if is_tensor else kind != "Tensor" or name.endswith("backward")
-            for kind, is_tensor in zip(types, tensors, strict=True)
+        return (
+            tensors is not None
+            and len(types) == len(tensors)
+            and all(
+                "Tensor" in kind if is_tensor else kind != "Tensor" or name.endswith("backward")
+                for kind, is_tensor in zip(types, tensors, strict=True)
+            )
         )
 
     def has_a_kernel(schema: Any) -> bool:
@@ -94,21 +80,39 @@ def _schema(name: str, tensors: tuple[bool, ...], device: str) -> Any:
     known = [
         each for each in _C._jit_get_schemas_for_operator(name) if _C._dispatch_has_kernel(_full_name(each))
     ]
-    fitting = list(filter(fits, known)) or [each for each in known if len(each.arguments) == len(tensors)]
-    return next(filter(has_a_kernel, fitting), None)
+    if tensors is not None:
+        fitting = list(filter(fits, known)) or [each for each in known if len(each.arguments) == len(tensors)]
+        if fitting:
+            return next(filter(has_a_kernel, fitting), None)
+    # Shapes were not recorded, or another release of torch had other arguments.
+    usual = next((each for each in known if not any(one.is_out for one in each.arguments)), None)
+    return usual if usual is not None and has_a_kernel(usual) else None
 
 
-def _each(argument: Argument | tuple[Argument, ...] | None) -> Sequence[Argument]:
+def tensors_in(argument: Argument | tuple[Argument, ...] | None) -> Sequence[Argument]:
     return [argument] if isinstance(argument, Argument) else argument or ()
 
 
 def device_of(arguments: Arguments) -> str:
-    return next((each.device for one in arguments for each in _each(one) if each.device != "cpu"), "cpu")
+    return next((each.device for one in arguments for each in tensors_in(one) if each.device != "cpu"), "cpu")
 
 
-def kernel_schema(name: str, arguments: Arguments) -> Any:
+def kernel_schema(name: str, arguments: Arguments | None) -> Any:
     """The op's schema, unless it is made of other ops, as ``linear`` is."""
+    if _MADE_OF_OPS.match(name):
+        return None
+    if arguments is None:
+        return _schema(name, None, "cpu")
     return _schema(name, tuple(each is not None for each in arguments), device_of(arguments))
+
+
+def call_of(name: str, values: Sequence[object]) -> tuple[op_flops.Call, Sequence[Any]]:
+    """The leading arguments of a graph's node by their names, and the op's parameters."""
+    for schema in _C._jit_get_schemas_for_operator(name) if is_an_op(name) else ():
+        if len(schema.arguments) >= len(values):
+            call = {each.name: each.default_value for each in schema.arguments}
+            return call | dict(zip(call, values, strict=False)), schema.arguments
+    return {}, ()
 
 
 def moves_nothing(schema: Any) -> bool:
@@ -124,22 +128,50 @@ def must_allocate(schema: Any) -> bool:
     return returns_one and schema.name.startswith("aten::") and not any(map(_is_written, schema.arguments))
 
 
-def work_of(schema: Any, arguments: Arguments, scalars: Sequence[object], made: int, device: str) -> Work:
+def work_of(
+    schema: Any, arguments: Arguments | None, scalars: Sequence[object], made: int | None, device: str
+) -> Work:
     """``made`` is the size of the tensors that it has returned, and ``scalars`` are its other arguments."""
-    # A Python number reaches an op as a tensor with no dimensions.
-    numbers = {Argument((), (), dtype, "cpu", True) for dtype in (torch.float64, torch.int64)}
-    given = [(index, each) for index, one in enumerate(arguments) for each in _each(one)]
-    tensors = [(index, each) for index, each in given if not index or each not in numbers]
-    shown = [each for index, each in tensors if not schema.arguments[index].is_out]
-    return Work(
-        schema.name,
-        (schema.name,),
-        tuple(each.shape for each in shown),
-        tuple(str(each.dtype).removeprefix("torch.") for each in shown),
-        device,
-        _flops_of_call(schema, arguments, scalars),
-        _bytes_moved(schema, tensors, made, device),
+    name, parameters = schema.name, schema.arguments
+    work = Work(name, (name,), device=device, recomputed=op_flops.recomputed_share(name))
+    if arguments is None or len(arguments) > len(parameters):
+        return work._replace(flops=0 if op_flops.has_no_flops(name) else None)
+    call: dict[str, Any] = dict.fromkeys(each.name for each in parameters)
+    call.update(zip(list(call), scalars, strict=False))
+    call.update((key, each) for key, each in zip(list(call), arguments, strict=False) if each is not None)
+    given = [(index, each) for index, one in enumerate(arguments) for each in tensors_in(one)]
+    tensors = [(index, each) for index, each in given if not (index and _is_a_number(each))]
+    shown = [each for index, each in tensors if not parameters[index].is_out]
+    if made is None:
+        made = _size_of_result(schema, call)
+    is_whole = made is not None and () not in _lists_that_matter(name, arguments)
+    return work._replace(
+        shapes=tuple(each.shape for each in shown),
+        dtypes=tuple(str(each.dtype or "?").removeprefix("torch.") for each in shown),
+        flops=op_flops.flops_of(name, call, parameters),
+        bytes_moved=_bytes_moved(schema, tensors, made or 0, device) if is_whole else None,
     )
+
+
+def _is_a_number(tensor: Argument) -> bool:
+    """A Python number reaches an op as a tensor with no dimensions."""
+    return not tensor.shape and tensor.device == "cpu" and tensor.dtype in (torch.float64, torch.int64)
+
+
+def _lists_that_matter(name: str, arguments: Arguments) -> Arguments:
+    """A file has a long list as an empty one. Only a later list of a fused optimizer can really be empty."""
+    return arguments[:1] if "_fused_" in name else arguments
+
+
+def _size_of_result(schema: Any, call: op_flops.Call) -> int | None:
+    """For a trace with no allocations. Only the ops whose results follow from their shapes are tried."""
+    if not must_allocate(schema):
+        return 0
+    if op_flops.has_a_formula(schema.name) or op_flops.is_pointwise(schema.name):
+        with ignoring(Exception):
+            if any(isinstance(each, Argument) for each in call.values()):
+                return int(op_flops.result_on_meta(schema.name, call, schema.arguments).nbytes)
+    return None
 
 
 def _is_written(parameter: Any) -> bool:
@@ -149,7 +181,11 @@ def _is_written(parameter: Any) -> bool:
 def _bytes_moved(schema: Any, tensors: list[tuple[int, Argument]], made: int, device: str) -> int | None:
     name, parameters = schema.name, schema.arguments
     is_unreported = not made and device != "cpu" and must_allocate(schema)
-    if is_unreported or _DEPENDS_ON_INDICES.search(name) or not all(each.is_dense for _, each in tensors):
+    if (
+        is_unreported
+        or _DEPENDS_ON_INDICES.search(name)
+        or not all(each.is_dense and each.dtype for _, each in tensors)
+    ):
         return None
     changed = sum(each.size() for index, each in tensors if _is_written(parameters[index]))
     first = sum(each.size() for index, each in tensors if not index and not parameters[0].is_out)
@@ -162,60 +198,9 @@ def _bytes_moved(schema: Any, tensors: list[tuple[int, Argument]], made: int, de
         name.startswith("aten::_embedding_bag") and "backward" not in name
     ):  # it reads one row for each index
         (_, table), (_, indices), *_ = tensors
-        first = min(first, math.prod(indices.shape) * table.shape[-1] * table.dtype.itemsize)
+        first = min(first, indices.numel() * table.shape[-1] * table.itemsize())
     elif name.startswith("aten::nll_loss"):  # it reads one score for each target
         others, first = (first, 0) if name.endswith("backward") else (others, min(first, others))
     elif _SCATTERS.search(name):
-        first, changed = 0, min(changed, math.prod(tensors[-1][1].shape) * tensors[0][1].dtype.itemsize)
+        first, changed = 0, min(changed, tensors[-1][1].numel() * tensors[0][1].itemsize())
     return first + others + changed + made
-
-
-@functools.lru_cache(4096)
-def _packet(name: str) -> Any:
-    namespace, _, short = name.partition("::")
-    return getattr(getattr(torch.ops, namespace), short, None) if short else None
-
-
-def has_a_formula(name: str) -> bool:
-    return is_an_op(name) and _packet(name) in flop_counter.flop_registry
-
-
-def _flops_of_call(schema: Any, arguments: Arguments, scalars: Sequence[object]) -> int | None:
-    name = schema.name
-    if not has_a_formula(name):
-        return 0 if name.partition("::")[0] in _TORCHS_OWN and not _MULTIPLIES.search(name) else None
-    tensors = [each for one in arguments for each in _each(one)]
-    # The FLOPs of packed sequences and of sparse matrices depend on values, which the profiler lacks.
-    if any(not each.is_dense or ("attention" in name and each.dtype is torch.int32) for each in tensors):
-        return None
-    given = [
-        (parameter, _on_meta(argument) if argument is not None else scalar)
-        for parameter, argument, scalar in zip(schema.arguments, arguments, scalars, strict=True)
-        if not parameter.is_out
-    ]
-
-    def is_default(parameter: Any, value: object) -> bool:
-        is_plain = parameter.has_default_value() and not isinstance(value, torch.Tensor)
-        return bool(is_plain and value in (None, parameter.default_value))
-
-    named = {each.name: value for each, value in given if each.kwarg_only and not is_default(each, value)}
-    given = [pair for pair in given if not pair[0].kwarg_only]
-    while given and is_default(*given[-1]):  # as a dispatch mode gets them
-        given.pop()
-    return flops_of(name, [value for _, value in given], named)
-
-
-def _on_meta(argument: Argument | tuple[Argument, ...]) -> object:
-    if isinstance(argument, Argument):
-        return torch.empty_strided(argument.shape, argument.strides, dtype=argument.dtype, device="meta")
-    return list(map(_on_meta, argument))
-
-
-def flops_of(name: str, args: Sequence[object], kwargs: dict[str, object] | None = None) -> int | None:
-    """By the formula of ``torch.utils.flop_counter``. None if there is none, or it fails."""
-    op, kwargs = _packet(name), kwargs or {}
-    # Finding a result's shape imports much of the compiler, so the formula is first tried without it.
-    for result in (lambda: None, lambda: op(*args, **kwargs)):
-        with ignoring(Exception):
-            return int(flop_counter.flop_registry[op](*args, **kwargs, out_val=result()))
-    return None

@@ -1,182 +1,133 @@
-"""From what torch's profiler has recorded to one list of marks, kernels and allocations, in their order."""
+"""What torch's profiler has seen of one thread, live or in a file. Times are in nanoseconds."""
 
-import functools
-from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 
-from . import op_costs
-from .op_costs import Argument, Arguments, Work
 
-MARK = "compat_nvtx mark "
-_NODE = "autograd::engine::evaluate_function"
-_REDISPATCHES = ("PythonSubclass", "PythonDispatchMode")
+class Argument(NamedTuple):
+    """A tensor, as the profiler has seen it."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...] | None
+    """None if they were not recorded."""
+    dtype: torch.dtype | None
+    """A file lacks that of the tensors in a list."""
+    device: str = "cpu"
+    is_dense: bool = True
+    is_a_wrapper: bool = False
+    """Whether it only stands for another tensor, as a subclass can."""
+
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    def itemsize(self) -> int:
+        return 0 if self.dtype is None else self.dtype.itemsize
+
+    def size(self) -> int:
+        """In bytes. A dimension that is broadcast holds one element."""
+        if self.strides is None:
+            return self.numel() * self.itemsize()
+        pairs = zip(self.shape, self.strides, strict=True)
+        return math.prod(size if stride else min(size, 1) for size, stride in pairs) * self.itemsize()
 
 
-class Marked(NamedTuple):
-    number: int
-    time: int
-    is_in_an_op: bool
-    host_time: int = 0
-    device_time: int | None = None
-    """These two are of what ran while the mark was held, other than ops. Times are in nanoseconds."""
+Arguments = tuple[Argument | tuple[Argument, ...] | None, ...]
+"""With None for what is no tensor."""
 
 
-class Ran(NamedTuple):
-    work: Work
-    time: int | None
+class DeviceWork(NamedTuple):
+    """A kernel, a copy or a memset."""
+
+    name: str
+    device: str
+    duration: int
+
+
+class Launch(NamedTuple):
+    """One call of a device's runtime. That of a CUDA graph has many kernels."""
+
+    start: int
+    kernels: Sequence[DeviceWork]
 
 
 class Allocated(NamedTuple):
+    start: int
     device: str
+    """Such as "cpu" or "cuda:1"."""
     address: int
     size: int
     """Below zero if the block is freed."""
     in_all: int
-    time: int
 
 
-class MadeNode(NamedTuple):
-    """An op may have made the autograd node with this number. Of several such ops, the last one has."""
+class Edge(NamedTuple):
+    """The start or the end of something that is no op: a mark of ours, an annotation, or a Python call."""
 
-    number: int
-
-
-class InNode(NamedTuple):
-    """A backward pass begins the node with this number, or with None ends it."""
-
-    number: int | None
+    start: int
+    of: object
+    is_end: bool = False
+    splits_ops: bool = False
+    """Whether an op around it is no kernel, unless it has a formula."""
 
 
-Event = Marked | Ran | Allocated | MadeNode | InNode
+class Op:
+    """One event of the dispatcher or of autograd. Few are kernels, so their arguments are read on demand."""
+
+    __slots__ = ("children", "end", "name", "start")
+
+    def __init__(self, name: str, start: int, end: int) -> None:
+        self.name, self.start, self.end = name, start, end
+        self.children: list[Item] = []
+
+    def sequence_number(self) -> int:
+        """That of the autograd node that it may have made, or that it is. -1 if there is none."""
+        raise NotImplementedError
+
+    def is_a_node(self) -> bool:
+        raise NotImplementedError
+
+    def arguments(self) -> Arguments | None:
+        """None if shapes were not recorded."""
+        raise NotImplementedError
+
+    def scalars(self) -> Sequence[object]:
+        """Its arguments that are numbers or lists of them, with None for the others. Empty if unknown."""
+        raise NotImplementedError
+
+    def may_use_tf32(self, kernels: Sequence[DeviceWork]) -> bool:
+        raise NotImplementedError
 
 
-class Reader:
-    def __init__(self, results: Any, *, has_a_device: bool) -> None:
-        self._results = results
-        self._reporting = {"cpu"}
-        """The devices whose allocators are known to report to the profiler."""
-        self._works: dict[object, Work] = {}
-        self._launched: defaultdict[int, list[tuple[str, str, int]]] = defaultdict(list)
-        """The name, device and time of the kernels of each call of a device's runtime."""
-        for event in results.events() if has_a_device else ():
-            if (device := event.device_type().name.lower()) != "cpu":
-                self._launched[event.correlation_id()].append((event.name(), device, event.duration_ns()))
-
-    @functools.cached_property
-    def _with_scalars(self) -> dict[int, Any]:
-        """Only the flat list of events has an op's lists of numbers, such as a convolution's strides."""
-        return {each.correlation_id(): each for each in self._results.events() if "::" in each.name()}
-
-    def _scalars(self, event: Any, schema: Any, arguments: Arguments) -> list[object]:
-        pairs = zip(schema.arguments, arguments, strict=True)
-        if op_costs.has_a_formula(schema.name) and any(
-            not (given or each.kwarg_only) for each, given in pairs
-        ):
-            return self._with_scalars[event.correlation_id].concrete_inputs() or [None] * len(arguments)
-        return [None] * len(arguments)
-
-    def events(self) -> list[Event]:
-        return [each for root in self._results.experimental_event_tree() for each in self._walk(root)]
-
-    def _walk(self, event: Any) -> Iterator[Event]:
-        (kind, fields), name, children = event.typed, event.name, event.children
-        if kind.name == "Allocation":
-            yield _allocated(event)
-        elif kind.name != "TorchOp":
-            for kernel, device, time in self._launched.pop(event.correlation_id, ()):
-                yield Ran(Work(kernel, device=device), time)  # which no op has launched
-        elif name.startswith(MARK):
-            ops = [each for each in children if each.tag.name == "TorchOp"]
-            on_device = self._device_time([each for each in children if each.tag.name == "Kineto"])
-            own = event.duration_time_ns - sum(each.duration_time_ns for each in ops)
-            yield Marked(int(name[len(MARK) :]), event.start_time_ns, False, own, on_device)
-        elif name.startswith(_NODE):
-            # The event has the node's number itself only if no hook has put a mark before the node's own.
-            inner = (each.extra_fields for each in children if each.tag.name == "TorchOp")
-            yield InNode(next((each.sequence_number for each in inner if _is_a_node(each)), -1))
-        else:
-            if fields.sequence_number >= 0 and not _is_a_node(fields):
-                yield MadeNode(fields.sequence_number)
-            if op_costs.is_an_op(name) and not _is_passed_on(name, fields.inputs, children):
-                arguments = tuple(map(_argument, fields.inputs))
-                if (schema := op_costs.kernel_schema(name, arguments)) is not None:
-                    yield from self._kernel(event, schema, arguments)
-                    return
-        for child in children:
-            yield from self._walk(child)
-        if name.startswith(_NODE):
-            yield InNode(None)
-
-    def _kernel(self, event: Any, schema: Any, arguments: Arguments) -> Iterator[Event]:
-        inside, launches, blocks, inner_ops = list[Event](), [], dict[int, Allocated](), set()
-        for each in _descendants(event):
-            if (kind := each.tag.name) == "Allocation":
-                inside.append(block := _allocated(each))
-                blocks[block.address] = block
-            elif kind == "Kineto":
-                launches.append(each)
-            elif each.name.startswith(MARK):
-                inside.append(Marked(int(each.name[len(MARK) :]), each.start_time_ns, True))
-            else:
-                inner_ops.add(each.name)
-        self._reporting.update(each.device for each in blocks.values())
-        made = [block for block in blocks.values() if block.size > 0]
-        device = next((each.device for each in made if each.device != "cpu"), op_costs.device_of(arguments))
-        # A checkpoint stops an op once that has saved its inputs, and by then the profiler has seen it.
-        never_ran = not blocks and device in self._reporting and op_costs.must_allocate(schema)
-        if device != "meta" and not never_ran and not op_costs.moves_nothing(schema):
-            scalars, size = self._scalars(event, schema, arguments), sum(block.size for block in made)
-            if (key := (schema.name, arguments, repr(scalars), size, device)) not in self._works:
-                work = op_costs.work_of(schema, arguments, scalars, size, device)
-                hides_matmuls = work.flops == 0 and any(map(op_costs.has_a_formula, inner_ops))
-                self._works[key] = work._replace(flops=None) if hides_matmuls else work
-            time = event.duration_time_ns if device == "cpu" else self._device_time(launches)
-            yield Ran(self._works[key], time)
-        yield from inside
-
-    def _device_time(self, launches: list[Any]) -> int | None:
-        times = [time for each in launches for *_, time in self._launched.pop(each.correlation_id, ())]
-        return sum(times) if times else None
+Item = Op | Launch | Allocated | Edge
 
 
-def _is_a_node(fields: Any) -> bool:
-    return bool(fields.scope.name == "BACKWARD_FUNCTION")
+def nested(items: Sequence[Item]) -> list[Item]:
+    """Puts each item into the op during which it began, and returns those that are in none.
+
+    torch's own tree is of no use for that: a call of CUDA on another thread can part an op from its children.
+    """
+    roots: list[Item] = []
+    around: list[Op] = []
+    for item in sorted(items, key=_order):
+        while around and not _is_inside(item, around[-1]):
+            around.pop()
+        (around[-1].children if around else roots).append(item)
+        if isinstance(item, Op):
+            around.append(item)
+    return roots
 
 
-def _is_passed_on(name: str, inputs: list[Any], children: list[Any]) -> bool:
-    """Whether autocast, vmap, a subclass or a mode calls other ops, or this one again, in the op's place."""
-    return any(each.name == name or each.name in _REDISPATCHES for each in children) or any(
-        map(_wraps, inputs)
-    )
+def _order(item: Item) -> tuple[int, int, int]:
+    """Old traces have whole microseconds, so many events begin together."""
+    if isinstance(item, Op):
+        return item.start, 1, -item.end
+    return item.start, 0 if isinstance(item, Edge) else 2, 0
 
 
-def _wraps(value: Any) -> bool:
-    """Whether it is a tensor that only stands for another, as under vmap, where its shape lacks the batch."""
-    is_dense = getattr(value, "layout", None) is torch.strided and value.device.type in ("cpu", "cuda")
-    return is_dense and not value.storage_data_ptr and all(value.sizes)
-
-
-def _descendants(event: Any) -> Iterator[Any]:
-    pending = event.children[::-1]
-    while pending:
-        yield (each := pending.pop())
-        pending += reversed(each.children)
-
-
-def _allocated(event: Any) -> Allocated:
-    block = event.extra_fields
-    return Allocated(
-        block.device.type, block.ptr, block.alloc_size, block.total_allocated, event.start_time_ns
-    )
-
-
-def _argument(value: Any) -> Any:
-    if isinstance(value, list):
-        return tuple(map(_argument, value))
-    if not hasattr(value, "sizes"):
-        return None
-    is_dense = value.layout is torch.strided and len(value.sizes) == len(value.strides)
-    return Argument(tuple(value.sizes), tuple(value.strides), value.dtype, value.device.type, is_dense)
+def _is_inside(item: Item, op: Op) -> bool:
+    if isinstance(item, Op):
+        return item.start < op.end or item.end <= op.end
+    return item.start < op.end or (item.start == op.end and not isinstance(item, Edge))

@@ -5,8 +5,10 @@
 """
 
 import contextlib
+import ctypes
 import functools
 import gc
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,12 +16,13 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ..environment import TORCH
-from ..signals import builtin_callback
+from ..signals import builtin_callback, ignoring
 from ..weak import WeakTable
 from . import profiler
 from .cuda import has_started
 from .fallbacks import or_give_up
-from .op_events import MARK, Event, Reader
+from .op_events import Item
+from .op_results import HELD_MARK, MARK, WHOLE, Results
 from .patches import around
 
 LOSS = "costs cannot be measured"
@@ -31,6 +34,9 @@ _autograd: Any = torch._C._autograd
 _bindings: Any = torch._C._profiler
 _Profile: Any = torch.autograd.profiler.profile
 _shortcuts: list[Callable[[bool], None]] = []
+_whole: list[Any] = []
+"""The mark around a recording. Outside any event, torch would drop a GPU's allocations and frees."""
+_SILENT = 6
 _users_profiles = WeakTable[Any, None]()
 
 
@@ -67,6 +73,7 @@ def start(*, on_cuda: bool) -> None:
         {kinds.CPU, kinds.CUDA} if has_cupti else {kinds.CPU},
         {scopes.FUNCTION, scopes.BACKWARD_FUNCTION},
     )
+    _whole.append(_entered(WHOLE))
     _show_custom_ops()
 
 
@@ -76,9 +83,32 @@ def start_with_names_only() -> None:
 
 def _enable(config: object, activities: set[Any], scopes: set[Any]) -> None:
     try:
-        _autograd._prepare_profiler(config, activities)
+        with _without_kinetos_log():
+            _autograd._prepare_profiler(config, activities)
     finally:  # also after Ctrl-C, since only a profiler that runs can be stopped
-        _autograd._enable_profiler(config, activities, scopes)
+        with _without_kinetos_log():
+            _autograd._enable_profiler(config, activities, scopes)
+
+
+@functools.cache
+def _kinetos_log_level() -> ctypes.c_int:
+    """Its variable in the environment would silence the user's own profilers too, and for good."""
+    with ignoring(OSError, ValueError):  # the log then shows
+        library = ctypes.CDLL(os.path.join(os.path.dirname(torch.__file__), "lib", "libtorch_cpu.so"))
+        return ctypes.c_int.in_dll(library, "_ZN9libkineto6Logger14severityLevel_E")
+    return ctypes.c_int()
+
+
+@contextlib.contextmanager
+def _without_kinetos_log() -> Iterator[None]:
+    level = _kinetos_log_level()
+    before = level.value
+    try:
+        level.value = _SILENT
+        yield
+    finally:
+        if level.value == _SILENT:  # Kineto sets it when it first starts
+            level.value = before
 
 
 def is_running() -> bool:
@@ -100,9 +130,13 @@ def set_paused(is_paused: bool) -> None:
     _autograd._enable_record_function(not is_paused)
 
 
-def open_mark(number: int) -> Any:
+def open_mark(number: int, *, is_held: bool) -> Any:
     """Put a mark among the ops. The caller must call ``__exit__`` of the result."""
-    mark = _bindings._RecordFunctionFast(f"{MARK}{number}")
+    return _entered(f"{HELD_MARK if is_held else MARK}{number}")
+
+
+def _entered(name: str) -> Any:
+    mark = _bindings._RecordFunctionFast(name)
     mark.__enter__()
     return mark
 
@@ -113,10 +147,10 @@ def marking_callback(number: int) -> Callable[[object], object]:
     return builtin_callback(mark.__enter__, functools.partial(mark.__exit__, None, None, None))
 
 
-def stop() -> list[Event]:
+def stop() -> list[Item]:
     results = discard()
     with unobserved():
-        return Reader(results, has_a_device=has_started()).events()
+        return Results(results, has_a_device=has_started()).items()
 
 
 def discard() -> Any:
@@ -124,7 +158,10 @@ def discard() -> Any:
     set_paused(False)
     while _shortcuts:
         _shortcuts.pop()(True)
-    return _autograd._disable_profiler() if is_running() else None
+    while _whole:
+        _whole.pop().__exit__(None, None, None)
+    with _without_kinetos_log():
+        return _autograd._disable_profiler() if is_running() else None
 
 
 @contextlib.contextmanager

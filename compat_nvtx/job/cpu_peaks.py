@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ..children import ChildError, run_child
-from ..record.costs import BYTES, Kernel, Peak, dtype_of
+from ..record.costs import BYTES, Kernel, Peak
 from ..record.rows import Record, Row
 from ..signals import ignoring
 
@@ -82,7 +82,7 @@ def _rates_of(row: Row) -> Iterator[tuple[str, float]]:
         launches_a_second = speed_up * 1e3 / kernel.time_ms if kernel.time_ms else 0
         if kernel.flops:
             is_trusted = kernel.name in _MATMULS
-            yield dtype_of(kernel.dtypes), kernel.flops * launches_a_second if is_trusted else 0
+            yield kernel.kind_of_peak, kernel.flops * launches_a_second if is_trusted else 0
         if kernel.bytes_moved and kernel.bytes_moved >= _LARGER_THAN_CACHES * kernel.count:
             yield BYTES, kernel.bytes_moved * launches_a_second
 

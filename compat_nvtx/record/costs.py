@@ -5,11 +5,18 @@ import functools
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal
 
 from ..kinds import RangePath
 
-BYTES = "bytes"
-_KIND_OF_PEAK = re.compile(r"bytes|bfloat16|float(16|32|64)|float[48]_\w+|complex(32|64|128)|q?u?int\d+|bool")
+BYTES, TF32 = "bytes", "tf32"
+COUNTING = 2
+"""It rises whenever the same job gets other counts."""
+Route = Literal["transfer", "communication"]
+"""Where a kernel's data goes, if not to the device's own memory: over the bus, or to other ranks."""
+_KIND_OF_PEAK = re.compile(
+    r"bytes|tf32|bfloat16|float(16|32|64)|float[48]_\w+|complex(32|64|128)|q?u?int\d+|bool"
+)
 
 
 def dtype_of(dtypes: Sequence[str]) -> str:
@@ -35,6 +42,14 @@ class Kernel:
     """Each is ``FILE:LINE``."""
     is_compiled: bool = False
     """Whether it ran in a compiled graph."""
+    is_tf32: bool = False
+    route: Route | None = None
+    recomputed: float = 0
+    """The share of its FLOPs that repeats the forward pass's."""
+
+    @property
+    def kind_of_peak(self) -> str:
+        return TF32 if self.is_tf32 else dtype_of(self.dtypes)
 
     def times(self, factor: float) -> "Kernel":
         return dataclasses.replace(
@@ -85,6 +100,18 @@ class Memory:
     """What each range had allocated in the step, and was still held at the peak."""
     levels: tuple[Held, ...]
     """The highest level in each of 200 equal parts of the step's time on the host."""
+    device: str = ""
+    """Such as "cuda:1". Empty if there was only one of its kind."""
+    other_devices: tuple["Part", ...] = ()
+    """Their peaks."""
+    older: tuple["Part", ...] = ()
+    """What is known of the tensors from before the step that were still held at the peak."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Part:
+    name: str
+    size: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,6 +140,9 @@ class Costs:
     """These two ran in no row of the record."""
     sources: tuple[Source, ...] = ()
     notes: tuple[str, ...] = ()
+    counting: int = COUNTING
+    is_partial: bool = False
+    """Whether a measurement stopped before the end of what it was to measure."""
 
     @functools.cached_property
     def _texts(self) -> dict[str, str]:

@@ -112,6 +112,8 @@ class Origin:
     threads: int | None = None
     exit_status: int | None = None
     """That of the whole job, which only ``compat-nvtx run`` knows."""
+    is_a_trace: bool = False
+    """Whether it was read from a trace of torch's profiler. A device's times are then sums of kernels."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,7 +4,7 @@ import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from .costs import Costs, Held, Kernel, Memory, Source
+from .costs import Costs, Held, Kernel, Source
 from .rows import Record, Row
 
 MAX_WIDTH = 200
@@ -61,6 +61,6 @@ class _Lines:
         memory = costs.memory
         if memory is not None:
             holders, levels = tuple(map(self._held, memory.holders)), tuple(map(self._held, memory.levels))
-            memory = Memory(memory.before, self._held(memory.peak), holders, levels)
+            memory = dataclasses.replace(memory, peak=self._held(memory.peak), holders=holders, levels=levels)
         kernels, graphs = self._kernels(costs.kernels), self._kernels(costs.graphs)
         return dataclasses.replace(costs, memory=memory, kernels=kernels, graphs=graphs)

@@ -24,6 +24,9 @@ def upgraded(content: dict[str, Any], version: int, where: str) -> Record:
     if version <= 3:
         record = dataclasses.replace(record, rows=tuple(map(_with_kind, record.rows)))
         record = _without_secrets(record, short_files)
+        record = dataclasses.replace(
+            record, costs=record.costs and dataclasses.replace(record.costs, counting=1)
+        )
     return record
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ..kinds import OUTSIDE, RangePath
-from ..record.costs import BYTES, Costs, Kernel, Memory, dtype_of
+from ..record.costs import BYTES, Costs, Kernel, Memory
 from ..record.merging import merge_rows
-from ..tables import some_of
+from ..tables import shortened, some_of
 from .folding import Folding, Group
 from .limits import Gain, Limits
 
@@ -85,17 +85,18 @@ class CostFigures:
             for name, sizes in sizes_by_line.items()
         ]
         holders.sort(key=lambda holder: -holder.size)
+        older = [Holder(part.name, part.size) for part in memory.older]
+        unnamed = memory.peak.size - sum(each.size for each in (*holders, *older))
         rest = [
             Holder("other ranges", sum(holder.size for holder in holders[top:])),
-            Holder(
-                "older tensors, such as the weights", memory.peak.size - sum(each.size for each in holders)
-            ),
+            *older,
+            Holder("other older tensors" if older else "older tensors, such as the weights", unnamed),
         ]
         return holders[:top] + [holder for holder in rest if holder.size > 0]
 
     def missing_peaks(self) -> list[str]:
         on_the_device = (kernel for kernel in self._kernels() if kernel.device == self.costs.device)
-        needed = {dtype_of(kernel.dtypes) if kernel.flops else BYTES for kernel in on_the_device}
+        needed = {kernel.kind_of_peak if kernel.flops else BYTES for kernel in on_the_device}
         return sorted(needed - {peak.kind for peak in self.costs.peaks})
 
     def _kernels(self) -> list[Kernel]:
@@ -107,7 +108,10 @@ class CostFigures:
         groups, kernels = self._folding.groups, self._kernels()
         yield from _of_unknown("FLOPs", [kernel for kernel in kernels if kernel.flops is None])
         yield from _of_unknown("bytes", [kernel for kernel in kernels if kernel.bytes_moved is None])
-        if any(kernel.name.startswith(("cpp_", "triton_")) and not kernel.ops for kernel in kernels):
+        if any(
+            each.is_compiled and each.name.startswith(("cpp_", "triton_")) and not each.ops
+            for each in kernels
+        ):
             yield "Code compiled with ranges off, or by torch before 2.6, does not say what it costs."
         if any(self._limits.load(group).is_impossible(group.merged.steady_ms) for group in groups):
             yield "Some FLOP/s are far above the peak: the measured call was large, or the peak is wrong."
@@ -122,4 +126,5 @@ class CostFigures:
 
 def _of_unknown(what: str, kernels: Sequence[Kernel]) -> Iterator[str]:
     if names := list(dict.fromkeys(kernel.name for kernel in kernels)):
-        yield f">= marks a lower bound: the {what} of {some_of(names, 4)} are not known."
+        some = some_of([shortened(name, 40) for name in names], 4)
+        yield f">= marks a lower bound: the {what} of {some} are not known."

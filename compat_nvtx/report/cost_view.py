@@ -58,6 +58,9 @@ class CostView:
             by_source[peak.source].append(f"{amount} {prefix}{unit}")
         for source, amounts in by_source.items():
             yield f"Peaks, {source}: {', '.join(amounts)}."
+        if self._costs.memory is not None:
+            for device in self._costs.memory.other_devices:
+                yield f"The peak of memory on {device.name} is {in_bytes(device.size)}."
         if missing := self._figures.missing_peaks():
             yield f"No peak is known for {', '.join(missing)}; give it as in `--peak {missing[0]}=2e12`."
 
@@ -76,7 +79,7 @@ class CostView:
         return Ranking("gains", "Most time to gain", entries, hint)
 
     def peak(self, memory: Memory, nodes: Mapping[Group, Node], top: int) -> Ranking:
-        where = f"on {self._costs.device}, in {self._figures.name_at(memory.peak.path)}"
+        where = f"on {memory.device or self._costs.device}, in {self._figures.name_at(memory.peak.path)}"
         lead = Entry([in_bytes(memory.peak.size)], where, sources=self._costs.sources_at([memory.peak.line]))
         entries = [
             Entry(

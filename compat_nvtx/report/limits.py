@@ -3,9 +3,9 @@
 import dataclasses
 import math
 from collections import defaultdict
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
-from ..record.costs import BYTES, Costs, Kernel, dtype_of
+from ..record.costs import BYTES, Costs, Kernel, Route
 from ..record.rows import Row
 from .folding import Group
 
@@ -30,6 +30,9 @@ class Load:
     judged: float = 0
     unjudged: float = 0
     """What those that are no overhead took: the ones whose limits are known, and the others."""
+    transfer: float = 0
+    communication: float = 0
+    """What those took whose data left the device."""
     measured: float = 0
     """What the ranges took in the same calls, where the host's clock tells that."""
 
@@ -39,6 +42,8 @@ class Load:
             memory=self.memory + other.memory,
             judged=self.judged + other.judged,
             unjudged=self.unjudged + other.unjudged,
+            transfer=self.transfer + other.transfer,
+            communication=self.communication + other.communication,
             measured=self.measured + other.measured,
         )
 
@@ -49,6 +54,9 @@ class Load:
     def bound(self, milliseconds: float) -> str | None:
         if self.is_impossible(milliseconds):
             return None
+        elsewhere = max(self.transfer, self.communication)
+        if elsewhere > max(self.judged + self.unjudged, min(milliseconds, self.measured or milliseconds) / 3):
+            return "transfer" if self.transfer > self.communication else "communication"
         # The measured calls have more overhead than the steady ones, and a busy machine can slow either.
         if self.judged + self.unjudged < min(milliseconds, self.measured or milliseconds) / 2:
             return "overhead"
@@ -58,7 +66,10 @@ class Load:
 
     def share_of_limit(self, milliseconds: float) -> float | None:
         """Of the nearer limit. Data that fits in a cache moves faster than the peak, which is of memory."""
-        if not (milliseconds and (self.compute or self.memory)) or self.bound(milliseconds) is None:
+        if not (milliseconds and (self.compute or self.memory)) or self.bound(milliseconds) in (
+            None,
+            *get_args(Route),
+        ):
             return None
         return min(max(self.compute, self.memory) / milliseconds, 1)
 
@@ -93,7 +104,7 @@ class Limits:
                 if (least := self._needed_ms(kernel)) is None:
                     return None
                 needed += least * row.count
-                taken = kernel.time_ms or max(self._at_the_peak(kernel, dtype_of(kernel.dtypes)) or [0])
+                taken = kernel.time_ms or max(self._at_the_peak(kernel, kernel.kind_of_peak) or [0])
                 by_kernels[kernel.lines] += (taken - least) * row.count
             if row.measured.slowest_line:
                 by_host[(row.measured.slowest_line,)] += row.self_ms
@@ -119,7 +130,9 @@ class Limits:
         return load
 
     def _load_of(self, kernel: Kernel, row: Row) -> Load:
-        least, launching = self._at_the_peak(kernel, dtype_of(kernel.dtypes)), _LAUNCH_MS * kernel.count
+        if kernel.route is not None:
+            return Load(**{kernel.route: (kernel.time_ms or 0) * row.count})
+        least, launching = self._at_the_peak(kernel, kernel.kind_of_peak), _LAUNCH_MS * kernel.count
         if least is None:
             if kernel.time_ms is None:
                 return Load(unjudged=math.inf)
@@ -134,7 +147,7 @@ class Limits:
         """Only matmuls are needed, in float32 at most. Any other kernel could be fused into one, or go."""
         if kernel.flops == 0:
             return 0
-        dtype = dtype_of(kernel.dtypes)
+        dtype = kernel.kind_of_peak
         least = self._at_the_peak(kernel, "float32" if dtype == "float64" else dtype)
         if least is None:
             return kernel.time_ms

@@ -8,6 +8,7 @@ from typing import Any
 from .. import files
 from ..files import FilePath
 from ..job import processes
+from ..reading import read_record
 from ..record import storing
 from ..record.rows import Row
 from . import process
@@ -36,7 +37,7 @@ def write_json(path: FilePath) -> Path:
 
 
 def read_json(path: FilePath) -> list[Row]:
-    """The rows of a file of ``write_json``.
+    """The rows of a file of ``write_json``, or of a Chrome trace of ``torch.profiler``.
 
     >>> from compat_nvtx import NVTXRangeDecorator, timing
     >>> with NVTXRangeDecorator("work"):
@@ -44,7 +45,7 @@ def read_json(path: FilePath) -> list[Row]:
     >>> timing.read_json(timing.write_json("times.json")) == timing.report()
     True
     """
-    return list(storing.load(path).rows)
+    return list(read_record(path).rows)
 
 
 def write_csv(path: FilePath) -> Path:

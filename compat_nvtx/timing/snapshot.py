@@ -1,11 +1,7 @@
 """From a session to a record."""
 
 import dataclasses
-import functools
-import linecache
-from collections.abc import Callable
 
-from ..blanking import blanked_lines
 from ..compiler.backends.packages import has_loaded_a_package
 from ..job.cpu_peaks import with_cpu_peaks
 from ..places import short_file
@@ -51,7 +47,7 @@ def snapshot(session: Session, *, clear: bool = False) -> Record:
         outside=functions_outside,
         costs=costs,
     )
-    return with_sources(record, short_file, _reader_of_lines())
+    return record if session.costs is None else with_sources(record, short_file, session.costs.text_at)
 
 
 def whole_record(session: Session, *, clear: bool = False) -> Record:
@@ -62,15 +58,3 @@ def whole_record(session: Session, *, clear: bool = False) -> Record:
 
 def _row_of(summary: Summary | None) -> Row | None:
     return None if summary is None else as_rows([summary])[0]
-
-
-def _reader_of_lines() -> Callable[[str], str]:
-    @functools.cache
-    def lines_of(file: str) -> dict[int, str]:
-        return blanked_lines(linecache.getlines(file))
-
-    def text_at(line: str) -> str:
-        file, _, number = line.rpartition(":")
-        return lines_of(file).get(int(number), "") if number.isdigit() else ""
-
-    return text_at

@@ -257,6 +257,7 @@ REPLACED = ("_COPY_META_FIELDS", "_call_impl", "replay")
 # The tiny model has no such pattern, or this release has no such module variable.
 MAY_GO_UNUSED = ("LoweringPatternEntry", "ReplacementPatternEntry", ":NNModuleVariable")
 MAY_GO_UNUSED += ("AOTAutogradCache",) * (TORCH < (2, 7))  # that cache was off by default
+MAY_GO_UNUSED += ("CachingAutotuner",)  # test_compile_time has them
 MAY_GO_UNUSED += ("stream_ctx", "multi_template", "CppWrapperCpu")  # test_cuda_wrapper and test_cpp have them
 # If torch stops calling these, it has stopped doing the thing, and nothing of ours can notice.
 UNOBSERVABLE = ("capture_end", "_update_default_pg", "recompile", "AOTICompiledModel", "WrapWith")

@@ -445,6 +445,6 @@ def test_the_costs_of_a_replayed_cuda_graph_are_unknown(device):
     timing.reset()
     with timing.costs():
         function(torch.eye(64, device=device))
-    assert rows()["outer"].flops is None and "(CUDA graph replay)" in str(
-        rows()["outer/(CUDA graph replay)"].kernels
-    )
+    found = rows()
+    assert found["outer"].flops is None
+    assert REPLAY.name in [kernel.name for row in found.values() for kernel in row.kernels or ()]

@@ -204,7 +204,7 @@ def test_ever_new_names_are_counted_in_flat_memory():
 
     assert -blocks_after(range(40_000)) + blocks_after(range(40_000, 80_000)) < 2000
     found = counts()
-    assert len(found) == tree.MAX_PATHS + 1 and found[tree.OVERFLOW] == 75_000
+    assert len(found) == tree.MAX_PATHS + 1 and found[tree.OVERFLOW.name] == 75_000
     assert (
         "150,000 calls were past the limit of 10,000 paths" in printed() and len(printed().splitlines()) < 500
     )

@@ -9,11 +9,13 @@ import json
 import math
 import sys
 from collections import defaultdict
+from itertools import repeat
 from typing import Any
 
 import torch
 
 from ...internals.fallbacks import or_give_up
+from ...internals.op_flops import FLEX, FLEX_BACKWARD, has_no_flops
 from ...weak import WeakTable
 from ..plan import traced_lines
 from ..plan.attribution import is_anchor, work_of_kernels
@@ -65,13 +67,40 @@ def _of_generated(kernel: Any, work: list[Any], scheduler: Any, graph: Any) -> d
     return {
         "device": kernel.get_device().type,
         "ops": list(dict.fromkeys(_name(node.meta.get("original_aten") or node.target) for node in work)),
-        "matmuls": [[_name(node.target), _argument(node.args, graph)] for node in work if is_anchor(node)],
+        "matmuls": [_matmul(node, graph) for node in work if _multiplies(node)],
         "products": [_size(node.meta["val"].numel(), graph) for node in products],
         "buffers": [
             [_dtype(graph.get_dtype(name)), _sizes(graph.get_buffer(name).get_size(), graph), accessed]
             for (name, _), accessed in _accesses(kernel, scheduler, graph).items()
         ],
     }
+
+
+def _multiplies(node: Any) -> bool:
+    """Interpolation is "linear" too."""
+    return is_anchor(node) and not has_no_flops(_name(node.target))
+
+
+def _matmul(node: Any, graph: Any) -> list[object]:
+    name = _name(node.target)
+    if name not in (FLEX, FLEX_BACKWARD):
+        return [name, _argument(node.args, graph)]
+    mask = next(each for each in node.args if isinstance(each, tuple) and len(each) > 4)
+    counts = [each for each in mask if isinstance(each, torch.fx.Node) and _is_a_count_of_blocks(each)]
+    block_sizes = [each for each in mask if isinstance(each, int)][-2:]
+    # The mask counts its partial and its full blocks for each row, and then again for each column.
+    variables = [
+        each.name if each.op == "placeholder" else None for each in counts[: max(len(counts) // 2, 1)]
+    ]
+    return [
+        name,
+        [*map(_argument, node.args[:3], repeat(graph)), {"counts": variables, "block": block_sizes}],
+    ]
+
+
+def _is_a_count_of_blocks(node: Any) -> bool:
+    value = node.meta.get("val")
+    return isinstance(value, torch.Tensor) and value.dim() == 3
 
 
 def _is_a_decomposed_matmul(node: Any) -> bool:

@@ -83,6 +83,28 @@ def _around_backward_compilation(*_: object, **__: object) -> Hook:
     return Instead(_timed((yield), is_new_code=True))
 
 
+def _around_tuning(*_: object, **__: object) -> Hook:
+    _start()
+    try:
+        yield
+    finally:
+        _end(is_new_code=False)
+    return None
+
+
+_TUNING = [
+    around(
+        f"torch._inductor.runtime.triton_heuristics:CachingAutotuner.{method}",
+        purpose="count the tuning of a Triton kernel as compile time, and its launches for nothing",
+        cause="torch has turned its callback for that off",
+        since=(2, 9),
+        stage=_STAGE,
+        loss="tuning will count as a kernel's own time",
+    )(_around_tuning)
+    for method in ("autotune_to_one_config", "coordinate_descent_tuning")
+]
+
+
 def require_timed_compilation() -> None:
     """Warn if the compilation that has reached its backend is not timed. An export may have no callbacks."""
     if is_called_by("torch._dynamo.convert_frame", "_compile"):
@@ -92,6 +114,7 @@ def require_timed_compilation() -> None:
 PATCHES = (
     _around_compilation,
     _around_backward_compilation,
+    *_TUNING,
     *(
         around(f"{_HANDLER}.{name}", purpose=_PURPOSE, cause=_CAUSE, until=(2, 6), stage=_STAGE, loss=_LOSS)(
             hook

@@ -11,14 +11,19 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ...internals.op_costs import Work, flops_of, total
+from ...internals import op_flops
+from ...internals.op_costs import Work, call_of
+from ...internals.op_events import Argument
+from ...internals.op_results import allows_tf32
 from ...places import is_a_tool
+from ...record.costs import dtype_of
+from ...record.merging import sum_if_known
 from ..backends.kernel_facts import COMMENT, source_of
 from ..plan import traced_lines
 
 _DEFINITION = re.compile(r"(\w+) = async_compile\.\w+\(")
 _FIRST_NAME = re.compile(r"\s+(\w+)(?=\(|\.\w+\(|[ :])")
-_SYMBOL = re.compile(r"\b[a-z]+\d+\b")
+_SYMBOL = re.compile(r"\b(?:[a-z]+\d+(?:_1)?|primals_\d+)\b")
 _PACKAGE = "(AOTInductor package)"
 _SEALED = {
     ("torch.cuda.graphs", "replay"): "(CUDA graph replay)",
@@ -123,7 +128,8 @@ def _of_inductor(source: list[str]) -> GeneratedCode:
             found = list(map(traced_lines.line_of, facts["lines"]))
             code.has_lost_lines |= None in found
             lines = facts["lines"] = tuple(filter(None, found))
-            waiting += [facts] * ("buffers" in facts)
+            if "buffers" in facts:
+                waiting.append(facts)
         elif name and (name in kernels or f"{name}.run(" in line or (waiting and name == "return")):
             # At a return, the launch was spelled in a way that we do not know.
             code.add_launch(number, "(generated kernel)" if name == "return" else name, waiting, lines)
@@ -133,19 +139,17 @@ def _of_inductor(source: list[str]) -> GeneratedCode:
     return code
 
 
-def work_of(launch: Launch, symbols: Mapping[str, int]) -> Work:
-    """What one launch does, when the sizes of the graph are ``symbols``."""
+def work_of(launch: Launch, variables: Mapping[str, Any]) -> Work:
+    """What one launch does. ``variables`` has the sizes of the graph, and the block masks of attention."""
     if launch.facts is None:
         return Work(launch.name, device="cpu" if launch.name.startswith("cpp") else None)
 
     def size(expression: int | str) -> int:
-        return int(eval(expression, {"math": math}, symbols) if isinstance(expression, str) else expression)
+        return int(eval(expression, {"math": math}, variables) if isinstance(expression, str) else expression)
 
-    def argument(value: Any) -> object:
-        if isinstance(value, dict):
-            return torch.empty(
-                list(map(size, value["shape"])), dtype=getattr(torch, value["dtype"]), device="meta"
-            )
+    def argument(value: Any) -> Any:
+        if isinstance(value, dict) and "shape" in value:
+            return Argument(tuple(map(size, value["shape"])), None, getattr(torch, value["dtype"]))
         return list(map(argument, value)) if isinstance(value, list) else value
 
     ops, buffers, matmuls, products = (
@@ -160,9 +164,32 @@ def work_of(launch: Launch, symbols: Mapping[str, int]) -> Work:
             * (math.prod(shape) if accessed is None else min(math.prod(shape), sum(map(size, accessed))))
             for (dtype, _, accessed), shape in zip(buffers, shapes, strict=True)
         )
-        flops = [flops_of(name, list(map(argument, arguments))) for name, arguments in matmuls]
+        flops = [_flops_of(name, argument(arguments), variables) for name, arguments in matmuls]
         flops += [2 * size(each) for each in products]
     except NameError:  # a size that the function has no variable for
         return work._replace(flops=None if matmuls or products else 0)
     dtypes = tuple(dtype for dtype, _, _ in buffers)
-    return work._replace(shapes=tuple(shapes), dtypes=dtypes, flops=total(flops), bytes_moved=moved)
+    work = work._replace(shapes=tuple(shapes), dtypes=dtypes, flops=sum_if_known(flops), bytes_moved=moved)
+    if not matmuls:
+        return work
+    name = matmuls[0][0]
+    is_tf32 = work.device == "cuda" and dtype_of(dtypes) == "float32" and allows_tf32(name)
+    return work._replace(is_tf32=is_tf32, recomputed=op_flops.recomputed_share(name))
+
+
+def _flops_of(name: str, arguments: list[Any], variables: Mapping[str, Any]) -> int | None:
+    if name not in (op_flops.FLEX, op_flops.FLEX_BACKWARD):
+        return op_flops.flops_of(name, *call_of(name, arguments))
+    query, key, value, mask = arguments[:4]
+    blocks = _share_of_blocks(mask, key.shape[-2], variables) if isinstance(mask, dict) else None
+    return op_flops.flops_of(name, {"query": query, "key": key, "value": value, "blocks": blocks})
+
+
+def _share_of_blocks(mask: dict[str, Any], keys: int, variables: Mapping[str, Any]) -> float | None:
+    """How many of its blocks the mask does not hide. None if the graph makes the mask itself."""
+    columns = math.ceil(keys / mask["block"][-1])
+    if columns == 1:
+        return 1
+    if not mask["counts"] or not all(name in variables for name in mask["counts"]):
+        return None
+    return float(sum(variables[name].double().mean().item() for name in mask["counts"]) / columns)

@@ -10,7 +10,8 @@ from ...internals.unseen import unseen
 from ...listeners.open_ranges.audience import audience
 from ...record.costs import check_peaks
 from ..session import sessions
-from .recording import RangeMarker, Recording, begin
+from .range_marks import RangeMarker
+from .recording import Recording, begin
 
 
 class Block:

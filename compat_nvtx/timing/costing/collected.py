@@ -1,31 +1,40 @@
 """The costs that a session has measured: for each path, those of its best recording."""
 
 import dataclasses
-import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
 
-from ...internals import data_sheets
+from ...costs.averages import Average, average, sums_of
+from ...costs.ledger import Account, Ledger
+from ...costs.levels import Levels
 from ...kinds import RangePath
 from ...listeners.open_ranges.calls import open_calls
-from ...record.costs import BYTES, Costs, Held, Kernel, Measured, Memory, Peak, dtype_of
-from ...record.merging import sum_if_known
+from ...record import boards
+from ...record.costs import Costs, Held, Memory, Peak
 from ...record.rows import Row
-from .held import Levels
-from .ledger import Account, Charge, Sums
+from ...tables import some_of
+from .line_texts import LineTexts
 
-MAX_SHAPES = 8
 _UNSEEN_FREES = "A backward range has no memory figures if its forward pass ran before the measurement."
 
 
-class Coverage(NamedTuple):
-    """What a recording was of."""
+class Findings(NamedTuple):
+    """Of one recording."""
 
+    ledger: Ledger
+    levels: Levels
+    texts: LineTexts
+    notes: Sequence[str]
     has_compiled: bool
     is_a_step: bool
+    is_cut_short: bool
+
+    def device(self) -> str:
+        """The kind of device that its kernels ran on."""
+        return min((self.ledger.devices | self.levels.kinds()) - {"cpu"}, default="cpu")
 
 
 class _Quality(NamedTuple):
@@ -40,28 +49,14 @@ class _Quality(NamedTuple):
 class _Entry:
     """The costs of one call of a path."""
 
-    flops: int | None
-    bytes_moved: int | None
-    peak_bytes: int | None
-    kept_bytes: int | None
-    kernels: tuple[Kernel, ...]
-    measured: Measured
+    average: Average
     quality: _Quality
     notes: Sequence[str]
     device: str
     memory: Memory | None
     """That of its whole recording."""
-
-    def added_to(self, row: Row) -> Row:
-        return dataclasses.replace(
-            row,
-            flops=self.flops,
-            bytes_moved=self.bytes_moved,
-            peak_bytes=self.peak_bytes,
-            kept_bytes=self.kept_bytes,
-            kernels=self.kernels,
-            measured=self.measured,
-        )
+    texts: dict[str, str]
+    """Those of the lines of its whole recording."""
 
 
 def _better(new: _Entry, old: _Entry | None) -> _Entry:
@@ -84,6 +79,8 @@ class Collected:
         self._peaks: dict[str, Peak] = {}
         self.has_a_steady_step = False
         self._latest_notes: Sequence[str] = ()
+        self._is_partial = False
+        self._texts: dict[str, str] | None = None
 
     def give_peaks(self, peaks: Mapping[str, float]) -> None:
         self._given_peaks.update(peaks)
@@ -106,29 +103,42 @@ class Collected:
         """The note stands until the next recording."""
         self._latest_notes = list(dict.fromkeys([*self._latest_notes, note]))
 
-    def add(
-        self,
-        calls: Mapping[RangePath, list[Account]],
-        outside: Account | None,
-        levels: Levels,
-        notes: Sequence[str],
-        coverage: Coverage,
-    ) -> None:
-        self._latest_notes, memory = notes, levels.memory()
-        for path, accounts in calls.items():
-            entry = _entry(accounts, coverage, notes, levels.device, memory)
+    def add(self, found: Findings) -> None:
+        device, texts, notes = found.device(), dict[str, str](), list(found.notes)
+        memory = found.levels.memory(device)
+        calls = found.ledger.by_path(is_cut_short=found.is_cut_short)
+        entries = {path: _entry(each, found, notes, memory, texts) for path, each in calls.items()}
+        outside = _entry([found.ledger.outside], found, notes, memory, texts)
+        for line in _lines_of([outside, *entries.values()], memory):
+            texts[line] = found.texts.text_at(line)
+        if edited := list(map(os.path.basename, found.texts.edited_files)):
+            notes.append(f"The lines of {some_of(edited, 3)} have no text: it was edited after its import.")
+        self._latest_notes, self._is_partial, self._texts = notes, found.is_cut_short, None
+        for path, entry in entries.items():
             self._entries[path] = _better(entry, self._entries.get(path))
-        if outside is not None:
-            entry = _entry([outside], coverage, notes, levels.device, memory)
-            self._outside = _better(
-                dataclasses.replace(entry, peak_bytes=None, kept_bytes=None), self._outside
-            )
-            if coverage.is_a_step and not any(open_calls()):
+        if not found.is_cut_short:
+            without_memory = outside.average._replace(peak_bytes=None, kept_bytes=None)
+            self._outside = _better(dataclasses.replace(outside, average=without_memory), self._outside)
+            if found.is_a_step and not any(open_calls()):
                 self._rest_of_a_step = self._outside
-        if levels.device != "cpu":
-            self._device = levels.device
-        if self._device == "cuda":
-            self._peaks.update({peak.kind: peak for peak in _peaks_of_the_gpu(_dtypes_of_matmuls(calls))})
+        if device != "cpu":
+            self._device = device
+        if device == "cuda":
+            kernels = (kernel for entry in (outside, *entries.values()) for kernel in entry.average.kernels)
+            kinds = {kernel.kind_of_peak for kernel in kernels if kernel.flops}
+            self._peaks.update(
+                (peak.kind, peak) for peak in boards.peaks_of(torch.cuda.get_device_name(), kinds)
+            )
+
+    def text_at(self, line: str) -> str:
+        """A reloaded file can have given two recordings different texts for one line."""
+        if self._texts is None:
+            self._texts = {}
+            entries = (*self._entries.values(), self._outside)
+            for texts in {id(entry.texts): entry.texts for entry in entries if entry}.values():
+                for known, text in texts.items():
+                    self._texts[known] = text if self._texts.get(known, text) == text else ""
+        return self._texts.get(line, "")
 
     def added_to(
         self, rows: Sequence[Row], shown: Mapping[RangePath, RangePath]
@@ -146,12 +156,13 @@ class Collected:
             peaks=tuple(self._peaks.values()),
             memory=memory and _renamed(memory, shown),
             notes=tuple(dict.fromkeys([*notes, *self._latest_notes])),
+            is_partial=self._is_partial,
         )
         if self._outside and not any(row.kind == "outside" and row.path in used for row in rows):
             costs = dataclasses.replace(
-                costs, kernels=self._outside.kernels, graphs=self._outside.measured.graphs
+                costs, kernels=self._outside.average.kernels, graphs=self._outside.average.measured.graphs
             )
-        with_costs = tuple(used[row.path].added_to(row) if row.path in used else row for row in rows)
+        with_costs = tuple(used[row.path].average.added_to(row) if row.path in used else row for row in rows)
         return with_costs, costs.with_given_peaks(self._given_peaks)
 
     def _largest_memory(self, rows: Sequence[Row], used: Mapping[RangePath, _Entry]) -> Memory | None:
@@ -163,84 +174,40 @@ class Collected:
         return max(found, key=lambda memory: memory.peak.size, default=None)
 
 
-def _peaks_of_the_gpu(dtypes: Iterable[str]) -> list[Peak]:
-    name = torch.cuda.get_device_name()
-    found, source = data_sheets.peaks_of(name), f"from torch's data sheet of the {name}"
-    return [Peak(kind, found[kind], source) for kind in sorted({BYTES, "float32", *dtypes} & set(found))]
-
-
-def _dtypes_of_matmuls(calls: Mapping[RangePath, list[Account]]) -> set[str]:
-    kernels = (kernel for accounts in calls.values() for each in accounts for kernel in each.kernels)
-    return {dtype_of(work.dtypes) for work, _, _ in kernels if work.flops}
-
-
 def _entry(
-    accounts: Sequence[Account], coverage: Coverage, notes: Sequence[str], device: str, memory: Memory | None
+    accounts: Sequence[Account],
+    found: Findings,
+    notes: Sequence[str],
+    memory: Memory | None,
+    texts: dict[str, str],
 ) -> _Entry:
-    """The mean of the calls, and the highest of their peaks."""
-    calls, sums, host_time = len(accounts), Sums(), Counter[str]()
-    for account in accounts:
-        sums.add(account.sums)
-        for lines, time in account.host_time.items():
-            if lines:
-                host_time[lines[0]] += time
-    is_steady = not (coverage.has_compiled or accounts[0].is_first)
-    measured = Measured(
-        known_flops=round(sums.flops / calls),
-        known_bytes=round(sums.bytes_moved / calls),
-        graphs=_kernels((graph for account in accounts for graph in account.graphs), calls),
-        is_steady=is_steady,
-        host_ms=round(host_time.total() / calls / 1e6, 6),
-        slowest_line=max(host_time, key=host_time.__getitem__, default=None),
-        calls_in_step=calls if coverage.is_a_step else 0,
+    sums, device = sums_of(accounts), found.device()
+    costs = average(accounts, len(accounts), device, found.texts.can_be_changed)
+    is_steady = not (found.has_compiled or accounts[0].is_first)
+    calls_in_step = len(accounts) if found.is_a_step else 0
+    costs = costs._replace(
+        measured=dataclasses.replace(costs.measured, is_steady=is_steady, calls_in_step=calls_in_step)
     )
+    if sums.misses_frees_on_cpu and device == "cpu":
+        costs, notes = costs._replace(peak_bytes=None, kept_bytes=None), [*notes, _UNSEEN_FREES]
     return _Entry(
-        flops=None if sums.lacks_flops else measured.known_flops,
-        bytes_moved=None if sums.lacks_bytes else measured.known_bytes,
-        peak_bytes=None if sums.lacks_memory else max(account.peak for account in accounts),
-        kept_bytes=None if sums.lacks_memory else round(sum(account.kept for account in accounts) / calls),
-        kernels=_kernels((kernel for account in accounts for kernel in account.kernels), calls),
-        measured=measured,
-        quality=_Quality(not sums.is_sealed, is_steady, coverage.is_a_step),
-        notes=[*notes, _UNSEEN_FREES] if sums.lacks_memory else notes,
-        device=device,
-        memory=memory,
+        costs, _Quality(not sums.is_sealed, is_steady, found.is_a_step), notes, device, memory, texts
     )
 
 
-def _kernels(charges: Iterable[Charge], calls: int) -> tuple[Kernel, ...]:
-    times = defaultdict(list)
-    for charge in charges:
-        times[charge.work, charge.lines].append(charge.time)
-    kernels = []
-    for (work, lines), launches in times.items():
-        by_size = sorted(range(len(work.shapes)), key=lambda index: -math.prod(work.shapes[index]))
-        shown = sorted(by_size[:MAX_SHAPES])
-        time = sum_if_known(launches)
-        one_launch = Kernel(
-            name=work.name,
-            ops=work.ops,
-            shapes=tuple(work.shapes[index] for index in shown),
-            dtypes=tuple(work.dtypes[index] for index in shown),
-            device=work.device,
-            count=1,
-            flops=work.flops,
-            bytes_moved=work.bytes_moved,
-            time_ms=None if time is None else time / len(launches) / 1e6,
-            lines=lines,
-            is_compiled=work.is_compiled,
-        )
-        kernels.append(one_launch.times(len(launches) / calls))
-    return tuple(kernels)
+def _lines_of(entries: Iterable[_Entry], memory: Memory | None) -> Iterator[str]:
+    for entry in entries:
+        for kernel in (*entry.average.kernels, *entry.average.measured.graphs):
+            yield from kernel.lines
+        if entry.average.measured.slowest_line:
+            yield entry.average.measured.slowest_line
+    if memory is not None:
+        yield from (held.line for held in (memory.peak, *memory.holders) if held.line)
 
 
 def _renamed(memory: Memory, shown: Mapping[RangePath, RangePath]) -> Memory:
     def renamed(held: Held) -> Held:
         return dataclasses.replace(held, path=shown.get(held.path, held.path))
 
-    return Memory(
-        memory.before,
-        renamed(memory.peak),
-        tuple(map(renamed, memory.holders)),
-        tuple(map(renamed, memory.levels)),
-    )
+    holders, levels = tuple(map(renamed, memory.holders)), tuple(map(renamed, memory.levels))
+    return dataclasses.replace(memory, peak=renamed(memory.peak), holders=holders, levels=levels)

@@ -9,19 +9,38 @@ import torch
 
 from ...compiler.observe import generated_code
 from ...compiler.observe.generated_code import GeneratedCode, Lines
+from ...costs.marks import At, GraphBegan, GraphEnded, Launched, Mark, Sealed, Unsealed, Unseen
 from ...internals.fallbacks import give_up
 from ...internals.op_recorder import CALLERS_OF_OPS, LOSS, TRANSFORMS
 from ...internals.unseen import call_unseen, never_compiled
 from ...places import is_a_tool, locals_of, shares_its_variables
 from .line_counts import LineCounts
-from .marks import At, GraphBegan, GraphEnded, Launched, Mark, Sealed
 
 _COPIES_EVERY_FRAME = sys.version_info < (3, 11)
 _TRANSFORM = "(torch.func transform)"
+_OTHER_THREAD = "(work on another thread)"
+_HANDS_OVER = {
+    ("threading", "start"),
+    ("queue", "put"),
+    ("concurrent.futures.thread", "submit"),
+    ("multiprocessing.pool", "apply_async"),
+    ("multiprocessing.pool", "_map_async"),
+}
 
 
 def _is_left_alone(code: CodeType) -> bool:
     return is_a_tool(code.co_filename) or (_COPIES_EVERY_FRAME and shares_its_variables(code))
+
+
+def _hands_work_to_a_thread(frame: Any) -> bool:
+    """Whether code that uses torch does so. A loader, a logger or a progress bar only has its own threads."""
+    if (frame.f_globals.get("__name__"), frame.f_code.co_name) not in _HANDS_OVER:
+        return False
+    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in sys.stdlib_module_names:
+        frame = frame.f_back
+    if frame is None or is_a_tool(frame.f_code.co_filename):
+        return frame is not None and frame.f_code.co_name == "parallel_apply"
+    return any(each is torch or each is torch.nn for each in frame.f_globals.values())
 
 
 class Marker(Protocol):
@@ -38,6 +57,8 @@ class Marker(Protocol):
     def hide_ops(self, are_hidden: bool) -> None: ...
 
     def stop_if_safe(self) -> None: ...
+
+    def read_part_if_due(self) -> None: ...
 
     def spoil(self) -> None: ...
 
@@ -57,6 +78,10 @@ class Follower:
     @property
     def has_lost_lines(self) -> bool:
         return any(code.has_lost_lines for code in self._files.values() if code)
+
+    @property
+    def codes(self) -> list[CodeType]:
+        return self._counts.codes
 
     @property
     def has_open_events(self) -> bool:
@@ -128,6 +153,7 @@ class Follower:
             if not self._marker.is_marking:
                 self._marker.stop_if_safe()
             elif event == "line":
+                self._marker.read_part_if_due()
                 self._at_line(frame)
             elif event == "return":
                 self._leave(frame)
@@ -147,6 +173,8 @@ class Follower:
             return True
         if not self._marker.is_marking:
             return False
+        if _hands_work_to_a_thread(frame):
+            self._marker.mark(Unseen(_OTHER_THREAD))
         if self._transform is None and self._is_a_transform(frame):
             self._note_a_graph(frame)
             self._enter_transform(frame)
@@ -175,7 +203,7 @@ class Follower:
     def _leave_transform(self) -> None:
         self._transform = None
         self._marker.hide_ops(False)
-        self._marker.mark(Sealed(None))
+        self._marker.mark(Unsealed())
 
     def _note_a_graph(self, frame: FrameType) -> None:
         if generated_code.is_a_graph(frame):
@@ -207,7 +235,7 @@ class Follower:
 
     def _leave(self, frame: FrameType) -> None:
         if generated_code.sealed_name(frame):
-            self._marker.mark(Sealed(None))
+            self._marker.mark(Unsealed())
         elif self._files.get(frame.f_code.co_filename) and generated_code.is_a_graph(frame):
             self._marker.mark(GraphEnded())
         self._move_to(self._caller_of(frame))

@@ -16,12 +16,14 @@ class LineCounts:
     def __init__(self) -> None:
         self._visits, self._operations = Counter[tuple[str, int]](), Counter[tuple[str, int]]()
         self._is_plain: dict[tuple[str, int], bool] = {}
+        self.codes: list[CodeType] = []
 
     def is_new(self, code: CodeType) -> bool:
         return _function(code) not in self._visits
 
     def add(self, code: CodeType) -> None:
         self._visits[_function(code)] = 0
+        self.codes.append(code)
         self._operations.update(_operations_by_line(code))
 
     def visit(self, frame: FrameType) -> int:

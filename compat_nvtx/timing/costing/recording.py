@@ -2,46 +2,49 @@
 
 import atexit
 import contextlib
-import functools
+import gc
 import os
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from itertools import starmap
+import weakref
+from collections.abc import Callable, Iterator
 from time import perf_counter_ns
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import torch
 
 from ... import signals
 from ...compiler.dynamo import compile_time
+from ...costs.ledger import Ledger
+from ...costs.levels import Levels
+from ...costs.marks import Freed, Launched, Mark, Opened, Paused, Sealed
+from ...costs.reader import Passed, Reader
 from ...internals import autograd, op_recorder, profiler
 from ...internals.autograd_graph import next_number
+from ...internals.census import Census
 from ...internals.cuda import has_started
 from ...internals.fallbacks import or_give_up
 from ...internals.flags import is_capturing_cuda_graph, is_symbolic
-from ...internals.op_events import Allocated, Event
+from ...internals.op_events import nested
 from ...internals.patches import around
 from ...internals.unseen import call_unseen
 from ...listeners.device.clock import SECONDS_AT_EXIT
 from ...listeners.nvtx.events import tool
-from ...listeners.open_ranges.audience import Listener
-from ...listeners.open_ranges.calls import Call, open_calls
-from ...listeners.open_ranges.runs import Run
-from ..session import Session, sessions
-from ..totals.sums import Totals
-from .collected import Coverage
+from ...listeners.open_ranges.calls import open_calls
+from ..session import Session
+from .collected import Findings
 from .following import Follower
-from .held import Levels, watch_older_tensors
-from .ledger import Ledger
-from .marks import Closed, Freed, Mark, Opened, Paused
+from .line_texts import LineTexts
 
-MAX_EVENTS = 100_000
+MAX_EVENTS = 1_000_000
 """An event is a line, a call or an operator that Python runs outside torch, or one end of a range."""
+EVENTS_IN_A_PART, MAX_EVENTS_IN_A_PART = 5_000, 100_000
+"""The profiler needs about 8 kB for each, so it is stopped and read now and then, between two ops."""
 TAKEN = "Costs were not measured while another profiler ran, since torch can run only one."
 _OTHER_THREADS = "Only one thread was measured, and ranges also ran on others."
 _LOST_LINES = "Some kernels lack a line: their code is from a compile cache, and that line has since changed."
 _INTERRUPTED = "Costs were dropped, since a debugger, an error or another thread interrupted them."
 _STUCK = "The last measurement was dropped: the device had not finished its work, and may be stuck."
+_SLOWED = "CUPTI stays attached after a measurement, and may have slowed the later steps by up to a fifth."
 _FORKED = "Measuring stopped where the process forked, as for a loader's workers."
 
 
@@ -79,15 +82,16 @@ class Recording:
         self.is_a_step = False
         """Whether it has turned out to be one whole step."""
         self._limit, self._marks, self._notes = limit, list[Mark](), dict[str, None]()
-        self._events = 0
-        self._is_paused = self._hides_ops = self._is_cut_short = self._is_spoiled = False
-        self._first_node, self._follower = next_number(), Follower(self)
+        self._events = self._events_in_part = 0
+        self._uses_cupti = has_started() and not tool.attached  # Nsight has the device's tracer
+        self._is_paused = self._hides_ops = self._is_cut_short = False
+        self._failure: str | None = None
+        self._reader, self._follower = Reader(has_allocations=True), Follower(self)
         try:
             with self._taken_out_of_times(), op_recorder.unobserved():
-                self._before, self._watchers = watch_older_tensors(self._callback_when_freed)
-                op_recorder.start(
-                    on_cuda=has_started() and not tool.attached
-                )  # Nsight has the device's tracer
+                self._levels = Levels(self._watch_older_tensors())
+                self._ledger = Ledger(self._levels, next_number())
+                op_recorder.start(on_cuda=self._uses_cupti)
             Recording.current = self
             session.disturbances.begin_measuring()
             if hasattr(os, "fork"):
@@ -100,15 +104,22 @@ class Recording:
             op_recorder.discard()
             raise
 
-    def _callback_when_freed(self, size: int) -> Callable[[object], object]:
-        self._marks.append(Freed(size))
-        return op_recorder.marking_callback(len(self._marks) - 1)
+    def _watch_older_tensors(self) -> dict[str, Any]:
+        if gc.isenabled():
+            gc.collect()  # or the figures would depend on when Python last did
+        census, self._watchers = Census(), list[object]()
+        for storage, kind in census.owned:
+            self._marks.append(Freed(str(storage.device), storage.nbytes(), kind))
+            self._watchers.append(weakref.ref(storage, op_recorder.marking_callback(len(self._marks) - 1)))
+        return census.sizes
 
     def count(self, events: int) -> None:
         self._events += events
-        if self._events > self._limit:
+        self._events_in_part += events
+        if self._events > self._limit or self._events_in_part > MAX_EVENTS_IN_A_PART:
+            limit = self._limit if self._events > self._limit else MAX_EVENTS_IN_A_PART
             self._end_marks(
-                f"Measuring stopped at its limit of {self._limit:,} events (lines, calls and operators of"
+                f"Measuring stopped at its limit of {limit:,} events (lines, calls and operators of"
                 " Python), so the ranges that were open then, or came later, have no costs."
             )
 
@@ -119,11 +130,11 @@ class Recording:
 
     def _begin_mark(self, mark: Mark) -> Any:
         self._marks.append(mark)
-        if not self._hides_ops:
-            return op_recorder.open_mark(len(self._marks) - 1)
-        op_recorder.set_paused(False)
-        opened = op_recorder.open_mark(len(self._marks) - 1)
-        op_recorder.set_paused(True)
+        if self._hides_ops:
+            op_recorder.set_paused(False)
+        opened = op_recorder.open_mark(len(self._marks) - 1, is_held=isinstance(mark, Launched | Sealed))
+        if self._hides_ops:
+            op_recorder.set_paused(True)
         return opened
 
     def mark(self, mark: Mark) -> None:
@@ -133,6 +144,35 @@ class Recording:
         elif (held := self.hold(mark)) is not None:
             held.__exit__(None, None, None)
 
+    def read_part_if_due(self) -> None:
+        if self._events_in_part < EVENTS_IN_A_PART or self._hides_ops or not self._can_stop():
+            return
+        self._events_in_part = 0
+        self.mark(Paused(True))
+        with self._taken_out_of_times(), _without_collections():
+            if self._read_part():
+                op_recorder.start(on_cuda=self._uses_cupti)
+        self.session.disturbances.begin_measuring()
+        self.mark(Paused(False))
+
+    def _read_part(self) -> bool:
+        """Stop the profiler, and charge what it has seen. Returns whether that could be done."""
+        if not self.session.device.wait_until_idle():
+            self._failure = _STUCK
+            self._end_marks(None)
+            return False
+        items = op_recorder.stop()
+        with op_recorder.unobserved():
+            for event in (event for item in nested(items) for event in self._reader.events(item)):
+                if not isinstance(event, Passed):
+                    self._ledger.take(event)
+                elif not event.edge.is_end:
+                    mark = self._marks[cast(int, event.edge.of)]
+                    self._ledger.at_mark(mark, event.edge.start, is_in_a_kernel=event.is_in_a_kernel)
+                elif not event.is_in_a_kernel:
+                    self._ledger.at_end_of_mark(event.edge.start)
+        return True
+
     def hide_ops(self, are_hidden: bool) -> None:
         """Marks and allocations are still recorded meanwhile."""
         self._hides_ops = are_hidden
@@ -141,7 +181,8 @@ class Recording:
     def set_paused(self, is_paused: bool) -> None:
         """What a compiler runs is no work of the model's."""
         if self.is_marking and is_paused != self._is_paused:
-            self._is_spoiled |= is_paused and self._follower.is_replaced
+            if is_paused and self._follower.is_replaced:
+                self._failure = _INTERRUPTED
             self.has_compiled, self._is_paused = True, False
             op_recorder.set_paused(False)
             self.mark(Paused(is_paused))
@@ -151,12 +192,13 @@ class Recording:
 
     def end(self, cut_short_by: str | None = None, *, at_once: bool = False) -> None:
         if Recording.current is self and threading.get_ident() != self.thread:
-            self._is_spoiled, self.is_marking = True, False  # its own thread stops it, at its next line
+            self._failure, self.is_marking = _INTERRUPTED, False  # its own thread stops it, at its next line
         elif Recording.current is self:
             self.set_paused(False)
-            self._is_spoiled |= self._follower.is_replaced
+            if self._follower.is_replaced:
+                self._failure = _INTERRUPTED
             self._end_marks(cut_short_by)
-            if at_once or self._is_spoiled:
+            if at_once or self._failure:
                 self._stop()
             else:
                 self.stop_if_safe()
@@ -176,12 +218,16 @@ class Recording:
                 self._is_cut_short, self._notes[cut_short_by] = True, None
 
     def spoil(self) -> None:
-        self._is_spoiled = True
+        self._failure = _INTERRUPTED
         self._end_marks(None)
 
+    def _can_stop(self) -> bool:
+        return not (
+            self._follower.has_open_events or autograd.is_in_a_backward_pass() or is_capturing_cuda_graph()
+        )
+
     def stop_if_safe(self) -> None:
-        is_unsafe = self._follower.has_open_events or autograd.is_in_a_backward_pass()
-        if Recording.current is self and not (is_unsafe or is_capturing_cuda_graph()):
+        if Recording.current is self and self._can_stop():
             self._stop()
 
     def _stop(self) -> None:
@@ -189,29 +235,31 @@ class Recording:
         try:
             self._follower.end()
             with self._taken_out_of_times(), or_give_up("costs", op_recorder.LOSS):
-                if self._is_spoiled:
-                    self._costs.note(_INTERRUPTED)
-                elif not self.session.device.wait_until_idle():
-                    self._costs.note(_STUCK)
+                if self._failure is None and self._read_part():
+                    self._costs.add(self._findings())
                 else:
-                    self._hand_in(op_recorder.stop())
+                    self._costs.note(str(self._failure))
         finally:
             op_recorder.discard()
             _before_fork.undo()
             _in_use.release()
             self._marks.clear()
 
-    def _hand_in(self, events: Sequence[Event]) -> None:
-        devices = (each.device for each in events if type(each) is Allocated and each.device != "cpu")
-        ledger = Ledger(self._marks, Levels(next(devices, "cpu"), self._before), self._first_node)
-        with op_recorder.unobserved():
-            ledger.read(events)
+    def _findings(self) -> Findings:
         notes = list(self._notes)
         if self._follower.has_lost_lines:
             notes.append(_LOST_LINES)
-        calls = ledger.by_path(is_cut_short=self._is_cut_short)
-        outside = None if self._is_cut_short else ledger.outside
-        self._costs.add(calls, outside, ledger.levels, notes, Coverage(self.has_compiled, self.is_a_step))
+        if self._uses_cupti and "cuda" in self._ledger.devices:
+            notes.append(_SLOWED)
+        return Findings(
+            ledger=self._ledger,
+            levels=self._levels,
+            texts=LineTexts(self._follower.codes),
+            notes=notes,
+            has_compiled=self.has_compiled,
+            is_a_step=self.is_a_step,
+            is_cut_short=self._is_cut_short,
+        )
 
     @contextlib.contextmanager
     def _taken_out_of_times(self) -> Iterator[None]:
@@ -225,57 +273,16 @@ class Recording:
                 call.pauses += ((began, perf_counter_ns()),)
 
 
-def totals_of(call: Call) -> Totals:
-    """Those of a call that is about to open."""
-    tree = sessions.current.tree
-    return tree.child(tree.innermost(), call.emitter.title)
-
-
-def totals_of_run(run: Run) -> list[Totals]:
-    """Those of each range of a run that is about to begin."""
-    session = sessions.current
-    return session.stamps.layout(run.script, session.tree.innermost()).totals
-
-
-def call_of(run: Run, number: int) -> Hashable:
-    """What the pieces of one of the run's ranges have in common, also with those in other runs."""
-    if run.frame is None:
-        return run.order, number
-    return run.frame.pieces(run.script.outline.instances[number], run.backward_pass)
-
-
-class RangeMarker(Listener):
-    """Puts the ends of ranges into the current recording. Spans overlap, so no kernel is surely theirs."""
-
-    def is_listening(self, is_timed: bool) -> bool:
-        return is_timed
-
-    def open(self, call: Call) -> None:
-        if (recording := Recording.current) and recording.is_marking and not call.is_span:
-            totals = totals_of(call)
-            recording.mark(
-                Opened(call.order, totals.path, totals.awaits_first_call and not totals.calls_begun)
-            )
-
-    def close(self, call: Call) -> None:
-        if recording := Recording.current:
-            recording.mark(Closed(call.order, call.pieces or call.order))
-
-    def follow(self, run: Run) -> Iterator[object] | None:
-        if (recording := Recording.current) is None or not recording.is_marking or is_symbolic():
-            return None
-        totals = totals_of_run(run)
-        are_first, opened = [not each.is_past_its_first_call() for each in totals], list[int]()
-
-        def move(closing: Sequence[int], opening: Sequence[int]) -> None:
-            for _ in closing[: len(opened)]:
-                recording.mark(Closed((run.order, number := opened.pop()), call_of(run, number)))
-            for number in opening:
-                opened.append(number)
-                recording.mark(Opened((run.order, number), totals[number].path, are_first[number]))
-
-        run.at_end.append(lambda: move(opened.copy(), ()))
-        return starmap(functools.partial(call_unseen, move), run.script.outline.moves)
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """While the profiler is stopped, nothing would notice the tensors that one frees."""
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _on_its_thread(action: Callable[[Recording], object]) -> None:

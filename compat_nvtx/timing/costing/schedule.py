@@ -20,11 +20,12 @@ from ...listeners.open_ranges.calls import Call
 from ...listeners.open_ranges.runs import Run
 from ..session import Session, sessions
 from ..totals.sums import Totals
-from .recording import MAX_EVENTS, TAKEN, RangeMarker, Recording, begin, call_of, totals_of, totals_of_run
+from .range_marks import RangeMarker, call_of, totals_of, totals_of_run
+from .recording import MAX_EVENTS, TAKEN, Recording, begin
 
 MAX_RECORDINGS, MAX_TRIES = 24, 4
 _CALLS_BEFORE_STEADY = 2
-_FOR_FIRST_CALLS = MAX_EVENTS // 5
+_FOR_FIRST_CALLS = 20_000
 """A first call may be that of a range around the whole job, which must not take every step from the times."""
 
 

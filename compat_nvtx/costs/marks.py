@@ -3,8 +3,8 @@
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from ...compiler.observe.generated_code import Launch, Lines
-from ...kinds import RangePath
+from ..compiler.observe.generated_code import Launch, Lines
+from ..kinds import RangePath
 
 
 class At(NamedTuple):
@@ -29,13 +29,23 @@ class Launched(NamedTuple):
     """It is held while a generated kernel runs."""
 
     launch: Launch
-    symbols: tuple[tuple[str, int], ...]
+    variables: tuple[tuple[str, object], ...]
 
 
 class Sealed(NamedTuple):
-    """It is held while code runs whose kernels cannot be seen. One with no name follows it."""
+    """It is held while code runs whose kernels cannot be seen. ``Unsealed`` follows it."""
 
-    name: str | None
+    name: str
+
+
+class Unsealed(NamedTuple):
+    pass
+
+
+class Unseen(NamedTuple):
+    """Work of which nothing is known begins here."""
+
+    name: str
 
 
 class GraphBegan(NamedTuple):
@@ -50,11 +60,13 @@ class GraphEnded(NamedTuple):
 class Freed(NamedTuple):
     """A tensor that is older than the recording. On a CPU, the profiler does not notice that."""
 
+    device: str
     size: int
+    kind: str
 
 
 class Paused(NamedTuple):
     is_paused: bool
 
 
-Mark = At | Opened | Closed | Launched | Sealed | GraphBegan | GraphEnded | Freed | Paused
+Mark = At | Opened | Closed | Launched | Sealed | Unsealed | Unseen | GraphBegan | GraphEnded | Freed | Paused

@@ -1,0 +1,142 @@
+"""The tensors that exist now: how much each device holds, and of what kind."""
+
+import bisect
+import gc
+import sys
+import traceback
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from ..places import locals_of
+from ..signals import ignoring
+
+WEIGHTS, GRADIENTS, OPTIMIZER_STATE, OTHER = "weights", "gradients", "optimizer state", "other tensors"
+_FROZEN_BY_PYTHON_ITSELF = 1000
+_Base: Any = torch._C.TensorBase  # through which no subclass runs code of its own
+
+
+class Stored(NamedTuple):
+    storage: Any
+    kind: str
+
+
+class Census:
+    """Take it where no mode of the user's sees it."""
+
+    def __init__(self) -> None:
+        self.sizes = defaultdict[str, Counter[str]](Counter)
+        """For each device, the bytes of each kind."""
+        self.owned: list[Stored] = []
+        """The storages whose ends free their memory."""
+        self._found: dict[int, Stored] = {}
+        objects = _all_objects()
+        tensors = _instances(objects, torch.Tensor)
+        self._note(_instances(tensors, torch.nn.Parameter), WEIGHTS)
+        for module in _instances(objects, torch.nn.Module):
+            fields = object.__getattribute__(module, "__dict__")
+            self._note(
+                [*fields.get("_parameters", {}).values(), *fields.get("_buffers", {}).values()], WEIGHTS
+            )
+            self.sizes["cpu"][WEIGHTS] += sum(
+                map(_size_if_packed, _instances(fields.values(), torch.ScriptObject))
+            )
+        self._note(map(_gradient_of, tensors), GRADIENTS)
+        for optimizer in _instances(objects, torch.optim.Optimizer):
+            for state in _instances(
+                object.__getattribute__(optimizer, "__dict__").get("state", {}).values(), dict
+            ):
+                self._note(state.values(), OPTIMIZER_STATE)
+        self._note(tensors, OTHER)
+        self._add_up()
+
+    def _note(self, values: Iterable[object], kind: str) -> None:
+        for tensor in _instances(values, torch.Tensor):
+            with ignoring(RuntimeError):  # it has no storage, or only wraps other tensors
+                storage = _Base.untyped_storage(tensor)
+                if storage.device.type != "meta" and storage.data_ptr():
+                    self._found.setdefault(id(storage), Stored(storage, kind))
+                elif type(tensor) is not torch.Tensor and kind != OTHER:
+                    self._note(object.__getattribute__(tensor, "__dict__").values(), kind)
+
+    def _add_up(self) -> None:
+        borrowed = []
+        for stored in self._found.values():
+            storage, kind = stored
+            if storage.device.type != "cpu" or (storage.resizable() and not storage.is_shared()):
+                self.owned.append(stored)
+                self.sizes[str(storage.device)][kind] += storage.nbytes()
+            else:
+                borrowed.append(stored)
+        self._found.clear()
+        self._add_borrowed(borrowed)
+
+    def _add_borrowed(self, borrowed: list[Stored]) -> None:
+        """Views of one array can overlap. A data set in a file and a worker's batch are left out."""
+        mapped, counted_to = _MappedFiles() if borrowed else None, 0
+        for storage, kind in sorted(borrowed, key=lambda each: each.storage.data_ptr()):
+            start, end = storage.data_ptr(), storage.data_ptr() + storage.nbytes()
+            if kind != OTHER or not (mapped and mapped.holds(start)):
+                self.sizes["cpu"][kind] += max(end - max(start, counted_to), 0)
+                counted_to = max(counted_to, end)
+
+
+class _MappedFiles:
+    def __init__(self) -> None:
+        self._edges: list[int] = []
+        with ignoring(OSError):  # only Linux tells
+            for line in Path("/proc/self/maps").read_bytes().splitlines():
+                addresses, _, _, _, inode, *_ = line.split()
+                if int(inode):
+                    self._edges += [int(each, 16) for each in addresses.split(b"-")]
+
+    def holds(self, address: int) -> bool:
+        return bisect.bisect_right(self._edges, address) % 2 == 1
+
+
+def _instances(values: Iterable[Any], kind: type) -> list[Any]:
+    """``isinstance`` would ask a proxy for its ``__class__``."""
+    return [value for value in values if type.__subclasscheck__(kind, type(value))]
+
+
+def _gradient_of(tensor: torch.Tensor) -> object:
+    with ignoring(RuntimeError):
+        return _Base.grad.__get__(tensor) if _Base.is_leaf.__get__(tensor) else None
+    return None
+
+
+def _size_if_packed(value: Any) -> int:
+    """A quantised layer keeps its weights in an object of C++."""
+    with ignoring(RuntimeError, AttributeError):
+        if ".quantized." in value._type().qualified_name():
+            return sum(tensor.nbytes for tensor in _tensors_in(value.__getstate__()))
+    return 0
+
+
+def _tensors_in(value: object) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, tuple | list):
+        for each in value:
+            yield from _tensors_in(each)
+
+
+def _all_objects() -> list[object]:
+    """``gc.freeze()`` hides objects from the collector's list, though not from those that refer to them."""
+    objects = gc.get_objects()
+    if gc.get_freeze_count() <= _FROZEN_BY_PYTHON_ITSELF:
+        return objects
+    newest: list[object] = [
+        *objects,
+        sys.modules,
+        *(locals_of(frame) for frame, _ in traceback.walk_stack(None)),
+    ]
+    found = {id(each): each for each in newest}
+    while newest:
+        referred = {id(each): each for each in gc.get_referents(*newest) if gc.is_tracked(each)}
+        newest = [each for identity, each in referred.items() if identity not in found]
+        found.update(referred)
+    return list(found.values())

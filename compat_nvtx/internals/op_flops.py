@@ -1,0 +1,285 @@
+"""The FLOPs of an op: by a formula, 0 if it is known to multiply no matrices, and otherwise unknown.
+
+A multiply-add is two FLOPs, and a complex one eight. Attention counts the scores that are not masked.
+"""
+
+import functools
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.utils import flop_counter
+
+from ..signals import ignoring
+from .op_events import Argument
+
+Call = Mapping[str, Any]
+"""An op's arguments by their names, in their order. One that was not recorded is None."""
+RECOMPUTED_IN_ATTENTION = 0.2
+"""One of the five matmuls of its backward pass makes the scores again."""
+
+_AROUND_THE_STEM = re.compile(
+    r"^_*(foreach_|native_|cudnn_|miopen_|mkldnn_|unsafe_|nested_|fused_)?"
+    r"|(_backward|_forward|_copy|_functional|_data|_with_indices|_|[123]d)+$"
+)
+# What torch does not tag as pointwise, by the stems of the names.
+_NORMALISES = r"(\w+_)?((batch|layer|group|rms|weight|vector)_norm|softmax)\w*|norm|renorm"
+_REDUCES = (
+    r"a?m(ax|in)|aminmax|argm(ax|in)|all|any|allclose|equal|count_nonzero|dist|mean|mode|prod|std|var|trace"
+    r"|(nan|pow|linalg__pow)?sum|(nan)?median|(std|var)_mean|log(cum)?sumexp|cum\w+|hist\w+|bincount|isin|sort|topk"
+    r"|kthvalue|unique\w*|nonzero\w*|bucketize|searchsorted|segment_reduce|\w*(_|un)pool|\w+_loss|binary_cross_entropy\w*"
+)
+_MOVES = (
+    r"to|to_\w+|copy\w*|cat|stack|chunk_cat|block_diag|flip|roll|rot90|repeat\w*|take|put|gather|index\w*|masked_\w+"
+    r"|\w*scatter\w*|embedding\w*|\w+_pad|constant_pad_nd|im2col|col2im|\w+shuffle|tri[lu]\w*|diag_embed|coalesce"
+    r"|local_scalar_dense|pin_memory|pack_padded_sequence|narrow|reshape|lift\w*|lazy_clone|tensor_from_mask\w*"
+    r"|from_padded|upsample_\w+|grid_sampler\w*|reorder_\w+|convert_\w+|rnn_flatten_weight|view\w*|transpose|t"
+    r"|permute|slice|select|split\w*|expand|alias|detach|(un)?squeeze|unfold|diagonal|as_strided|unbind|set"
+)
+_FILLS = (
+    r"(new_)?(zeros?|ones|full|empty)\w*|fill\w*|eye|a?range|l(in|og)space|scalar_tensor|\w+_window|fft_r?fftfreq"
+    r"|rand\w*|philox_\w+|bernoulli|binomial|cauchy|exponential|geometric|(log_)?normal|multinomial|poisson|uniform"
+)
+_IS_POINTWISE = (
+    r"add_relu|floor_divide|glu|hardswish|log_sigmoid|prelu_kernel|rrelu_with_noise|complex|polar|dropout|lerp"
+    r"|adam|adamw|adagrad|sgd|amp_\w+|thnn_fused_\w+|transform_bias_rescale_qkv|(de|fake_)?quantize(_\w+)?|int_repr"
+    r"|linalg_cross|linalg_check_errors|\w*assert\w*|is_\w+|\w*sym_\w+|print|q_\w+|qscheme"
+)
+_NO_FLOPS = re.compile("|".join([_NORMALISES, _REDUCES, _MOVES, _FILLS, _IS_POINTWISE]))
+_COMMUNICATES = re.compile(r"(_?c10d(_functional\w*)?|_dtensor|fsdp)::")
+_INDUCTORS_MOVES = re.compile(
+    r"inductor::(accumulate_grad|resize_storage_bytes)_|prims::inductor_(seed|rand)"
+)
+
+
+def communicates(name: str) -> bool:
+    return bool(_COMMUNICATES.match(name))
+
+
+@functools.lru_cache(4096)
+def _packet(name: str) -> Any:
+    namespace, _, short = name.partition("::")
+    return getattr(getattr(torch.ops, namespace), short, None) if short else None
+
+
+def is_pointwise(name: str) -> bool:
+    packet = _packet(name)
+    with ignoring(AttributeError, RuntimeError):
+        return any(torch.Tag.pointwise in getattr(packet, each).tags for each in packet.overloads())
+    return False
+
+
+@functools.lru_cache(4096)
+def has_no_flops(name: str) -> bool:
+    """Whether it is known to be pointwise, a reduction or a move of data."""
+    namespace, _, short = name.partition("::")
+    if namespace != "aten":
+        return communicates(name) or bool(_INDUCTORS_MOVES.match(name))
+    stem = _AROUND_THE_STEM.sub("", short)
+    return bool(_NO_FLOPS.fullmatch(stem)) or is_pointwise(name) or is_pointwise(f"aten::{stem}")
+
+
+def _tensors(call: Call) -> list[Argument]:
+    return [each for each in call.values() if isinstance(each, Argument)]
+
+
+def _matmul(call: Call, skip: int = 0) -> int:
+    left, right = _tensors(call)[skip : skip + 2]
+    packed = 2 if "float4" in str(left.dtype) else 1
+    return 2 * left.numel() * packed * (right.shape[-1] if len(right.shape) > 1 else 1)
+
+
+def _outer_product(call: Call) -> int:
+    return 2 * int(call["vec1"].numel() * call["vec2"].numel())
+
+
+def _grouped_matmul(call: Call) -> int:
+    """Each row or column is in one group. Rows past the last offset count too."""
+    left, right = _tensors(call)[:2]
+    groups = left.shape[0] if len(left.shape) == len(right.shape) == 3 else 1
+    return 2 * groups * left.shape[-2] * left.shape[-1] * right.shape[-1]
+
+
+def _linear(call: Call, weight: int = 1, dimension: int = 0) -> int:
+    """That dimension of that tensor is the number of outputs."""
+    tensors = _tensors(call)
+    return 2 * tensors[0].numel() * tensors[weight].shape[dimension]
+
+
+def _convolution(call: Call) -> int:
+    image, weight = _tensors(call)[:2]
+    places = image.shape[2:]
+    if not call["transposed"]:
+        stride, padding, dilation = (
+            list(call[name]) * (len(places) // len(call[name])) for name in ("stride", "padding", "dilation")
+        )
+        places = tuple(
+            (size + 2 * padding[axis] - dilation[axis] * (weight.shape[2 + axis] - 1) - 1) // stride[axis] + 1
+            for axis, size in enumerate(places)
+        )
+    return int(2 * image.shape[0] * math.prod(places) * weight.numel())
+
+
+def _convolution_backward(call: Call) -> int:
+    """The gradients of the input and of the weight each have the products of the forward pass."""
+    gradient, image, weight = _tensors(call)[:3]
+    places = (image if call["transposed"] else gradient).shape[2:]
+    return int(2 * image.shape[0] * math.prod(places) * weight.numel() * sum(call["output_mask"][:2]))
+
+
+def _scores(call: Call) -> int:
+    """How many pairs of a query and a key meet, in all heads."""
+    query, key = call["query"], call["key"]
+    if isinstance(call.get("cum_seq_q"), Argument) and call["cum_seq_q"].numel() > 1:
+        raise ValueError("the lengths of packed sequences are values, which the profiler lacks")
+    heads, queries, keys = math.prod(query.shape[:-2]), query.shape[-2], key.shape[-2]
+    if call["is_causal"] is None:
+        raise ValueError("the mask was not recorded")
+    if not call["is_causal"]:
+        return int(heads * queries * keys)
+    square = min(queries, keys)
+    return int(heads * (square * (square + 1) // 2 + (queries - square) * keys))
+
+
+def _scores_in_blocks(call: Call) -> int:
+    """For flex attention. Its kernel skips the blocks that the mask hides whole."""
+    query, key, blocks = call["query"], call["key"], call["blocks"]
+    heads, queries, keys = math.prod(query.shape[:-2]), query.shape[-2], key.shape[-2]
+    return round(float(heads * queries * keys * blocks))
+
+
+def _attention(call: Call, scores: Callable[[Call], int] = _scores) -> int:
+    return 2 * scores(call) * int(call["query"].shape[-1] + call["value"].shape[-1])
+
+
+def _attention_backward(call: Call, scores: Callable[[Call], int] = _scores) -> int:
+    return 2 * scores(call) * int(3 * call["query"].shape[-1] + 2 * call["value"].shape[-1])
+
+
+def _recurrent(call: Call) -> int:
+    """Each token meets each matrix of weights once."""
+    tokens, *others = _tensors(call)
+    weights = call.get("weight") or others[:2]
+    return 2 * math.prod(tokens.shape[:-1]) * sum(each.numel() for each in weights if len(each.shape) == 2)
+
+
+def _recurrent_backward(call: Call) -> int:
+    has_weights = call["output_mask"][3] if "output_mask" in call else True
+    return _recurrent(call) * (2 if has_weights else 1)
+
+
+def _each(names: str, formula: Callable[..., int], **options: object) -> dict[str, Callable[[Call], int]]:
+    full_names = (name if "::" in name else f"aten::{name}" for name in names.split())
+    return dict.fromkeys(full_names, functools.partial(formula, **options))
+
+
+_ATTENTIONS = [
+    f"_scaled_dot_product_{kind}"
+    for kind in ("flash_attention", "flash_attention_for_cpu", "efficient_attention", "cudnn_attention")
+]
+FLEX, FLEX_BACKWARD = "flex_attention", "flex_attention_backward"
+_FORMULAS: dict[str, Callable[[Call], int]] = {
+    **_each("mm bmm mv dot vdot _int_mm _scaled_mm _scaled_mm_v2", _matmul),
+    **_each("addmm addmm_ _addmm_activation baddbmm baddbmm_ addbmm addbmm_ addmv addmv_", _matmul, skip=1),
+    **_each("addr addr_", _outer_product),
+    **_each("_grouped_mm _scaled_grouped_mm _scaled_grouped_mm_v2", _grouped_matmul),
+    **_each("linear _weight_int8pack_mm mkldnn::_linear_pointwise", _linear),
+    **_each("mkl::_mkl_linear", _linear, weight=2),
+    **_each("_weight_int4pack_mm _weight_int4pack_mm_for_cpu", _linear, weight=2, dimension=1),
+    **_each("convolution _convolution", _convolution),
+    **_each("convolution_backward", _convolution_backward),
+    **_each(" ".join(_ATTENTIONS), _attention),
+    **_each(" ".join(f"{name}_backward" for name in _ATTENTIONS), _attention_backward),
+    **_each("mkldnn_rnn_layer _cudnn_rnn miopen_rnn", _recurrent),
+    **_each("mkldnn_rnn_layer_backward _cudnn_rnn_backward miopen_rnn_backward", _recurrent_backward),
+    FLEX: functools.partial(_attention, scores=_scores_in_blocks),
+    FLEX_BACKWARD: functools.partial(_attention_backward, scores=_scores_in_blocks),
+}
+
+
+def recomputed_share(name: str) -> float:
+    is_attention = name in _FORMULAS and "attention" in name
+    return RECOMPUTED_IN_ATTENTION if is_attention and name.endswith("backward") else 0
+
+
+def has_a_formula(name: str) -> bool:
+    return name in _FORMULAS or _has_a_registered_formula(name)
+
+
+def needs_scalars(name: str) -> bool:
+    return name not in _FORMULAS or bool(re.search("conv|attention|rnn", name))
+
+
+def _has_a_registered_formula(name: str) -> bool:
+    """torch's own further formulas are for the ops inside those above, and ignore masks and groups."""
+    if not re.fullmatch(r"\w+::\w+", name, re.ASCII) or _packet(name) not in flop_counter.flop_registry:
+        return False
+    return not (name.startswith("aten::") and re.search("conv|attention", name))
+
+
+def flops_of(name: str, call: Call, parameters: Sequence[Any] = ()) -> int | None:
+    """``parameters`` are those of the op's schema."""
+    tensors = list(_all_tensors(call.values()))
+    if not has_a_formula(name):
+        return 0 if has_no_flops(name) else None
+    if not all(each.is_dense for each in tensors):  # a sparse matrix's FLOPs depend on its values
+        return None
+    if name not in _FORMULAS:
+        return _by_a_registered_formula(name, call, parameters)
+    with ignoring(
+        ArithmeticError, LookupError, AttributeError, TypeError, ValueError
+    ):  # it lacks an argument
+        is_complex = any(each.dtype is not None and each.dtype.is_complex for each in tensors)
+        return _FORMULAS[name](call) * (4 if is_complex else 1)
+    return None
+
+
+def _all_tensors(values: Iterable[object]) -> Iterable[Argument]:
+    for value in values:
+        if isinstance(value, Argument):
+            yield value
+        elif isinstance(value, tuple | list):
+            yield from _all_tensors(value)
+
+
+def on_meta(value: Any) -> Any:
+    if isinstance(value, Argument):
+        if value.strides is None:
+            return torch.empty(value.shape, dtype=value.dtype, device="meta")
+        return torch.empty_strided(value.shape, value.strides, dtype=value.dtype, device="meta")
+    return list(map(on_meta, value)) if isinstance(value, tuple) else value
+
+
+def as_dispatched(call: Call, parameters: Sequence[Any]) -> tuple[list[object], dict[str, object]]:
+    """The arguments as a dispatch mode gets them, with tensors on the meta device."""
+
+    def is_default(parameter: Any) -> bool:
+        value = call.get(parameter.name)
+        return bool(parameter.has_default_value() and (value is None or value == parameter.default_value))
+
+    inputs = [each for each in parameters if not each.is_out]
+    positional = [each for each in inputs if not each.kwarg_only]
+    while positional and is_default(positional[-1]):
+        positional.pop()
+    named = {
+        each.name: on_meta(call[each.name]) for each in inputs if each.kwarg_only and not is_default(each)
+    }
+    return [on_meta(call.get(each.name)) for each in positional], named
+
+
+def result_on_meta(name: str, call: Call, parameters: Sequence[Any]) -> Any:
+    args, kwargs = as_dispatched(call, parameters)
+    return _packet(name)(*args, **kwargs)
+
+
+def _by_a_registered_formula(name: str, call: Call, parameters: Sequence[Any]) -> int | None:
+    formula = flop_counter.flop_registry[_packet(name)]
+    # Finding a result's shape imports much of the compiler, so the formula is first tried without it.
+    for has_result in (False, True):
+        with ignoring(Exception):
+            args, kwargs = as_dispatched(call, parameters)
+            result = result_on_meta(name, call, parameters) if has_result else None
+            return int(formula(*args, **kwargs, out_val=result))
+    return None

@@ -1,0 +1,90 @@
+"""The text of the lines that have run. Their file may have been edited since it was imported."""
+
+import linecache
+import os
+import re
+import time
+import tokenize
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from types import CodeType
+
+from ...blanking import blanked_lines
+from ...settings import JOB_BEGAN
+from ...signals import ignoring
+
+_PASSES_ON = re.compile(r"@|(async )?def |class |.*\(.*\*args, \*\*kwargs\)")
+_OF_DYNAMO = ("__compiled_fn", "__resume_at", "__import_torch")
+
+
+def _when_the_process_began() -> float:
+    with ignoring(OSError, ValueError, IndexError, AttributeError):  # only Linux tells
+        with open("/proc/self/stat", "rb") as file:
+            ticks = int(file.read().rpartition(b")")[2].split()[19])
+        return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + ticks / os.sysconf("SC_CLK_TCK")
+    return int(os.environ.get(JOB_BEGAN, 0)) / 1e9
+
+
+_BEGAN = _when_the_process_began()
+
+
+class LineTexts:
+    def __init__(self, codes: Sequence[CodeType]) -> None:
+        """``codes`` are those of the functions that have run."""
+        self.edited_files: list[str] = []
+        self._codes = defaultdict[str, list[CodeType]](list)
+        for code in codes:
+            if not any(name.startswith(_OF_DYNAMO) for name in code.co_names):
+                self._codes[code.co_filename].append(code)
+        self._files: dict[str, dict[int, str]] = {}
+
+    def text_at(self, line: str) -> str:
+        file, _, number = line.rpartition(":")
+        if file not in self._files:
+            self._files[file] = blanked_lines(self._source_that_ran(file))
+        return self._files[file].get(int(number), "") if number.isdigit() else ""
+
+    def can_be_changed(self, line: str) -> bool:
+        """A definition, or a wrapper that only passes its arguments on, is nothing to speed up."""
+        return not _PASSES_ON.match(self.text_at(line))
+
+    def _source_that_ran(self, file: str) -> Sequence[str]:
+        source, is_unchanged = list[str](), False
+        with ignoring(OSError, SyntaxError, ValueError):
+            is_unchanged = os.stat(file).st_mtime < _BEGAN
+            with tokenize.open(file) as opened:
+                source = opened.readlines()
+        if not source:  # a notebook's cell, or a module in an archive
+            return linecache.getlines(file)
+        if is_unchanged or self._has_run(source, file):
+            return source
+        if self._has_run(cached := linecache.getlines(file), file):
+            return cached
+        self.edited_files.append(file)
+        return []
+
+    def _has_run(self, source: Sequence[str], file: str) -> bool:
+        with ignoring(SyntaxError, ValueError), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            compiled = compile("".join(source), file, "exec", dont_inherit=True)
+            known = set(map(_fingerprint, _with_those_inside(compiled)))
+            return all(_fingerprint(code) in known for code in self._codes[file] if not _is_rewritten(code))
+        return False
+
+
+def _is_rewritten(code: CodeType) -> bool:
+    """pytest rewrites assertions."""
+    return "@pytest_ar" in code.co_names
+
+
+def _fingerprint(code: CodeType) -> tuple[object, ...]:
+    numbers = tuple(each for each in code.co_consts if isinstance(each, int | float))
+    return code.co_name, code.co_code, code.co_names, numbers, tuple(code.co_lines())
+
+
+def _with_those_inside(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _with_those_inside(constant)
