@@ -11,6 +11,8 @@ from .signals import ignoring
 BLANK = '"..."'
 _TAKES_A_PATTERN = ("einsum", "rearrange", "reduce", "repeat")
 _PATTERN = re.compile(r"""(["'])[a-z .,()]{1,40}->[a-z .,()]{0,40}\1""", re.IGNORECASE)
+_VARIABLE = re.compile(r"""\b[LG]\['(?P<name>\w+)'\]|tensor '(?:[LG]\[')?(?P<tensor>[\w.]+)(?:'\])?'""")
+_NO_QUOTE = re.compile(r"`|(?<=n)'(?=t )|[?!$](?= |$)")
 _KEPT = ("NAME", "NUMBER", "OP")
 
 
@@ -40,6 +42,12 @@ def blanked_line(line: str) -> str:
     if '"""' in line or "'''" in line:  # nothing tells on which side of those quotes the string is
         return BLANK
     return blanked_lines([f"{line.strip()}\n"]).get(1, "")
+
+
+def blanked_message(message: str) -> str:
+    """For a guard or a reason of Dynamo's. It has the names of variables in quotes too, and those stay."""
+    message = _VARIABLE.sub(lambda found: found["name"] or f"tensor {found['tensor']}", message)
+    return blanked_line(_NO_QUOTE.sub("", message.partition("\n")[0]))
 
 
 def _words(source: Sequence[str]) -> Iterator[_Word]:

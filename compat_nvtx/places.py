@@ -1,10 +1,13 @@
 """Places in the running program: whose a source file is, its name in a table, and a frame's variables."""
 
+import contextlib
 import functools
+import gc
 import inspect
 import os
 import sys
 import sysconfig
+from collections.abc import Iterator
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
@@ -58,7 +61,24 @@ def _folder_of_package(path: Path) -> Path:
 def shares_its_variables(code: CodeType) -> bool:
     """Whether the program may hold the dict of the function's variables, which each reading would refresh."""
     is_a_function = bool(code.co_flags & inspect.CO_OPTIMIZED)
-    return sys.version_info < (3, 13) and is_a_function and not _WAYS_TO_TAKE_LOCALS.isdisjoint(code.co_names)
+    return sys.version_info < (3, 13) and is_a_function and may_take_its_locals(code)
+
+
+def may_take_its_locals(code: CodeType) -> bool:
+    return not _WAYS_TO_TAKE_LOCALS.isdisjoint(code.co_names)
+
+
+@contextlib.contextmanager
+def without_collections() -> Iterator[None]:
+    """Python 3.11 can collect garbage while it makes the object of another thread's frame, and then crash."""
+    if not gc.isenabled():
+        yield
+        return
+    try:
+        gc.disable()
+        yield
+    finally:
+        gc.enable()
 
 
 def locals_of(frame: FrameType) -> dict[str, Any]:

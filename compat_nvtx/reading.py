@@ -24,7 +24,7 @@ def read(path: FilePath) -> Record | JsonFile:
     name = os.fspath(path)
     text = _text_of(name)
     if _TRACE.search(text):
-        from .traces.rows import record_of
+        from .traces.summarising import record_of
 
         return record_of(text, name)
     if len(text) > files.MAX_FILE_BYTES:

@@ -16,7 +16,7 @@ TOP = "compat_nvtx"
 LAYERS = [
     "__main__",
     "cli",
-    "audit bench check job.attach job.startup job.termination",
+    "audit bench check job.attach job.compilations job.saving job.startup job.termination",
     TOP,
     "timing",
     "reading",

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from types import CodeType
 from typing import Any, NamedTuple
 
-from ..compiler.observe.watching import Attempt, Obstacle, Site
+from ..compiler.observe.attempts import Attempt, Obstacle, Site
+from ..compiler.observe.messages import hints, short_guard, short_reason
 from . import profiling_code
-from .messages import hints, short_guard, short_reason
 from .paths import is_users, short_path
 from .profiling_code import Kind
 from .results import Break, Fallback, Recompile

@@ -76,6 +76,8 @@ def kind_of_context(node: ast.expr, target: Any) -> Kind | None:
     """As ``kind_of``, but a context that times, or does nothing at all, is a home-made range."""
     if kind := kind_of(node, target):
         return kind
+    if _callee(node).rpartition(".")[2] == "mark_kernels" or _origin(target)[1] == "mark_kernels":
+        return Kind.HOME_MADE
     if _origin(target)[0].partition(".")[0] in ("torch", "contextlib"):
         return None
     try:

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 import torch
 
 from .. import ranges
+from ..compiler.observe.attempts import Attempt
 from ..compiler.observe.nvtx_stub import nvtx_as_on_a_cuda_build
-from ..compiler.observe.watching import Attempt, Watcher
+from ..compiler.observe.watching import Watcher
 from ..errors import InputError, describe
 from .findings import Findings
 from .report import Report

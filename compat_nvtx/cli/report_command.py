@@ -10,6 +10,7 @@ from ..files import write_atomically
 from ..job.processes import name_of_process
 from ..reading import read_record
 from ..record.rows import Record
+from ..record.steps import with_step_work
 from ..report import page, text
 from ..report.document import Document, Options
 from ..report.kernels_view import kernels_view
@@ -77,6 +78,5 @@ def _with_costs(records: list[Record], options: argparse.Namespace) -> Record:
     if others:
         raise InputError("--range and --peak take one file")
     require_costs(record, options.files[0])
-    return dataclasses.replace(
-        record, costs=record.costs and record.costs.with_given_peaks(dict(options.peak))
-    )
+    costs = record.costs and record.costs.with_given_peaks(dict(options.peak))
+    return with_step_work(dataclasses.replace(record, costs=costs))

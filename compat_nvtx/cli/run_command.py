@@ -72,7 +72,8 @@ def run(options: argparse.Namespace) -> int:
         tempfile.TemporaryDirectory(prefix="compat_nvtx_", ignore_cleanup_errors=True) as temporary,
     ):
         (folder := Path(temporary, "open")).mkdir()
-        status = supervising.run_to_its_end(words, {**environment, settings.JOB: str(folder)})
+        interim = reporting.InterimFiles(folder, files.get("json"), outputs)
+        status = supervising.run_to_its_end(words, {**environment, settings.JOB: str(folder)}, interim.update)
         if status < 0 or status > 128:
             deliveries.wait_for_the_dying(folder)
         handed_in, lost = deliveries.collect(folder)
@@ -80,6 +81,7 @@ def run(options: argparse.Namespace) -> int:
         if not arrived and status not in (-signal.SIGTERM, 128 + signal.SIGTERM):
             handed_in = list(map(reporting.with_peaks, handed_in))
         is_written = reporting.report(handed_in, lost, status, files, outputs)
+        interim.remove_outdated()
     if profile is not None:
         show(nsys.range_table(profile), sys.stderr)
     return supervising.exit_status(status) or int(not is_written)

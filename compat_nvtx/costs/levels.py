@@ -38,6 +38,10 @@ class _DeviceLevels:
             # For a block from before this recording, the CPU's profiler reports nothing, or a stale size.
             if block.size < 0 and block.address not in self._live:
                 return 0
+            if (
+                block.size > 0 and not block.in_all
+            ):  # shared memory, which comes when a worker has a batch ready
+                return 0
             (self._live.add if block.size > 0 else self._live.discard)(block.address)
             self._level += block.size
         else:
@@ -67,11 +71,28 @@ class _DeviceLevels:
             peak=Held(change.block.path, max(change.level, self._before), change.block.line),
             holders=_holders(so_far),
             levels=tuple(self._over_time()),
+            after=self._level,
+            outliving=self._outliving(),
             older=tuple(Part(kind, size) for kind, size in older.most_common() if size > 0 and kind != OTHER),
         )
 
-    def outliving(self) -> tuple[Held, ...]:
-        return _holders(self._changes)
+    def _outliving(self) -> tuple[Held, ...]:
+        """A new gradient or loss only takes the place of an older one of its size."""
+        live, replaced = dict[int, _Change](), Counter[int]()
+        for change in self._changes:
+            if change.address is None:
+                if self._counts_itself:
+                    replaced[-change.block.size] += 1
+            elif change.block.size > 0:
+                live[change.address] = change
+            elif live.pop(change.address, None) is None:
+                replaced[-change.block.size] += 1
+        new = []
+        for change in live.values():
+            replaced[change.block.size] -= 1
+            if replaced[change.block.size] < 0:
+                new.append(change)
+        return _holders(new)
 
     def _over_time(self) -> Iterator[Held]:
         """The highest level in each part of the time. One in which nothing changes keeps the last level."""
@@ -135,12 +156,3 @@ class Levels:
         fullest, *others = memories
         peaks = tuple(Part(name, memories[name].peak.size) for name in others)
         return dataclasses.replace(memories[fullest], device=fullest, other_devices=peaks)
-
-    def outliving(self, kind: str) -> tuple[Held, ...]:
-        """What the recording has allocated, and was still held at its end."""
-        return tuple(
-            held
-            for name, levels in self._devices.items()
-            if kind_of(name) == kind
-            for held in levels.outliving()
-        )

@@ -36,7 +36,8 @@ _Profile: Any = torch.autograd.profiler.profile
 _shortcuts: list[Callable[[bool], None]] = []
 _whole: list[Any] = []
 """The mark around a recording. Outside any event, torch would drop a GPU's allocations and frees."""
-_SILENT = 6
+_SILENT = 100
+"""Above all of Kineto's levels."""
 _users_profiles = WeakTable[Any, None]()
 
 

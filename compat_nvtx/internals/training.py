@@ -9,6 +9,7 @@ from typing import Any, TypeGuard
 
 import torch
 
+from ..environment import TORCH
 from ..signals import ignoring
 from .fallbacks import or_give_up, private
 from .flags import is_called_by
@@ -21,6 +22,9 @@ OTHER_WORK = {
     "torch.nn.utils.clip_grad:clip_grad_value_": "gradient clipping",
     "torch.serialization:save": "torch.save",
 }
+if TORCH >= (2, 6):  # `clip_grad_norm_` calls these by other names, so nothing counts twice
+    for _name in ("get_total_norm", "clip_grads_with_norm_"):
+        OTHER_WORK[f"torch.nn.utils:{_name}"] = "gradient clipping"
 NEW_OPTIMIZER = "torch.optim.optimizer:Optimizer.__init__"
 
 _COLLECTIVES = {

@@ -5,13 +5,15 @@ import os
 import sys
 import threading
 
+from ..imports import after_import
+from ..internals.fallbacks import or_give_up
 from ..listeners.open_ranges.audience import Listener, audience
 from ..ranges.choice import IMPLEMENTATION
 from ..ranges.every_model import annotate_every_model
 from ..ranges.third_party import patch_nvtx
 from ..settings import JOB_FLAGS, JOB_PEAKS
 from ..timing.auto import watchers
-from . import deliveries, termination
+from . import deliveries, saving, termination
 from .processes import worker
 
 
@@ -27,6 +29,7 @@ class _FirstCall(Listener):
     def open(self, call: object) -> None:
         if audience.remove(self):
             deliveries.announce()
+            saving.keep_saving()
             _report_at_sigterm()
 
     def follow(self, run: object) -> None:
@@ -36,6 +39,13 @@ class _FirstCall(Listener):
 def _report_at_sigterm() -> None:
     if threading.current_thread() is threading.main_thread():
         termination.report_at_sigterm()
+
+
+def _watch_the_compiler() -> None:
+    with or_give_up("run", "the report will lack what the compiler did"):
+        from . import compilations
+
+        compilations.watch()
 
 
 def attach() -> None:
@@ -52,6 +62,7 @@ def attach() -> None:
         from ..timing.costing import schedule
 
         schedule.activate(json.loads(os.environ.get(JOB_PEAKS, "{}")))
+    after_import("torch._dynamo", _watch_the_compiler)
     audience.add(first_call := _FirstCall())
     if not (worker() or "--multiprocessing-fork" in sys.orig_argv):
         _report_at_sigterm()

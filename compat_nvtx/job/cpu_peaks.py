@@ -13,6 +13,7 @@ from pathlib import Path
 from ..children import ChildError, run_child
 from ..record.costs import BYTES, Kernel, Peak
 from ..record.rows import Record, Row
+from ..record.steps import with_step_work
 from ..signals import ignoring
 
 _PROBE = str(Path(__file__).with_name("cpu_probe.py"))
@@ -51,7 +52,9 @@ def with_cpu_peaks(record: Record, interpreter: Interpreter) -> Record:
         Peak(kind, max(per_second, reached.get(kind, 0)), source)
         for kind, per_second in _measure(interpreter, kinds).items()
     ]
-    return dataclasses.replace(record, costs=dataclasses.replace(costs, peaks=(*peaks, *costs.peaks)))
+    return with_step_work(
+        dataclasses.replace(record, costs=dataclasses.replace(costs, peaks=(*peaks, *costs.peaks)))
+    )
 
 
 def _measure(interpreter: Interpreter, kinds: Sequence[str]) -> dict[str, float]:

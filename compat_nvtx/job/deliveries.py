@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from ..record.rows import Record
 from ..settings import JOB
@@ -62,15 +63,21 @@ def announce() -> None:
             _own_file(_FOLDER, ".announced").touch()
 
 
-def hand_in(delivery: Delivery) -> bool:
+def hand_in(delivery: Delivery, *, is_final: bool = True) -> bool:
     """Returns False if this process is of no job, has outlived it, or runs on another machine."""
     if _FOLDER:
         with ignoring(OSError):
-            unfinished = _own_file(_FOLDER, ".unfinished")
-            unfinished.write_text(json.dumps(dataclasses.asdict(delivery)))
-            unfinished.rename(_own_file(_FOLDER, ".json"))
+            suffix = ".json" if is_final else ".interim"
+            unfinished = _own_file(_FOLDER, f"{suffix}.unfinished")
+            unfinished.write_text(json.dumps(delivery, default=_fields_of))
+            unfinished.replace(_own_file(_FOLDER, suffix))
             return True
     return False
+
+
+def _fields_of(value: Any) -> dict[str, object]:
+    """``dataclasses.asdict`` takes ten times as long."""
+    return {name: getattr(value, name) for name in value.__dataclass_fields__}
 
 
 def wait_for_the_dying(folder: Path) -> None:
@@ -93,8 +100,16 @@ def collect(folder: Path) -> tuple[list[Delivery], int]:
     if not folder.is_dir():  # it was cleared away, so the processes have reported themselves
         return [], 0
     closed = folder.rename(folder.with_name("closed"))  # a later process then reports by itself
-    found = {
-        path.stem: from_json(Delivery, json.loads(path.read_bytes()), path.name)
-        for path in closed.glob("*.json")
-    }
+    files = latest_files(closed)
+    still_running = {path.stem for path in closed.glob("*.announced") if _is_awaited(path)}
+    found = {path.stem: read(path) for path in files if path.stem not in still_running}
     return list(found.values()), sum(path.stem not in found for path in closed.glob("*.announced"))
+
+
+def latest_files(folder: Path) -> list[Path]:
+    """One for each process."""
+    return list({path.stem: path for path in (*folder.glob("*.interim"), *folder.glob("*.json"))}.values())
+
+
+def read(path: Path) -> Delivery:
+    return from_json(Delivery, json.loads(path.read_bytes()), path.name)

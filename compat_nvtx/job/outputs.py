@@ -26,6 +26,10 @@ class Outputs:
     def __init__(self, paths: Iterable[str]) -> None:
         self._before = {path: _versions(path) for path in paths}
 
+    def note_as_ours(self, path: str, files: Iterable[Path]) -> None:
+        versions = _versions(path)
+        self._before[path].update((file, versions[file]) for file in files if file in versions)
+
     def written_by_the_job(self, path: str) -> list[Path]:
         """``path`` itself, and those that differ from it by a rank or a process."""
         before = self._before[path]

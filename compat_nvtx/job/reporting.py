@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..errors import InputError
+from ..files import is_a_stream
 from ..record import storing
 from ..record.merging import merge_records
 from ..record.rows import Origin, Record
@@ -18,7 +19,7 @@ from ..signals import ignoring, reraise_from_handler
 from ..tables import printable, show
 from . import outputs
 from .cpu_peaks import with_cpu_peaks
-from .deliveries import Delivery
+from .deliveries import Delivery, latest_files, read
 from .processes import name_of_process, rank_from_launcher, with_tag
 from .writing import Writer
 
@@ -93,6 +94,38 @@ def report(
     return not writer.has_failed
 
 
+class InterimFiles:
+    """Keeps ``--json`` up to date while the job runs, since a scheduler's SIGKILL ends the launcher too."""
+
+    def __init__(self, folder: Path, path: str | None, before: outputs.Outputs) -> None:
+        self._folder, self._before = folder, before
+        self._path = None if path is None or is_a_stream(path) else path
+        self._seen: dict[Path, int] = {}
+        self._written: dict[Path, int] = {}
+
+    def update(self) -> None:
+        with ignoring(OSError, InputError):
+            now = {file: file.stat().st_mtime_ns for file in latest_files(self._folder)}
+            if self._path is None or now == self._seen or not any(file.suffix == ".interim" for file in now):
+                return
+            self._seen = now
+            if self._before.written_by_the_job(self._path):
+                return
+            writer = Writer(is_taken=lambda _: False)
+            shown = _main_first(list(map(read, now)))
+            writer.write_each("json", self._path, [each for each in shown if each.record.has_something()])
+            self._before.note_as_ours(self._path, writer.written)
+            self._written.update((file, file.stat().st_mtime_ns) for file in writer.written)
+
+    def remove_outdated(self) -> None:
+        """Those that the final report has written under other names."""
+        with ignoring(OSError):
+            outdated = [file for file, time in self._written.items() if file.stat().st_mtime_ns == time]
+            if len(outdated) < len(self._written):
+                for file in outdated:
+                    file.unlink()
+
+
 def _records_in(paths: Sequence[Path]) -> list[Delivery]:
     found = []
     for path in paths:
@@ -147,4 +180,9 @@ def _document(shown: Sequence[Delivery], options: Options) -> Document:
 def _with_status(delivery: Delivery, status: int) -> Delivery:
     exit_status = status if status >= 0 else 128 - status
     origin = dataclasses.replace(delivery.record.origin or Origin(), exit_status=exit_status)
-    return dataclasses.replace(delivery, record=dataclasses.replace(delivery.record, origin=origin))
+    ending = delivery.record.ending
+    if not status and ending is not None and ending.cause != "vanished":  # as a pool ends its workers
+        ending = None
+    return dataclasses.replace(
+        delivery, record=dataclasses.replace(delivery.record, origin=origin, ending=ending)
+    )

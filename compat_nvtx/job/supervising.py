@@ -29,14 +29,19 @@ except ProcessLookupError:
 """
 
 
-def run_to_its_end(command: Sequence[str], environment: Mapping[str, str]) -> int:
+def run_to_its_end(
+    command: Sequence[str], environment: Mapping[str, str], now_and_then: Callable[[], object]
+) -> int:
     """Returns its status, which is below zero if a signal has ended it."""
     with _passing_signals_on() as start:
         try:
             job = start(functools.partial(subprocess.Popen, command, env=environment, close_fds=False))
         except OSError as error:
             raise InputError(f"cannot run {command[0]}: {error.strerror or error}") from None
-        return job.wait()
+        while True:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                return job.wait(timeout=1)
+            now_and_then()
 
 
 @contextlib.contextmanager

@@ -25,7 +25,7 @@ def _report_and_end(number: int, frame: object) -> None:
     # A program's own handler may call the one that it has replaced, and then still has its state to save.
     if _is_ours() and _reporting.acquire(blocking=False):
         try:
-            finish()
+            finish("SIGTERM")
         finally:
             signal.signal(number, signal.SIG_DFL)
             os.kill(os.getpid(), number)
@@ -48,7 +48,7 @@ def _step_in(signals: int) -> None:
             time.sleep(_SECONDS_FOR_THE_MAIN_THREAD)
             if _is_ours() and _reporting.acquire(blocking=False):
                 try:
-                    finish()
+                    finish("SIGTERM")
                 finally:
                     os._exit(128 + signal.SIGTERM)  # only the main thread could restore the default
 

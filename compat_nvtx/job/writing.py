@@ -17,13 +17,13 @@ class Writer:
     def __init__(self, is_taken: Callable[[Path], bool]) -> None:
         self.lines: list[str] = []
         self.has_failed = False
-        self._is_taken, self._written = is_taken, set[Path]()
+        self._is_taken, self.written = is_taken, set[Path]()
 
     def write_each(self, kind: str, path: str, deliveries: Sequence[Delivery]) -> None:
         """A file for each process. Where the plain name is taken, its own has its id too."""
         for delivery in deliveries:
             own = with_tag(path, "rank", delivery.record.rank)
-            is_taken = own in self._written or self._is_taken(own)
+            is_taken = own in self.written or self._is_taken(own)
             if is_taken and not delivery.record.has_something():
                 continue
             if is_taken or delivery.is_worker:
@@ -35,7 +35,7 @@ class Writer:
 
     def _write(self, path: Path, save: Callable[[Path], None]) -> None:
         if not files.is_a_stream(path):
-            self._written.add(path)
+            self.written.add(path)
         try:
             save(path)
             self.lines.append(f"wrote {printable(path)}")

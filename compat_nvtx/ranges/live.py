@@ -80,7 +80,7 @@ class LiveRange(RangeObject):
         ):
             call.close()
         else:
-            leave(self.emitter, depth + 1, kind is KeyboardInterrupt)
+            leave(self.emitter, depth + 1, kind)
 
     @never_compiled
     def __call__(self, function: Any = NOTHING) -> Any:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal
 
 from ..kinds import RangePath
@@ -78,6 +78,10 @@ class Measured:
     """The line at which the host spent the most of that."""
     calls_in_step: int = 0
     """Its calls in the step that ``run --costs`` has measured. 0 if it was measured apart from that."""
+    is_estimate: bool = False
+    """Whether its costs are scaled from the measured call to the mean size of the model's inputs."""
+    timed_scale: float = 1
+    """The mean size of its steady calls, over that of all. Rates go by the steady ones."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,8 +94,24 @@ class Held:
 
 
 @dataclasses.dataclass(frozen=True)
+class Growth:
+    held: Held
+    """What a step adds. It has no line if the place is not known."""
+    is_exact: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Level:
+    """Of a step, and of those up to the next level's."""
+
+    step: int
+    at_start: int
+    highest: int
+
+
+@dataclasses.dataclass(frozen=True)
 class Memory:
-    """The memory of the measured step that needed the most."""
+    """Under ``run --costs``, the peak is the whole job's. The rest is of the fullest measured step."""
 
     before: int
     peak: Held
@@ -106,6 +126,38 @@ class Memory:
     """Their peaks."""
     older: tuple["Part", ...] = ()
     """What is known of the tensors from before the step that were still held at the peak."""
+    after: int = 0
+    outliving: tuple[Held, ...] = ()
+    """What the step has left behind, other than in place of an older tensor of the same size."""
+    step: int | None = None
+    during: Literal["training", "evaluation"] | None = None
+    """These two say when the peak came."""
+    margin: int = 0
+    """How far off the peak may be. 0 if it is exact."""
+    growth: Growth | None = None
+    over_the_run: tuple[Level, ...] = ()
+
+    def with_each_held(self, changed: Callable[[Held], Held]) -> "Memory":
+        return dataclasses.replace(
+            self,
+            peak=changed(self.peak),
+            holders=tuple(map(changed, self.holders)),
+            levels=tuple(map(changed, self.levels)),
+            outliving=tuple(map(changed, self.outliving)),
+            growth=self.growth and Growth(changed(self.growth.held), self.growth.is_exact),
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class StepWork:
+    flops: int
+    """The model's own, without those that it computes again."""
+    recomputed_flops: int
+    mfu: float | None
+    """The share of the peak that ``flops`` reach in the time of a step, from 0 to 1."""
+    is_whole: bool
+    """False for lower bounds."""
+    is_estimate: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -140,6 +192,7 @@ class Costs:
     """These two ran in no row of the record."""
     sources: tuple[Source, ...] = ()
     notes: tuple[str, ...] = ()
+    step: StepWork | None = None
     counting: int = COUNTING
     is_partial: bool = False
     """Whether a measurement stopped before the end of what it was to measure."""

@@ -7,6 +7,7 @@ from typing import Literal
 
 from ..kinds import Phase, RangePath, Role, suffix_of
 from .costs import Costs, Kernel, Measured
+from .events import CompilerEvent, Ending
 
 MAX_SAMPLES, MAX_SLOWEST = 32, 3
 Clock = Literal["cpu", "cuda", "mixed"]
@@ -98,6 +99,8 @@ class Compilations:
     later_count: int = 0
     later_ms: float = 0.0
     """These two are of the compilations after the first step."""
+    last_step: int | None = None
+    """How many steps, or with none outermost calls, had been timed before the last of those."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -141,6 +144,11 @@ class Record:
     outside: tuple[Function, ...] = ()
     origin: Origin | None = None
     costs: Costs | None = None
+    usual_step_ms: float | None = None
+    """The mean of a step without the evaluations, if there were any."""
+    ending: Ending | None = None
+    compiler_events: tuple[CompilerEvent, ...] = ()
+    world_size: int | None = None
 
     def has_something(self) -> bool:
         return bool(self.rows or self.skipped or self.unfinished or self.has_package)

@@ -58,9 +58,6 @@ class _Lines:
         )
 
     def of_costs(self, costs: Costs) -> Costs:
-        memory = costs.memory
-        if memory is not None:
-            holders, levels = tuple(map(self._held, memory.holders)), tuple(map(self._held, memory.levels))
-            memory = dataclasses.replace(memory, peak=self._held(memory.peak), holders=holders, levels=levels)
+        memory = costs.memory and costs.memory.with_each_held(self._held)
         kernels, graphs = self._kernels(costs.kernels), self._kernels(costs.graphs)
         return dataclasses.replace(costs, memory=memory, kernels=kernels, graphs=graphs)

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ..kinds import OUTSIDE, RangePath
 from ..record.costs import BYTES, Costs, Kernel, Memory
 from ..record.merging import merge_rows
 from ..tables import shortened, some_of
@@ -17,6 +16,7 @@ class Amount(NamedTuple):
     a_second: float | None
     is_whole: bool
     """False for a lower bound."""
+    is_estimate: bool
 
 
 class Figures(NamedTuple):
@@ -39,11 +39,6 @@ class CostFigures:
     def __init__(self, costs: Costs, folding: Folding) -> None:
         self.costs, self._folding, self._limits = costs, folding, Limits(costs)
 
-    def name_at(self, path: RangePath) -> str:
-        if path in self._folding.group_of:
-            return self._folding.group_of[path].path
-        return "/".join(path) or OUTSIDE.name
-
     def of_group(self, group: Group) -> Figures | None:
         """Those of its rows that were measured."""
         rows = [row for row in group.rows if row.measured and row.count]
@@ -51,14 +46,15 @@ class CostFigures:
             return None
         row = group.merged if len(rows) == len(group.rows) else merge_rows(rows, ())
         assert row.measured is not None
-        time, load = row.steady_ms, self._limits.load(group)
+        measured, time, load = row.measured, row.steady_ms, self._limits.load(group)
 
         def amount(known: int, whole: int | None) -> Amount:
-            return Amount(known, known * row.count / time * 1e3 if time else None, is_whole=whole is not None)
+            a_second = known * measured.timed_scale * row.count / time * 1e3 if time else None
+            return Amount(known, a_second, is_whole=whole is not None, is_estimate=measured.is_estimate)
 
         return Figures(
-            flops=amount(row.measured.known_flops, row.flops),
-            bytes_moved=amount(row.measured.known_bytes, row.bytes_moved),
+            flops=amount(measured.known_flops, row.flops),
+            bytes_moved=amount(measured.known_bytes, row.bytes_moved),
             bound=load.bound(time) if time else None,
             share_of_limit=load.share_of_limit(time),
             peak_bytes=row.peak_bytes,
@@ -78,8 +74,8 @@ class CostFigures:
         sizes_by_line = defaultdict[str, Counter[str | None]](Counter)
         groups = {}
         for held in memory.holders:
-            sizes_by_line[self.name_at(held.path)][held.line] += held.size
-            groups[self.name_at(held.path)] = self._folding.group_of.get(held.path)
+            sizes_by_line[self._folding.name_at(held.path)][held.line] += held.size
+            groups[self._folding.name_at(held.path)] = self._folding.group_of.get(held.path)
         holders = [
             Holder(name, sizes.total(), max(sizes, key=sizes.__getitem__), groups[name])
             for name, sizes in sizes_by_line.items()

@@ -10,10 +10,10 @@ from .document import Chart, Column, Entry, Node, Ranking
 from .folding import Folding, Group
 
 COLUMNS = (
-    Column("FLOPs", spare=1),
+    Column("FLOPs"),
     Column("bytes", spare=3),
-    Column("FLOP/s"),
-    Column("bytes/s"),
+    Column("FLOP/s", spare=1, shows_in="full views"),
+    Column("bytes/s", spare=1, shows_in="full views"),
     Column("bound", is_text=True),
     Column("of limit"),
     Column("peak"),
@@ -26,7 +26,7 @@ def _cell(amount: Amount, value: float | None) -> Cell:
     if value is None:
         return Cell("-")
     if amount.is_whole:
-        return Cell(si(value), value)
+        return Cell(f"~{si(value)}" if amount.is_estimate and value else si(value), value)
     return Cell(f">={si(value)}" if value else "?", value)
 
 
@@ -79,8 +79,9 @@ class CostView:
         return Ranking("gains", "Most time to gain", entries, hint)
 
     def peak(self, memory: Memory, nodes: Mapping[Group, Node], top: int) -> Ranking:
-        where = f"on {memory.device or self._costs.device}, in {self._figures.name_at(memory.peak.path)}"
-        lead = Entry([in_bytes(memory.peak.size)], where, sources=self._costs.sources_at([memory.peak.line]))
+        where = f"on {memory.device or self._costs.device}, in {self._folding.name_at(memory.peak.path)}"
+        size = f"~{in_bytes(memory.peak.size)}" if memory.margin else in_bytes(memory.peak.size)
+        lead = Entry([size], where, sources=self._costs.sources_at([memory.peak.line]))
         entries = [
             Entry(
                 figures=[in_bytes(holder.size)],
@@ -95,10 +96,14 @@ class CostView:
     def charts(self, nodes: Mapping[Group, Node]) -> Iterator[Chart]:
         yield self._roofline(nodes)
         if (memory := self._costs.memory) and memory.levels:
-            name_at = self._figures.name_at
+            name_at = self._folding.name_at
             levels = [[held.size, name_at(held.path[:1]), name_at(held.path)] for held in memory.levels]
             data = {"before": memory.before, "levels": levels}
             yield Chart("memory", "Memory over a step", data, "All tensors, the older ones too.")
+        if memory and len(memory.over_the_run) > 1:
+            run = [[level.step, level.at_start, level.highest] for level in memory.over_the_run]
+            hint = "At the start of each step, and the most within it."
+            yield Chart("run", "Memory over the run", {"levels": run}, hint)
 
     def _roofline(self, nodes: Mapping[Group, Node]) -> Chart:
         """It has the ranges that multiply in kernels of their own. Their parents would only repeat them."""

@@ -24,7 +24,8 @@ class Column:
     """Whether it has words, which are aligned to the left."""
     spare: int = 0
     """Where there is too little room, the columns with the highest numbers go first. 0 stays."""
-    shows_in: Literal["all", "text", "not text"] = "all"
+    shows_in: Literal["all", "text", "not text", "full views"] = "all"
+    """The full views are the page, and text that is not trimmed."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +55,8 @@ class Node:
     spread: Sequence[float] = ()
     """The least, the median and the most, each from 0 to 1."""
     kernels: Sequence[KernelEntry] = ()
+    is_negligible: bool = False
+    """Trimmed text leaves it out."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,13 +129,20 @@ class KernelList:
 class Chart:
     """Only the page draws it. A ``Node`` in the data becomes a link to its row."""
 
-    id: Literal["step", "roofline", "memory"]
+    id: Literal["step", "roofline", "memory", "run"]
     title: str
     data: dict[str, Any]
     hint: str = ""
 
 
 Block = Tree | Ranking | Table | Notes | KernelList | Chart
+
+
+@dataclasses.dataclass(frozen=True)
+class Statement:
+    text: str
+    sources: Sequence[Source] = ()
+    is_bad: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -145,6 +155,7 @@ class Section:
     facts: Sequence[str] = ()
     """More about the run, for the page."""
     headline: str = ""
+    summary: Sequence[Statement] = ()
     is_a_detail: bool = False
     """Whether only the page has it."""
 

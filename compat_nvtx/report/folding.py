@@ -8,13 +8,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ..kinds import MIXED, Phase, RangePath, Role, suffix_of
+from ..kinds import MIXED, OUTSIDE, Phase, RangePath, Role, suffix_of
 from ..record.merging import merge_rows
 from ..record.rows import Row
 
 # A number that is a word or a part of a path. Those of a shape, or of "#2", tell different things apart.
 _NUMBER = re.compile(r"\[[^\]]*\]|#\d+|(?<![^\s./])(\d+)(?![^\s./])")
-_STANDS_OUT = 1.5
+_STANDS_OUT, _CALLS_BEYOND_NOISE = 1.5, 3
+_IN_A_WRAPPER = 0.05
 _MAX_MIXED_WIDTH = 40
 
 
@@ -58,12 +59,23 @@ class Group:
 
     def slow_sibling(self) -> str | None:
         """The one that takes far longer than the others, if there is one."""
-        times = defaultdict[str, float](float)
+        usual, at_least = defaultdict[str, float](float), defaultdict[str, float](float)
         for row, sibling in self.members:
-            times[sibling] += row.steady_ms if row.median_ms is None else row.median_ms * row.count
-        slowest = max(times, key=times.__getitem__)
-        others = [time for sibling, time in times.items() if sibling != slowest]
-        return slowest if others and times[slowest] > _STANDS_OUT * statistics.median(others) else None
+            usual[sibling] += row.steady_ms if row.median_ms is None else row.median_ms * row.count
+            if len(row.samples_ms) >= _CALLS_BEYOND_NOISE:  # three of its four calls take that long
+                at_least[sibling] += row.samples_ms[len(row.samples_ms) // 4] * row.count
+        slowest = max(usual, key=usual.__getitem__)
+        others = [time for sibling, time in usual.items() if sibling != slowest]
+        return slowest if others and at_least[slowest] > _STANDS_OUT * statistics.median(others) else None
+
+    def only_wraps(self) -> "Group | None":
+        """The one group inside it, if that has all its calls and time, and ranges of its own inside."""
+        if len(self.inside) != 1 or self.siblings > 1:
+            return None
+        (inner,), row = self.inside, self.merged
+        is_alike = inner.merged.count == row.count and inner.merged.kind == row.kind == "range"
+        is_all = not row.kernels and self.own_ms < _IN_A_WRAPPER * row.steady_ms
+        return inner if is_alike and is_all and inner.inside and inner.siblings == 1 else None
 
 
 def walk(groups: Sequence[Group]) -> Iterator[Group]:
@@ -106,6 +118,12 @@ class Folding:
         if path not in self._rows:
             return "/".join(path)
         return "/".join(self._short_name(self._rows[path[: depth + 1]]) for depth in range(len(path)))
+
+    def name_at(self, path: RangePath) -> str:
+        """The path of the group that a row is in."""
+        if path in self.group_of:
+            return self.group_of[path].path
+        return "/".join(path) or OUTSIDE.name
 
     def spellings(self, path: RangePath) -> set[str]:
         """Each way in which a row's path is shown: as in a file, with short names, and folded."""

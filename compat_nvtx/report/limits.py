@@ -80,6 +80,11 @@ class Gain(NamedTuple):
     lines: tuple[str, ...]
 
 
+def _calls(row: Row) -> float:
+    """What one call's kernels are multiplied by, to be the work of the row's steady time."""
+    return row.count * (row.measured.timed_scale if row.measured else 1)
+
+
 class Limits:
     def __init__(self, costs: Costs) -> None:
         self._device = costs.device
@@ -103,9 +108,9 @@ class Limits:
             for kernel in row.kernels or ():
                 if (least := self._needed_ms(kernel)) is None:
                     return None
-                needed += least * row.count
+                needed += least * _calls(row)
                 taken = kernel.time_ms or max(self._at_the_peak(kernel, kernel.kind_of_peak) or [0])
-                by_kernels[kernel.lines] += (taken - least) * row.count
+                by_kernels[kernel.lines] += (taken - least) * _calls(row)
             if row.measured.slowest_line:
                 by_host[(row.measured.slowest_line,)] += row.self_ms
         bound = self._own_load(group).bound(group.own_ms)
@@ -131,16 +136,16 @@ class Limits:
 
     def _load_of(self, kernel: Kernel, row: Row) -> Load:
         if kernel.route is not None:
-            return Load(**{kernel.route: (kernel.time_ms or 0) * row.count})
+            return Load(**{kernel.route: (kernel.time_ms or 0) * _calls(row)})
         least, launching = self._at_the_peak(kernel, kernel.kind_of_peak), _LAUNCH_MS * kernel.count
         if least is None:
             if kernel.time_ms is None:
                 return Load(unjudged=math.inf)
-            return Load(unjudged=kernel.time_ms * row.count) if kernel.time_ms >= launching else Load()
-        load = Load(compute=least.compute * row.count, memory=least.memory * row.count)
+            return Load(unjudged=kernel.time_ms * _calls(row)) if kernel.time_ms >= launching else Load()
+        load = Load(compute=least.compute * _calls(row), memory=least.memory * _calls(row))
         if max(least) >= launching:
             # With no time, a kernel may have taken all of the range's.
-            load.judged = row.steady_ms if kernel.time_ms is None else kernel.time_ms * row.count
+            load.judged = row.steady_ms if kernel.time_ms is None else kernel.time_ms * _calls(row)
         return load
 
     def _needed_ms(self, kernel: Kernel) -> float | None:

@@ -6,20 +6,36 @@ from collections.abc import Sequence
 
 from ..kinds import OUTSIDE
 from ..record.rows import Origin, Record
-from ..tables import Cell, in_words, milliseconds, shortened, time_cell
-from . import cost_view, notes
+from ..tables import Cell, milliseconds, shortened, time_cell
+from . import cost_view, notes, summary
 from .cost_view import CostView
-from .document import Block, Chart, Column, Document, Entry, Node, Notes, Options, Ranking, Section, Tree
+from .document import (
+    Block,
+    Chart,
+    Column,
+    Document,
+    Entry,
+    Node,
+    Notes,
+    Options,
+    Ranking,
+    Section,
+    Statement,
+    Tree,
+)
 from .folding import Folding, Group
 from .kernels_view import kernel_entries
 
 _WORTH_A_LOOK = 0.05
+_NEGLIGIBLE_MS, _NEGLIGIBLE_SHARE = 0.02, 0.001
 _FIRST_CALLS = Column("", is_text=True, spare=9, shows_in="text")
 
 
 def overview(record: Record, options: Options, owner: str = "") -> Section:
     view = _Overview(record, options)
-    return Section(view.blocks(), owner=owner, scope=view.scope(), facts=_facts(record))
+    return Section(
+        view.blocks(), owner=owner, scope=view.scope(), facts=_facts(record), summary=view.summary()
+    )
 
 
 def document_of(record: Record, options: Options, owner: str = "") -> Document:
@@ -32,14 +48,10 @@ def title_of(record: Record) -> str:
 
 def _facts(record: Record) -> list[str]:
     origin, facts = record.origin or Origin(), []
-    if record.whole_step and record.whole_step.mean_ms:
-        facts.append(f"{in_words(record.whole_step.mean_ms)} a step")
     if origin.device:
         facts.append(origin.device)
     if origin.torch:
         facts.append(f"torch {origin.torch}")
-    if origin.exit_status:
-        facts.append(f"exit status {origin.exit_status}")
     return facts
 
 
@@ -66,6 +78,37 @@ class _Overview:
             scope.append(f"{self._record.step_count:,} steps")
         return [*scope, f"clock: {self._one_clock() or 'by row'}"]
 
+    def summary(self) -> list[Statement]:
+        record, name_at = self._record, self._folding.name_at
+        statements = [*summary.of_ending(record, name_at), *summary.of_step(record)]
+        if record.costs and record.costs.memory:
+            statements += summary.of_memory(record.costs, record.costs.memory, name_at)
+        statements += summary.of_compiler(record)
+        if (
+            self._costs
+            and self._options.top
+            and (gains := self._costs.gains(self._nodes, self._whole_ms, 1).entries)
+        ):
+            (first,) = gains
+            why = "" if first.bound in (None, "?") else f", which is bound by {first.bound}"
+            text = f"Look first at {shortened(first.name, 56)}{why}. Up to {first.figures[0]} can go."
+            statements.append(Statement(text, first.sources[:1]))
+        return statements
+
+    def _compiler_events(self) -> Ranking:
+        events, entries = self._record.compiler_events, []
+        is_whole = self._options.has_details or not self._options.is_folded
+        for event in events[: None if is_whole else 2 * self._options.top]:
+            seconds = milliseconds(event.seconds * 1e3) if event.kind == "compilation" else ""
+            kind: str = "recompilation" if event.kind == "compilation" and event.cause else event.kind
+            if event.kind == "compilation" and event.count > 1:
+                kind = f"{event.count:,} {kind}s"
+            entries.append(
+                Entry([f"step {event.step:,}", seconds], kind, remark=event.cause, sources=[event.source])
+            )
+        hint = f"the first {len(entries):,} of {len(events):,}" if len(entries) < len(events) else ""
+        return Ranking("compiler", "What the compiler did", entries, hint)
+
     def blocks(self) -> list[Block]:
         top, costs = self._options.top, self._record.costs
         blocks: list[Block] = [self._tree(), Notes(self._notes()), self._functions_outside()]
@@ -73,6 +116,7 @@ class _Overview:
         blocks.append(gains if gains and gains.entries else self._largest_self_times())
         if self._costs and costs and costs.memory and top:
             blocks.append(self._costs.peak(costs.memory, self._nodes, top))
+        blocks.append(self._compiler_events())
         if self._options.has_details:
             blocks.append(Chart("step", "Where the time goes", {}))
             if self._costs:
@@ -87,7 +131,7 @@ class _Overview:
 
     def _columns(self) -> list[Column]:
         has_costs = self._costs is not None
-        columns = [Column("calls"), Column("total", spare=4 if has_costs else 0)]
+        columns = [Column("calls"), Column("total")]
         if self._clocks != {"cpu"}:
             columns.append(Column("host", spare=6 if has_costs else 0))
         columns += [
@@ -138,18 +182,27 @@ class _Overview:
         return min(group.merged.steady_ms / (whole or 1), 1)
 
     def _node(self, group: Group) -> Node:
-        row = group.merged
-        node = self._nodes[group] = Node(
-            name=group.title,
-            path=group.path,
+        chain = [group]
+        while self._options.is_folded and (wrapped := chain[-1].only_wraps()):
+            chain.append(wrapped)
+        row, innermost = group.merged, chain[-1]
+        inside = [self._node(inner) for inner in innermost.inside]
+        is_small = (
+            row.mean_ms or math.inf
+        ) < _NEGLIGIBLE_MS and row.steady_ms < _NEGLIGIBLE_SHARE * self._whole_ms
+        node = Node(
+            name="/".join(each.title for each in chain),
+            path=innermost.path,
             cells=self._cells(group),
             size=math.inf if row.unsplit_count and not row.count else row.steady_ms,
-            inside=[self._node(inner) for inner in group.inside],
+            inside=inside,
+            is_negligible=is_small and not row.unsplit_count and all(inner.is_negligible for inner in inside),
             marks=self._marks(group),
             bar=None if self._costs else self._share(group),
         )
         if self._options.has_details and self._record.costs:
-            node.kernels = kernel_entries(row.kernels or (), self._record.costs)
+            node.kernels = kernel_entries(innermost.merged.kernels or (), self._record.costs)
+        self._nodes.update(dict.fromkeys(chain, node))
         return node
 
     def _marks(self, group: Group) -> list[str]:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from ..kinds import OUTSIDE, RangePath
 from ..record.costs import Costs, Kernel, Source, dtype_of
-from ..record.rows import Record, Row
+from ..record.rows import Record
+from ..record.steps import calls_in_a_step
 
 COUNTS = "FLOPs", "bytes moved", "peak memory", "kernels", "compiled graphs", "ops outside graphs"
 FLOPS, BYTES, PEAK, KERNELS, GRAPHS, EAGER = COUNTS
@@ -22,12 +23,6 @@ class Place(NamedTuple):
     path: RangePath
     texts: tuple[str, ...]
     """Those of some lines. Their numbers change with every edit above them."""
-
-
-class CallsInAStep(NamedTuple):
-    row: Row
-    calls: float
-    is_rare: bool
 
 
 class Tally:
@@ -86,29 +81,3 @@ class Tally:
 
 def _with_those_around(path: RangePath) -> list[RangePath]:
     return [path[:length] for length in range(len(path) + 1)]
-
-
-def calls_in_a_step(record: Record, steps: int) -> list[CallsInAStep]:
-    """Each measured row, with its calls and whether they are rare, however long the run was."""
-    found: dict[RangePath, CallsInAStep] = {}
-    has_a_step = any(row.measured and row.measured.calls_in_step for row in record.rows)
-    for row in record.rows:
-        if not (row.measured and row.count):
-            continue
-        parent = found.get(row.path[:-1])
-        if row.measured.calls_in_step:
-            found[row.path] = CallsInAStep(row, row.measured.calls_in_step, is_rare=False)
-        elif parent is None or row.kind == "shape":
-            is_rare = has_a_step or row.count / steps <= 0.5
-            found[row.path] = CallsInAStep(row, 1 if is_rare else round(row.count / steps), is_rare)
-        elif (has_a_step and not parent.is_rare) or (_is_steady(parent.row) and not _is_steady(row)):
-            found[row.path] = CallsInAStep(
-                row, 0, parent.is_rare
-            )  # it is no part of its parent's measured call
-        else:
-            found[row.path] = CallsInAStep(row, parent.calls * row.count / parent.row.count, parent.is_rare)
-    return list(found.values())
-
-
-def _is_steady(row: Row) -> bool:
-    return row.measured is not None and row.measured.is_steady

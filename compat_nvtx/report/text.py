@@ -24,6 +24,9 @@ def render(document: Document, *, depth: int | None = None, is_trimmed: bool = T
 def _section(section: Section, depth: int | None, is_trimmed: bool) -> Iterator[str]:
     if section.scope:
         yield printable(", ".join(filter(None, ["compat_nvtx timing", section.owner, *section.scope])))
+    for statement in section.summary:
+        yield printable(statement.text)
+        yield from _sources(statement.sources)
     for block in section.blocks:
         match block:
             case Tree():
@@ -45,7 +48,8 @@ def _tree(tree: Tree, depth: int | None, is_trimmed: bool) -> Iterator[str]:
     if not rows:
         return
     shown = _largest(rows, tree.levels_kept) if is_trimmed else rows
-    columns = [column for column in tree.columns if column.shows_in != "not text"]
+    hidden = ("not text", "full views") if is_trimmed else ("not text",)
+    columns = [column for column in tree.columns if column.shows_in not in hidden]
     text = _aligned(tree, shown, columns, is_trimmed)
     while is_trimmed and max(map(len, text.splitlines())) > MAX_WIDTH and any(each.spare for each in columns):
         columns.remove(max(columns, key=lambda column: column.spare))
@@ -63,6 +67,7 @@ def _largest(rows: list[tuple[int, Node]], levels_kept: int) -> list[tuple[int, 
     optional = [node for level, node in rows if level >= levels_kept]
     room = max(MAX_ROWS - (len(rows) - len(optional)), 0)
     left_out = set(sorted(optional, key=lambda node: -sizes[node])[room:])
+    left_out.update(node for node in optional if node.is_negligible)
     return [(level, node) for level, node in rows if node not in left_out]
 
 

@@ -11,11 +11,13 @@ import sys
 import threading
 
 from .. import signals
+from ..internals.fallbacks import or_give_up
 from ..job import deliveries, outputs, processes, reporting
 from ..listeners.device.clock import SECONDS_AT_EXIT
+from ..record.events import Ending
 from ..record.rows import Record
 from ..settings import SETTINGS
-from . import process
+from . import endings, process
 from .exports import trace_text
 from .session import Session, sessions
 from .snapshot import snapshot
@@ -26,7 +28,7 @@ _finishing = threading.RLock()
 _finished_in: int | None = None
 
 
-def finish() -> None:
+def finish(signal_name: str | None = None) -> None:
     """Report, once. If another thread is doing that, wait for it, since the caller will end the process."""
     global _finished_in
     session = sessions.of_the_process
@@ -39,14 +41,42 @@ def finish() -> None:
         try:
             if _finished_in != os.getpid():
                 _finished_in = os.getpid()
-                _hand_in_or_report(session)
+                _hand_in_or_report(session, signal_name)
         finally:
             _finishing.release()
 
 
-def _hand_in_or_report(session: Session) -> None:
+def has_finished() -> bool:
+    return _finished_in == os.getpid()
+
+
+def hand_in_so_far() -> None:
+    """For another thread, while the job goes on. It is the process's record if no later one comes."""
+    session = sessions.of_the_process
+    record = snapshot(session, waits=False, ending=endings.of_this_moment(session, "vanished"))
+    record = dataclasses.replace(record, origin=process.origin())
+    deliveries.hand_in(deliveries.of_this_process(record, (), None, process.interpreter()), is_final=False)
+
+
+def _ending(session: Session, signal_name: str | None) -> Ending | None:
+    ending, error = None, endings.fatal_exception()
+    with or_give_up("timing", "the report will not say how the job has ended"):
+        if signal_name is not None:
+            ending = endings.of_this_moment(session, "signal", signal_name)
+        session.device.wait_at_most(SECONDS_AT_EXIT)
+        if session.costs is not None:
+            session.costs.finish_measuring()
+        if signal_name is not None:
+            session.leave_out_unfinished([])
+        elif error is not None:
+            ending = endings.by_exception(session, error)
+    return ending
+
+
+def _hand_in_or_report(session: Session, signal_name: str | None) -> None:
+    ending = _ending(session, signal_name)
     session.device.wait_at_most(SECONDS_AT_EXIT)
-    record = dataclasses.replace(snapshot(session), origin=process.origin())
+    record = dataclasses.replace(snapshot(session, ending=ending), origin=process.origin())
     delivery = deliveries.of_this_process(
         record,
         notes=_notes(session, record),

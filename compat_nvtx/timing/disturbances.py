@@ -1,8 +1,12 @@
 """What slows calls down and so keeps them out of the averages: compilations, and the measuring of costs."""
 
+import contextlib
+import dataclasses
 import math
+from collections.abc import Iterator
 from time import perf_counter_ns
 
+from ..listeners.open_ranges.calls import open_calls
 from ..record.rows import Compilations
 from .totals.sums import Reason
 
@@ -13,6 +17,8 @@ class Disturbances:
         """When costs were last being measured."""
         self.compilations_so_far = 0
         """No reset clears this."""
+        self.paused = 0
+        """The nanoseconds of our own work so far, which are in no step."""
         self.clear()
 
     def clear(self) -> None:
@@ -31,14 +37,29 @@ class Disturbances:
     def end_measuring(self) -> None:
         self.measured_until = perf_counter_ns()
 
-    def add_compilation(self, duration: int, *, is_after_a_step: bool, is_after_a_call: bool) -> None:
+    @contextlib.contextmanager
+    def pausing(self) -> Iterator[None]:
+        """For our own work, whose time is taken out of the open calls and of the step."""
+        began = perf_counter_ns()
+        self.begin_measuring()
+        try:
+            yield
+        finally:
+            self.end_measuring()
+            ended = perf_counter_ns()
+            self.paused += ended - began
+            for call in open_calls():
+                call.pauses += ((began, ended),)
+
+    def add_compilation(self, duration: int, *, steps_before: int, calls_before: int) -> None:
+        """Both are 0 for a compilation that is of no new code."""
         self.compilations_so_far += 1
-        self.by_steps = _with_one_more(self.by_steps, duration / 1e6, is_after_a_step)
-        self.by_calls = _with_one_more(self.by_calls, duration / 1e6, is_after_a_call)
+        self.by_steps = _with_one_more(self.by_steps, duration / 1e6, steps_before)
+        self.by_calls = _with_one_more(self.by_calls, duration / 1e6, calls_before)
 
 
-def _with_one_more(so_far: Compilations, milliseconds: float, is_later: bool) -> Compilations:
+def _with_one_more(so_far: Compilations, milliseconds: float, before: int) -> Compilations:
     total_ms = so_far.total_ms + milliseconds
-    if is_later:
-        return Compilations(total_ms, so_far.later_count + 1, so_far.later_ms + milliseconds)
-    return Compilations(total_ms, so_far.later_count, so_far.later_ms)
+    if before > 0:
+        return Compilations(total_ms, so_far.later_count + 1, so_far.later_ms + milliseconds, before)
+    return dataclasses.replace(so_far, total_ms=total_ms)

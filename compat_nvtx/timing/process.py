@@ -19,6 +19,12 @@ def rank() -> int | None:
     return processes.rank_from_launcher() if in_torch is None else in_torch
 
 
+def world_size() -> int | None:
+    """Of the ranks on this machine, since the others report elsewhere."""
+    stated = os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("WORLD_SIZE", "")
+    return int(stated) if stated.isdecimal() and rank() is not None else None
+
+
 def origin() -> Origin:
     process = machine.describe_process()
     return Origin(

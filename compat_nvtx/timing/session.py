@@ -1,28 +1,33 @@
 """A session owns all that is being measured. ``costs`` and ``profile`` put one of their own on the stack."""
 
 import copy
+import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..internals.unseen import never_compiled
 from ..listeners.device.clock import DeviceClock
 from ..listeners.device.tracks import Track
 from ..listeners.open_ranges.audience import audience
+from ..record.events import CompilerEvent
 from ..record.rows import Compilations
 from ..settings import SETTINGS
 from .auto.loop import Loop
 from .auto.shapes import Shapes
 from .disturbances import Disturbances
+from .failed_calls import FailedCalls
 from .step_clock import StepClock
 from .totals.replays import Replays
 from .totals.stamps import StampQueue, Stamps
-from .totals.sums import Summary
+from .totals.sums import Reason, Summary, Totals
 from .totals.timeline import Timeline
 from .totals.tree import Tree
 
 if TYPE_CHECKING:
     from .costing.collected import Collected
+
+_EVENTS_WITH_THEIR_STEPS, _MAX_EVENTS = 50, 200
 
 
 class Summaries(NamedTuple):
@@ -45,6 +50,8 @@ class Session:
         self.disturbances = Disturbances()
         self.clock = StepClock(self.device, self.disturbances)
         self.shapes = Shapes()
+        self.failed_calls = FailedCalls()
+        self.compiler_events: dict[tuple[str, str, int], CompilerEvent] = {}
         self.loop: Loop | None = None
         """What finds the steps, under ``--auto``."""
         self.costs: Collected | None = None
@@ -99,9 +106,29 @@ class Session:
         ]
         self.disturbances.add_compilation(
             duration,
-            is_after_a_step=is_new_code and self.clock.steps_timed + self.clock.chosen.start > 0,
-            is_after_a_call=is_new_code and max(top_calls, default=0) > 1,
+            steps_before=self.clock.steps_timed + self.clock.chosen.start if is_new_code else 0,
+            calls_before=max(top_calls, default=0) - 1 if is_new_code else 0,
         )
+
+    def add_compiler_event(self, event: CompilerEvent) -> None:
+        key: tuple[str, str, int] = (
+            event.kind,
+            event.source.line,
+            event.step if event.kind == "compilation" else 0,
+        )
+        if len(self.compiler_events) >= _EVENTS_WITH_THEIR_STEPS:
+            key = next((each for each in self.compiler_events if each[:2] == key[:2]), key)
+        if (known := self.compiler_events.get(key)) is not None:
+            event = dataclasses.replace(known, seconds=known.seconds + event.seconds, count=known.count + 1)
+        if known is not None or len(self.compiler_events) < _MAX_EVENTS:
+            self.compiler_events[key] = event
+
+    def leave_out_unfinished(self, calls: Iterable[Totals]) -> None:
+        """The latest call of each of these, and this step, have not come to their ends."""
+        self.catch_up()
+        for totals in calls:
+            self.tree.leave_out_the_latest(totals, Reason.UNFINISHED)
+        self.clock.leave_out_this_step()
 
     def compilations(self) -> Compilations:
         return self.disturbances.by_steps if self.clock.step else self.disturbances.by_calls
@@ -111,8 +138,12 @@ class Session:
         self.replays.settle()
         self.stamps.count()
 
-    def summarise(self, *, clear: bool = False) -> Summaries:
-        self.catch_up()
+    def summarise(self, *, clear: bool = False, waits: bool = True) -> Summaries:
+        """Unless it ``waits``, it makes no call of a device, and lacks what that has not reported yet."""
+        if waits:
+            self.catch_up()
+        else:
+            self.stamps.count()
         skipped = self.device.count_skipped(clear=clear)
         paths, overflow = self.tree.summarise(clear=clear)
         whole_step, pace = self.clock.summaries(clear=clear)

@@ -1,36 +1,54 @@
 """From a session to a record."""
 
 import dataclasses
+from collections.abc import Sequence
 
 from ..compiler.backends.packages import has_loaded_a_package
 from ..job.cpu_peaks import with_cpu_peaks
 from ..places import short_file
-from ..record.rows import Record, Row
+from ..record.events import Ending
+from ..record.rows import Record, Row, top_rows
 from ..record.sources import with_sources
+from ..record.steps import with_step_work
 from ..settings import Steps
 from . import process
 from .auto.outside import with_outside
+from .endings import with_shown_paths
 from .session import Session
 from .totals.as_rows import as_rows
 from .totals.sums import Summary
 
 
-def snapshot(session: Session, *, clear: bool = False) -> Record:
+def snapshot(
+    session: Session, *, clear: bool = False, waits: bool = True, ending: Ending | None = None
+) -> Record:
     if session.costs is not None:
         session.costs.finish_measuring()
     step_count, compilations = session.clock.steps_timed, session.compilations()
     functions_outside = () if session.loop is None else session.loop.gaps.sampler.largest()
-    summaries = session.summarise(clear=clear)
-    whole_step = _row_of(summaries.whole_step)
+    summaries = session.summarise(clear=clear, waits=waits)
+    whole_step, evaluations, usual_step_ms = (
+        _row_of(summaries.whole_step),
+        session.shapes.of_evaluations(),
+        None,
+    )
+    rows: Sequence[Row]
     if session.loop is None or whole_step is None:
         rows = as_rows(summaries.paths)
     else:
-        rows = with_outside(as_rows(summaries.paths, around_all=summaries.whole_step), whole_step)
+        rows = with_outside(
+            as_rows(summaries.paths, around_all=summaries.whole_step), whole_step, evaluations
+        )
         step_count = whole_step.count
+        if evaluations and session.loop.finished_steps:
+            usual = (row for row in top_rows(rows) if row.path[0] not in evaluations)
+            usual_step_ms = (
+                sum(row.steady_ms * row.part_in_parent for row in usual) / session.loop.finished_steps
+            )
     shown_paths = session.shapes.shown_paths(summaries.paths)
     costs = None
     if session.costs is not None:
-        rows, costs = session.costs.added_to(rows, shown_paths)
+        rows, costs = session.costs.added_to(rows, session.shapes, shown_paths)
     record = Record(
         rows=session.shapes.with_whole_models(rows, shown_paths),
         overflow=summaries.overflow,
@@ -46,8 +64,15 @@ def snapshot(session: Session, *, clear: bool = False) -> Record:
         compilations=compilations,
         outside=functions_outside,
         costs=costs,
+        usual_step_ms=usual_step_ms,
+        ending=ending and dataclasses.replace(ending, open=with_shown_paths(ending, shown_paths)),
+        compiler_events=tuple(session.compiler_events.copy().values()),
+        world_size=process.world_size(),
     )
-    return record if session.costs is None else with_sources(record, short_file, session.costs.text_at)
+    if session.costs is None:
+        return record
+    texts = session.costs.texts_of_lines()
+    return with_step_work(with_sources(record, short_file, lambda line: texts.get(line, "")))
 
 
 def whole_record(session: Session, *, clear: bool = False) -> Record:

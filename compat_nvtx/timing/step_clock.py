@@ -15,7 +15,7 @@ from ..listeners.open_ranges.audience import audience
 from ..listeners.open_ranges.calls import Pieces, Thread, current
 from ..settings import CAPTURE_RANGE, Steps
 from .disturbances import Disturbances
-from .totals.sums import Summary, Totals
+from .totals.sums import Reason, Summary, Totals
 from .totals.tree import Tree
 
 _WHOLE_STEP, _PACE = Title(WHOLE_STEP), Title("pace")
@@ -35,6 +35,7 @@ class _Piece(NamedTuple):
     thread: Thread
     threads_compile_time: int
     compilations_before: int
+    paused_before: int
     track: Track | None
     is_timed: bool
 
@@ -85,6 +86,7 @@ class StepClock:
             thread=current.thread,
             threads_compile_time=current.thread.compile_time,
             compilations_before=self._disturbances.compilations_so_far,
+            paused_before=self._disturbances.paused,
             track=track,
             is_timed=is_timed,
         )
@@ -113,6 +115,11 @@ class StepClock:
                 action()
             self.begin_piece()
 
+    def leave_out_this_step(self) -> None:
+        """It will never end."""
+        if (totals := self._totals(_WHOLE_STEP)) in self._pieces.numbers:
+            self._times.leave_out_the_latest(totals, Reason.UNFINISHED)
+
     def summaries(self, *, clear: bool) -> tuple[Summary | None, Summary | None]:
         """Those of whole steps, and of the fixed work after each, which tells how fast the machine ran."""
         found = {each.title: each for each in self._times.summarise(clear=clear)[0] if each.count}
@@ -137,13 +144,16 @@ class StepClock:
         if piece is None:
             return
         self.has_counted = True
-        on_host, track = perf_counter_ns() - piece.start, piece.track
+        paused, track = self._disturbances.paused - piece.paused_before, piece.track
+        on_host = max(perf_counter_ns() - piece.start - paused, 0)
         has_compiled = self._disturbances.compilations_so_far > piece.compilations_before
         reason = self._disturbances.reason_for(piece.start, has_compiled=has_compiled)
         compiling = piece.thread.compile_time - piece.threads_compile_time
         add = functools.partial(self._times.add, totals, reason=reason, compiling=compiling, pieces=pieces)
         if track is not None:
-            self._device.stop(track, lambda time: add(time, host=on_host, streams=track.streams()))
+            self._device.stop(
+                track, lambda time: add(max(time - paused, 0), host=on_host, streams=track.streams())
+            )
         elif piece.is_timed:
             add(on_host)
         if self._watcher is not None:

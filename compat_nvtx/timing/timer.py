@@ -62,6 +62,8 @@ class Timer(Listener):
         if call.compilations or start < session.disturbances.measured_until:
             compiling = sum(ended - began for began, ended in call.compilations)
             reason = session.disturbances.reason_for(start, has_compiled=compiling > 0)
+        if call.has_failed:
+            session.failed_calls.add(call.totals, duration)
         thread = None if call.is_span else call.thread.id
         if call.track is None:
             session.tree.add(call.totals, duration, reason, compiling, call.pieces)

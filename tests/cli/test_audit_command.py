@@ -123,7 +123,7 @@ def test_the_second_format_of_baselines_opens_whole():
     stored = read_baseline(FIRST.with_name("baseline-2.json"))
     assert (stored.eager_ops, stored.engines, stored.ops_outside_engines) == (0, 2, 1)
     assert [vars(each) for each in stored.breaks] == [
-        {"file": "model.py", "function": "model", "source": 'print(end="")'}
+        {"file": "model.py", "function": "model", "source": 'print(end="...")'}
     ]
 
 

@@ -21,7 +21,7 @@ def test_text():
     ("body", "problem"),
     [
         ("print('noise'); raise Exception('no driver')", "Exception: no driver"),
-        ("import os; os.abort()", "exit status -6"),
+        ("import os; os.abort()", "signal 6 (Aborted)"),
     ],
 )
 def test_json_with_a_broken_and_mismatched_tensorrt(tmp_path, body, problem):
@@ -83,4 +83,4 @@ def test_the_check_fails_where_ranges_are_lost(tmp_path):
     lines = processes.command("doctor", "--check", status=1, path=[tmp_path]).stdout.splitlines()
     assert lines[-3].split() == ["eager", "backend", "cpu", "ok"]
     assert lines[-2].split()[:3] == ["aot_eager", "cpu", "failed"] and "step 7 has 0 calls" in lines[-2]
-    assert "failed" in lines[-1] and "its process ended with status 1" in lines[-1]
+    assert "failed" in lines[-1] and "its process failed: SystemExit: crashed" in lines[-1]

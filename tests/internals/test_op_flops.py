@@ -11,14 +11,15 @@ from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx import timing
 from compat_nvtx.internals import op_flops
 from compat_nvtx.internals.op_events import Argument
+from support import processes
 from support.versions import needs
 
 pytestmark = pytest.mark.modes("timed")
 ones = torch.ones
 LINEAR_ALGEBRA = re.compile(
     r"(^|_)(add|b|badd|addb|s|sp|hsp|sspadd)?mm(_|$)|matmul|(^|_|add)(mv|v?dot|addr|ger)(_|$)|(?<!upsample_)(?<!bi)linear"
-    r"|conv(?!ert)|attention|transformer|rnn(?!_flatten)|(?<!fused_)(lstm|gru)|fft_(c2|r2)|solve|cholesky|inv(erse|_ex)"
-    r"|svd|eig|qr|(^|_)lu($|_factor)|ldl|det$|lstsq|householder|matrix_exp|[cp]dist|euclidean"
+    r"|conv(?!ert)|attention|transformer|rnn(?!_flatten)|(?<!fused_)(lstm|gru)|fft_(c2|r2)|(?<!re)solve|cholesky|inv(erse|_ex)"
+    r"|svd|(^|_)(eig|qr|geqrf|ormqr)|(^|_)lu($|_factor)|ldl|det$|lstsq|householder|matrix_exp|[cp]dist|euclidean"
 )
 
 
@@ -115,26 +116,32 @@ def test_no_op_of_torchs_that_multiplies_or_solves_is_known_to_have_no_flops():
         name.partition(".")[0] for name in torch._C._dispatch_get_all_op_names() if name.startswith("aten::")
     }
     suspects = {name for name in names if LINEAR_ALGEBRA.search(name.removeprefix("aten::"))}
-    moves_or_asks = re.compile("upsample|reorder|is_|_use_|convert|acceptable")
+    moves_or_asks = re.compile("upsample|flatten_weight|reorder|is_|_use_|convert|acceptable")
     assert len(suspects) > 200
     assert {
         name for name in suspects if op_flops.has_no_flops(name) and not moves_or_asks.search(name)
     } == set()
 
 
-def test_torchs_database_of_ops_has_none_that_multiplies_and_reads_zero():
-    pytest.importorskip("expecttest")
-    from torch.testing._internal.common_methods_invocations import op_db
+SWEEP = """
+import re, sys, torch
+from torch.testing._internal.common_methods_invocations import op_db
+from compat_nvtx import NVTXRangeDecorator as R, timing
 
-    moves = re.compile("interpolate|upsample|fftshift|lu_unpack")
-    chosen = [op for op in op_db if re.search(rf"{LINEAR_ALGEBRA.pattern}|fft\.|einsum|tensordot", op.name)]
-    zero, tried = [], 0
-    for op in chosen:
-        if moves.search(op.name) or torch.float32 not in op.supported_dtypes("cpu"):
-            continue
-        samples = [each for each in op.sample_inputs("cpu", torch.float32) if torch.is_tensor(each.input)]
-        samples = sorted(samples, key=lambda each: -each.input.numel())[:3]
-        tried += bool(samples)
-        if samples and flops_of(lambda: [op(each.input, *each.args, **each.kwargs) for each in samples]) == 0:  # noqa: B023
-            zero.append(op.name)
-    assert tried > 60 and zero == []
+multiplies, moves = re.compile(sys.argv[1]), re.compile("interpolate|upsample|fftshift|lu_unpack")
+with timing.costs():
+    for op in op_db:
+        if multiplies.search(op.name) and not moves.search(op.name) and torch.float32 in op.dtypes:
+            samples = [each for each in op.sample_inputs("cpu", torch.float32) if torch.is_tensor(each.input)]
+            for each in sorted(samples, key=lambda each: -each.input.numel())[:3]:
+                R(op.name)(lambda: op(each.input, *each.args, **each.kwargs))()
+rows = timing.report()
+print(len(rows), *(row.path[0] for row in rows if row.flops == 0 or row.measured is None))
+"""
+
+
+def test_torchs_database_of_ops_has_none_that_multiplies_and_reads_zero():
+    """Its import changes torch's settings, so it gets a process of its own."""
+    pattern = rf"{LINEAR_ALGEBRA.pattern}|fft\.|einsum|tensordot"
+    tried, *zero = processes.run("-c", SWEEP, pattern, on=True, warns=True).stdout.split()
+    assert int(tried) > 60 and zero == []

@@ -191,7 +191,7 @@ def test_the_hidden_time_has_names(tmp_path):
     assert top_rows(rows) == each_step | {"net (eval)": 3, "torch.save": 3}
     assert rows[GARBAGE].total_ms > 15 * 50 > 3 * rows["net"].total_ms
     named = re.findall(r"^ *\d+%  (\w+) +job\.py:\d+$", done.stderr, re.M)
-    assert sorted(named[:2]) == ["in_python", "waits"] and "torch compiled nothing." in done.stderr
+    assert sorted(named[:2]) == ["in_python", "waits"] and "torch compiled for" not in done.stderr
 
 
 def test_the_collections_of_the_first_step_are_no_steady_ones(tmp_path):

@@ -1,16 +1,18 @@
-"""The audit's patches, which last as long as it watches."""
+"""The patches through which the audit and ``run`` watch the compiler."""
 
 from collections.abc import Callable
 from typing import Any
 
 from ...internals.patches import Patch, around
 
+STAGE, LOSS = "the audit", "the audit can give no verdict"
 
-def watch(target: str, hook: Callable[..., Any]) -> Patch:
+
+def watch(target: str, hook: Callable[..., Any], stage: str = STAGE, loss: str = LOSS) -> Patch:
     return around(
         target,
         purpose="watch a compilation",
         cause="torch's own reports leave out frames that fall back to eager, and what TensorRT refuses",
-        stage="the audit",
-        loss="the audit can give no verdict",
+        stage=stage,
+        loss=loss,
     )(hook)

@@ -74,6 +74,10 @@ class DeviceClock:
             while self._calls_pending > MAX_PENDING and self._wait_for_the_oldest():
                 pass
 
+    def read_soon(self) -> None:
+        """At the end of the next range. Any thread may ask for that."""
+        self._next_batch = 0
+
     def wait(self) -> None:
         """Read all that has been submitted so far."""
         left = len(self._pending)

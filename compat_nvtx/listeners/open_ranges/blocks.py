@@ -71,14 +71,18 @@ def _yields(code: CodeType) -> frozenset[int]:
 
 
 @never_compiled
-def leave(emitter: Emitter, depth: int, is_interrupted: bool) -> None:
-    """Close the call of the ``with`` that is ``depth`` frames up. It has none if nobody could listen."""
+def leave(emitter: Emitter, depth: int, error: object) -> None:
+    """Close the call of the ``with`` that is ``depth`` frames up. It has none if nobody could listen.
+
+    ``error`` is the type of the exception that ends the block.
+    """
     if innermost() is None and not (by_frame or current.thread.open or current.thread.parked):
         return
     call = take_entered(emitter, sys._getframe(depth) if by_frame else None)
-    if call is not None and is_interrupted:
+    if call is not None and error is KeyboardInterrupt:
         call.abandon()
     elif call is not None:
+        call.has_failed = error is not None
         call.close()
 
 

@@ -64,6 +64,10 @@ _threads: dict[int, Thread] = {}
 """Some of autograd's threads lose their Python state after each hook. The system reuses these keys."""
 
 
+def all_threads() -> list[Thread]:
+    return list(_threads.values())
+
+
 class _Current(threading.local):
     @unseen
     def __init__(self) -> None:
@@ -86,6 +90,7 @@ class Call:
 
     can_enclose = True
     is_open = False
+    has_failed = False
     is_span = False
     """Whether it may overlap others on its thread. NVTX then starts and ends it, and does not push it."""
     entered_as: Emitter | None = None
@@ -219,6 +224,7 @@ class Call:
     @unseen
     def abandon(self) -> None:
         """Close it after an exception, which may have come at any point."""
+        self.has_failed = True
         self._close_skipped_exits()
         self.close()
 

@@ -54,7 +54,6 @@ class Run(Call):
         self.at_end: list[Callable[[], object]] = []
         """What listeners want called when it ends or is abandoned. After Ctrl-C, one may be called twice."""
         self.nvtx_calls: Sequence[Callable[[], object]] = ()
-        self.has_failed = False
         self.made = 0
         """How many of the ``nvtx_calls`` have begun."""
         outline = script.outline

@@ -24,6 +24,14 @@ class Loop:
         self._has_work = False
         """Whether this step has loaded data or called a model outside compiled code."""
 
+    @property
+    def goes_by_models(self) -> bool:
+        return not (self._has_optimizer or self._is_marked_by_hand)
+
+    @property
+    def finished_steps(self) -> int:
+        return self._clock.steps_timed + (1 if self._is_over else 0)
+
     def expect(self, optimizer: object) -> None:
         if not self._has_optimizer:
             self._has_optimizer, self._seen = True, set()

@@ -1,21 +1,27 @@
 """The row ``(outside ranges)``: whole steps are timed, and the other rows are taken from them."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from ...kinds import OUTSIDE
 from ...record.rows import Row, top_rows, with_shares
 
 
-def with_outside(rows: Sequence[Row], steps: Row) -> tuple[Row, ...]:
+def with_outside(rows: Sequence[Row], steps: Row, evaluations: Collection[str]) -> tuple[Row, ...]:
+    """``evaluations`` are the names of the rows that lie in few steps, which may be in no average."""
     rows = [_at_steady_rate(row, steps.count) if row.kind == "garbage" else row for row in rows]
     tops = top_rows(rows)
     # A device works on while Python collects its garbage. And only a device's times overlap.
     in_the_steps = [row for row in tops if row.kind != "garbage" or steps.clock == "cpu"]
     total = max(steps.total_ms - sum(row.total_ms * row.part_in_parent for row in in_the_steps), 0.0)
     steady = max(steps.steady_ms - sum(row.steady_ms * row.part_in_parent for row in in_the_steps), 0.0)
-    steady = min(steady, total / max(steps.steady_count, 1) * steps.count)
     compiling = max(steps.compile_ms - sum(row.compile_ms for row in in_the_steps), 0.0)
+    if steps.median_ms is not None and any(row.path[0] in evaluations for row in tops):
+        usual = sum(
+            row.steady_ms * row.part_in_parent for row in in_the_steps if row.path[0] not in evaluations
+        )
+        steady = max(steady, min(steps.median_ms * steps.count - usual, total - compiling))
+    steady = min(steady, total / max(steps.steady_count, 1) * steps.count)
     name = OUTSIDE.name
     while any(row.path == (name,) for row in tops):
         name += " #2"

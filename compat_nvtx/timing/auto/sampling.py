@@ -2,7 +2,6 @@
 
 import _thread
 import dataclasses
-import gc
 import math
 import random
 import sys
@@ -13,7 +12,7 @@ from types import CodeType, FrameType
 
 from ...compiler.dynamo.compile_time import is_compiling
 from ...listeners.open_ranges.calls import Thread
-from ...places import is_a_tool, short_file
+from ...places import is_a_tool, short_file, without_collections
 from ...record.rows import Function
 
 MAX_FUNCTIONS = 10
@@ -93,14 +92,10 @@ class Sampler:
 
 
 def _safely_place_of(thread: int) -> _Place | None:
-    """Python 3.11 can collect garbage while it makes the object of another thread's frame, and then crash."""
-    if sys.version_info[:2] != (3, 11) or not gc.isenabled():
+    if sys.version_info[:2] != (3, 11):
         return _place_of(thread)
-    gc.disable()
-    try:
+    with without_collections():
         return _place_of(thread)
-    finally:
-        gc.enable()
 
 
 def _place_of(thread: int) -> _Place | None:

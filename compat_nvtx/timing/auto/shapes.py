@@ -5,7 +5,7 @@ Sizes alone make no kind. A kind is a pattern of which dimensions are 1, such as
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ...kinds import Kind, RangePath, suffix_of
@@ -13,6 +13,7 @@ from ...labels import Label
 from ...record.merging import merge_rows, without_own_work
 from ...record.rows import Row, in_tree_order, with_shares
 from ..totals.sums import Summary
+from .sizes import Sizes
 
 MAX_SHAPES = 4
 _VARIES, _OTHER_SHAPES = "*", "other shapes"
@@ -37,6 +38,8 @@ class Shapes:
     def __init__(self) -> None:
         self._sizes = defaultdict[_Calls, dict[str, list[object]]](dict)
         """The name of each pattern that the calls have had, and its sizes so far."""
+        self.sizes: dict[str, Sizes] = {}
+        """By the name of a pattern."""
 
     def label_of_call(self, model: str, shape: Sequence[int], *, is_evaluation: bool) -> Label:
         calls, sizes = _Calls(model, is_evaluation), list[object](shape)
@@ -50,7 +53,26 @@ class Shapes:
             known[name] = [
                 old if old == new else _VARIES for old, new in zip(known[name], sizes, strict=True)
             ]
+        if name not in self.sizes:
+            self.sizes[name] = Sizes(tuple(shape))
+        self.sizes[name].add(shape)
         return Label(name, kind=Kind("shape"))
+
+    def of_evaluations(self) -> set[str]:
+        """The patterns of the models that also train."""
+        found = set[str]()
+        for calls, patterns in list(self._sizes.items()):
+            if calls.is_evaluation and _Calls(calls.model, is_evaluation=False) in self._sizes:
+                found.update(patterns)
+        return found
+
+    def notes(self) -> Iterator[str]:
+        for name, shown in self._names_shown().items():
+            if (sizes := self.sizes.get(name)) and sizes.vary:
+                yield (
+                    f"The input of {shown[-1]} varies from {list(sizes.smallest)} to {list(sizes.largest)}."
+                    " ~ marks costs that are scaled from a measured call to the mean size."
+                )
 
     def _names_shown(self) -> dict[str, tuple[str, ...]]:
         """For the name of each pattern: that of the whole, and then its own if the whole has several."""

@@ -24,6 +24,7 @@ from ...ranges.model_names import name_of
 from ..session import sessions
 from . import collectives, garbage, optimizers
 from .loop import Loop
+from .methods import method_around
 from .wrapping import in_range
 
 _LOADING, _BACKWARD = Label("data loading"), Label("backward")
@@ -111,7 +112,7 @@ def _call_module(module: Any, call: Callable[..., Any], args: tuple[Any, ...], k
         return call(module, args, kwargs)
     interrupted = optimizers.step_out()
     try:
-        _tell_the_loop(Loop.begin_model, model)
+        _tell_the_loop(_begin_model, model)
         call_unseen(_name_the_call, model, args, kwargs)
         _thread.is_in_a_model = True
         return call(module, args, kwargs)
@@ -119,6 +120,14 @@ def _call_module(module: Any, call: Callable[..., Any], args: tuple[Any, ...], k
         _thread.is_in_a_model = False
         optimizers.step_in(interrupted)
         _tell_the_loop(Loop.end_work)
+
+
+def _begin_model(loop: Loop, model: torch.nn.Module) -> None:
+    method = method_around(model) if loop.goes_by_models else None
+    if method is None:
+        loop.begin_model(model)
+    elif method.is_new:
+        loop.begin_model(method.code)
 
 
 def _model_of_the_loop(module: torch.nn.Module) -> torch.nn.Module | None:

@@ -1,6 +1,7 @@
 """The costs that a session has measured: for each path, those of its best recording."""
 
 import dataclasses
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -16,8 +17,14 @@ from ...record import boards
 from ...record.costs import Costs, Held, Memory, Peak
 from ...record.rows import Row
 from ...tables import some_of
+from ..auto.shapes import Shapes
 from .line_texts import LineTexts
+from .run_memory import RunMemory
+from .scaling import Scale, scaled
 
+TYPICAL = 0.15
+"""How far the size of a typical input is from the mean, at most."""
+_MAX_SIZES = 24
 _UNSEEN_FREES = "A backward range has no memory figures if its forward pass ran before the measurement."
 
 
@@ -31,59 +38,79 @@ class Findings(NamedTuple):
     has_compiled: bool
     is_a_step: bool
     is_cut_short: bool
+    step: int | None
+    sizes: dict[str, float]
 
     def device(self) -> str:
         """The kind of device that its kernels ran on."""
         return min((self.ledger.devices | self.levels.kinds()) - {"cpu"}, default="cpu")
 
 
-class _Quality(NamedTuple):
-    """Of two recordings of a path, the greater is kept."""
+class _Recorded(NamedTuple):
+    """What the entries of one recording share."""
 
-    sees_all_kernels: bool
-    is_steady: bool
-    is_of_a_step: bool
-
-
-@dataclasses.dataclass(frozen=True)
-class _Entry:
-    """The costs of one call of a path."""
-
-    average: Average
-    quality: _Quality
+    number: int
     notes: Sequence[str]
     device: str
     memory: Memory | None
-    """That of its whole recording."""
     texts: dict[str, str]
-    """Those of the lines of its whole recording."""
+    sizes: dict[str, float]
+    """The mean size of the inputs of each pattern."""
+    is_a_step: bool
 
 
-def _better(new: _Entry, old: _Entry | None) -> _Entry:
-    return new if old is None or new.quality >= old.quality else old
+class _Entry(NamedTuple):
+    """The costs of one call of a path."""
+
+    average: Average
+    sees_all_kernels: bool
+    notes: Sequence[str]
+    recorded: _Recorded
+
+    def quality(self, shapes: Shapes | None = None) -> tuple[object, ...]:
+        """Of two recordings of a path, the greater counts."""
+        distance = 0.0
+        if shapes is not None:
+            sizes = self.recorded.sizes
+            distance = max((shapes.sizes[name].distance_of(sizes[name]) for name in sizes), default=0)
+        is_steady, is_typical = self.average.measured.is_steady, distance < TYPICAL
+        return (
+            self.sees_all_kernels,
+            is_steady,
+            is_typical,
+            self.recorded.is_a_step,
+            -distance,
+            self.recorded.number,
+        )
 
 
 class Collected:
     def __init__(self) -> None:
+        self.run_memory: RunMemory | None = None
+        """Only ``run --costs`` has one."""
         self._given_peaks: dict[str, float] = {}
         self._finishers: list[Callable[[], object]] = []
         self.clear()
 
     def clear(self) -> None:
-        self._entries: dict[RangePath, _Entry] = {}
+        self._entries: dict[RangePath, list[_Entry]] = {}
+        """One for each size of the inputs. Which size is typical shows only at the end."""
         self._outside: _Entry | None = None
         """What ran in none of the measured ranges."""
         self._rest_of_a_step: _Entry | None = None
         """The same, if that was the rest of a step that lay in no range."""
-        self._device = "cpu"
+        self._fullest: _Recorded | None = None
+        self._recordings, self._device = 0, "cpu"
         self._peaks: dict[str, Peak] = {}
-        self.has_a_steady_step = False
+        self.has_a_steady_step = self._is_partial = False
         self._latest_notes: Sequence[str] = ()
-        self._is_partial = False
-        self._texts: dict[str, str] | None = None
 
     def give_peaks(self, peaks: Mapping[str, float]) -> None:
         self._given_peaks.update(peaks)
+
+    def follow_memory(self) -> RunMemory:
+        self.run_memory = RunMemory()
+        return self.run_memory
 
     def finish_with(self, finisher: Callable[[], object]) -> None:
         self._finishers.append(finisher)
@@ -97,102 +124,157 @@ class Collected:
         self.has_a_steady_step = is_steady
 
     def has(self, path: RangePath, *, steady: bool = False) -> bool:
-        return path in self._entries and (not steady or self._entries[path].quality.is_steady)
+        return any(not steady or entry.average.measured.is_steady for entry in self._entries.get(path, ()))
+
+    def steady_sizes(self, path: RangePath) -> list[float]:
+        """Those at which a model's steady calls have been measured."""
+        steady = (entry for entry in self._entries.get(path, ()) if entry.average.measured.is_steady)
+        return [entry.recorded.sizes[path[-1]] for entry in steady if path[-1] in entry.recorded.sizes]
 
     def note(self, note: str) -> None:
         """The note stands until the next recording."""
         self._latest_notes = list(dict.fromkeys([*self._latest_notes, note]))
 
     def add(self, found: Findings) -> None:
-        device, texts, notes = found.device(), dict[str, str](), list(found.notes)
+        device, notes = found.device(), list(found.notes)
         memory = found.levels.memory(device)
+        memory = memory and dataclasses.replace(memory, step=found.step)
+        self._recordings += 1
+        recorded = _Recorded(self._recordings, notes, device, memory, {}, found.sizes, found.is_a_step)
         calls = found.ledger.by_path(is_cut_short=found.is_cut_short)
-        entries = {path: _entry(each, found, notes, memory, texts) for path, each in calls.items()}
-        outside = _entry([found.ledger.outside], found, notes, memory, texts)
+        entries = {path: _entry(accounts, found, recorded) for path, accounts in calls.items()}
+        outside = _entry([found.ledger.outside], found, recorded)
         for line in _lines_of([outside, *entries.values()], memory):
-            texts[line] = found.texts.text_at(line)
+            recorded.texts[line] = found.texts.text_at(line)
         if edited := list(map(os.path.basename, found.texts.edited_files)):
             notes.append(f"The lines of {some_of(edited, 3)} have no text: it was edited after its import.")
-        self._latest_notes, self._is_partial, self._texts = notes, found.is_cut_short, None
+        self._latest_notes, self._is_partial = notes, found.is_cut_short
         for path, entry in entries.items():
-            self._entries[path] = _better(entry, self._entries.get(path))
+            known = self._entries.get(path, [])
+            alike = [entry, *(each for each in known if each.recorded.sizes == found.sizes)]
+            others = [each for each in known if each.recorded.sizes != found.sizes]
+            self._entries[path] = [*others[-_MAX_SIZES:], max(alike, key=_Entry.quality)]
         if not found.is_cut_short:
-            without_memory = outside.average._replace(peak_bytes=None, kept_bytes=None)
-            self._outside = _better(dataclasses.replace(outside, average=without_memory), self._outside)
+            outside = outside._replace(average=outside.average._replace(peak_bytes=None, kept_bytes=None))
+            self._outside = max(outside, self._outside or outside, key=_Entry.quality)
             if found.is_a_step and not any(open_calls()):
                 self._rest_of_a_step = self._outside
-        if device != "cpu":
-            self._device = device
-        if device == "cuda":
-            kernels = (kernel for entry in (outside, *entries.values()) for kernel in entry.average.kernels)
-            kinds = {kernel.kind_of_peak for kernel in kernels if kernel.flops}
+        self._note_device(recorded, [outside, *entries.values()])
+
+    def _note_device(self, recorded: _Recorded, entries: Sequence[_Entry]) -> None:
+        if recorded.device != "cpu":
+            self._device = recorded.device
+        if recorded.device == "cuda":
+            kinds = {
+                kernel.kind_of_peak for entry in entries for kernel in entry.average.kernels if kernel.flops
+            }
             self._peaks.update(
                 (peak.kind, peak) for peak in boards.peaks_of(torch.cuda.get_device_name(), kinds)
             )
+        self._fullest = max(self._fullest or recorded, recorded, key=self._peak_of)
+        if self.run_memory is not None and recorded.memory is not None:
+            self.run_memory.after_recording(recorded.memory)
 
-    def text_at(self, line: str) -> str:
-        """A reloaded file can have given two recordings different texts for one line."""
-        if self._texts is None:
-            self._texts = {}
-            entries = (*self._entries.values(), self._outside)
-            for texts in {id(entry.texts): entry.texts for entry in entries if entry}.values():
-                for known, text in texts.items():
-                    self._texts[known] = text if self._texts.get(known, text) == text else ""
-        return self._texts.get(line, "")
+    def _peak_of(self, recorded: _Recorded) -> int:
+        return recorded.memory.peak.size if recorded.memory and recorded.device == self._device else -1
+
+    def texts_of_lines(self) -> dict[str, str]:
+        """A reloaded file can have given two recordings different texts for one line. It then has none."""
+        entries = [*itertools.chain(*self._entries.copy().values()), self._outside]
+        recordings = {
+            each.number: each
+            for each in (self._fullest, *(entry and entry.recorded for entry in entries))
+            if each
+        }
+        texts: dict[str, str] = {}
+        for recorded in recordings.values():
+            for line, text in recorded.texts.items():
+                texts[line] = text if texts.get(line, text) == text else ""
+        return texts
 
     def added_to(
-        self, rows: Sequence[Row], shown: Mapping[RangePath, RangePath]
-    ) -> tuple[tuple[Row, ...], Costs]:
+        self, rows: Sequence[Row], shapes: Shapes, shown: Mapping[RangePath, RangePath]
+    ) -> tuple[Sequence[Row], Costs]:
         """``shown`` has the path under which each row will be shown."""
         used: dict[RangePath, _Entry] = {}
         for row in rows:
-            entry = self._rest_of_a_step if row.kind == "outside" else self._entries.get(row.path)
+            entry = self._rest_of_a_step if row.kind == "outside" else self._best_entry(row.path, shapes)
             if entry is not None and row.count:
                 used[row.path] = entry
-        notes = [note for entry in used.values() for note in entry.notes]
-        memory = self._largest_memory([row for row in rows if row.path in used], used)
+        notes = [note for entry in used.values() for note in (*entry.recorded.notes, *entry.notes)]
+
+        def renamed(held: Held) -> Held:
+            return dataclasses.replace(held, path=shown.get(held.path, held.path))
+
+        memory = self._memory([row for row in rows if row.path in used], used, shapes)
         costs = Costs(
             device=self._device,
             peaks=tuple(self._peaks.values()),
-            memory=memory and _renamed(memory, shown),
-            notes=tuple(dict.fromkeys([*notes, *self._latest_notes])),
-            is_partial=self._is_partial,
+            memory=memory and memory.with_each_held(renamed),
+            notes=tuple(dict.fromkeys([*shapes.notes(), *notes, *self._latest_notes])),
+            is_partial=self._is_partial and not self.has_a_steady_step,
         )
         if self._outside and not any(row.kind == "outside" and row.path in used for row in rows):
-            costs = dataclasses.replace(
-                costs, kernels=self._outside.average.kernels, graphs=self._outside.average.measured.graphs
-            )
-        with_costs = tuple(used[row.path].average.added_to(row) if row.path in used else row for row in rows)
-        return with_costs, costs.with_given_peaks(self._given_peaks)
+            outside = self._outside.average
+            costs = dataclasses.replace(costs, kernels=outside.kernels, graphs=outside.measured.graphs)
+        with_costs = [used[row.path].average.added_to(row) if row.path in used else row for row in rows]
+        return scaled(with_costs, _scales(rows, used, shapes)), costs.with_given_peaks(self._given_peaks)
 
-    def _largest_memory(self, rows: Sequence[Row], used: Mapping[RangePath, _Entry]) -> Memory | None:
+    def _best_entry(self, path: RangePath, shapes: Shapes) -> _Entry | None:
+        if not (entries := self._entries.get(path)):
+            return None
+        best = max(entries, key=lambda entry: entry.quality(shapes))
+        # A typical call may have been measured apart from the step that has shown how often it comes.
+        calls = max(entry.average.measured.calls_in_step for entry in entries)
+        measured = dataclasses.replace(best.average.measured, calls_in_step=calls)
+        return best._replace(average=best.average._replace(measured=measured))
+
+    def _memory(self, rows: Sequence[Row], used: Mapping[RangePath, _Entry], shapes: Shapes) -> Memory | None:
         """Of a steady recording, or of a kind of call that has none, such as a script's only prefill."""
-        entries = [used[row.path] for row in rows if used[row.path].quality.is_steady or row.kind == "shape"]
+        entries = [
+            used[row.path] for row in rows if used[row.path].average.measured.is_steady or row.kind == "shape"
+        ]
         if not entries:
             entries = [entry for entry in (*used.values(), self._outside) if entry]
-        found = [entry.memory for entry in entries if entry.memory and entry.device == self._device]
-        return max(found, key=lambda memory: memory.peak.size, default=None)
+        recordings = [entry.recorded for entry in entries if self._peak_of(entry.recorded) >= 0]
+        if not recordings:
+            return None
+        if self.run_memory is None or self._fullest is None or self._fullest.memory is None:
+            return max(recordings, key=self._peak_of).memory
+        steady = max(recordings, key=lambda each: (each.is_a_step, self._peak_of(each))).memory
+        memory = self.run_memory.of_the_job(self._fullest.memory, steady or self._fullest.memory)
+        if not (evaluations := shapes.of_evaluations()):
+            return memory
+        patterns = (
+            memory.peak.path[:1]
+            if memory.step != self._fullest.memory.step or memory.margin
+            else self._fullest.sizes
+        )
+        is_evaluation = bool(patterns) and evaluations.issuperset(patterns)
+        return dataclasses.replace(memory, during="evaluation" if is_evaluation else "training")
 
 
-def _entry(
-    accounts: Sequence[Account],
-    found: Findings,
-    notes: Sequence[str],
-    memory: Memory | None,
-    texts: dict[str, str],
-) -> _Entry:
-    sums, device = sums_of(accounts), found.device()
-    costs = average(accounts, len(accounts), device, found.texts.can_be_changed)
+def _entry(accounts: Sequence[Account], found: Findings, recorded: _Recorded) -> _Entry:
+    sums, notes = sums_of(accounts), []
+    costs = average(accounts, len(accounts), recorded.device, found.texts.can_be_changed)
     is_steady = not (found.has_compiled or accounts[0].is_first)
     calls_in_step = len(accounts) if found.is_a_step else 0
     costs = costs._replace(
         measured=dataclasses.replace(costs.measured, is_steady=is_steady, calls_in_step=calls_in_step)
     )
-    if sums.misses_frees_on_cpu and device == "cpu":
-        costs, notes = costs._replace(peak_bytes=None, kept_bytes=None), [*notes, _UNSEEN_FREES]
-    return _Entry(
-        costs, _Quality(not sums.is_sealed, is_steady, found.is_a_step), notes, device, memory, texts
-    )
+    if sums.misses_frees_on_cpu and recorded.device == "cpu":
+        costs, notes = costs._replace(peak_bytes=None, kept_bytes=None), [_UNSEEN_FREES]
+    return _Entry(costs, not sums.is_sealed, notes, recorded)
+
+
+def _scales(rows: Sequence[Row], used: Mapping[RangePath, _Entry], shapes: Shapes) -> dict[RangePath, Scale]:
+    scales = {}
+    for row in rows:
+        if row.kind == "shape" and row.path in used:
+            sizes, measured = shapes.sizes.get(row.stem), used[row.path].recorded.sizes.get(row.stem)
+            if sizes is not None and sizes.vary and measured:
+                scales[row.path] = Scale(sizes.mean / measured, sizes.mean_of_timed / sizes.mean)
+    return scales
 
 
 def _lines_of(entries: Iterable[_Entry], memory: Memory | None) -> Iterator[str]:
@@ -202,12 +284,4 @@ def _lines_of(entries: Iterable[_Entry], memory: Memory | None) -> Iterator[str]
         if entry.average.measured.slowest_line:
             yield entry.average.measured.slowest_line
     if memory is not None:
-        yield from (held.line for held in (memory.peak, *memory.holders) if held.line)
-
-
-def _renamed(memory: Memory, shown: Mapping[RangePath, RangePath]) -> Memory:
-    def renamed(held: Held) -> Held:
-        return dataclasses.replace(held, path=shown.get(held.path, held.path))
-
-    holders, levels = tuple(map(renamed, memory.holders)), tuple(map(renamed, memory.levels))
-    return dataclasses.replace(memory, peak=renamed(memory.peak), holders=holders, levels=levels)
+        yield from (held.line for held in (memory.peak, *memory.holders, *memory.outliving) if held.line)

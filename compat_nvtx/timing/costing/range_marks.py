@@ -43,6 +43,8 @@ class RangeMarker(Listener):
     def open(self, call: Call) -> None:
         if (recording := Recording.current) and recording.is_marking and not call.is_span:
             totals = totals_of(call)
+            if totals.title.kind.role == "shape" and not (call.pieces and call.pieces.numbers):
+                recording.note_input(totals.title.name)
             recording.mark(
                 Opened(call.order, totals.path, totals.awaits_first_call and not totals.calls_begun)
             )

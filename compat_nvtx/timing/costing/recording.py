@@ -4,10 +4,11 @@ import atexit
 import contextlib
 import gc
 import os
+import statistics
 import threading
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from time import perf_counter_ns
 from typing import Any, ClassVar, cast
 
 import torch
@@ -29,7 +30,7 @@ from ...internals.patches import around
 from ...internals.unseen import call_unseen
 from ...listeners.device.clock import SECONDS_AT_EXIT
 from ...listeners.nvtx.events import tool
-from ...listeners.open_ranges.calls import open_calls
+from ...places import without_collections
 from ..session import Session
 from .collected import Findings
 from .following import Follower
@@ -86,9 +87,15 @@ class Recording:
         self._uses_cupti = has_started() and not tool.attached  # Nsight has the device's tracer
         self._is_paused = self._hides_ops = self._is_cut_short = False
         self._failure: str | None = None
+        self._step = session.clock.step if session.clock.step or session.loop else None
+        self._sizes = defaultdict[str, list[int]](list)
         self._reader, self._follower = Reader(has_allocations=True), Follower(self)
         try:
-            with self._taken_out_of_times(), op_recorder.unobserved():
+            with self.session.disturbances.pausing(), op_recorder.unobserved():
+                if gc.isenabled():
+                    gc.collect()  # or the figures would depend on when Python last did
+                if self._costs.run_memory is not None:
+                    self._costs.run_memory.pause()
                 self._levels = Levels(self._watch_older_tensors())
                 self._ledger = Ledger(self._levels, next_number())
                 op_recorder.start(on_cuda=self._uses_cupti)
@@ -105,13 +112,16 @@ class Recording:
             raise
 
     def _watch_older_tensors(self) -> dict[str, Any]:
-        if gc.isenabled():
-            gc.collect()  # or the figures would depend on when Python last did
         census, self._watchers = Census(), list[object]()
         for storage, kind in census.owned:
             self._marks.append(Freed(str(storage.device), storage.nbytes(), kind))
             self._watchers.append(weakref.ref(storage, op_recorder.marking_callback(len(self._marks) - 1)))
         return census.sizes
+
+    def note_input(self, pattern: str) -> None:
+        if (sizes := self.session.shapes.sizes.get(pattern)) is not None:
+            self._sizes[pattern].append(sizes.latest)
+            sizes.note_that_latest_is_measured()
 
     def count(self, events: int) -> None:
         self._events += events
@@ -149,7 +159,8 @@ class Recording:
             return
         self._events_in_part = 0
         self.mark(Paused(True))
-        with self._taken_out_of_times(), _without_collections():
+        # While the profiler is stopped, nothing would notice the tensors that a collection frees.
+        with self.session.disturbances.pausing(), without_collections():
             if self._read_part():
                 op_recorder.start(on_cuda=self._uses_cupti)
         self.session.disturbances.begin_measuring()
@@ -234,13 +245,15 @@ class Recording:
         Recording.current, self._watchers = None, []
         try:
             self._follower.end()
-            with self._taken_out_of_times(), or_give_up("costs", op_recorder.LOSS):
+            with self.session.disturbances.pausing(), or_give_up("costs", op_recorder.LOSS):
                 if self._failure is None and self._read_part():
                     self._costs.add(self._findings())
                 else:
                     self._costs.note(str(self._failure))
         finally:
             op_recorder.discard()
+            if self._costs.run_memory is not None:
+                self._costs.run_memory.resume()
             _before_fork.undo()
             _in_use.release()
             self._marks.clear()
@@ -259,30 +272,9 @@ class Recording:
             has_compiled=self.has_compiled,
             is_a_step=self.is_a_step,
             is_cut_short=self._is_cut_short,
+            step=self._step,
+            sizes={name: statistics.fmean(sizes) for name, sizes in self._sizes.items()},
         )
-
-    @contextlib.contextmanager
-    def _taken_out_of_times(self) -> Iterator[None]:
-        began = perf_counter_ns()
-        self.session.disturbances.begin_measuring()
-        try:
-            yield
-        finally:
-            self.session.disturbances.end_measuring()
-            for call in open_calls():
-                call.pauses += ((began, perf_counter_ns()),)
-
-
-@contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
-    """While the profiler is stopped, nothing would notice the tensors that one frees."""
-    was_enabled = gc.isenabled()
-    try:
-        gc.disable()
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _on_its_thread(action: Callable[[Recording], object]) -> None:

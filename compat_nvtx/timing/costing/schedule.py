@@ -3,6 +3,7 @@
 A range may be called only once, as a prefill often is, so its first call is measured: that is in no average
 anyway. Its third call, or the third step, is then measured in its place. A recording runs to the end of the
 step, or until one of its outermost ranges is called again, so that it holds the backward pass too.
+Where inputs vary, a typical one is measured too, and each that is larger than all before it.
 """
 
 import contextlib
@@ -10,21 +11,25 @@ import threading
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping
 
+from ...compiler.dynamo import compile_time
 from ...internals import autograd
 from ...internals.fallbacks import or_give_up
-from ...internals.flags import is_symbolic
+from ...internals.flags import is_capturing_cuda_graph, is_symbolic
 from ...internals.op_recorder import LOSS
 from ...kinds import RangePath
 from ...listeners.open_ranges.audience import audience
-from ...listeners.open_ranges.calls import Call
+from ...listeners.open_ranges.calls import Call, innermost
 from ...listeners.open_ranges.runs import Run
 from ..session import Session, sessions
 from ..totals.sums import Totals
+from .collected import TYPICAL
 from .range_marks import RangeMarker, call_of, totals_of, totals_of_run
 from .recording import MAX_EVENTS, TAKEN, Recording, begin
 
 MAX_RECORDINGS, MAX_TRIES = 24, 4
 _CALLS_BEFORE_STEADY = 2
+_LARGER = (1.03,) * 6 + (1.1,) * 4 + (1.25,) * 4 + (2,) * 4
+"""By how much an input must exceed all measured ones, each time, to be measured for the peak of memory."""
 _FOR_FIRST_CALLS = 20_000
 """A first call may be that of a range around the whole job, which must not take every step from the times."""
 
@@ -42,6 +47,10 @@ class Schedule(RangeMarker):
         self._shapes: set[RangePath] = set()
         self._calls, self._tries = Counter[RangePath](), Counter[RangePath | None]()
         self._last_calls: dict[RangePath, Hashable] = {}
+        self._memory = self._costs.follow_memory()
+        self._largest: dict[RangePath, int] = {}
+        """For each model, its largest input that has been measured."""
+        self._for_sizes = Counter[str]()
         self._is_in_a_step = self._lacks_backward = self._awaits_backward = False
 
     @property
@@ -67,6 +76,25 @@ class Schedule(RangeMarker):
         if call.pieces is not None:
             self._last_calls[totals_of(call).path] = call.pieces
         self._leave(call.order)
+        if innermost() is None:
+            self._read_memory(totals_of(call).path, begins_a_step=False)
+
+    def _read_memory(self, path: RangePath, *, begins_a_step: bool) -> None:
+        if (
+            threading.current_thread() is not threading.main_thread()
+            or is_symbolic()
+            or is_capturing_cuda_graph()
+        ):
+            return
+        with or_give_up("costs", "the peak of memory will be that of the measured steps"):
+            if self._memory.wants_a_census(self._clock.step, path, begins_a_step=begins_a_step):
+                with self._session.disturbances.pausing():
+                    self._memory.confirm()
+                self._memory.wants_a_census(self._clock.step, path, begins_a_step=begins_a_step)
+
+    def at_compilation(self, begins: bool) -> None:
+        if Recording.current is None:
+            (self._memory.pause if begins else self._memory.resume)()
 
     def follow(self, run: Run) -> Iterator[object] | None:
         if not self._is_active:
@@ -98,11 +126,31 @@ class Schedule(RangeMarker):
         if is_new and not self._is_recording:
             if self._lacks_backward and self._begin((), MAX_EVENTS):
                 self._lacks_backward, self._awaits_backward = False, True
+            elif purpose := next(filter(None, map(self._why_its_size_is_wanted, paths)), None):
+                self._for_sizes[purpose] += 1
+                self._start(MAX_EVENTS)
             elif wanted := next(filter(self._is_wanted, paths), None):
                 self._begin(wanted, MAX_EVENTS if self._calls[wanted] else _FOR_FIRST_CALLS)
             self._begun_by, self._depth = order, min(map(len, paths), default=0)
         self._calls.update(paths)
+        for path in paths:
+            if self._is_recording and (sizes := self._session.shapes.sizes.get(path[-1])):
+                self._largest[path] = max(self._largest.get(path, 0), sizes.latest)
         self._recorded.update(path for path in paths if self._is_recording and len(path) <= self._depth)
+
+    def _why_its_size_is_wanted(self, path: RangePath) -> str | None:
+        sizes = self._session.shapes.sizes.get(path[-1])
+        if sizes is None or not sizes.vary or path not in self._largest:
+            return None
+        # Batches that come sorted by length must not have every step measured.
+        if (
+            self._for_sizes["peak"] < len(_LARGER)
+            and sizes.latest > self._largest[path] * _LARGER[self._for_sizes["peak"]]
+        ):
+            return "peak"
+        is_due = sizes.calls > _CALLS_BEFORE_STEADY + 1 and self._for_sizes["typical"] < MAX_TRIES
+        has_one = any(sizes.distance_of(size) < TYPICAL for size in self._costs.steady_sizes(path))
+        return "typical" if is_due and not has_one and sizes.distance_of(sizes.latest) < TYPICAL else None
 
     def _is_wanted(self, path: RangePath) -> bool:
         if self._costs.has(path, steady=True) or self._tries[path] >= MAX_TRIES:
@@ -113,13 +161,16 @@ class Schedule(RangeMarker):
         return not self._calls[path] or (self._calls[path] >= _CALLS_BEFORE_STEADY and not is_a_step_next)
 
     def _begin(self, purpose: RangePath | None, limit: int) -> bool:
-        if self._tries.total() >= MAX_RECORDINGS:
+        if self._tries.total() >= MAX_RECORDINGS or not self._start(limit):
             return False
+        self._tries[purpose] += 1
+        return True
+
+    def _start(self, limit: int) -> bool:
         if isinstance(found := begin(self._session, limit), str):
             if found is TAKEN:
                 self._costs.note(found)
             return False
-        self._tries[purpose] += 1
         self._recorded.clear()
         self._is_in_a_step = self._awaits_backward = False
         self._recording = found
@@ -140,6 +191,7 @@ class Schedule(RangeMarker):
                 recording.is_a_step = True
                 self._costs.note_a_step(is_steady=not recording.has_compiled)
             self.end()
+            self._read_memory((), begins_a_step=True)
             is_due = self._clock.step >= _CALLS_BEFORE_STEADY and self._clock.is_timing
             is_wanted = not self._costs.has_a_steady_step and self._tries[None] < MAX_TRIES
             is_main = threading.current_thread() is threading.main_thread()
@@ -159,5 +211,6 @@ def activate(given_peaks: Mapping[str, float]) -> None:
     costs.give_peaks(given_peaks)
     costs.finish_with(schedule.end)
     audience.add(schedule)
+    compile_time.watchers.append(schedule.at_compilation)
     session.clock.between_steps.append(schedule.at_step)
     autograd.wrap_each_pass(schedule.around_backward)

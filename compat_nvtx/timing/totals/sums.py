@@ -25,6 +25,7 @@ class Reason(enum.IntEnum):
     FIRST_CALL = enum.auto()
     COMPILED = enum.auto()
     MEASURED = enum.auto()
+    UNFINISHED = enum.auto()
 
 
 class LeftOut(NamedTuple):

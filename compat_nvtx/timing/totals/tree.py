@@ -140,6 +140,10 @@ class Tree:
         with self.lock:
             self._current(totals).add_replayed(calls, total)
 
+    def leave_out_the_latest(self, totals: Totals, reason: Reason) -> None:
+        with self.lock:
+            totals.extend(totals.next_number() - 1, 0, reason)
+
     def skip_first_call(self, totals: Totals) -> None:
         """The path's first call has run untimed, or it has none that differs from the others."""
         with self.lock:

@@ -8,14 +8,13 @@ def fresh_costs(monkeypatch):
     """The CPU's peaks are fixed, so that no test waits for their measurement."""
     from compat_nvtx.internals import op_recorder
     from compat_nvtx.job import cpu_peaks
-    from compat_nvtx.timing import timer
-    from compat_nvtx.timing.costing import recording
+    from compat_nvtx.timing import disturbances, timer
 
     monkeypatch.setattr(
         cpu_peaks, "_measure", lambda _, kinds: {kind: 1e10 if kind == "bytes" else 1e11 for kind in kinds}
     )
     monkeypatch.setattr(
-        recording, "perf_counter_ns", lambda: timer.perf_counter_ns()
+        disturbances, "perf_counter_ns", lambda: timer.perf_counter_ns()
     )  # which `spend` replaces
     yield
     op_recorder._before_warm_up.undo()

@@ -83,7 +83,7 @@ def test_bytes_agree_with_arithmetic(work, moved, measure):
 @pytest.mark.parametrize("autocast", [False, True])
 def test_flops_are_torchs_own_count_forward_and_backward(autocast, measure):
     layers = (
-        torch.nn.Conv2d(4, 8, 3, stride=2, groups=2),
+        torch.nn.Conv2d(4, 8, 3, stride=2),
         torch.nn.ConvTranspose2d(8, 4, 2),
         torch.nn.Linear(8, 5),
     )
@@ -114,18 +114,18 @@ def test_an_op_with_no_formula_is_unknown_and_the_table_has_a_lower_bound(measur
             mystery(X)
         with R("registered"):
             counted(X, 2)
-        with R("vector"):
-            X @ X[0]
+        with R("transform"):
+            torch.fft.rfft(X)
         X @ X
 
     rows = measure(work)
     assert {path: row.flops for path, row in rows.items()} == {
-        **dict.fromkeys(["outer", "outer/custom", "outer/custom/inside", "outer/vector"]),
+        **dict.fromkeys(["outer", "outer/custom", "outer/custom/inside", "outer/transform"]),
         "outer/registered": 2048,
     }
     assert rows["outer"].measured.known_flops == 2048 + 2 * 512**3
     text = table()
-    assert ">=268 M" in text and "the FLOPs of costs::mystery, aten::mv are not known" in text
+    assert ">=268 M" in text and "the FLOPs of costs::mystery, aten::_fft_r2c are not known" in text
 
 
 def test_an_op_that_a_checkpoint_stops_early_counts_for_nothing(measure):
@@ -423,7 +423,7 @@ def test_a_record_function_may_outlive_a_recording():
 
 
 def test_measuring_stops_at_its_limit_also_inside_a_backward_pass(measure, monkeypatch):
-    monkeypatch.setattr(block, "begin", lambda: recording.begin(400))
+    monkeypatch.setattr(block, "begin", lambda session: recording.begin(session, 400))
     x, small = torch.ones(2, requires_grad=True), torch.ones(2)
 
     @x.register_hook

@@ -49,8 +49,9 @@ def test_quantised_weights_count():
     assert added_by(lambda: layers.Linear(1024, 1024)) == {WEIGHTS: 1}
 
 
-def test_frozen_tensors_count():
+def test_frozen_tensors_count(monkeypatch):
     weight = torch.nn.Parameter(torch.ones(512, 512))
+    monkeypatch.setitem(globals(), "WEIGHT", weight)
     before = Census().sizes["cpu"][WEIGHTS]
     gc.freeze()
     try:

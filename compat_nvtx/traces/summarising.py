@@ -14,6 +14,7 @@ from ..kinds import OUTSIDE, WHOLE_STEP, RangePath
 from ..record import boards
 from ..record.costs import Costs, Source
 from ..record.rows import MAX_SAMPLES, MAX_SLOWEST, Origin, Record, Row, in_tree_order, top_rows, with_shares
+from ..record.steps import with_step_work
 from ..signals import reraise_from_handler
 from ..tables import in_words
 from .parsing import Trace
@@ -27,7 +28,7 @@ def record_of(text: str, name: str) -> Record:
             raise InputError(
                 f"{name} is a Chrome trace, but has no op, kernel or annotation of torch's profiler"
             )
-        return _Rows(trace).record()
+        return with_step_work(_Rows(trace).record())
     except InputError:
         raise
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:

@@ -1,0 +1,70 @@
+"""How much memory is in use now, cheaply enough to ask after each range."""
+
+import ctypes
+import functools
+import mmap
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+
+from ..signals import ignoring
+from .cuda import devices_with_a_context
+
+_PROBE_BYTES = 1 << 20
+
+
+class Reading(NamedTuple):
+    now: int
+    peak: int
+    """Since the program last reset it. A CPU has none, so it is the level."""
+
+
+class _MallocInfo(ctypes.Structure):
+    _fields_ = tuple(
+        (name, ctypes.c_size_t)
+        for name in "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost".split()
+    )
+
+
+def of_cuda() -> Reading | None:
+    """That of the fullest device. Programs read and reset the peak themselves, so we never reset it."""
+    readings = []
+    for device in devices_with_a_context():
+        with ignoring(RuntimeError, KeyError):
+            allocated = torch.cuda.memory_stats_as_nested_dict(device)["allocated_bytes"]["all"]
+            readings.append(Reading(allocated["current"], allocated["peak"]))
+    return max(readings, key=lambda reading: reading.peak, default=None)
+
+
+def of_cpu() -> Reading | None:
+    """It counts more than tensors, so only its changes tell something."""
+    gauge = _cpu_gauge()
+    return None if gauge is None else Reading(level := gauge(), level)
+
+
+@functools.cache
+def _cpu_gauge() -> Callable[[], int] | None:
+    """The resident size is far noisier than glibc's count, but torch may use another allocator."""
+    with ignoring(OSError, AttributeError, TypeError):
+        mallinfo: Any = ctypes.PyDLL(None).mallinfo2
+        mallinfo.restype = _MallocInfo
+
+        def allocated() -> int:
+            info = mallinfo()
+            return int(info.uordblks + info.hblkhd)
+
+        before = allocated()
+        probe = torch.UntypedStorage(_PROBE_BYTES, device="cpu")  # type: ignore[no-untyped-call]
+        if allocated() - before >= probe.nbytes() / 2:
+            return allocated
+    with ignoring(OSError):
+        _resident()
+        return _resident
+    return None
+
+
+def _resident() -> int:
+    with open("/proc/self/statm", "rb") as file:
+        _, resident, of_files, *_ = map(int, file.read().split())
+    return (resident - of_files) * mmap.PAGESIZE

@@ -1,0 +1,27 @@
+"""Leave a record in the job's folder every few seconds, since nothing announces SIGKILL or ``os._exit``."""
+
+import _thread
+import time
+
+from ..internals.fallbacks import or_give_up
+from ..timing import at_exit
+from ..timing.session import sessions
+
+SECONDS = 8
+_SHARE_OF_THE_TIME = 0.01
+
+
+def keep_saving() -> None:
+    _thread.start_new_thread(_save_now_and_then, ())
+
+
+def _save_now_and_then() -> None:
+    due = time.monotonic() + 1
+    with or_give_up("run", "a job that is killed will leave no record"):
+        while not at_exit.has_finished():
+            time.sleep(1)
+            sessions.of_the_process.device.read_soon()
+            if time.monotonic() >= due:
+                began = time.thread_time()
+                at_exit.hand_in_so_far()
+                due = time.monotonic() + max(SECONDS - 1, (time.thread_time() - began) / _SHARE_OF_THE_TIME)

@@ -1,0 +1,128 @@
+"""How this process is ending: by what, in which step, in which ranges, and at which line."""
+
+import sys
+import threading
+import traceback
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from time import perf_counter_ns
+from types import CodeType, FrameType
+from typing import Literal
+
+import torch
+
+from ..internals import gauges
+from ..kinds import RangePath
+from ..listeners.open_ranges.calls import all_threads
+from ..listeners.open_ranges.runs import Run
+from ..places import is_a_tool, short_file, without_collections
+from ..record.costs import Part, Source
+from ..record.events import Ending, OpenRange
+from .costing.line_texts import LineTexts
+from .session import Session
+
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory")
+
+
+def fatal_exception() -> BaseException | None:
+    """The one that Python has printed as the script's end, or with which a worker is ending."""
+    error = sys.exc_info()[1]
+    if isinstance(error, SystemExit):  # torch's workers turn theirs into that
+        return error.__context__ if error.code else None
+    last: BaseException | None = getattr(sys, "last_value", None)
+    is_of_the_script = last is not None and last.__traceback__ and last.__traceback__.tb_frame.f_back is None
+    return error or (last if is_of_the_script and not hasattr(sys, "ps1") else None)
+
+
+def by_exception(session: Session, error: BaseException) -> Ending:
+    causes = list(_with_causes(error))
+    failed = session.failed_calls.by(causes)
+    session.leave_out_unfinished([call.totals for call in failed])
+    is_out_of_memory = any(map(_is_out_of_memory, causes))
+    return Ending(
+        "exception",
+        name=type(error).__name__,
+        step=_step_of(session),
+        open=tuple(OpenRange(call.totals.path, call.duration / 1e9) for call in reversed(failed)),
+        source=_source_in(_places(traceback.walk_tb(error.__traceback__))[::-1]),
+        is_out_of_memory=is_out_of_memory,
+        held=_held_memory() if is_out_of_memory else (),
+    )
+
+
+def of_this_moment(session: Session, cause: Literal["signal", "vanished"], name: str = "") -> Ending:
+    """Any thread may ask."""
+    with without_collections():
+        frame = sys._current_frames().get(threading.main_thread().ident or 0)
+        frames = [] if frame is None else _places(traceback.walk_stack(frame))
+        del frame
+    return Ending(cause, name, _step_of(session), _open_ranges(), _source_in(frames))
+
+
+def with_shown_paths(ending: Ending, shown: Mapping[RangePath, RangePath]) -> tuple[OpenRange, ...]:
+    return tuple(OpenRange(shown.get(each.path, each.path), each.seconds) for each in ending.open)
+
+
+def _step_of(session: Session) -> int | None:
+    return session.clock.step if session.clock.step or session.loop else None
+
+
+def _open_ranges() -> tuple[OpenRange, ...]:
+    """Those around the deepest one. On a GPU, a backward pass has its ranges on another thread."""
+    now, seconds = perf_counter_ns(), dict[RangePath, float | None]()
+    for thread in all_threads():
+        path: RangePath = ()
+        for call in list(thread.open):
+            if isinstance(call, Run):
+                for _, emitter in call.ranges():
+                    seconds[path := (*path, emitter.name)] = None
+            elif (totals := call.totals) is not None:
+                path, start = totals.path, call.start
+                seconds[path] = None if start is None else (now - start) / 1e9
+    deepest = max(seconds, key=len, default=())
+    return tuple(
+        OpenRange(path, seconds[path]) for path in sorted(seconds, key=len) if deepest[: len(path)] == path
+    )
+
+
+def _places(frames: Iterable[tuple[FrameType, int]]) -> list[tuple[CodeType, int]]:
+    """A frame that we hold would keep its tensors alive."""
+    return [(frame.f_code, number) for frame, number in frames]
+
+
+def _source_in(frames: Sequence[tuple[CodeType, int]]) -> Source | None:
+    """The innermost line that is not torch's, Python's or ours."""
+    for code, number in frames:
+        file = code.co_filename
+        if not is_a_tool(file) and "torchinductor_" not in file:
+            return Source(f"{short_file(file)}:{number}", LineTexts([code]).text_at(f"{file}:{number}"))
+    return None
+
+
+def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    if isinstance(error, MemoryError | torch.cuda.OutOfMemoryError):
+        return True
+    message = error.args[0] if type(error) is RuntimeError and error.args else None
+    return isinstance(message, str) and any(words in message for words in _OUT_OF_MEMORY)
+
+
+def _held_memory() -> tuple[Part, ...]:
+    """The exception's frames still hold their tensors."""
+    from ..internals.census import OTHER, Census
+    from ..internals.op_recorder import unobserved
+
+    with unobserved():
+        by_device = Census().sizes
+    on_a_device = [sizes for device, sizes in by_device.items() if device != "cpu"]
+    sizes = max(on_a_device or [by_device["cpu"]], key=Counter.total)
+    if (reading := gauges.of_cuda()) is not None:  # which has what only a graph holds too
+        sizes[OTHER] += max(reading.now - sizes.total(), 0)
+    return tuple(Part(kind, size) for kind, size in sizes.most_common() if size)
