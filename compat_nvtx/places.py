@@ -41,6 +41,8 @@ def is_a_tool(file: str) -> bool:
 
 def short_file(file: str) -> str:
     """The file's path from where Python imports it, or from the working folder. It names no folder above."""
+    if (cell := _name_of_cell(file)) is not None:
+        return cell
     if file.startswith("<"):
         return file
     with ignoring(OSError):  # the working folder is gone
@@ -51,6 +53,14 @@ def short_file(file: str) -> str:
         root = next((folder for folder in path.parents if folder in roots), None)
         return path.relative_to(root or _folder_of_package(path)).as_posix()
     return os.path.basename(file)
+
+
+def _name_of_cell(file: str) -> str | None:
+    """IPython gives the code of each cell a file with a meaningless name."""
+    with ignoring(AttributeError, KeyError):
+        name = sys.modules["IPython"].get_ipython().compile.format_code_name(file)
+        return None if name is None else " ".join(name)
+    return None
 
 
 def _folder_of_package(path: Path) -> Path:

@@ -18,7 +18,13 @@ class Cell(NamedTuple):
 
 def printable(text: object) -> str:
     """Users' text on one line, with no terminal escapes."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+    text = str(text)
+    return text if text.isprintable() else "".join(c if _is_harmless(c) else ascii(c)[1:-1] for c in text)
+
+
+def _is_harmless(character: str) -> bool:
+    """Other spaces, and the joiners of Persian and of emoji, are parts of ordinary names."""
+    return character.isprintable() or character in "\u200c\u200d" or unicodedata.category(character) == "Zs"
 
 
 def show(text: str, file: TextIO) -> None:

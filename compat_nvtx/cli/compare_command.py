@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import os
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -13,17 +14,20 @@ from ..record.rows import Record
 from ..report import markdown, page, text
 from ..report.benchmarks_view import benchmarks_view, pair_up
 from ..report.changes import regressions
-from ..report.comparison import Comparison
+from ..report.comparison import Comparison, with_paired_roots
 from ..report.comparison_view import ComparisonView
 from ..report.counts import CountComparison
 from ..report.counts_view import counts_view
 from ..report.document import Document, Options, Section
 from ..report.matching import matching_names, matching_rows
 from ..report.overview import overview, title_of
+from ..report.refusals import difference_of_threads, refusals
+from ..report.tallies import PEAK
 from ..tables import show
 from .options import add_html, check_output, percentage, require_costs, whole_number
 
 _MAX_NAMED = 12
+_WORK = "The work of a step"
 
 
 def register(commands: Any) -> None:
@@ -73,25 +77,42 @@ def _of_timing_files(before: Record, after: Record, options: argparse.Namespace)
     if options.costs:
         require_costs(before, options.before)
         require_costs(after, options.after)
-    counts = CountComparison(before, after) if before.costs and after.costs else None
+    after = with_paired_roots(before, after)
+    has_counts = before.costs is not None and after.costs is not None
+    counts = CountComparison(before, after) if has_counts else None
     of_times = of_counts = None
     failed: list[str] = []
     if not options.costs or options.html is not None:
-        of_times, failed = _times(before, after, counts, options)
-    if options.costs and options.only:
-        counts = CountComparison(before, after, matching_rows([before, after], options.only, "--only"))
-    if counts is not None:
-        of_counts = counts_view(counts, options.top)
-        if options.costs and options.fail_above is not None:
-            failed = [count.title for count in counts.counts() if count.has_risen(options.fail_above)]
+        is_alike = before.costs and after.costs and before.costs.counting == after.costs.counting
+        of_times, failed = _times(before, after, counts if is_alike else None, options)
+    if options.costs:
+        of_counts, failed = _counts(before, after, options)
+    elif counts is not None:
+        of_counts = counts_view(counts, options.top, _WORK, list(refusals(before, after, None)))
     judged = of_counts if options.costs else of_times
     assert judged is not None
     document = Document([judged], title_of(after), _failure(failed, options))
     if options.html is not None:
         run_b = overview(after, Options(top=options.top, has_details=True), "Run B")
-        sections = [section for section in (of_times, of_counts, run_b) if section]
+        first, *others = (section for section in (of_times, of_counts, run_b) if section)
+        names = [f"A is {os.path.basename(options.before)}", f"B is {os.path.basename(options.after)}"]
+        sections = [dataclasses.replace(first, facts=names), *others]
         files.write_atomically(options.html, page.render(dataclasses.replace(document, sections=sections)))
     return document
+
+
+def _counts(before: Record, after: Record, options: argparse.Namespace) -> tuple[Section, list[str]]:
+    """The view, and the counts that fail."""
+    only = matching_rows([before, after], options.only, "--only") if options.only else None
+    counts, reasons, failed = CountComparison(before, after, only), list(refusals(before, after, only)), []
+    if options.fail_above is not None:
+        failed = [count.title for count in counts.counts() if count.has_risen(options.fail_above)]
+        if failed == [PEAK] and (threads := difference_of_threads(before, after)):
+            reasons.append(threads)
+        if reasons:
+            raise InputError(f"the gate can give no verdict. {' '.join(reasons)}")
+    title = f"{_WORK}, only in {', '.join(options.only)}" if options.only else _WORK
+    return counts_view(counts, options.top, title, reasons), failed
 
 
 def _times(
@@ -107,10 +128,15 @@ def _times(
     section = ComparisonView(comparison, counts).section(options.top)
     if options.costs:
         return section, []
-    paths = [change.path for group in comparison.whole.walk() for change in (group, *group.members)]
-    gated = _gated(paths, options.only)
+    spellings = {
+        change: {change.path} for group in comparison.whole.walk() for change in (group, *group.members)
+    }
+    for change, names in spellings.items():
+        if len(change.rows) == 1 and change.rows[0]:
+            names.add("/".join(change.rows[0]))
+    gated = _gated([name for names in spellings.values() for name in names], options.only)
     found = [] if options.fail_above is None else regressions(comparison.whole, options.fail_above)
-    failed = [change.path for change in found if change.path in gated]
+    failed = [change.path for change in found if spellings[change] & gated]
     # The deepest come first, since a parent often fails only for what is inside it.
     return section, sorted(failed, key=lambda path: -path.count("/"))
 

@@ -71,6 +71,7 @@ class _DeviceLevels:
             peak=Held(change.block.path, max(change.level, self._before), change.block.line),
             holders=_holders(so_far),
             levels=tuple(self._over_time()),
+            span_ms=(self._changes[-1].time - self._changes[0].time) / 1e6,
             after=self._level,
             outliving=self._outliving(),
             older=tuple(Part(kind, size) for kind, size in older.most_common() if size > 0 and kind != OTHER),

@@ -58,13 +58,12 @@ def _cpu_gauge() -> Callable[[], int] | None:
         probe = torch.UntypedStorage(_PROBE_BYTES, device="cpu")  # type: ignore[no-untyped-call]
         if allocated() - before >= probe.nbytes() / 2:
             return allocated
-    with ignoring(OSError):
-        _resident()
-        return _resident
-    return None
+    return resident if resident() else None
 
 
-def _resident() -> int:
-    with open("/proc/self/statm", "rb") as file:
-        _, resident, of_files, *_ = map(int, file.read().split())
-    return (resident - of_files) * mmap.PAGESIZE
+def resident() -> int:
+    """The process's memory, without that of files. 0 where the system does not tell."""
+    with ignoring(OSError), open("/proc/self/statm", "rb", buffering=0) as file:
+        _, in_all, of_files, *_ = map(int, file.read().split())
+        return (in_all - of_files) * mmap.PAGESIZE
+    return 0

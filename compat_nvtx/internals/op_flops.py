@@ -33,7 +33,7 @@ _REDUCES = (
 )
 _MOVES = (
     r"to|to_\w+|copy\w*|cat|stack|chunk_cat|block_diag|flip|roll|rot90|repeat\w*|take|put|gather|index\w*|masked_\w+"
-    r"|\w*scatter\w*|embedding\w*|\w+_pad|constant_pad_nd|im2col|col2im|\w+shuffle|tri[lu]\w*|diag_embed|coalesce"
+    r"|\w*scatter\w*|embedding\w*|\w+_pad|constant_pad_nd|im2col|col2im|\w+shuffle|tri[lu](_indices)?|diag_embed|coalesce"
     r"|local_scalar_dense|pin_memory|pack_padded_sequence|narrow|reshape|lift\w*|lazy_clone|tensor_from_mask\w*"
     r"|from_padded|upsample_\w+|grid_sampler\w*|reorder_\w+|convert_\w+|rnn_flatten_weight|view\w*|transpose|t"
     r"|permute|slice|select|split\w*|expand|alias|detach|(un)?squeeze|unfold|diagonal|as_strided|unbind|set"

@@ -33,7 +33,8 @@ TRANSFORMS = ("torch._functorch.vmap", "torch._functorch.eager_transforms", "tor
 _autograd: Any = torch._C._autograd
 _bindings: Any = torch._C._profiler
 _Profile: Any = torch.autograd.profiler.profile
-_shortcuts: list[Callable[[bool], None]] = []
+_undoing: list[Callable[[], object]] = []
+_ERRORS_ONLY = 2
 _whole: list[Any] = []
 """The mark around a recording. Outside any event, torch would drop a GPU's allocations and frees."""
 _SILENT = 100
@@ -75,6 +76,7 @@ def start(*, on_cuda: bool) -> None:
         {scopes.FUNCTION, scopes.BACKWARD_FUNCTION},
     )
     _whole.append(_entered(WHOLE))
+    _hide_the_allocators_warning()
     _show_custom_ops()
 
 
@@ -92,17 +94,25 @@ def _enable(config: object, activities: set[Any], scopes: set[Any]) -> None:
 
 
 @functools.cache
-def _kinetos_log_level() -> ctypes.c_int:
-    """Its variable in the environment would silence the user's own profilers too, and for good."""
+def _log_level(library: str, symbol: str) -> ctypes.c_int:
+    """A variable in the environment would silence the user's own profilers too, and for good."""
     with ignoring(OSError, ValueError):  # the log then shows
-        library = ctypes.CDLL(os.path.join(os.path.dirname(torch.__file__), "lib", "libtorch_cpu.so"))
-        return ctypes.c_int.in_dll(library, "_ZN9libkineto6Logger14severityLevel_E")
+        return ctypes.c_int.in_dll(
+            ctypes.CDLL(os.path.join(os.path.dirname(torch.__file__), "lib", library)), symbol
+        )
     return ctypes.c_int()
+
+
+def _hide_the_allocators_warning() -> None:
+    """It complains of each thousandth tensor that is older than the recording, though we count those."""
+    level = _log_level("libc10.so", "FLAGS_caffe2_log_level")
+    _undoing.append(functools.partial(setattr, level, "value", level.value))
+    level.value = max(level.value, _ERRORS_ONLY)
 
 
 @contextlib.contextmanager
 def _without_kinetos_log() -> Iterator[None]:
-    level = _kinetos_log_level()
+    level = _log_level("libtorch_cpu.so", "_ZN9libkineto6Logger14severityLevel_E")
     before = level.value
     try:
         level.value = _SILENT
@@ -122,7 +132,7 @@ def _show_custom_ops() -> None:
         definitions: list[Any] = list(torch._library.custom_ops.OPDEFS.values()) if TORCH >= (2, 14) else []
         for definition in definitions:
             if (op := definition._opoverload)._is_pyobj_dispatcher_enabled():
-                _shortcuts.append(op._enable_pyobj_dispatch)
+                _undoing.append(functools.partial(op._enable_pyobj_dispatch, True))
                 op._enable_pyobj_dispatch(False)
 
 
@@ -157,8 +167,8 @@ def stop() -> list[Item]:
 def discard() -> Any:
     """Stop the profiler, if it still runs, and leave what it returns unread."""
     set_paused(False)
-    while _shortcuts:
-        _shortcuts.pop()(True)
+    while _undoing:
+        _undoing.pop()()
     while _whole:
         _whole.pop().__exit__(None, None, None)
     with _without_kinetos_log():

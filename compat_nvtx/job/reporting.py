@@ -10,11 +10,11 @@ from ..errors import InputError
 from ..files import is_a_stream
 from ..record import storing
 from ..record.merging import merge_records
-from ..record.rows import Origin, Record
+from ..record.rows import Origin, Record, top_rows
 from ..report import page, text
 from ..report.document import Document, Options, Section
 from ..report.overview import overview, title_of
-from ..report.ranks import RankReport
+from ..report.ranks import RankReport, of_missing_ranks
 from ..signals import ignoring, reraise_from_handler
 from ..tables import printable, show
 from . import outputs
@@ -168,13 +168,29 @@ def _document(shown: Sequence[Delivery], options: Options) -> Document:
     main, *others = shown
     rest = [each for each in others if all(each is not rank for rank in by_rank.values())]
     if all(main is not rank for rank in by_rank.values()) and (main.record.has_something() or not others):
-        sections.append(overview(main.record, options, name_of_process(main.record.rank, None)))
+        section = overview(main.record, options, name_of_process(main.record.rank, None))
+        if main.record.rank is not None and not by_rank and rank_from_launcher() is None:
+            missing = of_missing_ranks({main.record.rank: main.record})
+            section = dataclasses.replace(section, summary=[*missing, *section.summary])
+        sections.append(section)
     if by_rank:
         sections += RankReport({rank: each.record for rank, each in by_rank.items()}).sections(options)
     if rest:
         owner = f"{len(rest):,} other processes together" if len(rest) > 1 else f"process {rest[0].pid}"
         sections.append(overview(merge_records([each.record for each in rest]), options, owner))
+    with_news = [each for each in rest if each.record.has_costs() or each.record.ending]
+    if len(rest) > 1 and with_news:
+        slowest = max(with_news, key=_urgency)
+        title = f"process {slowest.pid}" + ("" if slowest.record.ending else ", the slowest")
+        sections.append(overview(slowest.record, options, title))
     return Document(sections, title_of(next((each for each in shown if each.record.rows), main).record))
+
+
+def _urgency(delivery: Delivery) -> tuple[bool, float]:
+    ending = delivery.record.ending
+    return ending is not None and ending.cause != "signal", sum(
+        row.steady_ms for row in top_rows(delivery.record.rows)
+    )
 
 
 def _with_status(delivery: Delivery, status: int) -> Delivery:

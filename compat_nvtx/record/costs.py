@@ -126,6 +126,8 @@ class Memory:
     """Their peaks."""
     older: tuple["Part", ...] = ()
     """What is known of the tensors from before the step that were still held at the peak."""
+    span_ms: float = 0
+    """The time that ``levels`` cover, with that of the measuring."""
     after: int = 0
     outliving: tuple[Held, ...] = ()
     """What the step has left behind, other than in place of an older tensor of the same size."""

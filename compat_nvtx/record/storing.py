@@ -9,6 +9,7 @@ from .. import files
 from ..errors import InputError
 from ..files import FilePath
 from ..kinds import MAX_DEPTH, RangePath
+from .costs import Costs, Kernel
 from .rows import Record, Row
 from .upgrading import upgraded
 
@@ -29,6 +30,8 @@ def from_file(file: files.JsonFile) -> Record:
         if problem := _problem_of(row, known):
             raise InputError(f"{where} has the row {row.path!r:.60} {problem}")
         known.add(row.path)
+    if record.costs is not None and _is_negative(_counts_of(record.costs)):
+        raise InputError(f"{where} has negative counts")
     return record
 
 
@@ -40,7 +43,32 @@ def _problem_of(row: Row, known: set[RangePath]) -> str | None:
         return "with impossible counts"
     if list(row.samples_ms) != sorted(row.samples_ms) or len(row.samples_ms) > row.steady_count:
         return "with impossible samples"
-    return None
+    counts = [row.flops, row.bytes_moved, row.peak_bytes, *_counts_of_kernels(row.kernels or ())]
+    if row.measured is not None:
+        measured = row.measured
+        counts += [
+            measured.known_flops,
+            measured.known_bytes,
+            measured.calls_in_step,
+            *_counts_of_kernels(measured.graphs),
+        ]
+    return "with negative counts" if _is_negative(counts) else None
+
+
+def _counts_of_kernels(kernels: Iterable[Kernel]) -> list[float | None]:
+    return [count for each in kernels for count in (each.count, each.flops, each.bytes_moved)]
+
+
+def _counts_of(costs: Costs) -> list[float | None]:
+    counts = _counts_of_kernels((*costs.kernels, *costs.graphs))
+    if (memory := costs.memory) is not None:
+        counts += [memory.margin, memory.peak.size, *(held.size for held in memory.holders)]
+        counts.append(None if memory.growth is None else memory.growth.held.size)
+    return counts
+
+
+def _is_negative(counts: Iterable[float | None]) -> bool:
+    return any(count is not None and count < 0 for count in counts)
 
 
 def save_json(path: FilePath, record: Record) -> None:

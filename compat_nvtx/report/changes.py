@@ -1,6 +1,8 @@
 """One time in two runs, and whether it has changed by more than its noise."""
 
 import dataclasses
+import functools
+import statistics
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,6 +11,7 @@ from .estimates import Estimate, Interval
 
 _MATTERS = 0.02
 """The part of the step that a rise must be, to fail."""
+_STANDS_OUT, _WORTH_A_ROW, _MAX_STANDING_OUT = 1.25, 0.2, 5
 
 
 class Reading(NamedTuple):
@@ -69,9 +72,35 @@ class Change:
         return steepest if steepest.ratio > 1 else significant[0]
 
     @property
+    def rise(self) -> float:
+        return (self.after or Estimate()).shown - (self.before or Estimate()).shown
+
+    @property
+    def ratio(self) -> float | None:
+        return (
+            self.after.shown / self.before.shown if self.before and self.after and self.before.shown else None
+        )
+
+    @property
     def own_rise(self) -> float:
-        """The rise that the rows inside it do not explain."""
-        return self.reading.rise - sum(inner.reading.rise for inner in self.inside)
+        """The rise that neither the rows inside it explain, nor its members that have rows of their own."""
+        apart = sum(member.own_rise for member in self.standing_out)
+        return self.rise - sum(inner.rise for inner in self.inside) - apart
+
+    @functools.cached_property
+    def standing_out(self) -> list["Change"]:
+        """The members that have changed unlike the others."""
+        ratios = [member.reading.ratio for member in self.members if member.ratio]
+        usual = statistics.median(ratios or [1])
+        changed = [member for member in self.members if member.verdict in ("slower", "faster")]
+        unlike = [
+            member for member in changed if not 1 / _STANDS_OUT < member.reading.ratio / usual < _STANDS_OUT
+        ]
+        least = _WORTH_A_ROW * (self.before or Estimate()).shown / max(len(self.members), 1)
+        unlike = [
+            member for member in unlike if abs(member.rise) > least and member.rise * member.reading.rise > 0
+        ]
+        return sorted(unlike, key=lambda member: -abs(member.rise))[:_MAX_STANDING_OUT]
 
     @property
     def verdict(self) -> str:

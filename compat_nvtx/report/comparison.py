@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..errors import InputError
 from ..kinds import WHOLE_STEP, RangePath, suffix_of
 from ..record.merging import regroup
-from ..record.rows import Origin, Record, Row, in_tree_order
+from ..record.rows import Compilations, Origin, Record, Row, in_tree_order, top_rows
 from . import estimates
 from .changes import Change
 from .estimates import Estimate, Slowness, around, summed
@@ -51,7 +51,7 @@ def differences(before: Record, after: Record) -> list[Difference]:
     return [
         Difference(name.replace("exit_", "exit "), first[name], second[name])
         for name in first
-        if first[name] != second[name] and None not in (first[name], second[name])
+        if name != "is_a_trace" and first[name] != second[name] and None not in (first[name], second[name])
     ]
 
 
@@ -111,7 +111,9 @@ class _Side:
 
     def time_of_a_step(self) -> Estimate | None:
         step = self.record.whole_step
-        return estimates.by_samples(step).at_pace(self._slowness) if step and step.samples_ms else None
+        if step is None or not step.samples_ms:
+            return None
+        return estimates.by_samples(step).at_pace(self._slowness)
 
 
 def _has_samples(record: Record) -> bool:
@@ -151,18 +153,22 @@ class Comparison:
             rows=paths,
         )
 
-    def _of_group(self, group: Group, above: str) -> Change:
+    def _of_group(self, group: Group, folding: Folding) -> Change:
         paths = [row.path for row in group.rows]
-        if len(paths) == 1:
-            change = self._change(group.title, "/".join(paths[0]), paths)
-        else:
-            change = self._change(group.title, above + group.name, paths)
-            change.members = [self._change(path[-1], "/".join(path), [path]) for path in paths]
-        change.inside = [self._of_group(inner, f"{change.path}/") for inner in group.inside]
+        change = self._change(group.title, group.path, paths)
+        change.inside = [self._of_group(inner, folding) for inner in group.inside]
+        if len(paths) > 1:
+            inside = defaultdict[RangePath, list[Change]](list)
+            for each in (each for inner in change.inside for each in inner.members or [inner]):
+                inside[each.rows[0][:-1]].append(each)
+            for row, sibling in group.members:
+                name = sibling if group.siblings > 1 else f"in {sibling}"
+                change.members.append(self._change(name, folding.short_path(row.path), [row.path]))
+                change.members[-1].inside = inside[row.path]
         return change
 
     def _whole_step(self, folding: Folding) -> Change:
-        inside = [self._of_group(group, "") for group in folding.top]
+        inside = [self._of_group(group, folding) for group in folding.top]
         before, after = self._a.time_of_a_step(), self._b.time_of_a_step()
         if before is None or after is None or self.unit.name != "a step":
             before, after = self._a.time_of_top_rows(), self._b.time_of_top_rows()
@@ -177,6 +183,8 @@ class Comparison:
         before, after = self.before.compilations, self.after.compilations
         if before is None or after is None:
             return None
+        if not (goes_on(before, self._a.units) or goes_on(after, self._b.units)):
+            return None
         rate_before, rate_after = before.later_count / self._a.units, after.later_count / self._b.units
         if (after.later_count - before.later_count) * (rate_after - rate_before) <= 0:
             return None
@@ -189,6 +197,35 @@ class Comparison:
             calls_after=rate_after,
             is_remainder=True,
         )
+
+
+def goes_on(compilations: Compilations, steps: int) -> bool:
+    """Whether torch still compiled in the second half of the run. A single late compilation is a warm-up."""
+    last_step = steps if compilations.last_step is None else compilations.last_step
+    return compilations.later_count > 1 and last_step >= steps / 2
+
+
+def with_paired_roots(before: Record, after: Record) -> Record:
+    """B with A's name for its model, if each has only one and they differ, as two classes do."""
+
+    def roots(record: Record) -> set[str]:
+        return {row.stem for row in top_rows(record.rows) if row.kind == "range"}
+
+    old, new = roots(before) - roots(after), roots(after) - roots(before)
+    if len(old) != 1 or len(new) != 1 or roots(before) & roots(after):
+        return after
+    name = old.pop()
+    names = {row.path[0]: name + suffix_of(row.phase) for row in top_rows(after.rows) if row.stem in new}
+
+    def renamed(path: RangePath) -> RangePath:
+        return (names.get(path[0], path[0]), *path[1:]) if path else path
+
+    costs = after.costs
+    if costs is not None and costs.memory is not None:
+        memory = costs.memory.with_each_held(lambda held: dataclasses.replace(held, path=renamed(held.path)))
+        costs = dataclasses.replace(costs, memory=memory)
+    rows = tuple(dataclasses.replace(row, path=renamed(row.path)) for row in after.rows)
+    return dataclasses.replace(after, rows=rows, costs=costs)
 
 
 def _slowness(before: Record, after: Record) -> Slowness:

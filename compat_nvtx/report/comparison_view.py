@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from ..tables import Cell, in_words, milliseconds, shortened, time_cell
 from . import notes
 from .changes import Change
-from .comparison import Comparison, Difference, differences
+from .comparison import Comparison, Difference, differences, goes_on
 from .counts import CountComparison
 from .document import Block, Column, Entry, Node, Notes, Ranking, Section, Table, Tree
-from .estimates import Slowness
+from .estimates import Estimate, Slowness
 
 _COLUMNS = (
     Column("A"),
@@ -40,7 +40,7 @@ class ComparisonView:
         left_out = "rows with smaller changes are left out."
         tree = Tree("changes", "What changed", columns, [self._node(whole)], left_out=left_out, levels_kept=2)
         ranked = sorted(
-            (each for each in whole.walk() if each is not whole), key=lambda each: -abs(each.own_rise)
+            (each for each in self._nodes if each is not whole), key=lambda each: -abs(each.own_rise)
         )
         blocks: list[Block] = [
             tree,
@@ -53,12 +53,14 @@ class ComparisonView:
             blocks.append(table_of_differences("The runs differ", found))
         return Section(blocks, headline=self._headline())
 
-    def _node(self, change: Change) -> Node:
+    def _node(self, change: Change, *, is_a_member: bool = False) -> Node:
         cells = _cells(change)
         if self._counts is not None:
             cells.append(Cell(self._why(change)))
-        inside = [self._node(inner) for inner in change.inside]
-        self._nodes[change] = Node(change.name, change.path, cells, abs(change.reading.rise), inside)
+        inside = [self._node(member, is_a_member=True) for member in change.standing_out]
+        if not is_a_member:
+            inside += [self._node(inner) for inner in change.inside]
+        self._nodes[change] = Node(change.name, change.path, cells, abs(change.rise), inside)
         return self._nodes[change]
 
     def _why(self, change: Change) -> str:
@@ -66,8 +68,8 @@ class ComparisonView:
 
     def _headline(self) -> str:
         whole, unit = self._comparison.whole, shortened(self._comparison.unit.name, 72)
-        before, after = in_words(whole.reading.before.value), in_words(whole.reading.after.value)
-        verdict = f"B/A is {whole.reading.ratio:.3f}: {whole.verdict}."
+        before, after = (in_words((each or Estimate()).shown) for each in (whole.before, whole.after))
+        verdict = f"B/A is {whole.ratio or 1:.3f}: {whole.verdict}."
         return f"The time in {unit} is {before} in A, and {after} in B. {verdict}"
 
     def _largest_changes(self, ranked: Sequence[Change], top: int) -> Ranking:
@@ -94,23 +96,35 @@ class ComparisonView:
     def _method(self) -> Iterator[str]:
         unit, slowness = self._comparison.unit, self._comparison.slowness
         counts = f"{unit.count_before:,} and {unit.count_after:,}"
-        yield f"A and B are the time in {shortened(unit.name, 72)}, of {counts}."
+        yield f"A and B are the mean time in {shortened(unit.name, 72)}, of {counts}."
         if slowness != Slowness():
             factor = max(slowness, key=lambda each: abs(each - 1))
             change = f"{factor - 1:.0%} slower" if factor > 1 else f"{1 - factor:.0%} faster"
-            yield f"The machine ran {change} during B. Times are corrected for that."
+            yield f"The machine ran {change} during B. The verdicts allow for that."
 
     def _notes(self) -> Iterator[str]:
         before, after = self._comparison.before, self._comparison.after
-        yield from (f"A: {line}" for line in notes.of_compiling(before.compilations))
-        yield from (f"B: {line}" for line in notes.of_compiling(after.compilations))
+        unit = self._comparison.unit
+        for side, compilations, steps in (
+            ("A", before.compilations, unit.count_before),
+            ("B", after.compilations, unit.count_after),
+        ):
+            for line in notes.of_compiling(compilations):
+                has_ended = (
+                    compilations is not None and compilations.later_count and not goes_on(compilations, steps)
+                )
+                yield (
+                    f"{side}: {line} They have ended, so the verdict leaves them out."
+                    if has_ended
+                    else f"{side}: {line}"
+                )
         if len({row.clock for row in (*before.rows, *after.rows) if row.count}) > 1:
             yield "The rows are by different clocks."
 
 
 def _cells(change: Change) -> list[Cell]:
-    before = None if change.before is None else change.reading.before.value
-    after = None if change.after is None else change.reading.after.value
+    before = None if change.before is None else change.before.shown
+    after = None if change.after is None else change.after.shown
 
     def for_a_call(time: float | None, calls: float) -> Cell:
         return time_cell(time / calls if time is not None and calls else None)

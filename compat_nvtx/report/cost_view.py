@@ -64,10 +64,13 @@ class CostView:
         if missing := self._figures.missing_peaks():
             yield f"No peak is known for {', '.join(missing)}; give it as in `--peak {missing[0]}=2e12`."
 
-    def gains(self, nodes: Mapping[Group, Node], whole_ms: float, top: int) -> Ranking:
+    def gains(self, nodes: Mapping[Group, Node], whole_ms: float, steps: int, top: int) -> Ranking:
         entries = [
             Entry(
-                figures=[f"{gain.milliseconds / (whole_ms or 1):.1%}", milliseconds(gain.milliseconds)],
+                figures=[
+                    f"{gain.milliseconds / (whole_ms or 1):.1%}",
+                    milliseconds(gain.milliseconds / max(steps, 1)),
+                ],
                 name=group.path,
                 node=nodes[group],
                 bound=gain.bound or "?",
@@ -76,7 +79,9 @@ class CostView:
             for group, gain in self._figures.gains(top)
         ]
         hint = "by a range's own time less what its matmuls need at the peak"
-        return Ranking("gains", "Most time to gain", entries, hint)
+        return Ranking(
+            "gains", "Most time to gain in a step" if steps > 1 else "Most time to gain", entries, hint
+        )
 
     def peak(self, memory: Memory, nodes: Mapping[Group, Node], top: int) -> Ranking:
         where = f"on {memory.device or self._costs.device}, in {self._folding.name_at(memory.peak.path)}"
@@ -98,7 +103,7 @@ class CostView:
         if (memory := self._costs.memory) and memory.levels:
             name_at = self._folding.name_at
             levels = [[held.size, name_at(held.path[:1]), name_at(held.path)] for held in memory.levels]
-            data = {"before": memory.before, "levels": levels}
+            data = {"before": memory.before, "levels": levels, "milliseconds": memory.span_ms}
             yield Chart("memory", "Memory over a step", data, "All tensors, the older ones too.")
         if memory and len(memory.over_the_run) > 1:
             run = [[level.step, level.at_start, level.highest] for level in memory.over_the_run]

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from ..kinds import RangePath
 from ..record.costs import Costs, Source
 from ..record.rows import Record
-from ..tables import in_bytes, listed, si
+from ..tables import in_bytes, listed, shortened, si
 from .comparison import differences, unit_of
-from .tallies import BYTES, COUNTS, EAGER, FLOPS, GRAPHS, KERNELS, PEAK, Counted, Place, Tally
+from .tallies import BYTES, COUNTS, EAGER, FLOPS, GRAPHS, GROWTH, KERNELS, PEAK, Counted, Place, Tally
 
 _ROUNDING = 1e-6
 """The mean of several calls is rounded, so work that moves can change a total by this share."""
@@ -21,21 +21,20 @@ class Count(NamedTuple):
     counted: Counted
     before: float
     after: float
-
-    @property
-    def title(self) -> str:
-        return f"{self.counted.name}, in rarer calls" if self.counted.is_rare else self.counted.name
+    margin: float = 0
+    """A smaller difference may be noise."""
+    title: str = ""
 
     def shown(self, value: float) -> str:
-        if self.counted.name == PEAK:
+        if self.counted.name in (PEAK, GROWTH):
             return in_bytes(value)
         return si(value) if self.counted.name in (FLOPS, BYTES) else f"{value:,.6g}"
 
     def is_the_same(self) -> bool:
-        return math.isclose(self.before, self.after, rel_tol=_ROUNDING)
+        return math.isclose(self.before, self.after, rel_tol=_ROUNDING, abs_tol=self.margin)
 
     def has_risen(self, percent: float = 0) -> bool:
-        return self.after > self.before * (1 + percent / 100 + _ROUNDING)
+        return not self.is_the_same() and self.after > self.before * (1 + percent / 100 + _ROUNDING)
 
     def change(self) -> str:
         if self.is_the_same():
@@ -72,17 +71,22 @@ class CountComparison:
         names = [name for name in COUNTS if name != EAGER or has_graphs]
         usual = [self._count(Counted(name)) for name in names]
         rare = [self._count(Counted(name, is_rare=True)) for name in names]
+        usual = [count for count in usual if count.counted.name != GROWTH or count.before or count.after]
         return usual + [count for count in rare if count.before or count.after]
 
     def _count(self, counted: Counted) -> Count:
         before, after = self._a.amounts[counted], self._b.amounts[counted]
-        return Count(counted, math.fsum(before.values()), math.fsum(after.values()))
+        margin, title = self._a.margins[counted.name] + self._b.margins[counted.name], counted.name
+        if counted.is_rare:
+            ranges = {*self._a.rare_ranges, *self._b.rare_ranges}
+            title += f" of {shortened(ranges.pop(), 32)}" if len(ranges) == 1 else " of the rarer calls"
+        return Count(counted, math.fsum(before.values()), math.fsum(after.values()), margin, title)
 
     def culprits(self, count: Count, top: int) -> list[Culprit]:
+        """Where the count has risen, or if it has fallen, where that is from."""
+        lower, higher = (self._a, self._b) if count.after > count.before else (self._b, self._a)
         by_lines = defaultdict[tuple[str, ...], dict[RangePath, float]](dict)
-        for place, rise in _true_rises(
-            self._a.amounts[count.counted], self._b.amounts[count.counted]
-        ).items():
+        for place, rise in _true_rises(lower.amounts[count.counted], higher.amounts[count.counted]).items():
             if rise > 0:
                 by_lines[place.texts][place.path] = rise
         found = [
@@ -90,13 +94,13 @@ class CountComparison:
                 rise=sum(rises.values()),
                 path=max(rises, key=rises.__getitem__),
                 other_ranges=len(rises) - 1,
-                sources=self._b.sources.get(texts, ()),
+                sources=higher.sources.get(texts, ()),
             )
             for texts, rises in by_lines.items()
         ]
         found.sort(key=lambda culprit: (-culprit.rise, not culprit.sources))
         # A new line comes first. An upcast costs little itself, and much in all the lines after it.
-        old_texts = {text for texts in self._a.sources for text in texts}
+        old_texts = {text for texts in lower.sources for text in texts}
         for culprit in found:
             if any(source.text not in old_texts for source in culprit.sources):
                 found.remove(culprit)

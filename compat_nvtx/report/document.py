@@ -158,6 +158,8 @@ class Section:
     summary: Sequence[Statement] = ()
     is_a_detail: bool = False
     """Whether only the page has it."""
+    is_a_choice: bool = False
+    """The page shows one such section at a time."""
 
 
 @dataclasses.dataclass(frozen=True)

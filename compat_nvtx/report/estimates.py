@@ -44,21 +44,29 @@ class Estimate(NamedTuple):
 
     Its bounds are of single calls, and wide, so that one or two pauses never count as a change.
     """
+    shown: float = 0
+    """The plain mean of the steady calls, as ``report`` has it. The other three only judge."""
 
     def times(self, factor: float) -> "Estimate":
-        return Estimate(self.mean.times(factor), self.quartile.times(factor), self.recurring.times(factor))
+        return Estimate(
+            self.mean.times(factor),
+            self.quartile.times(factor),
+            self.recurring.times(factor),
+            self.shown * factor,
+        )
 
     def at_pace(self, slowness: Slowness) -> "Estimate":
         return Estimate(
             mean=self.mean.times(1 / slowness.mean),
             quartile=self.quartile.times(1 / slowness.quartile),
             recurring=self.recurring.times(1 / slowness.mean),
+            shown=self.shown,
         )
 
 
 def around(value: float, margin: float = 0) -> Estimate:
     interval = Interval(value - margin, value, value + margin)
-    return Estimate(interval, interval, interval)
+    return Estimate(interval, interval, interval, value)
 
 
 def summed(estimates: Iterable[Estimate]) -> Estimate:
@@ -68,6 +76,7 @@ def summed(estimates: Iterable[Estimate]) -> Estimate:
             mean=total.mean.plus(each.mean),
             quartile=total.quartile.plus(each.quartile),
             recurring=total.recurring.plus(each.recurring),
+            shown=total.shown + each.shown,
         )
     return total
 
@@ -101,11 +110,12 @@ def by_mean(row: Row) -> Estimate:
 
 def by_samples(row: Row) -> Estimate:
     """The time of one call."""
-    samples = row.samples_ms or (row.steady_ms / max(row.count, 1),)
+    mean = row.steady_ms / max(row.count, 1)
+    samples = row.samples_ms or (mean,)
     if len(samples) < _FEWEST_CALLS:
         few = Interval(samples[0] / _MARGIN_OF_FEW, statistics.median(samples), samples[-1] * _MARGIN_OF_FEW)
-        return Estimate(few, few, few)
-    return Estimate(_trimmed_mean(samples), _lower_quartile(samples), _recurring(row))
+        return Estimate(few, few, few, mean)
+    return Estimate(_trimmed_mean(samples), _lower_quartile(samples), _recurring(row), mean)
 
 
 def _recurring(row: Row) -> Interval:

@@ -69,13 +69,14 @@ class Group:
         return slowest if others and at_least[slowest] > _STANDS_OUT * statistics.median(others) else None
 
     def only_wraps(self) -> "Group | None":
-        """The one group inside it, if that has all its calls and time, and ranges of its own inside."""
+        """The one group inside it, if that is a module with layers, and has all its calls and time."""
         if len(self.inside) != 1 or self.siblings > 1:
             return None
         (inner,), row = self.inside, self.merged
         is_alike = inner.merged.count == row.count and inner.merged.kind == row.kind == "range"
         is_all = not row.kernels and self.own_ms < _IN_A_WRAPPER * row.steady_ms
-        return inner if is_alike and is_all and inner.inside and inner.siblings == 1 else None
+        is_a_module = any(each.merged.stem.startswith(f"{inner.merged.stem}.") for each in inner.inside)
+        return inner if is_alike and is_all and is_a_module and inner.siblings == 1 else None
 
 
 def walk(groups: Sequence[Group]) -> Iterator[Group]:

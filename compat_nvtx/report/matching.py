@@ -1,12 +1,16 @@
 """Which ranges a pattern of the command line means."""
 
 import fnmatch
+import re
 from collections.abc import Iterable, Sequence
 
 from ..errors import InputError
 from ..kinds import RangePath
 from ..record.rows import Record
 from .folding import Folding
+
+_TIMES = re.compile(r"(?<=\*) x[\d,]+(?=/|$)")
+"""A table has the number of folded siblings after their name."""
 
 
 def matching_names(paths: Iterable[str], patterns: Sequence[str], option: str) -> set[str]:
@@ -22,6 +26,7 @@ def matching_names(paths: Iterable[str], patterns: Sequence[str], option: str) -
 
 def _matches(path: str, pattern: str) -> bool:
     # A name such as "model [1, *]" would be read as a pattern too.
+    pattern = _TIMES.sub("", pattern)
     is_spelled_out = f"/{path}".endswith(f"/{pattern}")
     return is_spelled_out or fnmatch.fnmatchcase(path, pattern) or fnmatch.fnmatchcase(path, f"*/{pattern}")
 

@@ -27,6 +27,7 @@ from .folding import Folding, Group
 from .kernels_view import kernel_entries
 
 _WORTH_A_LOOK = 0.05
+_HINT = "A total is of all calls, and a share is of the parent. Costs are of one call, with all inside it."
 _NEGLIGIBLE_MS, _NEGLIGIBLE_SHARE = 0.02, 0.001
 _FIRST_CALLS = Column("", is_text=True, spare=9, shows_in="text")
 
@@ -87,7 +88,7 @@ class _Overview:
         if (
             self._costs
             and self._options.top
-            and (gains := self._costs.gains(self._nodes, self._whole_ms, 1).entries)
+            and (gains := self._costs.gains(self._nodes, self._whole_ms, 1, 1).entries)
         ):
             (first,) = gains
             why = "" if first.bound in (None, "?") else f", which is bound by {first.bound}"
@@ -112,7 +113,11 @@ class _Overview:
     def blocks(self) -> list[Block]:
         top, costs = self._options.top, self._record.costs
         blocks: list[Block] = [self._tree(), Notes(self._notes()), self._functions_outside()]
-        gains = self._costs.gains(self._nodes, self._whole_ms, top) if self._costs else None
+        gains = (
+            self._costs.gains(self._nodes, self._whole_ms, self._record.step_count, top)
+            if self._costs
+            else None
+        )
         blocks.append(gains if gains and gains.entries else self._largest_self_times())
         if self._costs and costs and costs.memory and top:
             blocks.append(self._costs.peak(costs.memory, self._nodes, top))
@@ -127,7 +132,7 @@ class _Overview:
         unfolded: Sequence[Node] = ()
         if self._options.has_details and len(self._folding.groups) < len(self._record.rows):
             unfolded = _Overview(self._record, dataclasses.replace(self._options, is_folded=False)).top_nodes
-        return Tree("ranges", "All ranges", self._columns(), self.top_nodes, unfolded=unfolded)
+        return Tree("ranges", "All ranges", self._columns(), self.top_nodes, _HINT, unfolded=unfolded)
 
     def _columns(self) -> list[Column]:
         has_costs = self._costs is not None
@@ -232,14 +237,16 @@ class _Overview:
         groups = [
             each for each in self._folding.groups if each.merged.count and not each.merged.unsplit_count
         ]
-        entries = []
+        entries, steps = [], max(self._record.step_count, 1)
         if len(groups) > 1:
             for group in sorted(groups, key=lambda group: -group.own_ms)[: self._options.top]:
                 sibling = group.slow_sibling()
                 name = f"{group.path} ! {shortened(sibling, 16)}" if sibling else group.path
-                figures = [f"{group.own_ms / (self._whole_ms or 1):.1%}", milliseconds(group.own_ms)]
+                figures = [f"{group.own_ms / (self._whole_ms or 1):.1%}", milliseconds(group.own_ms / steps)]
                 entries.append(Entry(figures, name, self._nodes[group]))
-        return Ranking("self", "Largest self times", entries, "at the steady rate")
+        return Ranking(
+            "self", "Largest self times", entries, "in a steady step" if steps > 1 else "at the steady rate"
+        )
 
     def _functions_outside(self) -> Ranking:
         """A function with a sample or two may be chance."""

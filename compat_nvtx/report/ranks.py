@@ -9,13 +9,15 @@ from typing import NamedTuple
 from ..kinds import RangePath
 from ..record.merging import regroup
 from ..record.rows import Record, Row, in_tree_order
-from ..tables import Cell, milliseconds, time_cell
-from . import notes, text
-from .document import Column, Document, Entry, Node, Notes, Options, Ranking, Section, Tree
+from ..tables import Cell, milliseconds, some_of, time_cell
+from . import notes, summary, text
+from .document import Column, Document, Entry, Node, Notes, Options, Ranking, Section, Statement, Tree
 from .folding import Folding, Group
 from .overview import overview
 
 _COLUMNS = (Column("ranks"), Column("min"), Column("median"), Column("max"), Column("slowest", is_text=True))
+_WORTH_LISTING = 0.05
+_MAX_ENDINGS, _MAX_IN_FULL, _MAX_RANKS = 4, 8, 1 << 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +35,8 @@ class RankRow:
     lead_rank: int = 0
     """How much longer than the median of the others this rank takes in the range itself."""
     is_a_wait: bool = False
+    longest_rank: int = 0
+    """The one whose time is ``max_ms``."""
 
 
 class RankReport:
@@ -47,10 +51,21 @@ class RankReport:
         return text.render(Document(self.sections(Options())))
 
     def sections(self, options: Options) -> list[Section]:
-        """Their spread. The page has the first rank in full under that."""
-        rank = min(self._records)
-        first = dataclasses.replace(overview(self._records[rank], options, f"rank {rank}"), is_a_detail=True)
-        return [self._spread(options), first] if options.has_details else [self._spread(options)]
+        """Their spread, and then the slowest rank in full if it has costs. The page has further ones too."""
+        slowest = _slowest_rank({rank: record.rows for rank, record in self._records.items()})
+        sections = [self._spread(options)]
+        if self._records[slowest].has_costs() or options.has_details:
+            section = overview(self._records[slowest], options, f"rank {slowest}, the slowest")
+            sections.append(
+                dataclasses.replace(
+                    section, is_a_detail=not self._records[slowest].has_costs(), is_a_choice=True
+                )
+            )
+        if options.has_details:
+            for rank in [rank for rank in self._records if rank != slowest][: _MAX_IN_FULL - 1]:
+                section = overview(self._records[rank], options, f"rank {rank}")
+                sections.append(dataclasses.replace(section, is_a_detail=True, is_a_choice=True))
+        return sections
 
     def _spread(self, options: Options) -> Section:
         records = self._records.values()
@@ -65,14 +80,15 @@ class RankReport:
             [nodes[group] for group in folding.top],
             hint="Steady totals. A bar runs from the quickest rank to the slowest, and marks the median.",
         )
+        greatest_lead = max((row.lead_ms for row in self.rows), default=0)
         leads = [
             Entry(
                 [milliseconds(row.lead_ms), f"rank {row.lead_rank}"],
-                "/".join(row.path),
+                folding.short_path(row.path),
                 nodes[folding.group_of[row.path]],
             )
             for row in sorted(self.rows, key=lambda row: -row.lead_ms)[: options.top]
-            if row.lead_ms
+            if row.lead_ms > _WORTH_LISTING * greatest_lead
         ]
         ranking = Ranking(
             "leads", "Where one rank takes longer than the others", leads, "in a range's own work"
@@ -80,7 +96,17 @@ class RankReport:
         clocks = sorted({row.clock for record in records for row in record.rows if row.count})
         clock = " and ".join(notes.CLOCKS.get(each, each) for each in clocks) or "none"
         scope = [f"steady totals over {self.world_size} ranks", f"clock: {clock}"]
-        return Section([tree, Notes(self._notes()), ranking], scope=scope)
+        return Section([tree, Notes(self._notes()), ranking], scope=scope, summary=self._summary(folding))
+
+    def _summary(self, folding: Folding) -> list[Statement]:
+        """The ranks that have died of their own come first. A launcher then ends the others."""
+        ended = {rank: record for rank, record in self._records.items() if record.ending is not None}
+        statements = of_missing_ranks(self._records)
+        for rank in sorted(ended, key=lambda rank: getattr(ended[rank].ending, "cause", None) == "signal")[
+            :_MAX_ENDINGS
+        ]:
+            statements += summary.of_ending(ended[rank], folding.short_path, f"Rank {rank}")
+        return statements
 
     def _nodes(self, folding: Folding) -> dict[Group, Node]:
         keys: dict[Group | None, RangePath] = {None: ()}  # two groups can have one name
@@ -113,7 +139,9 @@ class RankReport:
 def _cells(row: RankRow) -> list[Cell]:
     if not row.ranks:
         return [Cell("-") for _ in _COLUMNS]
-    slowest = f"waits for rank {row.slowest_rank}" if row.is_a_wait else f"rank {row.slowest_rank}"
+    slowest = f"rank {row.longest_rank}"
+    if row.is_a_wait and row.longest_rank != row.slowest_rank:
+        slowest += f" waits for rank {row.slowest_rank}"
     return [
         Cell(str(row.ranks), row.ranks),
         time_cell(row.min_ms),
@@ -132,13 +160,38 @@ class _Times(NamedTuple):
 
 def _rank_rows(ranks: Mapping[int, Sequence[Row]]) -> tuple[RankRow, ...]:
     by_path: dict[RangePath, dict[int, _Times]] = {}
+    behind = _slowest_rank(ranks)
     for rank, rows in ranks.items():
         times = _times_of(rows)
         for row in rows:
             by_rank = by_path.setdefault(row.path, {})
             if row.count and not row.unsplit_count:
                 by_rank[rank] = times[row.path]
-    return tuple(_rank_row(path, by_path[path]) for path in in_tree_order(by_path))
+    return tuple(_rank_row(path, by_path[path], len(ranks), behind) for path in in_tree_order(by_path))
+
+
+def _slowest_rank(ranks: Mapping[int, Sequence[Row]]) -> int:
+    """By all of its work."""
+
+    def work(rank: int) -> float:
+        return sum(times.work for path, times in _times_of(ranks[rank]).items() if len(path) == 1)
+
+    return max(ranks, key=work)
+
+
+def missing_ranks(records: Mapping[int, Record]) -> list[int]:
+    """On the machines that the others are on."""
+    expected = set[int]()
+    for rank, record in records.items():
+        if size := min(record.world_size or 0, _MAX_RANKS):
+            expected.update(range(rank - rank % size, rank - rank % size + size))
+    return sorted(expected - set(records))
+
+
+def of_missing_ranks(records: Mapping[int, Record]) -> list[Statement]:
+    if not (missing := list(map(str, missing_ranks(records)))):
+        return []
+    return [Statement(f"There is no record of rank {some_of(missing, 16)}.", is_bad=True)]
 
 
 def _times_of(rows: Sequence[Row]) -> dict[RangePath, _Times]:
@@ -159,17 +212,20 @@ def _times_of(rows: Sequence[Row]) -> dict[RangePath, _Times]:
     return found
 
 
-def _rank_row(path: RangePath, by_rank: dict[int, _Times]) -> RankRow:
+def _rank_row(path: RangePath, by_rank: dict[int, _Times], ranks: int, behind: int) -> RankRow:
+    """``behind`` is the slowest rank of the job."""
     if not by_rank:  # it is still open, or replayed, everywhere
         return RankRow(path, ranks=0)
     totals = {rank: times.row.steady_ms for rank, times in by_rank.items()}
+    longest, slowest = max(totals, key=totals.__getitem__), max(by_rank, key=lambda rank: by_rank[rank].work)
     is_a_wait = any(times.row.kind == "collective" for times in by_rank.values())
     if is_a_wait:  # the last rank to arrive waits the least
         slowest = min(totals, key=totals.__getitem__)
-    else:
-        slowest = max(by_rank, key=lambda rank: by_rank[rank].work)
+    elif totals[longest] - by_rank[longest].work > (totals[longest] - min(totals.values())) / 2:
+        is_a_wait, slowest = longest != behind, behind
     leader = max(by_rank, key=lambda rank: by_rank[rank].own_work)
     others = [times.own_work for rank, times in by_rank.items() if rank != leader]
+    others += [0.0] * (ranks - len(by_rank))
     return RankRow(
         path,
         ranks=len(by_rank),
@@ -180,4 +236,5 @@ def _rank_row(path: RangePath, by_rank: dict[int, _Times]) -> RankRow:
         lead_ms=by_rank[leader].own_work - statistics.median(others) if others else 0.0,
         lead_rank=leader,
         is_a_wait=is_a_wait,
+        longest_rank=longest,
     )

@@ -5,12 +5,22 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from ..kinds import OUTSIDE, RangePath
-from ..record.costs import Costs, Kernel, Source, dtype_of
+from ..record.costs import Costs, Kernel, Memory, Source, dtype_of
 from ..record.rows import Record
 from ..record.steps import calls_in_a_step
 
-COUNTS = "FLOPs", "bytes moved", "peak memory", "kernels", "compiled graphs", "ops outside graphs"
-FLOPS, BYTES, PEAK, KERNELS, GRAPHS, EAGER = COUNTS
+COUNTS = (
+    "FLOPs",
+    "bytes moved",
+    "peak memory",
+    "memory growth",
+    "kernels",
+    "compiled graphs",
+    "ops outside graphs",
+)
+FLOPS, BYTES, PEAK, GROWTH, KERNELS, GRAPHS, EAGER = COUNTS
+_GROWTH_THAT_MAY_GO_UNSEEN = 2 << 20
+"""In a whole run."""
 
 
 class Counted(NamedTuple):
@@ -33,16 +43,38 @@ class Tally:
         """The counts of each path, with the ranges inside it."""
         self.flops_by_dtype = defaultdict[RangePath, Counter[str]](Counter)
         self.sources: dict[tuple[str, ...], list[Source]] = {}
+        self.margins = defaultdict[str, float](float)
+        """How far off each count may be."""
+        self.rare_ranges: list[str] = []
         self._costs, self._only = record.costs or Costs(), only
         for row, calls, is_rare in calls_in_a_step(record, steps):
             assert row.measured is not None
+            if is_rare and len(row.path) == 1:
+                self.rare_ranges.append(row.path[0])
             self._add(row.path, row.kernels or (), row.measured.graphs, calls, is_rare)
         self._add((OUTSIDE.name,), self._costs.kernels, self._costs.graphs, calls=1, is_rare=False)
-        if memory := self._costs.memory:
-            for held in memory.holders:
-                self._note(Counted(PEAK), held.path or (OUTSIDE.name,), [held.line], held.size)
-            older = memory.peak.size - sum(held.size for held in memory.holders)
-            self._note(Counted(PEAK), ("(tensors from before the step)",), [], older)
+        if self._costs.memory is not None:
+            self._add_memory(self._costs.memory, steps)
+
+    def _add_memory(self, memory: Memory, steps: int) -> None:
+        for held in memory.holders:
+            self._note(Counted(PEAK), held.path or (OUTSIDE.name,), [held.line], held.size)
+        for part in memory.older:
+            self._note(Counted(PEAK), (f"({part.name})",), [], part.size)
+        rest = (
+            memory.peak.size
+            - sum(held.size for held in memory.holders)
+            - sum(part.size for part in memory.older)
+        )
+        self._note(Counted(PEAK), ("(tensors from before the step)",), [], rest)
+        self.margins[PEAK] = memory.margin
+        # With no line, it may be no growth of tensors at all.
+        if (growth := memory.growth) is not None and (growth.held.line or self._costs.device != "cpu"):
+            held = growth.held
+            self._note(Counted(GROWTH), held.path or (OUTSIDE.name,), [held.line], held.size)
+            self.margins[GROWTH] = max(
+                0 if growth.is_exact else held.size / 4, _GROWTH_THAT_MAY_GO_UNSEEN / steps
+            )
 
     def _add(
         self,

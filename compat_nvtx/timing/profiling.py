@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import html
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -69,9 +68,7 @@ class Profile:
         return text.render(self._document(Options()))
 
     def _repr_html_(self) -> str:
-        """A frame keeps the page's style and script apart from the notebook's."""
-        look = 'title="compat_nvtx profile" style="width: 100%; height: 780px; border: 0"'
-        return f'<iframe {look} sandbox="allow-scripts" srcdoc="{html.escape(self._page())}"></iframe>'
+        return page.in_a_notebook(self._document(Options(has_details=True)), repr(self))
 
 
 def profile(

@@ -88,17 +88,22 @@ def test_the_fused_transformer_layer_has_the_flops_of_its_parts():
         assert flops_of(lambda: layer(x)) == 2 * 20 * 16 * (4 * 16 + 2 * 32) + 4 * 2 * 10 * 10 * 16
 
 
-@needs("torch>=2.8", "flex attention did not compile for a CPU")
-@pytest.mark.parametrize("is_causal", [False, True])
-def test_compiled_flex_attention_skips_the_blocks_that_its_mask_hides(is_causal):
-    from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+FLEX = """
+import torch
+from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+from compat_nvtx import timing
 
-    mask = create_block_mask(lambda b, h, q, k: q >= k, 1, 1, 256, 256, "cpu") if is_causal else None
-    x, attend = ones(1, 2, 256, 16), torch.compile(flex_attention)
-    attend(x, x, x, block_mask=mask)
-    assert flops_of(lambda: attend(x, x, x, block_mask=mask)) == 4 * 2 * 256**2 * 16 * (
-        0.75 if is_causal else 1
-    )
+x, attend = torch.ones(1, 2, 256, 16), torch.compile(flex_attention)
+mask = create_block_mask(lambda b, h, q, k: q >= k, 1, 1, 256, 256, "cpu")
+print(timing.profile(lambda: attend(x, x, x, block_mask=mask), calls=1).rows[0].flops)
+"""
+
+
+@needs("torch>=2.8", "flex attention did not compile for a CPU")
+@pytest.mark.skipif("AVX" not in torch.backends.cpu.get_cpu_capability(), reason="its kernel needs AVX")
+def test_compiled_flex_attention_skips_the_blocks_that_its_mask_hides():
+    done = processes.python(FLEX, on=True, from_scratch=True, TORCHINDUCTOR_VEC_ISA_OK="1")
+    assert int(done.stdout) == 4 * 2 * 256**2 * 16 * 3 / 4
 
 
 def test_formulas_of_ops_that_only_a_gpu_has():

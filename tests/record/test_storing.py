@@ -18,12 +18,19 @@ def as_json(value):
     return json.loads(json.dumps(value, default=vars))
 
 
+def only_the_fields_of(stored, opened):
+    if isinstance(stored, dict):
+        return {field: only_the_fields_of(value, opened[field]) for field, value in stored.items()}
+    if isinstance(stored, list):
+        return [only_the_fields_of(*pair) for pair in zip(stored, opened, strict=True)]
+    return opened
+
+
 @pytest.mark.parametrize("name", ["timing-2", "timing-3", "timing-3-costs"])
 def test_the_later_formats_of_records_open_whole(name):
     stored = processes.TESTS / "data" / f"{name}.json"
     rows = json.loads(re.sub(r'"/[^"]*/([^"/]*:\d+")', r'"\1', stored.read_text()))["rows"]
-    opened = as_json(rows_of(stored))
-    assert [{field: each[field] for field in rows[0]} for each in opened] == rows != []
+    assert only_the_fields_of(rows, as_json(rows_of(stored))) == rows != []
 
 
 def test_an_earlier_file_gets_the_kinds_of_its_rows():

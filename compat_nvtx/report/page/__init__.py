@@ -23,5 +23,12 @@ def render(document: Document) -> str:
     )
 
 
+def in_a_notebook(document: Document, as_text: str) -> str:
+    """A frame keeps the page apart from the notebook. One that is not trusted loses all but the text."""
+    return string.Template(_read("cell.html")).substitute(
+        page=html.escape(render(document)), text=html.escape(as_text)
+    )
+
+
 def _read(name: str) -> str:
     return importlib.resources.files(__name__).joinpath(name).read_text(encoding="utf-8")

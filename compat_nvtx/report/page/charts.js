@@ -19,7 +19,7 @@ function icicle(tree, reveal) {
   // A way is a list of nodes, from the root on.
   function describe(way) {
     const node = way.at(-1);
-    if (node === root) return caption.replaceChildren(element("span", { class: "hint" }, "Choose a range to zoom in."));
+    if (node === root) return caption.replaceChildren(element("span", { class: "hint" }, "Shares are of all ranges. Choose one to zoom in."));
     const place = way.slice(1).map((each, depth) => way[depth].inside.indexOf(each));
     const mean = textOf(node, "mean");
     const parts = [`${((100 * node.size) / root.size).toFixed(1)}% of all`, mean && mean !== "-" && `${mean} a call`];
@@ -64,11 +64,14 @@ function icicle(tree, reveal) {
   }
 
   draw([root], false);
-  const legend = columns.includes("bound") && element("p", { class: "hint legend" }, "Bound by", BOUNDS.map(badge));
-  return root.size > 0 && [chart, element("div", { class: "under" }, caption, legend)];
+  const boundsIn = (node) => [textOf(node, "bound"), ...(node.inside ?? []).flatMap(boundsIn)];
+  const colours = columns.includes("bound") && legend(nodes.flatMap(boundsIn));
+  return root.size > 0 && [chart, element("div", { class: "under" }, caption, colours)];
 }
 
-const PLOT = { width: 480, height: 290, left: 58, right: 468, top: 22, bottom: 246 };
+const PLOT = { width: 480, height: 300, left: 58, right: 468, top: 22, bottom: 246 };
+const LINE = 12;
+const NAMED_DOTS = 5;
 
 function scaled(value, step, units) {
   const power = Math.max(0, Math.min(Math.floor(Math.log(value) / Math.log(step) + 1e-9), units.length - 1));
@@ -104,9 +107,10 @@ function roofline({ points, peaks: { bytes, ...speeds } }, reveal) {
   const x = logAxis([...points.map(intensity), ...roofs.map(([, speed]) => speed / bytes)], PLOT.left, PLOT.right);
   const y = logAxis([...points.map((each) => each.flops), ...Object.values(speeds)], PLOT.bottom, PLOT.top);
   const start = Math.max(x.low, y.low / bytes);
-  const lines = roofs.map(([dtype, speed]) => {
+  let below = Infinity;  // labels of peaks that lie close together move up
+  const lines = roofs.sort(([, a], [, b]) => a - b).map(([dtype, speed]) => {
     const corners = [[start, start * bytes], [speed / bytes, speed], [x.high, speed]];
-    const label = { x: PLOT.right, y: y.at(speed) - 6, "text-anchor": "end" };
+    const label = { x: PLOT.right, y: (below = Math.min(y.at(speed) - 6, below - LINE)), "text-anchor": "end" };
     return [
       element("path", { d: `M${corners.map(([a, b]) => `${x.at(a)},${y.at(b)}`).join("L")}`, class: "roof" }),
       element("text", label, `${dtype} peak`),
@@ -115,7 +119,7 @@ function roofline({ points, peaks: { bytes, ...speeds } }, reveal) {
   const caption = element("p", { class: "caption", "aria-live": "polite" }, "Point at a range, or choose it to see its kernels.");
   const circles = points.map((point, index) => {
     const text = `${point.name}: ${si(point.flops)} FLOP/s, at ${Number(intensity(point).toPrecision(3))} FLOPs a byte`;
-    const describe = () => caption.replaceChildren(...breakable(text).flat());
+    const describe = () => caption.replaceChildren(element("span", {}, breakable(text)));
     return element("circle", {
       cx: x.at(intensity(point)),
       cy: y.at(point.flops),
@@ -131,38 +135,86 @@ function roofline({ points, peaks: { bytes, ...speeds } }, reveal) {
         event.key === "Enter" ? reveal(point.place) : moveFocus(event, circles, { ArrowRight: 1, ArrowLeft: -1 }),
     });
   });
+  const named = points.slice(0, NAMED_DOTS);
+  const numbers = numbersBeside(named.map((point) => [x.at(intensity(point)), y.at(point.flops)]));
+  const names = named.map(({ name, place }) => element("li", {}, element("button", { class: "link", onclick: () => reveal(place) }, breakable(name))));
+  const key = [legend(points.map(({ bound }) => bound)), element("ol", { class: "dots" }, names)];
   const xTicks = x.ticks.map((tick) => element("text", { x: x.at(tick), y: PLOT.bottom + 16, "text-anchor": "middle" }, si(tick)));
   const yTitle = element("text", { x: PLOT.left - 6, y: 10, "text-anchor": "end" }, "FLOP/s");
   const yTicks = y.ticks.map((tick) => [y.at(tick), si(tick)]);
-  return [plot("Roofline plot", "FLOPs for each byte moved", yTicks, xTicks, yTitle, lines, circles), caption];
+  return [plot("Roofline plot", "FLOPs for each byte moved", yTicks, xTicks, yTitle, lines, circles, numbers), caption, key];
 }
 
-function memoryChart({ before, levels }) {
-  const most = Math.max(before, ...levels.map(([size]) => size), 1);
+// Dots that lie on one another share a label.
+function numbersBeside(places) {
+  const labels = [];
+  for (const [index, [x, y]] of places.entries()) {
+    const near = labels.find((label) => Math.abs(label.x - x) < 5 * LINE && Math.abs(label.y - y) < LINE);
+    if (near) near.numbers.push(index + 1);
+    else labels.push({ x, y, numbers: [index + 1] });
+  }
+  return labels.map(({ x, y, numbers }) => element("text", { x, y: y + 2 * LINE, "text-anchor": "middle", class: "dot" }, numbers.join(", ")));
+}
+
+// Steps of equal width, with a caption that follows the pointer and the arrow keys.
+function levelChart({ label, xTitle, sizes, lower, describe, xTicks, extras }) {
+  const most = Math.max(...sizes, 1);
   const step = 2 ** Math.ceil(Math.log2(most / 4));
   const top = step * Math.ceil(most / step);
-  const width = (PLOT.right - PLOT.left) / levels.length;
+  const width = (PLOT.right - PLOT.left) / sizes.length;
   const x = (index) => PLOT.left + index * width;
   const y = (size) => PLOT.bottom - ((PLOT.bottom - PLOT.top) * Math.max(size, 0)) / top;
-  const outline = levels.map(([size], index) => `V${y(size)}H${x(index + 1)}`).join("");
-  const caption = element("p", { class: "caption" }, `The step began with ${inBytes(before)}.`);
-  const columns = levels.map(([size, , name], index) => {
-    const describe = () => caption.replaceChildren(...breakable(`${inBytes(size)} in ${name}`).flat());
+  const area = (values) => {
+    const outline = values.map((size, index) => `V${y(size)}H${x(index + 1)}`).join("");
+    return element("path", { d: `M${PLOT.left},${PLOT.bottom}${outline}V${PLOT.bottom}Z`, class: "area" });
+  };
+  const peak = Math.max(sizes.indexOf(most), 0);
+  const caption = element("p", { class: "caption", "aria-live": "polite" }, breakable(`The most: ${describe(peak)}`));
+  const columns = sizes.map((_, index) => {
+    const show = () => caption.replaceChildren(element("span", {}, breakable(describe(index))));
     const place = { x: x(index), width, y: PLOT.top, height: PLOT.bottom - PLOT.top };
-    return element("rect", { ...place, class: "column", onmouseenter: describe });
+    const handlers = { onmouseenter: show, onfocus: show, onkeydown: (event) => moveFocus(event, columns, { ArrowRight: 1, ArrowLeft: -1 }) };
+    return element("rect", { ...place, ...handlers, class: "column", tabindex: index === peak ? 0 : -1, "aria-label": describe(index) });
   });
+  const mark = element("circle", { cx: x(peak + 0.5), cy: y(most), r: 4, class: "memory" });
+  const yTicks = Array.from({ length: top / step + 1 }, (_, index) => [y(index * step), inBytes(index * step)]);
+  const anchors = ["start", "middle", "end"];
+  const ticks = xTicks.map((text, index) => element("text", { x: x((index * sizes.length) / 2), y: PLOT.bottom + 32, "text-anchor": anchors[index] }, text));
+  return [plot(label, xTitle, yTicks, area(sizes), lower && area(lower), extras?.(x), ticks, mark, columns), caption];
+}
+
+function memoryChart({ levels, milliseconds }) {
   // Under the chart stands each outermost range that has room for its name.
   const starts = [...levels.keys()].filter((index) => levels[index][1] !== levels[index - 1]?.[1]);
-  const names = starts.map((start, number) => {
-    const [end, name] = [starts[number + 1] ?? levels.length, levels[start][1]];
-    return (end - start) * width > 6.2 * name.length && [
-      element("line", { x1: x(start) + 1, x2: x(end) - 1, y1: PLOT.bottom + 4, y2: PLOT.bottom + 4, class: "roof" }),
-      element("text", { x: x((start + end) / 2), y: PLOT.bottom + 18, "text-anchor": "middle" }, name),
-    ];
+  const names = (x) =>
+    starts.map((start, number) => {
+      const [end, name] = [starts[number + 1] ?? levels.length, levels[start][1]];
+      return x(end) - x(start) > 6.2 * name.length && [
+        element("line", { x1: x(start) + 1, x2: x(end) - 1, y1: PLOT.bottom + 4, y2: PLOT.bottom + 4, class: "roof" }),
+        element("text", { x: x((start + end) / 2), y: PLOT.bottom + 17, "text-anchor": "middle" }, name),
+      ];
+    });
+  return levelChart({
+    label: "Memory over a step",
+    xTitle: "the measured step, by the host's clock",
+    sizes: levels.map(([size]) => size),
+    describe: (index) => `${inBytes(levels[index][0])} in ${levels[index][2]}`,
+    xTicks: milliseconds ? [0, 0.5, 1].map((part) => `${Number((part * milliseconds).toPrecision(3))} ms`) : [],
+    extras: names,
   });
-  const peak = levels.findIndex(([size]) => size === most);
-  const mark = peak >= 0 && element("circle", { cx: x(peak + 0.5), cy: y(most), r: 4, class: "memory" });
-  const area = element("path", { d: `M${PLOT.left},${PLOT.bottom}${outline}V${PLOT.bottom}Z`, class: "area" });
-  const ticks = Array.from({ length: top / step + 1 }, (_, index) => [y(index * step), inBytes(index * step)]);
-  return [plot("Memory over a step", "the measured step, by the host's clock", ticks, area, names, mark, columns), caption];
+}
+
+function runChart({ levels }) {
+  const describe = (index) => {
+    const [step, atStart, highest] = levels[index];
+    return `${inBytes(highest)} in step ${step}, which began with ${inBytes(atStart)}`;
+  };
+  return levelChart({
+    label: "Memory over the run",
+    xTitle: "step",
+    sizes: levels.map(([, , highest]) => highest),
+    lower: levels.map(([, atStart]) => atStart),
+    describe,
+    xTicks: [levels[0], levels[levels.length >> 1], levels.at(-1)].map(([step]) => String(step)),
+  });
 }

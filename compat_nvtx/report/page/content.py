@@ -43,6 +43,11 @@ class _SectionData:
             "owner": printable(section.owner),
             "facts": [_tidy(fact) for fact in (*section.scope, *section.facts)],
             "headline": _tidy(section.headline),
+            "summary": [
+                {"text": _tidy(each.text), "lines": _lines(each.sources), "isBad": each.is_bad}
+                for each in section.summary
+            ],
+            "isChoice": section.is_a_choice,
             "blocks": [self._block(block) for block in section.blocks],
         }
 
@@ -115,6 +120,7 @@ def _tree(tree: Tree) -> Data:
         }
         return {
             "name": printable(node.name),
+            "path": printable(node.path),
             "texts": [_tidy(cell.text) for cell in cells],
             "numbers": [_rounded(cell.number) for cell in cells],
             **{key: value for key, value in optional.items() if value},

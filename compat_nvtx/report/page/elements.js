@@ -24,7 +24,7 @@ function panel(id, title, hint, ...children) {
   );
 }
 
-const BOUNDS = ["compute", "memory", "overhead"];
+const BOUNDS = ["compute", "memory", "overhead", "transfer", "communication"];
 
 function boundClass(bound) {
   return BOUNDS.includes(bound) ? bound : "plain";
@@ -34,15 +34,21 @@ function badge(bound) {
   return element("span", { class: `badge ${boundClass(bound)}` }, bound || "?");
 }
 
+function legend(bounds) {
+  const shown = BOUNDS.filter((bound) => bounds.includes(bound)).map(badge);
+  const isUnknown = bounds.some((bound) => !BOUNDS.includes(bound));
+  return element("p", { class: "hint legend" }, "Bound by", shown, isUnknown && badge("not known"));
+}
+
 function sourceLines(lines = []) {
   return lines.map(([place, text]) =>
     element("div", { class: "source" }, element("span", { class: "place" }, place), " ", element("code", {}, text)),
   );
 }
 
-// A path may break after each of its slashes.
+// A path may break after each of its slashes, and keeps its order around right-to-left names.
 function breakable(path) {
-  return path.split(/(?<=\/)/).map((part) => [part, element("wbr")]);
+  return path.split("/").map((part, index) => [index > 0 && ["/", element("wbr")], element("bdi", {}, part)]);
 }
 
 // A ranked list. `reveal` is called with the place in the tree of an entry that is chosen.

@@ -1,7 +1,7 @@
 // Lays out each section of the document: the icicle chart, the lists side by side, the tree, the plots, the notes.
 
 function notes(list) {
-  const withCode = (note) => note.split("`").map((part, index) => (index % 2 ? element("code", {}, part) : part));
+  const withCode = (note) => note.split(/`(first|--peak \w+=\w+|compat-nvtx [\w -]+)`/).map((part, index) => (index % 2 ? element("code", {}, part) : part));
   return list.length > 0 && element("ul", { class: "notes" }, list.map((note) => element("li", {}, withCode(note))));
 }
 
@@ -25,12 +25,28 @@ function tablePanel({ id, title, columns, rows, entries }, reveal) {
   return panel(id, title, null, element("table", { class: "counts" }, head, body), ranking(entries, reveal));
 }
 
-function sectionOf({ owner, facts, headline, blocks }, isFirst) {
+function summaryOf(statements) {
+  const items = statements.map(({ text, lines, isBad }) =>
+    element("li", {}, element("span", { class: isBad && "bad" }, breakable(text)), sourceLines(lines)),
+  );
+  return items.length > 0 && element("ul", { class: "summary", "aria-label": "Summary" }, items);
+}
+
+// Shows one of the sections at a time, and builds each only when it is chosen.
+function choiceOf(sections) {
+  const shown = element("div");
+  const show = () => shown.replaceChildren(element("div", {}, sectionOf({ ...sections[select.selectedIndex], owner: "" }, true)));
+  const select = element("select", { "aria-label": "Rank", onchange: show }, sections.map(({ owner }) => element("option", {}, owner)));
+  show();
+  return [element("header", { class: "owner" }, element("h2", {}, "In full:"), select), shown];
+}
+
+function sectionOf({ owner, facts, headline, summary, blocks }, isFirst) {
   const ofType = (...types) => blocks.filter((block) => types.includes(block.type));
   const [content] = ofType("tree");
-  const tree = content && new Tree(content);
+  const tree = content && new Tree(content, ofType("ranking").flatMap(({ entries }) => entries));
   const reveal = (place) => tree.reveal(place);
-  const drawers = { step: () => icicle(content, reveal), roofline, memory: memoryChart };
+  const drawers = { step: () => icicle(content, reveal), roofline, memory: memoryChart, run: runChart };
   const chartPanel = ({ id, title, hint, data }) => {
     const chart = drawers[id](data, reveal);
     return chart && panel(id, title, hint, chart);
@@ -40,6 +56,7 @@ function sectionOf({ owner, facts, headline, blocks }, isFirst) {
   return [
     element("header", { class: !isFirst && owner && "owner" }, owner && element("h2", {}, owner), factList),
     headline && element("p", { class: "headline" }, headline),
+    summaryOf(summary),
     ofType("chart").filter(({ id }) => id === "step").map(chartPanel),
     sideBySide(ofType("ranking", "table").map(listPanel)),
     content && panel(content.id, content.title, content.hint, content.nodes.length ? tree.element : "No range was timed."),
@@ -49,12 +66,17 @@ function sectionOf({ owner, facts, headline, blocks }, isFirst) {
 }
 
 const data = JSON.parse(document.getElementById("data").textContent);
+const choices = data.sections.filter((each) => each.isChoice);
 document.querySelector("main").append(
   element(
     "div",
     {},
     element("h1", {}, data.title),
     data.failure && element("p", { class: "failure", role: "alert" }, `FAIL: ${data.failure}`),
-    data.sections.map((each, index) => sectionOf(each, index === 0)),
+    data.sections.map((each, index) => (each.isChoice ? each === choices[0] && choiceOf(choices) : sectionOf(each, index === 0))),
   ),
 );
+// In a notebook, the frame around the page takes its height.
+if (parent !== window) {
+  new ResizeObserver(() => parent.postMessage({ height: document.body.offsetHeight + 1 }, "*")).observe(document.body);
+}

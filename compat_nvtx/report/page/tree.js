@@ -3,9 +3,16 @@
 const AT_A_TIME = 150;
 // Columns that are at least this spare make way until all are asked for. Less spare ones do on a narrow page.
 const MINOR = 2;
+const SPARE = ["calls", "total", "of limit", "ranks"];
 
 class Tree {
-  constructor({ title, columns, nodes, unfolded, levelsKept }) {
+  // `entries` are those of the lists that lead to its rows. Their texts can be searched for too.
+  constructor({ title, columns, nodes, unfolded, levelsKept }, entries) {
+    this.entries = new Map();
+    for (const entry of entries.filter(({ place }) => place)) {
+      const node = entry.place.reduce((around, index) => around.inside[index], { inside: nodes });
+      this.entries.set(node, [...(this.entries.get(node) ?? []), entry]);
+    }
     const label = title.toLowerCase();
     const depthOpen = nodes.length === 1 || levelsKept > 1 ? levelsKept : 0;
     Object.assign(this, { depthOpen, allColumns: columns, query: "", order: null });
@@ -18,30 +25,51 @@ class Tree {
       oninput: () => this.search(search.value),
     });
     this.searchBox = search;
-    const allColumns = checkbox("All columns", (isOn) => this.table.classList.toggle("all", isOn));
+    const allColumns = checkbox("All columns", (isOn) => this.showAllColumns(isOn));
     this.unfold = unfolded.length > 0 && checkbox("Each numbered layer", (isOn) => this.show(isOn ? unfolded : nodes));
     const tools = element("div", { class: "tools" }, search, allColumns, this.unfold);
     this.element = element("div", {}, tools, element("div", { class: "scroll" }, this.table), this.status);
     this.show(nodes);
   }
 
+  showAllColumns(isOn) {
+    this.table.classList.toggle("all", isOn);
+    if (this.order && !this.table.querySelector("[aria-sort]").offsetParent) {
+      this.order = null;
+      this.draw();
+    }
+  }
+
+  // What was open stays open, in each of its numbered layers.
   show(nodes) {
+    const openRows = [...(this.rows?.values() ?? [])].filter(({ isOpen }) => isOpen);
+    const wasOpen = [...new Set(openRows.map(({ node }) => likeness(node)))];
     this.nodes = nodes;
     const filled = (index) => (node) => node.texts[index] || node.inside?.some(filled(index));
     this.columns = [...this.allColumns.entries()].filter(([index]) => nodes.some(filled(index)));
     this.search(this.query);
+    const open = (node) => {
+      if (node.inside && wasOpen.some((path) => `${path}/`.startsWith(`${likeness(node)}/`))) this.keptOpen.add(node);
+      node.inside?.forEach(open);
+    };
+    if (wasOpen.length && !this.query) {
+      nodes.forEach(open);
+      this.draw();
+    }
   }
 
   // A row shows if it matches, or a row inside it does. The rows that lead to a match are open.
   search(query) {
     this.query = query = query.trim().toLowerCase();
-    Object.assign(this, { toggled: new Map(), limits: new Map(), leading: new Set(), matches: new Set() });
+    Object.assign(this, { toggled: new Map(), limits: new Map(), leading: new Set(), matches: new Set(), keptOpen: new Set() });
     const has = (text) => text.toLowerCase().includes(query);
+    const isInLines = (lines) => lines.some((line) => has(line.join(" ")));
+    this.isHit = (kernel) => Boolean(query) && (has(kernel.name) || has(kernel.detail) || isInLines(kernel.lines));
     const visit = (node, above) => {
-      const path = `${above}/${node.name}`;
-      const isInKernel = node.kernels?.some((each) => has(each.name) || each.lines.flat().some(has));
-      if (isInKernel || (has(path) && !has(above))) this.matches.add(node);
-      if ((node.inside ?? []).filter((each) => visit(each, path)).length) this.leading.add(node);
+      const isInList = this.entries.get(node)?.some(({ name, lines }) => name.toLowerCase() === query || isInLines(lines));
+      if (node.kernels?.some(this.isHit)) this.toggled.set(node, true);
+      if (this.toggled.has(node) || isInList || has(node.name) || (has(node.path) && !has(above))) this.matches.add(node);
+      if ((node.inside ?? []).filter((each) => visit(each, node.path)).length) this.leading.add(node);
       return this.matches.has(node) || this.leading.has(node);
     };
     if (query) for (const node of this.nodes) visit(node, "");
@@ -50,7 +78,7 @@ class Tree {
   }
 
   isOpen(node, depth) {
-    const isOpenAtFirst = this.query ? this.leading.has(node) : depth < this.depthOpen && Boolean(node.inside);
+    const isOpenAtFirst = this.query ? this.leading.has(node) : this.keptOpen.has(node) || (depth < this.depthOpen && Boolean(node.inside));
     return this.toggled.get(node) ?? isOpenAtFirst;
   }
 
@@ -88,7 +116,7 @@ class Tree {
   }
 
   classOf({ title, isText, spare }) {
-    const room = spare >= MINOR ? "minor" : spare || title === "calls" ? "spare" : "";
+    const room = spare >= MINOR ? "minor" : spare || SPARE.includes(title) ? "spare" : "";
     return `${isText ? "words" : "number"} ${room} ${title === "why" ? "why" : ""}`;
   }
 
@@ -119,7 +147,7 @@ class Tree {
       const showsInside = showsAll || !this.leading.has(node);
       const inside = this.rowsOf(node.inside ?? [], depth + 1, node, showsInside);
       const isAsked = this.toggled.get(node) && node.kernels;
-      return [row, isAsked && this.wide(depth + 1, kernelTable(node.kernels)), inside];
+      return [row, isAsked && this.wide(depth + 1, kernelTable(node.kernels, this.isHit)), inside];
     });
     const more = () => {
       this.limits.set(nodes, 4 * limit);
@@ -139,7 +167,7 @@ class Tree {
     const name = element(
       "th",
       { scope: "row", style: `--depth: ${depth}`, title: node.name },
-      element("span", { class: this.matches.has(node) ? "name match" : "name" }, node.name),
+      element("span", { class: this.matches.has(node) ? "name match" : "name" }, element("bdi", { dir: "ltr" }, node.name)),
       node.marks?.map((mark) => element("span", { class: "mark" }, mark)),
       node.spread && spreadBar(node.spread),
     );
@@ -151,12 +179,11 @@ class Tree {
       return element("td", { class: this.classOf(column), style: bar, "data-verdict": title === "verdict" && text }, shown);
     });
     const state = { "aria-level": depth + 1, "aria-expanded": canOpen && String(isOpen), tabindex: -1 };
-    return element("tr", { ...state, onclick: () => canOpen && this.toggle(node, isOpen) }, name, cells);
+    return element("tr", { ...state, onclick: (event) => canOpen && !isSelecting(event) && this.toggle(node, isOpen) }, name, cells);
   }
 
   // A row that was open from the start has yet to show its kernels.
   toggle(node, isOpen) {
-    if (String(getSelection())) return;
     this.toggled.set(node, !isOpen || Boolean(node.kernels && !this.toggled.has(node)));
     this.draw(node);
   }
@@ -174,17 +201,29 @@ class Tree {
   }
 }
 
+// Whether the click has ended a selection of the row's text. A key's click has no `detail`.
+function isSelecting(event) {
+  const selection = getSelection();
+  return event.detail > 0 && !selection.isCollapsed && event.currentTarget.contains(selection.anchorNode);
+}
+
+// Folded and unfolded paths spell their names differently, but end alike.
+function likeness({ path }) {
+  const last = (name) => name.replace(/ \((backward|recompute)\)$/, "").replace(/\d+/g, "*").split(".").at(-1);
+  return path.split("/").map(last).join("/");
+}
+
 function checkbox(label, changed) {
   const box = element("input", { type: "checkbox", onchange: () => changed(box.checked) });
   return element("label", {}, box, label);
 }
 
-function kernelTable(kernels) {
+function kernelTable(kernels, isHit) {
   const titles = ["time", "count", "FLOPs", "bytes"].map((title) => element("th", { class: "number" }, title));
-  const rows = kernels.map(({ name, amounts, detail, lines }) =>
+  const rows = kernels.map(({ name, amounts, detail, lines }, index) =>
     element(
       "tr",
-      {},
+      { class: isHit(kernels[index]) && "hit" },
       amounts.map((amount) => element("td", { class: "number" }, amount)),
       element("td", { class: "what" }, element("code", {}, name), " ", element("span", { class: "hint" }, detail), sourceLines(lines)),
     ),

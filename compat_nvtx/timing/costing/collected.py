@@ -242,7 +242,8 @@ class Collected:
         if self.run_memory is None or self._fullest is None or self._fullest.memory is None:
             return max(recordings, key=self._peak_of).memory
         steady = max(recordings, key=lambda each: (each.is_a_step, self._peak_of(each))).memory
-        memory = self.run_memory.of_the_job(self._fullest.memory, steady or self._fullest.memory)
+        by_range = {path: entry.recorded.memory for path, entry in used.items() if entry.recorded.memory}
+        memory = self.run_memory.of_the_job(self._fullest.memory, steady or self._fullest.memory, by_range)
         if not (evaluations := shapes.of_evaluations()):
             return memory
         patterns = (

@@ -72,7 +72,9 @@ class Follower:
         self._held: list[tuple[FrameType, Any]] = []
         self._caller_of_ops: FrameType | None = None
         self._transform: FrameType | None = None
-        self._before: tuple[Any, list[tuple[FrameType, Any]]] = sys.gettrace(), []
+        self._tracer_before = sys.gettrace()
+        self._running_before: dict[FrameType, Any] = {}
+        """The tracer that each had. A frame must leave here when it returns, or its tensors would live on."""
         self._tracer = self._trace
 
     @property
@@ -100,7 +102,7 @@ class Follower:
             if self._is_a_transform(frame):
                 outermost_transform = frame
             if frame is outermost_transform or self._generated(frame) or not _is_left_alone(frame.f_code):
-                self._before[1].append((frame, frame.f_trace))
+                self._running_before[frame] = frame.f_trace
                 frame.f_trace, frame.f_trace_lines = self._tracer, True
                 self._note_a_graph(frame)
         if outermost_transform is not None:
@@ -111,14 +113,13 @@ class Follower:
         sys.settrace(None if is_paused else self._tracer)
 
     def end(self) -> None:
-        tracer, frames = self._before
         if not self.is_replaced or sys.gettrace() is None:
-            sys.settrace(tracer)
-            for frame, own in frames:
+            sys.settrace(self._tracer_before)
+            for frame, own in self._running_before.items():
                 frame.f_trace, frame.f_trace_lines = own, True
         while self._held:
             self._release(self._held[-1][0])
-        frames.clear()
+        self._running_before.clear()
         self._caller_of_ops = self._transform = None
         for frame, _ in traceback.walk_stack(None):
             if frame is not self._in_event and self._has_a_copy(frame):
@@ -146,6 +147,8 @@ class Follower:
                 return self._tracer if self._is_followed(frame) else None
             if self._held and event != "exception":
                 self._release(frame)
+            if event == "return":
+                self._running_before.pop(frame, None)
             if event == "return" and frame is self._caller_of_ops:
                 self._caller_of_ops = None
             if event == "return" and frame is self._transform:

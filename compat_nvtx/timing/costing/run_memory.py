@@ -6,7 +6,8 @@ CPU it counts more than tensors, so a census must confirm each new high, unless 
 
 import dataclasses
 import time
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ...internals import gauges
@@ -56,7 +57,10 @@ class RunMemory:
         self._confirm_above, self._censuses = 0.0, 0
         self._leak = 0
         """What has outlived the latest recording."""
-        self._next_reading = 0.0
+        self._costs = deque[float](maxlen=3)
+        """The seconds of the latest readings."""
+        self._next_reading, self._highest_resident = 0.0, {False: 0, True: 0}
+        """A slow gauge is read before its time if the process has grown."""
 
     def _read(self) -> gauges.Reading | None:
         on_cuda = gauges.of_cuda()
@@ -88,11 +92,16 @@ class RunMemory:
     def wants_a_census(self, step: int, path: RangePath, *, begins_a_step: bool) -> bool:
         """Take a reading. If that is a new high that must be confirmed, the caller calls ``confirm``."""
         began = time.perf_counter()
-        if began < self._next_reading or (self._paused_at is not None and not self._is_on_cuda):
+        if self._paused_at is not None and not self._is_on_cuda:
             return False
+        if began < self._next_reading:
+            if (resident := gauges.resident()) <= self._highest_resident[begins_a_step]:
+                return False
+            self._highest_resident[begins_a_step] = resident + _NOISE
         reading = self._read()
-        if (taken := time.perf_counter() - began) > _QUICK_SECONDS:
-            self._next_reading = began + min(taken * _TIME_BETWEEN_READINGS, 1)
+        self._costs.append(time.perf_counter() - began)
+        if len(self._costs) > 2 and min(self._costs) > _QUICK_SECONDS:
+            self._next_reading = began + min(min(self._costs) * _TIME_BETWEEN_READINGS, 1)
         if reading is None or (self._not_tensors is None and not self._is_on_cuda):
             return False
         by_the_gauge = reading.now if self._is_on_cuda else reading.now - self._ours
@@ -164,8 +173,8 @@ class RunMemory:
             return Growth(Held((), per_step), is_exact=False)
         return None
 
-    def of_the_job(self, largest: Memory, steady: Memory) -> Memory:
-        """From the recording that has held the most, and one of a steady step."""
+    def of_the_job(self, largest: Memory, steady: Memory, by_range: Mapping[RangePath, Memory]) -> Memory:
+        """From the recording that has held the most, that of a steady step, and that of each range."""
         growth = self.growth(steady.outliving)
         in_a_step = steady.peak.size - steady.before
         levels = [
@@ -186,6 +195,8 @@ class RunMemory:
             return dataclasses.replace(memory, peak=dataclasses.replace(largest.peak, size=high.size))
         if growth is not None and growth.held.line is not None:
             holders = (dataclasses.replace(growth.held, size=high.size - largest.peak.size), *holders)
+        elif high.path in by_range and (piling_up := by_range[high.path].outliving):
+            holders = (dataclasses.replace(piling_up[0], size=high.size - by_range[high.path].before),)
         elif high.path[:1] != largest.peak.path[:1]:
             holders = ()
         margin = 0 if self._is_on_cuda else 2 * _margin(high.size)

@@ -1,0 +1,234 @@
+"""What ``run`` says of a whole job: its memory, its shapes, its compilations and its end."""
+
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+
+import pytest
+
+from compat_nvtx.record import storing
+from support import processes
+from support.versions import needs
+
+pytestmark = pytest.mark.modes("on")
+MIB = 1 << 20
+PEAKS = ("--peak", "float32=1e11", "--peak", "bytes=1e10")
+COSTS = ("--costs", *PEAKS)
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the gauge of a CPU's memory is Linux's")
+
+
+@pytest.fixture
+def run(tmp_path):
+    def record_and_report(source, *options, status=0):
+        (tmp_path / "job.py").write_text("import os, signal, time, torch\n" + textwrap.dedent(source).strip())
+        done = processes.command(
+            "run",
+            "--auto",
+            *options,
+            "--json",
+            "t.json",
+            "job.py",
+            cwd=tmp_path,
+            status=status,
+            from_scratch=bool(status),
+        )
+        return storing.load(tmp_path / "t.json"), done.stderr
+
+    return record_and_report
+
+
+def row_of(record, *path):
+    return next(row for row in record.rows if row.path == path)
+
+
+LEAK = """
+model = torch.nn.Sequential(torch.nn.Linear(64, 1024), torch.nn.Tanh(), torch.nn.Linear(1024, 1))
+x, total = torch.ones(256, 64), 0
+for _ in range(50):
+    total = total + model(x).sum(){detach}
+"""
+
+
+@on_linux
+def test_growth_has_an_address_and_a_flat_job_has_none(run):
+    record, report = run(LEAK.format(detach=""), *COSTS)
+    assert "Memory grows by 1 MiB a step, allocated in model/1 at job.py:5" in report
+    assert record.costs.memory.peak.size == pytest.approx(51 * MIB, rel=0.1)
+    record, report = run(LEAK.format(detach=".item()"), *COSTS)
+    assert "grows" not in report and (record.costs.memory.margin, record.costs.memory.growth) == (0, None)
+
+
+@on_linux
+def test_the_peak_is_that_of_an_evaluation_that_keeps_its_results(run):
+    source = """
+    model = torch.nn.Linear(4, 4096)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for step in range(6):
+        model(torch.ones(256, 4)).sum().backward()
+        optimizer.step()
+    with torch.no_grad():
+        kept = [model(torch.ones(256, 4)) for _ in range(40)]
+    del kept
+    """
+    memory = run(source, *COSTS)[0].costs.memory
+    assert memory.peak.size == pytest.approx(160 * MIB, rel=0.05) and memory.during == "evaluation"
+    assert (memory.holders[0].path, memory.holders[0].line) == (("model (eval)",), "job.py:8")
+
+
+def test_costs_are_of_the_mean_size_and_the_peak_of_the_largest(run):
+    lengths = (256, 240, 8, 264, 256, 248, 1024, 256, 232, 256)
+    source = f"""
+    model = torch.nn.Linear(64, 64)
+    optimizer = torch.optim.Adam(model.parameters())
+
+    def loss_of(x):
+        unused = torch.ones(1 << 20)
+        return model(x).sum()
+
+    for length in {lengths}:
+        loss = loss_of(torch.ones(2, length, 64))
+        torch.ones(1 << 20), loss.backward()
+        optimizer.step()
+    """
+    record, report = run(source, *COSTS)
+    forward = 2 * 2 * sum(lengths) / 10 * 64 * 64
+    assert row_of(record, "model").flops == pytest.approx(forward, abs=2)
+    assert record.costs.step.flops == pytest.approx(2 * forward, abs=4) and record.costs.step.is_estimate
+    memory = record.costs.memory
+    assert memory.step == 6 and 5 * MIB < memory.peak.size < 5.2 * MIB
+    assert {part.name for part in memory.older} == {"weights", "gradients", "optimizer state"}
+    assert "varies from [2, 8, 64] to [2, 1024, 64]" in report
+
+
+def test_mfu_leaves_out_what_is_computed_again(run):
+    source = """
+    class Model(torch.nn.Linear):
+        def forward(self, x):
+            return torch.utils.checkpoint.checkpoint(lambda x: self.inner(x).tanh(), x, use_reentrant=False)
+    import torch.utils.checkpoint
+    model = Model(1, 1)
+    model.inner = torch.nn.Linear(64, 64)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for _ in range(6):
+        model(torch.ones(32, 64, requires_grad=True)).sum().backward()
+        optimizer.step()
+    """
+    record, report = run(source, *COSTS)
+    work, product = record.costs.step, 2 * 32 * 64 * 64
+    assert (work.flops, work.recomputed_flops) == (3 * product, product)
+    assert work.mfu == pytest.approx(3 * product / 1e11 / (record.whole_step.mean_ms / 1e3))
+    assert "786 k FLOPs: an MFU of" in report.splitlines()[1]
+
+
+DIES = """
+class Layer(torch.nn.Linear):
+    def forward(self, x):
+        if step == 4:
+            held = torch.ones(8 << 20)
+            time.sleep(0.3)
+            {end}
+        return super().forward(x)
+model = torch.nn.Sequential(Layer(4, 4))
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for step in range(9):
+    model(torch.ones(1, 4)).sum().backward()
+    optimizer.step()
+"""
+
+
+@pytest.mark.parametrize(
+    ("end", "status", "words"),
+    [
+        ("raise ValueError('hunter2')", 1, "died of ValueError"),
+        ("torch.empty(1 << 60, dtype=torch.uint8)", 1, "ran out of memory (RuntimeError)"),
+        ("os.kill(os.getpid(), signal.SIGTERM); time.sleep(60)", -signal.SIGTERM, "was ended by SIGTERM"),
+        ("time.sleep(3); os.kill(os.getpid(), signal.SIGKILL)", -signal.SIGKILL, "was killed by SIGKILL"),
+        ("time.sleep(3); os._exit(0)", 0, "was killed, or called os._exit"),
+    ],
+)
+def test_the_report_opens_with_the_ending(run, tmp_path, end, status, words):
+    record, report = run(DIES.format(end=end), status=status)
+    first, line = report[report.index("compat_nvtx timing") :].splitlines()[1:3]
+    assert words in first and "in step 4, in model/0, which had been open for" in first and "job.py:7" in line
+    assert record.ending.open[-1].seconds > 0.3 and row_of(record, "model", "0").mean_ms < 50
+    assert "hunter2" not in (tmp_path / "t.json").read_text()
+    assert ("It held 32 MiB" in report) == ("memory" in words)
+
+
+def test_an_exception_that_is_caught_is_no_ending(run):
+    source = DIES.format(end="raise ValueError").replace("for step", "import contextlib\nfor step")
+    record, _ = run(source.replace("    model(", "    with contextlib.suppress(ValueError): model("))
+    assert record.ending is None and row_of(record, "model", "0").first_count == 1
+
+
+def test_the_file_is_there_when_a_scheduler_kills_the_launcher_too(tmp_path):
+    (tmp_path / "job.py").write_text("import time, torch\n" + DIES.format(end="time.sleep(600)"))
+    command = [sys.executable, "-m", "compat_nvtx", "run", "--auto", "--json", "t.json", "job.py"]
+    with subprocess.Popen(command, cwd=tmp_path, env=processes.environment(), start_new_session=True) as job:
+        deadline = time.monotonic() + 90
+        while not (tmp_path / "t.json").exists() and time.monotonic() < deadline:
+            time.sleep(0.1)
+        os.killpg(job.pid, signal.SIGKILL)
+    record = storing.load(tmp_path / "t.json")
+    assert record.ending.cause == "vanished" and row_of(record, "model").count > 0
+
+
+def test_the_compilers_guards_breaks_and_fallbacks_have_their_lines(run, tmp_path):
+    source = """
+    class Model(torch.nn.Linear):
+        def forward(self, x, token, count):
+            y = super().forward(x) * count * len(token)
+            print(end="")
+            return y.cos()
+    model = torch.compile(Model(4, 4), backend="eager", dynamic=False)
+    for token, count in [("hunter2", 2), ("hunter2", 2), ("hunter2", 3), ("hunter22", 3)]:
+        model(torch.ones(1, 4), token, count)
+    """
+    events = run(source)[0].compiler_events
+    assert [(each.kind, each.step, each.source.line) for each in events] == [
+        ("graph break", 0, "job.py:5"),
+        ("compilation", 2, "job.py:3"),
+        ("compilation", 3, "job.py:3"),
+    ]
+    assert "count == 2" in events[1].cause and events[1].seconds > 0
+    assert "hunter" not in (tmp_path / "t.json").read_text()
+
+
+def test_a_method_marks_steps_as_a_call_does(run):
+    source = """
+    class Net(torch.nn.Module):
+        def encode(self, x):
+            for _ in range(4):
+                x = self.block(x)
+    model = Net()
+    model.block = torch.nn.Linear(8, 8)
+    for _ in range(10):
+        model.encode(torch.ones(2, 8))
+    """
+    assert run(source)[0].step_count == 10
+
+
+@needs("torch>=2.6", "it had only one function for clipping")
+def test_measuring_is_in_no_row_and_an_evaluation_erases_none(run):
+    source = """
+    class Net(torch.nn.Linear):
+        def forward(self, x):
+            time.sleep(0 if self.training else 0.2)
+            return super().forward(x)
+    model = Net(4, 4)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for step in range(10):
+        time.sleep(0.1)
+        model.train()(torch.ones(2, 4)).sum().backward()
+        torch.nn.utils.get_total_norm(list(model.parameters()))
+        optimizer.step()
+        for _ in range(8 if step == 6 else 0):
+            model.eval()(torch.ones(2, 4))
+    """
+    record, _ = run(source, *COSTS)
+    outside = row_of(record, "(outside ranges)")
+    assert outside.mean_ms > 70 and outside.total_ms < 1400
+    assert row_of(record, "gradient clipping").count == 10
