@@ -17,7 +17,7 @@ from pathlib import Path
 import models
 import torch
 from floor import timer_from_c
-from peers import FROM_C, MODULES, NONE, NSYS, OURS, nvtx, peers
+from peers import FROM_C, MODULES, NONE, NSYS, OURS, TORCH, nvtx, peers
 
 import compat_nvtx
 from compat_nvtx.bench import time_func
@@ -52,7 +52,19 @@ def empty_ranges(rounds, *imports):
     if from_c := timer_from_c(2000):
         blocks[FROM_C] = from_c
     calls = {name: timer("call()", call=decorated(make)) for name, make in peers().items()}
-    return {"empty with": interleaved(blocks, rounds), "decorated call": interleaved(calls, rounds)}
+    found = {"empty with": interleaved(blocks, rounds), "decorated call": interleaved(calls, rounds)}
+    if {OURS, TORCH} <= set(peers()):
+        # torch's range has no style, and takes its format as ours does.
+        for kind, ours, theirs in (
+            ("formatted", '"a {}", 1', '"a {}", 1'),
+            ("styled", '"a", color="red"', '"a"'),
+        ):
+            timers = {
+                name: timer(f"with make({arguments}): pass", make=peers()[name])
+                for name, arguments in ((OURS, ours), (TORCH, theirs))
+            }
+            found[f"{kind} with"] = interleaved(timers, rounds)
+    return found
 
 
 def _steps(calls, rounds, iters):

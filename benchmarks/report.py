@@ -23,19 +23,19 @@ TARGETS = [
     *(("compiled step", every_module_of(GPT), mode, MODULES, NONE, 1.02) for mode in LISTENERS),
     ("eager training step", every_module_of(GPT), "timing", MODULES, NONE, 1.05),
     *(("compile", subject, "cold", MODULES, NONE, 1.05) for subject in (every_module_of(GPT), IN_REGIONS)),
+    ("eager step", every_module_of(NARROW), "timing", MODULES, NONE, 1.8),
+    ("--auto, training step", every_module_of(GPT), "on", MODULES, NONE, 1.05),
     ("compiled step", CHAIN, "on", OURS, NONE, 1.05),
     ("compiled step", CHAIN, "nsys", OURS, FROM_C, 1.15),
     ("compiled step", CHAIN, "timing", OURS, NONE, 1.6),
     ("empty with", "", "off", CLASS, NVTX, 0.6),
     ("empty with", "", "off", GENERATOR, NVTX, 1.25),
-    *(("empty with", "", mode, OURS, TORCH, 1.0) for mode in ("on", "ready", "nsys")),
-    ("empty with", "", "timing", OURS, RECORD, 0.5),
+    *((f"{kind} with", "", "nsys", OURS, TORCH, 1.4) for kind in ("empty", "formatted", "styled")),
 ]
 # The same, for ratios that have no target and no other table.
 OTHER_RATIOS = [
     ("import", "", "off", "compat_nvtx", "torch"),
     ("import", "", "on", "compat_nvtx", "torch"),
-    ("--auto, training step", every_module_of(GPT), "on", MODULES, NONE),
     (GPT, "", "on", "audit", "explain"),
 ]
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from compat_nvtx.blanking import blanked_line, blanked_lines
+from compat_nvtx.blanking import blanked_line, blanked_lines, blanked_message
 from compat_nvtx.cli import main
 from support import processes
 
@@ -49,3 +49,18 @@ def test_a_file_of_an_earlier_release_shows_no_secret_and_no_folder(tmp_path, ca
     shown = capsys.readouterr().out + (tmp_path / "page.html").read_text()
     assert 'train.py:27  log(loss.item(), "...")' in shown
     assert "hunter2" not in shown and "/home/user" not in shown
+
+
+@pytest.mark.parametrize(
+    ("message", "blanked"),
+    [
+        ("L['key'] == 'hunter2'  # train.py:4", 'key == "..."'),
+        (
+            "tensor 'L['x']' size mismatch at index 0. expected 4",
+            "tensor x size mismatch at index 0. expected 4",
+        ),
+        ("Dynamo doesn't trace `print` of 'hunter2'", 'Dynamo doesnt trace print of "..."'),
+    ],
+)
+def test_a_guard_keeps_its_variables_and_loses_its_strings(message, blanked):
+    assert blanked_message(message) == blanked

@@ -19,7 +19,7 @@ LAYERS = [
     "audit bench check job.attach job.compilations job.saving job.startup job.termination",
     TOP,
     "timing",
-    "reading",
+    "opening",
     "traces",
     "costs",
     "ranges",

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from .. import files, reading
+from .. import files, opening
 from ..errors import InputError
 from ..record import benchmarks, storing
 from ..record.rows import Record
@@ -56,7 +56,7 @@ def register(commands: Any) -> None:
 
 def run(options: argparse.Namespace) -> int:
     check_output("--html", options.html, [options.before, options.after])
-    before, after = reading.read(options.before), reading.read(options.after)
+    before, after = opening.read(options.before), opening.read(options.after)
     needs_timing = options.costs or options.html is not None
     if (
         isinstance(before, Record)
@@ -64,7 +64,7 @@ def run(options: argparse.Namespace) -> int:
         or before.kind() == storing.KIND
         or needs_timing
     ):
-        document = _of_timing_files(reading.as_record(before), reading.as_record(after), options)
+        document = _of_timing_files(opening.as_record(before), opening.as_record(after), options)
     else:
         document = _of_benchmarks(benchmarks.from_file(before), benchmarks.from_file(after), options)
     depth = None if options.depth is None else options.depth + 1  # the whole step is no level of ranges

@@ -8,7 +8,7 @@ from typing import Any
 from ..errors import InputError
 from ..files import write_atomically
 from ..job.processes import name_of_process
-from ..reading import read_record
+from ..opening import read_record
 from ..record.rows import Record
 from ..record.steps import with_step_work
 from ..report import page, text

@@ -4,6 +4,7 @@ import bisect
 import gc
 import sys
 import traceback
+import weakref
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -33,34 +34,32 @@ class Census:
         self.owned: list[Stored] = []
         """The storages whose ends free their memory."""
         self._found: dict[int, Stored] = {}
-        objects = _all_objects()
+        objects = [*_of_interest(gc.get_objects()), *_frozen.objects()]
         tensors = _instances(objects, torch.Tensor)
-        self._note(_instances(tensors, torch.nn.Parameter), WEIGHTS)
+        weights = _instances(tensors, torch.nn.Parameter)
         for module in _instances(objects, torch.nn.Module):
             fields = object.__getattribute__(module, "__dict__")
-            self._note(
-                [*fields.get("_parameters", {}).values(), *fields.get("_buffers", {}).values()], WEIGHTS
-            )
-            self.sizes["cpu"][WEIGHTS] += sum(
-                map(_size_if_packed, _instances(fields.values(), torch.ScriptObject))
-            )
-        self._note(map(_gradient_of, tensors), GRADIENTS)
+            weights += [*fields.get("_parameters", {}).values(), *fields.get("_buffers", {}).values()]
+            packed = _instances(fields.values(), torch.ScriptObject)
+            self.sizes["cpu"][WEIGHTS] += sum(map(_size_if_packed, packed))
+        self._note(weights, WEIGHTS)
+        self._note(map(_gradient_of, [*tensors, *_instances(weights, torch.Tensor)]), GRADIENTS)
         for optimizer in _instances(objects, torch.optim.Optimizer):
-            for state in _instances(
-                object.__getattribute__(optimizer, "__dict__").get("state", {}).values(), dict
-            ):
+            states = object.__getattribute__(optimizer, "__dict__").get("state", {})
+            for state in _instances(states.values(), dict):
                 self._note(state.values(), OPTIMIZER_STATE)
         self._note(tensors, OTHER)
+        for stored in _frozen.storages():
+            self._found.setdefault(id(stored.storage), stored)
         self._add_up()
 
     def _note(self, values: Iterable[object], kind: str) -> None:
         for tensor in _instances(values, torch.Tensor):
-            with ignoring(RuntimeError):  # it has no storage, or only wraps other tensors
-                storage = _Base.untyped_storage(tensor)
-                if storage.device.type != "meta" and storage.data_ptr():
-                    self._found.setdefault(id(storage), Stored(storage, kind))
-                elif type(tensor) is not torch.Tensor and kind != OTHER:
-                    self._note(object.__getattribute__(tensor, "__dict__").values(), kind)
+            if (storage := _storage_of(tensor)) is not None:
+                self._found.setdefault(id(storage), Stored(storage, kind))
+            elif type(tensor) is not torch.Tensor and kind != OTHER:  # it wraps other tensors
+                inner = _instances(object.__getattribute__(tensor, "__dict__").values(), torch.Tensor)
+                self._note((each for each in inner if each is not tensor), kind)
 
     def _add_up(self) -> None:
         borrowed = []
@@ -102,6 +101,14 @@ def _instances(values: Iterable[Any], kind: type) -> list[Any]:
     return [value for value in values if type.__subclasscheck__(kind, type(value))]
 
 
+def _storage_of(tensor: object) -> Any:
+    """None if it holds no memory of its own."""
+    with ignoring(RuntimeError):
+        storage = _Base.untyped_storage(tensor)
+        return storage if storage.device.type != "meta" and storage.data_ptr() else None
+    return None
+
+
 def _gradient_of(tensor: torch.Tensor) -> object:
     with ignoring(RuntimeError):
         return _Base.grad.__get__(tensor) if _Base.is_leaf.__get__(tensor) else None
@@ -124,19 +131,64 @@ def _tensors_in(value: object) -> Iterator[torch.Tensor]:
             yield from _tensors_in(each)
 
 
-def _all_objects() -> list[object]:
-    """``gc.freeze()`` hides objects from the collector's list, though not from those that refer to them."""
-    objects = gc.get_objects()
-    if gc.get_freeze_count() <= _FROZEN_BY_PYTHON_ITSELF:
-        return objects
-    newest: list[object] = [
-        *objects,
-        sys.modules,
-        *(locals_of(frame) for frame, _ in traceback.walk_stack(None)),
-    ]
-    found = {id(each): each for each in newest}
-    while newest:
-        referred = {id(each): each for each in gc.get_referents(*newest) if gc.is_tracked(each)}
-        newest = [each for identity, each in referred.items() if identity not in found]
-        found.update(referred)
-    return list(found.values())
+def _of_interest(objects: list[object]) -> list[object]:
+    """There are a million objects, but few types."""
+    kinds = (torch.Tensor, torch.nn.Module, torch.optim.Optimizer)
+    types = {id(each): each for each in map(type, objects)}
+    wanted = {key for key, each in types.items() if any(type.__subclasscheck__(kind, each) for kind in kinds)}
+    return [each for each in objects if id(type(each)) in wanted]
+
+
+class _Frozen:
+    """``gc.freeze()`` hides objects from the collector's list, though not from those that refer to them.
+
+    Finding them takes seconds, so they are remembered. A weak reference to a tensor itself would keep torch
+    from swapping it.
+    """
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._objects: list[weakref.ref[object]] = []
+        self._storages: list[tuple[weakref.ref[object], str]] = []
+
+    def objects(self) -> list[object]:
+        """The modules and the optimizers."""
+        count = gc.get_freeze_count()
+        if count <= _FROZEN_BY_PYTHON_ITSELF:
+            self._objects, self._storages = [], []
+        elif count > self._count:
+            self._find()
+        self._count = count
+        return [each for reference in self._objects if (each := reference()) is not None]
+
+    def storages(self) -> list[Stored]:
+        return [Stored(each, kind) for reference, kind in self._storages if (each := reference()) is not None]
+
+    def _find(self) -> None:
+        listed = gc.get_objects()
+        newest: list[object] = [
+            *listed,
+            sys.modules,
+            *(locals_of(frame) for frame, _ in traceback.walk_stack(None)),
+        ]
+        found = {id(each): each for each in newest}
+        while newest:
+            referred = {id(each): each for each in gc.get_referents(*newest) if gc.is_tracked(each)}
+            newest = [each for identity, each in referred.items() if identity not in found]
+            found.update(referred)
+        for each in listed:
+            found.pop(id(each), None)
+        self._objects, self._storages = [], []
+        hidden = _of_interest(list(found.values()))
+        # These can refer to themselves, and would then keep every tensor alive.
+        found.clear()
+        listed.clear()
+        for each in hidden:
+            if not _instances([each], torch.Tensor):
+                self._objects.append(weakref.ref(each))
+            elif (storage := _storage_of(each)) is not None:
+                kind = WEIGHTS if _instances([each], torch.nn.Parameter) else OTHER
+                self._storages.append((weakref.ref(storage), kind))
+
+
+_frozen = _Frozen()

@@ -31,7 +31,7 @@ def of_cuda() -> Reading | None:
     """That of the fullest device. Programs read and reset the peak themselves, so we never reset it."""
     readings = []
     for device in devices_with_a_context():
-        with ignoring(RuntimeError, KeyError):
+        with ignoring(RuntimeError, KeyError, AttributeError):
             allocated = torch.cuda.memory_stats_as_nested_dict(device)["allocated_bytes"]["all"]
             readings.append(Reading(allocated["current"], allocated["peak"]))
     return max(readings, key=lambda reading: reading.peak, default=None)

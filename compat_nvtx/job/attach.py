@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 
-from ..imports import after_import
+from ..compiler.observe.hooks import after_dynamo
 from ..internals.fallbacks import or_give_up
 from ..listeners.open_ranges.audience import Listener, audience
 from ..ranges.choice import IMPLEMENTATION
@@ -62,7 +62,7 @@ def attach() -> None:
         from ..timing.costing import schedule
 
         schedule.activate(json.loads(os.environ.get(JOB_PEAKS, "{}")))
-    after_import("torch._dynamo", _watch_the_compiler)
+    after_dynamo(_watch_the_compiler)
     audience.add(first_call := _FirstCall())
     if not (worker() or "--multiprocessing-fork" in sys.orig_argv):
         _report_at_sigterm()

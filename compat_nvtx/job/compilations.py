@@ -8,7 +8,7 @@ from ..compiler.observe.messages import short_guard, short_reason
 from ..places import is_a_tool, short_file
 from ..record.costs import Source
 from ..record.events import CompilerEvent
-from ..timing.costing.line_texts import LineTexts
+from ..timing.line_texts import LineTexts
 from ..timing.session import sessions
 
 

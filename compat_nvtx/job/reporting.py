@@ -178,19 +178,22 @@ def _document(shown: Sequence[Delivery], options: Options) -> Document:
     if rest:
         owner = f"{len(rest):,} other processes together" if len(rest) > 1 else f"process {rest[0].pid}"
         sections.append(overview(merge_records([each.record for each in rest]), options, owner))
-    with_news = [each for each in rest if each.record.has_costs() or each.record.ending]
+    with_news = [each for each in rest if each.record.has_costs() or _has_ended_badly(each)]
     if len(rest) > 1 and with_news:
         slowest = max(with_news, key=_urgency)
-        title = f"process {slowest.pid}" + ("" if slowest.record.ending else ", the slowest")
+        title = f"process {slowest.pid}" + ("" if _has_ended_badly(slowest) else ", the slowest")
         sections.append(overview(slowest.record, options, title))
     return Document(sections, title_of(next((each for each in shown if each.record.rows), main).record))
 
 
-def _urgency(delivery: Delivery) -> tuple[bool, float]:
+def _has_ended_badly(delivery: Delivery) -> bool:
+    """A pool ends its idle workers with SIGTERM."""
     ending = delivery.record.ending
-    return ending is not None and ending.cause != "signal", sum(
-        row.steady_ms for row in top_rows(delivery.record.rows)
-    )
+    return ending is not None and (ending.cause != "signal" or bool(ending.open))
+
+
+def _urgency(delivery: Delivery) -> tuple[bool, float]:
+    return _has_ended_badly(delivery), sum(row.steady_ms for row in top_rows(delivery.record.rows))
 
 
 def _with_status(delivery: Delivery, status: int) -> Delivery:

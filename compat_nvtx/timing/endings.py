@@ -18,7 +18,7 @@ from ..listeners.open_ranges.runs import Run
 from ..places import is_a_tool, short_file, without_collections
 from ..record.costs import Part, Source
 from ..record.events import Ending, OpenRange
-from .costing.line_texts import LineTexts
+from .line_texts import LineTexts
 from .session import Session
 
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory")

@@ -8,7 +8,7 @@ from typing import Any
 from .. import files
 from ..files import FilePath
 from ..job import processes
-from ..reading import read_record
+from ..opening import read_record
 from ..record import storing
 from ..record.rows import Row
 from . import process

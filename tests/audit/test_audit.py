@@ -292,3 +292,15 @@ def test_patch_nvtx_cures_it_after_dynamo_ran_and_can_be_removed(model, pushed):
         assert pushed == (["a"] if compat_nvtx.IMPLEMENTATION == "live" else [])
     assert (torch.cuda.nvtx.range, nvtx.annotate) == originals
     assert not audit(model, X).ok
+
+
+@needs("torch>=2.16", "it has no mark_kernels")
+def test_torchs_marks_of_kernels_are_profiling_code():
+    from torch.cuda.graph_annotations import mark_kernels
+
+    def model(x):
+        x = x.sin()
+        with mark_kernels("scores"):
+            return x @ x
+
+    assert {each.cause for each in audit(model, X).breaks} == {"profiling"}

@@ -193,7 +193,8 @@ def compiles_ahead_of_time(name):
     with torch._dynamo.config.patch(enable_aot_compile=True):
         function = torch.compile(lambda x: x @ x, fullgraph=True)
         kept = function.aot_compile(((torch.eye(2),), {}))
-    return {name: int(kept in activate.outer_caches._precompiled.values())}, {name: 1}
+    known = activate.outer_caches._precompiled
+    return {name: int(kept in map(known.get, known.keys()))}, {name: 1}
 
 
 def compiles_autograd(name):

@@ -36,9 +36,9 @@ print(json.dumps(torch.cuda.max_memory_allocated() if device == "cuda" else None
 """
 
 
-def matmuls(rows):
-    """Their FLOPs and their milliseconds in one call of each row."""
-    kernels = [each for row in rows for each in row.kernels or () if each.flops]
+def matmuls(rows, steps):
+    """Their FLOPs and their milliseconds in a step."""
+    kernels = [each.times(row.count / steps) for row in rows for each in row.kernels or () if each.flops]
     return sum(each.flops for each in kernels), sum(each.time_ms for each in kernels)
 
 
@@ -55,10 +55,8 @@ def test_flops_kernel_times_and_the_peak_are_torchs_own(device, way, tmp_path):
     )
     processes.run(*job, "traced", cwd=tmp_path, from_scratch=ON_GPU)
     record = storing.load(tmp_path / "t.json")
-    (flops, time), (traced_flops, traced_time) = (
-        matmuls(record.rows),
-        matmuls(timing.read_json(tmp_path / "trace.json")),
-    )
+    flops, time = matmuls(record.rows, steps=8)
+    traced_flops, traced_time = matmuls(timing.read_json(tmp_path / "trace.json"), steps=1)
     assert flops == traced_flops == (3 + 3 + 2) * 2 * (2 * width) * width**2
     assert record.costs.device == device
     if ON_GPU:

@@ -432,7 +432,7 @@ def test_costs_have_flops_memory_lines_and_the_kernels_times(device, backend):
     assert (found["product"].kept_bytes, found["tanh"].bytes_moved) == (x.nbytes, 2 * x.nbytes)
     for path in ("product", "tanh", "tanh (backward)"):
         (kernel,) = found[path].kernels
-        assert kernel.device == device and kernel.lines[0].startswith(__file__)
+        assert kernel.device == device and "test_on_a_device.py:" in kernel.lines[0]
         assert 0 < kernel.time_ms <= 1.1 * found[path].total_ms
 
 

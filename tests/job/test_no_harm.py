@@ -134,9 +134,9 @@ def test_the_sampler_lasts_only_for_the_chosen_steps(run):
     source = """
     import sys, time, torch
     model = torch.nn.Linear(4, 4)
-    threads = len(sys._current_frames())
-    for _ in range(6):
+    for step in range(6):
         model(torch.ones(4)), time.sleep(0.2)
+        threads = threads if step else len(sys._current_frames())
         print(round(sys.getswitchinterval() * 1e6), len(sys._current_frames()) - threads)
     """
     shown = run(source, "--steps", "2:4").stdout.splitlines()

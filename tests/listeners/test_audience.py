@@ -327,6 +327,7 @@ def test_a_new_listener_is_two_methods(backend):
 
 def test_a_range_from_before_anyone_could_listen_closes_no_other(monkeypatch):
     monkeypatch.setattr(audience, "_may_start_timing", False)
+    monkeypatch.setattr(audience, "wants_calls", False)
 
     async def request(gate):
         with R("request"):

@@ -50,7 +50,7 @@ def test_layers_fold_and_one_of_them_can_fail(job, command, failing):
     layers = {f"h.{layer}/h.{layer}.mlp": 3 for layer in range(12)}
     before, after = job("a.json", layers), job("b.json", layers | {"h.7/h.7.mlp": 5})
     assert cells(command("compare", before, after))["h.* x12"][:5:3] == ["36.00 ms", "3.00 ms"]
-    assert failing(before, after) == ["step/h.7/h.7.mlp", "step/h.7"]
+    assert failing(before, after) == ["step/h.7/mlp", "step/h.7"]
 
 
 @pytest.mark.parametrize(
@@ -193,3 +193,29 @@ def test_the_work_grows_as_the_rows_do(arguments, job, command):
         return pstats.Stats(profile).total_calls
 
     assert calls_for(200) < 11 * calls_for(20)
+
+
+def test_one_of_many_layers_gets_a_row_of_its_own(job, command):
+    layers = {f"layers.{number}/layers.{number}.mlp": 4 for number in range(24)}
+    lines = command("compare", job("a.json", layers), job("b.json", layers | {"layers.17/layers.17.mlp": 12}))
+    assert cells(lines)["layers.17"][:3] == ["4.00 ms", "12.00 ms", "3.000"]
+    largest = lines[lines.index("Largest changes in a range's own time:") + 1]
+    assert largest.split() == ["+", "8.00", "ms", "step/layers.17/mlp"]
+
+
+def test_a_file_reads_the_same_against_any_other(job, command):
+    uneven = job("a.json", {"work": lambda step: 30 if step == 4 else 3})
+    others = job("b.json", {"work": 1}), job("c.json", {"work": lambda step: 9 + step})
+    assert {cells(command("compare", uneven, other))["work"][0] for other in others} == {"6.00 ms"}
+
+
+@pytest.mark.parametrize(("last_step", "status"), [(2, 0), (9, 1)])
+def test_only_compiling_that_goes_on_counts(job, command, last_step, status):
+    after = job("b.json", {"work": 1}, compilations=Compilations(5000, 2, 4000, last_step))
+    lines = command("compare", job("a.json", {"work": 4}), after, "--fail-above=10", status=status)
+    assert any("the verdict leaves them out" in line for line in lines) == (not status)
+
+
+def test_the_only_models_of_two_files_are_paired(job, command):
+    before, after = job("a.json", {"Net/fc": 2}, around=()), job("b.json", {"FastNet/fc": 1}, around=())
+    assert cells(command("compare", before, after))["fc"][2] == "0.500"

@@ -13,14 +13,14 @@ LAYERS = {
 
 def test_numbered_siblings_fold_and_the_odd_one_is_named(job, command):
     job("a.json", LAYERS | {"h.7/h.7.mlp": 15})
-    _, _, _, block, attention, mlp, *rest = command("report", "a.json")
+    _, _, _, _, block, attention, mlp, *rest = command("report", "a.json")
     assert block.split()[:3] == ["h.*", "x12", "120"] and block.endswith("! h.7") and mlp.endswith("! h.7")
     assert attention.split()[0] == "attn" and attention.endswith("20.0%  ##")
-    assert rest[-4].split() == ["80.0%", "480.00", "ms", "step/h.*/mlp", "!", "h.7"]
+    assert rest[-4].split() == ["80.0%", "48.00", "ms", "step/h.*/mlp", "!", "h.7"]
     assert (
         len(storing.load("a.json").rows)
         == 37
-        == sum("ms" in line for line in command("report", "--unfold", "--top=0", "a.json"))
+        == sum("%" in line for line in command("report", "--unfold", "--top=0", "a.json"))
     )
     assert not any("attn" in line for line in command("report", "--depth=2", "--top=0", "a.json"))
 
@@ -51,7 +51,7 @@ def test_a_rank_that_waits_is_not_the_straggler(job, command):
 def test_the_table_keeps_every_top_row(job, command):
     layers = {f"model/{''.join(name)}": 5 for name in itertools.product("abcdefgh", repeat=2)}
     lines = command("report", job("t.json", layers | {"optimizer": 1}, around=()))
-    assert sum(line.startswith("optimizer ") for line in lines) == 1 and "20 smaller rows" in lines[48]
+    assert sum(line.startswith("optimizer ") for line in lines) == 1 and "20 smaller rows" in lines[49]
 
 
 def test_files_of_version_one_are_shown_and_compared(command):

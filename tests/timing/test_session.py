@@ -42,7 +42,11 @@ def test_each_call_that_is_in_no_average_has_its_reason():
     with timing.costs({"bytes": 1, "float32": 1}), R("work"):
         pass
     (summary,) = sessions.current.summarise().paths
-    assert (summary.count, summary.left_out_count, set(summary.left_out)) == (4, 3, set(Reason))
+    assert (summary.count, summary.left_out_count, set(summary.left_out)) == (
+        4,
+        3,
+        set(Reason) - {Reason.UNFINISHED},
+    )
 
 
 def test_a_users_range_is_ordinary_whatever_its_name():

@@ -6,7 +6,7 @@ import json
 import pytest
 import torch
 
-from compat_nvtx import reading, timing
+from compat_nvtx import opening, timing
 from compat_nvtx.cli import main
 from compat_nvtx.errors import InputError
 
@@ -82,7 +82,7 @@ GPU = [*training_step(1000, 1), *training_step(2000, 2), kernel("earlier", 5, 0,
     ("name", "encoding"), [("t.json", "utf-8"), ("t.json.gz", "utf-8"), ("t.json", "utf-16")]
 )
 def test_every_kernel_is_in_a_row(saved, name, encoding):
-    record = reading.read_record(saved(GPU, name, encoding))
+    record = opening.read_record(saved(GPU, name, encoding))
     flops = 2 * 512 * 256 * 128
     assert {"/".join(row.path): (row.count, round(row.total_ms * 1e3), row.flops) for row in record.rows} == {
         "Linear": (2, 80, flops),
@@ -123,7 +123,7 @@ def test_a_bad_trace_names_its_cause(tmp_path, text, cause):
 
 @pytest.mark.parametrize("name", ["t.json", "t.json.gz"])
 def test_the_limit_is_of_the_unpacked_size(saved, name, monkeypatch):
-    monkeypatch.setattr(reading, "MAX_TRACE_BYTES", 4000)
+    monkeypatch.setattr(opening, "MAX_TRACE_BYTES", 4000)
     with pytest.raises(InputError, match="larger than the limit"):
         timing.read_json(saved(GPU, name))
 

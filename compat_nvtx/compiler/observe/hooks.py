@@ -3,9 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+from ...imports import after_import
 from ...internals.patches import Patch, around
 
 STAGE, LOSS = "the audit", "the audit can give no verdict"
+
+
+def after_dynamo(action: Callable[[], None]) -> None:
+    after_import("torch._dynamo", action)
 
 
 def watch(target: str, hook: Callable[..., Any], stage: str = STAGE, loss: str = LOSS) -> Patch:

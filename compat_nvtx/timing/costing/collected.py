@@ -18,7 +18,7 @@ from ...record.costs import Costs, Held, Memory, Peak
 from ...record.rows import Row
 from ...tables import some_of
 from ..auto.shapes import Shapes
-from .line_texts import LineTexts
+from ..line_texts import LineTexts
 from .run_memory import RunMemory
 from .scaling import Scale, scaled
 

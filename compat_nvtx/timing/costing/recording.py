@@ -31,10 +31,10 @@ from ...internals.unseen import call_unseen
 from ...listeners.device.clock import SECONDS_AT_EXIT
 from ...listeners.nvtx.events import tool
 from ...places import without_collections
+from ..line_texts import LineTexts
 from ..session import Session
 from .collected import Findings
 from .following import Follower
-from .line_texts import LineTexts
 
 MAX_EVENTS = 1_000_000
 """An event is a line, a call or an operator that Python runs outside torch, or one end of a range."""

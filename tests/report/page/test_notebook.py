@@ -1,5 +1,7 @@
 """The example notebook, in a real kernel whose user has never set the switch."""
 
+import re
+
 import pytest
 
 from support import processes
@@ -20,6 +22,16 @@ def test_a_cell_displays_the_page_with_the_cells_own_lines(tmp_path, opened):
     notebook = processes.ROOT / "examples" / "profile.ipynb"
     text = processes.run("-c", EXECUTE, notebook, cwd=tmp_path, on=False, from_scratch=True).stdout
     assert text.startswith("compat_nvtx timing") and "ENABLE_NVTX_DECORATOR=1" in text
-    frame = opened(tmp_path / "cell.html", width=800).frame_locator("iframe")
-    assert "x.double()" in frame.locator("#peak").inner_text()
+    cell = (tmp_path / "cell.html").read_text(encoding="utf-8")
+    (tmp_path / "dark.html").write_text(f'<body data-jp-theme-light="false">{cell}', encoding="utf-8")
+    notebook = opened(tmp_path / "dark.html", width=800)
+    frame = notebook.frame_locator("iframe")
+    assert re.search(r"Cell In\[\d+\]:\d+ .*x\.double\(\)", frame.locator("#peak").inner_text())
+    assert frame.locator("body").evaluate("() => matchMedia('(prefers-color-scheme: dark)').matches")
+    notebook.wait_for_function("document.querySelector('iframe').style.height")
+    assert frame.locator("html").evaluate("each => each.scrollHeight <= innerHeight")
+    # Jupyter takes these out of a notebook that it does not trust.
+    assert not notebook.locator("pre").is_visible()
+    notebook.locator("style, script, iframe").evaluate_all("all => all.forEach(each => each.remove())")
+    assert notebook.locator("pre").inner_text().startswith("compat_nvtx timing")
     assert (tmp_path / "before.html").exists()

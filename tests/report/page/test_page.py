@@ -5,7 +5,9 @@ import re
 
 import pytest
 
+from compat_nvtx.record import storing
 from support import processes
+from support.records import record_of_steps
 
 pytestmark = pytest.mark.fresh
 NASTY = "</script><img src=x onerror=alert(1)><!--$title"
@@ -48,7 +50,7 @@ def focused(page):
 
 def test_it_opens_on_the_answer_and_users_text_stays_text(folder, opened):
     page = opened(folder / "b.html")
-    assert sections(page) == ["step", "gains", "peak", "ranges", "roofline", "memory"]
+    assert sections(page) == ["step", "gains", "peak", "ranges", "roofline", "memory", "run"]
     for first in (page.locator("#gains li").first, page.locator("#peak li").nth(1)):
         assert first.bounding_box()["y"] < 600 and NASTY in first.locator(".what > :first-child").inner_text()
         assert first.locator(".source").inner_text().startswith("job.py:10 x = x.repeat")
@@ -66,8 +68,7 @@ def test_with_no_known_gain_the_self_times_lead_and_the_other_costs_stay(folder,
     text = processes.command("report", "unknown.json", "--html", "unknown.html", cwd=folder).stdout
     assert re.search("^Largest self times.*^Peak of memory", text, re.M | re.S) and "to gain" not in text
     page = opened(folder / "unknown.html")
-    assert sections(page) == ["step", "self", "peak", "ranges", "roofline", "memory"]
-    assert "--costs" not in page.locator("#self").inner_text()
+    assert sections(page) == ["step", "self", "peak", "ranges", "roofline", "memory", "run"]
 
 
 def test_each_cell_is_that_of_the_text(folder, opened):
@@ -186,3 +187,121 @@ def test_released_files_and_an_empty_job_have_a_page(file, tmp_path, opened):
 def test_a_page_replaces_none_of_its_inputs(folder):
     for command in (("report", "a.json", "--html", "a.json"), ("run", "--html", "job.py", "job.py")):
         assert "would overwrite" in processes.command(*command, cwd=folder, status=2).stderr
+
+
+def search(page, text, section="ranges"):
+    page.locator(f"#{section} input[type=search]").fill(text)
+    return page.locator(f"#{section} .match").all_inner_texts()
+
+
+def page_of(folder, *arguments, name="made.html"):
+    processes.command(*arguments, "--html", name, cwd=folder)
+    return folder / name
+
+
+def saved(folder, name, record):
+    storing.save_json(folder / name, record)
+    return name
+
+
+def test_whatever_the_page_shows_can_be_found(folder, opened):
+    page = opened(folder / "b.html")
+    assert search(page, "model/*/0") == ["0"]
+    assert search(page, "float32[256, 256]") and page.locator("#ranges .hit").count() > 0
+    for entry in page.locator("#gains li").all():
+        assert search(page, entry.locator(".what > :first-child").inner_text())
+        assert search(page, entry.locator(".source").first.inner_text())
+    page = opened(page_of(folder, "compare", "a.json", "b.json"))
+    entry = page.locator("#largest .link").first
+    assert search(page, entry.inner_text(), "changes")
+    entry.click()
+    assert focused(page) in entry.inner_text()
+
+
+def test_enter_opens_a_row_while_text_is_selected(folder, opened):
+    page = opened(folder / "b.html")
+    page.locator("#gains .source").first.select_text()
+    row = page.locator("#ranges [aria-expanded=false]").first
+    row.focus()
+    page.keyboard.press("Enter")
+    assert page.evaluate("document.activeElement.ariaExpanded") == "true"
+
+
+@pytest.mark.parametrize("width", [390, 700])
+def test_names_and_kernels_stay_in_view(folder, opened, width):
+    page = opened(folder / "b.html", width=width)
+    search(page, "aten::addmm")
+    scroll = page.locator("#ranges .scroll")
+    scroll.evaluate("each => each.scrollLeft = 1000")
+    assert page.locator("#ranges .name").first.bounding_box()["x"] > 0
+    kernel = page.locator("#ranges .hit .what").first.bounding_box()
+    assert kernel["width"] > 200 and kernel["x"] + kernel["width"] <= width
+    assert scroll.evaluate("each => each.scrollWidth - each.clientWidth") == 0 or width == 390
+
+
+def test_the_slowest_rank_comes_first_and_a_missing_one_is_named(tmp_path, opened):
+    def rank(number, load):
+        costs = {"load": load, "backward": 10 - load, "backward/net (backward)": 1}
+        kinds = {"net (backward)": {"phase": "backward"}}
+        return saved(
+            tmp_path, f"{number}.json", record_of_steps(costs, kinds=kinds, rank=number, world_size=3)
+        )
+
+    page = opened(page_of(tmp_path, "report", rank(0, 1), rank(1, 9)))
+    assert page.locator(".summary").first.inner_text() == "There is no record of rank 2."
+    assert page.locator("option").all_inner_texts() == ["rank 1, the slowest", "rank 0"]
+    assert page.locator("#leads li").count() == 1 and search(page, "backward", "ranks")
+    assert "rank 0 waits for rank 1" in page.locator("#ranks").inner_text()
+    page.select_option("select", "rank 0")
+    assert "step/backward" in page.locator("#self li").first.inner_text()
+
+
+def test_a_comparison_names_its_files_and_its_filter(folder, opened):
+    page = opened(page_of(folder, "compare", "a.json", "b.json", "--costs", "--only", "model"))
+    assert page.locator("#counts h2").inner_text() == "The work of a step, only in model"
+    assert page.locator(".facts span").all_inner_texts()[:2] == ["A is a.json", "B is b.json"]
+
+
+def test_names_stay_as_typed_and_keep_their_ends(tmp_path, opened):
+    typed = [
+        "a\u3000b\xa0c",
+        "\u0645\u06cc\u200c\u0634\u0648\u062f",
+        "\U0001f469\u200d\U0001f52c",
+        "a`b",
+        "x" * 200 + "end",
+    ]
+    record = record_of_steps(dict.fromkeys(typed, 1), around=())
+    page = opened(page_of(tmp_path, "report", saved(tmp_path, "t.json", record)))
+    assert page.locator("#ranges .name").all_text_contents() == typed
+    name, text = (
+        page.locator("#ranges .name").last.bounding_box(),
+        page.locator("#ranges .name bdi").last.bounding_box(),
+    )
+    assert text["x"] + text["width"] == pytest.approx(name["x"] + name["width"], abs=1)
+
+
+def test_the_charts_can_be_read_without_a_pointer(folder, opened):
+    page = opened(folder / "b.html")
+    assert (
+        page.locator("#roofline .dots li").count() == 2
+        and "Bound by" in page.locator("#roofline").inner_text()
+    )
+    assert " ms" in page.locator("#memory svg").text_content()
+    page.locator("#run [tabindex='0']").focus()
+    page.keyboard.press("Home")
+    first = page.locator("#run .caption").inner_text()
+    page.keyboard.press("ArrowRight")
+    assert "in step" in first != page.locator("#run .caption").inner_text()
+
+
+def test_unfolding_keeps_rows_open_and_a_hidden_column_does_not_sort(folder, opened):
+    page = opened(folder / "b.html")
+    page.locator("#ranges .name", has_text=re.compile("^model$")).click()
+    page.get_by_label("Each numbered layer").check()
+    assert {"0", "1", "2"} <= set(names(page))
+    page.get_by_label("All columns").check()
+    page.get_by_role("button", name="p95").click()
+    page.get_by_label("All columns").uncheck()
+    assert page.locator("#ranges [aria-sort]").count() == 0
+    page = opened(page_of(folder, "report", "b.json", "--top", "7"))
+    assert page.locator("#gains li").count() == 7

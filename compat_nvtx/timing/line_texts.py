@@ -10,9 +10,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from types import CodeType
 
-from ...blanking import blanked_lines
-from ...settings import JOB_BEGAN
-from ...signals import ignoring
+from ..blanking import blanked_lines
+from ..settings import JOB_BEGAN
+from ..signals import ignoring
 
 _PASSES_ON = re.compile(r"@|(async )?def |class |.*\(.*\*args, \*\*kwargs\)")
 _OF_DYNAMO = ("__compiled_fn", "__resume_at", "__import_torch")
