@@ -7,7 +7,7 @@ from ..compiler.observe.attempts import Attempt, AttemptWatcher, Site
 from ..compiler.observe.messages import short_guard, short_reason
 from ..places import is_a_tool, short_file
 from ..record.costs import Source
-from ..record.events import CompilerEvent
+from ..record.incidents import CompilerEvent
 from ..timing.line_texts import LineTexts
 from ..timing.session import sessions
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from ..kinds import Phase, RangePath, Role, suffix_of
 from .costs import Costs, Kernel, Measured
-from .events import CompilerEvent, Ending
+from .incidents import CompilerEvent, Ending
 
 MAX_SAMPLES, MAX_SLOWEST = 32, 3
 Clock = Literal["cpu", "cuda", "mixed"]

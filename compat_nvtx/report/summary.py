@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator
 
 from ..kinds import RangePath
 from ..record.costs import Costs, Memory
-from ..record.events import Ending
+from ..record.incidents import Ending
 from ..record.rows import Origin, Record
 from ..record.steps import step_ms
 from ..signals import ignoring
 from ..tables import in_bytes, in_words, listed, shortened, si
 from .document import Statement
 
-_NAME_WIDTH = 64
+_NAME_WIDTH, _WORTH_A_BOUND = 64, 0.001
 
 
 def of_ending(
@@ -64,7 +64,7 @@ def of_step(record: Record) -> Iterator[Statement]:
             mark = "about "
         parts.append(f"does {mark}{si(work.flops)} FLOPs")
         text = f"A step {listed(parts)}"
-        if work.mfu is not None:
+        if work.mfu is not None and (work.is_whole or work.mfu >= _WORTH_A_BOUND):
             text += f": an MFU of {mark}{work.mfu:.1%}"
         if work.recomputed_flops:
             text += f". It recomputes {si(work.recomputed_flops)} more"

@@ -14,7 +14,7 @@ from .. import signals
 from ..internals.fallbacks import or_give_up
 from ..job import deliveries, outputs, processes, reporting
 from ..listeners.device.clock import SECONDS_AT_EXIT
-from ..record.events import Ending
+from ..record.incidents import Ending
 from ..record.rows import Record
 from ..settings import SETTINGS
 from . import endings, process

@@ -17,7 +17,7 @@ from ..listeners.open_ranges.calls import all_threads
 from ..listeners.open_ranges.runs import Run
 from ..places import is_a_tool, short_file, without_collections
 from ..record.costs import Part, Source
-from ..record.events import Ending, OpenRange
+from ..record.incidents import Ending, OpenRange
 from .line_texts import LineTexts
 from .session import Session
 

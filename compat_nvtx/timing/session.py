@@ -10,7 +10,7 @@ from ..internals.unseen import never_compiled
 from ..listeners.device.clock import DeviceClock
 from ..listeners.device.tracks import Track
 from ..listeners.open_ranges.audience import audience
-from ..record.events import CompilerEvent
+from ..record.incidents import CompilerEvent
 from ..record.rows import Compilations
 from ..settings import SETTINGS
 from .auto.loop import Loop

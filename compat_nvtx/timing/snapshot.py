@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ..compiler.backends.packages import has_loaded_a_package
 from ..job.cpu_peaks import with_cpu_peaks
 from ..places import short_file
-from ..record.events import Ending
+from ..record.incidents import Ending
 from ..record.rows import Record, Row, top_rows
 from ..record.sources import with_sources
 from ..record.steps import with_step_work

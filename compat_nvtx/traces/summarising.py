@@ -2,6 +2,7 @@
 
 import bisect
 import dataclasses
+import os
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -28,7 +29,7 @@ def record_of(text: str, name: str) -> Record:
             raise InputError(
                 f"{name} is a Chrome trace, but has no op, kernel or annotation of torch's profiler"
             )
-        return with_step_work(_Rows(trace).record())
+        return with_step_work(_Rows(trace).record(os.path.basename(name)))
     except InputError:
         raise
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
@@ -47,7 +48,7 @@ class _Rows:
         whole = end - min((item.start for item in items), default=0)
         self._on_host = [step.end - step.start for step in trace.steps] or [whole]
 
-    def record(self) -> Record:
+    def record(self, title: str) -> Record:
         rows = self._with_self_times(list(self._rows_of_calls()))
         rows.append(self._outside(top_rows(rows)))
         header = self._trace.header
@@ -71,7 +72,7 @@ class _Rows:
             rank=rank if type(rank) is int else None,
             step_count=len(self._trace.steps),
             whole_step=self._whole_step(),
-            origin=Origin(device=board or None, is_a_trace=True),
+            origin=Origin(script=title, device=board or None, is_a_trace=True),
             costs=costs,
         )
 

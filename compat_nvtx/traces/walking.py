@@ -139,10 +139,9 @@ class _Thread:
 def _with_their_backward_passes(threads: list[list[Item]]) -> list[list[Item]]:
     """On a GPU, autograd has threads of its own. Their work belongs to the thread that waits for them."""
     ops = [[root for root in roots if isinstance(root, Op)] for roots in threads]
-    nodes = [sum(op.name.startswith(NODE) for op in each) for each in ops]
-    forward_ops = [len(each) - count for each, count in zip(ops, nodes, strict=True)]
-    caller = max(range(len(threads)), key=forward_ops.__getitem__, default=0)
-    joined = {index for index in range(len(threads)) if index == caller or nodes[index] > forward_ops[index]}
+    joined = {index for index, each in enumerate(ops) if each and each[0].name.startswith(NODE)}
+    others = [index for index in range(len(threads)) if index not in joined]
+    joined.update(sorted(others, key=lambda index: len(ops[index]))[-1:])
     merged = list(heapq.merge(*(threads[index] for index in sorted(joined)), key=lambda root: root.start))
     return [merged, *(roots for index, roots in enumerate(threads) if index not in joined)]
 

@@ -232,3 +232,13 @@ def test_measuring_is_in_no_row_and_an_evaluation_erases_none(run):
     outside = row_of(record, "(outside ranges)")
     assert outside.mean_ms > 70 and outside.total_ms < 1400
     assert row_of(record, "gradient clipping").count == 10
+
+
+def test_the_input_that_a_job_dies_of_is_in_no_mean(run):
+    source = """
+    model = torch.nn.Linear(64, 64)
+    for length in [8] * 5 + [2**50]:
+        model(torch.ones(1, 64).expand(length, 64))
+    """
+    record, _ = run(source, *COSTS, status=1)
+    assert record.ending.is_out_of_memory and row_of(record, "model").flops == 2 * 8 * 64 * 64

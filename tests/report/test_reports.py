@@ -30,7 +30,7 @@ def test_mixed_names_keep_what_tells_them_apart_and_no_control_character_is_show
     parts = [[*shared, f"model.encoder.layer.{own}"] for own in ("first", "second")]
     kinds = {f"mixed: {' + '.join(each)}": mixed(*each) for each in parts}
     lines = command("report", job("a.json", dict.fromkeys([*kinds, "a\x1b[2J\r\x9b"], 1), kinds=kinds))
-    assert [line.split()[1] for line in lines[3:5]] == ["layer.first", "layer.second"]
+    assert [line.split()[1] for line in lines[4:6]] == ["layer.first", "layer.second"]
     assert all(line.isprintable() and len(line) <= 120 for line in lines)
 
 

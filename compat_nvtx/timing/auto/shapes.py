@@ -55,7 +55,7 @@ class Shapes:
             ]
         if name not in self.sizes:
             self.sizes[name] = Sizes(tuple(shape))
-        self.sizes[name].add(shape)
+        self.sizes[name].begin_call(shape)
         return Label(name, kind=Kind("shape"))
 
     def of_evaluations(self) -> set[str]:

@@ -14,22 +14,21 @@ class Sizes:
         self.latest = self.calls = self._total = self._timed_calls = self._timed_total = 0
         self._is_latest_timed = False
 
-    def add(self, shape: Sequence[int]) -> None:
-        self.latest = math.prod(shape)
+    def begin_call(self, shape: Sequence[int]) -> None:
+        self.latest, self._is_latest_timed = math.prod(shape), self.calls > 0
         self.smallest = min(self.smallest, tuple(shape), key=math.prod)
         self.largest = max(self.largest, tuple(shape), key=math.prod)
-        self._is_latest_timed = self.calls > 0
+
+    def note_that_latest_is_measured(self) -> None:
+        self._is_latest_timed = False
+
+    def end_call(self) -> None:
+        """One that never gets here, as for want of memory, is in no mean."""
         self.calls += 1
         self._total += self.latest
         if self._is_latest_timed:
             self._timed_calls += 1
             self._timed_total += self.latest
-
-    def note_that_latest_is_measured(self) -> None:
-        if self._is_latest_timed:
-            self._is_latest_timed = False
-            self._timed_calls -= 1
-            self._timed_total -= self.latest
 
     @property
     def vary(self) -> bool:
@@ -37,7 +36,7 @@ class Sizes:
 
     @property
     def mean(self) -> float:
-        return self._total / self.calls
+        return self._total / self.calls if self.calls else self.latest
 
     @property
     def mean_of_timed(self) -> float:

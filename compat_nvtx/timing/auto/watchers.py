@@ -25,6 +25,7 @@ from ..session import sessions
 from . import collectives, garbage, optimizers
 from .loop import Loop
 from .methods import method_around
+from .sizes import Sizes
 from .wrapping import in_range
 
 _LOADING, _BACKWARD = Label("data loading"), Label("backward")
@@ -113,9 +114,11 @@ def _call_module(module: Any, call: Callable[..., Any], args: tuple[Any, ...], k
     interrupted = optimizers.step_out()
     try:
         _tell_the_loop(_begin_model, model)
-        call_unseen(_name_the_call, model, args, kwargs)
+        sizes = call_unseen(_name_the_call, model, args, kwargs)
         _thread.is_in_a_model = True
-        return call(module, args, kwargs)
+        result = call(module, args, kwargs)
+        call_unseen(sizes.end_call)
+        return result
     finally:
         _thread.is_in_a_model = False
         optimizers.step_in(interrupted)
@@ -138,11 +141,12 @@ def _model_of_the_loop(module: torch.nn.Module) -> torch.nn.Module | None:
     return None
 
 
-def _name_the_call(model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+def _name_the_call(model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sizes:
     shape = training.first_shape([*args, *kwargs.values()]) or ()
     is_evaluation = not (training.is_training(model) and torch.is_grad_enabled())
     label = sessions.current.shapes.label_of_call(str(name_of(model)), shape, is_evaluation=is_evaluation)
     module_ranges.show_as(model, emitter_for_label(label))
+    return sessions.current.shapes.sizes[label.shown_name]
 
 
 def _take_collections(closing: Call | None = None) -> None:

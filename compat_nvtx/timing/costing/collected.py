@@ -273,7 +273,12 @@ def _scales(rows: Sequence[Row], used: Mapping[RangePath, _Entry], shapes: Shape
     for row in rows:
         if row.kind == "shape" and row.path in used:
             sizes, measured = shapes.sizes.get(row.stem), used[row.path].recorded.sizes.get(row.stem)
-            if sizes is not None and sizes.vary and measured:
+            if (
+                sizes is not None
+                and measured
+                and sizes.mean
+                and (sizes.mean, sizes.mean_of_timed) != (measured, measured)
+            ):
                 scales[row.path] = Scale(sizes.mean / measured, sizes.mean_of_timed / sizes.mean)
     return scales
 

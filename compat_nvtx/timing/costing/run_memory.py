@@ -59,8 +59,8 @@ class RunMemory:
         """What has outlived the latest recording."""
         self._costs = deque[float](maxlen=3)
         """The seconds of the latest readings."""
-        self._next_reading, self._highest_resident = 0.0, {False: 0, True: 0}
-        """A slow gauge is read before its time if the process has grown."""
+        self._next_reading, self._highest_resident = {False: 0.0, True: 0.0}, {False: 0, True: 0}
+        """For ranges and for steps. A slow gauge is read before its time if the process has grown."""
 
     def _read(self) -> gauges.Reading | None:
         on_cuda = gauges.of_cuda()
@@ -94,14 +94,14 @@ class RunMemory:
         began = time.perf_counter()
         if self._paused_at is not None and not self._is_on_cuda:
             return False
-        if began < self._next_reading:
+        if began < self._next_reading[begins_a_step]:
             if (resident := gauges.resident()) <= self._highest_resident[begins_a_step]:
                 return False
             self._highest_resident[begins_a_step] = resident + _NOISE
         reading = self._read()
         self._costs.append(time.perf_counter() - began)
         if len(self._costs) > 2 and min(self._costs) > _QUICK_SECONDS:
-            self._next_reading = began + min(min(self._costs) * _TIME_BETWEEN_READINGS, 1)
+            self._next_reading[begins_a_step] = began + min(min(self._costs) * _TIME_BETWEEN_READINGS, 1)
         if reading is None or (self._not_tensors is None and not self._is_on_cuda):
             return False
         by_the_gauge = reading.now if self._is_on_cuda else reading.now - self._ours
@@ -127,7 +127,8 @@ class RunMemory:
             tensors = Census().sizes["cpu"].total()
         self.resume()
         if (reading := self._read()) is not None:
-            self._not_tensors, self._next_reading = reading.now - self._ours - tensors, 0
+            self._not_tensors = reading.now - self._ours - tensors
+            self._next_reading = dict.fromkeys(self._next_reading, 0.0)
             if tensors > self._confirm_above - _margin(tensors) / 2:
                 self._confirm_above = tensors * _UNTIL_THE_NEXT_CENSUS
 

@@ -148,7 +148,7 @@ class Schedule(RangeMarker):
             and sizes.latest > self._largest[path] * _LARGER[self._for_sizes["peak"]]
         ):
             return "peak"
-        is_due = sizes.calls > _CALLS_BEFORE_STEADY + 1 and self._for_sizes["typical"] < MAX_TRIES
+        is_due = sizes.calls > _CALLS_BEFORE_STEADY and self._for_sizes["typical"] < MAX_TRIES
         has_one = any(sizes.distance_of(size) < TYPICAL for size in self._costs.steady_sizes(path))
         return "typical" if is_due and not has_one and sizes.distance_of(sizes.latest) < TYPICAL else None
 

@@ -24,7 +24,7 @@ def test_a_cell_displays_the_page_with_the_cells_own_lines(tmp_path, opened):
     assert text.startswith("compat_nvtx timing") and "ENABLE_NVTX_DECORATOR=1" in text
     cell = (tmp_path / "cell.html").read_text(encoding="utf-8")
     (tmp_path / "dark.html").write_text(f'<body data-jp-theme-light="false">{cell}', encoding="utf-8")
-    notebook = opened(tmp_path / "dark.html", width=800)
+    notebook = opened(tmp_path / "dark.html", width=800, color_scheme="null")
     frame = notebook.frame_locator("iframe")
     assert re.search(r"Cell In\[\d+\]:\d+ .*x\.double\(\)", frame.locator("#peak").inner_text())
     assert frame.locator("body").evaluate("() => matchMedia('(prefers-color-scheme: dark)').matches")

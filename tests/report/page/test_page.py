@@ -73,7 +73,8 @@ def test_with_no_known_gain_the_self_times_lead_and_the_other_costs_stay(folder,
 
 def test_each_cell_is_that_of_the_text(folder, opened):
     lines = processes.command("report", "b.json", "--unfold", cwd=folder).stdout.splitlines()
-    expected = lines[2 : next(number for number, line in enumerate(lines) if line.startswith("Averages"))]
+    first = next(number for number, line in enumerate(lines) if line.startswith("range ")) + 1
+    expected = lines[first : next(number for number, line in enumerate(lines) if line.startswith("Averages"))]
     page = opened(folder / "b.html")
     page.get_by_label("Each numbered layer").check(), page.get_by_label("All columns").check()
     while (closed := page.locator("#ranges [aria-expanded=false]")).count():
@@ -94,7 +95,6 @@ def test_search_sort_and_opening_down_to_a_line(folder, opened):
     assert names(page) == in_order
     page.get_by_role("searchbox").fill("ATEN::GELU_B")
     assert names(page) == ["backward", "model (backward)", "* x3", "1"]
-    page.locator("#ranges [aria-level]").last.click()
     assert re.search(
         r"aten::gelu_backward.*job.py:11 model\(x\)", page.locator(".kernels").inner_text(), re.S
     )
