@@ -94,6 +94,12 @@ class Held:
 
 
 @dataclasses.dataclass(frozen=True)
+class Part:
+    name: str
+    size: int
+
+
+@dataclasses.dataclass(frozen=True)
 class Growth:
     held: Held
     """What a step adds. It has no line if the place is not known."""
@@ -122,9 +128,9 @@ class Memory:
     """The highest level in each of 200 equal parts of the step's time on the host."""
     device: str = ""
     """Such as "cuda:1". Empty if there was only one of its kind."""
-    other_devices: tuple["Part", ...] = ()
+    other_devices: tuple[Part, ...] = ()
     """Their peaks."""
-    older: tuple["Part", ...] = ()
+    older: tuple[Part, ...] = ()
     """What is known of the tensors from before the step that were still held at the peak."""
     span_ms: float = 0
     """The time that ``levels`` cover, with that of the measuring."""
@@ -160,12 +166,6 @@ class StepWork:
     is_whole: bool
     """False for lower bounds."""
     is_estimate: bool
-
-
-@dataclasses.dataclass(frozen=True)
-class Part:
-    name: str
-    size: int
 
 
 @dataclasses.dataclass(frozen=True)
