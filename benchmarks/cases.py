@@ -22,7 +22,6 @@ from peers import FROM_C, MODULES, NONE, NSYS, OURS, TORCH, nvtx, peers
 import compat_nvtx
 from compat_nvtx.bench import time_func
 from compat_nvtx.bench.memory import PeakMemory
-from compat_nvtx.timing.session import sessions
 
 
 def interleaved(timers, rounds):
@@ -91,12 +90,15 @@ def steps(rounds, model_name):
 
 def _with_counting(call, iters):
     """Timing counts the stamps of many calls at once, which a median of single calls would leave out."""
+    # Importing timing makes idle ranges dearer, so only a process that has done that counts.
+    timing = sys.modules.get("compat_nvtx.timing.session")
 
     def timer():
         def calls():
             for _ in range(iters):
                 call()
-            sessions.current.catch_up()
+            if timing is not None:
+                timing.sessions.current.catch_up()
 
         return time_func(calls, 0, 1) / iters
 
