@@ -133,11 +133,11 @@ class Findings:
         calls = self._file(site).calls_at(site.lineno)
         if culprit := self._first_culprit(site, calls, profiling_code.kind_of):
             return culprit
-        for call in calls if re.search("format|str", reason, re.IGNORECASE) else ():
-            if profiling_code.formatted_values(call) and profiling_code.kind_of(
-                call, target := self._resolve(site, call)
-            ):
-                return _Culprit(site, call, target, Kind.OURS)
+        if re.search("format|str", reason, re.IGNORECASE):
+            for call in filter(profiling_code.formatted_values, calls):
+                target = self._resolve(site, call)
+                if profiling_code.kind_of(call, target):
+                    return _Culprit(site, call, target, Kind.OURS)
         heads = self._file(site).heads_at(site.lineno)
         return (
             _Culprit(site, heads[0], None, Kind.KEPT_WHILE_OFF) if heads and "NullRange" in reason else None

@@ -108,7 +108,9 @@ def kernel_schema(name: str, arguments: Arguments | None) -> Any:
 
 def call_of(name: str, values: Sequence[object]) -> tuple[op_flops.Call, Sequence[Any]]:
     """The leading arguments of a graph's node by their names, and the op's parameters."""
-    for schema in _C._jit_get_schemas_for_operator(name) if is_an_op(name) else ():
+    if not is_an_op(name):
+        return {}, ()
+    for schema in _C._jit_get_schemas_for_operator(name):
         if len(schema.arguments) >= len(values):
             call = {each.name: each.default_value for each in schema.arguments}
             return call | dict(zip(call, values, strict=False)), schema.arguments

@@ -2,13 +2,14 @@
 
 import _thread
 import time
+from collections import deque
 
 from ..internals.fallbacks import or_give_up
 from ..timing import at_exit
 from ..timing.session import sessions
 
 SECONDS = 8
-_SHARE_OF_THE_TIME = 0.01
+_SHARE_OF_THE_TIME = 0.03
 
 
 def keep_saving() -> None:
@@ -17,6 +18,7 @@ def keep_saving() -> None:
 
 def _save_now_and_then() -> None:
     due = time.monotonic() + 1
+    costs = deque([0.0], maxlen=3)  # one saving can be slow by chance, as with a garbage collection in it
     with or_give_up("run", "a job that is killed will leave no record"):
         while not at_exit.has_finished():
             time.sleep(1)
@@ -24,4 +26,5 @@ def _save_now_and_then() -> None:
             if time.monotonic() >= due:
                 began = time.thread_time()
                 at_exit.hand_in_so_far()
-                due = time.monotonic() + max(SECONDS - 1, (time.thread_time() - began) / _SHARE_OF_THE_TIME)
+                costs.append(time.thread_time() - began)
+                due = time.monotonic() + max(SECONDS - 1, min(costs) / _SHARE_OF_THE_TIME)

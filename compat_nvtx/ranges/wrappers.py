@@ -115,7 +115,8 @@ def _parameters_and_arguments(code: types.CodeType) -> tuple[str, str]:
     keyword_only = [next(names) for _ in range(code.co_kwonlyargcount)]
     star = [f"*{next(names)}"] if code.co_flags & inspect.CO_VARARGS else []
     double_star = [f"**{next(names)}"] if code.co_flags & inspect.CO_VARKEYWORDS else []
-    parameters = [*positional, *(star or ["*"] * bool(keyword_only)), *keyword_only, *double_star]
+    separator = ["*"] if keyword_only and not star else []
+    parameters = [*positional, *star, *separator, *keyword_only, *double_star]
     if code.co_posonlyargcount:
         parameters.insert(code.co_posonlyargcount, "/")
     arguments = [*positional, *star, *(f"{name}={name}" for name in keyword_only), *double_star]

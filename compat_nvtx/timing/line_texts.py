@@ -1,5 +1,6 @@
 """The text of the lines that have run. Their file may have been edited since it was imported."""
 
+import functools
 import linecache
 import os
 import re
@@ -27,6 +28,8 @@ def _when_the_process_began() -> float:
 
 
 _BEGAN = _when_the_process_began()
+_blanked = functools.lru_cache(16)(blanked_lines)
+"""A large file takes a tenth of a second, and each saved record asks for the line that is running."""
 
 
 class LineTexts:
@@ -42,7 +45,7 @@ class LineTexts:
     def text_at(self, line: str) -> str:
         file, _, number = line.rpartition(":")
         if file not in self._files:
-            self._files[file] = blanked_lines(self._source_that_ran(file))
+            self._files[file] = _blanked(tuple(self._source_that_ran(file)))
         return self._files[file].get(int(number), "") if number.isdigit() else ""
 
     def can_be_changed(self, line: str) -> bool:

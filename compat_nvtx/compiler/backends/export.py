@@ -90,7 +90,9 @@ class _Tracing(Listener):
 
     def finish(self) -> None:
         """Where tags are retraced, a node without one is the compiler's own. Elsewhere it is in no range."""
-        for node in self.untagged if self.has_ranges and not self.retraces_tags else ():
+        if self.retraces_tags or not self.has_ranges:
+            return
+        for node in self.untagged:
             if node.meta.get("partitioner_tag") != "is_backward":
                 node.meta[tags.KEY] = tags.OUTSIDE
 

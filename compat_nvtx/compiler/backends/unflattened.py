@@ -82,8 +82,10 @@ def tag_repeated_calls(partitions: Iterable[list[Any]], *_: object, **__: object
     def take_paths(call: Any) -> set[tags.Scopes]:
         found = {sharing.path_of(call)} if tags.KEY in call.meta else set()
         call.meta.pop(tags.KEY, None)
-        for node in called[call].graph.nodes if call in called else ():
-            found |= take_paths(node) if node.op.startswith("call_") else set()
+        if call in called:
+            for node in called[call].graph.nodes:
+                if node.op.startswith("call_"):
+                    found |= take_paths(node)
         return found
 
     for entry in (entry for entries in partitions if len(entries) > 1 for entry in entries):
