@@ -100,4 +100,5 @@ def test_a_signal_at_any_moment_does_what_it_does_under_python(measuring, tmp_pa
     job = processes.TESTS / "scenarios" / "jobs" / "interrupted.py"
     done = processes.command("run", "--auto", job, "300", measuring, cwd=tmp_path, warns=True)
     assert "internals" not in done.stderr
-    assert int(re.fullmatch(r"delivered (\d+), lost \[\]\n", done.stdout)[1]) > 200
+    found = re.fullmatch(r"delivered (\d+), lost \[\]\n", done.stdout)
+    assert found and int(found[1]) > 200, done.stdout + done.stderr

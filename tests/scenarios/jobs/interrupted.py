@@ -61,6 +61,8 @@ def at_start_of_our_function(number):
 
 def is_lost(arm, measuring):
     raised.clear()
+    # The last signal may have left a generator behind, and Python drops what is raised in its finalizer.
+    gc.collect()
     try:
         try:
             arm()
@@ -79,6 +81,7 @@ def main(moments, measuring):
     signal.signal(signal.SIGALRM, handler)
     work(measuring)
     gc.freeze()  # so that each measurement is quick
+    work(measuring)  # the first one after that looks for the frozen tensors
     starts = at_start_of_our_function(0)
     work(measuring)
     sys.setprofile(None)
