@@ -251,12 +251,20 @@ class Recording:
                 else:
                     self._costs.note(str(self._failure))
         finally:
-            op_recorder.discard()
-            if self._costs.run_memory is not None:
-                self._costs.run_memory.resume()
-            _before_fork.undo()
-            _in_use.release()
-            self._marks.clear()
+            try:
+                self._clean_up()
+            except BaseException:  # such as Ctrl-C, which must not leave the profiler running
+                self._clean_up()
+                raise
+            finally:
+                _in_use.release()
+
+    def _clean_up(self) -> None:
+        op_recorder.discard()
+        if self._costs.run_memory is not None:
+            self._costs.run_memory.resume()
+        _before_fork.undo()
+        self._marks.clear()
 
     def _findings(self) -> Findings:
         notes = list(self._notes)
