@@ -1,6 +1,7 @@
 """``with timing.costs():``."""
 
 import contextlib
+import weakref
 from collections.abc import Mapping
 
 from ...diagnostics import warn_once
@@ -36,6 +37,7 @@ class Block:
             costs.note(found)
             warn_once(found, found[0].lower() + found[1:-1])
             return
+        found.block = weakref.ref(self)
         undo.callback(_end, found)
         undo.callback(sessions.begin(sessions.current.turned_on()))
         undo.enter_context(audience.joined_by(RangeMarker()))

@@ -82,6 +82,8 @@ class Recording:
         self.thread, self.is_marking, self.has_compiled = threading.get_ident(), True, False
         self.is_a_step = False
         """Whether it has turned out to be one whole step."""
+        self.block: weakref.ref[object] | None = None
+        """The ``with`` block that is to end it, if there is one."""
         self._limit, self._marks, self._notes = limit, list[Mark](), dict[str, None]()
         self._events = self._events_in_part = 0
         self._uses_cupti = has_started() and not tool.attached  # Nsight has the device's tracer
@@ -216,7 +218,8 @@ class Recording:
 
     def end_if_left_behind(self) -> None:
         """An exception from a signal's handler has kept it from ending, or from following lines."""
-        if not self.is_marking or (self._follower.is_replaced and not self._is_paused):
+        has_lost_its_block = self.block is not None and self.block() is None
+        if has_lost_its_block or not self.is_marking or (self._follower.is_replaced and not self._is_paused):
             self.end()
 
     def _end_marks(self, cut_short_by: str | None) -> None:
