@@ -10,6 +10,7 @@ from ..record.rows import Origin, Record
 from ..record.steps import step_ms
 from ..signals import ignoring
 from ..tables import in_bytes, in_words, listed, shortened, si
+from . import notes
 from .document import Statement
 
 _NAME_WIDTH, _WORTH_A_BOUND = 64, 0.001
@@ -89,14 +90,11 @@ def of_memory(costs: Costs, memory: Memory, name_at: Callable[[RangePath], str])
 
 
 def of_compiler(record: Record) -> Iterator[Statement]:
-    compilations = record.compilations
-    if compilations is None or not compilations.total_ms:
-        return
-    text = f"torch compiled for {in_words(compilations.total_ms)}, which self times leave out."
-    text += f" Compilations after the first step: {compilations.later_count:,}"
-    if compilations.later_count:
-        text += f", which took {in_words(compilations.later_ms)}"
-    for kind, title in (("graph break", "Graph breaks"), ("fallback", "Functions that fell back to eager")):
-        if count := sum(event.kind == kind for event in record.compiler_events):
-            text += f". {title}: {count:,}"
-    yield Statement(f"{text}.")
+    for text in notes.of_compiling(record.compilations):
+        for kind, title in (
+            ("graph break", "Graph breaks"),
+            ("fallback", "Functions that fell back to eager"),
+        ):
+            if count := sum(event.kind == kind for event in record.compiler_events):
+                text += f" {title}: {count:,}."
+        yield Statement(text)

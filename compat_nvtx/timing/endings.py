@@ -42,7 +42,7 @@ def by_exception(session: Session, error: BaseException) -> Ending:
     return Ending(
         "exception",
         name=type(error).__name__,
-        step=_step_of(session),
+        step=session.step_if_marked,
         open=tuple(OpenRange(call.totals.path, call.duration / 1e9) for call in reversed(failed)),
         source=_source_in(_places(traceback.walk_tb(error.__traceback__))[::-1]),
         is_out_of_memory=is_out_of_memory,
@@ -56,15 +56,11 @@ def of_this_moment(session: Session, cause: Literal["signal", "vanished"], name:
         frame = sys._current_frames().get(threading.main_thread().ident or 0)
         frames = [] if frame is None else _places(traceback.walk_stack(frame))
         del frame
-    return Ending(cause, name, _step_of(session), _open_ranges(), _source_in(frames))
+    return Ending(cause, name, session.step_if_marked, _open_ranges(), _source_in(frames))
 
 
 def with_shown_paths(ending: Ending, shown: Mapping[RangePath, RangePath]) -> tuple[OpenRange, ...]:
     return tuple(OpenRange(shown.get(each.path, each.path), each.seconds) for each in ending.open)
-
-
-def _step_of(session: Session) -> int | None:
-    return session.clock.step if session.clock.step or session.loop else None
 
 
 def _open_ranges() -> tuple[OpenRange, ...]:

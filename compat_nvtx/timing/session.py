@@ -64,6 +64,10 @@ class Session:
         # The skipped steps may have used up the paths.
         self.clock.before_chosen_steps.append(functools.partial(self.summarise, clear=True))
 
+    @property
+    def step_if_marked(self) -> int | None:
+        return self.clock.step if self.clock.step or self.loop else None
+
     def find_steps(self) -> None:
         self.loop = Loop(self.clock, self.tree, self.timeline, self.disturbances)
 

@@ -89,7 +89,7 @@ class Recording:
         self._uses_cupti = has_started() and not tool.attached  # Nsight has the device's tracer
         self._is_paused = self._hides_ops = self._is_cut_short = False
         self._failure: str | None = None
-        self._step = session.clock.step if session.clock.step or session.loop else None
+        self._step = session.step_if_marked
         self._sizes = defaultdict[str, list[int]](list)
         self._reader, self._follower = Reader(has_allocations=True), Follower(self)
         try:
