@@ -71,10 +71,10 @@ class LiveRange(RangeObject):
             return
         call = innermost()
         # Outside generators and coroutines, the call is nearly always the innermost one.
-        is_innermost = type(call) is Call and call.entered_as is self.emitter and call.is_open
         if (
-            call
-            and is_innermost
+            type(call) is Call
+            and call.entered_as is self.emitter
+            and call.is_open
             and kind is None
             and not (by_frame and _getframe(depth).f_code.co_flags & SUSPENDS)
         ):
@@ -112,13 +112,13 @@ def NVTXRangeDecorator(_: object, /, msg: object = None, *args: object, **kwargs
     if not (args or kwargs):
         return _by_name.get(msg) or call_unseen(resolve, msg, args, kwargs)
     # Of other types, equal values can give different names, as 1 and True do, or change between calls.
-    values = (*args, *kwargs.values()) if kwargs else args
+    values = args + tuple(kwargs.values()) if kwargs else args
     for value in values:
-        if type(value) is not int and type(value) is not str:
+        if type(value) is not str and type(value) is not int:
             return call_unseen(resolve, msg, args, kwargs)
     if captures.going_on:  # a CUDA graph gets the template
         return call_unseen(resolve, msg, args, kwargs)
-    key = (msg, args, *kwargs.items()) if kwargs else (msg, args)
+    key = (msg, values, tuple(kwargs)) if kwargs else (msg, values)
     return _by_arguments.get(key) or call_unseen(_resolve_and_remember, key, msg, args, kwargs)
 
 

@@ -50,7 +50,7 @@ class Hearers:
     Under Nsight there are only the pusher and the logger of nodes. A call takes their usual steps itself.
     """
 
-    __slots__ = ("all", "first", "last", "node_logger", "pusher")
+    __slots__ = ("all", "first", "last", "last_reversed", "node_logger", "pusher")
 
     def __init__(self, listeners: Sequence[Listener]) -> None:
         self.all = tuple(sorted(listeners, key=lambda listener: listener.turn))
@@ -58,6 +58,7 @@ class Hearers:
         self.pusher = next((each for each in self.all if each.turn == Turn.NVTX), None)
         self.node_logger = next((each for each in self.all if each.turn == Turn.AUTOGRAD_NODES), None)
         self.last = tuple(each for each in self.all if each.turn >= Turn.PROFILERS)
+        self.last_reversed = self.last[::-1]
 
 
 NOBODY = Hearers([])

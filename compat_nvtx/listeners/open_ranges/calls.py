@@ -23,7 +23,8 @@ from .emitter import Emitter
 _innermost: "contextvars.ContextVar[Call | None]" = contextvars.ContextVar("compat_nvtx", default=None)
 innermost = _innermost.get
 """The call that opened last in this context. Another context may have closed it since."""
-next_order = itertools.count().__next__
+_orders = itertools.count()
+next_order = _orders.__next__
 """A number that is higher than the ``order`` of every call so far."""
 
 
@@ -84,39 +85,62 @@ current = _Current()
 class Call:
     """One use of a range. It can be closed and opened again, each time as a further piece.
 
-    ``open`` and ``close`` are the whole way of an eager range, so they spell out the usual case. Most calls
-    never need the fields that have a default here.
+    ``open`` and ``close`` are the whole way of an eager range, so they spell out the usual case. Python
+    reads slots much faster than defaults on the class.
     """
 
-    can_enclose = True
-    is_open = False
-    has_failed = False
-    is_span = False
-    """Whether it may overlap others on its thread. NVTX then starts and ends it, and does not push it."""
-    entered_as: Emitter | None = None
-    """The range whose ``__exit__`` will close it."""
-    parked_in: "Call | None" = None
-    """The interrupted call with whose next piece this one opens again."""
-    outer: "Call | None" = None
-    _token: "contextvars.Token[Call | None] | None" = None
-    _hearers = NOBODY
-    # What is noted about the piece that is open:
-    first_node: int | None = None
-    session: Any = None
-    totals: Any = None
-    track: Any = None
-    start: int | None = None
-    compilations: tuple[tuple[int, int], ...] = ()
-    pauses: tuple[tuple[int, int], ...] = ()
-    """When each stretch of time began and ended that is no part of it, such as a garbage collection."""
+    __slots__ = (
+        "_hearers",
+        "_token",
+        "can_enclose",
+        "compilations",
+        "emitter",
+        "entered_as",
+        "first_node",
+        "has_failed",
+        "is_open",
+        "is_span",
+        "is_timed",
+        "order",
+        "outer",
+        "parked_in",
+        "pauses",
+        "pieces",
+        "session",
+        "start",
+        "thread",
+        "totals",
+        "track",
+    )
 
     @never_compiled
     def __init__(self, emitter: Emitter, pieces: Pieces | None = None) -> None:
         self.emitter = emitter
         self.pieces = pieces
         self.thread = current.thread
-        self.order = next_order()
+        self.order = next(_orders)
         self.is_timed = audience.is_timing if pieces is None else pieces.is_timed
+        self.can_enclose = True
+        self.is_open = False
+        self.has_failed = False
+        self.is_span = False
+        """Whether it may overlap others on its thread. NVTX then starts and ends it, and does not push it."""
+        self.entered_as: Emitter | None = None
+        """The range whose ``__exit__`` will close it."""
+        self.parked_in: Call | None = None
+        """The interrupted call with whose next piece this one opens again."""
+        self.outer: Call | None = None
+        self._token: contextvars.Token[Call | None] | None = None
+        self._hearers = NOBODY
+        # What is noted about the piece that is open:
+        self.first_node: int | None = None
+        self.session: Any = None
+        self.totals: Any = None
+        self.track: Any = None
+        self.start: int | None = None
+        self.compilations: tuple[tuple[int, int], ...] = ()
+        self.pauses: tuple[tuple[int, int], ...] = ()
+        """When each stretch of time began and ended that is no part of it, such as a garbage collection."""
 
     @unseen
     def open(self, hearers: Hearers | None = None) -> None:
@@ -171,7 +195,7 @@ class Call:
             inside = self._leave_out_of_order()
         hearers = self._hearers
         if hearers.last:
-            for listener in reversed(hearers.last):
+            for listener in hearers.last_reversed:
                 listener.close(self)
         if hearers.node_logger and self.first_node != next_number():
             hearers.node_logger.close(self)
@@ -186,8 +210,8 @@ class Call:
             for listener in reversed(hearers.first):
                 listener.close(self)
         self._hearers = NOBODY
-        if self.totals is not None or self.compilations or self.pauses:
-            self.totals, self.compilations, self.pauses = None, (), ()
+        self.totals = None
+        self.compilations = self.pauses = ()
         if inside:
             for call in inside:
                 call.open()

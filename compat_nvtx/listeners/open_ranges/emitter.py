@@ -1,13 +1,15 @@
 """A label with its NVTX events. It holds nothing of a call, so one serves every thread and every depth."""
 
+import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...kinds import ORDINARY, Title
 from ...labels import Label
 
 
-class Events(NamedTuple):
+@dataclasses.dataclass(slots=True)
+class Events:
     """The NVTX functions of one label, with their arguments already bound."""
 
     push: Callable[[], object]

@@ -12,11 +12,7 @@ MAX_STARTED_RANGES = 65536
 _ANY_DOMAIN = object()
 
 
-class _Started(Call):
-    can_enclose = False
-
-
-_started: dict[int, _Started] = {}
+_started: dict[int, Call] = {}
 forget_started = _started.clear
 _range_ids = itertools.count(1)
 
@@ -63,8 +59,8 @@ def start(emitter: Emitter) -> int:
     if len(_started) >= MAX_STARTED_RANGES:
         for oldest in list(_started)[: MAX_STARTED_RANGES // 2]:
             end(oldest)
-    call = _started[range_id := next(_range_ids)] = _Started(emitter)
-    call.is_span = True
+    call = _started[range_id := next(_range_ids)] = Call(emitter)
+    call.is_span, call.can_enclose = True, False
     call.open()
     return range_id
 

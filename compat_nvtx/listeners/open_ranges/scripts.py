@@ -92,7 +92,9 @@ class Script:
         self.nvtx_calls: list[Callable[[], object]] = []
         """Every push and pop in a row, or none if no tool would hear them."""
         if any(emitter.events is not SILENT for emitter in emitters):
-            calls = [bool, *(call for emitter in emitters for call in emitter.events[:2])]
+            calls = [SILENT.push]
+            for emitter in emitters:
+                calls += emitter.events.push, emitter.events.pop
             self.nvtx_calls = [calls[index] for index in outline.order_of_calls]
 
     def paths(self) -> list[tuple[Title, ...]]:
