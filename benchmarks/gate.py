@@ -25,14 +25,20 @@ from compat_nvtx.report.changes import Change, Reading
 from compat_nvtx.report.estimates import Slowness
 
 STEPS, ROWS, PLANTED = 100, ("embed", "attention", "mlp", "norm", "head"), "mlp"
+CHANGES = {
+    "every step": lambda step: 1,
+    "every second step": lambda step: 2 if step % 2 else 0,
+    "every twentieth step": lambda step: 100 if step % 20 == 19 else 0,
+}
+"""The matmuls that a step gains. The first two add a quarter to their row, the last a quarter to the run."""
 
 
 def record(path, change):
-    """Each row is four matmuls. A "planted" fifth is 25% more. "rare" work adds a quarter to the run."""
+    """Each row is four matmuls, and one of them gets more."""
     x = torch.rand(192, 192)
     timing.start()
     for step in range(STEPS):
-        more = {"planted": 1, "rare": 100 if step % 20 == 19 else 0}.get(change, 0)
+        more = CHANGES[change](step) if change in CHANGES else 0
         for name in ROWS:
             with NVTXRangeDecorator(name):
                 for _ in range(4 + more if name == PLANTED else 4):
@@ -53,40 +59,41 @@ def failing_rows(before, after):
     return output.getvalue().rpartition("slower: ")[2].strip().split(", ") if status else []
 
 
-def without_statistic(number):
+def without_statistic(name):
     readings = Change.readings.fget
 
     def blinded(change):
         found = readings(change)
-        found[number] = Reading(found[number].before, found[number].before)
-        return found
+        before = getattr(found, name).before
+        return found._replace(**{name: Reading(before, before)})
 
     return mock.patch.object(Change, "readings", property(blinded))
 
 
 RULES = {
     "all rules": contextlib.nullcontext,
-    "without the trimmed mean": lambda: without_statistic(0),
-    "without the lower quartile": lambda: without_statistic(1),
-    "without the rule for rare work": lambda: without_statistic(2),
+    "without the trimmed mean": lambda: without_statistic("mean"),
+    "without the lower quartile": lambda: without_statistic("quartile"),
+    "without the rule for rare work": lambda: without_statistic("recurring"),
     "without the machine's pace": lambda: mock.patch.object(comparison, "_slowness", lambda *_: Slowness()),
 }
 
 
 def measure(folder, pairs):
-    # The baseline runs in the middle, so that it is close to its partners.
-    changes = ("same", "before", "planted", "rare")
+    # The baseline runs second, so that it is close to its partners.
+    changes = ("same", "before", *CHANGES)
     runs = [
         {each: in_a_process(Path(folder, f"{pair}-{each}.json"), each) for each in changes}
         for pair in range(pairs)
     ]
-    print(f"Of {pairs} pairs: identical ones that fail (at most 2%); planted (at least 95%) and rare ones")
+    print(f"Of {pairs} pairs, those that fail. The targets: 2% of identical ones, 95% for every step.")
+    print(f"| rules | identical | {' | '.join(CHANGES)} |")
     for title, rules in RULES.items():
         with rules():
-            false_alarms = sum(bool(failing_rows(run["before"], run["same"])) for run in runs)
-            planted = sum(PLANTED in failing_rows(run["before"], run["planted"]) for run in runs)
-            rare = sum(PLANTED in failing_rows(run["before"], run["rare"]) for run in runs)
-        print(f"| {title} | {false_alarms} | {planted} | {rare} |")
+            counts = [sum(bool(failing_rows(run["before"], run["same"])) for run in runs)]
+            for change in CHANGES:
+                counts.append(sum(PLANTED in failing_rows(run["before"], run[change]) for run in runs))
+        print(f"| {title} | {' | '.join(map(str, counts))} |")
 
 
 def main():

@@ -23,6 +23,10 @@ class Kind(NamedTuple):
 ORDINARY = Kind()
 
 
+def with_those_around(path: RangePath) -> list[RangePath]:
+    return [path[:length] for length in range(len(path) + 1)]
+
+
 class Title(NamedTuple):
     """What tells a row from its siblings."""
 

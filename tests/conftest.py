@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import importlib.util
 import os
 import re
@@ -155,7 +156,7 @@ def pushed(monkeypatch):
             names.append(label.name)
             open_names.append(label.name)
 
-        return SILENT._replace(push=push, pop=open_names.pop)
+        return dataclasses.replace(SILENT, push=push, pop=open_names.pop)
 
     monkeypatch.setattr(emitters, "events_for", events_for)
     monkeypatch.setattr(tool, "attached", True)

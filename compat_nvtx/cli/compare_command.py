@@ -21,7 +21,7 @@ from ..report.counts_view import counts_view
 from ..report.document import Document, Options, Section
 from ..report.matching import matching_names, matching_rows
 from ..report.overview import overview, title_of
-from ..report.refusals import difference_of_threads, refusals
+from ..report.refusals import difference_of_threads, refusals_of_counts, refusals_of_times
 from ..report.tallies import PEAK
 from ..tables import show
 from .options import add_html, check_output, percentage, require_costs, whole_number
@@ -88,7 +88,7 @@ def _of_timing_files(before: Record, after: Record, options: argparse.Namespace)
     if options.costs:
         of_counts, failed = _counts(before, after, options)
     elif counts is not None:
-        of_counts = counts_view(counts, options.top, _WORK, list(refusals(before, after, None)))
+        of_counts = counts_view(counts, options.top, _WORK, list(refusals_of_counts(before, after, None)))
     judged = of_counts if options.costs else of_times
     assert judged is not None
     document = Document([judged], title_of(after), _failure(failed, options))
@@ -104,15 +104,22 @@ def _of_timing_files(before: Record, after: Record, options: argparse.Namespace)
 def _counts(before: Record, after: Record, options: argparse.Namespace) -> tuple[Section, list[str]]:
     """The view, and the counts that fail."""
     only = matching_rows([before, after], options.only, "--only") if options.only else None
-    counts, reasons, failed = CountComparison(before, after, only), list(refusals(before, after, only)), []
+    counts = CountComparison(before, after, only)
+    reasons, failed = list(refusals_of_counts(before, after, only)), []
     if options.fail_above is not None:
+        if options.only:
+            matching_rows([after], options.only, "in B, --only")
         failed = [count.title for count in counts.counts() if count.has_risen(options.fail_above)]
         if failed == [PEAK] and (threads := difference_of_threads(before, after)):
             reasons.append(threads)
-        if reasons:
-            raise InputError(f"the gate can give no verdict. {' '.join(reasons)}")
+        _refuse_for(reasons)
     title = f"{_WORK}, only in {', '.join(options.only)}" if options.only else _WORK
     return counts_view(counts, options.top, title, reasons), failed
+
+
+def _refuse_for(reasons: Sequence[str]) -> None:
+    if reasons:
+        raise InputError(f"the gate can give no verdict. {' '.join(reasons)}")
 
 
 def _times(
@@ -135,7 +142,13 @@ def _times(
         if len(change.rows) == 1 and change.rows[0]:
             names.add("/".join(change.rows[0]))
     gated = _gated([name for names in spellings.values() for name in names], options.only)
-    found = [] if options.fail_above is None else regressions(comparison.whole, options.fail_above)
+    if options.fail_above is None:
+        return section, []
+    _refuse_for(list(refusals_of_times(before, after)))
+    if options.only:
+        in_b = [name for change, names in spellings.items() if change.after is not None for name in names]
+        matching_names(in_b, options.only, "in B, --only")
+    found = regressions(comparison.whole, options.fail_above)
     failed = [change.path for change in found if spellings[change] & gated]
     # The deepest come first, since a parent often fails only for what is inside it.
     return section, sorted(failed, key=lambda path: -path.count("/"))

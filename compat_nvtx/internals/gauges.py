@@ -14,10 +14,10 @@ from .cuda import devices_with_a_context
 _PROBE_BYTES = 1 << 20
 
 
-class Reading(NamedTuple):
+class Allocated(NamedTuple):
     now: int
     peak: int
-    """Since the program last reset it. A CPU has none, so it is the level."""
+    """Since the program last reset it."""
 
 
 class _MallocInfo(ctypes.Structure):
@@ -27,20 +27,20 @@ class _MallocInfo(ctypes.Structure):
     )
 
 
-def of_cuda() -> Reading | None:
+def of_cuda() -> Allocated | None:
     """That of the fullest device. Programs read and reset the peak themselves, so we never reset it."""
     readings = []
     for device in devices_with_a_context():
         with ignoring(RuntimeError, KeyError, AttributeError):
             allocated = torch.cuda.memory_stats_as_nested_dict(device)["allocated_bytes"]["all"]
-            readings.append(Reading(allocated["current"], allocated["peak"]))
+            readings.append(Allocated(allocated["current"], allocated["peak"]))
     return max(readings, key=lambda reading: reading.peak, default=None)
 
 
-def of_cpu() -> Reading | None:
+def of_cpu() -> int | None:
     """It counts more than tensors, so only its changes tell something."""
     gauge = _cpu_gauge()
-    return None if gauge is None else Reading(level := gauge(), level)
+    return None if gauge is None else gauge()
 
 
 @functools.cache

@@ -25,6 +25,7 @@ OTHER_WORK = {
 if TORCH >= (2, 6):  # `clip_grad_norm_` calls these by other names, so nothing counts twice
     for _name in ("get_total_norm", "clip_grads_with_norm_"):
         OTHER_WORK[f"torch.nn.utils:{_name}"] = "gradient clipping"
+SCALED_STEP = "torch.amp.grad_scaler:GradScaler.step"
 NEW_OPTIMIZER = "torch.optim.optimizer:Optimizer.__init__"
 
 _COLLECTIVES = {

@@ -30,6 +30,7 @@ class Delivery:
     pid: int = 0
     began: int = 0
     ended: int = 0
+    steps_ended: int = 0
 
 
 def of_this_process(
@@ -90,8 +91,15 @@ def wait_for_the_dying(folder: Path) -> None:
 def _is_awaited(announcement: Path) -> bool:
     if announcement.with_suffix(".json").exists():
         return False
+    return _is_running(int(announcement.name.partition("-")[0]))
+
+
+def _is_running(pid: int) -> bool:
+    with ignoring(OSError):  # in a container, a dead orphan may never be reaped
+        state = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0]
+        return state != b"Z"
     with ignoring(OSError, AttributeError):  # it has died, or this is Windows
-        return os.getpgid(int(announcement.name.partition("-")[0])) > 0
+        return os.getpgid(pid) > 0
     return False
 
 

@@ -150,7 +150,11 @@ def _main_first(deliveries: Sequence[Delivery]) -> list[Delivery]:
     launchers = [delivery for delivery in ordered if not delivery.is_worker]
     if not launchers:
         return [Delivery(Record((), rank=rank_from_launcher())), *shown]
-    return [max(launchers, key=lambda delivery: delivery.notes), *shown]
+    return [max(launchers, key=_how_far_it_got), *shown]
+
+
+def _how_far_it_got(delivery: Delivery) -> tuple[bool, int]:
+    return bool(delivery.notes), delivery.steps_ended
 
 
 def _by_rank(shown: Sequence[Delivery]) -> dict[int, Delivery]:
@@ -200,8 +204,8 @@ def _with_status(delivery: Delivery, status: int) -> Delivery:
     exit_status = status if status >= 0 else 128 - status
     origin = dataclasses.replace(delivery.record.origin or Origin(), exit_status=exit_status)
     ending = delivery.record.ending
-    if not status and ending is not None and ending.cause != "vanished":  # as a pool ends its workers
-        ending = None
+    if not status and delivery.is_worker and ending is not None and ending.cause == "signal":
+        ending = None  # that is how a pool ends its workers
     return dataclasses.replace(
         delivery, record=dataclasses.replace(delivery.record, origin=origin, ending=ending)
     )

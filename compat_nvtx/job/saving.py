@@ -18,13 +18,13 @@ def keep_saving() -> None:
 
 def _save_now_and_then() -> None:
     due = time.monotonic() + 1
-    costs = deque([0.0], maxlen=3)  # one saving can be slow by chance, as with a garbage collection in it
-    with or_give_up("run", "a job that is killed will leave no record"):
-        while not at_exit.has_finished():
-            time.sleep(1)
-            sessions.of_the_process.device.read_soon()
-            if time.monotonic() >= due:
-                began = time.thread_time()
+    seconds = deque([0.0], maxlen=3)  # one saving can be slow by chance, as with a garbage collection in it
+    while not at_exit.has_finished():
+        time.sleep(1)
+        sessions.of_the_process.device.read_soon()
+        if time.monotonic() >= due:
+            began = time.thread_time()
+            with or_give_up("run", "the record of a job that is killed may be old"):
                 at_exit.hand_in_so_far()
-                costs.append(time.thread_time() - began)
-                due = time.monotonic() + max(SECONDS - 1, min(costs) / _SHARE_OF_THE_TIME)
+            seconds.append(time.thread_time() - began)
+            due = time.monotonic() + max(SECONDS - 1, min(seconds) / _SHARE_OF_THE_TIME)

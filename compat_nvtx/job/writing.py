@@ -22,6 +22,9 @@ class Writer:
     def write_each(self, kind: str, path: str, deliveries: Sequence[Delivery]) -> None:
         """A file for each process. Where the plain name is taken, its own has its id too."""
         for delivery in deliveries:
+            if kind == "trace" and delivery.trace is None and delivery.record.has_something():
+                self.lines.append(f"Process {delivery.pid} has left no trace for {printable(path)}.")
+                continue
             own = with_tag(path, "rank", delivery.record.rank)
             is_taken = own in self.written or self._is_taken(own)
             if is_taken and not delivery.record.has_something():

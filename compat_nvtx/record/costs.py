@@ -79,7 +79,9 @@ class Measured:
     calls_in_step: int = 0
     """Its calls in the step that ``run --costs`` has measured. 0 if it was measured apart from that."""
     is_estimate: bool = False
-    """Whether its costs are scaled from the measured call to the mean size of the model's inputs."""
+    """Whether its costs are scaled to the mean size of the model's inputs, or it is uneven."""
+    is_uneven: bool = False
+    """Whether measured calls had different FLOPs, for no known reason. It then has no rates."""
     timed_scale: float = 1
     """The mean size of its steady calls, over that of all. Rates go by the steady ones."""
 

@@ -153,6 +153,10 @@ class Record:
     def has_something(self) -> bool:
         return bool(self.rows or self.skipped or self.unfinished or self.has_package)
 
+    @property
+    def is_a_trace(self) -> bool:
+        return self.origin is not None and self.origin.is_a_trace
+
     def has_costs(self) -> bool:
         return self.costs is not None and any(row.measured for row in self.rows)
 
@@ -167,6 +171,13 @@ def in_tree_order(paths: Iterable[RangePath]) -> Iterator[RangePath]:
         path = pending.pop()
         yield path
         pending += reversed(children[path])
+
+
+def unmeasured(rows: Iterable[Row]) -> list[Row]:
+    """The ranges that have run, and have no costs."""
+    return [
+        row for row in rows if row.count and row.measured is None and row.kind not in ("garbage", "outside")
+    ]
 
 
 def top_rows(rows: Iterable[Row]) -> list[Row]:

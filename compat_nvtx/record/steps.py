@@ -2,11 +2,12 @@
 
 import dataclasses
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from ..kinds import RangePath
-from .costs import StepWork
-from .rows import Record, Row
+from .costs import Kernel, Peak, StepWork
+from .rows import Record, Row, top_rows, unmeasured
 
 
 class CallsInAStep(NamedTuple):
@@ -15,10 +16,14 @@ class CallsInAStep(NamedTuple):
     is_rare: bool
 
 
+def has_a_measured_step(record: Record) -> bool:
+    return any(row.measured and row.measured.calls_in_step for row in record.rows)
+
+
 def calls_in_a_step(record: Record, steps: int) -> list[CallsInAStep]:
     """Each measured row, with its calls and whether they are rare, however long the run was."""
     found: dict[RangePath, CallsInAStep] = {}
-    has_a_step = any(row.measured and row.measured.calls_in_step for row in record.rows)
+    has_a_step = has_a_measured_step(record)
     for row in record.rows:
         if not (row.measured and row.count):
             continue
@@ -27,11 +32,12 @@ def calls_in_a_step(record: Record, steps: int) -> list[CallsInAStep]:
             found[row.path] = CallsInAStep(row, row.measured.calls_in_step, is_rare=False)
         elif parent is None or row.kind == "shape":
             is_rare = has_a_step or row.count / steps <= 0.5
-            found[row.path] = CallsInAStep(row, 1 if is_rare else round(row.count / steps), is_rare)
+            # A trace has measured every call. Elsewhere, one call more in a longer run must not count.
+            calls = row.count / steps if record.is_a_trace else round(row.count / steps)
+            found[row.path] = CallsInAStep(row, 1 if is_rare else calls, is_rare)
         elif (has_a_step and not parent.is_rare) or (_is_steady(parent.row) and not _is_steady(row)):
-            found[row.path] = CallsInAStep(
-                row, 0, parent.is_rare
-            )  # it is no part of its parent's measured call
+            # It is no part of its parent's measured call.
+            found[row.path] = CallsInAStep(row, 0, parent.is_rare)
         else:
             found[row.path] = CallsInAStep(row, parent.calls * row.count / parent.row.count, parent.is_rare)
     return list(found.values())
@@ -46,9 +52,39 @@ def step_ms(record: Record) -> float | None:
     step = record.whole_step
     if step is None or step.mean_ms is None:
         return None
-    if record.origin is not None and record.origin.is_a_trace:
+    if record.is_a_trace:
         return (step.host_ms or 0) / step.count
     return record.usual_step_ms or step.mean_ms
+
+
+class _StepFlops:
+    def __init__(self) -> None:
+        self.own = self.recomputed = 0.0
+        self.is_whole = True
+        self.timed_by_kind = Counter[str]()
+        """The own FLOPs at the size of the timed calls, for each kind of peak."""
+
+    def add(
+        self, kernels: Iterable[Kernel], calls: float = 1, timed_scale: float = 1, is_recomputed: bool = False
+    ) -> None:
+        for kernel in kernels:
+            if kernel.flops is None:
+                self.is_whole = False
+                continue
+            flops = kernel.flops * calls
+            recomputed = flops if is_recomputed else flops * kernel.recomputed
+            self.recomputed += recomputed
+            self.own += flops - recomputed
+            self.timed_by_kind[kernel.kind_of_peak] += round((flops - recomputed) * timed_scale)
+
+
+def _mfu(flops_by_kind: Mapping[str, int], peaks: Iterable[Peak], milliseconds: float | None) -> float | None:
+    rates = {peak.kind: peak.per_second for peak in peaks}
+    kinds = [kind for kind, flops in flops_by_kind.items() if flops]
+    if not milliseconds or not kinds or not all(rates.get(kind) for kind in kinds):
+        return None
+    seconds_at_the_peak = sum(flops_by_kind[kind] / rates[kind] for kind in kinds)
+    return seconds_at_the_peak / (milliseconds / 1e3)
 
 
 def with_step_work(record: Record) -> Record:
@@ -56,26 +92,26 @@ def with_step_work(record: Record) -> Record:
     if record.costs is None or not record.has_costs() or not record.step_count:
         return record
     usual = [each for each in calls_in_a_step(record, record.step_count) if each.calls and not each.is_rare]
-    own, at_timed_sizes, recomputed, is_whole = 0.0, Counter[str](), 0.0, not record.costs.is_partial
-    work = [(row.kernels or (), row, calls) for row, calls, _ in usual]
-    recomputing = {row.path for row in record.rows if row.phase == "recompute"}
-    for kernels, row, calls in [*work, (record.costs.kernels, None, 1)]:
-        is_recomputed = row is not None and any(
-            row.path[: depth + 1] in recomputing for depth in range(len(row.path))
-        )
-        timed_scale = row.measured.timed_scale if row is not None and row.measured else 1
-        for kernel in kernels:
-            is_whole &= kernel.flops is not None
-            flops, again = (kernel.flops or 0) * calls, 1 if is_recomputed else kernel.recomputed
-            recomputed += flops * again
-            own += flops * (1 - again)
-            at_timed_sizes[kernel.kind_of_peak] += round(flops * (1 - again) * timed_scale)
     if not usual:
         return record
-    peaks, time = {peak.kind: peak.per_second for peak in record.costs.peaks}, step_ms(record)
-    mfu = None
-    if time and own and all(peaks.get(kind) for kind in +at_timed_sizes):
-        mfu = sum(flops / peaks[kind] for kind, flops in (+at_timed_sizes).items()) / (time / 1e3)
-    is_estimate = any(each.row.measured and each.row.measured.is_estimate for each in usual)
-    step = StepWork(round(own), round(recomputed), mfu, is_whole, is_estimate)
+    recomputed: set[RangePath] = set()
+    for row in record.rows:
+        if row.phase == "recompute" or row.path[:-1] in recomputed:
+            recomputed.add(row.path)
+    flops, is_estimate, is_uneven = _StepFlops(), False, False
+    flops.add(record.costs.kernels)
+    for row, calls, _ in usual:
+        assert row.measured is not None
+        flops.add(row.kernels or (), calls, row.measured.timed_scale, row.path in recomputed)
+        is_estimate |= row.measured.is_estimate
+        # Inner rows, such as experts, may only share the same work in another way.
+        is_uneven |= row.measured.is_uneven and len(row.path) == 1
+    misses_a_range = any(row.count > record.step_count / 2 for row in unmeasured(top_rows(record.rows)))
+    step = StepWork(
+        flops=round(flops.own),
+        recomputed_flops=round(flops.recomputed),
+        mfu=None if is_uneven else _mfu(flops.timed_by_kind, record.costs.peaks, step_ms(record)),
+        is_whole=flops.is_whole and not (record.costs.is_partial or misses_a_range),
+        is_estimate=is_estimate,
+    )
     return dataclasses.replace(record, costs=dataclasses.replace(record.costs, step=step))

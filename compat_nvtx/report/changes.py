@@ -33,6 +33,14 @@ class Reading(NamedTuple):
         return self.after.low > self.before.high or self.before.low > self.after.high
 
 
+class Readings(NamedTuple):
+    """By each statistic of an ``Estimate``."""
+
+    mean: Reading
+    quartile: Reading
+    recurring: Reading
+
+
 @dataclasses.dataclass(eq=False)
 class Change:
     """A range, or several that are folded into one group. A side is None if its file lacks them."""
@@ -56,18 +64,18 @@ class Change:
     """False if the whole step has not changed. A row's few slow calls then only came from another row."""
 
     @property
-    def readings(self) -> list[Reading]:
+    def readings(self) -> Readings:
         before, after = self.before or Estimate(), self.after or Estimate()
         mean = Reading(before.mean, after.mean)
         recurring = Reading(before.recurring, after.recurring) if self.has_rare_work else mean
-        return [mean, Reading(before.quartile, after.quartile), recurring]
+        return Readings(mean, Reading(before.quartile, after.quartile), recurring)
 
     @property
     def reading(self) -> Reading:
         """The one with the greatest significant rise, or else a significant one, or else the mean."""
         significant = [reading for reading in self.readings if reading.is_significant]
         if not significant:
-            return self.readings[0]
+            return self.readings.mean
         steepest = max(significant, key=lambda reading: reading.ratio)
         return steepest if steepest.ratio > 1 else significant[0]
 

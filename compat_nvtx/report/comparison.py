@@ -25,6 +25,7 @@ class Unit(NamedTuple):
     name: str
     count_before: int
     count_after: int
+    is_a_step: bool = False
 
 
 class Difference(NamedTuple):
@@ -36,7 +37,7 @@ class Difference(NamedTuple):
 def unit_of(before: Record, after: Record) -> Unit:
     """A step. If none is marked, it is a call of a range that both have."""
     if before.step_count and after.step_count:
-        return Unit("a step", before.step_count, after.step_count)
+        return Unit("a step", before.step_count, after.step_count, is_a_step=True)
     counts = {row.path: row.count for row in after.rows}
     repeated = [row for row in before.rows if row.count > 1 and counts.get(row.path, 0) > 1]
     if not repeated:
@@ -170,7 +171,7 @@ class Comparison:
     def _whole_step(self, folding: Folding) -> Change:
         inside = [self._of_group(group, folding) for group in folding.top]
         before, after = self._a.time_of_a_step(), self._b.time_of_a_step()
-        if before is None or after is None or self.unit.name != "a step":
+        if before is None or after is None or not self.unit.is_a_step:
             before, after = self._a.time_of_top_rows(), self._b.time_of_top_rows()
         if recompiling := self._recompiling():
             inside.append(recompiling)

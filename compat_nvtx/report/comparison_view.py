@@ -9,6 +9,7 @@ from .comparison import Comparison, Difference, differences, goes_on
 from .counts import CountComparison
 from .document import Block, Column, Entry, Node, Notes, Ranking, Section, Table, Tree
 from .estimates import Estimate, Slowness
+from .refusals import refusals_of_times
 
 _COLUMNS = (
     Column("A"),
@@ -69,7 +70,9 @@ class ComparisonView:
     def _headline(self) -> str:
         whole, unit = self._comparison.whole, shortened(self._comparison.unit.name, 72)
         before, after = (in_words((each or Estimate()).shown) for each in (whole.before, whole.after))
-        verdict = f"B/A is {whole.ratio or 1:.3f}: {whole.verdict}."
+        verdict = (
+            f"B is {whole.verdict}." if whole.ratio is None else f"B/A is {whole.ratio:.3f}: {whole.verdict}."
+        )
         return f"The time in {unit} is {before} in A, and {after} in B. {verdict}"
 
     def _largest_changes(self, ranked: Sequence[Change], top: int) -> Ranking:
@@ -110,16 +113,13 @@ class ComparisonView:
             ("B", after.compilations, unit.count_after),
         ):
             for line in notes.of_compiling(compilations):
-                has_ended = (
-                    compilations is not None and compilations.later_count and not goes_on(compilations, steps)
-                )
-                yield (
-                    f"{side}: {line} They have ended, so the verdict leaves them out."
-                    if has_ended
-                    else f"{side}: {line}"
-                )
+                if compilations and compilations.later_count and not goes_on(compilations, steps):
+                    yield f"{side}: {line} They have ended, so the verdict leaves them out."
+                else:
+                    yield f"{side}: {line}"
         if len({row.clock for row in (*before.rows, *after.rows) if row.count}) > 1:
             yield "The rows are by different clocks."
+        yield from refusals_of_times(before, after)
 
 
 def _cells(change: Change) -> list[Cell]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ..record.costs import BYTES, Costs, Kernel, Memory
 from ..record.merging import merge_rows
+from ..record.rows import unmeasured
 from ..tables import shortened, some_of
 from .folding import Folding, Group
 from .limits import Gain, Limits
@@ -46,7 +47,8 @@ class CostFigures:
             return None
         row = group.merged if len(rows) == len(group.rows) else merge_rows(rows, ())
         assert row.measured is not None
-        measured, time, load = row.measured, row.steady_ms, self._limits.load(group)
+        measured, load = row.measured, self._limits.load(group)
+        time = 0 if measured.is_uneven else row.steady_ms  # which would be that of other work
 
         def amount(known: int, whole: int | None) -> Amount:
             a_second = known * measured.timed_scale * row.count / time * 1e3 if time else None
@@ -109,13 +111,15 @@ class CostFigures:
             for each in kernels
         ):
             yield "Code compiled with ranges off, or by torch before 2.6, does not say what it costs."
-        if any(self._limits.load(group).is_impossible(group.merged.steady_ms) for group in groups):
-            yield "Some FLOP/s are far above the peak: the measured call was large, or the peak is wrong."
         rows = [row for group in groups for row in group.rows if row.count and row.kind != "garbage"]
         short_path = self._folding.short_path
+        if uneven := [short_path(row.path) for row in rows if row.measured and row.measured.is_uneven]:
+            yield f"Calls differ in their work, so ~ marks one call's, with no rates: {some_of(uneven, 1)}."
+        elif any(self._limits.load(group).is_impossible(group.merged.steady_ms) for group in groups):
+            yield "Some FLOP/s are far above the peak: the measured call was large, or the peak is wrong."
         if early := [short_path(row.path) for row in rows if row.measured and not row.measured.is_steady]:
             yield f"Measured only in a first call, or in one in which torch compiled: {some_of(early, 1)}."
-        if missed := [short_path(row.path) for row in rows if row.measured is None]:
+        if missed := [short_path(row.path) for row in unmeasured(rows)]:
             yield f"No costs, since no call lay wholly inside a measurement: {some_of(missed, 1)}."
         yield from self.costs.notes
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from ..kinds import RangePath
 from ..record.costs import Costs, Source
-from ..record.rows import Record
+from ..record.rows import Record, unmeasured
 from ..tables import in_bytes, listed, shortened, si
 from .comparison import differences, unit_of
-from .tallies import BYTES, COUNTS, EAGER, FLOPS, GRAPHS, GROWTH, KERNELS, PEAK, Counted, Place, Tally
+from .tallies import COUNTS, EAGER, FLOPS, GRAPHS, GROWTH, KERNELS, MOVED, PEAK, Counted, Place, Tally
 
 _ROUNDING = 1e-6
 """The mean of several calls is rounded, so work that moves can change a total by this share."""
@@ -24,11 +24,20 @@ class Count(NamedTuple):
     margin: float = 0
     """A smaller difference may be noise."""
     title: str = ""
+    is_whole: bool = True
+    """False if either side has kernels for which it is not known."""
+
+    def cells(self) -> list[str]:
+        if self.is_whole:
+            return [self.title, self.shown(self.before), self.shown(self.after), self.change()]
+        sides = [f">={self.shown(value)}" if value else "?" for value in (self.before, self.after)]
+        change = f"{self.change()}, as far as known" if self.before or self.after else "not known"
+        return [self.title, *sides, change]
 
     def shown(self, value: float) -> str:
         if self.counted.name in (PEAK, GROWTH):
             return in_bytes(value)
-        return si(value) if self.counted.name in (FLOPS, BYTES) else f"{value:,.6g}"
+        return si(value) if self.counted.name in (FLOPS, MOVED) else f"{value:,.6g}"
 
     def is_the_same(self) -> bool:
         return math.isclose(self.before, self.after, rel_tol=_ROUNDING, abs_tol=self.margin)
@@ -68,7 +77,11 @@ class CountComparison:
     def counts(self) -> list[Count]:
         # A graph break can send a whole function back to eager, which leaves fewer graphs.
         has_graphs = self._a.inside[()][GRAPHS] or self._b.inside[()][GRAPHS]
-        names = [name for name in COUNTS if name != EAGER or has_graphs]
+        names = list(COUNTS)
+        if not has_graphs:
+            names.remove(EAGER)
+        if not all(record.costs and record.costs.memory for record in (self.before, self.after)):
+            names.remove(PEAK)
         usual = [self._count(Counted(name)) for name in names]
         rare = [self._count(Counted(name, is_rare=True)) for name in names]
         usual = [count for count in usual if count.counted.name != GROWTH or count.before or count.after]
@@ -80,7 +93,8 @@ class CountComparison:
         if counted.is_rare:
             ranges = {*self._a.rare_ranges, *self._b.rare_ranges}
             title += f" of {shortened(ranges.pop(), 32)}" if len(ranges) == 1 else " of the rarer calls"
-        return Count(counted, math.fsum(before.values()), math.fsum(after.values()), margin, title)
+        is_whole = counted not in self._a.lower_bounds | self._b.lower_bounds
+        return Count(counted, math.fsum(before.values()), math.fsum(after.values()), margin, title, is_whole)
 
     def culprits(self, count: Count, top: int) -> list[Culprit]:
         """Where the count has risen, or if it has fallen, where that is from."""
@@ -115,7 +129,7 @@ class CountComparison:
         dtype_before, dtype_after = _main_dtype(self._a, paths), _main_dtype(self._b, paths)
         if dtype_before and dtype_after and dtype_before != dtype_after:
             parts.append(f"{dtype_before} became {dtype_after}")
-        for name in (KERNELS, GRAPHS, FLOPS, BYTES):
+        for name in (KERNELS, GRAPHS, FLOPS, MOVED):
             count = Count(Counted(name), _sum_inside(self._a, paths, name), _sum_inside(self._b, paths, name))
             noun = name.removesuffix(" moved")
             if count.is_the_same():
@@ -166,6 +180,10 @@ def _gaps(record: Record) -> Iterator[str]:
     rows = [row for row in record.rows if row.count and row.kind != "garbage"]
     if unknown := [row for row in rows if row.measured and None in (row.flops, row.bytes_moved)]:
         yield f"ranges with unknown FLOPs or bytes, which are not counted: {len(unknown):,}."
-    if missed := [row for row in rows if row.measured is None]:
+    if missed := unmeasured(rows):
         yield f"ranges that were not measured: {len(missed):,}."
-    yield from (record.costs or Costs()).notes
+    costs = record.costs or Costs()
+    growth = costs.memory and costs.memory.growth
+    if growth and not growth.held.line and costs.device == "cpu":
+        yield f"memory grows by {in_bytes(growth.held.size)} a step. It has no line, and so is not judged."
+    yield from costs.notes

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..tables import shortened
 from .counts import CountComparison
-from .document import Column, Entry, Notes, Options, Section, Table
+from .document import Column, Entry, Notes, Section, Table
 from .folding import Folding
 
 _COLUMNS = (Column("count", is_text=True), Column("A"), Column("B"), Column("change", is_text=True))
@@ -14,12 +14,12 @@ _MAX_CULPRITS = 3
 def counts_view(comparison: CountComparison, top: int, title: str, refusals: Sequence[str]) -> Section:
     counts, folding = comparison.counts(), Folding(comparison.after.rows)
     known_to_b, folding_of_a = {row.path for row in comparison.after.rows}, Folding(comparison.before.rows)
-    rows = [[each.title, each.shown(each.before), each.shown(each.after), each.change()] for each in counts]
+    rows = [count.cells() for count in counts]
     findings = []
     for count in counts:
         if not count.is_the_same():
             sign = "+" if count.has_risen() else "-"
-            for culprit in comparison.culprits(count, _MAX_CULPRITS if top == Options.top else top):
+            for culprit in comparison.culprits(count, min(top, _MAX_CULPRITS)):
                 where = (folding if culprit.path in known_to_b else folding_of_a).short_path(culprit.path)
                 if culprit.other_ranges:
                     where += f" and {culprit.other_ranges:,} more"

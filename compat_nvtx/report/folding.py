@@ -167,7 +167,7 @@ class Folding:
         for member in members:
             row, name = member.row, self._short_name(member.row)
             has_ranges_inside = any(child.kind != "mixed" for child in self._children[row.path])
-            likeness = _Likeness(_pattern(name), row.kind, row.phase, has_ranges_inside)
+            likeness = _Likeness(without_numbers(name), row.kind, row.phase, has_ranges_inside)
             names_alike[likeness].add(name)
             named.append((member, name, likeness))
         groups: dict[object, Group] = {}
@@ -186,7 +186,7 @@ class Folding:
         parts_of = {group: self._short_parts(group.members[0].row) for group in groups}
         for group in groups:
             if group.siblings > 1:
-                parts_of[group] = list(map(_pattern, parts_of[group]))
+                parts_of[group] = list(map(without_numbers, parts_of[group]))
         sharing = Counter(part for parts in parts_of.values() for part in set(parts))
         for group, parts in parts_of.items():
             if len(group.name) <= _MAX_MIXED_WIDTH:
@@ -201,5 +201,5 @@ class Folding:
             group.name = MIXED + " + ".join(kept)
 
 
-def _pattern(name: str) -> str:
+def without_numbers(name: str) -> str:
     return _NUMBER.sub(lambda match: "*" if match[1] else match[0], name)

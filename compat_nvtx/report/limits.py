@@ -3,9 +3,9 @@
 import dataclasses
 import math
 from collections import defaultdict
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
-from ..record.costs import BYTES, Costs, Kernel, Route
+from ..record.costs import BYTES, Costs, Kernel
 from ..record.rows import Row
 from .folding import Group
 
@@ -54,11 +54,12 @@ class Load:
     def bound(self, milliseconds: float) -> str | None:
         if self.is_impossible(milliseconds):
             return None
-        elsewhere = max(self.transfer, self.communication)
-        if elsewhere > max(self.judged + self.unjudged, min(milliseconds, self.measured or milliseconds) / 3):
-            return "transfer" if self.transfer > self.communication else "communication"
         # The measured calls have more overhead than the steady ones, and a busy machine can slow either.
-        if self.judged + self.unjudged < min(milliseconds, self.measured or milliseconds) / 2:
+        taken = min(milliseconds, self.measured or milliseconds)
+        in_kernels = self.judged + self.unjudged
+        if max(self.transfer, self.communication) > max(in_kernels, taken / 3):
+            return "transfer" if self.transfer > self.communication else "communication"
+        if in_kernels < taken / 2:
             return "overhead"
         if self.unjudged >= self.judged:
             return None
@@ -66,10 +67,9 @@ class Load:
 
     def share_of_limit(self, milliseconds: float) -> float | None:
         """Of the nearer limit. Data that fits in a cache moves faster than the peak, which is of memory."""
-        if not (milliseconds and (self.compute or self.memory)) or self.bound(milliseconds) in (
-            None,
-            *get_args(Route),
-        ):
+        if not milliseconds or not (self.compute or self.memory):
+            return None
+        if self.bound(milliseconds) in (None, "transfer", "communication"):
             return None
         return min(max(self.compute, self.memory) / milliseconds, 1)
 
@@ -106,7 +106,8 @@ class Limits:
             if row.measured is None or row.unsplit_count:
                 return None
             for kernel in row.kernels or ():
-                if (least := self._needed_ms(kernel)) is None:
+                least = self._needed_ms(kernel)
+                if least is None or (least and row.measured.is_uneven):
                     return None
                 needed += least * _calls(row)
                 taken = kernel.time_ms or max(self._at_the_peak(kernel, kernel.kind_of_peak) or [0])
@@ -135,8 +136,10 @@ class Limits:
         return load
 
     def _load_of(self, kernel: Kernel, row: Row) -> Load:
-        if kernel.route is not None:
-            return Load(**{kernel.route: (kernel.time_ms or 0) * _calls(row)})
+        if kernel.route == "transfer":
+            return Load(transfer=(kernel.time_ms or 0) * _calls(row))
+        if kernel.route == "communication":
+            return Load(communication=(kernel.time_ms or 0) * _calls(row))
         least, launching = self._at_the_peak(kernel, kernel.kind_of_peak), _LAUNCH_MS * kernel.count
         if least is None:
             if kernel.time_ms is None:

@@ -43,7 +43,7 @@ def _tree(tree: Tree, rankings: Sequence[Ranking]) -> str:
 
 
 def _finding(finding: Entry) -> str:
-    lines = [f"- {' '.join(finding.figures)} in {_code(shortened(finding.name, 96))}"]
+    lines = [f"- {_text(' '.join(finding.figures))} in {_code(shortened(finding.name, 96))}"]
     lines += [f"  - {_code(f'{source.line}  {source.text}')}" for source in finding.sources]
     return "\n".join(lines)
 

@@ -25,6 +25,10 @@ def of_record(record: Record, *, has_slow_siblings: bool) -> Iterator[str]:
         yield f"Replayed calls are not in their rows, but in {REPLAY.name}. {TIME_GRAPHS}=1 splits that."
     if any(row.estimated_count for row in rows):
         yield "~ marks ranges in CUDA graphs: some replays were measured, and the rest divided alike."
+    yield from of_what_is_missing(record)
+
+
+def of_what_is_missing(record: Record) -> Iterator[str]:
     if record.overflow:
         yield (
             f"{record.overflow:,} calls were past the limit of {MAX_PATHS:,} paths or {MAX_DEPTH} levels;"
@@ -32,7 +36,7 @@ def of_record(record: Record, *, has_slow_siblings: bool) -> Iterator[str]:
         )
     if record.skipped:
         yield of_skipped_calls(record.skipped)
-    if record.untimed_device and rows:
+    if record.untimed_device and record.rows:
         yield of_untimed_device(record.untimed_device)
     if record.has_package:
         yield "Timing cannot see inside a package of AOTInductor; `compat-nvtx run --nsys` shows its ranges."

@@ -16,6 +16,16 @@ _Key = tuple[int, int]
 """A process, and an id that is unique within it."""
 
 
+class _Event(NamedTuple):
+    kind: int
+    start: int
+    end: int | None
+    thread: int
+    ending_thread: int | None
+    domain: int
+    name: str
+
+
 class _Range(NamedTuple):
     start: int
     end: int
@@ -34,6 +44,13 @@ class RangeTimes:
     busy: int = 0
     operations: int = 0
     replayed: int = 0
+
+    def add(self, other: "RangeTimes") -> None:
+        self.host += other.host
+        self.device += other.device
+        self.busy += other.busy
+        self.operations += other.operations
+        self.replayed += other.replayed
 
 
 class Report(NamedTuple):
@@ -57,7 +74,12 @@ def read(database: sqlite3.Connection) -> Report:
     ]
     launched = {(process >> _THREAD_BITS, launch) for process, launch, *_ in operations}
     calls = _select(database, "CUPTI_ACTIVITY_KIND_RUNTIME", "globalTid start end correlationId")
-    launches = _around(ranges, (call for call in calls if (call[0] >> _THREAD_BITS, call[3]) in launched))
+    launching = [
+        (thread, start, end, launch)
+        for thread, start, end, launch in calls
+        if (thread >> _THREAD_BITS, launch) in launched
+    ]
+    launches = _around(ranges, launching)
     captures = _around_captures(database, ranges)
     spans: dict[tuple[str, Hashable], tuple[int, int]] = {}
     unplaced = 0
@@ -69,10 +91,10 @@ def read(database: sqlite3.Connection) -> Report:
         }
         holders.update((each.name, each) for each in launches.get((process, launch), ()))
         unplaced += bool(node) and (process, node) not in captures
-        for key in holders.items():
-            first, last = spans.get(key, (start, end))
-            spans[key] = min(first, start), max(last, end)
-            times = found[key[0]]
+        for name, holder in holders.items():
+            first, last = spans.get((name, holder), (start, end))
+            spans[name, holder] = min(first, start), max(last, end)
+            times = found[name]
             times.busy += end - start
             times.operations += 1
             times.replayed += bool(node)
@@ -97,8 +119,11 @@ def _ranges(database: sqlite3.Connection) -> list[_Range]:
         " FROM NVTX_EVENTS LEFT JOIN StringIds ON textId = id WHERE eventType IN (?, ?, ?)",
         (_PUSH_POP, _START_END, _DOMAIN),
     ).fetchall()
-    domains = {(row[3] >> _THREAD_BITS, row[5]): f"{row[6]}:" for row in rows if row[0] == _DOMAIN}
-    last = max((row[2] or row[1] for row in rows), default=0)  # for those that never ended
+    rows = [_Event(*row) for row in rows]
+    domains = {
+        (row.thread >> _THREAD_BITS, row.domain): f"{row.name}:" for row in rows if row.kind == _DOMAIN
+    }
+    last = max((row.end or row.start for row in rows), default=0)  # for those that never ended
     return [
         _Range(
             start,

@@ -67,7 +67,7 @@ class _Overview:
         self.top_nodes = [self._node(group) for group in self._folding.top]
 
     def _one_clock(self) -> str | None:
-        if self._clocks == {"cuda"} and self._record.origin and self._record.origin.is_a_trace:
+        if self._clocks == {"cuda"} and self._record.is_a_trace:
             return "sums of kernels"
         return notes.CLOCKS.get(next(iter(self._clocks))) if len(self._clocks) == 1 else None
 

@@ -17,7 +17,7 @@ from .overview import overview
 
 _COLUMNS = (Column("ranks"), Column("min"), Column("median"), Column("max"), Column("slowest", is_text=True))
 _WORTH_LISTING = 0.05
-_MAX_ENDINGS, _MAX_IN_FULL, _MAX_RANKS = 4, 8, 1 << 16
+_MAX_ENDINGS, _MAX_NOTES, _MAX_IN_FULL, _MAX_RANKS = 4, 8, 8, 1 << 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,12 +100,12 @@ class RankReport:
 
     def _summary(self, folding: Folding) -> list[Statement]:
         """The ranks that have died of their own come first. A launcher then ends the others."""
-        ended = {rank: record for rank, record in self._records.items() if record.ending is not None}
+        endings = {rank: record.ending for rank, record in self._records.items() if record.ending is not None}
         statements = of_missing_ranks(self._records)
-        for rank in sorted(ended, key=lambda rank: getattr(ended[rank].ending, "cause", None) == "signal")[
-            :_MAX_ENDINGS
-        ]:
-            statements += summary.of_ending(ended[rank], folding.short_path, f"Rank {rank}")
+        for rank in sorted(endings, key=lambda rank: endings[rank].cause == "signal")[:_MAX_ENDINGS]:
+            statements += summary.of_ending(self._records[rank], folding.short_path, f"Rank {rank}")
+        if not endings:  # each record has the exit status of the whole job
+            statements += summary.of_ending(next(iter(self._records.values())), folding.short_path)
         return statements
 
     def _nodes(self, folding: Folding) -> dict[Group, Node]:
@@ -132,8 +132,8 @@ class RankReport:
         records = self._records.values()
         known = [record.compilations for record in records if record.compilations]
         most = max(known, key=lambda each: (each.later_count, each.total_ms), default=None)
-        devices = dict.fromkeys(record.untimed_device for record in records)
-        return [*notes.of_compiling(most), *(notes.of_untimed_device(each) for each in devices if each)]
+        missing = dict.fromkeys(note for record in records for note in notes.of_what_is_missing(record))
+        return [*notes.of_compiling(most), *list(missing)[:_MAX_NOTES]]
 
 
 def _cells(row: RankRow) -> list[Cell]:

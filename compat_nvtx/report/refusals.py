@@ -1,58 +1,73 @@
-"""Why a gate on counts can give no verdict. It never passes what it has not seen."""
+"""Why a gate can give no verdict. It never passes what it has not seen."""
 
 from collections.abc import Collection, Iterator
 
-from ..kinds import RangePath
-from ..record.costs import Costs
-from ..record.rows import Origin, Record, Row
+from ..kinds import RangePath, with_those_around
+from ..record.costs import Costs, Kernel
+from ..record.rows import Origin, Record, Row, unmeasured
+from ..record.steps import has_a_measured_step
 from ..tables import some_of
 from .folding import Folding
 
 
-def refusals(before: Record, after: Record, only: Collection[RangePath] | None) -> Iterator[str]:
+def refusals_of_times(before: Record, after: Record) -> Iterator[str]:
+    """Two servers that a signal has ended can be compared."""
+    if (failure := _failure(after)) is not None and _failure(before) is None:
+        yield f"B {failure}."
+    if before.is_a_trace != after.is_a_trace:
+        yield "Only one file is a trace of torch.profiler, whose times are measured in another way."
+
+
+def refusals_of_counts(before: Record, after: Record, only: Collection[RangePath] | None) -> Iterator[str]:
     first, second = before.costs or Costs(), after.costs or Costs()
     if first.counting != second.counting:
         older = "A" if first.counting < second.counting else "B"
         yield f"{older} was counted by an earlier release, by other rules. Record the baseline again."
         return
     for side, record, costs in (("A", before, first), ("B", after, second)):
-        if status := (record.origin or Origin()).exit_status:
-            yield f"{side} failed, with exit status {status}."
-        elif record.ending is not None:
-            yield f"{side} did not come to its end."
+        if (failure := _failure(record)) is not None:
+            yield f"{side} {failure}."
         elif costs.is_partial:
             yield f"{side}'s measurement stopped early. {' '.join(costs.notes)}"
-    if _has_a_step(before) and not _has_a_step(after):
+        elif record.is_a_trace and not any(kernel.shapes for kernel in _kernels(record, None)):
+            yield f"{side} is a trace with no shapes. Record it with record_shapes=True."
+    if has_a_measured_step(before) and not has_a_measured_step(after):
         yield f"A has a whole measured step, and B has none. {' '.join(second.notes)}".strip()
-    if first.memory is not None and second.memory is None:
-        yield "B has no peak of memory."
-    rows_before, rows_after = _chosen(before, only), _chosen(after, only)
-    never_measured = {row.path for row in rows_before if row.measured is None}
-    if missed := [row.path for row in rows_after if row.measured is None and row.path not in never_measured]:
+    if (first.memory is None) != (second.memory is None):
+        yield f"{'A' if first.memory is None else 'B'} has no peak of memory."
+    never_measured = {row.path for row in unmeasured(before.rows)}
+    if missed := [row.path for row in unmeasured(_chosen(after, only)) if row.path not in never_measured]:
         yield f"B did not measure {some_of(list(map(Folding(after.rows).short_path, missed)), 3)}."
-    for what, field in (("FLOPs", "flops"), ("bytes", "bytes_moved")):
-        unknown_before = _unknown(rows_before, first if only is None else Costs(), field)
-        unknown_after = _unknown(rows_after, second if only is None else Costs(), field)
-        if new := sorted(unknown_after - unknown_before):
-            yield f"B runs {some_of(new, 3)}, whose {what} are not known."
+    yield from _of_new_unknowns(_kernels(before, only), _kernels(after, only))
 
 
-def _has_a_step(record: Record) -> bool:
-    return any(row.measured and row.measured.calls_in_step for row in record.rows)
+def _failure(record: Record) -> str | None:
+    if status := (record.origin or Origin()).exit_status:
+        return f"failed, with exit status {status}"
+    return None if record.ending is None else "did not come to its end"
 
 
 def _chosen(record: Record, only: Collection[RangePath] | None) -> list[Row]:
-    rows = [
-        row for row in record.rows if row.measured or (row.count and row.kind not in ("garbage", "outside"))
-    ]
     if only is None:
-        return rows
-    return [row for row in rows if any(row.path[: depth + 1] in only for depth in range(len(row.path)))]
+        return list(record.rows)
+    return [row for row in record.rows if any(path in only for path in with_those_around(row.path))]
 
 
-def _unknown(rows: list[Row], costs: Costs, field: str) -> set[str]:
-    kernels = [*costs.kernels, *(kernel for row in rows for kernel in row.kernels or ())]
-    return {kernel.name for kernel in kernels if getattr(kernel, field) is None}
+def _kernels(record: Record, only: Collection[RangePath] | None) -> list[Kernel]:
+    kernels = [kernel for row in _chosen(record, only) for kernel in row.kernels or ()]
+    if only is None and record.costs is not None:
+        kernels += record.costs.kernels
+    return kernels
+
+
+def _of_new_unknowns(before: list[Kernel], after: list[Kernel]) -> Iterator[str]:
+    """An op of unknown FLOPs is the same work only on the same shapes."""
+    old = {(each.name, each.shapes) for each in before if each.flops is None}
+    if new := {each.name for each in after if each.flops is None and (each.name, each.shapes) not in old}:
+        yield f"B runs {some_of(sorted(new), 3)}, whose FLOPs are not known, on shapes that A does not."
+    old_names = {each.name for each in before if each.bytes_moved is None}
+    if new := {each.name for each in after if each.bytes_moved is None} - old_names:
+        yield f"B runs {some_of(sorted(new), 3)}, whose bytes are not known."
 
 
 def difference_of_threads(before: Record, after: Record) -> str | None:

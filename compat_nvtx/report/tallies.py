@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from ..kinds import OUTSIDE, RangePath
+from ..kinds import OUTSIDE, RangePath, with_those_around
 from ..record.costs import Costs, Kernel, Memory, Source, dtype_of
 from ..record.rows import Record
 from ..record.steps import calls_in_a_step
@@ -18,7 +18,7 @@ COUNTS = (
     "compiled graphs",
     "ops outside graphs",
 )
-FLOPS, BYTES, PEAK, GROWTH, KERNELS, GRAPHS, EAGER = COUNTS
+FLOPS, MOVED, PEAK, GROWTH, KERNELS, GRAPHS, EAGER = COUNTS
 _GROWTH_THAT_MAY_GO_UNSEEN = 2 << 20
 """In a whole run."""
 
@@ -45,6 +45,7 @@ class Tally:
         self.sources: dict[tuple[str, ...], list[Source]] = {}
         self.margins = defaultdict[str, float](float)
         """How far off each count may be."""
+        self.lower_bounds: set[Counted] = set()
         self.rare_ranges: list[str] = []
         self._costs, self._only = record.costs or Costs(), only
         for row, calls, is_rare in calls_in_a_step(record, steps):
@@ -87,29 +88,31 @@ class Tally:
         for kernel in kernels:
             amounts = {
                 FLOPS: kernel.flops or 0,
-                BYTES: kernel.bytes_moved or 0,
+                MOVED: kernel.bytes_moved or 0,
                 KERNELS: kernel.count,
                 EAGER: 0 if kernel.is_compiled else kernel.count,
             }
             for name, amount in amounts.items():
                 self._note(Counted(name, is_rare), path, kernel.lines, amount * calls)
+            if kernel.flops is None and self._is_chosen(path):
+                self.lower_bounds.add(Counted(FLOPS, is_rare))
+            if kernel.bytes_moved is None and self._is_chosen(path):
+                self.lower_bounds.add(Counted(MOVED, is_rare))
             if kernel.flops:
-                for around in _with_those_around(path):
+                for around in with_those_around(path):
                     self.flops_by_dtype[around][dtype_of(kernel.dtypes)] += round(kernel.flops * calls)
         for graph in graphs:
             self._note(Counted(GRAPHS, is_rare), path, graph.lines, graph.count * calls)
 
+    def _is_chosen(self, path: RangePath) -> bool:
+        return self._only is None or any(each in self._only for each in with_those_around(path))
+
     def _note(self, counted: Counted, path: RangePath, lines: Iterable[str | None], amount: float) -> None:
-        paths = _with_those_around(path)
-        if self._only is not None and not any(each in self._only for each in paths):
+        if not self._is_chosen(path):
             return
         sources = self._costs.sources_at(lines)
         texts = tuple(source.text or source.line for source in sources)
         self.sources[texts] = sources
         self.amounts[counted][Place(path, texts)] += amount
-        for each in paths:
+        for each in with_those_around(path):
             self.inside[each][counted.name] += amount
-
-
-def _with_those_around(path: RangePath) -> list[RangePath]:
-    return [path[:length] for length in range(len(path) + 1)]

@@ -63,7 +63,6 @@ def _ending(session: Session, signal_name: str | None) -> Ending | None:
     with or_give_up("timing", "the report will not say how the job has ended"):
         if signal_name is not None:
             ending = endings.of_this_moment(session, "signal", signal_name)
-        session.device.wait_at_most(SECONDS_AT_EXIT)
         if session.costs is not None:
             session.costs.finish_measuring()
         if signal_name is not None:
@@ -74,15 +73,15 @@ def _ending(session: Session, signal_name: str | None) -> Ending | None:
 
 
 def _hand_in_or_report(session: Session, signal_name: str | None) -> None:
-    ending = _ending(session, signal_name)
     session.device.wait_at_most(SECONDS_AT_EXIT)
+    ending = _ending(session, signal_name)
     record = dataclasses.replace(snapshot(session, ending=ending), origin=process.origin())
-    delivery = deliveries.of_this_process(
-        record,
-        notes=_notes(session, record),
-        trace=trace_text(session) if "trace" in _FILES else None,
-        interpreter=process.interpreter(),
-    )
+    trace = None
+    if "trace" in _FILES:
+        with or_give_up("timing", "there will be no trace"):
+            trace = trace_text(session)
+    delivery = deliveries.of_this_process(record, _notes(session, record), trace, process.interpreter())
+    delivery = dataclasses.replace(delivery, steps_ended=session.clock.step)
     is_handed_in = deliveries.hand_in(delivery)
     # The stream may be closed or gone, or a signal may have interrupted a write to it.
     with signals.ignoring(OSError, ValueError, AttributeError, RuntimeError):

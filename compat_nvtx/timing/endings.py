@@ -29,9 +29,13 @@ def fatal_exception() -> BaseException | None:
     error = sys.exc_info()[1]
     if isinstance(error, SystemExit):  # torch's workers turn theirs into that
         return error.__context__ if error.code else None
+    if error is not None:
+        return error
     last: BaseException | None = getattr(sys, "last_value", None)
-    is_of_the_script = last is not None and last.__traceback__ and last.__traceback__.tb_frame.f_back is None
-    return error or (last if is_of_the_script and not hasattr(sys, "ps1") else None)
+    if last is None or last.__traceback__ is None or hasattr(sys, "ps1"):
+        return None
+    # pytest sets it too, for an exception that has not come up to the script.
+    return last if last.__traceback__.tb_frame.f_back is None else None
 
 
 def by_exception(session: Session, error: BaseException) -> Ending:
@@ -71,7 +75,8 @@ def _open_ranges() -> tuple[OpenRange, ...]:
         for call in list(thread.open):
             if isinstance(call, Run):
                 for _, emitter in call.ranges():
-                    seconds[path := (*path, emitter.name)] = None
+                    path = (*path, emitter.name)
+                    seconds[path] = None
             elif (totals := call.totals) is not None:
                 path, start = totals.path, call.start
                 seconds[path] = None if start is None else (now - start) / 1e9

@@ -1,5 +1,6 @@
 """``timing.gather``."""
 
+import dataclasses
 from typing import Any
 
 import torch.distributed
@@ -19,7 +20,8 @@ def gather(group: Any = None) -> RankReport:
     1
     """
     warn_if_off()
-    own = process.rank() or 0, snapshot(sessions.current)
+    # No rank of the group can be missing, and the others are not expected.
+    own = process.rank() or 0, dataclasses.replace(snapshot(sessions.current), world_size=None)
     if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
         return RankReport(dict([own]))
     gathered: list[Any] = [None for _ in range(torch.distributed.get_world_size(group))]

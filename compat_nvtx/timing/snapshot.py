@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from ..compiler.backends.packages import has_loaded_a_package
+from ..internals.fallbacks import or_give_up
 from ..job.cpu_peaks import with_cpu_peaks
 from ..places import short_file
 from ..record.incidents import Ending
@@ -27,11 +28,8 @@ def snapshot(
     step_count, compilations = session.clock.steps_timed, session.compilations()
     functions_outside = () if session.loop is None else session.loop.gaps.sampler.largest()
     summaries = session.summarise(clear=clear, waits=waits)
-    whole_step, evaluations, usual_step_ms = (
-        _row_of(summaries.whole_step),
-        session.shapes.of_evaluations(),
-        None,
-    )
+    whole_step, evaluations = _row_of(summaries.whole_step), session.shapes.of_evaluations()
+    usual_step_ms = None
     rows: Sequence[Row]
     if session.loop is None or whole_step is None:
         rows = as_rows(summaries.paths)
@@ -40,15 +38,16 @@ def snapshot(
             as_rows(summaries.paths, around_all=summaries.whole_step), whole_step, evaluations
         )
         step_count = whole_step.count
-        if evaluations and session.loop.finished_steps:
+        if evaluations and (finished := session.loop.finished_steps):
             usual = (row for row in top_rows(rows) if row.path[0] not in evaluations)
-            usual_step_ms = (
-                sum(row.steady_ms * row.part_in_parent for row in usual) / session.loop.finished_steps
-            )
+            usual_step_ms = sum(row.steady_ms * row.part_in_parent for row in usual) / finished
+            if ending is None:  # an evaluation after the last step is no further one
+                step_count = finished
     shown_paths = session.shapes.shown_paths(summaries.paths)
     costs = None
     if session.costs is not None:
-        rows, costs = session.costs.added_to(rows, session.shapes, shown_paths)
+        with or_give_up("costs", "the report will have only times"):
+            rows, costs = session.costs.added_to(rows, session.shapes, shown_paths)
     record = Record(
         rows=session.shapes.with_whole_models(rows, shown_paths),
         overflow=summaries.overflow,

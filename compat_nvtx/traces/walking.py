@@ -81,8 +81,10 @@ class _Thread:
                 return
             case MadeNode(number):
                 self._made_in[number] = tuple(self._open.values())
+            case InNode(int()) if self._nodes:  # the outer node has opened the ranges
+                self._nodes.append([])
             case InNode(int(number)):
-                self._nodes.append([] if self._nodes else self._open_backward(number, root))
+                self._nodes.append(self._open_backward(number, root))
             case InNode(None):
                 for piece in reversed(self._nodes.pop()):
                     self._close(piece, cast(Op, root).end)
@@ -141,7 +143,9 @@ def _with_their_backward_passes(threads: list[list[Item]]) -> list[list[Item]]:
     ops = [[root for root in roots if isinstance(root, Op)] for roots in threads]
     joined = {index for index, each in enumerate(ops) if each and each[0].name.startswith(NODE)}
     others = [index for index in range(len(threads)) if index not in joined]
-    joined.update(sorted(others, key=lambda index: len(ops[index]))[-1:])
+    if others:
+        busiest = max(reversed(others), key=lambda index: len(ops[index]))
+        joined.add(busiest)
     merged = list(heapq.merge(*(threads[index] for index in sorted(joined)), key=lambda root: root.start))
     return [merged, *(roots for index, roots in enumerate(threads) if index not in joined)]
 

@@ -9,6 +9,7 @@ import time
 
 import pytest
 
+from compat_nvtx.job import deliveries
 from compat_nvtx.record import storing
 from support import processes
 from support.versions import needs
@@ -242,3 +243,69 @@ def test_the_input_that_a_job_dies_of_is_in_no_mean(run):
     """
     record, _ = run(source, *COSTS, status=1)
     assert record.ending.is_out_of_memory and row_of(record, "model").flops == 2 * 8 * 64 * 64
+
+
+def test_work_that_varies_with_no_known_size_has_no_rates(run):
+    source = """
+    class Net(torch.nn.Module):
+        def forward(self, x, length):
+            return self.fixed(x).sum() + self.uneven(torch.ones(length, 64)).sum()
+    model = Net()
+    model.fixed, model.uneven = torch.nn.Linear(64, 64), torch.nn.Linear(64, 64)
+    for length in (900, 700, 8, 800, 900, 700):
+        model(torch.ones(64, 64), length)
+    """
+    record, report = run(source, *COSTS)
+    uneven = {row.path for row in record.rows if row.measured and row.measured.is_uneven}
+    assert uneven == {("model",), ("model", "uneven")}
+    assert record.costs.step.mfu is None and record.costs.step.is_estimate
+    cells = next(line for line in report.splitlines() if line.startswith("  uneven")).split()
+    assert "~65.5" in cells and "Calls differ in their work" in report
+    assert not {"compute", "memory", "overhead"} & set(cells)
+
+
+def test_a_step_that_the_scaler_skips_is_a_step(run):
+    source = """
+    model = torch.nn.Linear(4, 4)
+    optimizer, scaler = torch.optim.SGD(model.parameters(), 0.1), torch.amp.GradScaler("cpu")
+    for step in range(8):
+        scaler.scale(model(torch.full((1, 4), float("inf") if step in (0, 4) else 1.0)).sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        optimizer.zero_grad()
+    """
+    record, _ = run(source)
+    assert (record.step_count, row_of(record, "optimizer").count) == (8, 6)
+
+
+@pytest.mark.parametrize(("options", "steps"), [((), 6), (("--steps", "1:4"), 3)])
+def test_an_evaluation_is_no_step(run, options, steps):
+    source = """
+    model = torch.nn.Linear(4, 4)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for step in range(6):
+        model(torch.ones(1, 4)).sum().backward()
+        optimizer.step()
+        if step in (2, 5):
+            with torch.no_grad():
+                model(torch.ones(1, 4))
+    """
+    assert run(source, *options)[0].step_count == steps
+
+
+def test_a_pipe_that_hides_the_exit_status_hides_no_ending(tmp_path):
+    (tmp_path / "job.py").write_text("import time, torch\n" + DIES.format(end="raise ValueError"))
+    pipe = f"{sys.executable} job.py | cat"
+    done = processes.command("run", "--auto", "--json", "t.json", "--", "sh", "-c", pipe, cwd=tmp_path)
+    assert storing.load(tmp_path / "t.json").ending.name == "ValueError" and "died of" in done.stderr
+
+
+@on_linux
+def test_the_record_of_a_process_that_nobody_has_reaped_counts(tmp_path):
+    (folder := tmp_path / "job").mkdir()
+    with subprocess.Popen(["true"]) as dead:
+        os.waitid(os.P_PID, dead.pid, os.WEXITED | os.WNOWAIT)
+        (folder / f"{dead.pid}-1.announced").touch()
+        (folder / f"{dead.pid}-1.interim").write_text('{"record": {"rows": []}}')
+        found, lost = deliveries.collect(folder)
+    assert (len(found), lost) == (1, 0)

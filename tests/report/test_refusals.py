@@ -1,6 +1,7 @@
-"""The gate on counts passes only what it has seen."""
+"""A gate passes only what it has seen."""
 
 import dataclasses
+import re
 
 import pytest
 
@@ -8,6 +9,8 @@ from compat_nvtx.cli import main
 from compat_nvtx.record import storing
 from compat_nvtx.record.costs import Costs, Growth, Held, Kernel, Measured, Memory, Source
 from compat_nvtx.record.rows import Origin
+from compat_nvtx.record.steps import with_step_work
+from compat_nvtx.report.ranks import RankReport
 from support.records import record_of_steps
 
 MIB = 1 << 20
@@ -27,11 +30,11 @@ def record(kernels=(MATMUL,), peak=100 * MIB, origin=None, margin=0, growth=None
 
 @pytest.fixture
 def gate(tmp_path, capsys):
-    def status_and_output(before, after):
+    def status_and_output(before, after, options=("--costs",)):
         storing.save_json(tmp_path / "a.json", before)
         storing.save_json(tmp_path / "b.json", after)
         status = main(
-            ["compare", str(tmp_path / "a.json"), str(tmp_path / "b.json"), "--costs", "--fail-above=0"]
+            ["compare", str(tmp_path / "a.json"), str(tmp_path / "b.json"), *options, "--fail-above=0"]
         )
         return status, "".join(capsys.readouterr())
 
@@ -55,8 +58,74 @@ def test_it_gives_no_verdict(gate, after, words):
     assert status == 2 and words in output
 
 
-def test_what_neither_side_knows_passes(gate):
-    assert gate(record(kernels=(MATMUL, FFT)), record(kernels=(MATMUL, FFT)))[0] == 0
+def test_what_neither_side_knows_passes_as_a_bound_if_its_shapes_are_the_same(gate):
+    status, output = gate(record(kernels=(MATMUL, FFT)), record(kernels=(MATMUL, FFT)))
+    assert status == 0 and re.search("FLOPs +>=1 k +>=1 k +the same, as far as known", output)
+    larger = dataclasses.replace(FFT, shapes=((4096,),))
+    assert gate(record(kernels=(MATMUL, FFT)), record(kernels=(MATMUL, larger)))[0] == 2
+
+
+def test_a_peak_that_is_not_known_is_not_zero(gate):
+    blind = dataclasses.replace(record(), costs=Costs())
+    status, output = gate(blind, record())
+    assert status == 2 and "A has no peak of memory" in output
+    status, output = gate(blind, blind)
+    assert status == 0 and "peak memory" not in output
+
+
+def test_a_trace_with_no_shapes_gives_no_verdict(gate):
+    trace = record(origin=Origin(is_a_trace=True))
+    status, output = gate(trace, trace)
+    assert status == 2 and "record_shapes=True" in output
+
+
+@pytest.mark.parametrize("options", [("--costs",), ()])
+def test_a_gated_range_that_is_gone_gives_no_verdict(gate, options):
+    model, loss = record().rows
+    renamed = dataclasses.replace(record(), rows=(dataclasses.replace(model, path=("net",)), loss))
+    status, output = gate(record(), renamed, (*options, "--only=model"))
+    assert status == 2 and "in B, --only model matches no row" in output
+
+
+def test_times_give_no_verdict_on_a_run_that_has_failed_or_on_one_trace(gate):
+    failed = record(origin=Origin(exit_status=143))
+    status, output = gate(record(), failed, ())
+    assert status == 2 and "B failed, with exit status 143" in output
+    assert gate(failed, failed, ())[0] == 0
+    status, output = gate(record(), record(origin=Origin(is_a_trace=True)), ())
+    assert status == 2 and "Only one file is a trace" in output
+
+
+def with_rows(base, **fields):
+    return dataclasses.replace(base, rows=tuple(dataclasses.replace(row, **fields) for row in base.rows))
+
+
+def test_a_trace_counts_work_that_only_some_steps_repeat():
+    measured = Measured(1000, 100, (), True, 1, None)
+    trace = with_rows(record(origin=Origin(is_a_trace=True)), count=14, measured=measured)
+    assert with_step_work(trace).costs.step.flops == 1400
+
+
+def test_a_step_with_a_range_that_was_not_measured_is_a_lower_bound():
+    assert with_step_work(record()).costs.step.is_whole
+    assert not with_step_work(record(kernels=None)).costs.step.is_whole
+
+
+def test_markdown_keeps_the_name_of_a_rare_range_as_text(gate):
+    def with_rare_work(factor):
+        model, loss = record().rows
+        apart = dataclasses.replace(loss.measured, calls_in_step=0)
+        rare = dataclasses.replace(loss, path=("@all",), measured=apart, kernels=(MATMUL.times(factor),))
+        return dataclasses.replace(record(), rows=(model, rare))
+
+    _, output = gate(with_rare_work(1), with_rare_work(2), ("--costs", "--markdown"))
+    assert "- FLOPs of \\@all +1 k" in output
+
+
+def test_the_report_over_ranks_says_what_is_missing():
+    stuck = dataclasses.replace(record(origin=Origin(exit_status=3)), unfinished=4)
+    report = repr(RankReport({0: record(origin=Origin(exit_status=3)), 1: stuck}))
+    assert "4 calls are left out" in report and "exit status 3" in report
 
 
 def test_an_estimated_peak_fails_only_beyond_its_margin(gate):

@@ -18,11 +18,13 @@ def _attach() -> None:
     is_the_jobs = first != [os.path.dirname(os.__file__)]
     hidden = [name for name in sys.stdlib_module_names if is_the_jobs and PathFinder.find_spec(name, first)]
     theirs = {name: modules.pop(name) for name in hidden if name in modules}
-    del sys.path[: bool(hidden)]
+    if hidden:
+        del sys.path[0]
     try:
         __import__("compat_nvtx.job.attach", fromlist=["attach"]).attach()
     finally:
-        sys.path[:0] = first * bool(hidden)
+        if hidden:
+            sys.path[:0] = first
         for name in hidden:
             modules.pop(name, None)
         modules.update(theirs)

@@ -20,6 +20,7 @@ class Loop:
         """The optimizers that take turns. The last of them to step ends the step."""
         self._seen: set[int] = set()
         """The ids of the optimizers, or with none of the models, of this step."""
+        self.optimizers_turns = 0
         self._is_over = False
         self._has_work = False
         """Whether this step has loaded data or called a model outside compiled code."""
@@ -30,7 +31,7 @@ class Loop:
 
     @property
     def finished_steps(self) -> int:
-        return self._clock.steps_timed + (1 if self._is_over else 0)
+        return self._clock.steps_timed + (1 if self._is_over and self._clock.is_timing else 0)
 
     def expect(self, optimizer: object) -> None:
         if not self._has_optimizer:
@@ -67,6 +68,7 @@ class Loop:
 
     def end_optimizer(self, optimizer: object) -> None:
         self._has_optimizer = True
+        self.optimizers_turns += 1
         if self._is_marked_by_hand:
             self.end_work()
             return

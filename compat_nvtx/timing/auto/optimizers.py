@@ -9,6 +9,7 @@ from torch.optim import optimizer
 
 from ...compiler.dynamo.handoff import hand_off_live
 from ...internals import training
+from ...internals.patches import Hook
 from ...internals.unseen import call_unseen, never_compiled, unseen
 from ...listeners.open_ranges import paired
 from ...listeners.open_ranges.calls import Call, open_calls
@@ -86,6 +87,16 @@ def _stepped(stepped: object) -> None:
     # The step of a base class, or of a wrapped optimizer, ends inside another one.
     if call_unseen(_open_range) is None and (loop := sessions.current.loop):
         call_unseen(loop.end_optimizer, stepped)
+
+
+def around_a_scaled_step(scaler: object, optimizer: object, *_: object, **__: object) -> Hook:
+    """``GradScaler`` skips the optimizer if a gradient has overflowed. That was its turn all the same."""
+    loop = sessions.current.loop
+    turns = 0 if loop is None else loop.optimizers_turns
+    yield
+    if loop is not None and loop.optimizers_turns == turns:
+        _stepped(optimizer)
+    return None
 
 
 def watch() -> None:

@@ -193,13 +193,14 @@ def activate() -> None:
         **dict.fromkeys(training.LOADING, _load),
         **{target: _other_work(Label(name)) for target, name in training.OTHER_WORK.items()},
         training.NEW_OPTIMIZER: _note_optimizer,
+        training.SCALED_STEP: optimizers.around_a_scaled_step,
         **collectives.hooks(),
     }
     for target, hook in hooks.items():
         around(
             target,
             purpose="give --auto a row",
-            cause="torch has no hook around loading, clipping, saving, a new optimizer or a collective",
+            cause="torch has no hook around loading, clipping, saving, collectives or a skipped optimizer",
             stage="--auto",
             loss="a row of --auto will be missing",
         )(hook).install()

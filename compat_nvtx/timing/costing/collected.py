@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -18,9 +19,10 @@ from ...record.costs import Costs, Held, Memory, Peak
 from ...record.rows import Row
 from ...tables import some_of
 from ..auto.shapes import Shapes
+from ..disturbances import Disturbances
 from ..line_texts import LineTexts
 from .run_memory import RunMemory
-from .scaling import Scale, scaled
+from .scaling import Scale, scaled, with_uneven_work
 
 TYPICAL = 0.15
 """How far the size of a typical input is from the mean, at most."""
@@ -57,12 +59,15 @@ class _Recorded(NamedTuple):
     sizes: dict[str, float]
     """The mean size of the inputs of each pattern."""
     is_a_step: bool
+    is_undisturbed: bool
+    """Whether it came to its end, and torch compiled nothing meanwhile."""
 
 
 class _Entry(NamedTuple):
     """The costs of one call of a path."""
 
     average: Average
+    calls: int
     sees_all_kernels: bool
     notes: Sequence[str]
     recorded: _Recorded
@@ -83,6 +88,14 @@ class _Entry(NamedTuple):
             self.recorded.number,
         )
 
+    def disagrees_with(self, other: "_Entry") -> bool:
+        """Whether as many calls had other FLOPs there."""
+        is_fair = self.calls == other.calls and self.recorded.is_undisturbed and other.recorded.is_undisturbed
+        flops, others = self.average.flops, other.average.flops
+        if not is_fair or flops is None or others is None:
+            return False
+        return not math.isclose(flops, others, rel_tol=TYPICAL)
+
 
 class Collected:
     def __init__(self) -> None:
@@ -95,6 +108,8 @@ class Collected:
     def clear(self) -> None:
         self._entries: dict[RangePath, list[_Entry]] = {}
         """One for each size of the inputs. Which size is typical shows only at the end."""
+        self._uneven: set[RangePath] = set()
+        """The paths whose calls differ in their work, with no known size to explain that."""
         self._outside: _Entry | None = None
         """What ran in none of the measured ranges."""
         self._rest_of_a_step: _Entry | None = None
@@ -108,8 +123,8 @@ class Collected:
     def give_peaks(self, peaks: Mapping[str, float]) -> None:
         self._given_peaks.update(peaks)
 
-    def follow_memory(self) -> RunMemory:
-        self.run_memory = RunMemory()
+    def follow_memory(self, disturbances: Disturbances) -> RunMemory:
+        self.run_memory = RunMemory(disturbances)
         return self.run_memory
 
     def finish_with(self, finisher: Callable[[], object]) -> None:
@@ -119,9 +134,6 @@ class Collected:
         """End the recording of ``run --costs``, if one is running."""
         for finish in self._finishers:
             finish()
-
-    def note_a_step(self, *, is_steady: bool) -> None:
-        self.has_a_steady_step = is_steady
 
     def has(self, path: RangePath, *, steady: bool = False) -> bool:
         return any(not steady or entry.average.measured.is_steady for entry in self._entries.get(path, ()))
@@ -140,7 +152,16 @@ class Collected:
         memory = found.levels.memory(device)
         memory = memory and dataclasses.replace(memory, step=found.step)
         self._recordings += 1
-        recorded = _Recorded(self._recordings, notes, device, memory, {}, found.sizes, found.is_a_step)
+        recorded = _Recorded(
+            number=self._recordings,
+            notes=notes,
+            device=device,
+            memory=memory,
+            texts={},
+            sizes=found.sizes,
+            is_a_step=found.is_a_step,
+            is_undisturbed=not (found.is_cut_short or found.has_compiled),
+        )
         calls = found.ledger.by_path(is_cut_short=found.is_cut_short)
         entries = {path: _entry(accounts, found, recorded) for path, accounts in calls.items()}
         outside = _entry([found.ledger.outside], found, recorded)
@@ -149,10 +170,13 @@ class Collected:
         if edited := list(map(os.path.basename, found.texts.edited_files)):
             notes.append(f"The lines of {some_of(edited, 3)} have no text: it was edited after its import.")
         self._latest_notes, self._is_partial = notes, found.is_cut_short
+        self.has_a_steady_step |= found.is_a_step and not found.has_compiled
         for path, entry in entries.items():
             known = self._entries.get(path, [])
             alike = [entry, *(each for each in known if each.recorded.sizes == found.sizes)]
             others = [each for each in known if each.recorded.sizes != found.sizes]
+            if any(map(entry.disagrees_with, alike)):
+                self._uneven.add(path)
             self._entries[path] = [*others[-_MAX_SIZES:], max(alike, key=_Entry.quality)]
         if not found.is_cut_short:
             outside = outside._replace(average=outside.average._replace(peak_bytes=None, kept_bytes=None))
@@ -181,11 +205,9 @@ class Collected:
     def texts_of_lines(self) -> dict[str, str]:
         """A reloaded file can have given two recordings different texts for one line. It then has none."""
         entries = [*itertools.chain(*self._entries.copy().values()), self._outside]
-        recordings = {
-            each.number: each
-            for each in (self._fullest, *(entry and entry.recorded for entry in entries))
-            if each
-        }
+        recordings = {entry.recorded.number: entry.recorded for entry in entries if entry is not None}
+        if self._fullest is not None:
+            recordings[self._fullest.number] = self._fullest
         texts: dict[str, str] = {}
         for recorded in recordings.values():
             for line, text in recorded.texts.items():
@@ -218,7 +240,8 @@ class Collected:
             outside = self._outside.average
             costs = dataclasses.replace(costs, kernels=outside.kernels, graphs=outside.measured.graphs)
         with_costs = [used[row.path].average.added_to(row) if row.path in used else row for row in rows]
-        return scaled(with_costs, _scales(rows, used, shapes)), costs.with_given_peaks(self._given_peaks)
+        at_mean_sizes = scaled(with_costs, _scales(rows, used, shapes))
+        return with_uneven_work(at_mean_sizes, self._uneven), costs.with_given_peaks(self._given_peaks)
 
     def _best_entry(self, path: RangePath, shapes: Shapes) -> _Entry | None:
         if not (entries := self._entries.get(path)):
@@ -246,11 +269,8 @@ class Collected:
         memory = self.run_memory.of_the_job(self._fullest.memory, steady or self._fullest.memory, by_range)
         if not (evaluations := shapes.of_evaluations()):
             return memory
-        patterns = (
-            memory.peak.path[:1]
-            if memory.step != self._fullest.memory.step or memory.margin
-            else self._fullest.sizes
-        )
+        was_recorded = memory.step == self._fullest.memory.step and not memory.margin
+        patterns = self._fullest.sizes if was_recorded else memory.peak.path[:1]
         is_evaluation = bool(patterns) and evaluations.issuperset(patterns)
         return dataclasses.replace(memory, during="evaluation" if is_evaluation else "training")
 
@@ -265,21 +285,20 @@ def _entry(accounts: Sequence[Account], found: Findings, recorded: _Recorded) ->
     )
     if sums.misses_frees_on_cpu and recorded.device == "cpu":
         costs, notes = costs._replace(peak_bytes=None, kept_bytes=None), [_UNSEEN_FREES]
-    return _Entry(costs, not sums.is_sealed, notes, recorded)
+    return _Entry(costs, len(accounts), not sums.is_sealed, notes, recorded)
 
 
 def _scales(rows: Sequence[Row], used: Mapping[RangePath, _Entry], shapes: Shapes) -> dict[RangePath, Scale]:
     scales = {}
     for row in rows:
-        if row.kind == "shape" and row.path in used:
-            sizes, measured = shapes.sizes.get(row.stem), used[row.path].recorded.sizes.get(row.stem)
-            if (
-                sizes is not None
-                and measured
-                and sizes.mean
-                and (sizes.mean, sizes.mean_of_timed) != (measured, measured)
-            ):
-                scales[row.path] = Scale(sizes.mean / measured, sizes.mean_of_timed / sizes.mean)
+        if row.kind != "shape" or row.path not in used:
+            continue
+        sizes, measured = shapes.sizes.get(row.stem), used[row.path].recorded.sizes.get(row.stem)
+        if sizes is None or not sizes.mean or not measured:
+            continue
+        scale = Scale(to_the_mean=sizes.mean / measured, to_the_timed=sizes.mean_of_timed / sizes.mean)
+        if scale != Scale(1, 1):
+            scales[row.path] = scale
     return scales
 
 

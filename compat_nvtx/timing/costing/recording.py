@@ -97,7 +97,7 @@ class Recording:
                 if gc.isenabled():
                     gc.collect()  # or the figures would depend on when Python last did
                 if self._costs.run_memory is not None:
-                    self._costs.run_memory.pause()
+                    self._costs.run_memory.on_cpu.pause()
                 self._levels = Levels(self._watch_older_tensors())
                 self._ledger = Ledger(self._levels, next_number())
                 op_recorder.start(on_cuda=self._uses_cupti)
@@ -265,7 +265,7 @@ class Recording:
     def _clean_up(self) -> None:
         op_recorder.discard()
         if self._costs.run_memory is not None:
-            self._costs.run_memory.resume()
+            self._costs.run_memory.on_cpu.resume()
         _before_fork.undo()
         self._marks.clear()
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from ...kinds import RangePath
@@ -48,6 +48,20 @@ def scaled(rows: Sequence[Row], scales: Mapping[RangePath, Scale]) -> list[Row]:
             estimated.add(parent)
         found.append(new)
     return found[::-1]
+
+
+def with_uneven_work(rows: Sequence[Row], uneven: Collection[RangePath]) -> list[Row]:
+    """The measured call of these paths says little of the timed ones, nor do their parts with no FLOPs."""
+    marked, found = set(uneven), []
+    for row in rows:
+        if row.path[:-1] in marked and not row.flops:
+            marked.add(row.path)
+        if row.measured is not None and row.path in marked:
+            measured = dataclasses.replace(row.measured, is_estimate=True, is_uneven=True)
+            found.append(dataclasses.replace(row, measured=measured))
+        else:
+            found.append(row)
+    return found
 
 
 def _with_more(row: Row, flops: int, moved: int, timed_scale: float) -> Row:

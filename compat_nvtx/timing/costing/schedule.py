@@ -7,9 +7,10 @@ Where inputs vary, a typical one is measured too, and each that is larger than a
 """
 
 import contextlib
+import enum
 import threading
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from ...compiler.dynamo import compile_time
 from ...internals import autograd
@@ -32,6 +33,25 @@ _LARGER = (1.03,) * 6 + (1.1,) * 4 + (1.25,) * 4 + (2,) * 4
 """By how much an input must exceed all measured ones, each time, to be measured for the peak of memory."""
 _FOR_FIRST_CALLS = 20_000
 """A first call may be that of a range around the whole job, which must not take every step from the times."""
+_LOSS_OF_THE_PEAK = "the peak of memory will be that of the measured steps"
+
+
+class _Purpose(enum.Enum):
+    """What a recording is for, if not for the call of one range."""
+
+    STEP = enum.auto()
+    BACKWARD = enum.auto()
+    """A backward pass that no recording has seen, in a job with no steps."""
+    TYPICAL_SIZE = enum.auto()
+    LARGEST_SIZE = enum.auto()
+
+
+def _is_on_the_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+def _may_read_memory() -> bool:
+    return _is_on_the_main_thread() and not (is_symbolic() or is_capturing_cuda_graph())
 
 
 class Schedule(RangeMarker):
@@ -45,12 +65,12 @@ class Schedule(RangeMarker):
         """The paths that the recording has met at the depth at which it began."""
         self._depth = 0
         self._shapes: set[RangePath] = set()
-        self._calls, self._tries = Counter[RangePath](), Counter[RangePath | None]()
+        self._calls, self._tries = Counter[RangePath](), Counter[RangePath | _Purpose]()
         self._last_calls: dict[RangePath, Hashable] = {}
-        self._memory = self._costs.follow_memory()
+        self._memory = self._costs.follow_memory(session.disturbances)
         self._largest: dict[RangePath, int] = {}
         """For each model, its largest input that has been measured."""
-        self._for_sizes = Counter[str]()
+        self._for_sizes = Counter[_Purpose]()
         self._is_in_a_step = self._lacks_backward = self._awaits_backward = False
 
     @property
@@ -76,25 +96,17 @@ class Schedule(RangeMarker):
         if call.pieces is not None:
             self._last_calls[totals_of(call).path] = call.pieces
         self._leave(call.order)
-        if innermost() is None:
-            self._read_memory(totals_of(call).path, begins_a_step=False)
-
-    def _read_memory(self, path: RangePath, *, begins_a_step: bool) -> None:
-        if (
-            threading.current_thread() is not threading.main_thread()
-            or is_symbolic()
-            or is_capturing_cuda_graph()
-        ):
-            return
-        with or_give_up("costs", "the peak of memory will be that of the measured steps"):
-            if self._memory.wants_a_census(self._clock.step, path, begins_a_step=begins_a_step):
-                with self._session.disturbances.pausing():
-                    self._memory.confirm()
-                self._memory.wants_a_census(self._clock.step, path, begins_a_step=begins_a_step)
+        if innermost() is None and _may_read_memory():
+            with or_give_up("costs", _LOSS_OF_THE_PEAK):
+                self._memory.after_range(self._clock.step, totals_of(call).path)
 
     def at_compilation(self, begins: bool) -> None:
-        if Recording.current is None:
-            (self._memory.pause if begins else self._memory.resume)()
+        if Recording.current is not None:
+            return
+        if begins:
+            self._memory.on_cpu.pause()
+        else:
+            self._memory.on_cpu.resume()
 
     def follow(self, run: Run) -> Iterator[object] | None:
         if not self._is_active:
@@ -114,7 +126,7 @@ class Schedule(RangeMarker):
         self._shapes.update(totals.path for totals in opening if totals.title.kind.role == "shape")
         if autograd.is_in_a_backward_pass():
             is_missed = not (self._is_recording or self._clock.step or all(map(self._costs.has, calls)))
-            self._lacks_backward |= is_missed and not self._tries[()]
+            self._lacks_backward |= is_missed and not self._tries[_Purpose.BACKWARD]
             return
         paths = [
             path for path, call in calls.items() if call is None or call is not self._last_calls.get(path)
@@ -124,13 +136,7 @@ class Schedule(RangeMarker):
         if is_new and not (self._is_in_a_step or self._awaits_backward or self._recorded.isdisjoint(paths)):
             self.end()
         if is_new and not self._is_recording:
-            if self._lacks_backward and self._begin((), MAX_EVENTS):
-                self._lacks_backward, self._awaits_backward = False, True
-            elif purpose := next(filter(None, map(self._why_its_size_is_wanted, paths)), None):
-                self._for_sizes[purpose] += 1
-                self._start(MAX_EVENTS)
-            elif wanted := next(filter(self._is_wanted, paths), None):
-                self._begin(wanted, MAX_EVENTS if self._calls[wanted] else _FOR_FIRST_CALLS)
+            self._begin_if_wanted(paths)
             self._begun_by, self._depth = order, min(map(len, paths), default=0)
         self._calls.update(paths)
         for path in paths:
@@ -138,19 +144,33 @@ class Schedule(RangeMarker):
                 self._largest[path] = max(self._largest.get(path, 0), sizes.latest)
         self._recorded.update(path for path in paths if self._is_recording and len(path) <= self._depth)
 
-    def _why_its_size_is_wanted(self, path: RangePath) -> str | None:
+    def _begin_if_wanted(self, paths: Sequence[RangePath]) -> None:
+        if self._lacks_backward and self._begin(_Purpose.BACKWARD, MAX_EVENTS):
+            self._lacks_backward, self._awaits_backward = False, True
+            return
+        for path in paths:
+            if (purpose := self._why_its_size_is_wanted(path)) is not None:
+                self._for_sizes[purpose] += 1
+                self._start(MAX_EVENTS)
+                return
+        for path in paths:
+            if self._is_wanted(path):
+                self._begin(path, MAX_EVENTS if self._calls[path] else _FOR_FIRST_CALLS)
+                return
+
+    def _why_its_size_is_wanted(self, path: RangePath) -> _Purpose | None:
         sizes = self._session.shapes.sizes.get(path[-1])
         if sizes is None or not sizes.vary or path not in self._largest:
             return None
         # Batches that come sorted by length must not have every step measured.
-        if (
-            self._for_sizes["peak"] < len(_LARGER)
-            and sizes.latest > self._largest[path] * _LARGER[self._for_sizes["peak"]]
-        ):
-            return "peak"
-        is_due = sizes.calls > _CALLS_BEFORE_STEADY and self._for_sizes["typical"] < MAX_TRIES
+        so_far = self._for_sizes[_Purpose.LARGEST_SIZE]
+        if so_far < len(_LARGER) and sizes.latest > self._largest[path] * _LARGER[so_far]:
+            return _Purpose.LARGEST_SIZE
+        is_due = sizes.calls > _CALLS_BEFORE_STEADY and self._for_sizes[_Purpose.TYPICAL_SIZE] < MAX_TRIES
         has_one = any(sizes.distance_of(size) < TYPICAL for size in self._costs.steady_sizes(path))
-        return "typical" if is_due and not has_one and sizes.distance_of(sizes.latest) < TYPICAL else None
+        if is_due and not has_one and sizes.distance_of(sizes.latest) < TYPICAL:
+            return _Purpose.TYPICAL_SIZE
+        return None
 
     def _is_wanted(self, path: RangePath) -> bool:
         if self._costs.has(path, steady=True) or self._tries[path] >= MAX_TRIES:
@@ -160,7 +180,7 @@ class Schedule(RangeMarker):
         is_a_step_next = 0 < self._clock.step <= _CALLS_BEFORE_STEADY and not self._costs.has_a_steady_step
         return not self._calls[path] or (self._calls[path] >= _CALLS_BEFORE_STEADY and not is_a_step_next)
 
-    def _begin(self, purpose: RangePath | None, limit: int) -> bool:
+    def _begin(self, purpose: RangePath | _Purpose, limit: int) -> bool:
         if self._tries.total() >= MAX_RECORDINGS or not self._start(limit):
             return False
         self._tries[purpose] += 1
@@ -168,7 +188,7 @@ class Schedule(RangeMarker):
 
     def _start(self, limit: int) -> bool:
         if isinstance(found := begin(self._session, limit), str):
-            if found is TAKEN:
+            if found == TAKEN:
                 self._costs.note(found)
             return False
         self._recorded.clear()
@@ -178,7 +198,7 @@ class Schedule(RangeMarker):
 
     def _leave(self, order: int) -> None:
         """Another thread than the main one may end, or wait for ever, before it calls a range again."""
-        if order == self._begun_by and threading.current_thread() is not threading.main_thread():
+        if order == self._begun_by and not _is_on_the_main_thread():
             self.end()
 
     def end(self) -> None:
@@ -189,13 +209,15 @@ class Schedule(RangeMarker):
         with or_give_up("costs", LOSS):
             if (recording := self._recording) and self._is_in_a_step and recording.is_marking:
                 recording.is_a_step = True
-                self._costs.note_a_step(is_steady=not recording.has_compiled)
             self.end()
-            self._read_memory((), begins_a_step=True)
+            if _may_read_memory():
+                with or_give_up("costs", _LOSS_OF_THE_PEAK):
+                    self._memory.before_step(self._clock.step)
             is_due = self._clock.step >= _CALLS_BEFORE_STEADY and self._clock.is_timing
-            is_wanted = not self._costs.has_a_steady_step and self._tries[None] < MAX_TRIES
-            is_main = threading.current_thread() is threading.main_thread()
-            self._is_in_a_step = is_due and is_wanted and is_main and self._begin(None, MAX_EVENTS)
+            is_wanted = not self._costs.has_a_steady_step and self._tries[_Purpose.STEP] < MAX_TRIES
+            self._is_in_a_step = False
+            if is_due and is_wanted and _is_on_the_main_thread():
+                self._is_in_a_step = self._begin(_Purpose.STEP, MAX_EVENTS)
 
     @contextlib.contextmanager
     def around_backward(self, _: object) -> Iterator[None]:
