@@ -1,5 +1,6 @@
 """How much memory the tensors of each device hold, from allocation to allocation."""
 
+import bisect
 import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -78,22 +79,23 @@ class _DeviceLevels:
         )
 
     def _outliving(self) -> tuple[Held, ...]:
-        """A new gradient or loss only takes the place of an older one of its size."""
-        live, replaced = dict[int, _Change](), Counter[int]()
-        for change in self._changes:
+        """A new gradient, loss or batch only takes the place of an older one of its size."""
+        live: dict[int, int] = {}
+        older_frees = []
+        for position, change in enumerate(self._changes):
             if change.address is None:
                 if self._counts_itself:
-                    replaced[-change.block.size] += 1
+                    older_frees.append(position)
             elif change.block.size > 0:
-                live[change.address] = change
+                live[change.address] = position
             elif live.pop(change.address, None) is None:
-                replaced[-change.block.size] += 1
-        new = []
-        for change in live.values():
-            replaced[change.block.size] -= 1
-            if replaced[change.block.size] < 0:
-                new.append(change)
-        return _holders(new)
+                older_frees.append(position)
+        by_size = defaultdict[int, list[int]](list)
+        for position in sorted(live.values()):
+            by_size[self._changes[position].block.size].append(position)
+        for position in older_frees:
+            _remove_the_nearest(by_size[-self._changes[position].block.size], position)
+        return _holders([self._changes[position] for positions in by_size.values() for position in positions])
 
     def _over_time(self) -> Iterator[Held]:
         """The highest level in each part of the time. One in which nothing changes keeps the last level."""
@@ -107,6 +109,13 @@ class _DeviceLevels:
             changes = parts[part] or [last]
             highest, last = max(changes, key=lambda change: change.level), changes[-1]
             yield Held(highest.block.path, highest.level)
+
+
+def _remove_the_nearest(ordered: list[int], position: int) -> None:
+    after = bisect.bisect(ordered, position)
+    neighbours = [index for index in (after - 1, after) if 0 <= index < len(ordered)]
+    if neighbours:
+        del ordered[min(neighbours, key=lambda index: abs(ordered[index] - position))]
 
 
 def _holders(changes: list[_Change]) -> tuple[Held, ...]:

@@ -2,20 +2,24 @@
 
 import bisect
 import gc
+import operator
 import sys
 import traceback
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain, compress, repeat, starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
-from ..places import locals_of
+from ..places import locals_of, without_collections
 from ..signals import ignoring
 
 WEIGHTS, GRADIENTS, OPTIMIZER_STATE, OTHER = "weights", "gradients", "optimizer state", "other tensors"
+_OF_INTEREST = (torch.Tensor, torch.nn.Module, torch.optim.Optimizer)
 _FROZEN_BY_PYTHON_ITSELF = 1000
 _Base: Any = torch._C.TensorBase  # through which no subclass runs code of its own
 
@@ -34,7 +38,7 @@ class Census:
         self.owned: list[Stored] = []
         """The storages whose ends free their memory."""
         self._found: dict[int, Stored] = {}
-        objects = [*_of_interest(gc.get_objects()), *_frozen.objects()]
+        objects = [*_objects_whose_type(issubclass, _OF_INTEREST), *_frozen.objects()]
         tensors = _instances(objects, torch.Tensor)
         weights = _instances(tensors, torch.nn.Parameter)
         for module in _instances(objects, torch.nn.Module):
@@ -131,12 +135,22 @@ def _tensors_in(value: object) -> Iterator[torch.Tensor]:
             yield from _tensors_in(each)
 
 
-def _of_interest(objects: list[object]) -> list[object]:
-    """There are a million objects, but few types."""
-    kinds = (torch.Tensor, torch.nn.Module, torch.optim.Optimizer)
-    types = {id(each): each for each in map(type, objects)}
-    wanted = {key for key, each in types.items() if any(type.__subclasscheck__(kind, each) for kind in kinds)}
-    return [each for each in objects if id(type(each)) in wanted]
+def _objects_whose_type(passes: Callable[[type, Any], bool], operand: object) -> list[object]:
+    """Of those that the collector knows. ``passes`` must be a builtin.
+
+    Another thread's ``tuple(generator)`` raises if anyone else refers to its unfinished tuple. So the list of
+    all objects is made, searched and emptied by builtins alone, between which no other thread can run.
+    """
+    everything: list[object] = []
+    found: list[object] = []
+    steps = (
+        partial(everything.extend, chain.from_iterable(starmap(gc.get_objects, [()]))),
+        partial(found.extend, compress(everything, map(passes, map(type, everything), repeat(operand)))),
+        everything.clear,
+    )
+    with without_collections():
+        list(map(operator.methodcaller("__call__"), steps))
+    return found
 
 
 class _Frozen:
@@ -165,7 +179,7 @@ class _Frozen:
         return [Stored(each, kind) for reference, kind in self._storages if (each := reference()) is not None]
 
     def _find(self) -> None:
-        listed = gc.get_objects()
+        listed = _objects_whose_type(operator.is_not, tuple)
         newest: list[object] = [
             *listed,
             sys.modules,
@@ -179,7 +193,7 @@ class _Frozen:
         for each in listed:
             found.pop(id(each), None)
         self._objects, self._storages = [], []
-        hidden = _of_interest(list(found.values()))
+        hidden = [each for each in found.values() if issubclass(type(each), _OF_INTEREST)]
         # These can refer to themselves, and would then keep every tensor alive.
         found.clear()
         listed.clear()

@@ -192,6 +192,8 @@ def with_shares(rows: Sequence[Row]) -> tuple[Row, ...]:
         parent = by_path.get(row.path[:-1])
         if row.unsplit_count or (parent and parent.unsplit_count):
             return None
+        if row.kind == "outside" and row.total_ms and not row.steady_ms:  # its steady time is not known
+            return None
         whole = parent.steady_ms if parent else of_all
         return min(row.steady_ms / whole, 1.0) if whole else 0.0
 

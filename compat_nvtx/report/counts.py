@@ -15,6 +15,8 @@ from .tallies import COUNTS, EAGER, FLOPS, GRAPHS, GROWTH, KERNELS, MOVED, PEAK,
 
 _ROUNDING = 1e-6
 """The mean of several calls is rounded, so work that moves can change a total by this share."""
+_MOVED_PEAK = 10
+"""A holder that has grown by this many times as much as the peak explains nothing."""
 
 
 class Count(NamedTuple):
@@ -112,6 +114,10 @@ class CountComparison:
             )
             for texts, rises in by_lines.items()
         ]
+        if (
+            count.counted.name == PEAK
+        ):  # other holders than before may only mean that it comes at another time
+            found = [each for each in found if each.rise <= _MOVED_PEAK * abs(count.after - count.before)]
         found.sort(key=lambda culprit: (-culprit.rise, not culprit.sources))
         # A new line comes first. An upcast costs little itself, and much in all the lines after it.
         old_texts = {text for texts in lower.sources for text in texts}

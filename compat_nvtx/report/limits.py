@@ -59,9 +59,10 @@ class Load:
         in_kernels = self.judged + self.unjudged
         if max(self.transfer, self.communication) > max(in_kernels, taken / 3):
             return "transfer" if self.transfer > self.communication else "communication"
-        if in_kernels < taken / 2:
+        is_near_a_limit = max(self.compute, self.memory) > milliseconds / 2 > 0
+        if in_kernels < taken / 2 and not is_near_a_limit:
             return "overhead"
-        if self.unjudged >= self.judged:
+        if self.unjudged >= self.judged and (self.unjudged or not is_near_a_limit):
             return None
         return "compute" if self.compute >= self.memory else "memory"
 

@@ -50,8 +50,8 @@ def _what_happened(ending: Ending, status: int | None) -> str:
     if ending.cause == "exception":
         return f"ran out of memory ({ending.name})" if ending.is_out_of_memory else f"died of {ending.name}"
     with ignoring(ValueError):
-        return f"was killed by {signal.Signals((status or 0) - 128).name}. It was last seen"
-    return "was killed, or called os._exit. It was last seen"
+        return f"was killed by {signal.Signals((status or 0) - 128).name}. Seconds before, it was last seen"
+    return "was killed, or called os._exit. Seconds before, it was last seen"
 
 
 def of_step(record: Record) -> Iterator[Statement]:

@@ -135,9 +135,9 @@ class _Rows:
         while (name,) in self._walk.calls:
             name += " #2"
         row = self._row((name,), [on_host // self._steps] * self._steps, on_device)
-        return self._with_costs(
-            dataclasses.replace(row, kind="outside"), [each.outside for each in self._walk.ledgers]
-        )
+        # A thread that only sleeps, as a progress bar's does, holds nothing up.
+        accounts = [each.outside for each in self._walk.ledgers if each.outside.kernels or each.calls]
+        return self._with_costs(dataclasses.replace(row, kind="outside"), accounts or [Account(())])
 
     def _whole_step(self) -> Row | None:
         if not self._trace.steps:

@@ -63,6 +63,23 @@ def test_growth_has_an_address_and_a_flat_job_has_none(run):
 
 
 @on_linux
+def test_a_leak_is_told_from_the_next_batch_of_its_size(run):
+    source = """
+    model, kept = torch.nn.Linear(256, 256), []
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    def step():
+        x = torch.ones(512, 256)
+        y = model(x)
+        y.sum().backward()
+        optimizer.step()
+        kept.append(y.detach())
+    for _ in range(30):
+        step()
+    """
+    assert "grows by 512 KiB a step, allocated in model at job.py:6" in run(source, *COSTS)[1]
+
+
+@on_linux
 def test_the_peak_is_that_of_an_evaluation_that_keeps_its_results(run):
     source = """
     model = torch.nn.Linear(4, 4096)

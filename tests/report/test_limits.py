@@ -34,6 +34,7 @@ def row(time, *kernels, count=1):
         (10, [kernel(0, 5000, 10)], "memory", 1, 10, "a.py:1"),  # from a cache
         (10, [kernel(5000, 100, 10, dtype="float64")], "compute", 1, 5, "a.py:1"),
         (10, [kernel(0, 100, 9, count=5000)], "overhead", 0.1, 10, "a.py:2"),
+        (10, [kernel(0, 900, 9, count=5000)], "memory", 0.9, 10, "a.py:1"),
         (10, [kernel(1000, 10, 1)], "overhead", 0.1, 9, "a.py:2"),
         (10, [kernel(None, 100, 9)], None, None, 1, "a.py:1"),
         (10, [kernel(1000, 10, 9, dtype="bfloat16")], None, None, 1, "a.py:1"),  # it has no peak

@@ -133,6 +133,15 @@ def test_an_estimated_peak_fails_only_beyond_its_margin(gate):
     assert gate(record(), record(peak=110 * MIB, margin=6 * MIB))[0] == 1
 
 
+def test_a_peak_that_has_only_moved_blames_nobody(gate):
+    def peak_in(name, size):
+        memory = Memory(0, Held((name,), size), (Held((name,), 60 * MIB),), ())
+        return dataclasses.replace(record(), costs=Costs(memory=memory))
+
+    status, output = gate(peak_in("model", 100 * MIB), peak_in("loss", 101 * MIB))
+    assert status == 1 and "60 MiB" not in output
+
+
 def test_a_new_leak_fails_with_its_line(gate):
     leaking = record(growth=Growth(Held(("model",), MIB, "job.py:3"), is_exact=True))
     status, output = gate(record(), leaking)

@@ -22,6 +22,8 @@ def with_outside(rows: Sequence[Row], steps: Row, evaluations: Collection[str]) 
         )
         steady = max(steady, min(steps.median_ms * steps.count - usual, total - compiling))
     steady = min(steady, total / max(steps.steady_count, 1) * steps.count)
+    # Where few calls are steady and their sizes vary, the other rows' means can add up to more than a step's.
+    has_a_mean = steps.steady_count and (steady or not total)
     name = OUTSIDE.name
     while any(row.path == (name,) for row in tops):
         name += " #2"
@@ -31,7 +33,7 @@ def with_outside(rows: Sequence[Row], steps: Row, evaluations: Collection[str]) 
         kind="outside",
         total_ms=total,
         self_ms=max(total - compiling, 0.0),
-        mean_ms=steady / steps.count if steps.steady_count else None,
+        mean_ms=steady / steps.count if has_a_mean else None,
         median_ms=None,
         p95_ms=None,
         first_ms=max(total - steady / steps.count * steps.steady_count, 0.0),

@@ -4,6 +4,8 @@ import concurrent.futures
 import gc
 import importlib
 import sys
+import threading
+import time
 
 import numpy
 import pytest
@@ -115,3 +117,29 @@ def test_work_that_is_handed_to_a_thread_is_unknown(measure):
 def test_a_recording_prints_nothing(measure, capfd):
     measure(R("work")(lambda: torch.ones(2)))
     assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_a_census_leaves_another_threads_unfinished_tuple_alone(is_frozen):
+    def slowly():
+        for number in range(16):
+            time.sleep(0.0005)
+            yield number
+
+    def build_tuples():
+        while not done.is_set():
+            tuple(slowly())
+
+    done = threading.Event()
+    if is_frozen:
+        gc.freeze()
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        building = pool.submit(build_tuples)
+        try:
+            for _ in range(5):
+                time.sleep(0.003)
+                Census()
+        finally:
+            done.set()
+            gc.unfreeze()
+        assert building.exception() is None
