@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ..tables import Cell, in_words, milliseconds, shortened, time_cell
+from ..tables import Cell, in_words, shortened, time_cell
 from . import notes
 from .changes import Change
 from .comparison import Comparison, Difference, differences, goes_on
@@ -79,14 +79,12 @@ class ComparisonView:
         changed = [
             each for each in ranked if each.verdict not in ("within noise", "partly fused") and each.own_rise
         ]
-        entries = [
-            Entry(
-                ["+" if each.own_rise > 0 else "-", milliseconds(abs(each.own_rise))],
-                each.path,
-                self._nodes[each],
+        entries = []
+        for change in changed[:top]:
+            sign = "+" if change.own_rise > 0 else "-"
+            entries.append(
+                Entry([f"{sign} {in_words(abs(change.own_rise))}"], change.path, self._nodes[change])
             )
-            for each in changed[:top]
-        ]
         return Ranking("largest", "Largest changes in a range's own time", entries)
 
     def _reasons(self, ranked: Sequence[Change], top: int) -> Ranking:

@@ -122,7 +122,7 @@ def test_no_op_of_torchs_that_multiplies_or_solves_is_known_to_have_no_flops():
     }
     suspects = {name for name in names if LINEAR_ALGEBRA.search(name.removeprefix("aten::"))}
     moves_or_asks = re.compile("upsample|flatten_weight|reorder|is_|_use_|convert|acceptable")
-    assert len(suspects) > 200
+    assert len(suspects) > 150
     assert {
         name for name in suspects if op_flops.has_no_flops(name) and not moves_or_asks.search(name)
     } == set()

@@ -138,7 +138,7 @@ def test_mfu_leaves_out_what_is_computed_again(run):
     work, product = record.costs.step, 2 * 32 * 64 * 64
     assert (work.flops, work.recomputed_flops) == (3 * product, product)
     assert work.mfu == pytest.approx(3 * product / 1e11 / (record.whole_step.mean_ms / 1e3))
-    assert "786 k FLOPs: an MFU of" in report.splitlines()[1]
+    assert "786 k FLOPs: an MFU of" in report[report.index("compat_nvtx timing") :].splitlines()[1]
 
 
 DIES = """

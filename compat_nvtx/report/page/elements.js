@@ -57,7 +57,7 @@ function ranking(entries, reveal) {
     element(
       "li",
       {},
-      element("div", { class: "figure" }, element("b", {}, figure), detail && element("small", {}, detail)),
+      figure && element("div", { class: "figure" }, element("b", {}, figure), detail && element("small", {}, detail)),
       element(
         "div",
         { class: "what" },
