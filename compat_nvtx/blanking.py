@@ -12,7 +12,8 @@ BLANK = '"..."'
 _TAKES_A_PATTERN = ("einsum", "rearrange", "reduce", "repeat")
 _PATTERN = re.compile(r"""(["'])[a-z .,()]{1,40}->[a-z .,()]{0,40}\1""", re.IGNORECASE)
 _VARIABLE = re.compile(r"""\b[LG]\['(?P<name>\w+)'\]|tensor '(?:[LG]\[')?(?P<tensor>[\w.]+)(?:'\])?'""")
-_NO_QUOTE = re.compile(r"`|(?<=n)'(?=t )|[?!$](?= |$)")
+_NO_QUOTE = re.compile(r"`|(?<=\w\w)'(?=(t|s|re|ve|ll) )|[?!$](?= |$)")
+_FOLDERS = re.compile(r"(?<![\w)\]])([A-Za-z]:)?[/\\](?=\S)[^'\"`]*[/\\](?=\w)")
 _KEPT = ("NAME", "NUMBER", "OP")
 
 
@@ -47,13 +48,15 @@ def blanked_line(line: str) -> str:
 def blanked_message(message: str) -> str:
     """For a guard or a reason of Dynamo's. It has the names of variables in quotes too, and those stay."""
     message = _VARIABLE.sub(lambda found: found["name"] or f"tensor {found['tensor']}", message)
-    return blanked_line(_NO_QUOTE.sub("", message.partition("\n")[0]))
+    # The message of ``torch._dynamo.graph_break`` is the user's text, though it has no quotes.
+    first_line = message.partition("\n")[0].partition("Message:")[0]
+    return blanked_line(_NO_QUOTE.sub("", _FOLDERS.sub("", first_line)))
 
 
 def _words(source: Sequence[str]) -> Iterator[_Word]:
     """From Python 3.12, an f-string is many tokens, and can hold further ones."""
     open_strings: list[tuple[int, int]] = []
-    called = previous = ""
+    called, previous = [""], ""
     for token in tokenize.generate_tokens(iter(source).__next__):
         kind = tokenize.tok_name[token.type]
         if kind.endswith("STRING_START"):
@@ -65,11 +68,13 @@ def _words(source: Sequence[str]) -> Iterator[_Word]:
         elif open_strings:
             continue
         elif kind == "STRING":
-            is_a_pattern = called in _TAKES_A_PATTERN and _PATTERN.fullmatch(token.string)
+            is_a_pattern = called[-1] in _TAKES_A_PATTERN and _PATTERN.fullmatch(token.string)
             yield _Word(token.string if is_a_pattern else BLANK, token.start, token.end)
         elif kind in _KEPT:
             if token.string == "(":
-                called = previous
+                called.append(previous)
+            elif token.string == ")" and len(called) > 1:
+                called.pop()
             previous = token.string
             yield _Word(token.string, token.start, token.end)
         elif kind == "ERRORTOKEN" and token.string.strip():  # such as a quote that is never closed

@@ -58,6 +58,5 @@ def _text_of(name: str) -> str:
     except UnicodeDecodeError as error:
         if b'"traceEvents"' not in data:
             raise InputError(f"{name} is damaged: it is not JSON ({error})") from None
-        return data.decode(
-            errors="replace"
-        )  # the profiler writes some names of Python's functions as garbage
+        # The profiler writes some names of Python's functions as garbage.
+        return data.decode(errors="replace")

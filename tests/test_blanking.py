@@ -27,6 +27,11 @@ def test_a_line_alone(line, blanked):
     assert blanked_line(line) == blanked == blanked_line(blanked)
 
 
+def test_only_the_call_that_takes_a_pattern_keeps_one():
+    assert blanked_line("x.repeat(2); note = 'alice -> bob'") == 'x.repeat(2); note = "..."'
+    assert blanked_line("rearrange(f(x), 'a b -> b a')") == "rearrange(f(x), 'a b -> b a')"
+
+
 def test_a_string_over_several_lines():
     source = 'def f(x):\n    send(f"""secret\n    secret {x.sum()}\n    secret""", x)\n    return x\n'
     lines = blanked_lines(source.splitlines(keepends=True))
@@ -54,6 +59,10 @@ def test_a_file_of_an_earlier_release_shows_no_secret_and_no_folder(tmp_path, ca
 @pytest.mark.parametrize(
     ("message", "blanked"),
     [
+        ("step in file /home/alice smith/venv/scaler.py is skipped", "step in file scaler.py is skipped"),
+        ("a file C:\\Users\\alice\\job.py and x / 2", "a file job.py and x / 2"),
+        ("User-inserted graph break. Message: hunter2", "User-inserted graph break."),
+        ("the function's argument 'hunter2'", 'the functions argument "..."'),
         ("L['key'] == 'hunter2'  # train.py:4", 'key == "..."'),
         (
             "tensor 'L['x']' size mismatch at index 0. expected 4",

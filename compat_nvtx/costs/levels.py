@@ -39,9 +39,8 @@ class _DeviceLevels:
             # For a block from before this recording, the CPU's profiler reports nothing, or a stale size.
             if block.size < 0 and block.address not in self._live:
                 return 0
-            if (
-                block.size > 0 and not block.in_all
-            ):  # shared memory, which comes when a worker has a batch ready
+            if block.size > 0 and not block.in_all:
+                # Shared memory, which comes when a worker has a batch ready.
                 return 0
             (self._live.add if block.size > 0 else self._live.discard)(block.address)
             self._level += block.size

@@ -90,9 +90,8 @@ class Reader:
                 yield from self._of_kernel(op, schema, arguments)
                 return
         elif _CUSTOM_OP.fullmatch(op.name) and not any(isinstance(each, Op | Launch) for each in op.children):
-            yield Ran(
-                Work(op.name, (op.name,), device="cpu"), op.end - op.start
-            )  # of a library that is not here
+            # Of a library that is not here.
+            yield Ran(Work(op.name, (op.name,), device="cpu"), op.end - op.start)
         yield from self._children(op)
 
     def _of_kernel(self, op: Op, schema: Any, arguments: Arguments | None) -> Iterator[Event]:

@@ -79,10 +79,12 @@ class Census:
 
     def _add_borrowed(self, borrowed: list[Stored]) -> None:
         """Views of one array can overlap. A data set in a file and a worker's batch are left out."""
-        mapped, counted_to = _MappedFiles() if borrowed else None, 0
+        if not borrowed:
+            return
+        mapped, counted_to = _MappedFiles(), 0
         for storage, kind in sorted(borrowed, key=lambda each: each.storage.data_ptr()):
             start, end = storage.data_ptr(), storage.data_ptr() + storage.nbytes()
-            if kind != OTHER or not (mapped and mapped.holds(start)):
+            if kind != OTHER or not mapped.holds(start):
                 self.sizes["cpu"][kind] += max(end - max(start, counted_to), 0)
                 counted_to = max(counted_to, end)
 
@@ -143,11 +145,10 @@ def _objects_whose_type(passes: Callable[[type, Any], bool], operand: object) ->
     """
     everything: list[object] = []
     found: list[object] = []
-    steps = (
-        partial(everything.extend, chain.from_iterable(starmap(gc.get_objects, [()]))),
-        partial(found.extend, compress(everything, map(passes, map(type, everything), repeat(operand)))),
-        everything.clear,
-    )
+    # These two iterators do nothing until they are read.
+    listing = chain.from_iterable(starmap(gc.get_objects, [()]))
+    searching = compress(everything, map(passes, map(type, everything), repeat(operand)))
+    steps = partial(everything.extend, listing), partial(found.extend, searching), everything.clear
     with without_collections():
         list(map(operator.methodcaller("__call__"), steps))
     return found
@@ -179,7 +180,7 @@ class _Frozen:
         return [Stored(each, kind) for reference, kind in self._storages if (each := reference()) is not None]
 
     def _find(self) -> None:
-        listed = _objects_whose_type(operator.is_not, tuple)
+        listed = _objects_whose_type(operator.is_not, tuple)  # a finished tuple is found through its owner
         newest: list[object] = [
             *listed,
             sys.modules,

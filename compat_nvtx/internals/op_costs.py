@@ -190,19 +190,21 @@ def _bytes_moved(schema: Any, tensors: list[tuple[int, Argument]], made: int, de
     ):
         return None
     changed = sum(each.size() for index, each in tensors if _is_written(parameters[index]))
-    first = sum(each.size() for index, each in tensors if not index and not parameters[0].is_out)
-    others = sum(each.size() for index, each in tensors if index and not parameters[index].is_out)
+    first = sum(each.size() for index, each in tensors if index == 0 and not parameters[0].is_out)
+    others = sum(each.size() for index, each in tensors if index > 0 and not parameters[index].is_out)
     if _IGNORES_ITS_FIRST.search(name):
         first = 0
     elif _GATHERS.search(name):
         first = min(first, made + changed)
-    elif (
-        name.startswith("aten::_embedding_bag") and "backward" not in name
-    ):  # it reads one row for each index
+    elif name.startswith("aten::_embedding_bag") and "backward" not in name:
+        # It reads one row for each index.
         (_, table), (_, indices), *_ = tensors
         first = min(first, indices.numel() * table.shape[-1] * table.itemsize())
+    elif name.startswith("aten::nll_loss") and name.endswith("backward"):
+        others = 0
     elif name.startswith("aten::nll_loss"):  # it reads one score for each target
-        others, first = (first, 0) if name.endswith("backward") else (others, min(first, others))
+        first = min(first, others)
     elif _SCATTERS.search(name):
-        first, changed = 0, min(changed, tensors[-1][1].numel() * tensors[0][1].itemsize())
+        (_, target), (_, values) = tensors[0], tensors[-1]
+        first, changed = 0, min(changed, values.numel() * target.itemsize())
     return first + others + changed + made

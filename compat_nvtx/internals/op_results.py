@@ -64,9 +64,8 @@ class Results:
         kernels, starts = defaultdict[int, list[DeviceWork]](list), dict[int, int]()
         for event in self._flat_events:
             number, device = event.correlation_id(), event.device_type().name.lower()
-            if (
-                not event.linked_correlation_id()
-            ):  # an op, an allocation, CUPTI's overhead or another thread's
+            if not event.linked_correlation_id():
+                # An op, an allocation, CUPTI's overhead or another thread's.
                 continue
             if device == "cpu":
                 starts[number] = event.start_ns()

@@ -8,7 +8,7 @@ from ..compiler.observe.messages import short_guard, short_reason
 from ..places import is_a_tool, short_file
 from ..record.costs import Source
 from ..record.incidents import CompilerEvent
-from ..timing.line_texts import LineTexts
+from ..timing.line_texts import text_if_unedited
 from ..timing.session import sessions
 
 
@@ -38,5 +38,5 @@ def _note(attempt: Attempt) -> None:
 
 
 def _source_at(site: Site) -> Source:
-    text = LineTexts([]).text_at(f"{site.filename}:{site.lineno}")
+    text = text_if_unedited(site.filename, site.lineno)
     return Source(f"{short_file(site.filename)}:{site.lineno}", text)

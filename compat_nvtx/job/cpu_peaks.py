@@ -82,12 +82,12 @@ def _rates_of(row: Row) -> Iterator[tuple[str, float]]:
     kernels = row.kernels or ()
     speed_up = _speed_up_when_steady(row, kernels)
     for kernel in kernels:
-        launches_a_second = speed_up * 1e3 / kernel.time_ms if kernel.time_ms else 0
+        per_second = speed_up * 1e3 / kernel.time_ms if kernel.time_ms else 0
         if kernel.flops:
             is_trusted = kernel.name in _MATMULS
-            yield kernel.kind_of_peak, kernel.flops * launches_a_second if is_trusted else 0
+            yield kernel.kind_of_peak, kernel.flops * per_second if is_trusted else 0
         if kernel.bytes_moved and kernel.bytes_moved >= _LARGER_THAN_CACHES * kernel.count:
-            yield BYTES, kernel.bytes_moved * launches_a_second
+            yield BYTES, kernel.bytes_moved * per_second
 
 
 def _speed_up_when_steady(row: Row, kernels: Sequence[Kernel]) -> float:

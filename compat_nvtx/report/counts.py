@@ -114,9 +114,8 @@ class CountComparison:
             )
             for texts, rises in by_lines.items()
         ]
-        if (
-            count.counted.name == PEAK
-        ):  # other holders than before may only mean that it comes at another time
+        # Other holders than before may only mean that the peak comes at another time.
+        if count.counted.name == PEAK:
             found = [each for each in found if each.rise <= _MOVED_PEAK * abs(count.after - count.before)]
         found.sort(key=lambda culprit: (-culprit.rise, not culprit.sources))
         # A new line comes first. An upcast costs little itself, and much in all the lines after it.

@@ -49,7 +49,7 @@ class Disturbances:
             ended = perf_counter_ns()
             self.paused += ended - began
             for call in open_calls():
-                call.pauses += ((began, ended),)
+                call.note_pause(began, ended)
 
     def add_compilation(self, duration: int, *, steps_before: int, calls_before: int) -> None:
         """Both are 0 for a compilation that is of no new code."""

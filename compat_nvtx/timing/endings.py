@@ -18,7 +18,7 @@ from ..listeners.open_ranges.runs import Run
 from ..places import is_a_tool, short_file, without_collections
 from ..record.costs import Part, Source
 from ..record.incidents import Ending, OpenRange
-from .line_texts import LineTexts
+from .line_texts import LineTexts, text_if_unedited
 from .session import Session
 
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory")
@@ -95,8 +95,13 @@ def _source_in(frames: Sequence[tuple[CodeType, int]]) -> Source | None:
     """The innermost line that is not torch's, Python's or ours."""
     for code, number in frames:
         file = code.co_filename
-        if not is_a_tool(file) and "torchinductor_" not in file:
-            return Source(f"{short_file(file)}:{number}", LineTexts([code]).text_at(f"{file}:{number}"))
+        if is_a_tool(file) or "torchinductor_" in file:
+            continue
+        if threading.get_ident() == threading.main_thread().ident:
+            text = LineTexts([code]).text_at(f"{file}:{number}")
+        else:
+            text = text_if_unedited(file, number)
+        return Source(f"{short_file(file)}:{number}", text)
     return None
 
 

@@ -32,6 +32,17 @@ _blanked = functools.lru_cache(16)(blanked_lines)
 """A large file takes a tenth of a second, and each saved record asks for the line that is running."""
 
 
+def text_if_unedited(file: str, number: int) -> str:
+    """Where no code is at hand to check an edited file against, or on a thread of ours.
+
+    That check changes the filters of warnings for a moment, and all threads share those.
+    """
+    with ignoring(OSError):
+        if os.stat(file).st_mtime >= _BEGAN:
+            return ""
+    return LineTexts([]).text_at(f"{file}:{number}")
+
+
 class LineTexts:
     def __init__(self, codes: Sequence[CodeType]) -> None:
         """``codes`` are those of the functions that have run."""

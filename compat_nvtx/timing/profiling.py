@@ -157,11 +157,13 @@ def _with_module_ranges(model: Any) -> Iterator[Callable[[], contextlib.Abstract
     @contextlib.contextmanager
     def in_a_range() -> Iterator[None]:
         call = Call(emitter_for_name(name.replace("<lambda>", "call")))
-        call.open()
         try:
+            call.open()
             yield
-        finally:
+            call.close()
+        except BaseException:
             call.abandon()
+            raise
 
     with contextlib.ExitStack() as undo:
         annotate_every_model(undo=undo)

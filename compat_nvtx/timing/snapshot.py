@@ -13,7 +13,7 @@ from ..record.sources import with_sources
 from ..record.steps import with_step_work
 from ..settings import Steps
 from . import process
-from .auto.outside import with_outside
+from .auto.outside import steady_ms_without, with_outside
 from .endings import with_shown_paths
 from .session import Session
 from .totals.as_rows import as_rows
@@ -39,8 +39,7 @@ def snapshot(
         )
         step_count = whole_step.count
         if evaluations and (finished := session.loop.finished_steps):
-            usual = (row for row in top_rows(rows) if row.path[0] not in evaluations)
-            usual_step_ms = sum(row.steady_ms * row.part_in_parent for row in usual) / finished
+            usual_step_ms = steady_ms_without(top_rows(rows), evaluations) / finished
             if ending is None:  # an evaluation after the last step is no further one
                 step_count = finished
     shown_paths = session.shapes.shown_paths(summaries.paths)

@@ -56,9 +56,7 @@ class Timer(Listener):
                 session.tree.skip_first_call(call.totals)
             return
         call.start = None
-        duration, compiling, reason = end - start, 0, None
-        if call.pauses:
-            duration -= sum(ended - began for began, ended in call.pauses if began > start)
+        duration, compiling, reason = end - start - call.paused, 0, None
         if call.compilations or start < session.disturbances.measured_until:
             compiling = sum(ended - began for began, ended in call.compilations)
             reason = session.disturbances.reason_for(start, has_compiled=compiling > 0)
@@ -115,7 +113,7 @@ def _count_run(session: Session, run: Run, uncounted: list[Stamps]) -> None:
     stamps = uncounted.pop()
     if run.has_failed:
         stamps.cut_short(perf_counter_ns())
-    stamps.compilations, stamps.pauses = run.compilations, run.pauses
+    stamps.compilations, stamps.pauses = run.compilations, tuple(run.pauses)
     stamps.is_measured = bool(stamps.host) and stamps.host[0] < session.disturbances.measured_until
     session.add_run(stamps)
 

@@ -182,6 +182,37 @@ def test_an_exception_that_is_caught_is_no_ending(run):
     assert record.ending is None and row_of(record, "model", "0").first_count == 1
 
 
+def test_an_exception_that_was_caught_lends_the_fatal_one_no_range(run):
+    source = """
+    from compat_nvtx import NVTXRangeDecorator
+    def fail():
+        raise ValueError
+    try:
+        with NVTXRangeDecorator("harmless"):
+            fail()
+    except ValueError:
+        pass
+    fail()
+    """
+    ending = run(source, status=1)[0].ending
+    assert (ending.name, ending.open) == ("ValueError", ())
+
+
+def test_a_graph_break_shows_no_line_that_was_edited_meanwhile(run):
+    source = """
+    model = torch.nn.Linear(4, 4)
+    @torch.compile(backend="eager")
+    def step(x):
+        print(end="")
+        return x.cos()
+    with open(__file__, "w") as file:
+        file.write("never_ran = 1\\n" * 20)
+    step(model(torch.ones(1, 4)))
+    """
+    (event,) = run(source)[0].compiler_events
+    assert (event.source.line, event.source.text) == ("job.py:5", "")
+
+
 def test_the_file_is_there_when_a_scheduler_kills_the_launcher_too(tmp_path):
     (tmp_path / "job.py").write_text("import time, torch\n" + DIES.format(end="time.sleep(600)"))
     command = [sys.executable, "-m", "compat_nvtx", "run", "--auto", "--json", "t.json", "job.py"]

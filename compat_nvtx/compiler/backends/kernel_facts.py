@@ -129,9 +129,8 @@ def _accesses(kernel: Any, scheduler: Any, graph: Any) -> dict[tuple[str, bool],
         for access, is_write in sorted(reads + writes, key=lambda each: each[1]):
             if type(access).__name__ == "MemoryDep":
                 found[access.name, is_write][access.index] = _size(_elements(access), graph)
-            elif (
-                type(access).__name__ == "StarDep" and part.is_template()
-            ):  # elsewhere it only fixes an order
+            elif type(access).__name__ == "StarDep" and part.is_template():
+                # Elsewhere it only fixes an order.
                 whole[access.name, is_write] = None
     return {**whole, **{key: list(each.values()) for key, each in found.items() if key not in whole}}
 

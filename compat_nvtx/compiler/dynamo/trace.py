@@ -184,9 +184,8 @@ class Trace:
             return False
         self._region()
         last = self._output.current_tx
-        if (
-            last.f_code is call_in_range.__code__
-        ):  # the module will be called eagerly, and open its range itself
+        if last.f_code is call_in_range.__code__:
+            # The module will be called eagerly, and open its range itself.
             self._open = [entry for entry in self._open if entry.entered_by is not last]
         self.code.begin(
             [entry[:3] for entry in self._open if entry.generator is None and entry.kind != "module"]

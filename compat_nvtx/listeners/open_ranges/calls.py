@@ -104,7 +104,7 @@ class Call:
         "order",
         "outer",
         "parked_in",
-        "pauses",
+        "paused",
         "pieces",
         "session",
         "start",
@@ -139,8 +139,8 @@ class Call:
         self.track: Any = None
         self.start: int | None = None
         self.compilations: tuple[tuple[int, int], ...] = ()
-        self.pauses: tuple[tuple[int, int], ...] = ()
-        """When each stretch of time began and ended that is no part of it, such as a garbage collection."""
+        self.paused = 0
+        """The nanoseconds that are no part of it, such as those of garbage collections."""
 
     @unseen
     def open(self, hearers: Hearers | None = None) -> None:
@@ -211,7 +211,8 @@ class Call:
                 listener.close(self)
         self._hearers = NOBODY
         self.totals = None
-        self.compilations = self.pauses = ()
+        self.compilations = ()
+        self.paused = 0
         if inside:
             for call in inside:
                 call.open()
@@ -257,6 +258,10 @@ class Call:
         for call in reversed(nested_in(self)):
             if call.entered_as is not None:
                 call.close()
+
+    def note_pause(self, began: int, ended: int) -> None:
+        if self.start is not None and began > self.start:
+            self.paused += ended - began
 
     def forget(self) -> None:
         """Take it for closed, and tell nobody."""

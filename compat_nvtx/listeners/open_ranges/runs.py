@@ -54,6 +54,7 @@ class Run(Call):
         self.at_end: list[Callable[[], object]] = []
         """What listeners want called when it ends or is abandoned. After Ctrl-C, one may be called twice."""
         self.nvtx_calls: Sequence[Callable[[], object]] = ()
+        self.pauses: list[tuple[int, int]] = []
         self.made = 0
         """How many of the ``nvtx_calls`` have begun."""
         outline = script.outline
@@ -73,6 +74,10 @@ class Run(Call):
 
     def suspend(self) -> None:
         """A run has no pieces. If a kernel closes a call around it, the run stays open."""
+
+    def note_pause(self, began: int, ended: int) -> None:
+        """Which of its ranges that was in shows only from the times of its boundaries."""
+        self.pauses.append((began, ended))
 
     def last_boundary(self) -> int:
         outline = self.script.outline

@@ -92,7 +92,7 @@ class Script:
         self.nvtx_calls: list[Callable[[], object]] = []
         """Every push and pop in a row, or none if no tool would hear them."""
         if any(emitter.events is not SILENT for emitter in emitters):
-            calls = [SILENT.push]
+            calls = [SILENT.push]  # for the places where nothing is to be done
             for emitter in emitters:
                 calls += emitter.events.push, emitter.events.pop
             self.nvtx_calls = [calls[index] for index in outline.order_of_calls]

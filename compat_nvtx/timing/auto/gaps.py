@@ -58,7 +58,7 @@ class Gaps:
                 continue
             for call in {closing, *self._thread.open}:
                 if call is not None:
-                    call.pauses += ((collection.began, collection.ended),)
+                    call.note_pause(collection.began, collection.ended)
             self._count(collection)
 
     def _count(self, collection: garbage.Collection) -> None:

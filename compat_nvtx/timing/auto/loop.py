@@ -75,7 +75,8 @@ class Loop:
         if id(optimizer) in self._seen:
             self._end_step_late(optimizer)
         self._seen.add(id(optimizer))
-        self._is_over |= self._seen.issuperset(map(id, self._awaited.keys()))
+        if len(self._seen) >= len(self._awaited):  # a job can have an optimizer for each weight
+            self._is_over |= self._seen.issuperset(map(id, self._awaited.keys()))
         if self._is_over and not self._has_work:
             self._end_step()
         else:

@@ -7,6 +7,10 @@ from ...kinds import OUTSIDE
 from ...record.rows import Row, top_rows, with_shares
 
 
+def steady_ms_without(tops: Sequence[Row], names: Collection[str]) -> float:
+    return sum(row.steady_ms * row.part_in_parent for row in tops if row.path[0] not in names)
+
+
 def with_outside(rows: Sequence[Row], steps: Row, evaluations: Collection[str]) -> tuple[Row, ...]:
     """``evaluations`` are the names of the rows that lie in few steps, which may be in no average."""
     rows = [_at_steady_rate(row, steps.count) if row.kind == "garbage" else row for row in rows]
@@ -14,14 +18,13 @@ def with_outside(rows: Sequence[Row], steps: Row, evaluations: Collection[str]) 
     # A device works on while Python collects its garbage. And only a device's times overlap.
     in_the_steps = [row for row in tops if row.kind != "garbage" or steps.clock == "cpu"]
     total = max(steps.total_ms - sum(row.total_ms * row.part_in_parent for row in in_the_steps), 0.0)
-    steady = max(steps.steady_ms - sum(row.steady_ms * row.part_in_parent for row in in_the_steps), 0.0)
     compiling = max(steps.compile_ms - sum(row.compile_ms for row in in_the_steps), 0.0)
+    steady = max(steps.steady_ms - steady_ms_without(in_the_steps, ()), 0.0)
     if steps.median_ms is not None and any(row.path[0] in evaluations for row in tops):
-        usual = sum(
-            row.steady_ms * row.part_in_parent for row in in_the_steps if row.path[0] not in evaluations
-        )
-        steady = max(steady, min(steps.median_ms * steps.count - usual, total - compiling))
-    steady = min(steady, total / max(steps.steady_count, 1) * steps.count)
+        by_the_usual_step = steps.median_ms * steps.count - steady_ms_without(in_the_steps, evaluations)
+        steady = max(steady, min(by_the_usual_step, total - compiling))
+    if_all_were_in_steady_steps = total / max(steps.steady_count, 1) * steps.count
+    steady = min(steady, if_all_were_in_steady_steps)
     # Where few calls are steady and their sizes vary, the other rows' means can add up to more than a step's.
     has_a_mean = steps.steady_count and (steady or not total)
     name = OUTSIDE.name

@@ -36,8 +36,7 @@ class Sampler:
     def __init__(self) -> None:
         self._sampling: _Sampling | None = None
         self._pending: Counter[_Place] = Counter()
-        self._kept: dict[bool, Counter[_Place]] = {False: Counter(), True: Counter()}
-        """The samples of the first step, and those of the later ones."""
+        self.clear()
 
     def start(self, main: Thread) -> None:
         if self._sampling is None:
@@ -67,14 +66,15 @@ class Sampler:
     def keep(self, *, is_later: bool) -> None:
         if self._pending:
             pending, self._pending = self._pending, Counter()
-            self._kept[is_later].update(dict(pending))
+            kept = self._of_later_steps if is_later else self._of_the_first_step
+            kept.update(dict(pending))
 
     def clear(self) -> None:
-        self._kept = {False: Counter(), True: Counter()}
+        self._of_the_first_step, self._of_later_steps = Counter[_Place](), Counter[_Place]()
 
     def largest(self) -> tuple[Function, ...]:
         """Each with the line that has the most of its samples."""
-        places = Counter(dict(self._kept[True] or self._kept[False]))
+        places = Counter(dict(self._of_later_steps or self._of_the_first_step))
         counts, lines = Counter[CodeType](), dict[CodeType, int]()
         for (code, line), count in places.most_common():
             counts[code] += count

@@ -1,5 +1,7 @@
 """What tensors hold on a CPU. The allocator counts more than that, so a census must confirm each new high."""
 
+import time
+
 from ...internals import gauges
 from ...internals.census import Census
 from ...internals.op_recorder import unobserved
@@ -7,7 +9,7 @@ from ...record.costs import Memory
 from .memory_history import Reading
 
 NOISE, NOISY_SHARE = 2 << 20, 0.03
-_MAX_CENSUSES = 100
+_CENSUSES_AT_ANY_TIME, _SECONDS_BETWEEN_LATER_ONES = 100, 15
 
 
 def noise_of(size: int) -> int:
@@ -27,7 +29,7 @@ class CpuGauge:
         """What else it has beyond the tensors, once a recording or a census has told that."""
         self._paused_at: int | None = None
         self._trusted_up_to = 0
-        self._censuses = 0
+        self._censuses, self._next_census = 0, 0.0
 
     @property
     def is_paused(self) -> bool:
@@ -64,11 +66,13 @@ class CpuGauge:
         return reading.tensors > self._trusted_up_to
 
     def confirmed(self, reading: Reading) -> Reading:
-        tensors = self._count_tensors() if self._censuses < _MAX_CENSUSES else self._trusted_up_to
+        tensors = self._count_tensors() if time.monotonic() >= self._next_census else self._trusted_up_to
         return reading._replace(tensors=tensors, peak=tensors)
 
     def _count_tensors(self) -> int:
         self._censuses += 1
+        if self._censuses >= _CENSUSES_AT_ANY_TIME:
+            self._next_census = time.monotonic() + _SECONDS_BETWEEN_LATER_ONES
         self.pause()
         with unobserved():
             tensors: int = Census().sizes["cpu"].total()

@@ -110,7 +110,7 @@ class Recording:
             Recording.current = None
             session.disturbances.end_measuring()
             self._follower.end()
-            op_recorder.discard()
+            self._clean_up()
             raise
 
     def _watch_older_tensors(self) -> dict[str, Any]:
@@ -326,4 +326,4 @@ autograd.wrap_each_pass(_in_the_recorded_thread)
 compile_time.watchers.append(lambda begins: _on_its_thread(lambda each: each.set_paused(begins)))
 profiler.giving_way.append(lambda: _on_its_thread(lambda each: each.end(TAKEN, at_once=True)))
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_end_before_fork)  # for the other ways to fork
+    os.register_at_fork(before=_end_before_fork)  # for forks from C, where Ctrl-C can be lost

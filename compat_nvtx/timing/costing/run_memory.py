@@ -21,7 +21,7 @@ _PAUSE_AFTER_A_SLOW_READING = 200
 
 
 class _Throttle:
-    """A slow gauge is read less often, unless the process has grown."""
+    """A CPU's gauge can be slow. It is then read less often, unless the process has grown."""
 
     def __init__(self) -> None:
         self._seconds = deque([0.0], maxlen=3)  # one reading can be slow by chance
@@ -57,6 +57,11 @@ class RunMemory:
         self._left_behind = sum(held.size for held in memory.outliving)
         self._history.note_level(memory.peak.size)
 
+    def before_range(self, step: int) -> None:
+        """A GPU's allocator has a peak, which may be from before the range."""
+        if (reading := self._read_cuda()) is not None:
+            self._history.note_range(reading, step, ())
+
     def after_range(self, step: int, path: RangePath) -> None:
         if (reading := self._read(self._for_ranges)) is not None:
             self._history.note_range(reading, step, path)
@@ -65,17 +70,20 @@ class RunMemory:
         if (reading := self._read(self._for_steps)) is not None:
             self._history.note_step(reading, step)
 
+    def _read_cuda(self) -> Reading | None:
+        allocated = gauges.of_cuda()
+        if allocated is None or not allocated.peak:
+            return None
+        if not self._is_on_cuda:
+            self._is_on_cuda, self._history = True, MemoryHistory()
+        return Reading(allocated.now, allocated.peak, by_the_gauge=allocated.now)
+
     def _read(self, throttle: _Throttle) -> Reading | None:
-        if not throttle.allows_a_reading():
+        if (on_cuda := self._read_cuda()) is not None or self._is_on_cuda:
+            return on_cuda
+        if self.on_cpu.is_paused or not throttle.allows_a_reading():
             return None
         began = time.perf_counter()
-        if (on_cuda := gauges.of_cuda()) is not None and on_cuda.peak:
-            throttle.note_a_reading(began)
-            if not self._is_on_cuda:
-                self._is_on_cuda, self._history = True, MemoryHistory()
-            return Reading(on_cuda.now, on_cuda.peak, by_the_gauge=on_cuda.now)
-        if self._is_on_cuda or self.on_cpu.is_paused:
-            return None
         reading = self.on_cpu.read()
         throttle.note_a_reading(began)
         # No census sees what a graph has saved, so a leak that explains a new high goes for a proof.

@@ -84,6 +84,9 @@ class Schedule(RangeMarker):
     def open(self, call: Call) -> None:
         if not self._is_active:
             return
+        if innermost() is None and _may_read_memory():
+            with or_give_up("costs", _LOSS_OF_THE_PEAK):
+                self._memory.before_range(self._clock.step)
         if not call.is_span:
             with or_give_up("costs", LOSS):
                 self._meet({totals_of(call): call.pieces}, call.order)
@@ -133,7 +136,8 @@ class Schedule(RangeMarker):
         ]
         is_new = len(paths) == len(calls)
         self._last_calls.update(calls)
-        if is_new and not (self._is_in_a_step or self._awaits_backward or self._recorded.isdisjoint(paths)):
+        is_called_again = is_new and not self._recorded.isdisjoint(paths)
+        if is_called_again and not (self._is_in_a_step or self._awaits_backward):
             self.end()
         if is_new and not self._is_recording:
             self._begin_if_wanted(paths)

@@ -21,6 +21,7 @@ class Job:
         self.memory = RunMemory(Disturbances())
 
     def run(self, step, path, needs, keeps=0):
+        self.memory.before_range(step)
         self.allocated["peak"] = max(self.allocated["peak"], self.allocated["current"] + needs)
         self.allocated["current"] += keeps
         self.memory.after_range(step, path)
@@ -47,6 +48,12 @@ def test_a_peak_between_two_readings_is_exact_and_outlasts_a_reset(job):
     assert (memory.peak, memory.step, memory.margin) == (Held(("evaluation",), 400 * MIB), 6, 0)
     assert (memory.holders, memory.growth) == ((), None)
     assert [level.highest // MIB for level in memory.over_the_run] == [150] * 6 + [400] + [150] * 3
+
+
+def test_a_peak_from_before_a_range_is_not_that_ranges(job):
+    job.allocated["peak"] = 900 * MIB
+    job.run(0, ("forward",), 50 * MIB)
+    assert job.memory.of_the_job(RECORDED, RECORDED, {}).peak == Held((), 900 * MIB)
 
 
 def test_a_long_leak_has_its_size_and_few_levels(job):
