@@ -228,8 +228,8 @@ def flops_of(name: str, call: Call, parameters: Sequence[Any] = ()) -> int | Non
         return None
     if name not in _FORMULAS:
         return _by_a_registered_formula(name, call, parameters)
+    # A formula raises if the recording lacks one of its arguments.
     with ignoring(ArithmeticError, LookupError, AttributeError, TypeError, ValueError):
-        # It lacks an argument.
         is_complex = any(each.dtype is not None and each.dtype.is_complex for each in tensors)
         return _FORMULAS[name](call) * (4 if is_complex else 1)
     return None
