@@ -77,10 +77,8 @@ def test_a_slow_rank_is_the_top_row_and_the_one_that_waits_is_not_blamed(tmp_pat
         GLOO_SOCKET_IFNAME="lo",
     )
     table = processes.command("report", "t.rank0.json", "t.rank1.json", cwd=tmp_path).stdout
-    assert (
-        re.search(r"rank 1 .*transformer\.h\.1\.mlp\.act$", first_of_the_largest(table))
-        and "module" not in table
-    )
+    assert first_of_the_largest(table).endswith("rank 1  model/transformer/h.1/mlp/act")
+    assert "module" not in table
     assert not re.search(r"s +rank 0 +backward$", table, re.M)
 
 
