@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import compat_nvtx
+from support import processes
 
 PACKAGE = Path(compat_nvtx.__file__).parent
 TOP = "compat_nvtx"
@@ -180,3 +181,9 @@ def test_two_files_share_a_name_only_for_the_same_role():
     names = Counter(name.rpartition(".")[2] for name in SOURCES)
     same_role = {"__init__", "child", "parent", "results", "text"}
     assert {name for name, count in names.items() if count > 1} == same_role
+
+
+@pytest.mark.fresh
+def test_ranges_alone_load_no_formulas_and_so_no_triton():
+    script = "import sys, compat_nvtx.ranges; assert 'torch.utils.flop_counter' not in sys.modules"
+    processes.run("-c", script, from_scratch=True, ENABLE_NVTX_DECORATOR="1")

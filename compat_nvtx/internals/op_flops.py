@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.utils import flop_counter
 
 from ..signals import ignoring
 from .op_events import Argument
@@ -212,9 +211,16 @@ def needs_scalars(name: str) -> bool:
     return name not in _FORMULAS or bool(re.search("conv|attention|rnn", name))
 
 
+def _registry() -> Mapping[Any, Any]:
+    """Its module imports Triton, which a process that only has ranges does not need."""
+    from torch.utils import flop_counter
+
+    return flop_counter.flop_registry
+
+
 def _has_a_registered_formula(name: str) -> bool:
     """torch's own further formulas are for the ops inside those above, and ignore masks and groups."""
-    if not re.fullmatch(r"\w+::\w+", name, re.ASCII) or _packet(name) not in flop_counter.flop_registry:
+    if not re.fullmatch(r"\w+::\w+", name, re.ASCII) or _packet(name) not in _registry():
         return False
     return not (name.startswith("aten::") and re.search("conv|attention", name))
 
@@ -274,7 +280,7 @@ def result_on_meta(name: str, call: Call, parameters: Sequence[Any]) -> Any:
 
 
 def _by_a_registered_formula(name: str, call: Call, parameters: Sequence[Any]) -> int | None:
-    formula = flop_counter.flop_registry[_packet(name)]
+    formula = _registry()[_packet(name)]
     # Finding a result's shape imports much of the compiler, so the formula is first tried without it.
     for has_result in (False, True):
         with ignoring(Exception):
