@@ -36,7 +36,7 @@ def counts(path):
 
 @pytest.mark.parametrize(
     ("flags", "program"),
-    [("-O -u -X faulthandler -Wignore", "sub/job.py -- -5 --json"), ("", "-m sub.job x")],
+    [("-O -B -u -X faulthandler -Wignore", "sub/job.py -- -5 --json"), ("", "-m sub.job x")],
 )
 def test_a_script_sees_what_it_would_under_python(flags, program, tmp_path):
     for folder in ("sub", "site"):
