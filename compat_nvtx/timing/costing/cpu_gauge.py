@@ -30,6 +30,8 @@ class CpuGauge:
         self._paused_at: int | None = None
         self._trusted_up_to = 0
         self._censuses, self._next_census = 0, 0.0
+        self._highest_unconfirmed = 0
+        self._largest_false_leap = 0
 
     @property
     def is_paused(self) -> bool:
@@ -66,10 +68,22 @@ class CpuGauge:
         return reading.tensors > self._trusted_up_to
 
     def confirmed(self, reading: Reading) -> Reading:
-        tensors = self._count_tensors() if time.monotonic() >= self._next_census else self._trusted_up_to
+        """A census is slow, so a job that keeps leaking other memory gets few. A sudden leap gets one."""
+        trusted = self._trusted_up_to
+        leap = reading.tensors - max(self._highest_unconfirmed, trusted)
+        if time.monotonic() >= self._next_census:
+            tensors = self._count_tensors()
+        elif leap > 2 * self._largest_false_leap:
+            tensors = self._count_tensors()
+            if tensors <= trusted:
+                self._largest_false_leap = leap
+        else:
+            self._highest_unconfirmed = max(self._highest_unconfirmed, reading.tensors)
+            tensors = trusted
         return reading._replace(tensors=tensors, peak=tensors)
 
     def _count_tensors(self) -> int:
+        self._highest_unconfirmed = 0
         self._censuses += 1
         if self._censuses >= _CENSUSES_AT_ANY_TIME:
             self._next_census = time.monotonic() + _SECONDS_BETWEEN_LATER_ONES
