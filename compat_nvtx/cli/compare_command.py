@@ -135,12 +135,8 @@ def _times(
     section = ComparisonView(comparison, counts).section(options.top)
     if options.costs:
         return section, []
-    spellings = {
-        change: {change.path} for group in comparison.whole.walk() for change in (group, *group.members)
-    }
-    for change, names in spellings.items():
-        if len(change.rows) == 1 and change.rows[0]:
-            names.add("/".join(change.rows[0]))
+    changes = [change for group in comparison.whole.walk() for change in (group, *group.members)]
+    spellings = {change: comparison.spellings(change) for change in changes}
     gated = _gated([name for names in spellings.values() for name in names], options.only)
     if options.fail_above is None:
         return section, []

@@ -135,11 +135,18 @@ class Comparison:
         self._b = _Side(after, self.unit.count_after, before, self.unit.count_before, self.slowness)
         self._fused = {path for path, _ in _fusions(before) ^ _fusions(after)}
         self._either = self._b.rows | self._a.rows
-        self.whole = self._whole_step(Folding([self._either[path] for path in in_tree_order(self._either)]))
+        self._folding = Folding([self._either[path] for path in in_tree_order(self._either)])
+        self.whole = self._whole_step()
         if self.whole.verdict == "within noise":
             for group in self.whole.walk():
                 for change in (group, *group.members):
                     change.has_rare_work = False
+
+    def spellings(self, change: Change) -> set[str]:
+        """Each way in which its path is shown, here or in a report."""
+        if len(change.rows) == 1 and change.rows[0] in self._either:
+            return {change.path} | self._folding.spellings(change.rows[0])
+        return {change.path}
 
     def _change(self, name: str, shown_path: str, paths: Sequence[RangePath]) -> Change:
         return Change(
@@ -154,22 +161,22 @@ class Comparison:
             rows=paths,
         )
 
-    def _of_group(self, group: Group, folding: Folding) -> Change:
+    def _of_group(self, group: Group) -> Change:
         paths = [row.path for row in group.rows]
         change = self._change(group.title, group.path, paths)
-        change.inside = [self._of_group(inner, folding) for inner in group.inside]
+        change.inside = [self._of_group(inner) for inner in group.inside]
         if len(paths) > 1:
             inside = defaultdict[RangePath, list[Change]](list)
             for each in (each for inner in change.inside for each in inner.members or [inner]):
                 inside[each.rows[0][:-1]].append(each)
             for row, sibling in group.members:
                 name = sibling if group.siblings > 1 else f"in {sibling}"
-                change.members.append(self._change(name, folding.short_path(row.path), [row.path]))
+                change.members.append(self._change(name, self._folding.short_path(row.path), [row.path]))
                 change.members[-1].inside = inside[row.path]
         return change
 
-    def _whole_step(self, folding: Folding) -> Change:
-        inside = [self._of_group(group, folding) for group in folding.top]
+    def _whole_step(self) -> Change:
+        inside = [self._of_group(group) for group in self._folding.top]
         before, after = self._a.time_of_a_step(), self._b.time_of_a_step()
         if before is None or after is None or not self.unit.is_a_step:
             before, after = self._a.time_of_top_rows(), self._b.time_of_top_rows()

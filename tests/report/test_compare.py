@@ -142,6 +142,14 @@ def test_only_chosen_rows_are_gated(job, command, failing):
     assert "matches no row" in command("compare", *files, "--only=mlp", status=2)[0]
 
 
+def test_a_row_that_only_one_folded_layer_has_is_matched_by_each_spelling(job, failing):
+    layers = {f"h.{layer}/h.{layer}.mlp": 3 for layer in range(12)}
+    before = job("a.json", layers | {"h.7/h.7.adapter": 3})
+    after = job("b.json", layers | {"h.7/h.7.adapter": 9})
+    for spelling in ("h.7/adapter", "h.7/h.7.adapter", "h.*/adapter"):
+        assert failing(before, after, f"--only={spelling}") == ["step/h.*/adapter"]
+
+
 def test_eager_against_compiled(job, command):
     eager = job("a.json", {"block/norm": 2, "block/act": 2, "block/matmul": 5})
     compiled = job(
