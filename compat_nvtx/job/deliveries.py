@@ -13,7 +13,7 @@ from ..settings import JOB
 from ..signals import ignoring
 from ..typed_json import from_json
 from .cpu_peaks import Interpreter
-from .processes import worker
+from .processes import is_running, worker
 
 _FOLDER = os.environ.get(JOB)
 _SECONDS_TO_DIE = 8
@@ -91,16 +91,7 @@ def wait_for_the_dying(folder: Path) -> None:
 def _is_awaited(announcement: Path) -> bool:
     if announcement.with_suffix(".json").exists():
         return False
-    return _is_running(int(announcement.name.partition("-")[0]))
-
-
-def _is_running(pid: int) -> bool:
-    with ignoring(OSError):  # in a container, a dead orphan may never be reaped
-        state = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0]
-        return state != b"Z"
-    with ignoring(OSError, AttributeError):  # it has died, or this is Windows
-        return os.getpgid(pid) > 0
-    return False
+    return is_running(int(announcement.name.partition("-")[0]))
 
 
 def collect(folder: Path) -> tuple[list[Delivery], int]:

@@ -1,10 +1,12 @@
-"""Which of a job's processes this is."""
+"""Which of a job's processes this is, and what the system tells of one."""
 
 import os
 import sys
+import time
 from pathlib import Path
 
 from ..files import FilePath, is_a_stream
+from ..signals import ignoring
 
 # Each launcher's variables for the rank and the number of ranks. One may run inside a later one.
 _LAUNCHERS = (
@@ -16,6 +18,8 @@ _LAUNCHERS = (
     ("PMIX_RANK", "PMIX_SIZE"),
 )
 _importer = os.getpid()
+_STATE, _START_TIME = 0, 19
+"""Among the fields that follow a process's name in its ``stat`` file."""
 
 
 def rank_from_launcher() -> int | None:
@@ -42,6 +46,26 @@ def worker() -> int | None:
     multiprocessing = sys.modules.get("multiprocessing")
     is_a_child = os.getpid() != _importer or (multiprocessing and multiprocessing.parent_process())
     return os.getpid() if is_a_child else None
+
+
+def is_running(pid: int) -> bool:
+    with ignoring(OSError):  # in a container, a dead orphan may never be reaped
+        return _stat_field(pid, _STATE) != b"Z"
+    with ignoring(OSError, AttributeError):  # it has died, or this is Windows
+        return os.getpgid(pid) > 0
+    return False
+
+
+def when_this_process_began() -> float | None:
+    with ignoring(OSError, ValueError, IndexError, AttributeError):  # only Linux tells
+        since_boot = int(_stat_field("self", _START_TIME)) / os.sysconf("SC_CLK_TCK")
+        return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + since_boot
+    return None
+
+
+def _stat_field(process: int | str, index: int) -> bytes:
+    after_its_name = Path(f"/proc/{process}/stat").read_bytes().rpartition(b")")[2]
+    return after_its_name.split()[index]
 
 
 def name_of_process(rank: int | None, worker: int | None) -> str:

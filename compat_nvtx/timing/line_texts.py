@@ -4,7 +4,6 @@ import functools
 import linecache
 import os
 import re
-import time
 import tokenize
 import warnings
 from collections import defaultdict
@@ -12,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from types import CodeType
 
 from ..blanking import blanked_lines
+from ..job.processes import when_this_process_began
 from ..settings import JOB_BEGAN
 from ..signals import ignoring
 
@@ -19,15 +19,7 @@ _PASSES_ON = re.compile(r"@|(async )?def |class |.*\(.*\*args, \*\*kwargs\)")
 _OF_DYNAMO = ("__compiled_fn", "__resume_at", "__import_torch")
 
 
-def _when_the_process_began() -> float:
-    with ignoring(OSError, ValueError, IndexError, AttributeError):  # only Linux tells
-        with open("/proc/self/stat", "rb") as file:
-            ticks = int(file.read().rpartition(b")")[2].split()[19])
-        return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + ticks / os.sysconf("SC_CLK_TCK")
-    return int(os.environ.get(JOB_BEGAN, 0)) / 1e9
-
-
-_BEGAN = _when_the_process_began()
+_BEGAN = when_this_process_began() or int(os.environ.get(JOB_BEGAN, 0)) / 1e9
 _blanked = functools.lru_cache(16)(blanked_lines)
 """A large file takes a tenth of a second, and each saved record asks for the line that is running."""
 

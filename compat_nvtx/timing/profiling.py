@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -11,8 +12,9 @@ import torch
 
 from ..files import FilePath, write_atomically
 from ..internals.training import class_name, unwrapped
+from ..labels import make_label
 from ..listeners.open_ranges.audience import audience
-from ..listeners.open_ranges.calls import Call, outside_of_all
+from ..listeners.open_ranges.calls import outside_of_all
 from ..ranges.choice import IMPLEMENTATION
 from ..record import storing
 from ..record.rows import Record, Row
@@ -142,8 +144,8 @@ def _with_module_ranges(model: Any) -> Iterator[Callable[[], contextlib.Abstract
     from ..compiler import activate
     from ..compiler.plan.module_ranges import emitter_of
     from ..listeners.everyone import add_listeners
-    from ..listeners.nvtx.emitters import emitter_for_name
     from ..ranges.every_model import annotate_every_model
+    from .auto.wrapping import in_range
 
     global _have_ranges_been_on
     add_listeners()
@@ -154,17 +156,8 @@ def _with_module_ranges(model: Any) -> Iterator[Callable[[], contextlib.Abstract
     _have_ranges_been_on = True
     name = class_name(unwrapped(model)) if is_a_module else str(getattr(model, "__name__", "<lambda>"))
 
-    @contextlib.contextmanager
-    def in_a_range() -> Iterator[None]:
-        call = Call(emitter_for_name(name.replace("<lambda>", "call")))
-        try:
-            call.open()
-            yield
-            call.close()
-        except BaseException:
-            call.abandon()
-            raise
-
+    label = make_label(name.replace("<lambda>", "call"), (), {})
+    in_a_range = functools.partial(contextlib.contextmanager(in_range), label)
     with contextlib.ExitStack() as undo:
         annotate_every_model(undo=undo)
         if isinstance(owner := getattr(model, "__self__", None), torch.nn.Module):

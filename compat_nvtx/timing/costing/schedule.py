@@ -10,7 +10,7 @@ import contextlib
 import enum
 import threading
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
 from ...compiler.dynamo import compile_time
 from ...internals import autograd
@@ -33,7 +33,6 @@ _LARGER = (1.03,) * 6 + (1.1,) * 4 + (1.25,) * 4 + (2,) * 4
 """By how much an input must exceed all measured ones, each time, to be measured for the peak of memory."""
 _FOR_FIRST_CALLS = 20_000
 """A first call may be that of a range around the whole job, which must not take every step from the times."""
-_LOSS_OF_THE_PEAK = "the peak of memory will be that of the measured steps"
 
 
 class _Purpose(enum.Enum):
@@ -50,8 +49,10 @@ def _is_on_the_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
-def _may_read_memory() -> bool:
-    return _is_on_the_main_thread() and not (is_symbolic() or is_capturing_cuda_graph())
+def _read_memory(read: Callable[[], None]) -> None:
+    if _is_on_the_main_thread() and not (is_symbolic() or is_capturing_cuda_graph()):
+        with or_give_up("costs", "the peak of memory will be that of the measured steps"):
+            read()
 
 
 class Schedule(RangeMarker):
@@ -84,9 +85,8 @@ class Schedule(RangeMarker):
     def open(self, call: Call) -> None:
         if not self._is_active:
             return
-        if innermost() is None and _may_read_memory():
-            with or_give_up("costs", _LOSS_OF_THE_PEAK):
-                self._memory.before_range(self._clock.step)
+        if innermost() is None:
+            _read_memory(lambda: self._memory.before_range(self._clock.step))
         if not call.is_span:
             with or_give_up("costs", LOSS):
                 self._meet({totals_of(call): call.pieces}, call.order)
@@ -99,9 +99,8 @@ class Schedule(RangeMarker):
         if call.pieces is not None:
             self._last_calls[totals_of(call).path] = call.pieces
         self._leave(call.order)
-        if innermost() is None and _may_read_memory():
-            with or_give_up("costs", _LOSS_OF_THE_PEAK):
-                self._memory.after_range(self._clock.step, totals_of(call).path)
+        if innermost() is None:
+            _read_memory(lambda: self._memory.after_range(self._clock.step, totals_of(call).path))
 
     def at_compilation(self, begins: bool) -> None:
         if Recording.current is not None:
@@ -214,9 +213,7 @@ class Schedule(RangeMarker):
             if (recording := self._recording) and self._is_in_a_step and recording.is_marking:
                 recording.is_a_step = True
             self.end()
-            if _may_read_memory():
-                with or_give_up("costs", _LOSS_OF_THE_PEAK):
-                    self._memory.before_step(self._clock.step)
+            _read_memory(lambda: self._memory.before_step(self._clock.step))
             is_due = self._clock.step >= _CALLS_BEFORE_STEADY and self._clock.is_timing
             is_wanted = not self._costs.has_a_steady_step and self._tries[_Purpose.STEP] < MAX_TRIES
             self._is_in_a_step = False
