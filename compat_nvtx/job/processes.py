@@ -56,7 +56,8 @@ def is_running(pid: int) -> bool:
     return False
 
 
-def when_this_process_began() -> float | None:
+def start_time() -> float | None:
+    """That of this process, by the clock of ``time.time``."""
     with ignoring(OSError, ValueError, IndexError, AttributeError):  # only Linux tells
         since_boot = int(_stat_field("self", _START_TIME)) / os.sysconf("SC_CLK_TCK")
         return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + since_boot

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from types import CodeType
 
 from ..blanking import blanked_lines
-from ..job.processes import when_this_process_began
+from ..job.processes import start_time
 from ..settings import JOB_BEGAN
 from ..signals import ignoring
 
@@ -19,7 +19,7 @@ _PASSES_ON = re.compile(r"@|(async )?def |class |.*\(.*\*args, \*\*kwargs\)")
 _OF_DYNAMO = ("__compiled_fn", "__resume_at", "__import_torch")
 
 
-_BEGAN = when_this_process_began() or int(os.environ.get(JOB_BEGAN, 0)) / 1e9
+_BEGAN = start_time() or int(os.environ.get(JOB_BEGAN, 0)) / 1e9
 _blanked = functools.lru_cache(16)(blanked_lines)
 """A large file takes a tenth of a second, and each saved record asks for the line that is running."""
 
