@@ -117,8 +117,9 @@ class CostFigures:
             yield f"Calls differ in their work, so ~ marks one call's, with no rates: {some_of(uneven, 1)}."
         elif any(self._limits.load(group).is_impossible(group.merged.steady_ms) for group in groups):
             yield "Some FLOP/s are far above the peak: the measured call was large, or the peak is wrong."
-        if early := [short_path(row.path) for row in rows if row.measured and not row.measured.is_steady]:
-            yield f"Measured only in a first call, or in one in which torch compiled: {some_of(early, 1)}."
+        early = dict.fromkeys(row.path for row in rows if row.measured and not row.measured.is_steady)
+        if names := [short_path(path) for path in early if path[:-1] not in early]:
+            yield f"Measured only in a first call, or in one in which torch compiled: {some_of(names, 1)}."
         if missed := [short_path(row.path) for row in unmeasured(rows)]:
             yield f"No costs, since no call lay wholly inside a measurement: {some_of(missed, 1)}."
         yield from self.costs.notes

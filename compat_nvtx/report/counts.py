@@ -150,8 +150,10 @@ class CountComparison:
         for name, one, other in differences(self.before, self.after):
             if name in ("torch", "device"):
                 yield f"WARNING: the {name} is {one} in A and {other} in B, so counts may differ anyway."
-        yield from (f"A: {gap}" for gap in _gaps(self.before))
-        yield from (f"B: {gap}" for gap in _gaps(self.after))
+        of_a, of_b = list(_gaps(self.before)), list(_gaps(self.after))
+        yield from (f"Both: {gap}" for gap in of_a if gap in of_b)
+        yield from (f"A: {gap}" for gap in of_a if gap not in of_b)
+        yield from (f"B: {gap}" for gap in of_b if gap not in of_a)
 
 
 def _without_a_lone_step(record: Record) -> Record:

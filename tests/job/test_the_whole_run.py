@@ -96,6 +96,41 @@ def test_the_peak_is_that_of_an_evaluation_that_keeps_its_results(run):
     assert (memory.holders[0].path, memory.holders[0].line) == (("model (eval)",), "job.py:8")
 
 
+EVALUATES_BETWEEN_STEPS = """
+from compat_nvtx import NVTXRangeDecorator as R
+model = torch.nn.Linear(4, 4096)
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for step in range(8):
+    if step == 5:
+        with torch.no_grad():
+            {evaluation}
+        kept = None
+    model(torch.ones(64, 4)).sum().backward()
+    optimizer.step()
+"""
+
+
+@on_linux
+@pytest.mark.parametrize(
+    ("evaluation", "during"),
+    [
+        ("model(torch.ones(8192, 4))", "evaluation"),
+        ("with R('validate'): kept = [model(torch.ones(256, 4)) for _ in range(40)]", "evaluation"),
+        ("model(torch.ones(8, 4)).repeat(1024, 1)", None),
+    ],
+    ids=["in the model", "in a range around it", "in no range"],
+)
+def test_a_peak_in_an_evaluation_between_steps_is_not_called_one_of_training(run, evaluation, during):
+    memory = run(EVALUATES_BETWEEN_STEPS.format(evaluation=evaluation), *COSTS)[0].costs.memory
+    assert memory.peak.size > 120 * MIB and (memory.step, memory.during) == (5, during)
+
+
+def test_a_measurement_that_reached_its_limit_is_no_news_if_every_range_has_costs(run):
+    evaluation = "x = model(torch.ones(8, 4))\n            for _ in range(12_000): x = x + 1"
+    record, report = run(EVALUATES_BETWEEN_STEPS.format(evaluation=evaluation), *COSTS)
+    assert row_of(record, "model (eval)").flops == 2 * 8 * 4 * 4096 and "stopped" not in report
+
+
 def test_costs_are_of_the_mean_size_and_the_peak_of_the_largest(run):
     lengths = (256, 240, 8, 264, 256, 248, 1024, 256, 232, 256)
     source = f"""

@@ -6,7 +6,7 @@ Sizes alone make no kind. A kind is a pattern of which dimensions are 1, such as
 import dataclasses
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ...kinds import Kind, RangePath, suffix_of
 from ...labels import Label
@@ -65,6 +65,15 @@ class Shapes:
             if calls.is_evaluation and _Calls(calls.model, is_evaluation=False) in self._sizes:
                 found.update(patterns)
         return found
+
+    def activity_of(self, patterns: set[str]) -> Literal["training", "evaluation"] | None:
+        """None if the calls of these patterns do both, or the job does only one."""
+        evaluations = self.of_evaluations()
+        if not evaluations or not patterns:
+            return None
+        if patterns <= evaluations:
+            return "evaluation"
+        return "training" if patterns.isdisjoint(evaluations) else None
 
     def notes(self) -> Iterator[str]:
         for name, shown in self._names_shown().items():

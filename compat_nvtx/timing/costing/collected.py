@@ -12,11 +12,11 @@ import torch
 from ...costs.averages import Average, average, sums_of
 from ...costs.ledger import Account, Ledger
 from ...costs.levels import Levels
-from ...kinds import RangePath
+from ...kinds import RangePath, with_those_around
 from ...listeners.open_ranges.calls import open_calls
 from ...record import boards
 from ...record.costs import Costs, Held, Memory, Peak
-from ...record.rows import Row
+from ...record.rows import Row, unmeasured
 from ...tables import some_of
 from ..auto.shapes import Shapes
 from ..disturbances import Disturbances
@@ -29,6 +29,11 @@ TYPICAL = 0.15
 _MAX_SIZES = 24
 _UNSEEN_FREES = "A backward range has no memory figures if its forward pass ran before the measurement."
 
+_AT_THE_LIMIT = (
+    "Measuring stopped at its limit of {:,} events (lines, calls and operators of Python),"
+    " so the ranges that were open then, or came later, have no costs."
+)
+
 
 class Findings(NamedTuple):
     """Of one recording."""
@@ -40,6 +45,8 @@ class Findings(NamedTuple):
     has_compiled: bool
     is_a_step: bool
     is_cut_short: bool
+    limit_reached: int | None
+    """In events, if that is what has cut it short."""
     step: int | None
     sizes: dict[str, float]
 
@@ -119,6 +126,7 @@ class Collected:
         self._peaks: dict[str, Peak] = {}
         self.has_a_steady_step = self._is_partial = False
         self._latest_notes: Sequence[str] = ()
+        self._limit_reached: int | None = None
 
     def give_peaks(self, peaks: Mapping[str, float]) -> None:
         self._given_peaks.update(peaks)
@@ -170,6 +178,7 @@ class Collected:
         if edited := list(map(os.path.basename, found.texts.edited_files)):
             notes.append(f"The lines of {some_of(edited, 3)} have no text: it was edited after its import.")
         self._latest_notes, self._is_partial = notes, found.is_cut_short
+        self._limit_reached = found.limit_reached or self._limit_reached
         self.has_a_steady_step |= found.is_a_step and not found.has_compiled
         for path, entry in entries.items():
             known = self._entries.get(path, [])
@@ -223,7 +232,12 @@ class Collected:
             entry = self._rest_of_a_step if row.kind == "outside" else self._best_entry(row.path, shapes)
             if entry is not None and row.count:
                 used[row.path] = entry
+        with_costs = [used[row.path].average.added_to(row) if row.path in used else row for row in rows]
+        is_partial = self._is_partial and not self.has_a_steady_step
         notes = [note for entry in used.values() for note in (*entry.recorded.notes, *entry.notes)]
+        # Another recording has often made up for one that stopped.
+        if self._limit_reached is not None and (is_partial or unmeasured(with_costs)):
+            notes.append(_AT_THE_LIMIT.format(self._limit_reached))
 
         def renamed(held: Held) -> Held:
             return dataclasses.replace(held, path=shown.get(held.path, held.path))
@@ -234,12 +248,11 @@ class Collected:
             peaks=tuple(self._peaks.values()),
             memory=memory and memory.with_each_held(renamed),
             notes=tuple(dict.fromkeys([*shapes.notes(), *notes, *self._latest_notes])),
-            is_partial=self._is_partial and not self.has_a_steady_step,
+            is_partial=is_partial,
         )
         if self._outside and not any(row.kind == "outside" and row.path in used for row in rows):
             outside = self._outside.average
             costs = dataclasses.replace(costs, kernels=outside.kernels, graphs=outside.measured.graphs)
-        with_costs = [used[row.path].average.added_to(row) if row.path in used else row for row in rows]
         at_mean_sizes = scaled(with_costs, _scales(rows, used, shapes))
         return with_uneven_work(at_mean_sizes, self._uneven), costs.with_given_peaks(self._given_peaks)
 
@@ -267,12 +280,20 @@ class Collected:
         steady = max(recordings, key=lambda each: (each.is_a_step, self._peak_of(each))).memory
         by_range = {path: entry.recorded.memory for path, entry in used.items() if entry.recorded.memory}
         memory = self.run_memory.of_the_job(self._fullest.memory, steady or self._fullest.memory, by_range)
-        if not (evaluations := shapes.of_evaluations()):
-            return memory
+        patterns = _patterns_at(memory.peak.path, rows)
         was_recorded = memory.step == self._fullest.memory.step and not memory.margin
-        patterns = self._fullest.sizes if was_recorded else memory.peak.path[:1]
-        is_evaluation = bool(patterns) and evaluations.issuperset(patterns)
-        return dataclasses.replace(memory, during="evaluation" if is_evaluation else "training")
+        if was_recorded and not patterns:
+            patterns = set(self._fullest.sizes)
+        return dataclasses.replace(memory, during=shapes.activity_of(patterns))
+
+
+def _patterns_at(path: RangePath, rows: Sequence[Row]) -> set[str]:
+    """Those of the models' calls around a range, or inside it."""
+    if not path:
+        return set()
+    calls = [row for row in rows if row.kind == "shape"]
+    around = {row.stem for row in calls if row.path in with_those_around(path)}
+    return around or {row.stem for row in calls if path in with_those_around(row.path)}
 
 
 def _entry(accounts: Sequence[Account], found: Findings, recorded: _Recorded) -> _Entry:

@@ -89,6 +89,7 @@ class Recording:
         self._uses_cupti = has_started() and not tool.attached  # Nsight has the device's tracer
         self._is_paused = self._hides_ops = self._is_cut_short = False
         self._failure: str | None = None
+        self._limit_reached: int | None = None
         self._step = session.step_if_marked
         self._sizes = defaultdict[str, list[int]](list)
         self._reader, self._follower = Reader(has_allocations=True), Follower(self)
@@ -128,12 +129,15 @@ class Recording:
     def count(self, events: int) -> None:
         self._events += events
         self._events_in_part += events
-        if self._events > self._limit or self._events_in_part > MAX_EVENTS_IN_A_PART:
-            limit = self._limit if self._events > self._limit else MAX_EVENTS_IN_A_PART
-            self._end_marks(
-                f"Measuring stopped at its limit of {limit:,} events (lines, calls and operators of"
-                " Python), so the ranges that were open then, or came later, have no costs."
-            )
+        if self._events > self._limit:
+            self._end_at_limit(self._limit)
+        elif self._events_in_part > MAX_EVENTS_IN_A_PART:
+            self._end_at_limit(MAX_EVENTS_IN_A_PART)
+
+    def _end_at_limit(self, limit: int) -> None:
+        if self.is_marking:
+            self._is_cut_short, self._limit_reached = True, limit
+            self._end_marks(None)
 
     def hold(self, mark: Mark) -> Any:
         """Begin a mark, which the caller ends unless it is None."""
@@ -283,6 +287,7 @@ class Recording:
             has_compiled=self.has_compiled,
             is_a_step=self.is_a_step,
             is_cut_short=self._is_cut_short,
+            limit_reached=self._limit_reached,
             step=self._step,
             sizes={name: statistics.fmean(sizes) for name, sizes in self._sizes.items()},
         )
