@@ -78,6 +78,8 @@ class Measured:
     """The line at which the host spent the most of that."""
     calls_in_step: int = 0
     """Its calls in the step that ``run --costs`` has measured. 0 if it was measured apart from that."""
+    is_evaluation: bool = False
+    """Whether it is, or lies in, an evaluation that a step's time and FLOPs leave out."""
     is_estimate: bool = False
     """Whether its costs are scaled to the mean size of the model's inputs, or it is uneven."""
     is_uneven: bool = False

@@ -87,6 +87,7 @@ def _with_merged_costs(merged: Row, rows: Sequence[Row]) -> Row:
             host_ms=mean(each.host_ms for each in measured),
             slowest_line=measured[0].slowest_line,
             calls_in_step=sum(each.calls_in_step for each in measured),
+            is_evaluation=all(each.is_evaluation for each in measured),
             is_estimate=any(each.is_estimate for each in measured),
             is_uneven=any(each.is_uneven for each in measured),
             timed_scale=mean(each.timed_scale for each in measured),

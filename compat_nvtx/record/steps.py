@@ -9,6 +9,9 @@ from ..kinds import RangePath
 from .costs import Kernel, Peak, StepWork
 from .rows import Record, Row, top_rows, unmeasured
 
+_NEARLY_ALL = 0.7
+"""A short job's last step may be only a part of one."""
+
 
 class CallsInAStep(NamedTuple):
     row: Row
@@ -47,8 +50,12 @@ def _is_steady(row: Row) -> bool:
     return row.measured is not None and row.measured.is_steady
 
 
+def _is_evaluation(row: Row) -> bool:
+    return row.measured is not None and row.measured.is_evaluation
+
+
 def step_ms(record: Record) -> float | None:
-    """The mean time of a steady step. An evaluation or a prefill is no part of that."""
+    """The mean time of a steady step. An evaluation is no part of that."""
     step = record.whole_step
     if step is None or step.mean_ms is None:
         return None
@@ -87,23 +94,61 @@ def _mfu(flops_by_kind: Mapping[str, int], peaks: Iterable[Peak], milliseconds: 
     return seconds_at_the_peak / (milliseconds / 1e3)
 
 
+def _shares_of_steps(found: Iterable[CallsInAStep], record: Record) -> dict[RangePath, float | None]:
+    """In what share of the steps each row's calls come, since a step's time is the mean of them all.
+
+    None stands for work in some steps, of which it is not known whether they are in that mean.
+    """
+    shares: dict[RangePath, float | None] = {}
+    is_rare: dict[RangePath, bool] = {}
+    for each in found:
+        path, parent = each.row.path, each.row.path[:-1]
+        is_rare[path] = each.is_rare
+        goes_with_its_parent = each.row.kind != "shape" and is_rare.get(parent) == each.is_rare
+        shares[path] = shares[parent] if goes_with_its_parent else _own_share(each, record)
+    return shares
+
+
+def _own_share(each: CallsInAStep, record: Record) -> float | None:
+    row = each.row
+    if not each.is_rare:
+        share = row.count / record.step_count / each.calls if each.calls else 0
+        return share if share < _NEARLY_ALL else 1
+    if not row.steady_count:
+        return 0
+    if row.kind == "shape" and record.whole_step is not None:  # such as the prefills of later prompts
+        return row.steady_count / max(record.whole_step.steady_count, 1)
+    return None
+
+
+def _recomputed_paths(rows: Iterable[Row]) -> set[RangePath]:
+    paths: set[RangePath] = set()
+    for row in rows:
+        if row.phase == "recompute" or row.path[:-1] in paths:
+            paths.add(row.path)
+    return paths
+
+
 def with_step_work(record: Record) -> Record:
     """Call it again whenever the peaks have changed."""
     if record.costs is None or not record.has_costs() or not record.step_count:
         return record
-    usual = [each for each in calls_in_a_step(record, record.step_count) if each.calls and not each.is_rare]
-    if not usual:
+    found = [each for each in calls_in_a_step(record, record.step_count) if not _is_evaluation(each.row)]
+    if not any(each.calls and not each.is_rare for each in found):
         return record
-    recomputed: set[RangePath] = set()
-    for row in record.rows:
-        if row.phase == "recompute" or row.path[:-1] in recomputed:
-            recomputed.add(row.path)
+    shares, recomputed = _shares_of_steps(found, record), _recomputed_paths(record.rows)
     flops, is_estimate, is_uneven = _StepFlops(), False, False
     flops.add(record.costs.kernels)
-    for row, calls, _ in usual:
+    for row, calls, _ in found:
         assert row.measured is not None
-        flops.add(row.kernels or (), calls, row.measured.timed_scale, row.path in recomputed)
-        is_estimate |= row.measured.is_estimate
+        kernels, share = row.kernels or (), shares[row.path]
+        has_flops = any(kernel.flops != 0 for kernel in kernels)
+        if share is None and has_flops:
+            flops.is_whole = False
+        if not (share and calls):
+            continue
+        flops.add(kernels, calls * share, row.measured.timed_scale, row.path in recomputed)
+        is_estimate |= row.measured.is_estimate or (has_flops and share != 1)
         # Inner rows, such as experts, may only share the same work in another way.
         is_uneven |= row.measured.is_uneven and len(row.path) == 1
     misses_a_range = any(row.count > record.step_count / 2 for row in unmeasured(top_rows(record.rows)))

@@ -13,7 +13,7 @@ from ..record.sources import with_sources
 from ..record.steps import with_step_work
 from ..settings import Steps
 from . import process
-from .auto.outside import steady_ms_without, with_outside
+from .auto.outside import steady_ms_of, with_outside
 from .endings import with_shown_paths
 from .session import Session
 from .totals.as_rows import as_rows
@@ -28,18 +28,19 @@ def snapshot(
     step_count, compilations = session.clock.steps_timed, session.compilations()
     functions_outside = () if session.loop is None else session.loop.gaps.sampler.largest()
     summaries = session.summarise(clear=clear, waits=waits)
-    whole_step, evaluations = _row_of(summaries.whole_step), session.shapes.of_evaluations()
+    whole_step = _row_of(summaries.whole_step)
     usual_step_ms = None
     rows: Sequence[Row]
     if session.loop is None or whole_step is None:
         rows = as_rows(summaries.paths)
     else:
-        rows = with_outside(
-            as_rows(summaries.paths, around_all=summaries.whole_step), whole_step, evaluations
-        )
+        rows = as_rows(summaries.paths, around_all=summaries.whole_step)
+        patterns = session.shapes.between_steps()
+        evaluations = [row for row in rows if row.path[-1] in patterns]
+        rows = with_outside(rows, whole_step, evaluations)
         step_count = whole_step.count
-        if evaluations and (finished := session.loop.finished_steps):
-            usual_step_ms = steady_ms_without(top_rows(rows), evaluations) / finished
+        if session.shapes.of_evaluations() and (finished := session.loop.finished_steps):
+            usual_step_ms = max(steady_ms_of(top_rows(rows)) - steady_ms_of(evaluations), 0.0) / finished
             if ending is None:  # an evaluation after the last step is no further one
                 step_count = finished
     shown_paths = session.shapes.shown_paths(summaries.paths)

@@ -65,6 +65,11 @@ def test_what_neither_side_knows_passes_as_a_bound_if_its_shapes_are_the_same(ga
     assert gate(record(kernels=(MATMUL, FFT)), record(kernels=(MATMUL, larger)))[0] == 2
 
 
+def test_a_note_of_both_sides_is_said_once(gate):
+    output = gate(record(notes=("Shared.",)), record(notes=("Shared.", "New.")))[1]
+    assert re.findall(".*(?:Shared|New).", output) == ["Both: Shared.", "B: New."]
+
+
 def test_a_peak_that_is_not_known_is_not_zero(gate):
     blind = dataclasses.replace(record(), costs=Costs())
     status, output = gate(blind, record())

@@ -1,27 +1,28 @@
 """The row ``(outside ranges)``: whole steps are timed, and the other rows are taken from them."""
 
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 
 from ...kinds import OUTSIDE
 from ...record.rows import Row, top_rows, with_shares
 
 
-def steady_ms_without(tops: Sequence[Row], names: Collection[str]) -> float:
-    return sum(row.steady_ms * row.part_in_parent for row in tops if row.path[0] not in names)
+def steady_ms_of(rows: Iterable[Row]) -> float:
+    return sum(row.steady_ms * row.part_in_parent for row in rows)
 
 
-def with_outside(rows: Sequence[Row], steps: Row, evaluations: Collection[str]) -> tuple[Row, ...]:
-    """``evaluations`` are the names of the rows that lie in few steps, which may be in no average."""
+def with_outside(rows: Sequence[Row], steps: Row, evaluations: Sequence[Row]) -> tuple[Row, ...]:
+    """``evaluations`` are the rows that lie in few steps, which may be in no average."""
     rows = [_at_steady_rate(row, steps.count) if row.kind == "garbage" else row for row in rows]
     tops = top_rows(rows)
     # A device works on while Python collects its garbage. And only a device's times overlap.
     in_the_steps = [row for row in tops if row.kind != "garbage" or steps.clock == "cpu"]
     total = max(steps.total_ms - sum(row.total_ms * row.part_in_parent for row in in_the_steps), 0.0)
     compiling = max(steps.compile_ms - sum(row.compile_ms for row in in_the_steps), 0.0)
-    steady = max(steps.steady_ms - steady_ms_without(in_the_steps, ()), 0.0)
-    if steps.median_ms is not None and any(row.path[0] in evaluations for row in tops):
-        by_the_usual_step = steps.median_ms * steps.count - steady_ms_without(in_the_steps, evaluations)
+    steady = max(steps.steady_ms - steady_ms_of(in_the_steps), 0.0)
+    if steps.median_ms is not None and evaluations:
+        in_usual_steps = steady_ms_of(in_the_steps) - steady_ms_of(evaluations)
+        by_the_usual_step = steps.median_ms * steps.count - in_usual_steps
         steady = max(steady, min(by_the_usual_step, total - compiling))
     if_all_were_in_steady_steps = total / max(steps.steady_count, 1) * steps.count
     steady = min(steady, if_all_were_in_steady_steps)

@@ -4,7 +4,7 @@ Sizes alone make no kind. A kind is a pattern of which dimensions are 1, such as
 """
 
 import dataclasses
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
@@ -16,6 +16,7 @@ from ..totals.sums import Summary
 from .sizes import Sizes
 
 MAX_SHAPES = 4
+_NEARLY_ALL, _TOO_FEW_TO_TELL = 0.75, 2
 _VARIES, _OTHER_SHAPES = "*", "other shapes"
 
 
@@ -40,9 +41,14 @@ class Shapes:
         """The name of each pattern that the calls have had, and its sizes so far."""
         self.sizes: dict[str, Sizes] = {}
         """By the name of a pattern."""
+        self._latest_step: dict[_Calls, int] = {}
+        self._steps_with = Counter[_Calls]()
 
-    def label_of_call(self, model: str, shape: Sequence[int], *, is_evaluation: bool) -> Label:
+    def label_of_call(self, model: str, shape: Sequence[int], step: int, *, is_evaluation: bool) -> Label:
         calls, sizes = _Calls(model, is_evaluation), list[object](shape)
+        if self._latest_step.get(calls) != step:
+            self._latest_step[calls] = step
+            self._steps_with[calls] += 1
         pattern = [1 if size == 1 else _VARIES for size in shape]
         if len(shape) > 1:  # the first is the batch, and an epoch's last batch may hold one item
             pattern[0] = _VARIES
@@ -64,6 +70,15 @@ class Shapes:
         for calls, patterns in list(self._sizes.items()):
             if calls.is_evaluation and _Calls(calls.model, is_evaluation=False) in self._sizes:
                 found.update(patterns)
+        return found
+
+    def between_steps(self) -> set[str]:
+        """Those evaluations that are no part of a step. A pass that each step makes, as in DPO, is one."""
+        found = self.of_evaluations()
+        for calls, steps in list(self._steps_with.items()):
+            steps_of_training = self._steps_with[_Calls(calls.model, is_evaluation=False)]
+            if calls.is_evaluation and steps > max(_NEARLY_ALL * steps_of_training, _TOO_FEW_TO_TELL):
+                found.difference_update(list(self._sizes[calls]))
         return found
 
     def activity_of(self, patterns: set[str]) -> Literal["training", "evaluation"] | None:

@@ -144,9 +144,10 @@ def _model_of_the_loop(module: torch.nn.Module) -> torch.nn.Module | None:
 def _name_the_call(model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sizes:
     shape = training.first_shape([*args, *kwargs.values()]) or ()
     is_evaluation = not (training.is_training(model) and torch.is_grad_enabled())
-    label = sessions.current.shapes.label_of_call(str(name_of(model)), shape, is_evaluation=is_evaluation)
+    shapes, step = sessions.current.shapes, sessions.current.clock.step
+    label = shapes.label_of_call(str(name_of(model)), shape, step, is_evaluation=is_evaluation)
     module_ranges.show_as(model, emitter_for_label(label))
-    return sessions.current.shapes.sizes[label.shown_name]
+    return shapes.sizes[label.shown_name]
 
 
 def _take_collections(closing: Call | None = None) -> None:

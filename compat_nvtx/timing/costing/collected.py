@@ -5,7 +5,7 @@ import itertools
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -65,6 +65,7 @@ class _Recorded(NamedTuple):
     texts: dict[str, str]
     sizes: dict[str, float]
     """The mean size of the inputs of each pattern."""
+    step: int | None
     is_a_step: bool
     is_undisturbed: bool
     """Whether it came to its end, and torch compiled nothing meanwhile."""
@@ -94,6 +95,10 @@ class _Entry(NamedTuple):
             -distance,
             self.recorded.number,
         )
+
+    def with_measured(self, **changes: Any) -> "_Entry":
+        measured = dataclasses.replace(self.average.measured, **changes)
+        return self._replace(average=self.average._replace(measured=measured))
 
     def disagrees_with(self, other: "_Entry") -> bool:
         """Whether as many calls had other FLOPs there."""
@@ -146,6 +151,10 @@ class Collected:
     def has(self, path: RangePath, *, steady: bool = False) -> bool:
         return any(not steady or entry.average.measured.is_steady for entry in self._entries.get(path, ()))
 
+    def has_only_before_training(self, path: RangePath) -> bool:
+        """The first step makes the optimizer's state, which a later call comes on top of."""
+        return self.has(path) and all(entry.recorded.step == 0 for entry in self._entries[path])
+
     def steady_sizes(self, path: RangePath) -> list[float]:
         """Those at which a model's steady calls have been measured."""
         steady = (entry for entry in self._entries.get(path, ()) if entry.average.measured.is_steady)
@@ -167,6 +176,7 @@ class Collected:
             memory=memory,
             texts={},
             sizes=found.sizes,
+            step=found.step,
             is_a_step=found.is_a_step,
             is_undisturbed=not (found.is_cut_short or found.has_compiled),
         )
@@ -179,7 +189,9 @@ class Collected:
             notes.append(f"The lines of {some_of(edited, 3)} have no text: it was edited after its import.")
         self._latest_notes, self._is_partial = notes, found.is_cut_short
         self._limit_reached = found.limit_reached or self._limit_reached
-        self.has_a_steady_step |= found.is_a_step and not found.has_compiled
+        # Where optimizers change their turns, a step can end twice in a row.
+        is_empty = bool(self._entries) and not entries
+        self.has_a_steady_step |= found.is_a_step and not (found.has_compiled or is_empty)
         for path, entry in entries.items():
             known = self._entries.get(path, [])
             alike = [entry, *(each for each in known if each.recorded.sizes == found.sizes)]
@@ -228,10 +240,14 @@ class Collected:
     ) -> tuple[Sequence[Row], Costs]:
         """``shown`` has the path under which each row will be shown."""
         used: dict[RangePath, _Entry] = {}
+        evaluations = shapes.between_steps()
         for row in rows:
             entry = self._rest_of_a_step if row.kind == "outside" else self._best_entry(row.path, shapes)
-            if entry is not None and row.count:
-                used[row.path] = entry
+            if entry is None or not row.count:
+                continue
+            if evaluations.intersection(row.path):
+                entry = entry.with_measured(calls_in_step=0, is_evaluation=True)
+            used[row.path] = entry
         with_costs = [used[row.path].average.added_to(row) if row.path in used else row for row in rows]
         is_partial = self._is_partial and not self.has_a_steady_step
         notes = [note for entry in used.values() for note in (*entry.recorded.notes, *entry.notes)]
@@ -262,8 +278,7 @@ class Collected:
         best = max(entries, key=lambda entry: entry.quality(shapes))
         # A typical call may have been measured apart from the step that has shown how often it comes.
         calls = max(entry.average.measured.calls_in_step for entry in entries)
-        measured = dataclasses.replace(best.average.measured, calls_in_step=calls)
-        return best._replace(average=best.average._replace(measured=measured))
+        return best.with_measured(calls_in_step=calls)
 
     def _memory(self, rows: Sequence[Row], used: Mapping[RangePath, _Entry], shapes: Shapes) -> Memory | None:
         """Of a steady recording, or of a kind of call that has none, such as a script's only prefill."""

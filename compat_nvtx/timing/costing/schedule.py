@@ -176,12 +176,21 @@ class Schedule(RangeMarker):
         return None
 
     def _is_wanted(self, path: RangePath) -> bool:
-        if self._costs.has(path, steady=True) or self._tries[path] >= MAX_TRIES:
+        if self._tries[path] >= MAX_TRIES:
+            return False
+        if self._evaluated_only_before_training(path):
+            return True
+        if self._costs.has(path, steady=True):
             return False
         if self._costs.has(path[:-1]) and path not in self._shapes:  # it is measured with its parent
             return False
         is_a_step_next = 0 < self._clock.step <= _CALLS_BEFORE_STEADY and not self._costs.has_a_steady_step
         return not self._calls[path] or (self._calls[path] >= _CALLS_BEFORE_STEADY and not is_a_step_next)
+
+    def _evaluated_only_before_training(self, path: RangePath) -> bool:
+        if not (self._costs.has_a_steady_step and self._costs.has_only_before_training(path)):
+            return False
+        return path[-1] in self._session.shapes.of_evaluations()
 
     def _begin(self, purpose: RangePath | _Purpose, limit: int) -> bool:
         if self._tries.total() >= MAX_RECORDINGS or not self._start(limit):
