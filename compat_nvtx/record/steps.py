@@ -9,8 +9,7 @@ from ..kinds import RangePath
 from .costs import Kernel, Peak, StepWork
 from .rows import Record, Row, top_rows, unmeasured
 
-_NEARLY_ALL = 0.7
-"""A short job's last step may be only a part of one."""
+_NEARLY_ALL = 0.9
 
 
 class CallsInAStep(NamedTuple):
@@ -112,8 +111,10 @@ def _shares_of_steps(found: Iterable[CallsInAStep], record: Record) -> dict[Rang
 def _own_share(each: CallsInAStep, record: Record) -> float | None:
     row = each.row
     if not each.is_rare:
-        share = row.count / record.step_count / each.calls if each.calls else 0
-        return share if share < _NEARLY_ALL else 1
+        whole_steps = record.step_count - 1  # the last may be only a part of one
+        if row.count >= _NEARLY_ALL * each.calls * whole_steps:
+            return 1
+        return row.count / record.step_count / each.calls
     if not row.steady_count:
         return 0
     if row.kind == "shape" and record.whole_step is not None:  # such as the prefills of later prompts

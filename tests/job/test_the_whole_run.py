@@ -211,6 +211,49 @@ def test_a_step_in_which_nothing_ran_is_not_the_measured_one(run):
     assert (work.flops, work.is_whole) == (2 * 2 * 64**3, False)
 
 
+def test_a_measurement_that_runs_until_the_exit_is_kept(run):
+    source = """
+    model = torch.nn.Linear(64, 64)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for step in range(4):
+        model(torch.ones(64, 64)).sum().backward()
+        optimizer.step()
+    with torch.no_grad():
+        model(torch.ones(64, 64))
+    """
+    record, report = run(source, *COSTS)
+    assert row_of(record, "model (eval)").flops == 2 * 64**3 and "dropped" not in report
+
+
+def test_a_job_that_accumulates_more_batches_later_is_measured_again(run):
+    source = """
+    model = torch.nn.Linear(64, 64)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    for step in range(12):
+        for _ in range(1 if step < 6 else 4):
+            model(torch.ones(64, 64)).sum().backward()
+        optimizer.step()
+    """
+    work = run(source, *COSTS)[0].costs.step
+    assert work.flops == 2.5 * 2 * 2 * 64**3 and work.is_estimate
+
+
+def test_a_job_that_unfreezes_a_layer_is_measured_again(run):
+    source = """
+    model = torch.nn.Sequential(torch.nn.Linear(1024, 1024), torch.nn.Linear(1024, 1))
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    for step in range(12):
+        model[0].requires_grad_(step >= 5)
+        model(torch.ones(2048, 1024)).sum().backward()
+        optimizer.step()
+    """
+    record, _ = run(source, *COSTS)
+    assert row_of(record, "backward", "model (backward)", "0 (backward)").flops == 2 * 2048 * 1024**2
+    assert record.costs.step.is_estimate and record.costs.step.mfu is None
+    memory = record.costs.memory
+    assert (memory.step, memory.margin) == (7, 0) and memory.peak.size > 40 * MIB
+
+
 def test_costs_are_of_the_mean_size_and_the_peak_of_the_largest(run):
     lengths = (256, 240, 8, 264, 256, 248, 1024, 256, 232, 256)
     source = f"""

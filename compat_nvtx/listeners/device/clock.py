@@ -111,8 +111,10 @@ class DeviceClock:
             return True
         if any_capture():
             return False
+        if not (streams := self._devices.streams()):
+            return True
         track = Track()
-        track.begin(self._devices.streams())
+        track.begin(streams)
         while not track.has_failed and _stamps_of(track) is None:
             if time.monotonic() > self._deadline:
                 return False

@@ -4,6 +4,7 @@ A range may be called only once, as a prefill often is, so its first call is mea
 anyway. Its third call, or the third step, is then measured in its place. A recording runs to the end of the
 step, or until one of its outermost ranges is called again, so that it holds the backward pass too.
 Where inputs vary, a typical one is measured too, and each that is larger than all before it.
+A job whose steps come to call more has another step measured.
 """
 
 import contextlib
@@ -26,6 +27,7 @@ from ..totals.sums import Totals
 from .collected import TYPICAL
 from .range_marks import RangeMarker, call_of, totals_of, totals_of_run
 from .recording import MAX_EVENTS, TAKEN, Recording, begin
+from .step_calls import StepCalls
 
 MAX_RECORDINGS, MAX_TRIES = 24, 4
 _CALLS_BEFORE_STEADY = 2
@@ -67,6 +69,7 @@ class Schedule(RangeMarker):
         self._depth = 0
         self._shapes: set[RangePath] = set()
         self._calls, self._tries = Counter[RangePath](), Counter[RangePath | _Purpose]()
+        self._step_calls = StepCalls()
         self._last_calls: dict[RangePath, Hashable] = {}
         self._memory = self._costs.follow_memory(session.disturbances)
         self._largest: dict[RangePath, int] = {}
@@ -125,6 +128,7 @@ class Schedule(RangeMarker):
         if not self._clock.is_in_chosen_steps or is_symbolic():
             return
         calls = {totals.path: call for totals, call in opening.items()}
+        self._step_calls.note(calls.keys())
         self._shapes.update(totals.path for totals in opening if totals.title.kind.role == "shape")
         if autograd.is_in_a_backward_pass():
             is_missed = not (self._is_recording or self._clock.step or all(map(self._costs.has, calls)))
@@ -224,9 +228,10 @@ class Schedule(RangeMarker):
             self.end()
             _read_memory(lambda: self._memory.before_step(self._clock.step))
             is_due = self._clock.step >= _CALLS_BEFORE_STEADY and self._clock.is_timing
-            is_wanted = not self._costs.has_a_steady_step and self._tries[_Purpose.STEP] < MAX_TRIES
+            self._step_calls.end_step(was_measured=self._is_in_a_step)
+            is_wanted = not self._costs.has_a_steady_step or self._step_calls.have_changed
             self._is_in_a_step = False
-            if is_due and is_wanted and _is_on_the_main_thread():
+            if is_due and is_wanted and self._tries[_Purpose.STEP] < MAX_TRIES and _is_on_the_main_thread():
                 self._is_in_a_step = self._begin(_Purpose.STEP, MAX_EVENTS)
 
     @contextlib.contextmanager
