@@ -17,7 +17,7 @@ from .auto.loop import Loop
 from .auto.shapes import Shapes
 from .disturbances import Disturbances
 from .failed_calls import FailedCalls
-from .step_clock import StepClock
+from .step_clock import StepClock, StepSummaries
 from .totals.replays import Replays
 from .totals.stamps import StampQueue, Stamps
 from .totals.sums import Reason, Summary, Totals
@@ -32,8 +32,7 @@ _EVENTS_WITH_THEIR_STEPS, _MAX_EVENTS = 50, 200
 
 class Summaries(NamedTuple):
     paths: list[Summary]
-    whole_step: Summary | None
-    pace: Summary | None
+    steps: StepSummaries
     overflow: int
     """The calls past the limits."""
     skipped: int
@@ -150,14 +149,14 @@ class Session:
             self.stamps.count()
         skipped = self.device.count_skipped(clear=clear)
         paths, overflow = self.tree.summarise(clear=clear)
-        whole_step, pace = self.clock.summaries(clear=clear)
+        steps = self.clock.summaries(clear=clear)
         if clear:
             self.stamps.forget_layouts()
             self.replays.forget()
             self.disturbances.clear()
             if self.loop is not None:
                 self.loop.gaps.sampler.clear()
-        return Summaries(paths, whole_step, pace, overflow, skipped)
+        return Summaries(paths, steps, overflow, skipped)
 
     def reset(self, skip: int = 0) -> None:
         self.summarise(clear=True)

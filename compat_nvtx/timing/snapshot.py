@@ -28,19 +28,20 @@ def snapshot(
     step_count, compilations = session.clock.steps_timed, session.compilations()
     functions_outside = () if session.loop is None else session.loop.gaps.sampler.largest()
     summaries = session.summarise(clear=clear, waits=waits)
-    whole_step = _row_of(summaries.whole_step)
+    whole_step = _row_of(summaries.steps.whole)
     usual_step_ms = None
     rows: Sequence[Row]
     if session.loop is None or whole_step is None:
         rows = as_rows(summaries.paths)
     else:
-        rows = as_rows(summaries.paths, around_all=summaries.whole_step)
+        rows = as_rows(summaries.paths, around_all=summaries.steps.whole)
         patterns = session.shapes.between_steps()
         evaluations = [row for row in rows if row.path[-1] in patterns]
         rows = with_outside(rows, whole_step, evaluations)
         step_count = whole_step.count
         if session.shapes.of_evaluations() and (finished := session.loop.finished_steps):
-            usual_step_ms = max(steady_ms_of(top_rows(rows)) - steady_ms_of(evaluations), 0.0) / finished
+            if evaluations:
+                usual_step_ms = _usual_step_ms(_row_of(summaries.steps.usual), rows, evaluations, finished)
             if ending is None:  # an evaluation after the last step is no further one
                 step_count = finished
     shown_paths = session.shapes.shown_paths(summaries.paths)
@@ -59,7 +60,7 @@ def snapshot(
         step_count=step_count,
         untimed_device=session.device.untimed_device(),
         whole_step=whole_step,
-        pace=_row_of(summaries.pace),
+        pace=_row_of(summaries.steps.pace),
         compilations=compilations,
         outside=functions_outside,
         costs=costs,
@@ -72,6 +73,13 @@ def snapshot(
         return record
     texts = session.costs.texts_of_lines()
     return with_step_work(with_sources(record, short_file, lambda line: texts.get(line, "")))
+
+
+def _usual_step_ms(usual: Row | None, rows: Sequence[Row], evaluations: Sequence[Row], steps: int) -> float:
+    """If each steady step has an evaluation, the rows must tell."""
+    if usual is not None and usual.mean_ms is not None:
+        return usual.mean_ms
+    return max(steady_ms_of(top_rows(rows)) - steady_ms_of(evaluations), 0.0) / steps
 
 
 def whole_record(session: Session, *, clear: bool = False) -> Record:

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 from ..kinds import WHOLE_STEP, Title
 from ..labels import Label
 from ..listeners.device.clock import DeviceClock
-from ..listeners.device.tracks import Track
+from ..listeners.device.tracks import Streams, Track
 from ..listeners.nvtx.events import events_for
 from ..listeners.open_ranges.audience import audience
 from ..listeners.open_ranges.calls import Pieces, Thread, current
@@ -18,7 +18,7 @@ from .disturbances import Disturbances
 from .totals.sums import Reason, Summary, Totals
 from .totals.tree import Tree
 
-_WHOLE_STEP, _PACE = Title(WHOLE_STEP), Title("pace")
+_WHOLE_STEP, _USUAL_STEP, _PACE = Title(WHOLE_STEP), Title("usual step"), Title("pace")
 _FIXED_WORK = range(300)
 
 
@@ -28,6 +28,14 @@ class StepWatcher(Protocol):
     def piece_begins(self, *, is_timed: bool) -> None: ...
 
     def piece_ends(self, *, is_steady: bool) -> None: ...
+
+
+class StepSummaries(NamedTuple):
+    whole: Summary | None
+    usual: Summary | None
+    """The same, but a step with an evaluation is in no average."""
+    pace: Summary | None
+    """Of the fixed work after each step, which tells how fast the machine ran."""
 
 
 class _Piece(NamedTuple):
@@ -46,7 +54,7 @@ class StepClock:
     def __init__(self, device: DeviceClock, disturbances: Disturbances, step: int = 0) -> None:
         self.step, self.chosen, self.is_in_chosen_steps = step, Steps(), True
         self.steps_timed = 0
-        self.has_counted = False
+        self.has_counted = self._has_evaluated = False
         self.before_chosen_steps: list[Callable[[], object]] = []
         self.between_steps: list[Callable[[], object]] = []
         self._device, self._disturbances = device, disturbances
@@ -91,6 +99,9 @@ class StepClock:
             is_timed=is_timed,
         )
 
+    def note_an_evaluation(self) -> None:
+        self._has_evaluated = True
+
     def count_so_far(self) -> None:
         self._just_ended = None
         self._count_and_go_on(self._pieces)
@@ -105,6 +116,7 @@ class StepClock:
             self._count(self._pieces)
             self._just_ended = self._pieces if self.is_timing else None
             self._pieces, self.has_counted = Pieces(is_timed=True), True
+            self._has_evaluated = False
             self.step += 1
             if self.is_timing:
                 self.steps_timed += 1
@@ -117,17 +129,17 @@ class StepClock:
 
     def leave_out_this_step(self) -> None:
         """It will never end."""
-        if (totals := self._totals(_WHOLE_STEP)) in self._pieces.numbers:
-            self._times.leave_out_the_latest(totals, Reason.UNFINISHED)
+        for totals in (self._totals(_WHOLE_STEP), self._totals(_USUAL_STEP)):
+            if totals in self._pieces.numbers:
+                self._times.leave_out_the_latest(totals, Reason.UNFINISHED)
 
-    def summaries(self, *, clear: bool) -> tuple[Summary | None, Summary | None]:
-        """Those of whole steps, and of the fixed work after each, which tells how fast the machine ran."""
+    def summaries(self, *, clear: bool) -> StepSummaries:
         found = {each.title: each for each in self._times.summarise(clear=clear)[0] if each.count}
         if clear:
             self.steps_timed = 0
             if self._watcher is None:
                 self._piece = None
-        return found.get(_WHOLE_STEP), found.get(_PACE)
+        return StepSummaries(found.get(_WHOLE_STEP), found.get(_USUAL_STEP), found.get(_PACE))
 
     def _totals(self, title: Title) -> Totals:
         return self._times.child(self._times.root, title)
@@ -138,9 +150,10 @@ class StepClock:
             self.begin_piece()
 
     def _count(self, pieces: Pieces) -> None:
-        piece, totals = self._piece, self._totals(_WHOLE_STEP)
+        piece, whole, usual = self._piece, self._totals(_WHOLE_STEP), self._totals(_USUAL_STEP)
         if piece is None or not piece.is_timed:
-            self._times.skip_first_call(totals)
+            self._times.skip_first_call(whole)
+            self._times.skip_first_call(usual)
         if piece is None:
             return
         self.has_counted = True
@@ -149,7 +162,12 @@ class StepClock:
         has_compiled = self._disturbances.compilations_so_far > piece.compilations_before
         reason = self._disturbances.reason_for(piece.start, has_compiled=has_compiled)
         compiling = piece.thread.compile_time - piece.threads_compile_time
-        add = functools.partial(self._times.add, totals, reason=reason, compiling=compiling, pieces=pieces)
+        unusual = Reason.EVALUATED if self._has_evaluated else None
+
+        def add(duration: int, host: int | None = None, streams: Streams | None = None) -> None:
+            self._times.add(whole, duration, reason, compiling, pieces, host, streams)
+            self._times.add(usual, duration, reason or unusual, pieces=pieces)
+
         if track is not None:
             self._device.stop(
                 track, lambda time: add(max(time - paused, 0), host=on_host, streams=track.streams())

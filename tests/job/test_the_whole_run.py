@@ -183,6 +183,24 @@ def test_the_time_and_the_flops_of_a_step_are_of_the_same_work(run, period, work
     assert (step_ms(record) > 150) == has_an_evaluation
 
 
+def test_a_steps_time_has_neither_the_setup_nor_what_an_evaluation_does_around_the_model(run):
+    source = """
+    from compat_nvtx import NVTXRangeDecorator
+    model = torch.nn.Linear(4, 4)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    NVTXRangeDecorator("setup")(time.sleep)(2)
+    for step in range(8):
+        if step % 2:
+            with torch.no_grad():
+                model(torch.ones(4))
+            time.sleep(0.5)
+        model(torch.ones(4)).sum().backward()
+        time.sleep(0.01)
+        optimizer.step()
+    """
+    assert 10 < step_ms(run(source)[0]) < 200
+
+
 def test_the_prefills_that_are_in_a_steps_time_are_in_its_flops(run):
     source = """
     model = torch.nn.Linear(64, 64)

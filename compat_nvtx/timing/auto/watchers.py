@@ -144,8 +144,10 @@ def _model_of_the_loop(module: torch.nn.Module) -> torch.nn.Module | None:
 def _name_the_call(model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sizes:
     shape = training.first_shape([*args, *kwargs.values()]) or ()
     is_evaluation = not (training.is_training(model) and torch.is_grad_enabled())
-    shapes, step = sessions.current.shapes, sessions.current.clock.step
-    label = shapes.label_of_call(str(name_of(model)), shape, step, is_evaluation=is_evaluation)
+    shapes, clock = sessions.current.shapes, sessions.current.clock
+    label = shapes.label_of_call(str(name_of(model)), shape, clock.step, is_evaluation=is_evaluation)
+    if is_evaluation and label.shown_name in shapes.of_evaluations():
+        clock.note_an_evaluation()
     module_ranges.show_as(model, emitter_for_label(label))
     return shapes.sizes[label.shown_name]
 

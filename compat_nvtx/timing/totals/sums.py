@@ -22,6 +22,8 @@ _SIGNIFICANT_BITS = 7  # so a quantile is within 1%
 class Reason(enum.IntEnum):
     """Why a call is in no average. Of several reasons, the highest counts."""
 
+    EVALUATED = enum.auto()
+    """Only a step has this one."""
     FIRST_CALL = enum.auto()
     COMPILED = enum.auto()
     MEASURED = enum.auto()
