@@ -65,3 +65,27 @@ def test_a_reset_may_come_at_any_line_of_a_calls_later_piece():
             break
         assert found in ([], [2])
     assert found == [3]
+
+
+def test_a_reset_may_come_at_any_line_of_making_a_path():
+    def trace(frame, event, _):
+        if event == "line" and next(lines) == interrupted:
+            tree.summarise(clear=True)
+        return trace
+
+    for interrupted in itertools.count():
+        tree, lines = Tree(), itertools.count()
+        before = sys.gettrace()
+        sys.settrace(trace)
+        try:
+            totals = tree.descend(tree.root, map(Title, "abc"))
+        finally:
+            sys.settrace(before)
+        tree.add(totals, 2)
+        assert [("".join(each.path), each.total) for each in tree.summarise()[0]] == [
+            ("a", 0),
+            ("ab", 0),
+            ("abc", 2),
+        ]
+        if next(lines) <= interrupted:
+            break

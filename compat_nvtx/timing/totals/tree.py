@@ -29,6 +29,7 @@ class Tree:
         if found := parent.children.get(title):
             return found
         with self.lock:
+            paths = self._paths
             parent = self._current(parent)
             if parent.title == OVERFLOW:
                 return self._unlisted
@@ -39,9 +40,10 @@ class Tree:
                 path = self._free_path(parent, title.name)
                 is_new = path not in self._called_before and title != OVERFLOW
                 found = Totals(parent, title, path, awaits_first_call=is_new)
-                if not parent.room:  # a signal handler has reset the tree meanwhile
+                parent.children[title] = paths[path] = found
+                if paths is not self._paths:  # a signal handler has reset the tree meanwhile
+                    parent.children.pop(title, None)
                     return self.child(parent, title)
-                parent.children[title] = self._paths[path] = found
             return found
 
     def _free_path(self, parent: Totals, name: str) -> RangePath:
