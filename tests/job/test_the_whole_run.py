@@ -256,6 +256,20 @@ def test_a_job_that_accumulates_more_batches_later_is_measured_again(run):
     assert work.flops == 2.5 * 2 * 2 * 64**3 and work.is_estimate
 
 
+def test_a_model_that_takes_the_name_of_an_earlier_one_is_measured_too(run):
+    source = """
+    for width in (16, 4096):
+        model = torch.nn.Linear(256, width)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for step in range(6):
+            model(torch.ones(256, 256)).sum().backward()
+            optimizer.step()
+    """
+    record, report = run(source, *COSTS)
+    assert "Calls differ in their work" in report and record.costs.step.mfu is None
+    assert record.costs.memory.peak.size > 12 * MIB and not record.costs.memory.margin
+
+
 def test_a_job_that_unfreezes_a_layer_is_measured_again(run):
     source = """
     model = torch.nn.Sequential(torch.nn.Linear(1024, 1024), torch.nn.Linear(1024, 1))

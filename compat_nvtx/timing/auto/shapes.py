@@ -4,6 +4,7 @@ Sizes alone make no kind. A kind is a pattern of which dimensions are 1, such as
 """
 
 import dataclasses
+import weakref
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
@@ -43,6 +44,15 @@ class Shapes:
         """By the name of a pattern."""
         self._latest_step: dict[_Calls, int] = {}
         self._steps_with = Counter[_Calls]()
+        self._models: dict[str, weakref.ref[object]] = {}
+        self.models_replaced = 0
+        """How often a model has taken over the rows of another, as in a sweep."""
+
+    def note_model(self, name: str, model: object) -> None:
+        known = self._models.get(name)
+        if known is not None and known() is not model:
+            self.models_replaced += 1
+        self._models[name] = weakref.ref(model)
 
     def label_of_call(self, model: str, shape: Sequence[int], step: int, *, is_evaluation: bool) -> Label:
         calls, sizes = _Calls(model, is_evaluation), list[object](shape)

@@ -145,7 +145,9 @@ def _name_the_call(model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[s
     shape = training.first_shape([*args, *kwargs.values()]) or ()
     is_evaluation = not (training.is_training(model) and torch.is_grad_enabled())
     shapes, clock = sessions.current.shapes, sessions.current.clock
-    label = shapes.label_of_call(str(name_of(model)), shape, clock.step, is_evaluation=is_evaluation)
+    name = str(name_of(model))
+    shapes.note_model(name, model)
+    label = shapes.label_of_call(name, shape, clock.step, is_evaluation=is_evaluation)
     if is_evaluation and label.shown_name in shapes.of_evaluations():
         clock.note_an_evaluation()
     module_ranges.show_as(model, emitter_for_label(label))

@@ -4,7 +4,7 @@ A range may be called only once, as a prefill often is, so its first call is mea
 anyway. Its third call, or the third step, is then measured in its place. A recording runs to the end of the
 step, or until one of its outermost ranges is called again, so that it holds the backward pass too.
 Where inputs vary, a typical one is measured too, and each that is larger than all before it.
-A job whose steps come to call more has another step measured.
+A job whose steps come to call more, or another model, has another step measured.
 """
 
 import contextlib
@@ -228,7 +228,7 @@ class Schedule(RangeMarker):
             self.end()
             _read_memory(lambda: self._memory.before_step(self._clock.step))
             is_due = self._clock.step >= _CALLS_BEFORE_STEADY and self._clock.is_timing
-            self._step_calls.end_step(was_measured=self._is_in_a_step)
+            self._step_calls.end_step(self._session.shapes.models_replaced, was_measured=self._is_in_a_step)
             is_wanted = not self._costs.has_a_steady_step or self._step_calls.have_changed
             self._is_in_a_step = False
             if is_due and is_wanted and self._tries[_Purpose.STEP] < MAX_TRIES and _is_on_the_main_thread():
