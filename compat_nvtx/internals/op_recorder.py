@@ -54,13 +54,20 @@ def _before_warm_up(profile: object, *_: object, **__: object) -> None:
     _users_profiles[profile] = None
 
 
+def knows_other_profilers() -> bool:
+    return _before_warm_up.is_applied
+
+
+def find_other_profilers() -> None:
+    """It searches all objects for those so far, which is slow, and hears of the later ones."""
+    for each in gc.get_referrers(_Profile):
+        if type(each) is _Profile:
+            _users_profiles[each] = None
+    _before_warm_up.install()
+
+
 def is_taken() -> bool:
     """Whether another profiler records, or warms up."""
-    if not _before_warm_up.is_applied:
-        for each in gc.get_referrers(_Profile):
-            if type(each) is _Profile:
-                _users_profiles[each] = None
-        _before_warm_up.install()
     is_warming_up = any(each.entered and each.kineto_results is None for each in _users_profiles.keys())
     return bool(profiler.is_on() or is_running() or is_warming_up)
 

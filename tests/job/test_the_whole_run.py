@@ -473,6 +473,20 @@ def test_measuring_is_in_no_row_and_an_evaluation_erases_none(run):
     assert row_of(record, "gradient clipping").count == 10
 
 
+def test_the_search_of_a_large_heap_for_other_profilers_is_in_no_row(run):
+    source = """
+    import gc
+    search, searches = gc.get_referrers, []
+    def slow_search(*objects):
+        searches.append(time.sleep(1))
+        return search(*objects)
+    gc.get_referrers = slow_search
+    torch.nn.Linear(4, 4)(torch.ones(4))
+    assert searches
+    """
+    assert run(source, *COSTS)[0].whole_step.total_ms < 1000
+
+
 def test_the_input_that_a_job_dies_of_is_in_no_mean(run):
     source = """
     model = torch.nn.Linear(64, 64)

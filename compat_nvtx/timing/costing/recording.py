@@ -59,16 +59,19 @@ def begin(session: Session, limit: int = MAX_EVENTS) -> "Recording | str":
     if not _in_use.acquire(blocking=False):
         return "Costs were already being measured."
     try:
-        return _obstacle() or Recording(session, limit)
+        return _obstacle(session) or Recording(session, limit)
     finally:
         if Recording.current is None:
             _in_use.release()
 
 
-def _obstacle() -> str | None:
+def _obstacle(session: Session) -> str | None:
     is_compiling = compile_time.is_compiling(threading.get_ident()) or is_symbolic()
     if is_compiling or autograd.is_in_a_backward_pass() or is_capturing_cuda_graph():
         return "Measuring cannot begin inside a backward pass, a compilation or a CUDA graph's capture."
+    if not op_recorder.knows_other_profilers():
+        with session.disturbances.pausing():
+            op_recorder.find_other_profilers()
     return TAKEN if op_recorder.is_taken() else None
 
 
