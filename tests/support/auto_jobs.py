@@ -1,0 +1,26 @@
+"""Small jobs under ``run --auto``, each in a process of its own."""
+
+import sys
+import textwrap
+
+import pytest
+
+from compat_nvtx.record import storing
+from support import processes
+
+MIB = 1 << 20
+PEAKS = ("--peak", "float32=1e11", "--peak", "bytes=1e10")
+COSTS = ("--costs", *PEAKS)
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the gauge of a CPU's memory is Linux's")
+
+
+def run_in(folder, source, *options, status=0):
+    """Returns the record and the printed report."""
+    (folder / "job.py").write_text("import os, signal, time, torch\n" + textwrap.dedent(source).strip())
+    arguments = ("run", "--auto", *options, "--json", "t.json", "job.py")
+    done = processes.command(*arguments, cwd=folder, status=status, from_scratch=bool(status))
+    return storing.load(folder / "t.json"), done.stderr
+
+
+def row_of(record, *path):
+    return next(row for row in record.rows if row.path == path)
