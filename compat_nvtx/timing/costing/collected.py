@@ -316,12 +316,10 @@ def _entry(accounts: Sequence[Account], found: Findings, recorded: _Recorded) ->
     costs = average(accounts, len(accounts), recorded.device, found.texts.can_be_changed)
     is_steady = not (found.has_compiled or accounts[0].is_first)
     calls_in_step = len(accounts) if found.is_a_step else 0
-    costs = costs._replace(
-        measured=dataclasses.replace(costs.measured, is_steady=is_steady, calls_in_step=calls_in_step)
-    )
     if sums.misses_frees_on_cpu and recorded.device == "cpu":
         costs, notes = costs._replace(peak_bytes=None, kept_bytes=None), [_UNSEEN_FREES]
-    return _Entry(costs, len(accounts), not sums.is_sealed, notes, recorded)
+    entry = _Entry(costs, len(accounts), not sums.is_sealed, notes, recorded)
+    return entry.with_measured(is_steady=is_steady, calls_in_step=calls_in_step)
 
 
 def _scales(rows: Sequence[Row], used: Mapping[RangePath, _Entry], shapes: Shapes) -> dict[RangePath, Scale]:
