@@ -14,7 +14,7 @@ LIVE = compat_nvtx.IMPLEMENTATION == "live"
 pytestmark = [pytest.mark.modes("on", "off"), pytest.mark.parametrize("made", ["off", "on"])]
 
 
-@pytest.fixture(params=["pickles-1", "pickles-2", "pickles-3"])
+@pytest.fixture(params=["pickles-1", "pickles-2", "pickles-3", "pickles-4"])
 def load(request):
     return lambda name: pickle.loads((processes.TESTS / "data" / request.param / name).read_bytes())
 
@@ -29,7 +29,7 @@ def test_ranges_and_decorated_callables(made, load, pushed):
         assert stored["range"].label == ("kept 1", "red", "mine", 3, (1, 2), None)
 
 
-@pytest.mark.parametrize("load", ["pickles-2", "pickles-3"], indirect=True)
+@pytest.mark.parametrize("load", ["pickles-2", "pickles-3", "pickles-4"], indirect=True)
 def test_a_function_of_torchs_and_a_name_with_braces(made, load, pushed):
     stored = load(f"{made}-more.pickle")
     with stored["braces"]:

@@ -26,7 +26,7 @@ def only_the_fields_of(stored, opened):
     return opened
 
 
-@pytest.mark.parametrize("name", ["timing-2", "timing-3", "timing-3-costs"])
+@pytest.mark.parametrize("name", ["timing-2", "timing-3", "timing-3-costs", "timing-4"])
 def test_the_later_formats_of_records_open_whole(name):
     stored = processes.TESTS / "data" / f"{name}.json"
     rows = json.loads(re.sub(r'"/[^"]*/([^"/]*:\d+")', r'"\1', stored.read_text()))["rows"]
