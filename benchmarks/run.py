@@ -5,10 +5,12 @@ pip install '.[benchmarks]' && python benchmarks/run.py
 
 import argparse
 import contextlib
+import dataclasses
 import json
 import os
 import shutil
 import sqlite3
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -33,6 +35,9 @@ MODES = {"off": {}, "timing": {TIMING_VARIABLES[0]: "1"}} | {
     mode: {SWITCH: "1"} for mode in ("on", "ready", "nsys", "profiler")
 }
 _UNSET = (SWITCH, STEPS, *TIMING_VARIABLES, *FILE_VARIABLES.values(), "PYTHONDONTWRITEBYTECODE")
+SECONDS_ON_A_GPU = 540
+"""A borrowed GPU is often cut off after ten minutes."""
+_deadline = None
 _IMPORTS = """
 import time
 marks = [time.perf_counter()]
@@ -57,7 +62,8 @@ def execute(command, mode, **variables):
         {name: value for name, value in os.environ.items() if name not in _UNSET} | MODES[mode] | variables
     )
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, (CHECKOUT, environment.get("PYTHONPATH"))))
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    seconds = None if _deadline is None else _deadline - time.monotonic()
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=seconds)
     if done.returncode:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr[-4000:]}")
     return done.stdout
@@ -146,7 +152,15 @@ def jobs(quick):
     yield "memory", "", "timing", case("memory", 200_000 if quick else 10_000_000)
 
 
+def print_medians(found):
+    for measure, by_peer in found.items():
+        for peer, samples in by_peer.items():
+            with contextlib.suppress(TypeError, statistics.StatisticsError):  # it is no series of numbers
+                print(f"    {measure}, {peer}: {statistics.median(samples):.4g}", file=sys.stderr, flush=True)
+
+
 def main():
+    global _deadline
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     groups = list(dict.fromkeys(job[0] for job in jobs(quick=True)))
     parser.add_argument(
@@ -168,16 +182,24 @@ def main():
         parser.error("--chart needs the groups ranges and steps")
 
     start, began, figures = now(), time.monotonic(), report.Figures()
+    session = describe_session(start, identify=False)  # it probes the devices, so it is made once
+    if options.device == "cuda":
+        _deadline = began + SECONDS_ON_A_GPU
     chosen = [job for job in jobs(options.quick) if job[0] in options.only]
     for number, (group, subject, mode, job) in enumerate(chosen, 1):
         title = ", ".join(filter(None, (group, subject, mode)))
         print(f"[{number}/{len(chosen)}] {time.monotonic() - began:4.0f} s  {title}", file=sys.stderr)
-        figures.add(group, subject, mode, job(mode))
-    session = describe_session(start, identify=False)
-    if options.json:
-        bench.write_json(
-            options.json, [from_samples(name, times, session) for name, times in figures.times()]
-        )
+        try:
+            found = job(mode)
+        except subprocess.TimeoutExpired:
+            sys.exit(f"Stopped after {SECONDS_ON_A_GPU} s. The medians so far are above.")
+        figures.add(group, subject, mode, found)
+        print_medians(found)
+        session = dataclasses.replace(session, end=now())
+        if options.json:
+            bench.write_json(
+                options.json, [from_samples(name, times, session) for name, times in figures.times()]
+            )
     print(report.as_markdown(figures, session))
     if options.chart:
         import pictures

@@ -15,6 +15,7 @@ from .errors import InputError
 from .signals import ignoring, reraise_from_handler
 
 MAX_FILE_BYTES = 32 * 2**20
+_PIECE_BYTES = 2**20
 FilePath = str | os.PathLike[str]
 
 
@@ -112,12 +113,21 @@ class JsonFile(NamedTuple):
         return version, content
 
 
+def read_up_to(stream: io.BufferedIOBase, limit: int) -> bytearray:
+    """Read in pieces, since ``read(limit)`` would reserve the whole limit. The last may go past it."""
+    data = bytearray()
+    with ignoring(EOFError):  # a packed file that was cut off is read as far as it goes
+        while len(data) < limit and (piece := stream.read1(_PIECE_BYTES)):
+            data += piece
+    return data
+
+
 def read_json(path: FilePath) -> JsonFile:
     """In any encoding and line ending that an editor gives it. It is read once, so it can be a pipe."""
     name = os.fspath(path)
     try:
         with open(path, "rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
+            data = read_up_to(file, MAX_FILE_BYTES + 1)
     except OSError as error:
         reraise_from_handler(error)
         raise InputError(f"cannot read {name}: {error.strerror or error}") from None
@@ -126,7 +136,7 @@ def read_json(path: FilePath) -> JsonFile:
     return parse_json(data, name)
 
 
-def parse_json(data: str | bytes, name: str) -> JsonFile:
+def parse_json(data: str | bytes | bytearray, name: str) -> JsonFile:
     try:
         return JsonFile(name, json.loads(data))
     except (ValueError, RecursionError) as error:

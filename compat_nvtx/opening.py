@@ -16,7 +16,8 @@ from .signals import reraise_from_handler
 
 MAX_TRACE_BYTES = 2**30
 _GZIP = b"\x1f\x8b"
-_TRACE = re.compile(r'"traceEvents"\s*:')
+_TRACE = re.compile(r'"traceEvents"\s*:|\A\s*\[\s*\{')
+"""The format allows a bare array of events too."""
 
 
 def read(path: FilePath) -> Record | JsonFile:
@@ -47,8 +48,8 @@ def _text_of(name: str) -> str:
             raise too_large
         with open(name, "rb") as file:
             stream: io.BufferedIOBase = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == _GZIP else file
-            data = stream.read(MAX_TRACE_BYTES + 1)
-    except (OSError, EOFError, zlib.error) as error:
+            data = files.read_up_to(stream, MAX_TRACE_BYTES + 1)
+    except (OSError, zlib.error) as error:
         reraise_from_handler(error)
         raise InputError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
     if len(data) > MAX_TRACE_BYTES:

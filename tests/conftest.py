@@ -11,6 +11,7 @@ pytest.register_assert_rewrite("support")
 
 from support.modes import (  # noqa: E402, F401  (this sets the switch)
     MODE,
+    gpu_of,
     mode,
     pytest_collection_modifyitems,
     pytest_generate_tests,
@@ -41,12 +42,13 @@ def pytest_collection_finish():
 
 
 def pytest_runtest_setup(item):
-    import torch  # after the variables above are set
-
     from support import emitted, recorder
 
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("needs a CUDA device")
+    if gpu_of(item) == "missing":
+        is_real = item.get_closest_marker("real_gpu")
+        pytest.skip(
+            "needs a real GPU" if is_real else "needs a GPU, or g++ and a CUDA build of torch 2.9 or newer"
+        )
     if item.get_closest_marker("models") and not all(map(importlib.util.find_spec, MODELS_EXTRA)):
         pytest.skip("needs the `models` extra")
     emits = item.get_closest_marker("emits")

@@ -17,7 +17,7 @@ TOP = "compat_nvtx"
 LAYERS = [
     "__main__",
     "cli",
-    "audit bench check job.attach job.compilations job.saving job.startup job.termination",
+    "audit bench check job.attach job.compilations job.saving job.startup",
     TOP,
     "timing",
     "opening",

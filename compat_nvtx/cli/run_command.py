@@ -72,16 +72,24 @@ def run(options: argparse.Namespace) -> int:
         tempfile.TemporaryDirectory(prefix="compat_nvtx_", ignore_cleanup_errors=True) as temporary,
     ):
         (folder := Path(temporary, "open")).mkdir()
-        interim = reporting.InterimFiles(folder, files.get("json"), outputs)
-        status = supervising.run_to_its_end(words, {**environment, settings.JOB: str(folder)}, interim.update)
+        inbox, interim = deliveries.Inbox(folder), reporting.InterimFiles(files.get("json"), outputs)
+
+        def keep_up() -> None:
+            if inbox.read():
+                interim.update(inbox.deliveries)
+
+        status = supervising.run_to_its_end(words, {**environment, settings.JOB: str(folder)}, keep_up)
         if status < 0 or status > 128:
-            deliveries.wait_for_the_dying(folder)
-        handed_in, lost = deliveries.collect(folder)
+            inbox.wait_for_the_dying()
+        lost = inbox.close() + len(inbox.lost)
+        handed_in = inbox.deliveries
         # After SIGTERM, a scheduler leaves little time.
         if not arrived and status not in (-signal.SIGTERM, 128 + signal.SIGTERM):
             handed_in = list(map(reporting.with_peaks, handed_in))
         is_written = reporting.report(handed_in, lost, status, files, outputs)
         interim.remove_outdated()
+        if files and not all(inbox.lost):  # a main process or a rank has no file
+            is_written = False
     if profile is not None:
         show(nsys.range_table(profile), sys.stderr)
     return supervising.exit_status(status) or int(not is_written)

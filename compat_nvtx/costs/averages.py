@@ -84,6 +84,7 @@ def _kernels(charges: Iterable[Charge], calls: int) -> tuple[Kernel, ...]:
             is_tf32=work.is_tf32,
             route=work.route,
             recomputed=work.recomputed,
+            device_index=work.device_index,
         )
         kernels.append(one_launch.times(len(launches) / calls))
     return tuple(kernels)

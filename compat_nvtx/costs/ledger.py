@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..compiler.observe.generated_code import Lines, work_of
 from ..internals.op_costs import Work
-from ..internals.op_events import Allocated
+from ..internals.op_events import Allocated, NodeId
 from ..kinds import RangePath
 from .levels import Levels
 from .marks import (
@@ -101,7 +101,7 @@ class _Running:
 
 
 class Ledger:
-    """Of one thread."""
+    """The costs of one thread and of its backward passes."""
 
     def __init__(self, levels: Levels, first_node: int = 0) -> None:
         """``first_node`` is the number of the first autograd node that the recording may have seen made."""
@@ -112,8 +112,8 @@ class Ledger:
         self._levels, self._first_node = levels, first_node
         self._open: dict[Hashable, Account] = {}
         self._lines, self._since = Lines(), 0
-        self._made_at: dict[int, Lines] = {}
-        self._nodes: list[tuple[int, Lines]] = []
+        self._made_at: dict[NodeId, Lines] = {}
+        self._nodes: list[tuple[NodeId, Lines]] = []
         """The autograd nodes that are running, each with the line that has started its pass."""
         self._sealed: list[Work] = []
         self._running: list[_Running] = []
@@ -125,13 +125,15 @@ class Ledger:
         match event:
             case InNode(None):
                 del self._nodes[-1:]
-            case InNode(int(number)):
-                self._nodes.append((number, self._lines))
+            case InNode(NodeId() as node):
+                self._nodes.append((node, self._lines))
                 self._note_unseen_frees()
             case _ if self._is_paused:
                 pass
-            case Loose(_, time) if self._running:
-                self._running[-1].on_device = (self._running[-1].on_device or 0) + time
+            case Loose(work, time) if self._running:
+                code = self._running[-1]
+                code.on_device = (code.on_device or 0) + time
+                code.work = code.work._replace(device_index=work.device_index)
             case Ran(work, time) | Loose(work, time):
                 self._charge(work, self._source, time)
                 if self._running and work.device == "cpu":
@@ -139,8 +141,8 @@ class Ledger:
             case Allocated():
                 line = next(iter(self._source), None)
                 self._hold(event.device, self._levels.add(event, self._innermost.path, line))
-            case MadeNode(number):
-                self._made_at[number] = self._source
+            case MadeNode(node):
+                self._made_at[node] = self._source
 
     @property
     def _innermost(self) -> Account:
@@ -229,7 +231,7 @@ class Ledger:
 
     def _note_unseen_frees(self) -> None:
         """A CPU's profiler misses the end of what a node has saved before the recording."""
-        if self._nodes and 0 <= self._nodes[-1][0] < self._first_node:
+        if self._nodes and 0 <= self._nodes[-1][0].number < self._first_node:
             for account in self._open.values():
                 account.sums.misses_frees_on_cpu = True
 

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 from ..internals import op_costs, op_flops
 from ..internals.op_costs import Work
-from ..internals.op_events import Allocated, Arguments, DeviceWork, Edge, Item, Launch, Op
+from ..internals.op_events import Allocated, Arguments, DeviceWork, Edge, Item, Launch, NodeId, Op
 from ..record.costs import Route, dtype_of
 
 NODE = "autograd::engine::evaluate_function"
+_UNKNOWN_NODE = NodeId(None, -1)
 _REDISPATCHES = ("PythonSubclass", "PythonDispatchMode")
 _TRANSFER = re.compile(r"Memcpy (HtoD|DtoH|PtoP)")
 _COMMUNICATION = re.compile(r"[nr]ccl(Dev)?Kernel")
@@ -38,15 +39,15 @@ class Passed(NamedTuple):
 
 
 class MadeNode(NamedTuple):
-    """An op may have made the autograd node with this number. Of several such ops, the last one has."""
+    """An op may have made this autograd node. Of several such ops, the last one has."""
 
-    number: int
+    node: NodeId
 
 
 class InNode(NamedTuple):
-    """A backward pass begins the node with this number, or with None ends it."""
+    """A backward pass begins this node, or with None ends it."""
 
-    number: int | None
+    node: NodeId | None
 
 
 Event = Ran | Loose | Passed | Allocated | MadeNode | InNode
@@ -69,8 +70,8 @@ class Reader:
                 yield Loose(_loose_work(kernel, around), kernel.duration)
         elif item.name.startswith(NODE):
             # The event has the node's number itself only if no hook has put a mark before the node's own.
-            nodes = (each for each in item.children if isinstance(each, Op) and each.is_a_node())
-            yield InNode(next((node.sequence_number() for node in nodes), -1))
+            nodes = (each.node() for each in item.children if isinstance(each, Op) and each.is_a_node())
+            yield InNode(next(nodes, None) or _UNKNOWN_NODE)
             yield from self._children(item)
             yield InNode(None)
         else:
@@ -81,8 +82,8 @@ class Reader:
             yield from self.events(child, op.name)
 
     def _of_op(self, op: Op) -> Iterator[Event]:
-        if (number := op.sequence_number()) >= 0 and not op.is_a_node():
-            yield MadeNode(number)
+        if (node := op.node()) is not None and not op.is_a_node():
+            yield MadeNode(node)
         if op_costs.is_an_op(op.name):
             arguments = op.arguments()
             schema = None if _is_passed_on(op, arguments) else op_costs.kernel_schema(op.name, arguments)
@@ -96,7 +97,8 @@ class Reader:
 
     def _of_kernel(self, op: Op, schema: Any, arguments: Arguments | None) -> Iterator[Event]:
         inside = list(descendants(op))
-        kernels = [kernel for each in inside if isinstance(each, Launch) for kernel in each.kernels]
+        launches = [each for each in inside if isinstance(each, Launch)]
+        kernels = [kernel for launch in launches for kernel in launch.kernels]
         blocks = {each.address: each for each in inside if isinstance(each, Allocated)}
         made = [block for block in blocks.values() if block.size > 0]
         self._reporting.update(kind_of(block.device) for block in blocks.values())
@@ -118,8 +120,11 @@ class Reader:
                 yield Ran(work._replace(route=_route(op.name, ())), op.end - op.start)
             else:
                 is_tf32 = bool(work.flops) and dtype_of(work.dtypes) == "float32" and op.may_use_tf32(kernels)
-                time = sum(kernel.duration for kernel in kernels) if kernels else None
-                yield Ran(work._replace(is_tf32=is_tf32, route=_route(op.name, kernels)), time)
+                is_timed = launches and all(launch.kernels for launch in launches)
+                work = work._replace(
+                    is_tf32=is_tf32, route=_route(op.name, kernels), device_index=_index_of(kernels, made)
+                )
+                yield Ran(work, sum(kernel.duration for kernel in kernels) if is_timed else None)
         for each in inside:
             if isinstance(each, Allocated):
                 yield each
@@ -139,6 +144,14 @@ class Reader:
 
 def kind_of(device: str) -> str:
     return device.partition(":")[0]
+
+
+def _index_of(kernels: Sequence[DeviceWork], made: Sequence[Allocated]) -> int | None:
+    """The index of the device on which an op has run. Without CUPTI, only its results tell."""
+    if kernels:
+        return kernels[0].device_index
+    indices = (block.device.partition(":")[2] for block in made)
+    return next((int(index) for index in indices if index), None)
 
 
 def descendants(op: Op) -> Iterator[Item]:
@@ -176,6 +189,7 @@ def _loose_work(kernel: DeviceWork, around: str | None) -> Work:
         kernel.name,
         ops=() if around in (None, kernel.name) else (str(around),),
         device=kernel.device,
+        device_index=kernel.device_index,
         flops=0 if _NO_FLOPS.match(kernel.name) else None,
         route=_route("", [kernel]),
     )

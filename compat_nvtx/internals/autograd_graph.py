@@ -87,11 +87,16 @@ def _node_of(value: Any) -> Any:
         return value.grad_fn if isinstance(value, torch.Tensor) else value.node
 
 
+def stays_on_the_cpu(outputs: Sequence[Any]) -> bool:
+    """Whether a backward pass from these surely has no node for a device's thread."""
+    with torch._C.DisableTorchFunction():
+        return not has_started() and all(getattr(each, "is_cpu", False) for each in outputs)
+
+
 def runs_on_one_thread(outputs: Sequence[Any], nodes: Sequence[Any]) -> bool:
     """Whether one thread runs all the nodes. Each device has its own, and the CPU's run on the caller's."""
-    with torch._C.DisableTorchFunction():
-        if not has_started() and all(getattr(each, "is_cpu", False) for each in outputs):
-            return True
+    if stays_on_the_cpu(outputs):
+        return True
     try:
         return len({each.device for node in nodes for each in node._input_metadata}) == 1
     except (AttributeError, RuntimeError) as error:  # torch 2.4 cannot tell

@@ -47,6 +47,7 @@ class Work(NamedTuple):
     is_tf32: bool = False
     route: Route | None = None
     recomputed: float = 0
+    device_index: int | None = None
 
 
 @functools.lru_cache(4096)

@@ -1,7 +1,8 @@
-"""What torch's profiler has seen of one thread, live or in a file. Times are in nanoseconds."""
+"""What torch's profiler has recorded, live or in a file. Times are in nanoseconds."""
 
+import bisect
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -44,10 +45,21 @@ class DeviceWork(NamedTuple):
     name: str
     device: str
     duration: int
+    device_index: int | None = None
+
+
+class NodeId(NamedTuple):
+    """An autograd node. Each thread numbers the nodes that it makes, so a number alone is ambiguous."""
+
+    thread: Hashable
+    number: int
 
 
 class Launch(NamedTuple):
-    """One call of a device's runtime. That of a CUDA graph has many kernels."""
+    """One call of a device's runtime. That of a CUDA graph has many kernels.
+
+    It has none if it was only captured, or if its kernel had not finished when the profiler stopped.
+    """
 
     start: int
     kernels: Sequence[DeviceWork]
@@ -82,8 +94,8 @@ class Op:
         self.name, self.start, self.end = name, start, end
         self.children: list[Item] = []
 
-    def sequence_number(self) -> int:
-        """That of the autograd node that it may have made, or that it is. -1 if there is none."""
+    def node(self) -> NodeId | None:
+        """The autograd node that it may have made, or that it is."""
         raise NotImplementedError
 
     def is_a_node(self) -> bool:
@@ -118,6 +130,27 @@ def nested(items: Sequence[Item]) -> list[Item]:
         if isinstance(item, Op):
             around.append(item)
     return roots
+
+
+def with_backward_threads(roots: list[Item], of_autograd: Iterable[Item]) -> list[Item]:
+    """Put the work of autograd's device threads among that of the thread which waits for it.
+
+    The threads run side by side, so one's work is never taken for a part of another's kernel.
+    """
+    for item in sorted(of_autograd, key=_start):
+        siblings = roots
+        while index := bisect.bisect_right(siblings, item.start, key=_start):
+            before = siblings[index - 1]
+            # A name without a namespace is that of Python code, which may have called backward().
+            if not (isinstance(before, Op) and item.start < before.end and "::" not in before.name):
+                break
+            siblings = before.children
+        siblings.insert(index, item)
+    return roots
+
+
+def _start(item: Item) -> int:
+    return item.start
 
 
 def _order(item: Item) -> tuple[int, int, int]:

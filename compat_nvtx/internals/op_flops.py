@@ -19,6 +19,11 @@ Call = Mapping[str, Any]
 RECOMPUTED_IN_ATTENTION = 0.2
 """One of the five matmuls of its backward pass makes the scores again."""
 
+_NO_MASK, _UPPER_LEFT, _LOWER_RIGHT = range(3)
+"""The values of ``custom_mask_type``."""
+_LENGTHS = ("cum_seq_q", "cu_seqlens_q", "seqused_k", "seqlen_k", "block_table")
+_WINDOWS = ("window_size", "window_size_left", "window_size_right")
+
 _AROUND_THE_STEM = re.compile(
     r"^_*(foreach_|native_|cudnn_|miopen_|mkldnn_|unsafe_|nested_|fused_)?"
     r"|(_backward|_forward|_copy|_functional|_data|_with_indices|_|[123]d)+$"
@@ -128,18 +133,46 @@ def _convolution_backward(call: Call) -> int:
     return int(2 * image.shape[0] * math.prod(places) * weight.numel() * sum(call["output_mask"][:2]))
 
 
-def _scores(call: Call) -> int:
-    """How many pairs of a query and a key meet, in all heads."""
-    query, key = call["query"], call["key"]
-    if isinstance(call.get("cum_seq_q"), Argument) and call["cum_seq_q"].numel() > 1:
-        raise ValueError("the lengths of packed sequences are values, which the profiler lacks")
-    heads, queries, keys = math.prod(query.shape[:-2]), query.shape[-2], key.shape[-2]
+def _scores(call: Call, *, is_flash: bool = False) -> int:
+    """How many pairs of a query and a key meet, in all heads.
+
+    A GPU's flash attention aligns a causal mask at the lower right, and the others at the upper left.
+    """
+    _require_whole_sequences(call)
     if call["is_causal"] is None:
         raise ValueError("the mask was not recorded")
-    if not call["is_causal"]:
-        return int(heads * queries * keys)
-    square = min(queries, keys)
-    return int(heads * (square * (square + 1) // 2 + (queries - square) * keys))
+    query, key = call["query"], call["key"]
+    mask = (_LOWER_RIGHT if is_flash else _UPPER_LEFT) if call["is_causal"] else _NO_MASK
+    return math.prod(query.shape[:-2]) * _unmasked(query.shape[-2], key.shape[-2], mask)
+
+
+def _scores_with_heads_last(call: Call) -> int:
+    """For the ops inside those of ``scaled_dot_product_attention``, which libraries also call themselves."""
+    _require_whole_sequences(call)
+    batch, queries, heads, _ = call["query"].shape
+    if "custom_mask_type" in call:
+        mask = call["custom_mask_type"]
+    else:
+        mask = {True: _LOWER_RIGHT, False: _NO_MASK}[call["is_causal"]]
+    return int(batch * heads * _unmasked(queries, call["key"].shape[1], mask))
+
+
+def _require_whole_sequences(call: Call) -> None:
+    lengths = (call.get(name) for name in _LENGTHS)
+    if any(isinstance(each, Argument) and each.numel() > 1 for each in lengths):
+        raise ValueError("the lengths of packed sequences are values, which the profiler lacks")
+    if any(isinstance(size := call.get(name), int) and size >= 0 for name in _WINDOWS):
+        raise ValueError("it has a sliding window")
+
+
+def _unmasked(queries: int, keys: int, mask: int) -> int:
+    side = min(queries, keys)
+    triangle = side * (side + 1) // 2
+    return {
+        _NO_MASK: queries * keys,
+        _UPPER_LEFT: triangle + (queries - side) * keys,
+        _LOWER_RIGHT: triangle + (keys - side) * queries,
+    }[mask]
 
 
 def _scores_in_blocks(call: Call) -> int:
@@ -176,12 +209,14 @@ def _each(names: str, formula: Callable[..., int], **options: object) -> dict[st
 
 _ATTENTIONS = [
     f"_scaled_dot_product_{kind}"
-    for kind in ("flash_attention", "flash_attention_for_cpu", "efficient_attention", "cudnn_attention")
+    for kind in ("flash_attention_for_cpu", "efficient_attention", "cudnn_attention")
 ]
+_flash_scores = functools.partial(_scores, is_flash=True)
 FLEX, FLEX_BACKWARD = "flex_attention", "flex_attention_backward"
 _FORMULAS: dict[str, Callable[[Call], int]] = {
     **_each("mm bmm mv dot vdot _int_mm _scaled_mm _scaled_mm_v2", _matmul),
     **_each("addmm addmm_ _addmm_activation baddbmm baddbmm_ addbmm addbmm_ addmv addmv_", _matmul, skip=1),
+    **_each("_scaled_addmm", _matmul, skip=1),
     **_each("addr addr_", _outer_product),
     **_each("_grouped_mm _scaled_grouped_mm _scaled_grouped_mm_v2", _grouped_matmul),
     **_each("linear _weight_int8pack_mm mkldnn::_linear_pointwise", _linear),
@@ -191,6 +226,16 @@ _FORMULAS: dict[str, Callable[[Call], int]] = {
     **_each("convolution_backward", _convolution_backward),
     **_each(" ".join(_ATTENTIONS), _attention),
     **_each(" ".join(f"{name}_backward" for name in _ATTENTIONS), _attention_backward),
+    **_each("_scaled_dot_product_flash_attention", _attention, scores=_flash_scores),
+    **_each("_scaled_dot_product_flash_attention_backward", _attention_backward, scores=_flash_scores),
+    **_each(
+        "_flash_attention_forward _efficient_attention_forward", _attention, scores=_scores_with_heads_last
+    ),
+    **_each(
+        "_flash_attention_backward _efficient_attention_backward",
+        _attention_backward,
+        scores=_scores_with_heads_last,
+    ),
     **_each("mkldnn_rnn_layer _cudnn_rnn miopen_rnn", _recurrent),
     **_each("mkldnn_rnn_layer_backward _cudnn_rnn_backward miopen_rnn_backward", _recurrent_backward),
     FLEX: functools.partial(_attention, scores=_scores_in_blocks),
@@ -219,10 +264,10 @@ def _registry() -> Mapping[Any, Any]:
 
 
 def _has_a_registered_formula(name: str) -> bool:
-    """torch's own further formulas are for the ops inside those above, and ignore masks and groups."""
+    """torch's own formulas for attention and convolutions ignore masks, lengths and groups."""
     if not re.fullmatch(r"\w+::\w+", name, re.ASCII) or _packet(name) not in _registry():
         return False
-    return not (name.startswith("aten::") and re.search("conv|attention", name))
+    return not re.match(r"aten::.*(conv|attention)|torch_attn::", name)
 
 
 def flops_of(name: str, call: Call, parameters: Sequence[Any] = ()) -> int | None:

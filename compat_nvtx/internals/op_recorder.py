@@ -21,7 +21,6 @@ from ..weak import WeakTable
 from . import profiler
 from .cuda import has_started
 from .fallbacks import or_give_up
-from .op_events import Item
 from .op_results import HELD_MARK, MARK, WHOLE, Results
 from .patches import around
 
@@ -39,6 +38,8 @@ _whole: list[Any] = []
 """The mark around a recording. Outside any event, torch would drop a GPU's allocations and frees."""
 _SILENT = 100
 """Above all of Kineto's levels."""
+_QUIET_WARM_UP = (2, 6)
+"""Earlier releases of torch log each stage of the profiler."""
 _users_profiles = WeakTable[Any, None]()
 
 
@@ -93,7 +94,9 @@ def start_with_names_only() -> None:
 
 def _enable(config: object, activities: set[Any], scopes: set[Any]) -> None:
     try:
-        with _without_kinetos_log():
+        # If CUPTI refuses, only Kineto's log says why.
+        uses_cupti = torch.profiler.ProfilerActivity.CUDA in activities and TORCH >= _QUIET_WARM_UP
+        with contextlib.nullcontext() if uses_cupti else _without_kinetos_log():
             _autograd._prepare_profiler(config, activities)
     finally:  # also after Ctrl-C, since only a profiler that runs can be stopped
         with _without_kinetos_log():
@@ -130,6 +133,7 @@ def _without_kinetos_log() -> Iterator[None]:
 
 
 def is_running() -> bool:
+    """Whether a profiler records this thread. Autograd's threads inherit that from a pass's caller."""
     return bool(_autograd._profiler_enabled())
 
 
@@ -165,10 +169,8 @@ def marking_callback(number: int) -> Callable[[object], object]:
     return builtin_callback(mark.__enter__, functools.partial(mark.__exit__, None, None, None))
 
 
-def stop() -> list[Item]:
-    results = discard()
-    with unobserved():
-        return Results(results, has_a_device=has_started()).items()
+def stop() -> Results:
+    return Results(discard(), has_a_device=has_started())
 
 
 def discard() -> Any:

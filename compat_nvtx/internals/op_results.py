@@ -13,15 +13,30 @@ from typing import Any
 import torch
 
 from ..environment import TORCH
-from .op_events import Allocated, Argument, Arguments, DeviceWork, Edge, Item, Launch, Op
+from .op_events import (
+    Allocated,
+    Argument,
+    Arguments,
+    DeviceWork,
+    Edge,
+    Item,
+    Launch,
+    NodeId,
+    Op,
+    nested,
+    with_backward_threads,
+)
 
 MARK, HELD_MARK, WHOLE = "compat_nvtx mark ", "compat_nvtx held ", "compat_nvtx recording"
 _OF_CUDNN = re.compile("conv|rnn")
+_LAUNCHES_A_KERNEL = re.compile(r"Launch\w*Kernel|GraphLaunch")
 
 
 class Results:
     def __init__(self, results: Any, *, has_a_device: bool) -> None:
         self._results, self._has_a_device = results, has_a_device
+        self.launches: list[Launch] = []
+        """Those that ``roots`` has found."""
 
     @functools.cached_property
     def _flat_events(self) -> list[Any]:
@@ -29,51 +44,74 @@ class Results:
 
     @functools.cached_property
     def flat_ops(self) -> dict[int, Any]:
-        """Only the flat list has an op's lists of numbers, such as strides. A kernel can have an op's id."""
+        """Only the flat list has an op's lists of numbers, and a node's forward thread."""
         return {
             event.correlation_id(): event
             for event in self._flat_events
-            if "::" in event.name() and event.device_type().name == "CPU"
+            # A kernel or a call of CUDA can have an op's id.
+            if event.device_type().name == "CPU" and _is_an_op(event)
         }
 
-    def items(self) -> list[Item]:
-        found: list[Item] = list(self._launches()) if self._has_a_device else []
+    def roots(self) -> list[Item]:
+        """The outermost items of the recorded thread and of its backward passes, in the order of time."""
+        by_thread = defaultdict[int, list[Item]](list)
+        thread_of_op: dict[int, int] = {}
+        recorded_thread = 0
         pending = list(reversed(self._results.experimental_event_tree()))
         while pending:
             event = pending.pop()
             pending += reversed(event.children)
-            kind, name, start = event.tag.name, event.name, event.start_time_ns
+            kind = event.tag.name
             if kind == "Allocation":
-                block = event.extra_fields
-                found.append(
-                    Allocated(start, str(block.device), block.ptr, block.alloc_size, block.total_allocated)
-                )
-            elif kind != "TorchOp" or name == WHOLE:
-                continue
-            elif name.startswith(MARK):
-                found.append(Edge(start, int(name.removeprefix(MARK))))
-            elif name.startswith(HELD_MARK):
-                number = int(name.removeprefix(HELD_MARK))
-                found += [Edge(start, number), Edge(event.end_time_ns, number, is_end=True)]
-            else:
-                found.append(_RecordedOp(event, self))
-        return found
+                by_thread[event.start_tid].append(_allocated(event))
+            elif kind == "TorchOp":
+                thread_of_op[event.correlation_id] = event.start_tid
+                if event.name == WHOLE:
+                    recorded_thread = event.start_tid
+                else:
+                    by_thread[event.start_tid] += self._items_of(event)
+        for op, launch in self._launches() if self._has_a_device else ():
+            by_thread[thread_of_op.get(op, recorded_thread)].append(launch)
+            self.launches.append(launch)
+        own = nested(by_thread.pop(recorded_thread, []))
+        return with_backward_threads(own, (root for items in by_thread.values() for root in nested(items)))
 
-    def _launches(self) -> Iterator[Launch]:
-        """Each call on the recorded thread is linked to an op, if only to the mark around the whole."""
-        kernels, starts = defaultdict[int, list[DeviceWork]](list), dict[int, int]()
+    def _items_of(self, event: Any) -> list[Item]:
+        name, start = event.name, event.start_time_ns
+        if name.startswith(MARK):
+            return [Edge(start, int(name.removeprefix(MARK)))]
+        if name.startswith(HELD_MARK):
+            number = int(name.removeprefix(HELD_MARK))
+            return [Edge(start, number), Edge(event.end_time_ns, number, is_end=True)]
+        return [_RecordedOp(event, self)]
+
+    def _launches(self) -> Iterator[tuple[int, Launch]]:
+        """Each launch with the id of the op around it, which may be only the mark around the whole."""
+        kernels, calls = defaultdict[int, list[DeviceWork]](list), list[Any]()
         for event in self._flat_events:
-            number, device = event.correlation_id(), event.device_type().name.lower()
             if not event.linked_correlation_id():
                 # An op, an allocation, CUPTI's overhead or another thread's.
                 continue
-            if device == "cpu":
-                starts[number] = event.start_ns()
+            if (device := event.device_type().name.lower()) == "cpu":
+                calls.append(event)
             else:
-                kernels[number].append(DeviceWork(event.name(), device, event.duration_ns()))
-        for number, launched in kernels.items():
-            if number in starts:
-                yield Launch(starts[number], launched)
+                work = DeviceWork(event.name(), device, event.duration_ns(), event.device_index())
+                kernels[event.correlation_id()].append(work)
+        for call in {call.correlation_id(): call for call in calls}.values():
+            launched = kernels.get(call.correlation_id(), [])
+            if launched or _LAUNCHES_A_KERNEL.search(call.name()):
+                yield call.linked_correlation_id(), Launch(call.start_ns(), launched)
+
+
+def _is_an_op(flat_event: Any) -> bool:
+    return "::" in flat_event.name() or flat_event.sequence_nr() >= 0
+
+
+def _allocated(event: Any) -> Allocated:
+    block = event.extra_fields
+    return Allocated(
+        event.start_time_ns, str(block.device), block.ptr, block.alloc_size, block.total_allocated
+    )
 
 
 class _RecordedOp(Op):
@@ -83,8 +121,12 @@ class _RecordedOp(Op):
         super().__init__(event.name, event.start_time_ns, event.end_time_ns)
         self._event, self._results = event, results
 
-    def sequence_number(self) -> int:
-        return int(self._event.extra_fields.sequence_number)
+    def node(self) -> NodeId | None:
+        if (number := self._event.extra_fields.sequence_number) < 0:
+            return None
+        if self.is_a_node():
+            return NodeId(self._results.flat_ops[self._event.correlation_id].fwd_thread_id(), number)
+        return NodeId(self._event.start_tid, number)
 
     def is_a_node(self) -> bool:
         return bool(self._event.extra_fields.scope.name == "BACKWARD_FUNCTION")

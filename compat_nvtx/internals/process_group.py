@@ -1,5 +1,7 @@
 """Remember a process's rank, since reports are often written after ``destroy_process_group()``."""
 
+import multiprocessing
+
 import torch.distributed
 
 from .patches import around
@@ -12,6 +14,14 @@ def rank_in_torch() -> int | None:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         _last[0] = torch.distributed.get_rank()
     return _last[0]
+
+
+def index_in_spawn() -> int | None:
+    """The index that ``torch.multiprocessing.spawn`` has given this process, if that has started it."""
+    process = vars(multiprocessing.current_process())
+    if getattr(process.get("_target"), "__module__", None) != "torch.multiprocessing.spawn":
+        return None
+    return next((each for each in process.get("_args", ()) if type(each) is int), None)
 
 
 # Scripts often import `destroy_process_group` by name, before us, so that would be too late to patch.

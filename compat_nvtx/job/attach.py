@@ -2,8 +2,6 @@
 
 import json
 import os
-import sys
-import threading
 
 from ..compiler.observe.hooks import after_dynamo
 from ..internals.fallbacks import or_give_up
@@ -13,15 +11,11 @@ from ..ranges.every_model import annotate_every_model
 from ..ranges.third_party import patch_nvtx
 from ..settings import JOB_FLAGS, JOB_PEAKS
 from ..timing.auto import watchers
-from . import deliveries, saving, termination
-from .processes import worker
+from . import deliveries, saving
 
 
 class _FirstCall(Listener):
-    """Notes that the process has something to lose.
-
-    Until then a worker has no handler for SIGTERM, which would keep it alive while it is in a native call.
-    """
+    """Notes that the process has something to lose, and starts to save it."""
 
     def is_listening(self, is_timed: bool) -> bool:
         return is_timed
@@ -30,15 +24,9 @@ class _FirstCall(Listener):
         if audience.remove(self):
             deliveries.announce()
             saving.keep_saving()
-            _report_at_sigterm()
 
     def follow(self, run: object) -> None:
         self.open(run)
-
-
-def _report_at_sigterm() -> None:
-    if threading.current_thread() is threading.main_thread():
-        termination.report_at_sigterm()
 
 
 def _watch_the_compiler() -> None:
@@ -64,11 +52,8 @@ def attach() -> None:
         schedule.activate(json.loads(os.environ.get(JOB_PEAKS, "{}")))
     after_dynamo(_watch_the_compiler)
     audience.add(first_call := _FirstCall())
-    if not (worker() or "--multiprocessing-fork" in sys.orig_argv):
-        _report_at_sigterm()
 
     def after_fork() -> None:
-        termination.forget()
         audience.remove(first_call)
         audience.add(first_call)
 

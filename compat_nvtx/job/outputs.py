@@ -40,7 +40,7 @@ def _versions(name: str) -> dict[Path, _Version]:
     if is_a_stream(name):
         return {}
     path, found = Path(name), {}
-    family = re.compile(rf"{re.escape(path.stem)}(\.pid\d+|\.rank\d+)*{re.escape(path.suffix)}")
+    family = re.compile(rf"{re.escape(path.stem)}(\.pid\d+|\.rank\d+|\.workers)*{re.escape(path.suffix)}")
     for file in path.parent.glob(f"{glob.escape(path.stem)}*"):
         if family.fullmatch(file.name):
             with ignoring(OSError):

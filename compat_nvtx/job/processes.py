@@ -48,6 +48,12 @@ def worker() -> int | None:
     return os.getpid() if is_a_child else None
 
 
+def is_a_daemon() -> bool:
+    """Whether this process serves a loader or a pool. It has its parent's rank, but is not that rank."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    return bool(multiprocessing and multiprocessing.current_process().daemon)
+
+
 def is_running(pid: int) -> bool:
     with ignoring(OSError):  # in a container, a dead orphan may never be reaped
         return _stat_field(pid, _STATE) != b"Z"
@@ -74,7 +80,7 @@ def name_of_process(rank: int | None, worker: int | None) -> str:
     return ", ".join(f"{name} {number}" for name, number in parts if number is not None)
 
 
-def with_tag(path: FilePath, name: str, number: int | None) -> Path:
+def with_tag(path: FilePath, name: str, number: int | str | None) -> Path:
     """``times.json`` becomes ``times.rank1.json``."""
     path = Path(path)
     if number is None or is_a_stream(path):

@@ -12,15 +12,15 @@ from ..record import storing
 from ..record.merging import merge_records
 from ..record.rows import Origin, Record, top_rows
 from ..report import page, text
-from ..report.document import Document, Options, Section
+from ..report.document import Document, Options, Section, Statement
 from ..report.overview import overview, title_of
 from ..report.ranks import RankReport, of_missing_ranks
 from ..signals import ignoring, reraise_from_handler
 from ..tables import printable, show
 from . import outputs
 from .cpu_peaks import with_cpu_peaks
-from .deliveries import Delivery, latest_files, read
-from .processes import name_of_process, rank_from_launcher, with_tag
+from .deliveries import Delivery, FailedChild
+from .processes import is_a_daemon, name_of_process, rank_from_launcher, with_tag
 from .writing import Writer
 
 _NOT_JOINED = (
@@ -42,7 +42,9 @@ def report_alone(delivery: Delivery, wanted: Mapping[str, str]) -> None:
     if delivery.record.has_something():
         owner = name_of_process(delivery.record.rank, delivery.pid if delivery.is_worker else None)
         lines.append(text.render(Document([overview(delivery.record, Options(), owner)])))
-    writer = Writer(is_taken=outputs.is_of_this_job)
+    if delivery.is_worker and is_a_daemon():
+        delivery = dataclasses.replace(delivery, record=dataclasses.replace(delivery.record, rank=None))
+    writer = Writer(is_taken=outputs.is_of_this_job, is_alone=True)
     for kind, path in wanted.items():
         with outputs.locked(Path(path).parent):
             writer.write_each(kind, path, [delivery])
@@ -63,10 +65,13 @@ def report(
     deliveries: Sequence[Delivery], lost: int, status: int, wanted: Mapping[str, str], before: outputs.Outputs
 ) -> bool:
     """``lost`` processes have timed something and kept it. Returns whether every file is written."""
-    shown = [_with_status(delivery, status) for delivery in _main_first(deliveries)]
+    failed = next((each.failed_child for each in deliveries if each.failed_child), None)
+    shown = [_with_status(delivery, status, failed) for delivery in _main_first(deliveries)]
     theirs = [file for path in wanted.values() for file in before.written_by_the_job(path)]
     has_times = any(delivery.record.has_something() for delivery in shown)
     document = _document(shown, Options(has_details="html" in wanted))
+    if failed is not None:
+        document = _with_first_line(document, _of_failed_child(failed, deliveries))
     lines = []
     if has_times or not theirs:
         lines += [text.render(document), *shown[0].notes]
@@ -76,6 +81,8 @@ def report(
         lines.append(
             f"Processes that are left out, as they were killed, called os._exit or still run: {lost:,}"
         )
+    if stopped := sum(each.is_worker and _is_interim(each) and not status for each in deliveries):
+        lines.append(f"Workers whose last seconds are missing, as a signal ended them: {stopped:,}")
     lines += [f"kept {printable(file)}, which the job has written itself" for file in theirs]
     writer = Writer(is_taken=theirs.__contains__)
     has_files = has_times or not (theirs or (lost and not deliveries))
@@ -91,28 +98,37 @@ def report(
                 Path(path), page.render(_document(_main_first(found), Options(has_details=True)))
             )
     _show_last([*lines, *writer.lines])
-    return not writer.has_failed
+    is_all_there = has_files or bool(theirs) or not wanted
+    return is_all_there and not writer.has_failed
+
+
+def _of_failed_child(failed: FailedChild, deliveries: Sequence[Delivery]) -> Statement:
+    ranks = (each.record.rank for each in deliveries if each.pid == failed.pid)
+    rank = next((each for each in ranks if each is not None), failed.rank)
+    how = f", by {failed.signal}" if failed.signal else ""
+    return Statement(f"Rank {rank} failed first{how}. Its launcher then stopped any others.", is_bad=True)
+
+
+def _with_first_line(document: Document, statement: Statement) -> Document:
+    first, *others = document.sections
+    first = dataclasses.replace(first, summary=[statement, *first.summary])
+    return dataclasses.replace(document, sections=[first, *others])
 
 
 class InterimFiles:
     """Keeps ``--json`` up to date while the job runs, since a scheduler's SIGKILL ends the launcher too."""
 
-    def __init__(self, folder: Path, path: str | None, before: outputs.Outputs) -> None:
-        self._folder, self._before = folder, before
+    def __init__(self, path: str | None, before: outputs.Outputs) -> None:
+        self._before = before
         self._path = None if path is None or is_a_stream(path) else path
-        self._seen: dict[Path, int] = {}
         self._written: dict[Path, int] = {}
 
-    def update(self) -> None:
+    def update(self, deliveries: Sequence[Delivery]) -> None:
         with ignoring(OSError, InputError):
-            now = {file: file.stat().st_mtime_ns for file in latest_files(self._folder)}
-            if self._path is None or now == self._seen or not any(file.suffix == ".interim" for file in now):
-                return
-            self._seen = now
-            if self._before.written_by_the_job(self._path):
+            if self._path is None or self._before.written_by_the_job(self._path):
                 return
             writer = Writer(is_taken=lambda _: False)
-            shown = _main_first(list(map(read, now)))
+            shown = _main_first(deliveries)
             writer.write_each("json", self._path, [each for each in shown if each.record.has_something()])
             self._before.note_as_ours(self._path, writer.written)
             self._written.update((file, file.stat().st_mtime_ns) for file in writer.written)
@@ -130,7 +146,7 @@ def _records_in(paths: Sequence[Path]) -> list[Delivery]:
     found = []
     for path in paths:
         with ignoring(InputError):  # it is of another kind
-            found.append(Delivery(storing.load(path), is_worker=".pid" in path.name))
+            found.append(Delivery(storing.load(path), is_worker=".workers" in path.name))
     return found
 
 
@@ -193,19 +209,27 @@ def _document(shown: Sequence[Delivery], options: Options) -> Document:
 def _has_ended_badly(delivery: Delivery) -> bool:
     """A pool ends its idle workers with SIGTERM."""
     ending = delivery.record.ending
-    return ending is not None and (ending.cause != "signal" or bool(ending.open))
+    return ending is not None and (ending.cause == "exception" or bool(ending.open))
 
 
 def _urgency(delivery: Delivery) -> tuple[bool, float]:
     return _has_ended_badly(delivery), sum(row.steady_ms for row in top_rows(delivery.record.rows))
 
 
-def _with_status(delivery: Delivery, status: int) -> Delivery:
+def _is_interim(delivery: Delivery) -> bool:
+    return delivery.record.ending is not None and delivery.record.ending.cause == "running"
+
+
+def _with_status(delivery: Delivery, status: int, failed: FailedChild | None) -> Delivery:
+    """The job is over, so a process whose last record says that it runs has been killed."""
     exit_status = status if status >= 0 else 128 - status
     origin = dataclasses.replace(delivery.record.origin or Origin(), exit_status=exit_status)
     ending = delivery.record.ending
-    if not status and delivery.is_worker and ending is not None and ending.cause == "signal":
-        ending = None  # that is how a pool ends its workers
+    if ending is not None and _is_interim(delivery):
+        name = failed.signal if failed is not None and failed.pid == delivery.pid else None
+        ending = dataclasses.replace(ending, cause="vanished", name=name or "")
+        if not status and delivery.is_worker:
+            ending = None  # that is how a pool ends its workers
     return dataclasses.replace(
         delivery, record=dataclasses.replace(delivery.record, origin=origin, ending=ending)
     )

@@ -46,6 +46,8 @@ class Kernel:
     route: Route | None = None
     recomputed: float = 0
     """The share of its FLOPs that repeats the forward pass's."""
+    device_index: int | None = None
+    """Which of the GPUs it ran on."""
 
     @property
     def kind_of_peak(self) -> str:
@@ -178,6 +180,8 @@ class Peak:
     """A dtype's name for FLOPs, or "bytes"."""
     per_second: float
     source: str
+    device_index: int | None = None
+    """None if it holds for all devices, as it does unless their boards differ."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -209,6 +213,14 @@ class Costs:
 
     def sources_at(self, lines: Iterable[str | None]) -> list[Source]:
         return [Source(line, self._texts.get(line, "")) for line in lines if line]
+
+    @functools.cached_property
+    def _rates(self) -> dict[tuple[str, int | None], float]:
+        return {(peak.kind, peak.device_index): peak.per_second for peak in self.peaks if peak.per_second > 0}
+
+    def peak_rate(self, kind: str, device_index: int | None) -> float | None:
+        """The most FLOPs of this dtype, or bytes, that the device can do in a second."""
+        return self._rates.get((kind, device_index)) or self._rates.get((kind, None))
 
     def with_given_peaks(self, given: Mapping[str, float]) -> "Costs":
         kept = [peak for peak in self.peaks if peak.kind not in given]

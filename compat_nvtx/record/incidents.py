@@ -15,10 +15,11 @@ class OpenRange:
 
 @dataclasses.dataclass(frozen=True)
 class Ending:
-    """Of a process that has not ended well. An exception's message can hold a secret, so there is none."""
+    """How a process has failed, or where it still runs. It has no message, which could hold a secret."""
 
-    cause: Literal["exception", "signal", "vanished"]
-    """A process vanishes by SIGKILL, a crash or ``os._exit``. Its record is then its last saved one."""
+    cause: Literal["exception", "running", "vanished"]
+    """A process is running in the records that it saves as it goes. If one of those remains its last, it has
+    vanished: by a signal, a crash or ``os._exit``."""
     name: str = ""
     """The exception's type, or the signal's."""
     step: int | None = None

@@ -155,6 +155,7 @@ def merge_records(records: Sequence[Record]) -> Record:
         unfinished=sum(record.unfinished for record in records),
         has_package=any(record.has_package for record in records),
         untimed_device=next((record.untimed_device for record in records if record.untimed_device), None),
+        origin=records[0].origin,
         compilations=Compilations(
             total_ms=sum(each.total_ms for each in compilations),
             later_count=sum(each.later_count for each in compilations),

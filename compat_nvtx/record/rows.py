@@ -150,6 +150,13 @@ class Record:
     compiler_events: tuple[CompilerEvent, ...] = ()
     world_size: int | None = None
 
+    @property
+    def steps_in_rows(self) -> int:
+        """Fewer than ``step_count``, which is the host's, if the device never gave the last steps' times."""
+        if self.whole_step is not None and self.whole_step.clock != "cpu":
+            return min(self.whole_step.count, self.step_count)
+        return self.step_count
+
     def has_something(self) -> bool:
         return bool(self.rows or self.skipped or self.unfinished or self.has_package)
 

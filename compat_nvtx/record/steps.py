@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from ..kinds import RangePath
-from .costs import Kernel, Peak, StepWork
+from .costs import Costs, Kernel, StepWork
 from .rows import Record, Row, top_rows, unmeasured
 
 _NEARLY_ALL = 0.9
@@ -67,8 +67,8 @@ class _StepFlops:
     def __init__(self) -> None:
         self.own = self.recomputed = 0.0
         self.is_whole = True
-        self.timed_by_kind = Counter[str]()
-        """The own FLOPs at the size of the timed calls, for each kind of peak."""
+        self.timed_by_kind = Counter[tuple[str, int | None]]()
+        """The own FLOPs at the size of the timed calls, for each kind of peak and each device."""
 
     def add(
         self, kernels: Iterable[Kernel], calls: float = 1, timed_scale: float = 1, is_recomputed: bool = False
@@ -81,16 +81,25 @@ class _StepFlops:
             recomputed = flops if is_recomputed else flops * kernel.recomputed
             self.recomputed += recomputed
             self.own += flops - recomputed
-            self.timed_by_kind[kernel.kind_of_peak] += round((flops - recomputed) * timed_scale)
+            self.timed_by_kind[kernel.kind_of_peak, kernel.device_index] += round(
+                (flops - recomputed) * timed_scale
+            )
 
 
-def _mfu(flops_by_kind: Mapping[str, int], peaks: Iterable[Peak], milliseconds: float | None) -> float | None:
-    rates = {peak.kind: peak.per_second for peak in peaks}
-    kinds = [kind for kind, flops in flops_by_kind.items() if flops]
-    if not milliseconds or not kinds or not all(rates.get(kind) for kind in kinds):
+def _mfu(
+    flops: Mapping[tuple[str, int | None], int], costs: Costs, milliseconds: float | None
+) -> float | None:
+    """The mean over the devices that multiply, each against its own peak."""
+    seconds_at_the_peak, devices = 0.0, set[int | None]()
+    for (kind, device), count in flops.items():
+        if count:
+            if (rate := costs.peak_rate(kind, device)) is None:
+                return None
+            seconds_at_the_peak += count / rate
+            devices.add(device)
+    if not milliseconds or not devices:
         return None
-    seconds_at_the_peak = sum(flops_by_kind[kind] / rates[kind] for kind in kinds)
-    return seconds_at_the_peak / (milliseconds / 1e3)
+    return seconds_at_the_peak / (milliseconds / 1e3) / max(len(devices - {None}), 1)
 
 
 def _shares_of_steps(found: Iterable[CallsInAStep], record: Record) -> dict[RangePath, float | None]:
@@ -111,10 +120,10 @@ def _shares_of_steps(found: Iterable[CallsInAStep], record: Record) -> dict[Rang
 def _own_share(each: CallsInAStep, record: Record) -> float | None:
     row = each.row
     if not each.is_rare:
-        whole_steps = record.step_count - 1  # the last may be only a part of one
+        whole_steps = record.steps_in_rows - 1  # the last may be only a part of one
         if row.count >= _NEARLY_ALL * each.calls * whole_steps:
             return 1
-        return row.count / record.step_count / each.calls
+        return row.count / record.steps_in_rows / each.calls
     if not row.steady_count:
         return 0
     if row.kind == "shape" and record.whole_step is not None:  # such as the prefills of later prompts
@@ -132,9 +141,9 @@ def _recomputed_paths(rows: Iterable[Row]) -> set[RangePath]:
 
 def with_step_work(record: Record) -> Record:
     """Call it again whenever the peaks have changed."""
-    if record.costs is None or not record.has_costs() or not record.step_count:
+    if record.costs is None or not record.has_costs() or not record.steps_in_rows:
         return record
-    found = [each for each in calls_in_a_step(record, record.step_count) if not _is_evaluation(each.row)]
+    found = [each for each in calls_in_a_step(record, record.steps_in_rows) if not _is_evaluation(each.row)]
     if not any(each.calls and not each.is_rare for each in found):
         return record
     shares, recomputed = _shares_of_steps(found, record), _recomputed_paths(record.rows)
@@ -152,11 +161,11 @@ def with_step_work(record: Record) -> Record:
         is_estimate |= row.measured.is_estimate or (has_flops and share != 1)
         # Inner rows, such as experts, may only share the same work in another way.
         is_uneven |= row.measured.is_uneven and len(row.path) == 1
-    misses_a_range = any(row.count > record.step_count / 2 for row in unmeasured(top_rows(record.rows)))
+    misses_a_range = any(row.count > record.steps_in_rows / 2 for row in unmeasured(top_rows(record.rows)))
     step = StepWork(
         flops=round(flops.own),
         recomputed_flops=round(flops.recomputed),
-        mfu=None if is_uneven else _mfu(flops.timed_by_kind, record.costs.peaks, step_ms(record)),
+        mfu=None if is_uneven else _mfu(flops.timed_by_kind, record.costs, step_ms(record)),
         is_whole=flops.is_whole and not (record.costs.is_partial or misses_a_range),
         is_estimate=is_estimate,
     )

@@ -14,7 +14,7 @@ from .rows import Record, Row
 from .upgrading import upgraded
 
 KIND = "timing"
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 
 def load(path: FilePath) -> Record:

@@ -18,6 +18,8 @@ _SHAPE = re.compile(r"(.*) \[(?:other shapes|[\d*, ]*)\]")
 
 def upgraded(content: dict[str, Any], version: int, where: str) -> Record:
     short_files = _take_short_files(content) if version <= 3 else {}
+    if version == 4:
+        _rename_endings(content)
     record = from_json(Record, content, where)
     if version <= 1:
         record = dataclasses.replace(record, rows=_with_host_and_steady_times(record.rows))
@@ -28,6 +30,16 @@ def upgraded(content: dict[str, Any], version: int, where: str) -> Record:
             record, costs=record.costs and dataclasses.replace(record.costs, counting=1)
         )
     return record
+
+
+def _rename_endings(content: dict[str, Any]) -> None:
+    """A signal was a cause of its own, and only the lack of an exit status told that a job still ran."""
+    ending, origin = content.get("ending"), content.get("origin")
+    if isinstance(ending, dict) and isinstance(origin, dict):
+        if ending.get("cause") == "signal":
+            ending["cause"] = "vanished"
+        elif ending.get("cause") == "vanished" and origin.get("exit_status") is None:
+            ending["cause"] = "running"
 
 
 def _with_host_and_steady_times(rows: tuple[Row, ...]) -> tuple[Row, ...]:

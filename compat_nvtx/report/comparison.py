@@ -37,7 +37,7 @@ class Difference(NamedTuple):
 def unit_of(before: Record, after: Record) -> Unit:
     """A step. If none is marked, it is a call of a range that both have."""
     if before.step_count and after.step_count:
-        return Unit("a step", before.step_count, after.step_count, is_a_step=True)
+        return Unit("a step", before.steps_in_rows, after.steps_in_rows, is_a_step=True)
     counts = {row.path: row.count for row in after.rows}
     repeated = [row for row in before.rows if row.count > 1 and counts.get(row.path, 0) > 1]
     if not repeated:

@@ -94,8 +94,8 @@ class CostFigures:
 
     def missing_peaks(self) -> list[str]:
         on_the_device = (kernel for kernel in self._kernels() if kernel.device == self.costs.device)
-        needed = {kernel.kind_of_peak if kernel.flops else BYTES for kernel in on_the_device}
-        return sorted(needed - {peak.kind for peak in self.costs.peaks})
+        needed = {(each.kind_of_peak if each.flops else BYTES, each.device_index) for each in on_the_device}
+        return sorted({kind for kind, device in needed if self.costs.peak_rate(kind, device) is None})
 
     def _kernels(self) -> list[Kernel]:
         return [

@@ -35,6 +35,7 @@ class Load:
     """What those took whose data left the device."""
     measured: float = 0
     """What the ranges took in the same calls, where the host's clock tells that."""
+    devices: frozenset[int | None] = frozenset()
 
     def __add__(self, other: "Load") -> "Load":
         return Load(
@@ -45,11 +46,15 @@ class Load:
             transfer=self.transfer + other.transfer,
             communication=self.communication + other.communication,
             measured=self.measured + other.measured,
+            devices=self.devices | other.devices,
         )
+
+    def _on_each_device(self, milliseconds: float) -> float:
+        return milliseconds / max(len(self.devices - {None}), 1)
 
     def is_impossible(self, milliseconds: float) -> bool:
         """Whether the FLOPs of the measured calls cannot have been those of the timed ones."""
-        return self.compute > 1.5 * milliseconds > 0
+        return self._on_each_device(self.compute) > 1.5 * milliseconds > 0
 
     def bound(self, milliseconds: float) -> str | None:
         if self.is_impossible(milliseconds):
@@ -59,7 +64,7 @@ class Load:
         in_kernels = self.judged + self.unjudged
         if max(self.transfer, self.communication) > max(in_kernels, taken / 3):
             return "transfer" if self.transfer > self.communication else "communication"
-        is_near_a_limit = max(self.compute, self.memory) > milliseconds / 2 > 0
+        is_near_a_limit = self._on_each_device(max(self.compute, self.memory)) > milliseconds / 2 > 0
         if in_kernels < taken / 2 and not is_near_a_limit:
             return "overhead"
         if self.unjudged >= self.judged and (self.unjudged or not is_near_a_limit):
@@ -72,7 +77,7 @@ class Load:
             return None
         if self.bound(milliseconds) in (None, "transfer", "communication"):
             return None
-        return min(max(self.compute, self.memory) / milliseconds, 1)
+        return min(self._on_each_device(max(self.compute, self.memory)) / milliseconds, 1)
 
 
 class Gain(NamedTuple):
@@ -86,20 +91,28 @@ def _calls(row: Row) -> float:
     return row.count * (row.measured.timed_scale if row.measured else 1)
 
 
+def _holds_replays(group: Group) -> bool:
+    """Whether its time is mostly that of CUDA graphs, while its kernels are only those of their warm-up."""
+    return any(row.unsplit_count for inner in group.inside for row in inner.rows)
+
+
 class Limits:
     def __init__(self, costs: Costs) -> None:
-        self._device = costs.device
-        self._per_ms = {peak.kind: peak.per_second / 1e3 for peak in costs.peaks if peak.per_second > 0}
+        self._costs, self._device = costs, costs.device
         self._loads: dict[Group, Load] = {}
 
     def load(self, group: Group) -> Load:
         """With the groups inside it."""
         if group not in self._loads:
             self._loads[group] = sum(map(self.load, group.inside), self._own_load(group))
+            if _holds_replays(group):
+                self._loads[group].unjudged = math.inf
         return self._loads[group]
 
     def gain(self, group: Group) -> Gain | None:
         """Of its own time. None if nothing is known of that."""
+        if _holds_replays(group):
+            return None
         needed = 0.0
         by_kernels = defaultdict[tuple[str, ...], float](float)
         by_host = defaultdict[tuple[str, ...], float](float)
@@ -122,10 +135,11 @@ class Limits:
     def _at_the_peak(self, kernel: Kernel, dtype: str) -> AtThePeak | None:
         if kernel.flops is None or kernel.bytes_moved is None or kernel.device != self._device:
             return None
-        if BYTES not in self._per_ms or (kernel.flops and dtype not in self._per_ms):
+        bandwidth = self._costs.peak_rate(BYTES, kernel.device_index)
+        rate = self._costs.peak_rate(dtype, kernel.device_index) if kernel.flops else math.inf
+        if bandwidth is None or rate is None:
             return None
-        compute = kernel.flops / self._per_ms[dtype] if kernel.flops else 0
-        return AtThePeak(compute, kernel.bytes_moved / self._per_ms[BYTES])
+        return AtThePeak(kernel.flops / rate * 1e3, kernel.bytes_moved / bandwidth * 1e3)
 
     def _own_load(self, group: Group) -> Load:
         load = Load()
@@ -147,6 +161,7 @@ class Limits:
                 return Load(unjudged=math.inf)
             return Load(unjudged=kernel.time_ms * _calls(row)) if kernel.time_ms >= launching else Load()
         load = Load(compute=least.compute * _calls(row), memory=least.memory * _calls(row))
+        load.devices = frozenset([kernel.device_index])
         if max(least) >= launching:
             # With no time, a kernel may have taken all of the range's.
             load.judged = row.steady_ms if kernel.time_ms is None else kernel.time_ms * _calls(row)

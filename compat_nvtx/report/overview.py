@@ -114,7 +114,7 @@ class _Overview:
         top, costs = self._options.top, self._record.costs
         blocks: list[Block] = [self._tree(), Notes(self._notes()), self._functions_outside()]
         gains = (
-            self._costs.gains(self._nodes, self._whole_ms, self._record.step_count, top)
+            self._costs.gains(self._nodes, self._whole_ms, self._record.steps_in_rows, top)
             if self._costs
             else None
         )
@@ -237,7 +237,7 @@ class _Overview:
         groups = [
             each for each in self._folding.groups if each.merged.count and not each.merged.unsplit_count
         ]
-        entries, steps = [], max(self._record.step_count, 1)
+        entries, steps = [], max(self._record.steps_in_rows, 1)
         if len(groups) > 1:
             for group in sorted(groups, key=lambda group: -group.own_ms)[: self._options.top]:
                 sibling = group.slow_sibling()

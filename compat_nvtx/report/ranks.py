@@ -102,7 +102,7 @@ class RankReport:
         """The ranks that have died of their own come first. A launcher then ends the others."""
         endings = {rank: record.ending for rank, record in self._records.items() if record.ending is not None}
         statements = of_missing_ranks(self._records)
-        for rank in sorted(endings, key=lambda rank: endings[rank].cause == "signal")[:_MAX_ENDINGS]:
+        for rank in sorted(endings, key=lambda rank: not endings[rank].name)[:_MAX_ENDINGS]:
             statements += summary.of_ending(self._records[rank], folding.short_path, f"Rank {rank}")
         if not endings:  # each record has the exit status of the whole job
             statements += summary.of_ending(next(iter(self._records.values())), folding.short_path)

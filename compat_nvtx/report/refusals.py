@@ -44,7 +44,9 @@ def refusals_of_counts(before: Record, after: Record, only: Collection[RangePath
 def _failure(record: Record) -> str | None:
     if status := (record.origin or Origin()).exit_status:
         return f"failed, with exit status {status}"
-    return None if record.ending is None else "did not come to its end"
+    if record.ending is None:
+        return None
+    return "was still running" if record.ending.cause == "running" else "did not come to its end"
 
 
 def _chosen(record: Record, only: Collection[RangePath] | None) -> list[Row]:

@@ -31,7 +31,9 @@ def of_ending(
         if innermost.seconds is not None:
             where += f", which had been open for {in_words(innermost.seconds * 1e3)}"
     sources = [] if ending.source is None else [ending.source]
-    yield Statement(f"{who} {_what_happened(ending, status)}{where}.", sources, is_bad=True)
+    yield Statement(
+        f"{who} {_what_happened(ending, status)}{where}.", sources, is_bad=ending.cause != "running"
+    )
     around = [
         f"{shortened(each.path[-1])} for {in_words(each.seconds * 1e3)}"
         for each in ending.open[:-1]
@@ -39,18 +41,21 @@ def of_ending(
     ]
     if around:
         yield Statement(f"Open around it: {listed(around[:4])}.")
+    if ending.is_out_of_memory and not ending.held:
+        yield Statement("No memory was left to count what its tensors held.")
     if ending.held:
         parts = [f"{in_bytes(part.size)} of {part.name}" for part in ending.held]
         yield Statement(f"It held {in_bytes(sum(part.size for part in ending.held))}: {listed(parts)}.")
 
 
 def _what_happened(ending: Ending, status: int | None) -> str:
-    if ending.cause == "signal":
-        return f"was ended by {ending.name}"
+    if ending.cause == "running":
+        return "was still running when this record was saved"
     if ending.cause == "exception":
         return f"ran out of memory ({ending.name})" if ending.is_out_of_memory else f"died of {ending.name}"
     with ignoring(ValueError):
-        return f"was killed by {signal.Signals((status or 0) - 128).name}. Seconds before, it was last seen"
+        name = ending.name or signal.Signals((status or 0) - 128).name
+        return f"was killed by {name}. Seconds before, it was last seen"
     return "was killed, or called os._exit. Seconds before, it was last seen"
 
 

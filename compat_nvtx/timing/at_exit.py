@@ -4,11 +4,11 @@ Under ``compat-nvtx run``, the process hands its record in, and the command does
 """
 
 import atexit
+import contextlib
 import dataclasses
 import multiprocessing.util
 import os
 import sys
-import threading
 
 from .. import signals
 from ..internals.fallbacks import or_give_up
@@ -22,28 +22,22 @@ from .exports import trace_text
 from .session import Session, sessions
 from .snapshot import snapshot
 
-_SECONDS_FOR_ANOTHER_THREAD = 30
 _FILES = outputs.asked_for_by_variables()
-_finishing = threading.RLock()
 _finished_in: int | None = None
 
 
-def finish(signal_name: str | None = None) -> None:
-    """Report, once. If another thread is doing that, wait for it, since the caller will end the process."""
+def finish() -> None:
+    """Report, once."""
     global _finished_in
     session = sessions.of_the_process
     # A program that has started the timing itself also prints it itself.
-    if not (SETTINGS.timing or (session.has_been_on and _FILES)):
+    if has_finished() or not (SETTINGS.timing or (session.has_been_on and _FILES)):
         return
-    with signals.postponed():
-        if not _finishing.acquire(timeout=_SECONDS_FOR_ANOTHER_THREAD):
-            return
-        try:
-            if _finished_in != os.getpid():
-                _finished_in = os.getpid()
-                _hand_in_or_report(session, signal_name)
-        finally:
-            _finishing.release()
+    _finished_in = os.getpid()
+    # A worker's signals are its parent's business. torch gives a loader's workers handlers that Python
+    # cannot see, and so could not put back.
+    with contextlib.nullcontext() if processes.worker() else signals.postponed():
+        _hand_in_or_report(session)
 
 
 def has_finished() -> bool:
@@ -53,35 +47,33 @@ def has_finished() -> bool:
 def hand_in_so_far() -> None:
     """For another thread, while the job goes on. It is the process's record if no later one comes."""
     session = sessions.of_the_process
-    record = snapshot(session, waits=False, ending=endings.of_this_moment(session, "vanished"))
+    record = snapshot(session, waits=False, ending=endings.of_this_moment(session))
     record = dataclasses.replace(record, origin=process.origin())
     deliveries.hand_in(deliveries.of_this_process(record, (), None, process.interpreter()), is_final=False)
 
 
-def _ending(session: Session, signal_name: str | None) -> Ending | None:
-    ending, error = None, endings.fatal_exception()
-    with or_give_up("timing", "the report will not say how the job has ended"):
-        if signal_name is not None:
-            ending = endings.of_this_moment(session, "signal", signal_name)
-        if session.costs is not None:
+def _ending(session: Session, error: BaseException | None) -> Ending | None:
+    if session.costs is not None:
+        with or_give_up("timing", "the last measurement of costs will be missing"):
             session.costs.finish_measuring()
-        if signal_name is not None:
-            session.leave_out_unfinished([])
-        elif error is not None:
-            ending = endings.by_exception(session, error)
-    return ending
+    with or_give_up("timing", "the report will not say how the job has ended"):
+        return None if error is None else endings.by_exception(session, error)
+    return None
 
 
-def _hand_in_or_report(session: Session, signal_name: str | None) -> None:
+def _hand_in_or_report(session: Session) -> None:
     session.device.wait_at_most(SECONDS_AT_EXIT)
-    ending = _ending(session, signal_name)
+    error = endings.fatal_exception()
+    ending = _ending(session, error)
     record = dataclasses.replace(snapshot(session, ending=ending), origin=process.origin())
     trace = None
     if "trace" in _FILES:
         with or_give_up("timing", "there will be no trace"):
             trace = trace_text(session)
     delivery = deliveries.of_this_process(record, _notes(session, record), trace, process.interpreter())
-    delivery = dataclasses.replace(delivery, steps_ended=session.clock.step)
+    delivery = dataclasses.replace(
+        delivery, steps_ended=session.clock.step, failed_child=endings.failed_child(error)
+    )
     is_handed_in = deliveries.hand_in(delivery)
     # The stream may be closed or gone, or a signal may have interrupted a write to it.
     with signals.ignoring(OSError, ValueError, AttributeError, RuntimeError):
@@ -113,5 +105,6 @@ def _in_worker(_: object = None) -> None:
 def register() -> None:
     atexit.register(finish)
     multiprocessing.util.register_after_fork(_in_worker, _in_worker)
-    if processes.worker():
+    # A spawned process imports its script before multiprocessing knows it for a child.
+    if processes.worker() or "--multiprocessing-fork" in sys.orig_argv:
         _in_worker()

@@ -1,5 +1,6 @@
 """How this process is ending: by what, in which step, in which ranges, and at which line."""
 
+import errno
 import sys
 import threading
 import traceback
@@ -7,21 +8,23 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from time import perf_counter_ns
 from types import CodeType, FrameType
-from typing import Literal
 
 import torch
+from torch.multiprocessing.spawn import ProcessException
 
 from ..internals import gauges
+from ..job.deliveries import FailedChild
 from ..kinds import RangePath
 from ..listeners.open_ranges.calls import all_threads
 from ..listeners.open_ranges.runs import Run
 from ..places import is_a_tool, short_file, without_collections
 from ..record.costs import Part, Source
 from ..record.incidents import Ending, OpenRange
+from ..signals import ignoring
 from .line_texts import LineTexts, text_if_unedited
 from .session import Session
 
-_OUT_OF_MEMORY = ("out of memory", "can't allocate memory")
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "std::bad_alloc", "_STATUS_ALLOC_FAILED")
 
 
 def fatal_exception() -> BaseException | None:
@@ -41,8 +44,13 @@ def fatal_exception() -> BaseException | None:
 def by_exception(session: Session, error: BaseException) -> Ending:
     causes = list(_with_causes(error))
     failed = session.failed_calls.by(causes)
-    session.leave_out_unfinished([call.totals for call in failed])
+    with ignoring(MemoryError):
+        session.leave_out_unfinished([call.totals for call in failed])
     is_out_of_memory = any(map(_is_out_of_memory, causes))
+    held: tuple[Part, ...] = ()
+    if is_out_of_memory:
+        with ignoring(Exception):  # counting needs memory too
+            held = _held_memory()
     return Ending(
         "exception",
         name=type(error).__name__,
@@ -50,17 +58,28 @@ def by_exception(session: Session, error: BaseException) -> Ending:
         open=tuple(OpenRange(call.totals.path, call.duration / 1e9) for call in reversed(failed)),
         source=_source_in(_places(traceback.walk_tb(error.__traceback__))[::-1]),
         is_out_of_memory=is_out_of_memory,
-        held=_held_memory() if is_out_of_memory else (),
+        held=held,
     )
 
 
-def of_this_moment(session: Session, cause: Literal["signal", "vanished"], name: str = "") -> Ending:
+def failed_child(error: BaseException | None) -> FailedChild | None:
+    """The rank that ``mp.spawn`` or torchrun blames, if this is their exception."""
+    if isinstance(error, ProcessException):
+        return FailedChild(error.error_pid, error.error_index, getattr(error, "signal_name", None))
+    elastic = sys.modules.get("torch.distributed.elastic.multiprocessing.errors")
+    if elastic is not None and isinstance(error, elastic.ChildFailedError):
+        rank, failure = error.get_first_failure()
+        return FailedChild(failure.pid, rank, failure.signal_name() if failure.exitcode < 0 else None)
+    return None
+
+
+def of_this_moment(session: Session) -> Ending:
     """Any thread may ask."""
     with without_collections():
         frame = sys._current_frames().get(threading.main_thread().ident or 0)
         frames = [] if frame is None else _places(traceback.walk_stack(frame))
         del frame
-    return Ending(cause, name, session.step_if_marked, _open_ranges(), _source_in(frames))
+    return Ending("running", "", session.step_if_marked, _open_ranges(), _source_in(frames))
 
 
 def with_shown_paths(ending: Ending, shown: Mapping[RangePath, RangePath]) -> tuple[OpenRange, ...]:
@@ -116,7 +135,10 @@ def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
 def _is_out_of_memory(error: BaseException) -> bool:
     if isinstance(error, MemoryError | torch.cuda.OutOfMemoryError):
         return True
-    message = error.args[0] if type(error) is RuntimeError and error.args else None
+    if isinstance(error, OSError):
+        return error.errno == errno.ENOMEM
+    # CUDA's own errors come as torch.AcceleratorError, which is a RuntimeError.
+    message = error.args[0] if isinstance(error, RuntimeError) and error.args else None
     return isinstance(message, str) and any(words in message for words in _OUT_OF_MEMORY)
 
 

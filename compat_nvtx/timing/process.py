@@ -7,7 +7,7 @@ import torch
 
 from .. import machine
 from ..internals.cuda import has_started
-from ..internals.process_group import rank_in_torch
+from ..internals.process_group import index_in_spawn, rank_in_torch
 from ..job import processes
 from ..job.cpu_peaks import Interpreter
 from ..record.rows import Origin
@@ -15,8 +15,8 @@ from ..signals import ignoring
 
 
 def rank() -> int | None:
-    in_torch = rank_in_torch()
-    return processes.rank_from_launcher() if in_torch is None else in_torch
+    ranks = rank_in_torch(), index_in_spawn(), processes.rank_from_launcher()
+    return next((each for each in ranks if each is not None), None)
 
 
 def world_size() -> int | None:

@@ -25,7 +25,8 @@ def snapshot(
 ) -> Record:
     if session.costs is not None:
         session.costs.finish_measuring()
-    step_count, compilations = session.clock.steps_timed, session.compilations()
+    step_count = session.clock.steps_timed if session.loop is None else session.clock.steps_with_work
+    compilations = session.compilations()
     functions_outside = () if session.loop is None else session.loop.gaps.sampler.largest()
     summaries = session.summarise(clear=clear, waits=waits)
     whole_step = _row_of(summaries.steps.whole)
@@ -38,7 +39,6 @@ def snapshot(
         patterns = session.shapes.between_steps()
         evaluations = [row for row in rows if row.path[-1] in patterns]
         rows = with_outside(rows, whole_step, evaluations)
-        step_count = whole_step.count
         if session.shapes.of_evaluations() and (finished := session.loop.finished_steps):
             if evaluations:
                 usual_step_ms = _usual_step_ms(_row_of(summaries.steps.usual), rows, evaluations, finished)

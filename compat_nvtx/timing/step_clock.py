@@ -54,6 +54,9 @@ class StepClock:
     def __init__(self, device: DeviceClock, disturbances: Disturbances, step: int = 0) -> None:
         self.step, self.chosen, self.is_in_chosen_steps = step, Steps(), True
         self.steps_timed = 0
+        self.steps_with_work = 0
+        """The timed steps that the host has begun, whether or not the device ever gives their times."""
+        self._last_with_work: Pieces | None = None
         self.has_counted = self._has_evaluated = False
         self.before_chosen_steps: list[Callable[[], object]] = []
         self.between_steps: list[Callable[[], object]] = []
@@ -136,7 +139,8 @@ class StepClock:
     def summaries(self, *, clear: bool) -> StepSummaries:
         found = {each.title: each for each in self._times.summarise(clear=clear)[0] if each.count}
         if clear:
-            self.steps_timed = 0
+            self.steps_timed = self.steps_with_work = 0
+            self._last_with_work = None
             if self._watcher is None:
                 self._piece = None
         return StepSummaries(found.get(_WHOLE_STEP), found.get(_USUAL_STEP), found.get(_PACE))
@@ -157,6 +161,9 @@ class StepClock:
         if piece is None:
             return
         self.has_counted = True
+        if piece.is_timed and pieces is not self._last_with_work:
+            self.steps_with_work += 1
+            self._last_with_work = pieces
         paused, track = self._disturbances.paused - piece.paused_before, piece.track
         on_host = max(perf_counter_ns() - piece.start - paused, 0)
         has_compiled = self._disturbances.compilations_so_far > piece.compilations_before

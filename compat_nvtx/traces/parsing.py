@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..internals.op_events import Allocated, Argument, Arguments, DeviceWork, Edge, Item, Launch, Op
+from ..internals.op_events import Allocated, Argument, Arguments, DeviceWork, Edge, Item, Launch, NodeId, Op
 from ..signals import ignoring
 from .spans import Span, span_of_annotation, span_of_function
 
@@ -54,7 +54,10 @@ class Trace:
         self._launches: dict[object, tuple[Hashable, int]] = {}
         self._kernels = defaultdict[object, list[DeviceWork]](list)
         self._shared: dict[str, Any] = {}
-        self.header: dict[str, Any] = json.loads(text, object_hook=self._take, strict=False)
+        self._numbered: list[_SavedOp] = []
+        self.is_cut_off = False
+        self.header = self._parse(text)
+        _find_forward_threads(self._numbered)
         self.has_kernels = bool(self._kernels)
         for correlation, kernels in self._kernels.items():
             if correlation in self._launches:
@@ -63,6 +66,18 @@ class Trace:
             else:
                 self.unlaunched += kernels
         self.steps.sort()
+
+    def _parse(self, text: str) -> dict[str, Any]:
+        """Takes the events, and returns the other fields. A killed job leaves a file that stops anywhere."""
+        try:
+            parsed = json.loads(text, object_hook=self._take, strict=False)
+        except json.JSONDecodeError as error:
+            if text.find("}", error.pos) >= 0 and not error.msg.startswith("Unterminated string"):
+                raise  # the damage is not at its end
+            self.is_cut_off = True
+            before_events, found, _ = text.partition('"traceEvents"')
+            parsed = json.loads(f"{before_events}{found}: []}}", strict=False) if found else []
+        return parsed if isinstance(parsed, dict) else {}
 
     def _take(self, event: dict[str, Any]) -> dict[str, Any] | None:
         if "ph" not in event or "ts" not in event:
@@ -75,11 +90,11 @@ class Trace:
         elif event["ph"] == "X":
             start, duration = _nanoseconds(event["ts"]), max(_nanoseconds(event["dur"]), 0)
             if category in _OPS:
-                self.threads[thread].append(self._op(name, start, start + duration, details))
+                self.threads[thread].append(self._op(thread, name, start, start + duration, details))
             elif category in _LAUNCHES and "correlation" in details:
                 self._launches[details["correlation"]] = thread, start
             elif category in _DEVICE_WORK:
-                kernel = DeviceWork(self._shared.setdefault(name, name), "cuda", duration)
+                kernel = DeviceWork(self._shared.setdefault(name, name), "cuda", duration, _index(details))
                 self._kernels[details.get("correlation")].append(kernel)
             elif category in _ANNOTATIONS and _STEP.fullmatch(name):
                 self.steps.append(Step(start, start + duration))
@@ -95,10 +110,13 @@ class Trace:
             splits_ops = span.kind == "annotation"
             self.threads[thread] += [Edge(span.start, span, False, splits_ops), Edge(span.end, span, True)]
 
-    def _op(self, name: str, start: int, end: int, details: dict[str, Any]) -> "_SavedOp":
+    def _op(self, thread: Hashable, name: str, start: int, end: int, details: dict[str, Any]) -> "_SavedOp":
         op = _SavedOp(self._shared.setdefault(name, name), start, end)
         op.number = int(details.get("Sequence number", -1))
-        op.is_backward = bool(details.get("Fwd thread id")) and not name.startswith("aten::")
+        op.thread = thread
+        op.forward_thread_id = 0 if name.startswith("aten::") else int(details.get("Fwd thread id") or 0)
+        if op.number >= 0:
+            self._numbered.append(op)
         op.inputs = None
         if "Input Dims" in details and "Input type" in details:
             self.has_shapes = True
@@ -117,16 +135,19 @@ class _Inputs(NamedTuple):
 
 
 class _SavedOp(Op):
-    __slots__ = ("inputs", "is_backward", "number")
+    __slots__ = ("forward_thread_id", "inputs", "number", "thread")
     inputs: _Inputs | None
-    is_backward: bool
+    forward_thread_id: int
+    """For a node, torch's own number for the thread that has made it. Otherwise 0."""
     number: int
+    thread: Hashable
+    """The thread that has made its node."""
 
-    def sequence_number(self) -> int:
-        return self.number
+    def node(self) -> NodeId | None:
+        return None if self.number < 0 else NodeId(self.thread, self.number)
 
     def is_a_node(self) -> bool:
-        return self.is_backward
+        return bool(self.forward_thread_id)
 
     def arguments(self) -> Arguments | None:
         return None if self.inputs is None else self.inputs.arguments
@@ -136,6 +157,27 @@ class _SavedOp(Op):
 
     def may_use_tf32(self, kernels: Sequence[DeviceWork]) -> bool:
         return any(_TF32_KERNEL.search(kernel.name) for kernel in kernels)
+
+
+def _find_forward_threads(ops: list[_SavedOp]) -> None:
+    """Give each node the thread that has made it. A file does not say which thread has which of torch's ids.
+
+    The first node with an id belongs to the thread that has last made a node with its number.
+    """
+    makers = defaultdict[int, list[Hashable]](list)
+    thread_with_id: dict[int, Hashable] = {}
+    for op in sorted(ops, key=lambda op: op.start):
+        if not op.is_a_node():
+            makers[op.number].append(op.thread)
+            continue
+        if op.forward_thread_id not in thread_with_id:
+            if free := [each for each in makers[op.number] if each not in thread_with_id.values()]:
+                thread_with_id[op.forward_thread_id] = free[-1]
+        op.thread = thread_with_id.get(op.forward_thread_id)
+
+
+def _index(details: dict[str, Any]) -> int | None:
+    return index if type(index := details.get("device")) is int else None
 
 
 def _nanoseconds(microseconds: Any) -> int:

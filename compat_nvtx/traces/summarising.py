@@ -34,7 +34,7 @@ def record_of(text: str, name: str) -> Record:
         raise
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as error:
         reraise_from_handler(error)
-        raise InputError(f"{name} is a damaged trace, or was cut short ({error!s:.100})") from None
+        raise InputError(f"{name} is a damaged trace ({error!s:.100})") from None
 
 
 class _Rows:
@@ -52,18 +52,17 @@ class _Rows:
         rows = self._with_self_times(list(self._rows_of_calls()))
         rows.append(self._outside(top_rows(rows)))
         header = self._trace.header
-        board = (
-            str((header.get("deviceProperties") or [{}])[0].get("name", ""))
-            if self._trace.has_kernels
-            else ""
-        )
-        kinds = {kernel.kind_of_peak for row in rows for kernel in row.kernels or () if kernel.flops}
+        properties = (header.get("deviceProperties") or []) if self._trace.has_kernels else []
+        names = {each.get("id", index): str(each.get("name", "")) for index, each in enumerate(properties)}
+        kernels = [kernel for row in rows for kernel in row.kernels or ()]
+        board = next(iter(names.values()), "")
         costs = Costs(
             device=self._device,
-            peaks=tuple(boards.peaks_of(board, kinds)),
+            peaks=boards.peaks_for(kernels, lambda index: names.get(index, board)),
             memory=self._walk.levels.memory(self._memory_of),
             sources=tuple(Source(line, f"in {name}") for line, name in self._walk.functions.items()),
             notes=tuple(self._notes()),
+            is_partial=self._trace.is_cut_off,
         )
         rank = (header.get("distributedInfo") or {}).get("rank")
         return Record(
@@ -151,6 +150,8 @@ class _Rows:
 
     def _notes(self) -> Iterator[str]:
         trace = self._trace
+        if trace.is_cut_off:
+            yield "The trace is cut off, and was read as far as it goes. Any total may lack some events."
         unlaunched = sum(kernel.duration for kernel in trace.unlaunched)
         if trace.has_kernels:
             launched = sum(each.duration for each in self._walk.device_times) - unlaunched

@@ -10,7 +10,7 @@ from ..costs.ledger import Ledger
 from ..costs.levels import Levels
 from ..costs.marks import At, Closed, Opened
 from ..costs.reader import NODE, Event, InNode, Loose, MadeNode, Passed, Ran, Reader
-from ..internals.op_events import Edge, Item, Launch, Op, nested
+from ..internals.op_events import Edge, Item, Launch, NodeId, Op, nested, with_backward_threads
 from ..kinds import MAX_DEPTH, MAX_PATHS, Phase, RangePath, suffix_of
 from .parsing import Trace
 from .spans import Span
@@ -69,7 +69,7 @@ class _Thread:
         self._walk, self._module_names = walk, module_names
         self._open: dict[Hashable, Call] = {}
         self._functions: dict[Span, None] = {}
-        self._made_in: dict[int, tuple[Call, ...]] = {}
+        self._made_in: dict[NodeId, tuple[Call, ...]] = {}
         self._backward_calls: dict[tuple[Call, RangePath], Call | None] = {}
         self._nodes: list[list[Hashable]] = []
         """For each autograd node that is running, the pieces that it has opened."""
@@ -79,12 +79,12 @@ class _Thread:
             case Passed(edge):
                 self._pass(edge)
                 return
-            case MadeNode(number):
-                self._made_in[number] = tuple(self._open.values())
-            case InNode(int()) if self._nodes:  # the outer node has opened the ranges
+            case MadeNode(node):
+                self._made_in[node] = tuple(self._open.values())
+            case InNode(NodeId()) if self._nodes:  # the outer node has opened the ranges
                 self._nodes.append([])
-            case InNode(int(number)):
-                self._nodes.append(self._open_backward(number, root))
+            case InNode(NodeId() as node):
+                self._nodes.append(self._open_backward(node, root))
             case InNode(None):
                 for piece in reversed(self._nodes.pop()):
                     self._close(piece, cast(Op, root).end)
@@ -120,11 +120,11 @@ class _Thread:
         if (call := self._open.pop(piece, None)) is not None:
             self.ledger.at_mark(Closed(piece, call), time)
 
-    def _open_backward(self, number: int, root: Item) -> list[Hashable]:
+    def _open_backward(self, node: NodeId, root: Item) -> list[Hashable]:
         """A node is the work of the rows in which its forward op ran, if those have since ended."""
         pieces: list[Hashable] = []
         still_open = set(self._open.values())
-        for forward in self._made_in.get(number, ()):
+        for forward in self._made_in.get(node, ()):
             if forward in still_open:
                 continue
             around = self._path()
@@ -141,13 +141,12 @@ class _Thread:
 def _with_their_backward_passes(threads: list[list[Item]]) -> list[list[Item]]:
     """On a GPU, autograd has threads of its own. Their work belongs to the thread that waits for them."""
     ops = [[root for root in roots if isinstance(root, Op)] for roots in threads]
-    joined = {index for index, each in enumerate(ops) if each and each[0].name.startswith(NODE)}
-    others = [index for index in range(len(threads)) if index not in joined]
-    if others:
-        busiest = max(reversed(others), key=lambda index: len(ops[index]))
-        joined.add(busiest)
-    merged = list(heapq.merge(*(threads[index] for index in sorted(joined)), key=lambda root: root.start))
-    return [merged, *(roots for index, roots in enumerate(threads) if index not in joined)]
+    of_autograd = {index for index, each in enumerate(ops) if each and each[0].name.startswith(NODE)}
+    others = [index for index in range(len(threads)) if index not in of_autograd]
+    busiest = max(reversed(others), key=lambda index: len(ops[index]), default=None)
+    backward = (root for index in of_autograd for root in threads[index])
+    merged = with_backward_threads([] if busiest is None else threads[busiest], backward)
+    return [merged, *(threads[index] for index in others if index != busiest)]
 
 
 def _names_of_modules(roots: Sequence[Item]) -> dict[Span, str]:

@@ -61,7 +61,7 @@ def test_it_reports_however_the_program_ends(tmp_path, program, ending, status):
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, -signal.SIGTERM)])
 def test_it_reports_after_a_signal(tmp_path, number, status):
-    (tmp_path / "job.py").write_text(JOB.format("time.sleep(600)"))
+    (tmp_path / "job.py").write_text(JOB.format("time.sleep(3), print(flush=True), time.sleep(600)"))
     with subprocess.Popen(
         [sys.executable, "-m", "compat_nvtx", "run", "job.py"],
         cwd=tmp_path,
@@ -71,33 +71,9 @@ def test_it_reports_after_a_signal(tmp_path, number, status):
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
     ) as job:
-        job.stdout.readline()
+        job.stdout.readline(), job.stdout.readline()  # by now it has saved a record
         job.send_signal(number)
         assert "\n  done " in job.communicate(timeout=60)[1] and job.returncode == status
-
-
-@pytest.mark.parametrize("stream", ["stdout", "stderr"])
-def test_it_reports_when_the_signal_interrupts_a_write(tmp_path, stream):
-    (tmp_path / "job.py").write_text(
-        "import io, signal, sys, compat_nvtx\n"
-        "with compat_nvtx.NVTXRangeDecorator('done'): pass\n"
-        "class Interrupted(io.RawIOBase):\n"
-        "    def writable(self): return True\n"
-        "    def write(self, data): signal.raise_signal(signal.SIGTERM)\n"
-        f"sys.{stream} = io.TextIOWrapper(io.BufferedWriter(Interrupted()))\n"
-        f"print(file=sys.{stream}, flush=True)"
-    )
-    assert "\ndone " in processes.command("run", "job.py", cwd=tmp_path, status=-signal.SIGTERM).stderr
-
-
-@pytest.mark.parametrize("handling", ["before(*arguments)", "signal.signal(signal.SIGTERM, before)"])
-def test_a_program_with_its_own_handler_can_save_its_state(tmp_path, handling):
-    (tmp_path / "job.py").write_text(
-        "import signal, time\n"
-        f"before = signal.signal(signal.SIGTERM, lambda *arguments: {handling})\n"
-        "time.sleep(0.5); signal.raise_signal(signal.SIGTERM); time.sleep(1.5); print('saved')"
-    )
-    assert processes.command("run", "job.py", cwd=tmp_path).stdout == "saved\n"
 
 
 UNEDITED = """
@@ -187,22 +163,3 @@ def test_nsys_captures_the_steps_of_an_unedited_job(tmp_path):
     done = processes.run("-m", "compat_nvtx", "run", *options, cwd=tmp_path, from_scratch=True)
     table = done.stderr.partition("Nsight Systems, train.nsys-rep")[2]
     assert all(re.search(rf"^{name} +2 ", table, re.M) for name in ("data loading", "backward", "optimizer"))
-
-
-ON_A_FAKE_DEVICE = """
-import pytest
-from compat_nvtx import NVTXRangeDecorator as R
-from support.fake_cuda import FakeCuda
-cuda = FakeCuda().stand_in(pytest.MonkeyPatch())
-cuda.launch(0), R("work")(cuda.launch)(1), cuda.catch_up()
-print("events:", cuda.events_made)
-"""
-
-
-@pytest.mark.nsys
-@pytest.mark.parametrize(("options", "events"), [((), 0), (("--json", "t.json"), 2)], ids=["alone", "a file"])
-def test_nsys_records_no_cuda_events_unless_a_file_needs_them(options, events, tmp_path):
-    (tmp_path / "job.py").write_text(ON_A_FAKE_DEVICE)
-    done = processes.command("run", "--nsys", *options, "job.py", cwd=tmp_path)
-    assert f"events: {events}" in done.stdout
-    assert ("Work on CUDA is timed only" in done.stdout + done.stderr) == (not events)

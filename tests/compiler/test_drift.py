@@ -24,9 +24,9 @@ from compat_nvtx.internals import fallbacks, patches, process_group
 from compat_nvtx.listeners.device import captures
 from compat_nvtx.listeners.open_ranges.audience import audience
 from support import processes
+from support.autograd_threads import backward_on_autograds_thread
 from support.counted import compiled, counts_of, take_counts
-from support.fake_cuda import END_OF_CAPTURE, backward_on_autograds_thread
-from support.versions import inner_ranges
+from support.versions import END_OF_CAPTURE, inner_ranges
 
 pytestmark = [pytest.mark.modes("timed"), inner_ranges]
 

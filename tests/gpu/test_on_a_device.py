@@ -1,4 +1,4 @@
-"""What only a CUDA device can show: ``python -m pytest tests/gpu``. Without one, most bodies run on the CPU.
+"""Tests for a real GPU, which otherwise run on the simulated one. Without either, most run on the CPU.
 
 They need pytest and transformers alone: no network, no nvtx package, no installation of this one.
 """
@@ -26,7 +26,7 @@ from compat_nvtx.ranges import ENVIRONMENT
 from support import processes
 from support.counted import compiled, take_counts
 from support.engines import TOKENS, Block
-from support.kernels import DEVICE, recording, synchronize
+from support.kernels import DEVICE, HAS_ARITHMETIC, recording, synchronize
 from support.versions import inner_ranges, needs
 
 ON_GPU = DEVICE == "cuda"
@@ -39,6 +39,7 @@ pytestmark = [
 ]
 timed = pytest.mark.modes("timed")
 only_there = pytest.mark.gpu
+real_gpu = pytest.mark.real_gpu
 
 
 def rows():
@@ -85,7 +86,8 @@ def test_each_kernel_of_a_small_gpt2_is_the_twins_and_in_its_range(device):
         _, eager = seen_in(model)
         output, kernels = seen_in(compiled(model, "inductor", fullgraph=True))
     assert [each.name for each in kernels] == [each.name for each in twins]
-    assert_close(output, twins_output)
+    if HAS_ARITHMETIC:
+        assert_close(output, twins_output)
     assert library_calls(kernels) == library_calls(eager)
     assert library_calls(kernels)["h.1", "h.1.mlp", "h.1.mlp.c_fc"] == 1
     generated = [each for each in kernels if each.name.startswith("triton")]
@@ -152,7 +154,9 @@ def test_cuda_graphs(device, split, monkeypatch):
             return model(x)
 
     for _ in range(3):
-        assert_close(step(), x)
+        result = step()
+        if HAS_ARITHMETIC:
+            assert_close(result, x)
     timing.reset()
     with recording() as seen:
         for _ in range(20):
@@ -181,7 +185,8 @@ def test_a_capture_by_hand_with_built_names_and_a_report_in_it(device):
     gc.collect()
     x.fill_(2)
     graph.replay()
-    assert y.item() == 3 and rows()["built name/loss {}"].unsplit_count == rows()["before"].count == 1
+    assert y.item() == 3 or not HAS_ARITHMETIC
+    assert rows()["built name/loss {}"].unsplit_count == rows()["before"].count == 1
 
 
 @timed
@@ -244,6 +249,7 @@ def test_a_name_that_changes_is_not_frozen_in_a_graph(device):
 
 @timed
 @only_there
+@real_gpu
 @needs("torch>=2.16", "this way to ask for Cuspy is 2.16's")
 def test_cuspy_puts_ranges_on_the_gpus_rows(device, tmp_path):
     pytest.importorskip("cupti")
@@ -277,6 +283,7 @@ proton.finalize()
 
 @pytest.mark.fresh
 @only_there
+@real_gpu
 def test_proton_has_each_kernel_under_its_range_once(device, tmp_path):
     processes.run("-c", PROTON, cwd=tmp_path, on=True, from_scratch=True)
     node = json.loads((tmp_path / "profile.hatchet").read_text())[0]
@@ -287,6 +294,7 @@ def test_proton_has_each_kernel_under_its_range_once(device, tmp_path):
 
 @timed
 @only_there
+@real_gpu
 @pytest.mark.tensorrt
 @pytest.mark.skipif(ENVIRONMENT.torch_tensorrt is None, reason="needs a Torch-TensorRT wheel")
 def test_a_tensorrt_engine_with_ranges_is_refitted_with_the_right_weights(device, torch_tensorrt):
@@ -360,10 +368,13 @@ def test_bench_waits_for_the_device_and_probes_it(device):
     x = torch.eye(WIDTH, device=device)
     result = bench.measure(lambda: x @ x, warm_up=1, iters=5)
     assert bool(result.peak_gpu_bytes) == bool(result.session.gpus) == ON_GPU
-    assert not ON_GPU or (torch.cuda.current_stream().query() and result.session.gpus[0].sm_clock_mhz)
+    assert not ON_GPU or torch.cuda.current_stream().query()
+    if ON_GPU and HAS_ARITHMETIC:  # the simulated GPU has no nvidia-smi
+        assert result.session.gpus[0].sm_clock_mhz
 
 
 @pytest.mark.fresh
+@real_gpu
 def test_doctor(device):
     # On a CPU, test_doctor.py runs the check.
     found = json.loads(processes.command("doctor", "--json", *["--check"] * ON_GPU).stdout)
@@ -396,6 +407,7 @@ for name, calls in (("warm-up", 3), ("steady", 7)):
 
 @pytest.mark.fresh
 @pytest.mark.nsys
+@real_gpu
 def test_the_table_of_nsight_systems(device, tmp_path):
     (tmp_path / "job.py").write_text(JOB)
     table = processes.command("run", "--nsys", "job.py", device, cwd=tmp_path).stderr.partition(
@@ -448,3 +460,44 @@ def test_the_costs_of_a_replayed_cuda_graph_are_unknown(device):
     found = rows()
     assert found["outer"].flops is None
     assert REPLAY.name in [kernel.name for row in found.values() for kernel in row.kernels or ()]
+
+
+def costs_of(step):
+    step()
+    timing.reset()
+    with timing.costs():
+        step()
+    return rows()
+
+
+@timed
+def test_attention_and_its_backward_pass(device):
+    dtype = torch.bfloat16 if ON_GPU else torch.float32
+    q, k, v = (torch.ones(2, 4, 128, 64, device=device, dtype=dtype, requires_grad=True) for _ in range(3))
+
+    def step():
+        with R("attention"):
+            result = torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        result.sum().backward()
+
+    found, one_matmul = costs_of(step), 2 * 2 * 4 * (128 * 129 // 2) * 64
+    assert (found["attention"].flops, found["attention (backward)"].flops) == (2 * one_matmul, 5 * one_matmul)
+    (kernel,) = (each for each in found["attention (backward)"].kernels if each.flops)
+    assert kernel.time_ms > 0 and "test_on_a_device.py:" in kernel.lines[0]
+
+
+@timed
+@real_gpu
+def test_cudnns_convolutions(device):
+    layer = torch.nn.Conv2d(16, 32, 3, padding=1, bias=False).to(device)
+    image = torch.ones(8, 16, 32, 32, device=device, requires_grad=True)
+
+    def step():
+        with R("convolution"):
+            result = layer(image)
+        result.sum().backward()
+
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True):
+        found, flops = costs_of(step), 2 * 8 * 32 * 32 * layer.weight.numel()
+    assert (found["convolution"].flops, found["convolution (backward)"].flops) == (flops, 2 * flops)
+    assert all(each.time_ms > 0 for each in found["convolution (backward)"].kernels if each.flops)

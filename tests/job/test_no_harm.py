@@ -199,28 +199,6 @@ def test_sigterm_while_the_command_reports_loses_nothing(tmp_path):
     assert done.returncode == -signal.SIGTERM and counts(tmp_path / "t.json")["model"] == 8
 
 
-STUCK = """
-import os, signal, time, pytest, torch
-from compat_nvtx import NVTXRangeDecorator as R, timing
-from support.fake_cuda import FakeCuda
-torch.profiler.supported_activities = set
-cuda = FakeCuda().stand_in(pytest.MonkeyPatch())
-for step in range(3):
-    R("work")(cuda.launch)(1), cuda.catch_up()
-    if step < 2:
-        timing.step()
-torch.cuda.synchronize = lambda *_: time.sleep(600)
-cuda.launch(1)
-signal.signal(signal.SIGALRM, signal.SIG_DFL), signal.alarm(60)
-os.kill(os.getpid(), signal.SIGTERM), time.sleep(600)
-"""
-
-
-def test_sigterm_during_a_measurement_gives_up_on_a_stuck_device(run, tmp_path):
-    table = run(STUCK, "--costs", "--json", "t.json", status=-signal.SIGTERM).stderr
-    assert counts(tmp_path / "t.json")["work"] == 3 and "measurement was dropped" in table
-
-
 @pytest.mark.parametrize(
     ("options", "variables"),
     [

@@ -140,7 +140,7 @@ for step in range(9):
     [
         ("raise ValueError('hunter2')", 1, "died of ValueError"),
         ("torch.empty(1 << 60, dtype=torch.uint8)", 1, "ran out of memory (RuntimeError)"),
-        ("os.kill(os.getpid(), signal.SIGTERM); time.sleep(60)", -signal.SIGTERM, "was ended by SIGTERM"),
+        ("time.sleep(3); os.kill(os.getpid(), signal.SIGTERM)", -signal.SIGTERM, "was killed by SIGTERM"),
         ("time.sleep(3); os.kill(os.getpid(), signal.SIGKILL)", -signal.SIGKILL, "was killed by SIGKILL"),
         ("time.sleep(3); os._exit(0)", 0, "was killed, or called os._exit"),
     ],
@@ -200,7 +200,7 @@ def test_the_file_is_there_when_a_scheduler_kills_the_launcher_too(tmp_path):
             time.sleep(0.1)
         os.killpg(job.pid, signal.SIGKILL)
     record = storing.load(tmp_path / "t.json")
-    assert record.ending.cause == "vanished" and row_of(record, "model").count > 0
+    assert record.ending.cause == "running" and row_of(record, "model").count > 0
 
 
 def test_the_compilers_guards_breaks_and_fallbacks_have_their_lines(run, tmp_path):
@@ -347,5 +347,5 @@ def test_the_record_of_a_process_that_nobody_has_reaped_counts(tmp_path):
         os.waitid(os.P_PID, dead.pid, os.WEXITED | os.WNOWAIT)
         (folder / f"{dead.pid}-1.announced").touch()
         (folder / f"{dead.pid}-1.interim").write_text('{"record": {"rows": []}}')
-        found, lost = deliveries.collect(folder)
-    assert (len(found), lost) == (1, 0)
+        still_running = (inbox := deliveries.Inbox(folder)).close()
+    assert (len(inbox.deliveries), inbox.lost, still_running) == (1, [], 0)

@@ -73,7 +73,7 @@ if __name__ == "__main__":
         with multiprocessing.get_context(method).Pool(1) as pool:
             pool.map(work, ["pool"] * 2)
             pool.apply_async(time.sleep, (600,))
-            time.sleep(0.3)
+            time.sleep(2.5)  # until the worker has saved its record
     if not os.fork():
         work("lost"), os._exit(0)
     os.wait()
@@ -91,7 +91,8 @@ def test_one_report_covers_every_process_of_a_shell_script(tmp_path):
     main, others = report.split("3 other processes together")
     assert "\nmain " in main and re.search(r"^pool +4 ", others, re.M) and "\nsubprocess " in others
     assert "os._exit or still run: 1" in others
-    assert counts(tmp_path / "t.json") == {"main": 1} and len(list(tmp_path.glob("t.pid*.json"))) == 3
+    assert counts(tmp_path / "t.json") == {"main": 1} and len(list(tmp_path.glob("t.pid*.json"))) == 1
+    assert counts(tmp_path / "t.workers.json") == {"pool": 4} and "as a signal ended them: 2" in others
     origin = json.loads((tmp_path / "t.json").read_text())["origin"]
     assert (origin["script"], origin["exit_status"], origin["threads"]) == ("job.py", 3, 1)
 
@@ -143,7 +144,8 @@ def test_a_signal_reaches_the_job_once(send, tmp_path):
 def test_a_scheduler_ends_a_shell_script_whose_last_process_has_the_steps(tmp_path):
     (tmp_path / "job.py").write_text(
         f"{RANGE}import sys, time\nfrom compat_nvtx import timing\nR(sys.argv[1])(print)(flush=True)\n"
-        "if sys.argv[1] == 'train': timing.step(), timing.step(), print(flush=True), time.sleep(600)"
+        "if sys.argv[1] == 'train': timing.step(), timing.step(), time.sleep(2.5),"
+        " print(flush=True), time.sleep(600)"
     )
     script = f"{sys.executable} job.py prepare; {sys.executable} job.py train; true"
     with start([*RUN, "--json", "t.json", "--", "sh", "-c", script], tmp_path, start_new_session=True) as job:

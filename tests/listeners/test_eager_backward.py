@@ -17,9 +17,9 @@ from compat_nvtx.internals import autograd, autograd_graph
 from compat_nvtx.listeners.backward import forward_log
 from compat_nvtx.listeners.open_ranges.calls import current
 from support import emitted, processes
+from support.autograd_threads import backward_on_autograds_thread
 from support.counted import compiled, counts_of, take_counts
 from support.events import paths
-from support.fake_cuda import backward_on_autograds_thread
 from support.versions import inner_ranges, needs
 
 timed = pytest.mark.modes("timed")

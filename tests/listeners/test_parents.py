@@ -19,8 +19,8 @@ from hypothesis import strategies as st
 from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx import range_pop, range_push, timing
 from compat_nvtx.listeners.open_ranges import blocks, calls
+from support.autograd_threads import backward_on_autograds_thread
 from support.counted import compiled, counts_of, take_counts
-from support.fake_cuda import backward_on_autograds_thread
 from support.versions import inner_ranges
 
 pytestmark = pytest.mark.modes("timed")

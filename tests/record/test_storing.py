@@ -63,3 +63,15 @@ def test_damaged_rows_are_refused(damage, tmp_path):
     (tmp_path / "t.json").write_text(json.dumps(content | {"rows": damage(content["rows"])}))
     with pytest.raises(InputError, match="damaged"):
         rows_of(tmp_path / "t.json")
+
+
+@pytest.mark.parametrize(
+    ("cause", "status", "now"),
+    [("signal", 143, "vanished"), ("vanished", 137, "vanished"), ("vanished", None, "running")],
+)
+def test_the_endings_of_the_fourth_format(cause, status, now, tmp_path):
+    content = json.loads((processes.TESTS / "data" / "timing-4.json").read_text())
+    assert storing.load(processes.TESTS / "data" / "timing-4.json").ending.is_out_of_memory
+    content["ending"]["cause"], content["origin"]["exit_status"] = cause, status
+    (tmp_path / "t.json").write_text(json.dumps(content))
+    assert storing.load(tmp_path / "t.json").ending.cause == now

@@ -9,7 +9,10 @@ from typing import NamedTuple
 
 import torch
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+from support.simulated_gpu import building, control
+
+DEVICE = "cuda" if building.CAN_BUILD or torch.cuda.is_available() else "cpu"
+HAS_ARITHMETIC = not control.IS_LOADED
 _LIBRARY_CALL = re.compile(r"aten::((add|b)?mm|_scaled_dot_product_.*)$")
 
 
@@ -51,7 +54,7 @@ class Recording:
 
 
 def _around(inner, events):
-    """By time alone, as one thread launches."""
+    """By time alone, as one thread launches at a time."""
     middle = inner["ts"] + inner["dur"] / 2
     return (each for each in events if 0 <= middle - each["ts"] <= each["dur"])
 

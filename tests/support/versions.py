@@ -30,3 +30,5 @@ def skip_unless(need):
 
 
 inner_ranges = needs("torch>=2.6", "earlier releases carry no range into compiled code")
+# From 2.14 this method of `CUDAGraph` ends a capture, and `capture_end` calls it.
+END_OF_CAPTURE = "capture_end_pre" if TORCH >= (2, 14) else "capture_end"

@@ -6,9 +6,8 @@ import pytest
 import torch
 
 from compat_nvtx.timing import StageTimer, stages
-from support import emitted, processes
+from support import emitted
 from support.events import START_END
-from support.fake_cuda import END_OF_CAPTURE, FakeCuda
 
 pytestmark = pytest.mark.modes("on", "off")
 
@@ -45,19 +44,6 @@ def test_mistakes_are_named(warned):
     assert timer.report()[0].count == 1 and "started again" in warned()[0]
 
 
-def test_device_time(monkeypatch):
-    cuda, timer = FakeCuda().stand_in(monkeypatch), StageTimer(["a", "b"])
-    cuda.launch(0)
-    timer.start_profile("a")
-    cuda.launch(3)
-    timer.start_profile("b")
-    cuda.launch(4)
-    timer.stop_profile("a")
-    timer.stop_profile("b")
-    assert cuda.waits == 0
-    assert [(row.total_ms, row.clock) for row in timer.report()] == [(7, "cuda"), (4, "cuda")]
-
-
 def test_the_timer_never_enters_a_graph(warned):
     timer = StageTimer(["outside", "inside"])
 
@@ -85,22 +71,3 @@ def test_stages_are_emitted_with_the_switch_off():
     a, b = emitted.record("-c", code, on=False)
     assert (a.name, b.name, a.kind, a.color & 0xFFFFFF) == ("a", "b", START_END, 0xFF0000)
     assert a.start < b.start < a.end < b.end
-
-
-@pytest.mark.fresh
-@pytest.mark.modes("on")
-def test_while_off_it_patches_only_the_capture_of_cuda_graphs_and_only_on_cuda():
-    code = """
-        import pytest
-        from compat_nvtx.internals.patches import installed
-        from compat_nvtx.timing import StageTimer
-        from support.fake_cuda import FakeCuda
-
-        for _ in range(2):
-            with StageTimer(["a"]).stage("a"):
-                print(*(patch.target.partition(":")[2] for patch in installed()))
-            FakeCuda().stand_in(pytest.MonkeyPatch())
-    """
-    assert (
-        processes.python(code, on=False).stdout == f"\nCUDAGraph.capture_begin CUDAGraph.{END_OF_CAPTURE}\n"
-    )

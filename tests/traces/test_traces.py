@@ -110,7 +110,8 @@ def test_the_commands_take_a_trace(saved, tmp_path, capsys):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('{"traceEvents": [{"ph": "X", "cat": "cpu_op", "ts": 1', "cut short"),
+        ('{"traceEvents": [{"ph": "X", "cat": "cpu_op", "ts": 1', "no op, kernel or annotation"),
+        ('{"traceEvents": [{"ph": "X", "cat": oops}, {"ph": "X"}]}', "damaged"),
         ('{"traceEvents": [{"ph": "X", "cat": "cpu_op", "ts": "soon", "dur": 1}]}', "damaged"),
         ('{"traceEvents": []}', "no op, kernel or annotation"),
     ],
@@ -146,3 +147,22 @@ def test_a_real_trace_has_the_flops_of_a_live_recording(tmp_path):
         rows["step/Sequential (backward)/Linear.1 (backward)"].flops
         == 2 * rows["step/Sequential/Linear.1"].flops
     )
+
+
+def test_a_bare_array_of_events_is_a_trace(tmp_path):
+    events = training_step(0, 1)
+    (tmp_path / "whole.json").write_text(json.dumps({"traceEvents": events}))
+    (tmp_path / "array.json").write_text(json.dumps(events))
+    assert timing.read_json(tmp_path / "array.json") == timing.read_json(tmp_path / "whole.json")
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_a_trace_that_is_cut_off_anywhere_is_read_as_far_as_it_goes(is_packed, tmp_path):
+    last = span("user_annotation", "step {} é", 5000, 1)
+    whole = json.dumps({"distributedInfo": {"rank": 3}, "traceEvents": [*training_step(0, 1), last]}).encode()
+    data = gzip.compress(whole, compresslevel=0)[:-8] if is_packed else whole
+    for missing in range(1, len(json.dumps(last))):
+        (tmp_path / "t.json").write_bytes(data[:-missing])
+        record = opening.read_record(tmp_path / "t.json")
+        assert (record.rank, record.step_count, record.costs.is_partial) == (3, 1, True)
+        assert "cut off" in record.costs.notes[0] and any(row.flops for row in record.rows)

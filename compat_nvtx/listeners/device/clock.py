@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ...internals.cuda import has_started, wait_for_devices
+from ...internals.cuda import has_started
 from ...signals import ignoring
 from .captures import any_capture, current_capture, reading
 from .others import untimed_device
@@ -15,6 +15,7 @@ BATCH = 256
 # The launch queue holds far fewer, so only a stalled stream gets here; then the oldest is waited for.
 MAX_PENDING = 65536
 SECONDS_AT_EXIT = 3
+_SECONDS_BETWEEN_LOOKS = 0.0005
 
 
 class _Pending(NamedTuple):
@@ -87,9 +88,8 @@ class DeviceClock:
     def wait_for_kernels(self) -> None:
         """Wait until the device has done the work of all ranges so far."""
         self.wait()
-        if not (self.is_on or any_capture()):
-            with ignoring(RuntimeError):  # the model's next call of CUDA will say why
-                wait_for_devices()
+        if not self.is_on:
+            self.wait_for_current_streams()
 
     def untimed_device(self) -> str | None:
         """The kind of device, if any, on which ranges have only the time of their launches."""
@@ -100,26 +100,28 @@ class DeviceClock:
         self._deadline = self._deadline or time.monotonic() + seconds
         while self._may_read() and time.monotonic() < self._deadline:
             if not self._read_what_is_done():
-                time.sleep(0.002)
+                time.sleep(_SECONDS_BETWEEN_LOOKS)
         self._read_what_is_done(in_order=False)  # another stream may have got further
         self.unfinished += self.discard()
 
-    def wait_until_idle(self) -> bool:
-        """Returns False if the process is ending, and the device has not done its work in time."""
-        if self._deadline is None:
-            wait_for_devices()
-            return True
-        if any_capture():
-            return False
-        if not (streams := self._devices.streams()):
-            return True
+    def wait_for_current_streams(self) -> bool:
+        """Wait for what the job's own next ``.item()`` would, and not at all during a capture.
+
+        Another stream may wait for something that the job has yet to do. Returns False if the process is
+        ending, and the device has not done its work in time.
+        """
         track = Track()
-        track.begin(streams)
-        while not track.has_failed and _stamps_of(track) is None:
-            if time.monotonic() > self._deadline:
+        with reading:
+            if any_capture() or not (streams := self._devices.streams()):
+                return True
+            track.begin(streams)
+        while True:
+            with reading:
+                if track.has_failed or any_capture() or _stamps_of(track) is not None:
+                    return True
+            if self._deadline is not None and time.monotonic() > self._deadline:
                 return False
-            time.sleep(0.002)
-        return not track.has_failed
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
 
     def count_skipped(self, *, clear: bool) -> int:
         """The calls that were not timed, with those that a capture keeps from being read now."""

@@ -1,15 +1,13 @@
 """Which functions hold the time outside ranges. Samples of the main thread's stack change no graph."""
 
-import _thread
 import dataclasses
 import math
 import random
 import sys
-import threading
-import time
 from collections import Counter
 from types import CodeType, FrameType
 
+from ... import threads
 from ...compiler.dynamo.compile_time import is_compiling
 from ...listeners.open_ranges.calls import Thread
 from ...places import is_a_tool, short_file, without_collections
@@ -42,7 +40,7 @@ class Sampler:
         if self._sampling is None:
             self._sampling = sampling = _Sampling(programs_interval=sys.getswitchinterval())
             sys.setswitchinterval(min(sampling.programs_interval, _SWITCH_SECONDS))
-            _thread.start_new_thread(self._sample, (sampling, main, threading.get_ident()))
+            threads.start(self._sample, sampling, main, threads.native_identity())
 
     def stop(self) -> None:
         sampling, self._sampling = self._sampling, None
@@ -53,7 +51,7 @@ class Sampler:
     def _sample(self, sampling: "_Sampling", main: Thread, identity: int) -> None:
         chance = random.Random(0)  # or the samples could fall in step with the loop
         while True:
-            time.sleep(chance.uniform(0, 2 * _MEAN_SECONDS))
+            threads.sleep(chance.uniform(0, 2 * _MEAN_SECONDS))
             if self._sampling is not sampling:
                 return
             if not (main.open or is_compiling(identity)) and (place := _safely_place_of(identity)):

@@ -12,6 +12,7 @@ import torch
 from ...costs.averages import Average, average, sums_of
 from ...costs.ledger import Account, Ledger
 from ...costs.levels import Levels
+from ...internals.cuda import devices_with_a_context
 from ...kinds import RangePath, with_those_around
 from ...listeners.open_ranges.calls import open_calls
 from ...record import boards
@@ -128,7 +129,7 @@ class Collected:
         """The same, if that was the rest of a step that lay in no range."""
         self._fullest: _Recorded | None = None
         self._recordings, self._device = 0, "cpu"
-        self._peaks: dict[str, Peak] = {}
+        self._boards: dict[int | None, str] = {}
         self.has_a_steady_step = self._is_partial = False
         self._latest_notes: Sequence[str] = ()
         self._limit_reached: int | None = None
@@ -204,21 +205,21 @@ class Collected:
             self._outside = max(outside, self._outside or outside, key=_Entry.quality)
             if found.is_a_step and not any(open_calls()):
                 self._rest_of_a_step = self._outside
-        self._note_device(recorded, [outside, *entries.values()])
+        self._note_device(recorded)
 
-    def _note_device(self, recorded: _Recorded, entries: Sequence[_Entry]) -> None:
+    def _note_device(self, recorded: _Recorded) -> None:
         if recorded.device != "cpu":
             self._device = recorded.device
         if recorded.device == "cuda":
-            kinds = {
-                kernel.kind_of_peak for entry in entries for kernel in entry.average.kernels if kernel.flops
-            }
-            self._peaks.update(
-                (peak.kind, peak) for peak in boards.peaks_of(torch.cuda.get_device_name(), kinds)
-            )
+            names = {index: torch.cuda.get_device_name(index) for index in devices_with_a_context()}
+            self._boards = {None: next(iter(names.values()), "")} | names
         self._fullest = max(self._fullest or recorded, recorded, key=self._peak_of)
         if self.run_memory is not None and recorded.memory is not None:
             self.run_memory.after_recording(recorded.memory)
+
+    def _peaks_for(self, entries: Sequence[_Entry]) -> tuple[Peak, ...]:
+        kernels = [kernel for entry in entries for kernel in entry.average.kernels]
+        return boards.peaks_for(kernels, lambda index: self._boards.get(index, ""))
 
     def _peak_of(self, recorded: _Recorded) -> int:
         return recorded.memory.peak.size if recorded.memory and recorded.device == self._device else -1
@@ -261,7 +262,7 @@ class Collected:
         memory = self._memory([row for row in rows if row.path in used], used, shapes)
         costs = Costs(
             device=self._device,
-            peaks=tuple(self._peaks.values()),
+            peaks=self._peaks_for([*used.values(), *filter(None, [self._outside])]),
             memory=memory and memory.with_each_held(renamed),
             notes=tuple(dict.fromkeys([*shapes.notes(), *notes, *self._latest_notes])),
             is_partial=is_partial,

@@ -64,10 +64,13 @@ class Marker(Protocol):
 
 
 class Follower:
-    def __init__(self, marker: Marker) -> None:
-        self._marker, self._lines = marker, Lines()
-        self._files: dict[str, GeneratedCode | None] = {}
-        self._counts = LineCounts()
+    """The line tracer of one thread. That of an autograd thread has the recorded thread's as its parent."""
+
+    def __init__(self, marker: Marker, parent: "Follower | None" = None) -> None:
+        self._marker, self._parent, self._lines = marker, parent, Lines()
+        self._files: dict[str, GeneratedCode | None] = {} if parent is None else parent._files
+        self._counts: LineCounts = LineCounts() if parent is None else parent._counts
+        self._has_ended = False
         self._in_event: FrameType | None = None
         self._held: list[tuple[FrameType, Any]] = []
         self._caller_of_ops: FrameType | None = None
@@ -113,6 +116,7 @@ class Follower:
         sys.settrace(None if is_paused else self._tracer)
 
     def end(self) -> None:
+        self._has_ended = True
         if not self.is_replaced or sys.gettrace() is None:
             sys.settrace(self._tracer_before)
             for frame, own in self._running_before.items():
@@ -143,6 +147,9 @@ class Follower:
 
     def _at_event(self, frame: FrameType, event: str) -> Any:
         try:
+            if self._parent is not None and self._parent._has_ended:
+                self.end()  # only its own thread can remove a tracer
+                return None
             if event == "call":
                 return self._tracer if self._is_followed(frame) else None
             if self._held and event != "exception":
@@ -260,4 +267,4 @@ class Follower:
                     return lines
             elif not _is_left_alone(frame.f_code):
                 return (f"{file}:{frame.f_lineno}",)
-        return ()
+        return () if self._parent is None else self._parent._lines

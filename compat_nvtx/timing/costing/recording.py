@@ -1,8 +1,9 @@
-"""One stretch of one thread under torch's profiler, with marks for its ranges and its lines."""
+"""A thread and its backward passes under torch's profiler, with marks for their ranges and lines."""
 
 import atexit
 import contextlib
 import gc
+import itertools
 import os
 import statistics
 import threading
@@ -11,23 +12,20 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, cast
 
-import torch
-
 from ... import signals
 from ...compiler.dynamo import compile_time
 from ...costs.ledger import Ledger
 from ...costs.levels import Levels
 from ...costs.marks import Freed, Launched, Mark, Opened, Paused, Sealed
 from ...costs.reader import Passed, Reader
-from ...internals import autograd, op_recorder, profiler
-from ...internals.autograd_graph import next_number
+from ...internals import autograd, autograd_graph, op_recorder, profiler
 from ...internals.census import Census
 from ...internals.cuda import has_started
 from ...internals.fallbacks import or_give_up
-from ...internals.flags import is_capturing_cuda_graph, is_symbolic
-from ...internals.op_events import nested
+from ...internals.flags import is_symbolic
 from ...internals.patches import around
-from ...internals.unseen import call_unseen
+from ...internals.unseen import call_unseen, unseen
+from ...listeners.device.captures import any_capture
 from ...listeners.device.clock import SECONDS_AT_EXIT
 from ...listeners.nvtx.events import tool
 from ...places import without_collections
@@ -46,6 +44,10 @@ _LOST_LINES = "Some kernels lack a line: their code is from a compile cache, and
 _INTERRUPTED = "Costs were dropped, since a debugger, an error or another thread interrupted them."
 _STUCK = "The last measurement was dropped: the device had not finished its work, and may be stuck."
 _SLOWED = "CUPTI stays attached after a measurement, and may have slowed the later steps by up to a fifth."
+_UNFINISHED = (
+    "Some kernels have no time: they were only captured into a CUDA graph, or were still running on another"
+    " stream when the measurement ended."
+)
 _FORKED = "Measuring stopped where the process forked, as for a loader's workers."
 
 
@@ -67,7 +69,7 @@ def begin(session: Session, limit: int = MAX_EVENTS) -> "Recording | str":
 
 def _obstacle(session: Session) -> str | None:
     is_compiling = compile_time.is_compiling(threading.get_ident()) or is_symbolic()
-    if is_compiling or autograd.is_in_a_backward_pass() or is_capturing_cuda_graph():
+    if is_compiling or autograd.is_in_a_backward_pass() or any_capture():
         return "Measuring cannot begin inside a backward pass, a compilation or a CUDA graph's capture."
     if not op_recorder.knows_other_profilers():
         with session.disturbances.pausing():
@@ -87,15 +89,17 @@ class Recording:
         """Whether it has turned out to be one whole step."""
         self.block: weakref.ref[object] | None = None
         """The ``with`` block that is to end it, if there is one."""
-        self._limit, self._marks, self._notes = limit, list[Mark](), dict[str, None]()
+        self._limit, self._marks, self._notes = limit, dict[int, Mark](), dict[str, None]()
+        self._mark_numbers = itertools.count()
         self._events = self._events_in_part = 0
         self._uses_cupti = has_started() and not tool.attached  # Nsight has the device's tracer
-        self._is_paused = self._hides_ops = self._is_cut_short = False
+        self._is_paused = self._hides_ops = self._is_cut_short = self._has_launches = False
         self._failure: str | None = None
         self._limit_reached: int | None = None
         self._step = session.step_if_marked
         self._sizes = defaultdict[str, list[int]](list)
         self._reader, self._follower = Reader(has_allocations=True), Follower(self)
+        self._followers = {self.thread: self._follower}
         try:
             with self.session.disturbances.pausing(), op_recorder.unobserved():
                 if gc.isenabled():
@@ -103,7 +107,7 @@ class Recording:
                 if self._costs.run_memory is not None:
                     self._costs.run_memory.on_cpu.pause()
                 self._levels = Levels(self._watch_older_tensors())
-                self._ledger = Ledger(self._levels, next_number())
+                self._ledger = Ledger(self._levels, autograd_graph.next_number())
                 op_recorder.start(on_cuda=self._uses_cupti)
             Recording.current = self
             session.disturbances.begin_measuring()
@@ -120,9 +124,33 @@ class Recording:
     def _watch_older_tensors(self) -> dict[str, Any]:
         census, self._watchers = Census(), list[object]()
         for storage, kind in census.owned:
-            self._marks.append(Freed(str(storage.device), storage.nbytes(), kind))
-            self._watchers.append(weakref.ref(storage, op_recorder.marking_callback(len(self._marks) - 1)))
+            number = self._number_of(Freed(str(storage.device), storage.nbytes(), kind))
+            self._watchers.append(weakref.ref(storage, op_recorder.marking_callback(number)))
         return census.sizes
+
+    def _number_of(self, mark: Mark) -> int:
+        self._marks[number := next(self._mark_numbers)] = mark
+        return number
+
+    def runs_here(self) -> bool:
+        """Whether this is the recorded thread, or one of autograd's in a backward pass of that thread's."""
+        if threading.get_ident() == self.thread:
+            return True
+        return autograd.is_in_a_backward_pass() and op_recorder.is_running()
+
+    def _follower_here(self) -> Follower:
+        thread = threading.get_ident()
+        if thread not in self._followers:
+            self._followers[thread] = Follower(self, parent=self._follower)
+            self._followers[thread].begin()
+        return self._followers[thread]
+
+    @unseen
+    def follow_autograds_thread(self, *_: object) -> None:
+        """A hook for the nodes of a backward pass. A device's nodes run on a thread of that device."""
+        with or_give_up("costs", op_recorder.LOSS):
+            if self.is_marking and self.runs_here():
+                self._follower_here()
 
     def note_input(self, pattern: str) -> None:
         if (sizes := self.session.shapes.sizes.get(pattern)) is not None:
@@ -148,16 +176,16 @@ class Recording:
         return self._begin_mark(mark) if self.is_marking and not self._is_paused else None
 
     def _begin_mark(self, mark: Mark) -> Any:
-        self._marks.append(mark)
+        number = self._number_of(mark)
         if self._hides_ops:
             op_recorder.set_paused(False)
-        opened = op_recorder.open_mark(len(self._marks) - 1, is_held=isinstance(mark, Launched | Sealed))
+        opened = op_recorder.open_mark(number, is_held=isinstance(mark, Launched | Sealed))
         if self._hides_ops:
             op_recorder.set_paused(True)
         return opened
 
     def mark(self, mark: Mark) -> None:
-        if threading.get_ident() != self.thread:
+        if not self.runs_here():
             if type(mark) is Opened:
                 self._notes[_OTHER_THREADS] = None
         elif (held := self.hold(mark)) is not None:
@@ -177,13 +205,13 @@ class Recording:
 
     def _read_part(self) -> bool:
         """Stop the profiler, and charge what it has seen. Returns whether that could be done."""
-        if not self.session.device.wait_until_idle():
+        if not self.session.device.wait_for_current_streams():
             self._failure = _STUCK
             self._end_marks(None)
             return False
-        items = op_recorder.stop()
+        results = op_recorder.stop()
         with op_recorder.unobserved():
-            for event in (event for item in nested(items) for event in self._reader.events(item)):
+            for event in (event for item in results.roots() for event in self._reader.events(item)):
                 if not isinstance(event, Passed):
                     self._ledger.take(event)
                 elif not event.edge.is_end:
@@ -191,6 +219,9 @@ class Recording:
                     self._ledger.at_mark(mark, event.edge.start, is_in_a_kernel=event.is_in_a_kernel)
                 elif not event.is_in_a_kernel:
                     self._ledger.at_end_of_mark(event.edge.start)
+        self._has_launches |= bool(results.launches)
+        if not all(launch.kernels for launch in results.launches):
+            self._notes[_UNFINISHED] = None
         return True
 
     def hide_ops(self, are_hidden: bool) -> None:
@@ -201,14 +232,15 @@ class Recording:
     def set_paused(self, is_paused: bool) -> None:
         """What a compiler runs is no work of the model's."""
         if self.is_marking and is_paused != self._is_paused:
-            if is_paused and self._follower.is_replaced:
+            follower = self._follower_here()
+            if is_paused and follower.is_replaced:
                 self._failure = _INTERRUPTED
             self.has_compiled, self._is_paused = True, False
             op_recorder.set_paused(False)
             self.mark(Paused(is_paused))
             op_recorder.set_paused(is_paused or self._hides_ops or not self.is_marking)
             self._is_paused = is_paused
-            self._follower.set_paused(is_paused)
+            follower.set_paused(is_paused)
 
     def end(self, cut_short_by: str | None = None, *, at_once: bool = False) -> None:
         if Recording.current is self and threading.get_ident() != self.thread:
@@ -243,9 +275,9 @@ class Recording:
         self._end_marks(None)
 
     def _can_stop(self) -> bool:
-        return not (
-            self._follower.has_open_events or autograd.is_in_a_backward_pass() or is_capturing_cuda_graph()
-        )
+        if threading.get_ident() != self.thread:
+            return False
+        return not (self._follower.has_open_events or autograd.is_in_a_backward_pass() or any_capture())
 
     def stop_if_safe(self) -> None:
         if Recording.current is self and self._can_stop():
@@ -276,12 +308,24 @@ class Recording:
         _before_fork.undo()
         self._marks.clear()
 
+    def _why_no_cupti(self) -> str:
+        if tool.attached:
+            return "Nsight holds CUPTI, which serves one profiler at a time"
+        if not self._uses_cupti:
+            return "CUDA started only during the measurement"
+        return (
+            "CUPTI has refused to record them. Another profiler, such as DCGM, may hold it, or the driver may"
+            " not allow it; torch's warning above has its error"
+        )
+
     def _findings(self) -> Findings:
         notes = list(self._notes)
         if self._follower.has_lost_lines:
             notes.append(_LOST_LINES)
-        if self._uses_cupti and "cuda" in self._ledger.devices:
-            notes.append(_SLOWED)
+        if "cuda" in self._ledger.devices:
+            notes.append(
+                _SLOWED if self._has_launches else f"Kernel times are missing: {self._why_no_cupti()}."
+            )
         return Findings(
             ledger=self._ledger,
             levels=self._levels,
@@ -301,12 +345,22 @@ def _on_its_thread(action: Callable[[Recording], object]) -> None:
         call_unseen(action, recording)
 
 
+def _pause_for_the_compiler(begins: bool) -> None:
+    if (recording := Recording.current) and recording.runs_here():
+        call_unseen(recording.set_paused, begins)
+
+
 @contextlib.contextmanager
-def _in_the_recorded_thread(_: object) -> Iterator[None]:
-    """A GPU's backward pass would run on one of autograd's threads, where no line is followed."""
-    recording = Recording.current
-    is_recorded = recording is not None and recording.thread == threading.get_ident()
-    with torch.autograd.set_multithreading_enabled(False) if is_recorded else contextlib.nullcontext():
+def _following_autograds_threads(start: autograd.PassStart) -> Iterator[None]:
+    """The pass stays on those threads, since cuBLAS, cuDNN and cudagraph trees keep their state by thread."""
+    with contextlib.ExitStack() as hooks:
+        recording = Recording.current
+        is_real = not (is_symbolic() or autograd_graph.is_compiled_by_autograd())
+        if is_real and recording and recording.is_marking and recording.runs_here():
+            with or_give_up("costs", "a GPU's backward pass will lack its lines and compiled kernels"):
+                if not autograd_graph.stays_on_the_cpu(start.outputs):
+                    for _, node in autograd_graph.execution_order(start.outputs, (), start.accumulates):
+                        hooks.enter_context(node.register_prehook(recording.follow_autograds_thread))
         yield
 
 
@@ -330,8 +384,8 @@ _before_fork = around(
 )(_end_before_fork)
 
 atexit.register(_on_its_thread, _end_at_exit)
-autograd.wrap_each_pass(_in_the_recorded_thread)
-compile_time.watchers.append(lambda begins: _on_its_thread(lambda each: each.set_paused(begins)))
+autograd.wrap_each_pass(_following_autograds_threads)
+compile_time.watchers.append(_pause_for_the_compiler)
 profiler.giving_way.append(lambda: _on_its_thread(lambda each: each.end(TAKEN, at_once=True)))
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_end_before_fork)  # for forks from C, where Ctrl-C can be lost

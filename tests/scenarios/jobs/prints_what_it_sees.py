@@ -21,7 +21,7 @@ def look(moment):
         "main": (sorted(vars(__main__)), __file__, __package__, __spec__ and __spec__.name),
         "variables": sorted(item for item in os.environ.items() if not item[0].startswith(OURS)),
         "descriptors": (first_free, os.fstat(int(os.environ["PASSED"])).st_ino),
-        "signals": [str(signal.getsignal(each)) for each in signal.Signals if each != signal.SIGTERM],
+        "signals": [str(signal.getsignal(each)) for each in signal.Signals],
         "blocked": signal.pthread_sigmask(signal.SIG_BLOCK, []),
         "threads": [each.name for each in threading.enumerate()],
         "hooks": (sys.gettrace(), sys.getprofile(), sys.excepthook is sys.__excepthook__),

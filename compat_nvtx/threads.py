@@ -1,0 +1,26 @@
+"""Background threads that the program does not notice.
+
+``threading`` would list them. gevent and eventlet replace the functions of ``_thread`` and ``time``, and
+would make ours a greenlet for which the program then waits. So these come from new copies of those modules.
+"""
+
+import importlib.util
+from collections.abc import Callable
+from typing import Any
+
+
+def _unpatched(name: str) -> Any:
+    spec: Any = importlib.util.find_spec(name)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+_thread = _unpatched("_thread")
+native_identity: Callable[[], int] = _thread.get_ident
+"""This thread's key in ``sys._current_frames()``."""
+sleep: Callable[[float], None] = _unpatched("time").sleep
+
+
+def start(function: Callable[..., object], *arguments: object) -> None:
+    _thread.start_new_thread(function, arguments)
