@@ -34,7 +34,7 @@ with contextlib.suppress(ImportError):  # tests/gpu needs neither this nor xdist
     hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
     hypothesis.settings.load_profile("seeded")
 
-MODELS_EXTRA = ("accelerate", "lightning", "transformers")
+MODELS_EXTRA = ("accelerate", "diffusers", "lightning", "transformers")
 
 
 def pytest_collection_finish():

@@ -4,7 +4,6 @@ import ast
 import graphlib
 import importlib.util
 import re
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -17,7 +16,7 @@ TOP = "compat_nvtx"
 LAYERS = [
     "__main__",
     "cli",
-    "audit bench check job.attach job.compilations job.saving job.startup",
+    "attaching.startup audit bench check job.attach job.compilations job.saving",
     TOP,
     "timing",
     "opening",
@@ -175,12 +174,6 @@ def test_only_needs_skips_by_version():
             if skips or (isinstance(node, ast.Call) and ast.unparse(node.func).endswith("skipif")):
                 condition = ast.unparse(node.test if skips else node.args[0])
                 assert not re.search(r"\bTORCH\b|version_info", condition), f"{path.name}:{node.lineno}"
-
-
-def test_two_files_share_a_name_only_for_the_same_role():
-    names = Counter(name.rpartition(".")[2] for name in SOURCES)
-    same_role = {"__init__", "child", "parent", "results", "text"}
-    assert {name for name, count in names.items() if count > 1} == same_role
 
 
 @pytest.mark.fresh

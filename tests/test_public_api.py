@@ -7,6 +7,7 @@ import inspect
 import pytest
 
 import compat_nvtx
+from support import processes
 
 pytestmark = pytest.mark.modes("off", "timed")
 PUBLIC = [
@@ -43,3 +44,16 @@ def test_the_example_runs(public, tmp_path, monkeypatch):
 def test_the_keywords_are_in_the_signature(name):
     parameters = inspect.signature(getattr(compat_nvtx, name)).parameters
     assert list(parameters) == ["msg", "args", "message", "color", "domain", "category", "payload", "kwargs"]
+
+
+def test_the_type_of_a_range_has_a_name():
+    assert isinstance(compat_nvtx.NVTXRangeDecorator("a"), compat_nvtx.Range)
+
+
+@pytest.mark.models
+@pytest.mark.modes("off")
+def test_a_type_checker_accepts_right_use_and_finds_wrong_use(monkeypatch):
+    mypy = pytest.importorskip("mypy.api")
+    monkeypatch.chdir(processes.ROOT)
+    output, _, status = mypy.run(["tests/scenarios/typed_use.py"])
+    assert status == 0, output

@@ -83,6 +83,7 @@ def test_the_import_is_inert(on):
         with R("a"):
             R(lambda: None)()
         loaded = set(sys.modules) - before
+        import torch._dynamo  # until then, a finder waits for it
         print(json.dumps([sorted(loaded), sys.meta_path == hooks, torch.cuda.is_initialized()]))
     """
     loaded, no_hook, cuda_started = json.loads(processes.python(code, on=on, from_scratch=True).stdout)

@@ -1,29 +1,27 @@
-"""Audit a model from Python."""
+"""Audit one model from Python. These functions call it inside ``watch``, and leave it as it was."""
 
 import contextlib
 import dataclasses
-import importlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
 
+from ..compiler.observe.already_compiled import is_compiled, running_eagerly
 from ..compiler.observe.nvtx_stub import nvtx_as_on_a_cuda_build
-from ..compiler.observe.partitions import TENSORRT_BACKENDS, Partitions
-from ..compiler.observe.tensorrt_options import dry_run_options
+from ..compiler.observe.partitions import TENSORRT_BACKENDS
+from ..compiler.observe.watching import is_a_refusal
 from ..errors import InputError, describe
 from ..files import FilePath
-from ..settings import SWITCH
 from .baseline import apply_baseline, read_baseline
-from .engine_table import summarise
+from .inputs import Inputs, Model, as_inputs, further_inputs
 from .report import Report
-from .state import preserved
-from .watch import Session, own_work
+from .state import modules_in, preserved
+from .tensorrt import DryRun
+from .watching import Auditor, own_work, watch
 
 AuditError = InputError
-Model = Callable[..., Any]
-Inputs = tuple[tuple[Any, ...], dict[str, Any]]
-RANGES_ARE_OFF = f"Ranges are off, so the table of engines is by module; {SWITCH}=1 gives it by range."
+_DEFAULTS = {"backend": "eager", "dynamic": None, "fullgraph": False, "options": None}
 
 
 def audit(
@@ -34,19 +32,31 @@ def audit(
     more_inputs: Iterable[Any] = (),
     backend: str | Callable[..., Any] = "eager",
     dynamic: bool | None = None,
+    fullgraph: bool = False,
     baseline: FilePath | None = None,
     options: Mapping[str, Any] | None = None,
     max_recompiles: int | None = None,
     breaks_only: bool = False,
 ) -> Report:
-    """Compile ``model``, call it, and report what stayed out of the graphs.
+    """Call ``model`` compiled, and report what stayed out of the graphs.
 
-    Each of ``more_inputs`` is a further call, to find recompiles: a tuple of arguments, an
-    ``(args, kwargs)`` pair, or a dict of keywords. ``options`` are the backend's, as for
-    ``torch.compile``. More than ``max_recompiles`` recompiles fail the audit; without ``more_inputs``,
-    the call is repeated to find them. With ``breaks_only``, no count of ops or engines is judged.
+    A model that is already compiled, in whole or in part, is judged as it is. Any other is compiled here.
+    The model's state is restored afterwards. If there can be no verdict, ``AuditError`` is raised.
 
-    Dynamo's in-memory caches are cleared before and after. Raises ``AuditError`` if there can be no verdict.
+    Args:
+        model: A module or any other callable.
+        args: The positional arguments of the call, or a single tensor.
+        kwargs: The keyword arguments of the call.
+        more_inputs: The inputs of further calls, which find recompiles. Each is a tuple of arguments, an
+            ``(args, kwargs)`` pair, or a dict of keywords.
+        backend: The backend for ``torch.compile``. "torch_tensorrt" adds a table of its engines.
+        dynamic: It is passed to ``torch.compile``.
+        fullgraph: It is passed to ``torch.compile``.
+        baseline: The path of a file with accepted findings. Only new ones then fail the audit.
+        options: The backend's options, as for ``torch.compile``.
+        max_recompiles: The audit fails if there are more recompiles than this. Without ``more_inputs``, the
+            call is repeated to find them.
+        breaks_only: If true, the baseline's counts of ops and engines are not judged.
 
     >>> import torch
     >>> from compat_nvtx.audit import audit
@@ -60,15 +70,17 @@ def audit(
         raise AuditError("more_inputs must be a list with one item for each further call")
     if not isinstance(options, Mapping | None):
         raise AuditError(f"options must be a dict, not {type(options).__name__}")
-    if max_recompiles is not None and (type(max_recompiles) is not int or max_recompiles < 0):
-        raise AuditError(f"max_recompiles must be a whole number from 0, not {max_recompiles!r}")
-    calls = [as_inputs(args, kwargs), *map(_further_inputs, more_inputs)]
-    budget = None if baseline is None else read_baseline(baseline)
-    repeats = max_recompiles + 1 if max_recompiles is not None and len(calls) == 1 else 0
-    with own_work():
-        report = _watch(model, calls, repeats, {"backend": backend, "dynamic": dynamic, "options": options})
-    report = dataclasses.replace(report, max_recompiles=max_recompiles, breaks_only=bool(breaks_only))
-    return report if budget is None or baseline is None else apply_baseline(report, budget, baseline)
+    calls = [as_inputs(args, kwargs), *map(further_inputs, more_inputs)]
+    accepted = None if baseline is None else read_baseline(baseline)
+    report = audit_calls(
+        model,
+        calls,
+        {"backend": backend, "dynamic": dynamic, "fullgraph": fullgraph, "options": options},
+        max_recompiles=max_recompiles,
+        breaks_only=breaks_only,
+        judges_recompiles=accepted is not None and accepted.recompiles is not None,
+    )
+    return report if accepted is None else apply_baseline(report, accepted)
 
 
 def assert_no_graph_breaks(
@@ -79,12 +91,15 @@ def assert_no_graph_breaks(
     more_inputs: Iterable[Any] = (),
     backend: str | Callable[..., Any] = "eager",
     dynamic: bool | None = None,
+    fullgraph: bool = False,
     baseline: FilePath | None = None,
     options: Mapping[str, Any] | None = None,
     max_recompiles: int | None = None,
     breaks_only: bool = False,
 ) -> Report:
-    """As ``audit``, but raises ``AssertionError`` with the report's text unless it is ``ok``.
+    """Audit a model, and raise ``AssertionError`` with the report's text unless it passes.
+
+    It takes the parameters of ``audit``, and returns the same report.
 
     >>> import torch
     >>> from compat_nvtx.audit import assert_no_graph_breaks
@@ -99,6 +114,7 @@ def assert_no_graph_breaks(
         more_inputs=more_inputs,
         backend=backend,
         dynamic=dynamic,
+        fullgraph=fullgraph,
         baseline=baseline,
         options=options,
         max_recompiles=max_recompiles,
@@ -109,73 +125,64 @@ def assert_no_graph_breaks(
     return report
 
 
-def as_inputs(args: Any, kwargs: Any) -> Inputs:
-    if not isinstance(kwargs, Mapping | None):
-        raise AuditError(f"kwargs must be a dict, not {type(kwargs).__name__}")
-    if not isinstance(args, tuple | list | torch.Tensor):
-        raise AuditError(f"args must be a tuple of arguments, not {type(args).__name__}")
-    return (args,) if isinstance(args, torch.Tensor) else tuple(args), dict(kwargs or {})
-
-
-def _further_inputs(item: Any) -> Inputs:
-    if isinstance(item, Mapping):
-        return as_inputs((), item)
-    is_pair = isinstance(item, tuple | list) and len(item) == 2
-    if is_pair and isinstance(item[0], tuple | list) and isinstance(item[1], Mapping):
-        return as_inputs(*item)
-    return as_inputs(item, None)
-
-
-def _watch(model: Model, calls: list[Inputs], repeats: int, settings: dict[str, Any]) -> Report:
-    session, partitions, failure = Session(), None, None
+def audit_calls(
+    model: Model,
+    calls: list[Inputs],
+    settings: dict[str, Any],
+    *,
+    max_recompiles: int | None,
+    breaks_only: bool,
+    judges_recompiles: bool,
+) -> Report:
+    """``settings`` are the keywords of ``torch.compile``. ``judges_recompiles`` is for a baseline."""
     warnings: list[str] = []
-    with contextlib.ExitStack() as stack:
+    dry_run, failure = None, None
+    with own_work(), contextlib.ExitStack() as stack:
         if settings["backend"] in TENSORRT_BACKENDS:
-            try:
-                importlib.import_module("torch_tensorrt")
-            except Exception as error:
-                raise AuditError(f"Torch-TensorRT cannot be imported: {describe(error)}") from error
-            settings["options"] = dry_run_options(settings["options"] or {}, warnings.append)
-            stack.enter_context((partitions := Partitions(model)).watching())
+            dry_run = DryRun(model, settings["options"] or {}, warnings.append)
+            settings = settings | {"options": dry_run.options}
+            stack.enter_context(dry_run.watching())
         stack.enter_context(preserved(model, calls, warn=warnings.append))
-        torch.compiler.reset()
-        stack.callback(torch.compiler.reset)
-        stack.enter_context(session.running())
-        try:
-            _call(torch.compile(model, **settings), calls, repeats, session)
-        except Exception as error:
-            failure = error
-    report = session.report()
+        if dry_run is not None and dry_run.exports:
+            report = dataclasses.replace(dry_run.export_and_partition(calls[0]), breaks_only=breaks_only)
+        else:
+            is_as_shipped = dry_run is None and any(map(is_compiled, (model, *modules_in(model))))
+            if is_as_shipped and (unused := [name for name in settings if settings[name] != _DEFAULTS[name]]):
+                warnings.append(f"The model is already compiled, and keeps its own {' and '.join(unused)}.")
+            with watch(max_recompiles=max_recompiles, breaks_only=breaks_only) as report:
+                repeats = int(judges_recompiles) if max_recompiles is None else max_recompiles + 1
+                try:
+                    _call(model if is_as_shipped else torch.compile(model, **settings), calls, repeats)
+                except Exception as error:
+                    failure = error
     if failure is not None:
         _require_that_it_runs_eagerly(model, calls)
-        raise AuditError(
-            f"the model runs eagerly, but not under torch.compile: {describe(failure)}"
-        ) from failure
-    if partitions is not None and report.implementation != "live":
-        warnings.append(RANGES_ARE_OFF)
-    return dataclasses.replace(
-        report,
-        tensorrt=summarise(partitions) if partitions else None,
-        warnings=(*report.warnings, *dict.fromkeys(warnings)),
-    )
+        if not (is_a_refusal(failure) and report.error):
+            message = f"the model runs eagerly, but not under torch.compile: {describe(failure)}"
+            raise AuditError(message) from failure
+    if dry_run is not None and report.graph_count:
+        with own_work():
+            report = dry_run.added_to(report)
+    return dataclasses.replace(report, warnings=(*report.warnings, *dict.fromkeys(warnings)))
 
 
-def _call(compiled: Model, calls: list[Inputs], repeats: int, session: Session) -> None:
+def _call(compiled: Model, calls: list[Inputs], repeats: int) -> None:
+    """Make each call. A single one is repeated while it still recompiles, up to ``repeats`` times."""
     for args, kwargs in calls:
         compiled(*args, **kwargs)
-    for _ in range(repeats):
-        before = session.recompiles
+    auditor = Auditor.active[-1]
+    for _ in range(repeats if len(calls) == 1 else 0):
+        before = auditor.recompiles
         compiled(*args, **kwargs)
-        if session.recompiles == before:
+        if auditor.recompiles == before:
             break
 
 
 def _require_that_it_runs_eagerly(model: Model, calls: list[Inputs]) -> None:
-    with preserved(model, calls), nvtx_as_on_a_cuda_build():
+    with preserved(model, calls), nvtx_as_on_a_cuda_build(), running_eagerly():
         try:
             for args, kwargs in calls:
                 model(*args, **kwargs)
         except Exception as error:
-            raise AuditError(
-                f"the model fails eagerly too, without torch.compile: {describe(error)}"
-            ) from error
+            message = f"the model fails eagerly too, without torch.compile: {describe(error)}"
+            raise AuditError(message) from error

@@ -1,55 +1,82 @@
-"""A committed budget of graph breaks, eager ops and TensorRT engines."""
+"""A baseline is a committed file with the findings and the counts that an audit accepts."""
 
 import dataclasses
 import os
 from collections import Counter
-from pathlib import Path
+from collections.abc import Iterable, Sequence
+from pathlib import Path, PurePosixPath
+from typing import TypeVar
 
 from ..blanking import blanked_line
 from ..environment import parse_release
 from ..errors import InputError
 from ..files import FilePath, read_json, versioned, write_json
 from ..typed_json import from_json
-from .paths import installed_path
 from .report import Report
-from .results import Break, Budget
+from .results import Break, Budget, Fallback, Recompile
 
 _KIND = "audit baseline"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+Finding = TypeVar("Finding", Break, Fallback, Recompile)
 
 
 @dataclasses.dataclass(frozen=True, order=True)
-class KnownBreak:
-    """No line number, so that moving code does not make a new break."""
+class Known:
+    """An accepted finding. It has no line number, so that moving code does not make a new one."""
 
     file: str
     function: str
-    source: str
+    source: str = ""
+    """The line of a graph break, without its strings and comments."""
+
+    def matches(self, other: "Known") -> bool:
+        """Earlier releases stored paths from the baseline's folder, so one path may be the other's end."""
+        mine, theirs = (PurePosixPath(each.file.replace("../", "")).parts[::-1] for each in (self, other))
+        is_same_file = all(one == another for one, another in zip(mine, theirs, strict=False))
+        return is_same_file and (self.function, self.source) == (other.function, other.source)
+
+
+@dataclasses.dataclass(frozen=True)
+class KnownRecompiles:
+    file: str
+    function: str
+    count: int
 
 
 @dataclasses.dataclass(frozen=True)
 class Baseline:
+    """The content of a baseline file. A field that is None is not judged."""
+
     torch_version: str
     eager_ops: int | None
-    breaks: tuple[KnownBreak, ...]
+    breaks: tuple[Known, ...]
     engines: int | None = None
     ops_outside_engines: int | None = None
+    fallbacks: tuple[Known, ...] | None = None
+    recompiles: tuple[KnownRecompiles, ...] | None = None
 
 
-def _known(found: Break, baseline_path: FilePath) -> KnownBreak:
-    file = installed_path(found.filename)
-    if file is None and os.path.exists(found.filename):
-        try:
-            folder = os.path.realpath(os.path.dirname(os.path.abspath(baseline_path)))
-            file = Path(os.path.relpath(os.path.realpath(found.filename), folder)).as_posix()
-        except ValueError:  # on another drive
-            pass
-    return KnownBreak(file or os.path.basename(found.filename), found.function, blanked_line(found.source))
+def _known(found: Break | Fallback | Recompile) -> Known:
+    source = blanked_line(found.source) if isinstance(found, Break) else ""
+    return Known(_path_in_its_package(found.filename), found.function, source)
+
+
+def _path_in_its_package(filename: str) -> str:
+    """Such as ``mylib/net.py``, whether the package is in a checkout or is installed."""
+    path = Path(filename)
+    if not path.is_file():
+        return path.name
+    path = Path(os.path.abspath(path))
+    root = next((folder for folder in path.parents if not (folder / "__init__.py").exists()), path.parent)
+    return path.relative_to(root).as_posix()
 
 
 def read_baseline(path: FilePath) -> Baseline:
     if not os.path.exists(path):
-        raise InputError(f"the baseline {os.fspath(path)} does not exist; --update-baseline creates it")
+        raise InputError(
+            f"the baseline {os.fspath(path)} does not exist."
+            " The command's --update-baseline creates it, as does pytest's --update-audit-baselines"
+        )
     _, content = read_json(path).versioned(_KIND, FORMAT_VERSION)
     baseline = from_json(Baseline, content, f"the damaged baseline {os.fspath(path)}")
     # Releases before 0.3 stored each line as it was.
@@ -57,39 +84,73 @@ def read_baseline(path: FilePath) -> Baseline:
     return dataclasses.replace(baseline, breaks=breaks)
 
 
+def why_it_is_no_baseline(report: Report) -> str | None:
+    """Return why this audit's findings cannot be accepted, or None if they can."""
+    if report.error is not None:
+        return "a compiled call raised"
+    if not (report.graph_count or report.breaks):
+        return "nothing compiled"
+    return "no TensorRT engine was made" if report.tensorrt and not report.tensorrt.engines else None
+
+
 def write_baseline(path: FilePath, report: Report) -> None:
-    breaks = tuple(sorted(_known(found, path) for found in report.breaks))
-    baseline = Baseline(report.torch_version, None if report.breaks_only else report.eager_ops, breaks)
-    content, version = dataclasses.asdict(baseline), FORMAT_VERSION
-    if report.tensorrt and not report.breaks_only:
-        content.update(
-            engines=report.tensorrt.engines, ops_outside_engines=report.tensorrt.ops_outside_engines
-        )
-    else:  # version 2 only adds these
-        del content["engines"], content["ops_outside_engines"]
-        version = 1
-    write_json(path, versioned(_KIND, version, content))
+    if os.path.exists(path):
+        read_baseline(path)  # what is not a baseline that we understand is never overwritten
+    recompiles = sorted(Counter(map(_known, report.recompiles)).items())
+    tensorrt = None if report.breaks_only else report.tensorrt
+    baseline = Baseline(
+        torch_version=report.torch_version,
+        eager_ops=None if report.breaks_only else report.eager_ops,
+        breaks=tuple(sorted(map(_known, report.breaks))),
+        engines=None if tensorrt is None else tensorrt.engines,
+        ops_outside_engines=None if tensorrt is None else tensorrt.ops_outside_engines,
+        fallbacks=tuple(sorted(map(_known, report.fallbacks))),
+        recompiles=tuple(KnownRecompiles(each.file, each.function, count) for each, count in recompiles),
+    )
+    write_json(path, versioned(_KIND, FORMAT_VERSION, dataclasses.asdict(baseline)))
 
 
-def apply_baseline(report: Report, baseline: Baseline, path: FilePath) -> Report:
-    allowance = Counter(baseline.breaks)
-    breaks = []
-    for found in report.breaks:
-        key = _known(found, path)
-        breaks.append(dataclasses.replace(found, in_baseline=allowance[key] > 0))
-        allowance[key] -= 1
-    warnings = list(report.warnings)
+def _marked(findings: Iterable[Finding], allowance: Counter[Known]) -> tuple[Finding, ...]:
+    """Mark the findings that the baseline accepts. Each uses up one of its ``allowance``."""
+    marked = []
+    for found in findings:
+        key = _known(found)
+        known = next((each for each, left in allowance.items() if left > 0 and each.matches(key)), None)
+        if known is not None:
+            allowance[known] -= 1
+        marked.append(dataclasses.replace(found, in_baseline=known is not None))
+    return tuple(marked)
+
+
+def apply_baseline(report: Report, baseline: Baseline) -> Report:
+    breaks, fallbacks = Counter(baseline.breaks), Counter(baseline.fallbacks)
+    recompiles = Counter({Known(each.file, each.function): each.count for each in baseline.recompiles or ()})
+    judges_functions = baseline.fallbacks is not None and baseline.recompiles is not None
+    report = dataclasses.replace(
+        report,
+        breaks=_marked(report.breaks, breaks),
+        fallbacks=_marked(report.fallbacks, fallbacks),
+        recompiles=_marked(report.recompiles, recompiles),
+        baseline=Budget(baseline.eager_ops, baseline.engines, baseline.ops_outside_engines, judges_functions),
+    )
+    gone = breaks.total() + fallbacks.total() + recompiles.total()
+    return dataclasses.replace(report, warnings=(*report.warnings, *_warnings(report, baseline, gone)))
+
+
+def _warnings(report: Report, baseline: Baseline, gone: int) -> Sequence[str]:
+    warnings = []
     if parse_release(baseline.torch_version) != parse_release(report.torch_version):
         warnings.append(
             f"The baseline is from torch {baseline.torch_version}; this is {report.torch_version}."
         )
-    if gone := (+allowance).total():
-        warnings.append(f"Breaks in the baseline that are gone: {gone}; --update-baseline tightens it.")
+    if gone:
+        warnings.append(f"Findings in the baseline that are gone: {gone}. Updating the baseline tightens it.")
+    if baseline.fallbacks is None and (report.fallbacks or report.recompiles):
+        warnings.append("The baseline holds no fallbacks or recompiles. Update it to have those judged.")
     if not report.breaks_only and (baseline.engines is None) != (report.tensorrt is None):
         warnings.append(
             "The baseline holds no engines, so they were not judged; --update-baseline adds them."
             if report.tensorrt
             else "The baseline's engines were not judged; that needs --backend torch_tensorrt."
         )
-    budget = Budget(baseline.eager_ops, baseline.engines, baseline.ops_outside_engines)
-    return dataclasses.replace(report, breaks=tuple(breaks), warnings=tuple(warnings), baseline=budget)
+    return warnings

@@ -1,12 +1,18 @@
-"""The process that a command-line audit runs in: ``python -m compat_nvtx.audit.child REQUEST RESULT``."""
+"""The processes of a command-line audit. Each leaves its result in the folder that the command has made.
 
+A model's factory runs in ``python -m compat_nvtx.audit.child``. A script runs as it would under ``python``,
+and each of its processes calls ``attach`` once it has imported torch.
+"""
+
+import atexit
+import contextlib
 import dataclasses
 import importlib
 import importlib.util
-import json
 import os
 import sys
-import traceback
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,12 +21,12 @@ import compat_nvtx
 from .. import ranges
 from ..errors import InputError, describe
 from ..files import write_json
-from ..launch import run_script
-from .api import as_inputs, audit
+from .api import audit_calls
 from .exporting import check_export
+from .inputs import as_inputs
 from .report import Report
-from .request import Request
-from .watch import Session, own_work
+from .request import ENOUGH_CALLS, Request
+from .watching import Auditor, own_work
 
 
 def _import_factory(location: str, name: str) -> Any:
@@ -59,60 +65,40 @@ def _audit_factory(request: Request, location: str, name: str) -> Report:
         )
         raise InputError(f"{name}() must return (model, args) or (model, args, kwargs), not {shape}")
     inputs = as_inputs(made[1], made[2] if len(made) == 3 else None)
-    report = audit(
+    settings = {
+        "backend": request.backend or "eager",
+        "dynamic": request.dynamic or None,
+        "fullgraph": request.fullgraph,
+        "options": request.compile_options() or None,
+    }
+    report = audit_calls(
         made[0],
-        *inputs,
-        backend=request.backend or "eager",
-        dynamic=request.dynamic or None,
-        options=request.compile_options() or None,
+        [inputs],
+        settings,
         max_recompiles=request.max_recompiles,
         breaks_only=request.breaks_only,
+        judges_recompiles=request.judges_recompiles,
     )
     exports = [check_export(made[0], inputs, strict=strict) for strict in (True, False) if request.export]
-    return dataclasses.replace(report, exports=tuple(exports))
+    return dataclasses.replace(report, exports=tuple(exports) or report.exports)
 
 
-def _audit_script(request: Request, result: str) -> Report:
-    process = os.getpid()
-
-    def report() -> Report:
-        return dataclasses.replace(
-            session.report(), max_recompiles=request.max_recompiles, breaks_only=request.breaks_only
-        )
-
-    def stop_at_the_limit() -> None:
-        if session.watcher.calls == request.max_calls and os.getpid() == process:
-            _finish(result, report)
-
-    session = Session(stop_at_the_limit)
-    with session.running():
-        try:
-            run_script(request.target, request.arguments)
-        except SystemExit as stop:
-            if stop.code not in (None, 0):
-                raise InputError(f"{request.target} exited with {stop.code!r}") from None
-        except InputError:
-            raise
-        except Exception as error:
-            traceback.print_exc(limit=-3)
-            raise InputError(f"{request.target} raised {describe(error)}") from error
-    return report()
-
-
-def _finish(result: str, make_report: Any) -> NoReturn:
+def _outcome_of(make_report: Callable[[], Report]) -> dict[str, Any]:
     try:
         with own_work():
-            outcome = make_report().to_dict()
+            return make_report().to_dict()
     except InputError as error:
-        outcome = {"error": str(error)}
-    write_json(result, outcome)
+        return {"no verdict": str(error)}
+
+
+def _exit_at_once() -> NoReturn:
+    """The program may catch an exception, or have threads that never end."""
     sys.stdout.flush()
     sys.stderr.flush()
-    os._exit(0)  # the program may catch an exception, or have threads that never end
+    os._exit(0)
 
 
-def main(request_json: str, result: str) -> None:
-    request = Request(**json.loads(request_json))
+def _choose_ranges(request: Request) -> None:
     if request.implementation in ("class", "generator"):
         null = {"class": ranges.NullContextDecoratorCompat, "generator": ranges.nullcontext_decorator}
         for module in (compat_nvtx, ranges):
@@ -121,9 +107,55 @@ def main(request_json: str, result: str) -> None:
             )
     if request.patch_nvtx:
         compat_nvtx.patch_nvtx()
+
+
+class _ScriptProcess:
+    """Audits one process of a script. It saves each new finding at once, since a worker may be killed."""
+
+    def __init__(self, request: Request, folder: Path) -> None:
+        self._request, self._folder = request, folder
+        self._auditor = Auditor(self._after_call)
+        self._running = contextlib.ExitStack()
+        self._running.enter_context(self._auditor.running())
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        self._auditor.start_afresh()
+        self._path = self._folder / f"{time.time_ns()}-{os.getpid()}.json"
+        self._saved: dict[str, Any] | None = None
+
+    def _after_call(self) -> None:
+        has_enough = self._auditor.watcher.calls == self._request.max_calls
+        self.save(is_final=has_enough)
+        if has_enough:
+            (self._folder / ENOUGH_CALLS).touch()
+            _exit_at_once()
+
+    def save(self, *, is_final: bool = True) -> None:
+        outcome = _outcome_of(self._auditor.report)
+        findings = outcome | {"calls": None}
+        if (is_final or findings != self._saved) and self._folder.is_dir():
+            self._saved = findings
+            write_json(self._path, outcome)
+
+
+def attach() -> None:
+    request, folder = Request.from_variables()
+    _choose_ranges(request)
+    process = _ScriptProcess(request, folder)
+    atexit.register(process.save)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=process.start_afresh)
+
+
+def main() -> None:
+    request, folder = Request.from_variables()
+    _choose_ranges(request)
     factory = request.factory()
-    _finish(result, lambda: _audit_factory(request, *factory) if factory else _audit_script(request, result))
+    assert factory is not None
+    write_json(folder / "result.json", _outcome_of(lambda: _audit_factory(request, *factory)))
+    _exit_at_once()
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -17,6 +17,9 @@ from .source import Function, SourceFile
 from .wrapped import function_behind
 
 _RESUMED = re.compile(r"torch_dynamo_resume_in_(.*)_at_\d+")
+_DISABLED = re.compile(r"torch\.(compiler|_dynamo)\.disable\(\)")
+_OUR_GUARD = re.compile(r"compat_nvtx\.|_nvtx_(ranged|function|target|key)")
+_IN_A_CONTEXT = "A graph break inside this context manager makes the whole function run eagerly"
 
 
 class _Culprit(NamedTuple):
@@ -113,17 +116,20 @@ class Findings:
         site = culprit.site if culprit else stack[-1]
         enclosing = self._enclosing_ranges(stack[: stack.index(site) + 1])
         found = self._break(site, reason, culprit, enclosing)
-        self._breaks.setdefault(
-            site, found if culprit else dataclasses.replace(found, hints=hints(obstacle.reason))
-        )
+        if culprit is None and _DISABLED.search(reason):
+            found = dataclasses.replace(found, cause="deliberate", reason="torch.compiler.disable")
+        elif culprit is None:
+            found = dataclasses.replace(found, hints=hints(obstacle.reason))
+        self._breaks.setdefault(site, found)
         if not culprit and re.search(
             "contextlib|nvtx|cython|ContextManager", obstacle.reason + str(traced[-3:]), re.IGNORECASE
         ):
             self._may_be_decorator.add(site)
         if attempt.under_context:
-            self._blame_open_contexts(attempt.under_context)
-            given_up = short_reason(attempt.under_context.reason)
-            reason = reason if given_up == reason else f"{given_up}; the break: {reason}"
+            if not self._blame_open_contexts(attempt.under_context) and not attempt.gave_up_because:
+                reason = f"A graph break inside a context manager; the break: {found.reason}"
+        if attempt.gave_up_because and (given_up := short_reason(attempt.gave_up_because)) != reason:
+            reason = f"{given_up}; the break: {found.reason}"
         start = _start(attempt.code)
         if attempt.fell_back and (is_users(start.filename) or not is_users(site.filename)):
             function = self._function(start)
@@ -138,19 +144,21 @@ class Findings:
                 target = self._resolve(site, call)
                 if profiling_code.kind_of(call, target):
                     return _Culprit(site, call, target, Kind.OURS)
-        heads = self._file(site).heads_at(site.lineno)
-        return (
-            _Culprit(site, heads[0], None, Kind.KEPT_WHILE_OFF) if heads and "NullRange" in reason else None
-        )
+        return None
 
-    def _blame_open_contexts(self, obstacle: Obstacle) -> None:
-        reason = "A graph break inside this context manager makes the whole function run eagerly"
+    def _blame_open_contexts(self, obstacle: Obstacle) -> bool:
+        """Return whether any of them is profiling code."""
+        is_found = False
         for site in filter(lambda site: is_users(site.filename), obstacle.stack):
             for node in self._file(site).own_statements(site.lineno):
                 if isinstance(node, ast.With) and (
                     culprit := self._context_at(Site(site.filename, node.lineno))
                 ):
-                    self._breaks.setdefault(culprit.site, self._break(culprit.site, reason, culprit, None))
+                    self._breaks.setdefault(
+                        culprit.site, self._break(culprit.site, _IN_A_CONTEXT, culprit, None)
+                    )
+                    is_found = True
+        return is_found
 
     def _break(self, site: Site, reason: str, culprit: _Culprit | None, enclosing: str | None) -> Break:
         found = Break(
@@ -162,8 +170,10 @@ class Findings:
             else found
         )
 
-    def _replacement(self, culprit: _Culprit) -> str:
+    def _replacement(self, culprit: _Culprit) -> str | None:
         file, site = self._file(culprit.site), culprit.site
+        if culprit.kind is Kind.BY_ITS_NAME or file.binds_a_name(culprit.node):
+            return None
         new = profiling_code.replacement(culprit.node, culprit.target, culprit.kind, self._function(site))
         if culprit.kind is Kind.TIMER:
             return f"with {new}:  # around the timed code; COMPAT_NVTX_TIMING=1 prints the times"
@@ -231,8 +241,11 @@ class Findings:
                             Recompile(*site, self._function(site), guard, "profiling", replacement)
                         )
                         return
+        is_ours = _OUR_GUARD.search(guard.partition("#")[0])
         start = _start(function_behind(attempt.code, attempt.locals, attempt.traced))
-        self.recompiles.append(Recompile(*start, self._function(start), guard, "model"))
+        self.recompiles.append(
+            Recompile(*start, self._function(start), guard, "profiling" if is_ours else "model")
+        )
 
 
 def _start(code: CodeType) -> Site:

@@ -4,10 +4,10 @@ import dataclasses
 import sys
 
 from ..tables import table
-from .api import RANGES_ARE_OFF
 from .parent import audit_in_child
 from .report import Report
 from .request import Request
+from .tensorrt import RANGES_ARE_OFF
 
 IMPLEMENTATIONS = ("class", "generator", "live")
 _HEADER = (

@@ -1,4 +1,4 @@
-"""Run an audit in a fresh process."""
+"""Run an audit in fresh processes, and combine their results."""
 
 import contextlib
 import dataclasses
@@ -10,13 +10,16 @@ import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
+from ..attaching import attached_by
 from ..children import ChildError, ChildTimeout, run_child
 from ..errors import InputError
 from ..settings import SWITCH, TIMING_VARIABLES
-from .report import Report, report_from_dict
-from .request import Request
+from .report import Report, merged, report_from_dict
+from .request import ENOUGH_CALLS, Request
 
+_CHILD = "compat_nvtx.audit.child"
 _SECONDS_BETWEEN_SIGNS = 10
 
 
@@ -53,29 +56,42 @@ def audit_in_child(request: Request, timeout: float) -> Report:
             SWITCH: str(int(request.implementation == "live")),
             **dict.fromkeys(TIMING_VARIABLES, "0"),
         }
-    with tempfile.TemporaryDirectory() as folder:
-        result = Path(folder, "result.json")
-        command = [
-            sys.executable,
-            "-m",
-            "compat_nvtx.audit.child",
-            json.dumps(dataclasses.asdict(request)),
-            str(result),
-        ]
-        # Whatever the model prints goes to stderr, so that stdout holds only the report.
-        ending = "exit status 0"
+    if request.factory():
+        command = [sys.executable, "-m", _CHILD]
+    else:
+        command = [sys.executable, "--", request.target, *request.arguments]
+        environment = attached_by(_CHILD, environment)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        failure = None
         try:
+            # Whatever the model prints goes to stderr, so that stdout holds only the report.
             with _showing_progress():
-                run_child(command, timeout=timeout, variables=environment, is_the_users=True)
+                run_child(
+                    command,
+                    timeout=timeout,
+                    variables=environment | request.as_variables(folder),
+                    is_the_users=True,
+                    is_done=Path(folder, ENOUGH_CALLS).exists,
+                )
         except ChildTimeout:
             raise InputError(
                 f"timed out after {timeout:g} seconds; raise --timeout, or stop early with --max-calls"
             ) from None
         except ChildError as error:
-            ending = str(error)
-        if not result.exists():
-            raise InputError(f"the audited process crashed or quit early, with {ending}")
-        outcome = json.loads(result.read_bytes())
-    if "error" in outcome:
-        raise InputError(outcome["error"])
-    return report_from_dict(outcome)
+            failure = str(error)
+        outcomes = [json.loads(path.read_bytes()) for path in sorted(Path(folder).glob("*.json"))]
+    return _report_of(outcomes, request, failure)
+
+
+def _report_of(outcomes: list[dict[str, Any]], request: Request, failure: str | None) -> Report:
+    for outcome in outcomes:
+        if "no verdict" in outcome:
+            raise InputError(outcome["no verdict"])
+    reports = list(map(report_from_dict, outcomes))
+    if failure is not None and not any(report.error for report in reports):
+        raise InputError(f"the audited process failed, with {failure}")
+    if not reports:
+        raise InputError("the audited process quit early, or was not seen to import torch")
+    return dataclasses.replace(
+        merged(reports), max_recompiles=request.max_recompiles, breaks_only=request.breaks_only
+    )

@@ -5,11 +5,10 @@ import copy
 import enum
 import inspect
 import re
-import textwrap
 from typing import Any
 
 from ..internals.nvtx_bindings import NATIVE_MODULE
-from ..ranges.null_class import NullRange
+from .home_made import only_profiles
 from .source import UNKNOWN
 
 _MARKERS = {
@@ -27,7 +26,7 @@ _NATIVE = {
 }
 _RANGES = ("range", "annotate", "NVTXRangeDecorator", "NullContextDecoratorCompat", "nullcontext_decorator")
 _PROFILING_WORDS = re.compile(
-    r"nvtx|profil|record_function|timer|timing|timed\b|stopwatch|perf_counter|monotonic|process_time|time\.time|cuda\.Event",
+    r"nvtx|profil|record_function|timer|timing|timed\b|stopwatch",
     re.IGNORECASE,
 )
 _TIMER_CALL = re.compile(
@@ -37,10 +36,12 @@ _TIMER_CALL = re.compile(
 
 class Kind(enum.Enum):
     OURS = enum.auto()
-    KEPT_WHILE_OFF = enum.auto()
     NVTX = enum.auto()
     TIMER = enum.auto()
     HOME_MADE = enum.auto()
+    """A context manager or a decorator that is known to do nothing but profile."""
+    BY_ITS_NAME = enum.auto()
+    """One whose source is out of reach, but whose name says that it profiles."""
 
 
 def _callee(node: ast.expr) -> str:
@@ -57,8 +58,6 @@ def kind_of(node: ast.expr, target: Any) -> Kind | None:
     """For a call, a context manager or a decorator; ``target`` is what its name refers to."""
     module, name = _origin(target)
     text = _callee(node)
-    if isinstance(target, NullRange):
-        return Kind.KEPT_WHILE_OFF
     if module == NATIVE_MODULE or ("_nvtx." in text and text.rpartition(".")[2] in _NATIVE):
         return Kind.NVTX
     if module.partition(".")[0] == "compat_nvtx" or (
@@ -73,48 +72,16 @@ def kind_of(node: ast.expr, target: Any) -> Kind | None:
 
 
 def kind_of_context(node: ast.expr, target: Any) -> Kind | None:
-    """As ``kind_of``, but a context that times, or does nothing at all, is a home-made range."""
+    """As ``kind_of``, but a context that only profiles, or does nothing at all, is a home-made range."""
     if kind := kind_of(node, target):
         return kind
     if _callee(node).rpartition(".")[2] == "mark_kernels" or _origin(target)[1] == "mark_kernels":
         return Kind.HOME_MADE
     if _origin(target)[0].partition(".")[0] in ("torch", "contextlib"):
         return None
-    try:
-        source = textwrap.dedent(
-            inspect.getsource(
-                target if inspect.isroutine(target) or inspect.isclass(target) else type(target)
-            )
-        )
-        is_range = bool(_PROFILING_WORDS.search(source)) or _does_nothing(ast.parse(source))
-    except (OSError, TypeError, SyntaxError):
-        is_range = False
-    return Kind.HOME_MADE if is_range or _PROFILING_WORDS.search(_callee(node)) else None
-
-
-def _does_nothing(tree: ast.Module) -> bool:
-    definition = tree.body[0]
-    if isinstance(definition, ast.ClassDef):
-        bodies = [
-            node
-            for node in definition.body
-            if isinstance(node, ast.FunctionDef) and node.name in ("__enter__", "__exit__")
-        ]
-        if not bodies:
-            return any("nullcontext" in ast.unparse(base) for base in definition.bases)
-    elif isinstance(definition, ast.FunctionDef) and any(
-        isinstance(node, ast.Yield) for node in ast.walk(definition)
-    ):
-        bodies = [definition]
-    else:
-        return False
-    effects = (ast.Call, ast.Assign, ast.AugAssign, ast.With, ast.Raise)
-    return not any(
-        isinstance(node, effects)
-        for body in bodies
-        for statement in body.body
-        for node in ast.walk(statement)
-    )
+    if target is UNKNOWN:
+        return Kind.BY_ITS_NAME if _PROFILING_WORDS.search(_callee(node)) else None
+    return Kind.HOME_MADE if only_profiles(target, lambda *call: kind_of(*call) is not None) else None
 
 
 def is_range(node: ast.expr, target: Any) -> bool:
@@ -148,7 +115,7 @@ def formatted_values(node: ast.expr) -> list[ast.expr]:
 
 def replacement(node: ast.expr, target: Any, kind: Kind, function: str) -> str:
     """An expression that does the job of ``node`` and is safe to compile."""
-    if kind in (Kind.TIMER, Kind.KEPT_WHILE_OFF) or not isinstance(node, ast.Call):
+    if kind is Kind.TIMER or not isinstance(node, ast.Call):
         return f"NVTXRangeDecorator({(function if kind is Kind.TIMER else ast.unparse(node))!r})"
     call = copy.deepcopy(node)
     written = _callee(node).rpartition(".")[2]

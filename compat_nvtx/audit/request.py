@@ -2,8 +2,15 @@
 
 import ast
 import dataclasses
+import json
+import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
+
+_REQUEST, _FOLDER = "COMPAT_NVTX_AUDIT", "COMPAT_NVTX_AUDIT_RESULTS"
+ENOUGH_CALLS = "enough calls"
+"""The file with which a process tells that it has reached ``max_calls``."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -12,6 +19,7 @@ class Request:
     arguments: Sequence[str] = ()
     backend: str | None = None
     dynamic: bool = False
+    fullgraph: bool = False
     export: bool = False
     patch_nvtx: bool = False
     max_calls: int | None = None
@@ -20,6 +28,16 @@ class Request:
     """Each is ``NAME=VALUE``."""
     max_recompiles: int | None = None
     breaks_only: bool = False
+    judges_recompiles: bool = False
+    """Whether a baseline with recompiles will be read or written."""
+
+    def as_variables(self, folder: str) -> dict[str, str]:
+        """Return the variables that hand this request, and the folder for results, to other processes."""
+        return {_REQUEST: json.dumps(dataclasses.asdict(self)), _FOLDER: folder}
+
+    @staticmethod
+    def from_variables() -> "tuple[Request, Path]":
+        return Request(**json.loads(os.environ[_REQUEST])), Path(os.environ[_FOLDER])
 
     def compile_options(self) -> dict[str, Any]:
         return {name: _value(text) for name, _, text in (each.partition("=") for each in self.options)}

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Literal
 
-Cause = Literal["profiling", "model"]
+Cause = Literal["profiling", "model", "deliberate"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Fallback(Place):
     """A function that runs eagerly, as a whole or from this line on."""
 
     reason: str
+    in_baseline: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Recompile(Place):
     guard: str
     cause: Cause
     replacement: str | None = None
+    in_baseline: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,6 +74,7 @@ class TensorRT:
     ops_outside_engines: int
     rows_by: Literal["range", "module"] = dataclasses.field(default="module", compare=False)
     rows: tuple[Placement, ...] = dataclasses.field(default=(), compare=False)
+    requires_full_compilation: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,6 +82,8 @@ class Budget:
     eager_ops: int | None
     engines: int | None = None
     ops_outside_engines: int | None = None
+    judges_functions: bool = False
+    """Whether the baseline holds fallbacks and recompiles, as those of earlier releases do not."""
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -101,27 +106,45 @@ class Results:
     baseline: Budget | None = None
     max_recompiles: int | None = None
     breaks_only: bool = False
+    error: str | None = None
+    """What a compiled call has raised in place of a graph break or a fallback, as with ``fullgraph=True``."""
 
     @property
     def problems(self) -> list[str]:
         """Why the audit fails, in a few words each."""
-        new = [each for each in self.breaks if not each.in_baseline]
-        problems = [f"{'new ' * bool(self.baseline)}graph breaks: {len(new)}"] if new else []
-        if self.baseline is None:
-            problems += (
-                [f"functions that fell back to eager: {len(self.fallbacks)}"] if self.fallbacks else []
-            )
-        elif not self.breaks_only:
+        problems = []
+        if not self.graph_count and not (self.baseline and self.breaks):
+            problems.append("nothing compiled")
+        if self.error is not None:
+            problems.append("a compiled call raised")
+        problems += self._new_findings()
+        if self.baseline is not None and not self.breaks_only:
             problems += self._rises(self.baseline)
         if self.max_recompiles is not None and len(self.recompiles) > self.max_recompiles:
             problems.append(f"recompiles: {len(self.recompiles)}, over the limit of {self.max_recompiles}")
-        if not self.graph_count and not (self.baseline and self.breaks):
-            problems.insert(0, "nothing compiled")
+        if self.tensorrt is not None:
+            problems += self._of_engines(self.tensorrt)
+        failed_exports = [each for each in self.exports if each.error]
         return problems + [
-            f"{'strict' if each.strict else 'non-strict'} export failed"
-            for each in self.exports
-            if each.error
+            f"{'strict' if each.strict else 'non-strict'} export failed" for each in failed_exports
         ]
+
+    def _new_findings(self) -> list[str]:
+        judged: dict[str, tuple[Break | Fallback | Recompile, ...]] = {"graph breaks": self.breaks}
+        if self.baseline is None or self.baseline.judges_functions:
+            judged["functions that fell back to eager"] = self.fallbacks
+        if self.baseline is not None and self.baseline.judges_functions:
+            judged["recompiles"] = self.recompiles
+        counts = {name: sum(not each.in_baseline for each in found) for name, found in judged.items()}
+        prefix = "" if self.baseline is None else "new "
+        return [f"{prefix}{name}: {count}" for name, count in counts.items() if count]
+
+    def _of_engines(self, tensorrt: TensorRT) -> list[str]:
+        if not tensorrt.engines and not (self.baseline and self.baseline.engines == 0):
+            return ["no TensorRT engine was made"]
+        if tensorrt.requires_full_compilation and tensorrt.ops_outside_engines:
+            return [f"ops outside engines, despite require_full_compilation: {tensorrt.ops_outside_engines}"]
+        return []
 
     def _rises(self, budget: Budget) -> list[str]:
         counts = [("eager ops", budget.eager_ops, self.eager_ops)]

@@ -4,6 +4,7 @@ import ast
 import functools
 import inspect
 import linecache
+from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any
 
@@ -63,6 +64,11 @@ class SourceFile:
                 ]
         return []
 
+    def binds_a_name(self, head: ast.expr) -> bool:
+        """Whether this context manager has an ``as``, so that the code may use what it gives."""
+        items = (item for node in self._statements if isinstance(node, ast.With) for item in node.items)
+        return any(item.context_expr is head and item.optional_vars is not None for item in items)
+
     def calls_at(self, lineno: int) -> list[ast.Call]:
         outermost = self.statements_at(lineno)[-1:]
         nodes = (node for statement in outermost for node in ast.walk(statement))
@@ -73,17 +79,18 @@ class SourceFile:
         ]
 
     def resolve(self, node: ast.expr, local_names: Mapping[str, Any]) -> Any:
-        """What a dotted name, or the one that is called, refers to. None of the user's code runs."""
-        if isinstance(node, ast.Call):
-            return self.resolve(node.func, local_names)
-        if isinstance(node, ast.Name):
-            return local_names[node.id] if node.id in local_names else self.namespace.get(node.id, UNKNOWN)
-        if (
-            isinstance(node, ast.Attribute)
-            and (owner := self.resolve(node.value, local_names)) is not UNKNOWN
-        ):
-            return inspect.getattr_static(owner, node.attr, UNKNOWN)
-        return UNKNOWN
+        return resolve(node, ChainMap(dict(local_names), self.namespace))
+
+
+def resolve(node: ast.expr, names: Mapping[str, Any]) -> Any:
+    """Return what a dotted name, or the one that is called, refers to. None of the user's code runs."""
+    if isinstance(node, ast.Call):
+        return resolve(node.func, names)
+    if isinstance(node, ast.Name):
+        return names.get(node.id, UNKNOWN)
+    if isinstance(node, ast.Attribute) and (owner := resolve(node.value, names)) is not UNKNOWN:
+        return inspect.getattr_static(owner, node.attr, UNKNOWN)
+    return UNKNOWN
 
 
 def first_line(node: ast.stmt) -> int:

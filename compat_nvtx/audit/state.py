@@ -127,6 +127,13 @@ class _Saved:
             self._warn(f"The audit could not restore a {type(value).__name__}: {describe(error)}")
 
 
+def modules_in(model: object) -> list[torch.nn.Module]:
+    """Return the modules that a model holds, or that a function reaches through its variables."""
+    if isinstance(model, torch.nn.Module):
+        return list(model.modules())
+    return [each for each in _Snapshot((model,)).objects if _is_a(each, torch.nn.Module)]
+
+
 @contextlib.contextmanager
 def preserved(*roots: object, warn: Callable[[str], object] = lambda _: None) -> Iterator[None]:
     """The tensors and modules that ``roots`` reach, whatever holds them, and the random state."""

@@ -9,7 +9,8 @@ from .paths import installed_path, short_path
 from .results import Place, Placement, Results, TensorRT
 
 _MAX_UNFOLDED_ROWS = 40
-_CAUSES = {"profiling": "caused by profiling code", "model": "the model's own"}
+_CAUSES = {"profiling": "caused by profiling code", "model": "the model's own", "deliberate": "deliberate"}
+_IN_BASELINE = " (in the baseline)"
 
 
 def as_text(report: Results) -> str:
@@ -21,7 +22,9 @@ def as_text(report: Results) -> str:
         f"graphs: {report.graph_count}, ops captured: {report.captured_ops}, ops run eagerly: {eager}"
         f" (torch._dynamo.explain's break count: {report.explain_break_count})",
     ]
-    if not report.graph_count and not report.breaks:
+    if report.error is not None:
+        lines.append(f"A compiled call raised: {report.error}")
+    if not (report.graph_count or report.breaks or report.exports or report.error):
         lines.append(
             "The compiled code holds no tensor op that Dynamo traces."
             if report.calls
@@ -38,7 +41,7 @@ def as_text(report: Results) -> str:
             f"{'strict' if export.strict else 'non-strict'} export: {export.error or f'{export.ops} ops'}"
         )
     for found in report.breaks:
-        title = f"Graph break, {_CAUSES[found.cause]}{' (in the baseline)' * found.in_baseline}"
+        title = f"Graph break, {_CAUSES[found.cause]}{_IN_BASELINE * found.in_baseline}"
         lines += _section(
             title,
             found,
@@ -49,10 +52,15 @@ def as_text(report: Results) -> str:
         )
         lines += [_detail("hint", hint) for hint in found.hints]
     for fallback in report.fallbacks:
-        lines += _section("Fell back to eager", fallback, reason=fallback.reason)
+        lines += _section(
+            f"Fell back to eager{_IN_BASELINE * fallback.in_baseline}", fallback, reason=fallback.reason
+        )
     for again in report.recompiles:
         lines += _section(
-            f"Recompile, {_CAUSES[again.cause]}", again, guard=again.guard, replacement=again.replacement
+            f"Recompile, {_CAUSES[again.cause]}{_IN_BASELINE * again.in_baseline}",
+            again,
+            guard=again.guard,
+            replacement=again.replacement,
         )
     notes = list(report.warnings)
     if any(

@@ -39,10 +39,11 @@ def register(commands: Any) -> None:
         dest="options",
         type=_assignment,
         metavar="NAME=VALUE",
-        help="for the backend, such as min_block_size=1 or enabled_precisions=fp16,fp32; may be repeated",
+        help="for the backend, such as min_block_size=1 or ir=dynamo; may be repeated",
     )
     add("--dynamic", action="store_true", help="compile with dynamic=True")
-    add("--baseline", metavar="FILE", help="fail only on breaks, eager ops and engines beyond this file's")
+    add("--fullgraph", action="store_true", help="compile with fullgraph=True")
+    add("--baseline", metavar="FILE", help="fail only on findings and counts beyond this file's")
     add("--update-baseline", action="store_true", help="write the findings to the baseline file")
     add("--breaks-only", action="store_true", help="judge no counts of ops or engines, which data can change")
     add("--max-recompiles", type=whole_number(0), metavar="N", help="fail on more than N recompiles")
@@ -71,7 +72,7 @@ def _assignment(text: str) -> str:
 
 def run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
     # Imported late, because the audit loads Dynamo.
-    from ..audit.baseline import apply_baseline, read_baseline, write_baseline
+    from ..audit.baseline import apply_baseline, read_baseline, why_it_is_no_baseline, write_baseline
     from ..audit.matrix import all_agree, as_table, audit_as_it_is, audit_each
     from ..audit.request import Request
 
@@ -80,9 +81,9 @@ def run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
         options = parser.parse_args([*options.arguments, options.target], options)
         if options.arguments:
             raise InputError(f"unexpected argument {options.target!r}: only a script takes arguments")
-    elif options.backend or options.export or options.dynamic or options.options:
+    elif options.backend or options.export or options.dynamic or options.fullgraph or options.options:
         raise InputError(
-            "--backend, --option, --dynamic and --export need FILE.py:NAME;"
+            "--backend, --option, --dynamic, --fullgraph and --export need FILE.py:NAME;"
             " a script makes its own torch.compile call"
         )
     elif misplaced := _FOR_SCRIPTS.intersection(options.arguments):
@@ -98,22 +99,21 @@ def run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
 
     names = {field.name for field in dataclasses.fields(Request)}
     request = Request(**{name: value for name, value in vars(options).items() if name in names})
+    if options.update_baseline or (baseline is not None and baseline.recompiles is not None):
+        request = dataclasses.replace(request, judges_recompiles=True)
     reports = (
         audit_each(request, options.timeout) if options.matrix else [audit_as_it_is(request, options.timeout)]
     )
     agree = all_agree(reports)
     if options.update_baseline:
-        if not agree or not (reports[0].graph_count or reports[0].breaks):
-            print(
-                f"{path} is left as it is: {'nothing compiled' if agree else 'the implementations differ'}",
-                file=sys.stderr,
-            )
+        if why := why_it_is_no_baseline(reports[0]) if agree else "the implementations differ":
+            print(f"{path} is left as it is: {why}", file=sys.stderr)
         else:
             write_baseline(path, reports[0])
             baseline = read_baseline(path)
             print(f"wrote {path}", file=sys.stderr)
     if baseline is not None:
-        reports = [apply_baseline(report, baseline, path) for report in reports]
+        reports = [apply_baseline(report, baseline) for report in reports]
 
     worst = next((report for report in reports if not report.ok), reports[0])
     ok = agree and worst.ok

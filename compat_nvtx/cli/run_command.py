@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import settings, signals
+from ..attaching import attached_by
 from ..errors import InputError
 from ..files import is_a_stream
 from ..job import command, deliveries, reporting, supervising
@@ -121,7 +122,7 @@ def _are_one_file(first: str, second: str) -> bool:
 
 
 def _environment(options: argparse.Namespace, files: dict[str, str]) -> dict[str, str]:
-    environment = command.with_startup(os.environ) | {
+    environment = attached_by("compat_nvtx.job.attach", os.environ) | {
         settings.SWITCH: "1",
         settings.TIMING_VARIABLES[0]: str(SETTINGS.timing or 1),
         settings.JOB_FLAGS: ",".join(

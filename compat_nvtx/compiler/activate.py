@@ -28,6 +28,7 @@ from .backends import (
     packages,
     pieces,
     retracing,
+    saved_export,
     tensorrt,
     tensorrt_layers,
     unflattened,
@@ -41,7 +42,7 @@ def compiler_patches() -> list[Patch]:
     parts = [tracing, kept, module_variable, decorated, stand_ins]
     if outcome.TOO_OLD is None:
         parts += [tags, backward_tags, rewrites, inductor, caches, fx, graph_modules, export, packages]
-        parts += [regions, pieces, outer_caches, compiled_autograd, unflattened]
+        parts += [regions, pieces, outer_caches, compiled_autograd, unflattened, saved_export]
         parts += [retracing, tensorrt, tensorrt_layers]
     return [patch for part in parts for patch in part.PATCHES if patch.is_needed]
 

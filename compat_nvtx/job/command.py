@@ -3,12 +3,9 @@
 import os
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 from ..errors import InputError
-
-_STARTUP = str(Path(__file__).with_name("startup"))
 
 
 def command_for(words: Sequence[str], *, is_module: bool) -> list[str]:
@@ -43,9 +40,3 @@ def _python() -> list[str]:
     if last != "-m":  # as in -um
         others.append(last.removesuffix("m"))
     return [sys.executable, *others]
-
-
-def with_startup(environment: Mapping[str, str]) -> dict[str, str]:
-    """The variables with which each Python of the job runs our ``sitecustomize``."""
-    theirs = environment.get("PYTHONPATH")
-    return {**environment, "PYTHONPATH": os.pathsep.join([_STARTUP, theirs]) if theirs else _STARTUP}

@@ -7,11 +7,12 @@ import copyreg
 import sys
 from typing import Any
 
+from ..compiler.dynamo import kept_null
 from ..labels import Label
 from . import stored
 from .choice import CHOICE, ENVIRONMENT, IMPLEMENTATION
 from .chosen import NVTXRangeDecorator, mark, range_end, range_pop, range_push, range_start
-from .null_class import NullContextDecoratorCompat, NullRange
+from .null_class import NullContextDecoratorCompat, NullRange, null_range
 from .null_generator import GeneratorNullRange, nullcontext_decorator
 from .protocols import Range
 
@@ -21,6 +22,7 @@ __all__ = [
     "IMPLEMENTATION",
     "NVTXRangeDecorator",
     "NullContextDecoratorCompat",
+    "Range",
     "mark",
     "nullcontext_decorator",
     "range_end",
@@ -46,6 +48,7 @@ def _pickle_with(reduce: Any, *kinds: type) -> None:
 
 
 _pickle_with(lambda _: (restore_range, ()), NullRange, GeneratorNullRange)
+kept_null.register((NullRange, GeneratorNullRange), null_range)
 
 if IMPLEMENTATION == "live":
     from .callables import RangedFunction, is_importable

@@ -78,8 +78,7 @@ def _wrap(target: Any, label: Label, range_for_key: RangeForKey) -> Any:
         return target
     label = _named(label, target)
     if isinstance(target, types.MethodType):
-        method = types.MethodType(wrap(target.__func__), target.__self__)
-        return make_proxy(target, _forwarder(method), label, range_for_key)  # torch 2.4 needs a function
+        return make_proxy(target, _bound(wrap(target.__func__), target.__self__), label, range_for_key)
     if isinstance(target, types.FunctionType):
         function = target._nvtx_ranged if type(target) is RangedFunction else target  # type: ignore[comparison-overlap]
         ranged = wrap_function(function, label.to_key(), range_for_key)
@@ -111,6 +110,19 @@ def _warn_of_no_range(target: object) -> None:
         warn_once(
             f"decorated {kind}", f"a decorated {kind} gets no range; decorate a function or a method instead"
         )
+
+
+def _bound(function: Callable[..., Any], owner: object) -> Any:
+    """A closure, since Dynamo guards on a bound method's identity, and would compile once for each owner."""
+
+    async def awaiting(*args: Any, **kwargs: Any) -> Any:
+        return await function(owner, *args, **kwargs)
+
+    @never_compiled
+    def calling(*args: Any, **kwargs: Any) -> Any:
+        return function(owner, *args, **kwargs)
+
+    return awaiting if inspect.iscoroutinefunction(function) else calling
 
 
 def _forwarder(target: Callable[..., Any]) -> Any:

@@ -100,9 +100,13 @@ def test_the_model_is_blamed_and_not_our_range():
     assert only_break(audit(audited.item_in_range, X), "item", "model").range == "outer/inner"
 
 
-def test_a_kept_range_is_named_while_off():
-    causes = {each.lineno: each.cause for each in audit(audited.kept, X).breaks}
-    assert causes.get(line_of("kept")) == (None if compat_nvtx.IMPLEMENTATION == "live" else "profiling")
+def test_a_kept_range_is_not_blamed():
+    report = audit(audited.kept, X)
+    assert ([each.cause for each in report.breaks], report.fallbacks, report.graph_count) == (
+        ["model"],
+        (),
+        2,
+    )
 
 
 def test_the_nvtx_decorator_is_clean_with_a_warning():

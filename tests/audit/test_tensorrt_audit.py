@@ -211,3 +211,25 @@ def test_the_command_shows_ranges_while_the_switch_is_off(tmp_path, monkeypatch,
     assert report.implementation != "live" and report.warnings == ()
     assert rows(report)["body/b"] == ((), 0, {"aten.abs.default": "torch_executed_ops"})
     assert rows(report)["head"][0] == (3,)
+
+
+@needs_ranges
+def test_the_route_of_export():
+    report = audited(Split(), ir="dynamo")
+    assert report.ok and report.tensorrt.engines == 2 and rows(report)["body/gate"][0] == ()
+
+
+def test_the_route_of_export_by_module_and_for_a_model_that_does_not_export():
+    assert "layers.1.act" in rows(audited(Bare(), ir="dynamo", min_block_size=1))
+    report = audited(lambda x: x + 1 if x.sum() > 0 else x, ir="dynamo")
+    assert "non-strict export failed" in report.problems
+    with pytest.raises(AuditError, match="must be torch_compile or dynamo"):
+        audited(Bare(), ir="ts")
+
+
+@pytest.mark.parametrize("ir", ["torch_compile", "dynamo"])
+def test_no_engine_fails_and_so_does_an_op_outside_if_all_are_required(ir):
+    assert audited(Split(), ir=ir, min_block_size=99).problems == ["no TensorRT engine was made"]
+    (problem,) = audited(Split(), ir=ir, require_full_compilation=True).problems
+    assert problem == "ops outside engines, despite require_full_compilation: 2"
+    assert audited(nn.Tanh(), ir=ir, require_full_compilation=True).ok

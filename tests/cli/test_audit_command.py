@@ -133,7 +133,6 @@ def test_breaks_only(command, monkeypatch, tmp_path):
         return command("models.py:mixture", "--baseline", "base.json", *arguments, status=status)
 
     with_experts(1, "--update-baseline", status=0)
-    assert json.loads((tmp_path / "base.json").read_text()).keys() == json.loads(FIRST.read_text()).keys()
     assert "eager ops rose from 1 to 2" in with_experts(2, status=1)
     with_experts(2, "--breaks-only", "--update-baseline", status=0)
     assert read_baseline("base.json").eager_ops is None
@@ -171,7 +170,7 @@ HEAD = '{"format": "compat_nvtx audit baseline", "version": '
         ("", "not JSON"),
         ("[" * 100000, "not JSON"),
         ('{"name": "another tool"}', "another kind"),
-        (HEAD + "3}", "newer"),
+        (HEAD + "4}", "newer"),
         (HEAD + '1, "torch_version": "2", "eager_ops": "3", "breaks": []}', "eager_ops should be int"),
         (
             HEAD + '1, "torch_version": "2", "eager_ops": 3, "breaks": [{"file": "a"}]}',

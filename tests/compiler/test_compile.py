@@ -42,11 +42,6 @@ def of_twin(measure, *arguments):
 def check(name, backend, factory=compat_nvtx.NVTXRangeDecorator):
     traits = cases.CASES[name][0]
     build, build_twin = pair(name, factory)
-    is_null = factory is not compat_nvtx.NVTXRangeDecorator or not LIVE
-    if is_null and "kept" in traits and ("breaks" in traits or TORCH < KEPT_WHILE_OFF):
-        # The documented limit: mending this takes a patch. The results must still be right.
-        assert_close(observe(build, backend).results, observe(build_twin, backend).results)
-        return
     fullgraph = "breaks" not in traits
     assert_same(observe(build, backend, fullgraph), of_twin(observe, build_twin, backend, fullgraph))
     if backend == "eager":
@@ -151,8 +146,6 @@ TRACERS = {
 @pytest.mark.parametrize("tracer", TRACERS)
 @pytest.mark.parametrize("name", named("plain"))
 def test_tracers(name, tracer):
-    if name == "kept_ranges" and tracer == "strict export" and not LIVE:
-        skip_unless(needs("torch>={}.{}".format(*KEPT_WHILE_OFF), "it cannot enter a kept range while off"))
     if tracer == "jit.trace":
         skip_unless(needs("torch<2.16", "this torch has no jit.trace"))
     check_tracer(name, TRACERS[tracer])

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 import inspect
+import io
 import re
 import sys
 import types
@@ -217,6 +218,22 @@ def unflattens(name):
     return counts_of(torch.export.unflatten(torch.export.export(Twice(), (torch.eye(2),)))), {name: 2}
 
 
+def saves_and_loads(name):
+    class Square(torch.nn.Module):
+        def forward(self, x):
+            with R(name):
+                return x @ x
+
+    torch.export.save(torch.export.export(Square(), (torch.eye(2),)), file := io.BytesIO())
+    return counts_of(torch.export.load(io.BytesIO(file.getvalue())).module()), {name: 1}
+
+
+def shares_a_decorated_forward(name):
+    layer = torch.nn.Linear(2, 2)
+    layer.forward = R(name)(layer.forward)
+    return counts_of(compiled(lambda x: layer(x), "eager")), {name: 1}
+
+
 INDUCTOR = with_backend("inductor", backward=True)
 SCENARIOS = {
     "call_user_compiler": with_backend("eager", backward=False),
@@ -226,6 +243,8 @@ SCENARIOS = {
     "torch._dynamo.callback": recompiles,
     "CUDAGraph": captures_a_graph,
     "GraphModule.recompile": calls_exported,
+    "serde": saves_and_loads,
+    "forward_monkeypatching": shares_a_decorated_forward,
     "WrapWith": decomposed,
     "call_isinstance": asks_for_a_class,
     "_with_interpreter": branches,
@@ -263,6 +282,7 @@ MAY_GO_UNUSED += ("stream_ctx", "multi_template", "CppWrapperCpu")  # test_cuda_
 # If torch stops calling these, it has stopped doing the thing, and nothing of ours can notice.
 UNOBSERVABLE = ("capture_end", "_update_default_pg", "recompile", "AOTICompiledModel", "WrapWith")
 UNOBSERVABLE += ("_with_interpreter", "call_isinstance", "source_id_from_fn", "save_config_portable")
+UNOBSERVABLE += ("serde", "forward_monkeypatching")
 UNOBSERVABLE += ("AOTCompiledFunction", "Interpreter.run", "_deduplicate_modules")
 
 

@@ -37,7 +37,7 @@ def partition(torch_tensorrt, build, way):
 
 
 def cases():
-    plain = test_compile.named("plain", without=None if test_compile.LIVE else "kept")
+    plain = test_compile.named("plain")
     breaks = ["break_inside_nested_ranges", "break_inside_decorated_helper", "range_created_before_a_break"]
     return [(name, "ir=dynamo") for name in plain] + [(name, "backend") for name in plain + breaks]
 

@@ -11,8 +11,17 @@ from hypothesis import strategies as st
 import compat_nvtx
 from support import twins
 from support.counted import counts_of, take_counts
-from support.programs import bodies, check_graphs, examples, source_of, without_no_ops
-from support.versions import inner_ranges
+from support.programs import (
+    HEAD_WITH_WRAPPED_METHODS,
+    WORK,
+    WRAPPED,
+    bodies,
+    check_graphs,
+    examples,
+    source_of,
+    without_no_ops,
+)
+from support.versions import inner_ranges, needs
 
 
 def check_counts(source, backend):
@@ -56,3 +65,60 @@ def test_the_eager_runs_counts_across_breaks(body):
 @given(st.data(), st.booleans(), st.sampled_from(["aot_eager", "inductor"]))
 def test_the_eager_runs_counts_in_both_directions(data, breaks, backend):
     check_counts(source_of(data.draw(bodies(breaks))), backend)
+
+
+@pytest.mark.modes("on", "off")
+@examples(8)
+@given(st.booleans().flatmap(lambda breaks: bodies(breaks, work=[*WRAPPED, *WORK[:1]])))
+def test_wrapped_methods_give_the_twins_graphs(body):
+    check_graphs(source_of(body, HEAD_WITH_WRAPPED_METHODS))
+
+
+@inner_ranges
+@pytest.mark.modes("timed")
+@examples(8)
+@given(bodies(breaks=True, work=WRAPPED))
+def test_wrapped_methods_give_the_eager_runs_counts(body):
+    check_counts(source_of(body, HEAD_WITH_WRAPPED_METHODS), "eager")
+
+
+class Block(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.mix = torch.nn.Linear(2, 2)
+
+    def forward(self, x):
+        return self.residual(x, self.mix(x))
+
+    def residual(self, x, y):
+        return x + y
+
+
+def compile_by_block(wrapped, fullgraph):
+    """Returns the ops of each graph. ``wrapped`` is the path of a method in a block, or None for the twin."""
+    graphs, x = [], torch.eye(2, requires_grad=True)
+
+    def backend(graph, _):
+        graphs.append([node.target for node in graph.graph.nodes if node.op == "call_function"])
+        return graph
+
+    torch.compiler.reset()
+    for number in range(12):
+        block = Block()
+        if wrapped:
+            inner, _, name = wrapped.rpartition(".")
+            owner = block.get_submodule(inner)
+            setattr(owner, name, compat_nvtx.NVTXRangeDecorator(f"range {number}")(getattr(owner, name)))
+        block.compile(backend=backend, fullgraph=fullgraph)
+        x = block(x)
+    return graphs
+
+
+@needs("torch>=2.6", "earlier releases compile each module apart")
+@pytest.mark.modes("timed", "off")
+@pytest.mark.parametrize("fullgraph", [False, True])
+@pytest.mark.parametrize("wrapped", ["mix.forward", "forward", "residual"])
+def test_equal_blocks_with_wrapped_methods_are_compiled_once(wrapped, fullgraph, mode):
+    assert compile_by_block(wrapped, fullgraph) == compile_by_block(None, fullgraph)
+    if mode == "timed":
+        assert take_counts() == {f"range {number}": 1 for number in range(12)}

@@ -6,7 +6,7 @@ from compat_nvtx.record import storing
 from compat_nvtx.record.costs import Held
 from compat_nvtx.timing.costing.memory_history import MAX_PERIODS
 from support import processes
-from support.versions import END_OF_CAPTURE
+from support.versions import END_OF_CAPTURE, needs
 
 pytestmark = [pytest.mark.simulated, pytest.mark.modes("on"), pytest.mark.fresh]
 JOBS = processes.TESTS / "scenarios" / "gpu" / "incidents.py"
@@ -91,6 +91,10 @@ def test_the_last_report_gives_up_on_a_stuck_device(run):
 def test_a_forked_child_touches_no_event_also_at_its_exit():
     done = processes.run(JOBS, "that_forks", COMPAT_NVTX_TIMING="1")
     assert done.stdout == "child cpu\nthe child's status: 0\n"
+
+
+@needs("torch>=2.11", "earlier releases ignore an error in an event's destructor")
+def test_an_event_of_the_jobs_own_does_fail_in_a_forked_child():
     control = processes.run(JOBS, "that_forks_with_an_event_of_its_own", COMPAT_NVTX_TIMING="1")
     assert "initialization error" in control.stderr
 

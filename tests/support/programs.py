@@ -15,6 +15,7 @@ from .observe import assert_same, observe
 WORK = ['with R("mm"):\n    x = x @ w', 'with R("mm {}", step):\n    x = x @ w', "x = decorated(x, w)"]
 # What torch may share between calls, or carry across a break in another way.
 LAYERS = ["for layer in layers:\n    x = layer(x, w)", "x = layers[1](x, w)", "x = broken(x, w)"]
+WRAPPED = ["for layer in wrapped:\n    x = layer(x, w)", "x = wrapped[1].helper(x, w)"]
 NO_OPS = ["x = x * 1.0", "x = x + torch.zeros_like(x)", "x = x.clone()", "x = x.t().t()"]
 BREAKS = ["torch._dynamo.graph_break()", "if x.sum() > 0:\n    x = decorated(x, w)", "x = breaking(x, w)"]
 RANGES = [
@@ -74,6 +75,21 @@ modules = torch.nn.ModuleList([Layer("first"), Layer("second"), Broken()])
 layers, broken = list(modules)[:2], modules[2]
 if globals()["R"]:
     annotate_modules(modules)
+"""
+
+
+HEAD_WITH_WRAPPED_METHODS = f"""{HEAD}
+class Wrapped(torch.nn.Module):
+    def forward(self, x, w):
+        return self.helper(x @ w, w)
+
+    def helper(self, x, w):
+        return x @ w
+
+wrapped = [Wrapped(), Wrapped()]
+for number, layer in enumerate(wrapped if globals()["R"] else ()):
+    layer.forward = globals()["R"](f"layer {{number}}")(layer.forward)
+    layer.helper = globals()["R"]("helper")(layer.helper)
 """
 
 

@@ -88,12 +88,12 @@ def test_workers_report_their_own_calls(tmp_path, method):
     (tmp_path / "load.py").write_text(WORKERS)
     done = processes.run("load.py", method, cwd=tmp_path, COMPAT_NVTX_TIMING="1", COMPAT_NVTX_JSON="t.json")
     assert calls(done.stderr, "item") == [3, 3, 1] and calls(done.stderr, "epoch") == [1]
-    assert [row.count for path in tmp_path.glob("t.pid*.json") for row in timing.read_json(path)] == [3, 3]
+    assert [row.count for row in timing.read_json(tmp_path / "t.workers.json")] == [6]
     assert len(timing.read_json(tmp_path / "t.json")) == 2
 
 
 RANKS = """
-import os, torch
+import os, time, torch
 from compat_nvtx.timing import timer
 from compat_nvtx import NVTXRangeDecorator as R, timing
 
@@ -115,6 +115,7 @@ assert (load.ranks, load.slowest_rank) == (2, 1)
 assert (load.min_ms, load.median_ms, load.max_ms) == (0, 1500, 3000)
 timing.write_csv("t.csv")
 if rank == 1:
+    time.sleep(2.5)  # until it has saved a record
     os._exit(0)
 print(report)
 """
@@ -139,6 +140,7 @@ def test_two_ranks_of_which_one_dies(tmp_path):
         "t.rank0.csv",
         "t.rank0.json",
         "t.rank1.csv",
+        "t.rank1.json",
     ]
     assert "compat_nvtx timing, rank 0" in done.stderr
 

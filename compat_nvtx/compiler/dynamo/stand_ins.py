@@ -99,4 +99,23 @@ def ask_the_target(
     return Instead(builtin.call_isinstance(tx, target, kind))
 
 
-PATCHES = (trace_the_function, ask_the_target)
+@around(
+    "torch._dynamo.variables.nn_module:guard_to_detect_forward_monkeypatching",
+    purpose="let equal modules share their code if each has a decorated method as its forward",
+    cause="Dynamo guards on the identity of a module's own forward, unless that is a function or a method",
+    stage=STAGE,
+    loss="equal modules whose forward was decorated will be compiled once each",
+)
+def share_decorated_forwards(source: Any, module: Any, *_: object, **__: object) -> Instead | None:
+    """Dynamo goes on to trace the call of that forward, and then guards on all that matters."""
+    forward: Any = vars(module).get("forward")
+    is_a_method = issubclass(type(forward), ObjectStandIn) and type(forward._nvtx_target) is types.MethodType
+    if not (source and (is_a_method or issubclass(type(forward), FunctionStandIn))):
+        return None
+    guards = sys.modules["torch._dynamo.guards"]
+    forward_source = sys.modules["torch._dynamo.source"].AttrSource(source, "forward")
+    guards.install_guard(forward_source.make_guard(guards.GuardBuilder.TYPE_MATCH))
+    return Instead(None)
+
+
+PATCHES = (trace_the_function, ask_the_target, share_decorated_forwards)

@@ -21,6 +21,7 @@ _UNDER_CONTEXT = "under GenericContextWrappingVariable"
 _VAGUE_REASONS = ("step_unsupported", "store_attr")
 # For a branch on a tensor it only logs the real one.
 _BRANCH = "Data-dependent branching"
+_IN_A_LOOP = "for/while loop"
 
 
 class Site(NamedTuple):
@@ -50,6 +51,8 @@ class Attempt:
     fell_back: bool = False
     under_context: Obstacle | None = None
     """Set if an open context manager turned a graph break into a fallback."""
+    gave_up_because: str = ""
+    """torch's reason for not going on after the graph break, if it gives one."""
     failed_guard: str | None = None
     began: float = dataclasses.field(default_factory=time.perf_counter)
     has_compiled: bool = False
@@ -59,6 +62,8 @@ class Attempt:
     _last_message: str = ""
     _break: Any = None
     _skip: Obstacle | None = None
+    _translator: Any = None
+    _had_open_context: bool = False
 
 
 class AttemptWatcher:
@@ -111,22 +116,27 @@ class AttemptWatcher:
         yield
         if self._attempts:
             self._attempts[-1].traced[tx.f_code] = None
+            if tx.f_code is self._attempts[-1].code or self._attempts[-1]._translator is None:
+                self._attempts[-1]._translator = tx
             self._attempts[-1].namespaces.setdefault(tx.f_code.co_filename, tx.f_globals)
         return None
 
     def _unsupported(self, error: Any, /, *_: object, **__: object) -> None:
         if self._attempts:
             self._attempts[-1]._last_error = error
+            self._attempts[-1]._had_open_context = _has_open_context(self._attempts[-1]._translator)
 
     def _message(self, *_: object, **__: object) -> Hook:
         message = yield
         if self._attempts:
-            self._attempts[-1]._last_message = str(message)
+            _note_message(self._attempts[-1], str(message))
         return None
 
     def _skip_frame(self, error: Any, /, *_: object, **__: object) -> Hook:
         yield
         if self._attempts and not _NOTHING_TO_COMPILE.search(str(error)):
+            if _IN_A_LOOP in str(error):
+                self._attempts[-1].gave_up_because = str(error)
             cause = sys.exc_info()[1]
             here = Obstacle(str(error), _sites(torch._guards.TracingContext.extract_stack()))
             self._attempts[-1]._skip = (
@@ -142,6 +152,19 @@ class AttemptWatcher:
             if self._attempts:
                 reason = getattr(output, "compile_subgraph_reason", None)
                 self._attempts[-1]._break = reason if reason is not None and reason.graph_break else None
+
+
+def _note_message(attempt: Attempt, message: str) -> None:
+    if _IN_A_LOOP in message:
+        attempt.gave_up_because = message
+    else:
+        attempt._last_message = message
+
+
+def _has_open_context(translator: Any) -> bool:
+    """Whether the frame is inside a context manager that Dynamo could not enter again after a graph break."""
+    state = getattr(translator, "__dict__", {})
+    return bool(state.get("active_generic_context_managers") or state.get("generic_context_manager_depth"))
 
 
 def _note_callers(attempt: Attempt) -> None:
@@ -180,6 +203,7 @@ def _root_cause(error: Any) -> Any:
 def _conclude(attempt: Attempt, *, compiled: bool, error: Any = None) -> None:
     attempt.has_compiled = compiled
     attempt.has_crashed = error is not None and not isinstance(error, exc.Unsupported)
+    attempt._translator = None
     if compiled and attempt._break is None:
         return
     if compiled:
@@ -196,9 +220,11 @@ def _conclude(attempt: Attempt, *, compiled: bool, error: Any = None) -> None:
         attempt.under_context = next(
             (_obstacle(e) for e in reversed(_chain(error)) if _UNDER_CONTEXT in str(e)), None
         )
+        if attempt.under_context is not None:
+            attempt.gave_up_because = attempt.under_context.reason
+        elif attempt.fell_back and attempt._had_open_context:  # for a branch, torch does not say so
+            attempt.under_context = attempt.obstacle
     if (obstacle := attempt.obstacle) and attempt._last_message.startswith(_BRANCH):
-        if obstacle.reason.startswith("generic_jump"):
+        if obstacle.reason.startswith("generic_jump") or _IN_A_LOOP in obstacle.reason:
             attempt.obstacle = obstacle._replace(reason=attempt._last_message)
-        elif "for/while loop" in obstacle.reason and "Hint:" not in obstacle.reason:
-            attempt.obstacle = obstacle._replace(reason=f"{obstacle.reason}\n{attempt._last_message}")
     attempt._last_error = attempt._break = None

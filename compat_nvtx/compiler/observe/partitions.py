@@ -86,7 +86,15 @@ class Partitions:
         if failed := next((patch for patch in patches if patch.failures), None):
             raise AttributeError(f"{failed.target} is not as expected")
 
-    def _compile_module(self, gm: Any, *_: object, settings: Any, **__: object) -> Hook:
+    def _compile_module(
+        self,
+        gm: Any,
+        inputs: object = (),
+        keywords: object = None,
+        settings: Any = None,
+        *_: object,
+        **__: object,
+    ) -> Hook:
         for position, node in enumerate(tags.nodes_of(gm)):
             # Torch-TensorRT takes entries out of torch's own.
             node.meta[MODULES] = self._names.of(node.meta.get(MODULES) or node.meta.get("nn_module_stack"))

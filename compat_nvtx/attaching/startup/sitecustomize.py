@@ -1,4 +1,4 @@
-"""Python runs this when it starts, because ``compat-nvtx run`` has put this folder on ``PYTHONPATH``.
+"""Python runs this when it starts, because ``compat-nvtx`` has put this folder on ``PYTHONPATH``.
 
 It waits for the import of torch, and until then loads nothing. Any Python of the job may run it, however old.
 """
@@ -21,7 +21,7 @@ def _attach() -> None:
     if hidden:
         del sys.path[0]
     try:
-        __import__("compat_nvtx.job.attach", fromlist=["attach"]).attach()
+        __import__(os.environ["COMPAT_NVTX_JOB_ATTACH"], fromlist=["attach"]).attach()
     finally:
         if hidden:
             sys.path[:0] = first
@@ -73,7 +73,7 @@ class _Finder:
             signals = sys.modules.get(f"{_PACKAGE}.signals")  # it is among the first to be imported
             if signals is not None:
                 signals.reraise_from_handler(error)
-            print(f"compat_nvtx: process {os.getpid()} is not timed: {error!a}", file=sys.stderr)
+            print(f"compat_nvtx: process {os.getpid()} is not watched: {error!a}", file=sys.stderr)
         finally:
             sys.meta_path[:] = [each for each in sys.meta_path if id(each) != id(self)]
 
