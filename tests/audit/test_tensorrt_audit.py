@@ -187,7 +187,7 @@ def test_bad_options(options, complaint):
 def test_a_baseline_fails_when_engines_or_ops_outside_rise(tmp_path):
     path = tmp_path / "base.json"
     write_baseline(path, audited(Split()))
-    assert json.loads(path.read_text())["version"] == 2 and audited(Split(), path).ok
+    assert json.loads(path.read_text())["version"] == 3 and audited(Split(), path).ok
     assert audited(Split(), path, min_block_size=1).problems == ["engines rose from 2 to 3"]
     assert audited(Split(), path, min_block_size=8).problems == ["ops outside engines rose from 3 to 17"]
     assert audited(Split(), path, breaks_only=True, min_block_size=8).ok

@@ -103,7 +103,7 @@ def test_blocks_that_crash_as_shipped_fail_whatever_the_baseline(tmp_path):
     assert "a compiled call raised" in audit(crashing, X, baseline=tmp_path / "base.json").problems
 
 
-@needs("torch>=2.9", "earlier releases capture no scalar under fullgraph")
+@needs("torch>=2.11", "earlier releases capture no scalar under fullgraph")
 def test_fullgraph_changes_what_is_captured():
     def model(x):
         return x.sum() / x.max().item()

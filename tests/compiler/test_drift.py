@@ -245,6 +245,7 @@ SCENARIOS = {
     "GraphModule.recompile": calls_exported,
     "serde": saves_and_loads,
     "forward_monkeypatching": shares_a_decorated_forward,
+    "UserDefinedObjectVariable": shares_a_decorated_forward,
     "WrapWith": decomposed,
     "call_isinstance": asks_for_a_class,
     "_with_interpreter": branches,
@@ -282,7 +283,7 @@ MAY_GO_UNUSED += ("stream_ctx", "multi_template", "CppWrapperCpu")  # test_cuda_
 # If torch stops calling these, it has stopped doing the thing, and nothing of ours can notice.
 UNOBSERVABLE = ("capture_end", "_update_default_pg", "recompile", "AOTICompiledModel", "WrapWith")
 UNOBSERVABLE += ("_with_interpreter", "call_isinstance", "source_id_from_fn", "save_config_portable")
-UNOBSERVABLE += ("serde", "forward_monkeypatching")
+UNOBSERVABLE += ("serde", "forward_monkeypatching", "UserDefinedObjectVariable")
 UNOBSERVABLE += ("AOTCompiledFunction", "Interpreter.run", "_deduplicate_modules")
 
 

@@ -65,6 +65,7 @@ def test_each_engine_lies_in_a_range_that_names_what_it_holds(compiled, way, opt
 
 
 @pytest.mark.gpu
+@pytest.mark.real_gpu
 def test_with_real_engines(torch_tensorrt):
     module = torch_tensorrt.compile(Split(), ir="dynamo", inputs=[TOKENS.cuda()])
     take_counts()

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch._dynamo import variables
 
+from ...environment import TORCH
 from ...internals.fallbacks import or_give_up
 from ...internals.unseen import skip_code
 from ...labels import Label
@@ -92,7 +93,8 @@ class RangeVariable(NullRangeVariable):
         if label is not None and label.name is None and self.binding.local is None:
             name = target.fn_name.as_python_constant() if nested else getattr(value, "__qualname__", None)
             named = RangeVariable(Binding(Label(name, *label[1:])), self.kind)
-        return variables.UserFunctionVariable(_decorate_nested if nested else _decorate), named
+        can_be_wrapped = nested and not (TORCH < (2, 6) and target.closure)  # by `functools.wraps`
+        return variables.UserFunctionVariable(_decorate_nested if can_be_wrapped else _decorate), named
 
     def reconstruct(self, codegen: Any) -> None:
         emit(codegen, Invoke(self.kind, [self.binding.emitter()]))

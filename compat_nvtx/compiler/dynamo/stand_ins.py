@@ -5,7 +5,7 @@ import types
 from typing import Any
 
 from ...environment import TORCH
-from ...internals.patches import Hook, Instead, around
+from ...internals.patches import Hook, Instead, Through, around
 from .decorated import LOSS, STAGE
 
 
@@ -108,9 +108,8 @@ def ask_the_target(
 )
 def share_decorated_forwards(source: Any, module: Any, *_: object, **__: object) -> Instead | None:
     """Dynamo goes on to trace the call of that forward, and then guards on all that matters."""
-    forward: Any = vars(module).get("forward")
-    is_a_method = issubclass(type(forward), ObjectStandIn) and type(forward._nvtx_target) is types.MethodType
-    if not (source and (is_a_method or issubclass(type(forward), FunctionStandIn))):
+    forward = vars(module).get("forward")
+    if not (source and (_is_a_decorated_method(forward) or issubclass(type(forward), FunctionStandIn))):
         return None
     guards = sys.modules["torch._dynamo.guards"]
     forward_source = sys.modules["torch._dynamo.source"].AttrSource(source, "forward")
@@ -118,4 +117,24 @@ def share_decorated_forwards(source: Any, module: Any, *_: object, **__: object)
     return Instead(None)
 
 
-PATCHES = (trace_the_function, ask_the_target, share_decorated_forwards)
+@around(
+    "torch._dynamo.variables.user_defined:UserDefinedObjectVariable.call_function",
+    purpose="let equal modules share their code if each has a decorated method",
+    cause="Dynamo guards on the identity of any object that is called",
+    until=(2, 9),
+    stage=STAGE,
+    loss="equal modules with decorated methods will be compiled once each",
+)
+def call_decorated_method(
+    variable: Any, tx: Any, args: Any, kwargs: Any, *_: object, **__: object
+) -> Through | None:
+    if not _is_a_decorated_method(variable.value):
+        return None
+    return Through(lambda: variable.call_method(tx, "__call__", args, kwargs))
+
+
+def _is_a_decorated_method(value: Any) -> bool:
+    return issubclass(type(value), ObjectStandIn) and type(value._nvtx_target) is types.MethodType
+
+
+PATCHES = (trace_the_function, ask_the_target, share_decorated_forwards, call_decorated_method)
