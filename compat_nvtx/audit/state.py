@@ -12,7 +12,7 @@ import torch
 
 from ..errors import describe
 from ..internals import tensors
-from ..internals.training import is_a_built_module
+from ..internals.modules import is_a_built_module
 from .holders import Holder, holders_of, is_atom, is_code, is_container, is_running
 
 MAX_OBJECTS = 100_000

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ..internals import op_costs, op_flops
+from ..internals import op_costs, op_flops, op_kinds
 from ..internals.op_costs import Work
 from ..internals.op_events import Allocated, Arguments, DeviceWork, Edge, Item, Launch, NodeId, Op
 from ..record.costs import Route, dtype_of
@@ -107,7 +107,7 @@ class Reader:
         # A checkpoint stops an op once that has saved its inputs, and by then the profiler has seen it.
         never_ran = not blocks and device in self._reporting and op_costs.must_allocate(schema)
         if device == "meta":
-            if not (op_costs.moves_nothing(schema) or op_flops.has_no_flops(op.name)):
+            if not (op_costs.moves_nothing(schema) or op_kinds.has_no_flops(op.name)):
                 yield Ran(Work(f"{op.name} on the meta device", (op.name,), bytes_moved=0), None)
         elif kernels or not (never_ran or op_costs.moves_nothing(schema)):
             size = sum(block.size for block in made) if self._has_allocations else None
@@ -178,7 +178,7 @@ def _is_split(op: Op) -> bool:
 
 
 def _route(op: str, kernels: Sequence[DeviceWork]) -> Route | None:
-    if op_flops.communicates(op) or any(_COMMUNICATION.match(kernel.name) for kernel in kernels):
+    if op_kinds.communicates(op) or any(_COMMUNICATION.match(kernel.name) for kernel in kernels):
         return "communication"
     in_transfers = sum(kernel.duration for kernel in kernels if _TRANSFER.match(kernel.name))
     return "transfer" if in_transfers > sum(kernel.duration for kernel in kernels) / 2 else None

@@ -9,7 +9,7 @@ import torch
 
 from ..record.costs import Route
 from ..signals import ignoring
-from . import op_flops
+from . import op_flops, op_kinds
 from .op_events import Argument, Arguments
 
 _C: Any = torch._C
@@ -138,7 +138,7 @@ def work_of(
     name, parameters = schema.name, schema.arguments
     work = Work(name, (name,), device=device, recomputed=op_flops.recomputed_share(name))
     if arguments is None or len(arguments) > len(parameters):
-        return work._replace(flops=0 if op_flops.has_no_flops(name) else None)
+        return work._replace(flops=0 if op_kinds.has_no_flops(name) else None)
     call: dict[str, Any] = dict.fromkeys(each.name for each in parameters)
     call.update(zip(list(call), scalars, strict=False))
     call.update((key, each) for key, each in zip(list(call), arguments, strict=False) if each is not None)
@@ -170,7 +170,7 @@ def _size_of_result(schema: Any, call: op_flops.Call) -> int | None:
     """For a trace with no allocations. Only the ops whose results follow from their shapes are tried."""
     if not must_allocate(schema):
         return 0
-    if op_flops.has_a_formula(schema.name) or op_flops.is_pointwise(schema.name):
+    if op_flops.has_a_formula(schema.name) or op_kinds.is_pointwise(schema.name):
         with ignoring(Exception):
             if any(isinstance(each, Argument) for each in call.values()):
                 return int(op_flops.result_on_meta(schema.name, call, schema.arguments).nbytes)

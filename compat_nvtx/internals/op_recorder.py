@@ -1,14 +1,8 @@
-"""Start and stop torch's profiler, unnoticed by the compilers and by the user's own profilers.
-
-``torch.profiler.profile`` would raise a flag that the compilers read, and would also record each
-``record_function``. If one of those ends in a later recording, torch writes to freed memory.
-"""
+"""Record ops with their shapes, allocations and our own marks, for the costs of a profiled step."""
 
 import contextlib
-import ctypes
 import functools
 import gc
-import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,9 +10,9 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ..environment import TORCH
-from ..signals import builtin_callback, ignoring
+from ..signals import builtin_callback
 from ..weak import WeakTable
-from . import profiler
+from . import kineto, profiler
 from .cuda import has_started
 from .fallbacks import or_give_up
 from .op_results import HELD_MARK, MARK, WHOLE, Results
@@ -29,17 +23,12 @@ CALLERS_OF_OPS = ("torch._dynamo.eval_frame", "torch._ops", "torch.autograd.func
 """While a frame of these modules runs, an event may be open, and so the recording must not stop."""
 TRANSFORMS = ("torch._functorch.vmap", "torch._functorch.eager_transforms", "torch._vmap_internals")
 """These modules wrap tensors. A wrapper that the profiler has seen keeps its tensor until that stops."""
-_autograd: Any = torch._C._autograd
 _bindings: Any = torch._C._profiler
 _Profile: Any = torch.autograd.profiler.profile
 _undoing: list[Callable[[], object]] = []
 _ERRORS_ONLY = 2
 _whole: list[Any] = []
 """The mark around a recording. Outside any event, torch would drop a GPU's allocations and frees."""
-_SILENT = 100
-"""Above all of Kineto's levels."""
-_QUIET_WARM_UP = (2, 6)
-"""Earlier releases of torch log each stage of the profiler."""
 _users_profiles = WeakTable[Any, None]()
 
 
@@ -70,7 +59,7 @@ def find_other_profilers() -> None:
 def is_taken() -> bool:
     """Whether another profiler records, or warms up."""
     is_warming_up = any(each.entered and each.kineto_results is None for each in _users_profiles.keys())
-    return bool(profiler.is_on() or is_running() or is_warming_up)
+    return bool(profiler.is_on() or kineto.is_running() or is_warming_up)
 
 
 def start(*, on_cuda: bool) -> None:
@@ -78,7 +67,7 @@ def start(*, on_cuda: bool) -> None:
     kinds, scopes = torch.profiler.ProfilerActivity, _bindings.RecordScope
     has_cupti = on_cuda and kinds.CUDA in torch.profiler.supported_activities()  # type: ignore[no-untyped-call]
     config = _Profile(record_shapes=True, profile_memory=True, use_kineto=True).config()
-    _enable(
+    kineto.enable(
         config,
         {kinds.CPU, kinds.CUDA} if has_cupti else {kinds.CPU},
         {scopes.FUNCTION, scopes.BACKWARD_FUNCTION},
@@ -88,53 +77,11 @@ def start(*, on_cuda: bool) -> None:
     _show_custom_ops()
 
 
-def start_with_names_only() -> None:
-    _enable(_Profile().config(), {torch.profiler.ProfilerActivity.CPU}, set())
-
-
-def _enable(config: object, activities: set[Any], scopes: set[Any]) -> None:
-    try:
-        # If CUPTI refuses, only Kineto's log says why.
-        uses_cupti = torch.profiler.ProfilerActivity.CUDA in activities and TORCH >= _QUIET_WARM_UP
-        with contextlib.nullcontext() if uses_cupti else _without_kinetos_log():
-            _autograd._prepare_profiler(config, activities)
-    finally:  # also after Ctrl-C, since only a profiler that runs can be stopped
-        with _without_kinetos_log():
-            _autograd._enable_profiler(config, activities, scopes)
-
-
-@functools.cache
-def _log_level(library: str, symbol: str) -> ctypes.c_int:
-    """A variable in the environment would silence the user's own profilers too, and for good."""
-    with ignoring(OSError, ValueError):  # the log then shows
-        return ctypes.c_int.in_dll(
-            ctypes.CDLL(os.path.join(os.path.dirname(torch.__file__), "lib", library)), symbol
-        )
-    return ctypes.c_int()
-
-
 def _hide_the_allocators_warning() -> None:
     """It complains of each thousandth tensor that is older than the recording, though we count those."""
-    level = _log_level("libc10.so", "FLAGS_caffe2_log_level")
+    level = kineto.log_level("libc10.so", "FLAGS_caffe2_log_level")
     _undoing.append(functools.partial(setattr, level, "value", level.value))
     level.value = max(level.value, _ERRORS_ONLY)
-
-
-@contextlib.contextmanager
-def _without_kinetos_log() -> Iterator[None]:
-    level = _log_level("libtorch_cpu.so", "_ZN9libkineto6Logger14severityLevel_E")
-    before = level.value
-    try:
-        level.value = _SILENT
-        yield
-    finally:
-        if level.value == _SILENT:  # Kineto sets it when it first starts
-            level.value = before
-
-
-def is_running() -> bool:
-    """Whether a profiler records this thread. Autograd's threads inherit that from a pass's caller."""
-    return bool(_autograd._profiler_enabled())
 
 
 def _show_custom_ops() -> None:
@@ -145,11 +92,6 @@ def _show_custom_ops() -> None:
             if (op := definition._opoverload)._is_pyobj_dispatcher_enabled():
                 _undoing.append(functools.partial(op._enable_pyobj_dispatch, True))
                 op._enable_pyobj_dispatch(False)
-
-
-def set_paused(is_paused: bool) -> None:
-    """Allocations are recorded during a pause too."""
-    _autograd._enable_record_function(not is_paused)
 
 
 def open_mark(number: int, *, is_held: bool) -> Any:
@@ -175,13 +117,12 @@ def stop() -> Results:
 
 def discard() -> Any:
     """Stop the profiler, if it still runs, and leave what it returns unread."""
-    set_paused(False)
+    kineto.set_paused(False)
     while _undoing:
         _undoing.pop()()
     while _whole:
         _whole.pop().__exit__(None, None, None)
-    with _without_kinetos_log():
-        return _autograd._disable_profiler() if is_running() else None
+    return kineto.stop()
 
 
 @contextlib.contextmanager

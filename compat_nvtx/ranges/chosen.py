@@ -2,7 +2,7 @@
 
 import atexit
 
-from ..late_switch import warn_if_switched_late
+from ..selection import warn_if_switched_late
 from .choice import IMPLEMENTATION
 from .null_class import NullContextDecoratorCompat
 from .null_generator import nullcontext_decorator

@@ -7,7 +7,7 @@ import torch
 
 from ..compiler.activate import annotate_module, intercept_modules
 from ..compiler.plan.module_ranges import adopt_with
-from ..internals.training import class_name, is_torchs_private, unwrapped
+from ..internals.modules import class_name, is_torchs_private, unwrapped
 from ..listeners.nvtx.emitters import emitter_for_name
 from .model_names import callers_name, give_name, submodules
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ..compiler.dynamo.traced_frames import traced_variables
-from ..internals.training import attributes_of, is_a_built_module, named_children, unwrapped
+from ..internals.modules import attributes_of, is_a_built_module, named_children, unwrapped
 from ..places import locals_of
 from ..signals import builtin_callback
 from ..weak import WeakTable

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import torch
 
 from ..labels import make_label
-from ..late_switch import warn_if_switched_late
+from ..selection import warn_if_switched_late
 from .choice import IMPLEMENTATION
 from .handle import Handle
 

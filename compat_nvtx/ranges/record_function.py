@@ -10,8 +10,8 @@ import torch
 from torch.compiler import is_dynamo_compiling
 
 from ..compiler.dynamo.traced_record_function import trace_as_a_range
+from ..internals.modules import is_torchs_private
 from ..internals.patches import Patch
-from ..internals.training import is_torchs_private
 from ..internals.unseen import call_unseen, never_compiled
 from ..labels import make_label
 from ..listeners.nvtx.emitters import emitter_for_label, remember

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from ..internals.patches import Patch
-from ..late_switch import warn_if_switched_late
+from ..selection import warn_if_switched_late
 from . import chosen
 from .choice import IMPLEMENTATION
 from .handle import Handle

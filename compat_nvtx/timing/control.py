@@ -11,12 +11,12 @@ from ..compiler.dynamo.handoff import hand_off_live, hand_off_nothing, warn_whil
 from ..diagnostics import warn_once
 from ..internals.unseen import call_unseen, never_compiled
 from ..job import processes
-from ..late_switch import RANGES_ARE_OFF, warn_if_switched_late
 from ..ranges.choice import IMPLEMENTATION
 from ..record.rows import Row
 from ..report import text
 from ..report.document import Options
 from ..report.overview import document_of
+from ..selection import RANGES_ARE_OFF, warn_if_switched_late
 from ..settings import PER_STEP, SETTINGS, TIMING_VARIABLES
 from ..tables import show
 from .session import sessions

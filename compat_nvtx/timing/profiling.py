@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from ..files import FilePath, write_atomically
-from ..internals.training import class_name, unwrapped
+from ..internals.modules import class_name, unwrapped
 from ..labels import make_label
 from ..listeners.open_ranges.audience import audience
 from ..listeners.open_ranges.calls import outside_of_all

@@ -3,12 +3,15 @@
 ``PROGRAMS=3000 python -m pytest tests/compiler/test_whole_programs.py`` tries that many in each test.
 """
 
+from collections import Counter
+
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 import compat_nvtx
+from compat_nvtx.environment import TORCH
 from support import twins
 from support.counted import counts_of, take_counts
 from support.programs import (
@@ -94,6 +97,10 @@ class Block(torch.nn.Module):
         return x + y
 
 
+def name_of(number):
+    return f"range {number}" if TORCH >= (2, 9) else "range"  # earlier releases guard on the name
+
+
 def compile_by_block(wrapped, fullgraph):
     """Returns the ops of each graph. ``wrapped`` is the path of a method in a block, or None for the twin."""
     graphs, x = [], torch.eye(2, requires_grad=True)
@@ -108,7 +115,7 @@ def compile_by_block(wrapped, fullgraph):
         if wrapped:
             inner, _, name = wrapped.rpartition(".")
             owner = block.get_submodule(inner)
-            setattr(owner, name, compat_nvtx.NVTXRangeDecorator(f"range {number}")(getattr(owner, name)))
+            setattr(owner, name, compat_nvtx.NVTXRangeDecorator(name_of(number))(getattr(owner, name)))
         block.compile(backend=backend, fullgraph=fullgraph)
         x = block(x)
     return graphs
@@ -121,4 +128,4 @@ def compile_by_block(wrapped, fullgraph):
 def test_equal_blocks_with_wrapped_methods_are_compiled_once(wrapped, fullgraph, mode):
     assert compile_by_block(wrapped, fullgraph) == compile_by_block(None, fullgraph)
     if mode == "timed":
-        assert take_counts() == {f"range {number}": 1 for number in range(12)}
+        assert take_counts() == Counter(map(name_of, range(12)))

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx import timing
-from compat_nvtx.internals import op_flops
+from compat_nvtx.internals import op_flops, op_kinds
 from compat_nvtx.internals.op_events import Argument
 from support import processes
 from support.versions import needs
@@ -125,7 +125,7 @@ def test_no_op_of_torchs_that_multiplies_or_solves_is_known_to_have_no_flops():
     moves_or_asks = re.compile("upsample|flatten_weight|reorder|is_|_use_|convert|acceptable")
     assert len(suspects) > 150
     assert {
-        name for name in suspects if op_flops.has_no_flops(name) and not moves_or_asks.search(name)
+        name for name in suspects if op_kinds.has_no_flops(name) and not moves_or_asks.search(name)
     } == set()
 
 

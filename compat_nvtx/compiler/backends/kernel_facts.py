@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from ...internals.fallbacks import or_give_up
-from ...internals.op_flops import FLEX, FLEX_BACKWARD, has_no_flops
+from ...internals.op_kinds import FLEX, FLEX_BACKWARD, has_no_flops
 from ...weak import WeakTable
 from ..plan import traced_lines
 from ..plan.attribution import is_anchor, work_of_kernels

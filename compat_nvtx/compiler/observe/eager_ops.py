@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.autograd import profiler
 
-from ...internals import op_recorder
+from ...internals import kineto
 from ...internals.patches import temporarily
 from .hooks import watch
 
@@ -34,12 +34,12 @@ class EagerOpCounter:
                 self.stop()
 
     def start(self) -> None:
-        if op_recorder.is_running():
+        if kineto.is_running():
             self.unknown_because = "torch.profiler is running, and only one profiler can run"
         if self.unknown_because:
             return
         try:
-            op_recorder.start_with_names_only()
+            kineto.start_with_names_only()
             self._running = True
         except Exception as error:
             self.unknown_because = f"torch's profiler did not start ({error})"
@@ -48,20 +48,20 @@ class EagerOpCounter:
         if not self._running:
             return 0
         self._running = False
-        return _count(op_recorder.discard().experimental_event_tree())
+        return _count(kineto.stop().experimental_event_tree())
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
         pausing = self._running and not self._paused
         if pausing:
             self._paused = True
-            op_recorder.set_paused(True)
+            kineto.set_paused(True)
         try:
             yield
         finally:
             if pausing:
                 self._paused = False
-                op_recorder.set_paused(False)
+                kineto.set_paused(False)
 
 
 def _count(events: list[Any]) -> int:

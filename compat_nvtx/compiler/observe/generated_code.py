@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ...internals import op_flops
+from ...internals import op_flops, op_kinds
 from ...internals.op_costs import Work, call_of
 from ...internals.op_events import Argument
 from ...internals.op_results import allows_tf32
@@ -178,7 +178,7 @@ def work_of(launch: Launch, variables: Mapping[str, Any]) -> Work:
 
 
 def _flops_of(name: str, arguments: list[Any], variables: Mapping[str, Any]) -> int | None:
-    if name not in (op_flops.FLEX, op_flops.FLEX_BACKWARD):
+    if name not in (op_kinds.FLEX, op_kinds.FLEX_BACKWARD):
         return op_flops.flops_of(name, *call_of(name, arguments))
     query, key, value, mask = arguments[:4]
     blocks = _share_of_blocks(mask, key.shape[-2], variables) if isinstance(mask, dict) else None

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ...internals.training import children_of
+from ...internals.modules import children_of
 from ...internals.unseen import call_unseen, never_compiled
 from ...listeners.open_ranges.emitter import Emitter
 from ...weak import WeakTable

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-from ...internals.training import is_a_built_module
+from ...internals.modules import is_a_built_module
 from ...places import is_a_tool, locals_of, may_take_its_locals
 
 _SEEN = ".compat_nvtx"

@@ -12,6 +12,7 @@ from ...compiler.dynamo import compile_time
 from ...compiler.plan import module_ranges
 from ...internals import autograd, training
 from ...internals.flags import is_symbolic
+from ...internals.modules import has_parameters, is_training, unwrapped
 from ...internals.patches import Hook, around
 from ...internals.unseen import call_unseen, never_compiled, unseen
 from ...labels import Label
@@ -134,16 +135,16 @@ def _begin_model(loop: Loop, model: torch.nn.Module) -> None:
 
 
 def _model_of_the_loop(module: torch.nn.Module) -> torch.nn.Module | None:
-    model: torch.nn.Module = training.unwrapped(module)
+    model: torch.nn.Module = unwrapped(module)
     module_ranges.emitter_of(model)  # which names it, at its first call
-    if _is_in_the_loop() and name_of(model) is not None and training.has_parameters(model):
+    if _is_in_the_loop() and name_of(model) is not None and has_parameters(model):
         return model
     return None
 
 
 def _name_the_call(model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sizes:
     shape = training.first_shape([*args, *kwargs.values()]) or ()
-    is_evaluation = not (training.is_training(model) and torch.is_grad_enabled())
+    is_evaluation = not (is_training(model) and torch.is_grad_enabled())
     shapes, clock = sessions.current.shapes, sessions.current.clock
     name = str(name_of(model))
     shapes.note_model(name, model)

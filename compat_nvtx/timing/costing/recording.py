@@ -18,7 +18,7 @@ from ...costs.ledger import Ledger
 from ...costs.levels import Levels
 from ...costs.marks import Freed, Launched, Mark, Opened, Paused, Sealed
 from ...costs.reader import Passed, Reader
-from ...internals import autograd, autograd_graph, op_recorder, profiler
+from ...internals import autograd, autograd_graph, kineto, op_recorder, profiler
 from ...internals.census import Census
 from ...internals.cuda import has_started
 from ...internals.fallbacks import or_give_up
@@ -136,7 +136,7 @@ class Recording:
         """Whether this is the recorded thread, or one of autograd's in a backward pass of that thread's."""
         if threading.get_ident() == self.thread:
             return True
-        return autograd.is_in_a_backward_pass() and op_recorder.is_running()
+        return autograd.is_in_a_backward_pass() and kineto.is_running()
 
     def _follower_here(self) -> Follower:
         thread = threading.get_ident()
@@ -178,10 +178,10 @@ class Recording:
     def _begin_mark(self, mark: Mark) -> Any:
         number = self._number_of(mark)
         if self._hides_ops:
-            op_recorder.set_paused(False)
+            kineto.set_paused(False)
         opened = op_recorder.open_mark(number, is_held=isinstance(mark, Launched | Sealed))
         if self._hides_ops:
-            op_recorder.set_paused(True)
+            kineto.set_paused(True)
         return opened
 
     def mark(self, mark: Mark) -> None:
@@ -227,7 +227,7 @@ class Recording:
     def hide_ops(self, are_hidden: bool) -> None:
         """Marks and allocations are still recorded meanwhile."""
         self._hides_ops = are_hidden
-        op_recorder.set_paused(are_hidden or not self.is_marking)
+        kineto.set_paused(are_hidden or not self.is_marking)
 
     def set_paused(self, is_paused: bool) -> None:
         """What a compiler runs is no work of the model's."""
@@ -236,9 +236,9 @@ class Recording:
             if is_paused and follower.is_replaced:
                 self._failure = _INTERRUPTED
             self.has_compiled, self._is_paused = True, False
-            op_recorder.set_paused(False)
+            kineto.set_paused(False)
             self.mark(Paused(is_paused))
-            op_recorder.set_paused(is_paused or self._hides_ops or not self.is_marking)
+            kineto.set_paused(is_paused or self._hides_ops or not self.is_marking)
             self._is_paused = is_paused
             follower.set_paused(is_paused)
 
@@ -266,7 +266,7 @@ class Recording:
             self.is_marking = False
             self.session.disturbances.end_measuring()
             self._begin_mark(Paused(True)).__exit__(None, None, None)
-            op_recorder.set_paused(True)
+            kineto.set_paused(True)
             if cut_short_by:
                 self._is_cut_short, self._notes[cut_short_by] = True, None
 
