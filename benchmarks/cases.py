@@ -91,7 +91,7 @@ def steps(rounds, model_name):
 def _with_counting(call, iters):
     """Timing counts the stamps of many calls at once, which a median of single calls would leave out."""
     # Importing timing makes idle ranges dearer, so only a process that has done that counts.
-    timing = sys.modules.get("compat_nvtx.timing.session")
+    timing = sys.modules.get("compat_nvtx.profiler.live.session")
 
     def timer():
         def calls():
@@ -156,7 +156,7 @@ def _serve_steps(connection, is_bare, rounds):
     model, x = models.build(models.GPT, None)
     if not is_bare:
         importlib.import_module("compat_nvtx.timing").start()
-        importlib.import_module("compat_nvtx.timing.auto.watchers").activate()
+        importlib.import_module("compat_nvtx.profiler.live.auto.watchers").activate()
     optimizer = torch.optim.SGD(model.parameters(), 1e-6)
     batches = iter(torch.utils.data.DataLoader(x.expand(rounds + 1, -1)))
 

@@ -20,9 +20,9 @@ import torch
 
 from compat_nvtx import NVTXRangeDecorator, timing
 from compat_nvtx.cli import main as command
-from compat_nvtx.report import comparison
-from compat_nvtx.report.changes import Change, Reading
-from compat_nvtx.report.estimates import Slowness
+from compat_nvtx.profiler.report import comparison
+from compat_nvtx.profiler.report.changes import Change, Reading
+from compat_nvtx.profiler.report.estimates import Slowness
 
 STEPS, ROWS, PLANTED = 100, ("embed", "attention", "mlp", "norm", "head"), "mlp"
 CHANGES = {

@@ -18,7 +18,7 @@ from playwright.sync_api import sync_playwright
 
 from compat_nvtx import NVTXRangeDecorator, timing
 from compat_nvtx.cli import main as command
-from compat_nvtx.ranges.every_model import annotate_every_model
+from compat_nvtx.profiler.live.auto.every_model import annotate_every_model
 
 
 def seconds(function, *arguments):

@@ -5,7 +5,7 @@ import statistics
 from models import CHAIN, GPT, NARROW
 from peers import CLASS, FROM_C, GENERATOR, MODULES, NO_OP, NONE, NSYS, NVTX, OURS, RECORD, SKIP, TORCH
 
-from compat_nvtx.tables import duration
+from compat_nvtx.util.tables import duration
 
 PEERS = (NONE, CLASS, GENERATOR, OURS, TORCH, NVTX, RECORD, NO_OP, SKIP)
 COUNTS = ("graphs", "ops captured", "ranges visible", "resident bytes")

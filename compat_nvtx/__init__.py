@@ -7,9 +7,9 @@ import importlib
 import sys
 from typing import TYPE_CHECKING
 
-from . import imports as _imports
-from . import signals as signals  # `run` needs it if a signal interrupts the rest
 from .settings import SETTINGS as _SETTINGS
+from .util import imports as _imports
+from .util import signals as signals  # `run` needs it if a signal interrupts the rest
 
 __all__ = [
     "IMPLEMENTATION",

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from packaging.version import InvalidVersion, Version
 
-from .signals import reraise_from_handler
+from .util.signals import reraise_from_handler
 
 Release = tuple[int, int]
 

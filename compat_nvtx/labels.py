@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .kinds import ORDINARY, Kind, Phase, suffix_of
-from .signals import reraise_from_handler
+from .util.signals import reraise_from_handler
 
 MAX_NAME_LENGTH = 4096
 UNNAMED = "(unnamed)"

@@ -3,9 +3,9 @@
 import os
 from typing import Literal, NamedTuple
 
-from .diagnostics import warn_once
 from .environment import Environment, parse_release
 from .settings import SETTINGS, SWITCH, TIMING_VARIABLES, Settings, read_settings
+from .util.diagnostics import warn_once
 
 Implementation = Literal["live", "class", "generator"]
 _BEFORE = "before compat_nvtx is first imported, best where the program is started"

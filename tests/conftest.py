@@ -63,8 +63,8 @@ def pytest_runtest_setup(item):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
     """A warning of ours fails the test, unless a ``may_warn`` marker has its pattern."""
-    from compat_nvtx import diagnostics
     from compat_nvtx.internals import fallbacks
+    from compat_nvtx.util import diagnostics
     from support.processes import ALWAYS_EXPECTED
 
     try:
@@ -90,7 +90,7 @@ def torch_tensorrt():
 @pytest.fixture
 def warned():
     """Returns a function that takes our warnings so far, which are then expected."""
-    from compat_nvtx import diagnostics
+    from compat_nvtx.util import diagnostics
 
     def take():
         messages = list(diagnostics._warned.values())
@@ -110,7 +110,7 @@ def fresh_timing():
 
         from compat_nvtx.listeners.backward import forward_log
         from compat_nvtx.listeners.open_ranges import calls
-        from compat_nvtx.timing.session import Session, sessions
+        from compat_nvtx.profiler.live.session import Session, sessions
 
         sessions.start_afresh(Session(is_on=True))
         forward_log._logs.clear()  # those of other tests' threads
@@ -128,7 +128,7 @@ def fresh_timing():
 def spend(monkeypatch):
     """Time passes only by ``spend(milliseconds)``, so that totals are exact."""
 
-    from compat_nvtx.timing import disturbances, step_clock, timer
+    from compat_nvtx.profiler.live import disturbances, step_clock, timer
 
     now = [0]
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import torch
 
-from ..compiler.observe.already_compiled import is_compiled, running_eagerly
-from ..compiler.observe.nvtx_stub import nvtx_as_on_a_cuda_build
-from ..compiler.observe.partitions import TENSORRT_BACKENDS
-from ..compiler.observe.watching import is_a_refusal
-from ..errors import InputError, describe
-from ..files import FilePath
+from ..util.errors import InputError, describe
+from ..util.files import FilePath
 from .baseline import apply_baseline, read_baseline
 from .inputs import Inputs, Model, as_inputs, further_inputs
+from .internals.already_compiled import is_compiled, running_eagerly
+from .internals.nvtx_stub import nvtx_as_on_a_cuda_build
+from .internals.partitions import TENSORRT_BACKENDS
+from .internals.watching import is_a_refusal
 from .report import Report
 from .state import modules_in, preserved
 from .tensorrt import DryRun

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
-from ..blanking import blanked_line
 from ..environment import parse_release
-from ..errors import InputError
-from ..files import FilePath, read_json, versioned, write_json
-from ..typed_json import from_json
+from ..util.blanking import blanked_line
+from ..util.errors import InputError
+from ..util.files import FilePath, read_json, versioned, write_json
+from ..util.typed_json import from_json
 from .report import Report
 from .results import Break, Budget, Fallback, Recompile
 

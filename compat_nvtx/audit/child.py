@@ -19,8 +19,8 @@ from typing import Any, NoReturn
 import compat_nvtx
 
 from .. import ranges
-from ..errors import InputError, describe
-from ..files import write_json
+from ..util.errors import InputError, describe
+from ..util.files import write_json
 from .api import audit_calls
 from .exporting import check_export
 from .inputs import as_inputs

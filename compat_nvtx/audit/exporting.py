@@ -2,10 +2,10 @@
 
 import torch
 
-from ..compiler.observe.nvtx_stub import nvtx_as_on_a_cuda_build
 from ..compiler.plan.tags import nodes_of
-from ..errors import describe
+from ..util.errors import describe
 from .inputs import Inputs, Model, as_module
+from .internals.nvtx_stub import nvtx_as_on_a_cuda_build
 from .results import Export
 from .state import preserved
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ..errors import InputError
+from ..util.errors import InputError
 
 Model = Callable[..., Any]
 Inputs = tuple[tuple[Any, ...], dict[str, Any]]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
+from ..util.errors import InputError
 from .baseline import why_it_is_no_baseline, write_baseline
 from .report import Report, merged, report_from_dict
 from .watching import watch

@@ -3,7 +3,7 @@
 import dataclasses
 import sys
 
-from ..tables import table
+from ..util.tables import table
 from .parent import audit_in_child
 from .report import Report
 from .request import Request

@@ -12,10 +12,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..attaching import attached_by
-from ..children import ChildError, ChildTimeout, run_child
-from ..errors import InputError
 from ..settings import SWITCH, TIMING_VARIABLES
+from ..util.attaching import attached_by
+from ..util.children import ChildError, ChildTimeout, run_child
+from ..util.errors import InputError
 from .report import Report, merged, report_from_dict
 from .request import ENOUGH_CALLS, Request
 

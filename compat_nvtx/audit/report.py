@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..files import versioned
-from ..typed_json import from_json
+from ..util.files import versioned
+from ..util.typed_json import from_json
 from .results import Break, Budget, Export, Fallback, Outside, Place, Placement, Recompile, Results, TensorRT
 from .text import as_text
 

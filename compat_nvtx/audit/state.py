@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 
-from ..errors import describe
-from ..internals import tensors
 from ..internals.modules import is_a_built_module
+from ..util.errors import describe
 from .holders import Holder, holders_of, is_atom, is_code, is_container, is_running
+from .internals import tensors
 
 MAX_OBJECTS = 100_000
 

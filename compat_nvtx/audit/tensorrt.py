@@ -10,13 +10,13 @@ from typing import Any
 import torch
 
 from .. import ranges
-from ..compiler.observe.nvtx_stub import nvtx_as_on_a_cuda_build
-from ..compiler.observe.partitions import Op, Partitions
-from ..compiler.observe.tensorrt_options import dry_run_options
-from ..errors import InputError, describe
 from ..settings import SWITCH
+from ..util.errors import InputError, describe
 from .exporting import check_export
 from .inputs import Inputs, Model, as_module
+from .internals.nvtx_stub import nvtx_as_on_a_cuda_build
+from .internals.partitions import Op, Partitions
+from .internals.tensorrt_options import dry_run_options
 from .report import Report
 from .results import Outside, Placement, TensorRT
 

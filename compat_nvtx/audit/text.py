@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Sequence
 
-from ..tables import printable, table
+from ..util.tables import printable, table
 from .paths import installed_path, short_path
 from .results import Place, Placement, Results, TensorRT
 

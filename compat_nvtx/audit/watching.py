@@ -9,12 +9,12 @@ import torch
 
 from .. import ranges
 from ..compiler.observe.attempts import Attempt
-from ..compiler.observe.nvtx_stub import nvtx_as_on_a_cuda_build
-from ..compiler.observe.watching import Watcher
-from ..errors import InputError, describe
-from ..files import FilePath
+from ..util.errors import InputError, describe
+from ..util.files import FilePath
 from .baseline import apply_baseline, read_baseline
 from .findings import Findings
+from .internals.nvtx_stub import nvtx_as_on_a_cuda_build
+from .internals.watching import Watcher
 from .report import Report
 
 

@@ -1,6 +1,6 @@
 """Time a callable, and keep the result in a form that can be compared later."""
 
-from ..record.benchmarks import Gpu, PerfResult, SessionData
+from ..profiler.record.benchmarks import Gpu, PerfResult, SessionData
 from .measuring import measure, time_func
 from .results import read_json, write_csv, write_json
 

@@ -14,9 +14,10 @@ from collections.abc import Callable
 
 import torch
 
-from .. import machine, ranges
-from ..children import ChildError, run_child
-from ..record.benchmarks import SessionData
+from .. import ranges
+from ..profiler import machine
+from ..profiler.record.benchmarks import SessionData
+from ..util.children import ChildError, run_child
 
 
 def now() -> str:

@@ -8,11 +8,11 @@ from collections.abc import Callable
 
 import torch
 
-from ..errors import InputError
-from ..files import FilePath
 from ..internals.cuda import wait_for_devices
-from ..listeners.device.others import wait_for_others
-from ..record.benchmarks import PerfResult
+from ..profiler.live.other_devices import wait_for_others
+from ..profiler.record.benchmarks import PerfResult
+from ..util.errors import InputError
+from ..util.files import FilePath
 from .circumstances import describe_session, now
 from .memory import PeakMemory
 from .results import from_samples

@@ -6,10 +6,10 @@ import statistics
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from .. import files
-from ..files import FilePath
-from ..record import benchmarks
-from ..record.benchmarks import PerfResult, SessionData
+from ..profiler.record import benchmarks
+from ..profiler.record.benchmarks import PerfResult, SessionData
+from ..util import files
+from ..util.files import FilePath
 
 
 def from_samples(

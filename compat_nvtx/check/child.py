@@ -6,12 +6,12 @@ import sys
 import torch
 
 from .. import timing
-from ..compiler.observe.cache_hits import cache_hits
 from ..compiler.plan.outcome import TOO_OLD
-from ..diagnostics import warnings_so_far
-from ..errors import describe
-from ..files import write_json
 from ..ranges.modules import annotate_modules
+from ..util.diagnostics import warnings_so_far
+from ..util.errors import describe
+from ..util.files import write_json
+from .cache_hits import cache_hits
 from .model import COLD, INPUT_SHAPE, WARM, Tiny, Way
 from .result import Result
 

@@ -3,11 +3,12 @@
 import dataclasses
 from typing import Any
 
-from .. import machine, ranges
+from .. import ranges
 from ..compiler.activate import obstacle
 from ..environment import distribution_version, parse_release
 from ..internals.nvtx_bindings import torch_has_nvtx
 from ..listeners.nvtx.events import prefers_the_package, tool
+from ..profiler import machine
 from ..settings import SETTINGS
 
 

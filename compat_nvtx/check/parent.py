@@ -7,9 +7,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..children import ChildError, run_child
 from ..settings import FILE_VARIABLES, STEPS, SWITCH, TIMING_VARIABLES
-from ..typed_json import from_json
+from ..util.children import ChildError, run_child
+from ..util.typed_json import from_json
 from .result import Result
 
 _TIMEOUT_SECONDS = 900

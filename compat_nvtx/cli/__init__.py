@@ -5,8 +5,8 @@ import io
 import sys
 from collections.abc import Sequence
 
-from ..errors import InputError
-from ..tables import printable, show
+from ..util.errors import InputError
+from ..util.tables import printable, show
 from . import audit_command, compare_command, doctor_command, report_command, run_command
 
 

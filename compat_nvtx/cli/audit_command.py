@@ -7,7 +7,7 @@ import os
 import sys
 from typing import Any
 
-from ..errors import InputError
+from ..util.errors import InputError
 from .options import positive, whole_number
 
 _FOR_SCRIPTS = {

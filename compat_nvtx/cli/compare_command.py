@@ -7,23 +7,24 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from .. import files, opening
-from ..errors import InputError
-from ..record import benchmarks, storing
-from ..record.rows import Record
-from ..report import markdown, page, text
-from ..report.benchmarks_view import benchmarks_view, pair_up
-from ..report.changes import regressions
-from ..report.comparison import Comparison, with_paired_roots
-from ..report.comparison_view import ComparisonView
-from ..report.counts import CountComparison
-from ..report.counts_view import counts_view
-from ..report.document import Document, Options, Section
-from ..report.matching import matching_names, matching_rows
-from ..report.overview import overview, title_of
-from ..report.refusals import difference_of_threads, refusals_of_counts, refusals_of_times
-from ..report.tallies import PEAK
-from ..tables import show
+from ..profiler.record import benchmarks, storing
+from ..profiler.record.rows import Record
+from ..profiler.report import markdown, page, text
+from ..profiler.report.benchmarks_view import benchmarks_view, pair_up
+from ..profiler.report.changes import regressions
+from ..profiler.report.comparison import Comparison, with_paired_roots
+from ..profiler.report.comparison_view import ComparisonView
+from ..profiler.report.counts import CountComparison
+from ..profiler.report.counts_view import counts_view
+from ..profiler.report.document import Document, Options, Section
+from ..profiler.report.matching import matching_names, matching_rows
+from ..profiler.report.overview import overview, title_of
+from ..profiler.report.refusals import difference_of_threads, refusals_of_counts, refusals_of_times
+from ..profiler.report.tallies import PEAK
+from ..profiler.timeline import opening
+from ..util import files
+from ..util.errors import InputError
+from ..util.tables import show
 from .options import add_html, check_output, percentage, require_costs, whole_number
 
 _MAX_NAMED = 12

@@ -5,7 +5,7 @@ import dataclasses
 import json
 from typing import Any
 
-from ..tables import table
+from ..util.tables import table
 
 
 def register(commands: Any) -> None:

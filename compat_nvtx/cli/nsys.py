@@ -5,11 +5,11 @@ import itertools
 import tempfile
 from pathlib import Path
 
-from ..children import ChildError, run_child
-from ..job.processes import rank_from_launcher, with_tag
-from ..report import text
-from ..report.document import Document
+from ..profiler.launcher.processes import rank_from_launcher, with_tag
+from ..profiler.report import text
+from ..profiler.report.document import Document
 from ..settings import CAPTURE_RANGE, Steps, read_settings
+from ..util.children import ChildError, run_child
 
 
 def new_report(program: str) -> Path:
@@ -33,7 +33,7 @@ def prefix(report: Path, environment: dict[str, str]) -> list[str]:
 def range_table(report: Path) -> str:
     import sqlite3
 
-    from ..report import nsight, nsight_view
+    from ..profiler.report import nsight, nsight_view
 
     if not report.exists():
         return "Nsight Systems wrote no report."

@@ -6,10 +6,10 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ..errors import InputError
-from ..files import require_writable
-from ..record.costs import check_peaks
-from ..record.rows import Record
+from ..profiler.record.costs import check_peaks
+from ..profiler.record.rows import Record
+from ..util.errors import InputError
+from ..util.files import require_writable
 
 
 def positive(kind: Callable[[str], float]) -> Callable[[str], float]:

@@ -5,19 +5,19 @@ import dataclasses
 import sys
 from typing import Any
 
-from ..errors import InputError
-from ..files import write_atomically
-from ..job.processes import name_of_process
-from ..opening import read_record
-from ..record.rows import Record
-from ..record.steps import with_step_work
-from ..report import page, text
-from ..report.document import Document, Options
-from ..report.kernels_view import kernels_view
-from ..report.matching import matching_rows
-from ..report.overview import document_of, title_of
-from ..report.ranks import RankReport
-from ..tables import show
+from ..profiler.launcher.processes import name_of_process
+from ..profiler.record.rows import Record
+from ..profiler.record.steps import with_step_work
+from ..profiler.report import page, text
+from ..profiler.report.document import Document, Options
+from ..profiler.report.kernels_view import kernels_view
+from ..profiler.report.matching import matching_rows
+from ..profiler.report.overview import document_of, title_of
+from ..profiler.report.ranks import RankReport
+from ..profiler.timeline.opening import read_record
+from ..util.errors import InputError
+from ..util.files import write_atomically
+from ..util.tables import show
 from .options import add_html, add_peak, check_output, require_costs, whole_number
 
 

@@ -11,14 +11,15 @@ import time
 from pathlib import Path
 from typing import Any
 
-from .. import settings, signals
-from ..attaching import attached_by
-from ..errors import InputError
-from ..files import is_a_stream
-from ..job import command, deliveries, reporting, supervising
-from ..job.outputs import Outputs
+from .. import settings
+from ..profiler.launcher import command, deliveries, reporting, supervising
+from ..profiler.launcher.outputs import Outputs
 from ..settings import SETTINGS, Steps, parse_steps
-from ..tables import show
+from ..util import signals
+from ..util.attaching import attached_by
+from ..util.errors import InputError
+from ..util.files import is_a_stream
+from ..util.tables import show
 from . import nsys
 from .options import add_html, add_peak, check_output
 
@@ -122,7 +123,7 @@ def _are_one_file(first: str, second: str) -> bool:
 
 
 def _environment(options: argparse.Namespace, files: dict[str, str]) -> dict[str, str]:
-    environment = attached_by("compat_nvtx.job.attach", os.environ) | {
+    environment = attached_by("compat_nvtx.profiler.live.attach", os.environ) | {
         settings.SWITCH: "1",
         settings.TIMING_VARIABLES[0]: str(SETTINGS.timing or 1),
         settings.JOB_FLAGS: ",".join(

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ..settings import SETTINGS
-from ..signals import reraise_from_handler
+from ..util.signals import reraise_from_handler
 from .cuda import has_started
 from .fallbacks import private
 

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from ..diagnostics import warn_once
-from ..errors import describe
-from ..signals import reraise_from_handler
+from ..util.diagnostics import warn_once
+from ..util.errors import describe
+from ..util.signals import reraise_from_handler
 
 INNER_RANGES = "ranges inside compiled code will be missing"
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ..environment import TORCH
-from ..signals import reraise_from_handler
+from ..util.signals import reraise_from_handler
 from .fallbacks import give_up, private
 
 _TRACERS_LOSS = "names with a tensor or an object in them will show their template, and tracing may be timed"

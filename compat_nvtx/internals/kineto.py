@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from ..environment import TORCH
-from ..signals import ignoring
+from ..util.signals import ignoring
 
 _autograd: Any = torch._C._autograd
 _Profile: Any = torch.autograd.profiler.profile

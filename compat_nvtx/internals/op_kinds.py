@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..signals import ignoring
+from ..util.signals import ignoring
 
 FLEX, FLEX_BACKWARD = "flex_attention", "flex_attention_backward"
 

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from torch.compiler import is_dynamo_compiling
 
 from ..environment import TORCH, Release
-from ..imports import after_import
+from ..util.imports import after_import
 from .fallbacks import INNER_RANGES, give_up
 from .unseen import never_compiled
 

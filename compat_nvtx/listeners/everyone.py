@@ -3,8 +3,8 @@
 import functools
 import os
 
-from ..imports import after_import
 from ..internals import autograd
+from ..util.imports import after_import
 from .backward.forward_log import ForwardLogger
 from .backward.passes import with_ranges
 from .device import captures

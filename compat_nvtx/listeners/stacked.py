@@ -4,12 +4,12 @@ import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from ..diagnostics import warn_once
-from ..errors import describe
 from ..internals import profiler
 from ..internals.flags import is_symbolic
-from ..signals import reraise_from_handler
-from ..weak import WeakTable
+from ..util.diagnostics import warn_once
+from ..util.errors import describe
+from ..util.signals import reraise_from_handler
+from ..util.weak import WeakTable
 from .nvtx.events import prefers_the_package, tool
 from .open_ranges.audience import Listener, Turn
 from .open_ranges.calls import Call, Thread, current

@@ -8,7 +8,7 @@ from typing import Any
 from ..compiler.dynamo.stand_ins import FunctionStandIn
 from ..internals.unseen import never_compiled
 from ..labels import Label
-from ..signals import reraise_from_handler
+from ..util.signals import reraise_from_handler
 
 
 def is_importable(target: Any) -> bool:

@@ -2,10 +2,10 @@
 
 from typing import Final
 
-from ..diagnostics import warn_once
 from ..environment import detect_environment
 from ..selection import choose
 from ..settings import SETTINGS
+from ..util.diagnostics import warn_once
 
 ENVIRONMENT: Final = detect_environment()
 CHOICE: Final = choose(ENVIRONMENT, SETTINGS)

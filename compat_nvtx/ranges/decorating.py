@@ -10,11 +10,11 @@ from typing import Any
 import torch
 
 from ..compiler.activate import annotate_module
-from ..diagnostics import warn_once
 from ..internals.decorators import take_over_attributes
 from ..internals.unseen import never_compiled
 from ..labels import Label
 from ..listeners.nvtx.emitters import emitter_for_label
+from ..util.diagnostics import warn_once
 from .callables import RangedFunction, is_importable
 from .null_class import warn_of_a_call_with_a_tensor
 from .proxies import RangedCallable, make_proxy

@@ -8,8 +8,8 @@ from torch.compiler import is_dynamo_compiling
 
 from ..compiler.dynamo.decoratable import is_decoratable
 from ..compiler.dynamo.handoff import hand_off_null
-from ..diagnostics import warn_once
 from ..internals.unseen import call_unseen, entry_point, never_compiled
+from ..util.diagnostics import warn_once
 from .signatures import makes_a_range
 
 NOTHING: Any = object()

@@ -16,7 +16,7 @@ from torch.compiler import is_dynamo_compiling
 
 from ..compiler.dynamo.decorated import WRAPPER_FILE, note_decoration
 from ..internals.unseen import never_compiled, skip_code
-from ..weak import WeakTable
+from ..util.weak import WeakTable
 
 RangeForKey = Callable[[str], Any]
 

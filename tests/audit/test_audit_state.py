@@ -13,8 +13,7 @@ from torch import nn
 from torch.testing._internal.two_tensor import TwoTensor
 
 from compat_nvtx.audit import AuditError, api, audit, findings, state
-from compat_nvtx.compiler.observe import eager_ops
-from compat_nvtx.internals import tensors
+from compat_nvtx.audit.internals import eager_ops, tensors
 from support.versions import needs
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

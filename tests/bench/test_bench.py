@@ -12,12 +12,13 @@ import time
 import pytest
 import torch
 
-from compat_nvtx import bench, machine
+from compat_nvtx import bench
 from compat_nvtx.bench import measuring
 from compat_nvtx.bench.circumstances import anonymous
 from compat_nvtx.bench.results import from_samples
 from compat_nvtx.cli import main
-from compat_nvtx.errors import InputError
+from compat_nvtx.profiler import machine
+from compat_nvtx.util.errors import InputError
 from support import processes
 
 STORED = processes.TESTS / "data" / "benchmark-1.json"

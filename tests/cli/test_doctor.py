@@ -50,7 +50,7 @@ def test_it_names_what_ranges_would_go_through(on, change, through):
         import sys, torch
         torch.version.cuda = "12.0"
         {change}
-        from compat_nvtx import machine
+        from compat_nvtx.profiler import machine
         from compat_nvtx.check.installation import examine
         machine.run_probe = lambda *_, **__: []
         print(examine()["emits_through"])

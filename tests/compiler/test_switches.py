@@ -15,7 +15,7 @@ from hypothesis import Phase, example, given
 from torch.testing import assert_close
 
 import compat_nvtx
-from compat_nvtx import diagnostics
+from compat_nvtx.util import diagnostics
 from support import twins
 from support.counted import compiled, counts_of
 from support.observe import assert_same, observe

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from compat_nvtx import timing
-from compat_nvtx.record import storing
+from compat_nvtx.profiler.record import storing
 from support import processes
 from support.kernels import DEVICE
 from support.versions import inner_ranges

@@ -20,8 +20,8 @@ from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx import annotate_modules, range_pop, range_push, timing
 from compat_nvtx.listeners.open_ranges.audience import Listener, audience
 from compat_nvtx.listeners.open_ranges.calls import current
-from compat_nvtx.timing.session import Session, sessions
-from compat_nvtx.timing.totals import timeline
+from compat_nvtx.profiler.live.session import Session, sessions
+from compat_nvtx.profiler.live.totals import timeline
 from support import counted
 from support.counted import take_counts
 from support.versions import inner_ranges

@@ -3,7 +3,7 @@ import gc
 import pytest
 import torch
 
-from compat_nvtx.timing.session import sessions
+from compat_nvtx.profiler.live.session import sessions
 from support.simulated_gpu import control
 
 

@@ -13,7 +13,7 @@ from compat_nvtx import timing
 from compat_nvtx.kinds import REPLAY
 from compat_nvtx.listeners.device import captured
 from compat_nvtx.listeners.open_ranges.calls import calls_since, path_of
-from compat_nvtx.timing.session import sessions
+from compat_nvtx.profiler.live.session import sessions
 from support.simulated_gpu import control
 from support.versions import needs
 

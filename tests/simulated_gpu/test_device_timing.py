@@ -12,11 +12,12 @@ import torch
 from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx import annotate_modules, timing
 from compat_nvtx.kinds import REPLAY
-from compat_nvtx.listeners.device import captured, clock
-from compat_nvtx.record.rows import Record
-from compat_nvtx.report.ranks import RankReport
-from compat_nvtx.timing import session as recording
-from compat_nvtx.timing.session import sessions
+from compat_nvtx.listeners.device import captured
+from compat_nvtx.profiler.live import device_clock as clock
+from compat_nvtx.profiler.live import session as recording
+from compat_nvtx.profiler.live.session import sessions
+from compat_nvtx.profiler.record.rows import Record
+from compat_nvtx.profiler.report.ranks import RankReport
 from support.counted import take_counts
 from support.simulated_gpu import control
 from support.simulated_gpu.control import catch_up, counters, launch

@@ -2,9 +2,9 @@
 
 import pytest
 
-from compat_nvtx.record import storing
-from compat_nvtx.record.costs import Held
-from compat_nvtx.timing.costing.memory_history import MAX_PERIODS
+from compat_nvtx.profiler.live.costs.memory_history import MAX_PERIODS
+from compat_nvtx.profiler.record import storing
+from compat_nvtx.profiler.record.costs import Held
 from support import processes
 from support.versions import END_OF_CAPTURE, needs
 

@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from compat_nvtx.record import storing
+from compat_nvtx.profiler.record import storing
 from support import processes
 
 MIB = 1 << 20

@@ -86,7 +86,7 @@ def run(arguments, variables, timeout):
     status = 0
     try:
         if "COMPAT_NVTX_JOB" in variables:  # as its import of torch would have done
-            importlib.import_module("compat_nvtx.job.attach").attach()
+            importlib.import_module("compat_nvtx.profiler.live.attach").attach()
         run_as_main(*arguments)
     except SystemExit as ending:
         status = ending.code or 0

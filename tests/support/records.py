@@ -4,8 +4,8 @@ import dataclasses
 import statistics
 from collections import defaultdict
 
-from compat_nvtx.record.rows import Compilations, Origin, Record, Row, with_shares
-from compat_nvtx.record.steady import with_steady_times
+from compat_nvtx.profiler.record.rows import Compilations, Origin, Record, Row, with_shares
+from compat_nvtx.profiler.record.steady import with_steady_times
 
 OUTSIDE = {"kind": "outside"}
 

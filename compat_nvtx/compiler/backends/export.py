@@ -15,7 +15,7 @@ from ...internals.unseen import never_compiled
 from ...listeners.open_ranges.audience import Listener, audience
 from ...listeners.open_ranges.calls import Call, calls_since, next_order
 from ...settings import SETTINGS
-from ...weak import WeakTable
+from ...util.weak import WeakTable
 from ..plan import module_ranges, tags
 from ..plan.outcome import cannot_follow
 

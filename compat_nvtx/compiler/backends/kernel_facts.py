@@ -16,7 +16,7 @@ import torch
 
 from ...internals.fallbacks import or_give_up
 from ...internals.op_kinds import FLEX, FLEX_BACKWARD, has_no_flops
-from ...weak import WeakTable
+from ...util.weak import WeakTable
 from ..plan import traced_lines
 from ..plan.attribution import is_anchor, work_of_kernels
 

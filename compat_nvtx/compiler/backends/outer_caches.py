@@ -5,7 +5,7 @@ from typing import Any
 
 from ...internals.flags import is_called_by
 from ...internals.patches import Hook, Instead, around
-from ...weak import WeakTable
+from ...util.weak import WeakTable
 from ..dynamo.frame_code import HAS_MODULES
 from ..dynamo.handoff import hand_off_null
 from ..plan import frames, module_ranges

@@ -6,11 +6,11 @@ file still loads where this package is not installed.
 
 from typing import Any
 
-from ...diagnostics import warn_once
 from ...internals.patches import Hook, around
 from ...kinds import MAX_DEPTH
 from ...labels import IS_TEXT, STYLE_KEYWORDS, Label, make_label
-from ...signals import reraise_from_handler
+from ...util.diagnostics import warn_once
+from ...util.signals import reraise_from_handler
 from ..plan import tags
 
 _SERIALIZE = "torch._export.serde.serialize"

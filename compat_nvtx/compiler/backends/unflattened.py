@@ -11,7 +11,7 @@ import torch
 from ...internals.flags import is_symbolic
 from ...internals.patches import Hook, around
 from ...internals.unseen import call_unseen, is_dynamo_watching
-from ...weak import WeakTable
+from ...util.weak import WeakTable
 from ..plan import frames, runtime, sharing, tags
 from ..plan.outcome import cannot_follow
 from . import fx

@@ -3,9 +3,9 @@
 import os
 from typing import Any
 
-from ...diagnostics import warn_once
 from ...internals.fallbacks import give_up, or_give_up
 from ...selection import warn_if_switched_late
+from ...util.diagnostics import warn_once
 from .decorated import WRAPPER_FILE
 
 __all__ = ["comptime", "enter_null", "follow_module", "stay_unnoticed", "swap_live", "swap_null", "warn"]

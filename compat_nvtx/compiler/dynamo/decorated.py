@@ -6,7 +6,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from ...internals.patches import Instead, around
-from ...weak import WeakTable
+from ...util.weak import WeakTable
 
 WRAPPER_FILE = "<compat_nvtx wrapper>"
 STAGE = "decorated functions"

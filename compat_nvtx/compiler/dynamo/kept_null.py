@@ -9,8 +9,8 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ...imports import after_import
 from ...internals.fallbacks import or_give_up
+from ...util.imports import after_import
 from .handoff import NullStandIn
 
 _LOSS = "a range that is kept on self or in a global may break graphs while ranges are off"

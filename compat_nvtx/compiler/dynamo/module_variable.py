@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ...internals.patches import Hook, Through, around
-from ...weak import WeakTable
+from ...util.weak import WeakTable
 from ..plan import module_ranges, tags
 from ..plan.outcome import cannot_follow
 from ..plan.resumed import ModuleRange, call_in_range

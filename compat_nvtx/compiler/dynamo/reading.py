@@ -15,7 +15,7 @@ from ...internals.unseen import call_unseen, never_compiled
 from ...labels import IS_TEXT, PLAIN_TYPES, STYLE_KEYWORDS
 from ...listeners.nvtx.emitters import emitter_for_arguments, emitter_for_key, emitter_for_name
 from ...listeners.open_ranges.emitter import Emitter
-from ...signals import reraise_from_handler
+from ...util.signals import reraise_from_handler
 
 UNKNOWN: Any = object()
 NO_TEMPLATE = "{}"

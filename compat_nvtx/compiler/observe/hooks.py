@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from ...imports import after_import
 from ...internals.patches import Patch, around
+from ...util.imports import after_import
 
 STAGE, LOSS = "the audit", "the audit can give no verdict"
 

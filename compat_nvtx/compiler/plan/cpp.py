@@ -13,11 +13,11 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from ...diagnostics import warn_once
 from ...internals.cuda import is_rocm
 from ...labels import Label
 from ...listeners.nvtx.events import nvtx_package
-from ...signals import reraise_from_handler
+from ...util.diagnostics import warn_once
+from ...util.signals import reraise_from_handler
 from . import runtime, tags
 from .plan import Plan
 from .targets import Slots, ranges_for

@@ -10,7 +10,7 @@ import torch
 from ...internals.modules import children_of
 from ...internals.unseen import call_unseen, never_compiled
 from ...listeners.open_ranges.emitter import Emitter
-from ...weak import WeakTable
+from ...util.weak import WeakTable
 
 Routes = tuple[tuple[int, str] | None, ...]
 """For each of some modules, the number of its parent among them and its name there, or None for a root."""

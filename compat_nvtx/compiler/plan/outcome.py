@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from ...diagnostics import warn_once
 from ...environment import TORCH
 from ...internals.fallbacks import INNER_RANGES, failures, give_up
 from ...internals.unseen import call_unseen, never_compiled
+from ...util.diagnostics import warn_once
 from . import tags
 from .attribution import is_anchor
 

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ...places import is_a_tool
+from ...internals.places import is_a_tool
 
 REPLACED = "compat_nvtx_traces"
 """In a node's metadata, the traces of the nodes that it has replaced. torch keeps only the last one's."""

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 
 import torch
 
-from ...diagnostics import warn_once
 from ...internals.autograd_graph import LOSS, current_pass, is_in_a_checkpoint, next_number
 from ...internals.fallbacks import or_give_up
 from ...internals.flags import is_symbolic
 from ...internals.profiler import is_on as is_profiling
 from ...settings import SETTINGS
-from ...weak import WeakTable
+from ...util.diagnostics import warn_once
+from ...util.weak import WeakTable
 from ..nvtx.events import tool
 from ..open_ranges.audience import Listener, Turn
 from ..open_ranges.calls import Call, Pieces, Thread, current

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import torch
 
-from ...diagnostics import warn_once
 from ...environment import TORCH
 from ...internals.cuda import is_rocm
 from ...internals.flags import is_symbolic
 from ...kinds import Title
 from ...settings import SETTINGS, TIME_GRAPHS
+from ...util.diagnostics import warn_once
 from ..open_ranges.audience import Listener, Turn
 from ..open_ranges.calls import Call, calls_since, titles_of
 from ..open_ranges.runs import Run

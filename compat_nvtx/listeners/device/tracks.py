@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ...diagnostics import warn_once
 from ...internals.cuda import devices_with_a_context, has_started
 from ...internals.unseen import call_unseen
-from ...signals import reraise_from_handler
+from ...util.diagnostics import warn_once
+from ...util.signals import reraise_from_handler
 
 CURRENT_DEVICE = -1
 # A program takes its devices into use early, so at first every range looks.

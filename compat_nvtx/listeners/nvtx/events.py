@@ -8,7 +8,6 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from ...diagnostics import warn_once
 from ...internals.cuda import is_rocm
 from ...internals.nvtx_bindings import (
     package_push_and_pop,
@@ -18,7 +17,8 @@ from ...internals.nvtx_bindings import (
 )
 from ...labels import Label
 from ...settings import SETTINGS
-from ...signals import reraise_from_handler
+from ...util.diagnostics import warn_once
+from ...util.signals import reraise_from_handler
 from ..open_ranges.emitter import SILENT, Events
 
 # The package registers each name, domain and category, and neither it nor the profiler ever frees

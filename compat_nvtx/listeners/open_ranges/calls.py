@@ -16,7 +16,7 @@ from ...internals.autograd_graph import next_number
 from ...internals.profiler import PROFILING, profiler_flags
 from ...internals.unseen import never_compiled, unseen
 from ...kinds import RangePath, Title
-from ...signals import ignoring, reraise_from_handler
+from ...util.signals import ignoring, reraise_from_handler
 from .audience import NOBODY, Hearers, audience
 from .emitter import Emitter
 

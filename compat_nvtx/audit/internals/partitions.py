@@ -1,0 +1,170 @@
+"""Watch Torch-TensorRT's partitioner in a dry run: which ops go in which engine, and why others stay out."""
+
+import contextlib
+import dataclasses
+import importlib
+import operator
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+from ...compiler.backends.retracing import MODULES, carrying
+from ...compiler.backends.tensorrt import COMPILE, PACKAGE, RETRACE, is_engine_call
+from ...compiler.observe.hooks import watch
+from ...compiler.plan import frames, tags
+from ...compiler.plan.plan import Plan
+from ...compiler.plan.targets import Slots, ranges_for
+from ...internals.patches import Hook, Instead, temporarily
+from ...internals.unseen import call_unseen, never_compiled
+from ...listeners.open_ranges.calls import calls_since, next_order, path_of
+from .module_names import ModuleNames
+
+TENSORRT_BACKENDS = ("torch_tensorrt", "tensorrt")
+_REFUSAL, _ORDER = "compat_nvtx_refusal", "compat_nvtx_order"
+_TESTERS = ("_global_partitioner:TorchTensorRTOperatorSupport", "_adjacency_partitioner:OpSupportTester")
+
+
+class Op(NamedTuple):
+    name: str
+    ranges: tuple[str, ...]
+    module: str
+    engine: int | None
+    """They are numbered from 1, through all graphs."""
+    reason: str
+    """Why it is in no engine."""
+
+
+@dataclasses.dataclass
+class _Graph:
+    ops: list[tuple[Op, str]]
+    """Each with its tag. Some names are known only once the graph is called."""
+    order: int
+    """The calls that began earlier are around the audit."""
+    slots: Slots | None = None
+    around: tuple[str, ...] = ()
+    """The ranges of the functions that call it, which a graph break has left to Python."""
+
+    @never_compiled
+    def note_call(self, *_: object) -> None:
+        if self.slots is None:
+            call_unseen(self._note_ranges)
+
+    def _note_ranges(self) -> None:
+        self.slots = frames.thread.frame.slots() if frames.thread.frame else Slots()
+        self.around = path_of(calls_since(self.order))
+
+
+class Partitions:
+    def __init__(self, model: object) -> None:
+        self.engines = 0
+        self._graphs: list[_Graph] = []
+        self._names = ModuleNames(model)
+        self._order = next_order()
+
+    def ops(self) -> Iterator[Op]:
+        """In the order of the program."""
+        for graph in self._graphs:
+            paths = {
+                tag: tuple(label.shown_name for _, label in ranges_for(Plan(), tag, graph.slots or Slots()))
+                for tag in {tag for _, tag in graph.ops}
+            }
+            yield from (op._replace(ranges=graph.around + paths[tag]) for op, tag in graph.ops)
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """Raises ``AttributeError`` if Torch-TensorRT is not as expected."""
+        importlib.import_module(RETRACE.partition(":")[0])
+        patches = [
+            watch(COMPILE, self._compile_module),
+            watch(RETRACE, _carry_modules),
+            watch(f"{PACKAGE}._compiler:dryrun_stats_display", lambda *_, **__: Instead(None)),
+            *(watch(f"{PACKAGE}.partitioning.{each}.is_node_supported", _note_refusal) for each in _TESTERS),
+        ]
+        with temporarily(*patches):
+            yield
+        if failed := next((patch for patch in patches if patch.failures), None):
+            raise AttributeError(f"{failed.target} is not as expected")
+
+    def _compile_module(
+        self,
+        gm: Any,
+        inputs: object = (),
+        keywords: object = None,
+        settings: Any = None,
+        *_: object,
+        **__: object,
+    ) -> Hook:
+        for position, node in enumerate(tags.nodes_of(gm)):
+            # Torch-TensorRT takes entries out of torch's own.
+            node.meta[MODULES] = self._names.of(node.meta.get(MODULES) or node.meta.get("nn_module_stack"))
+            node.meta[_ORDER] = position
+        partitioned = yield
+        placed = sorted(self._place(partitioned), key=lambda each: each[0].meta.get(_ORDER, 0))
+        too_few = "min_block_size" if settings.min_block_size > 1 else "left out by the partitioner"
+        ops = []
+        for node, engine in placed:
+            # The partitioner is not asked about the ops of a branch or a loop's body.
+            reason = (
+                "" if engine else node.meta.get(_REFUSAL, "in a branch or loop that is outside") or too_few
+            )
+            op = Op(_name_of(node.target), (), node.meta.get(MODULES, ""), engine, reason)
+            ops.append((op, node.meta.get(tags.KEY, tags.OUTSIDE)))
+        self._graphs.append(graph := _Graph(ops, self._order))
+        partitioned.register_forward_pre_hook(graph.note_call)
+        return None
+
+    def _place(self, partitioned: Any) -> Iterator[tuple[Any, int | None]]:
+        for node in partitioned.graph.nodes:
+            engine = None
+            if is_engine_call(node):
+                engine = self.engines = self.engines + 1
+            if node.op == "call_module":
+                nodes = tags.nodes_of(partitioned.get_submodule(node.target))
+            elif node.op == "get_attr" and isinstance(
+                branch := operator.attrgetter(node.target)(partitioned), torch.fx.GraphModule
+            ):
+                nodes = tags.nodes_of(branch)
+            else:  # the partitioner's own only hand results on
+                nodes = iter([node] * (_ORDER in node.meta))
+            yield from ((each, engine) for each in nodes if each.op in ("call_function", "call_method"))
+
+
+def _carry_modules(func: Any, *_: object, **__: object) -> Hook:
+    """Also beside tags, which may turn out to name no range."""
+    if isinstance(func, torch.fx.GraphModule):
+        for node in tags.nodes_of(func):
+            if called_in := node.meta.get("nn_module_stack"):
+                node.meta[MODULES] = called_in
+        with carrying(func):
+            yield
+    return None
+
+
+def _name_of(target: Any) -> str:
+    return str(target if hasattr(target, "_schema") else getattr(target, "__name__", target))
+
+
+def _note_refusal(tester: Any, submodules: object, node: Any, *_: object, **__: object) -> Hook:
+    """Its answer depends on the node's neighbours, so it must be heard before the graph is split."""
+    is_supported = yield
+    node.meta[_REFUSAL] = None if is_supported else _refusal(tester, node)
+    return None
+
+
+def _refusal(tester: Any, node: Any) -> str:
+    converters = importlib.import_module(f"{PACKAGE}.conversion._ConverterRegistry").DYNAMO_CONVERTERS
+    name = converters.qualified_name_or_str(node.target)
+    if name in tester.torch_executed_ops or node.target in tester.torch_executed_ops:
+        return "torch_executed_ops"
+    if excluded := getattr(tester, "torch_executed_modules", None):
+        common = importlib.import_module(f"{PACKAGE}.partitioning.common")
+        if common.node_in_torch_executed_module(node, excluded):
+            return "torch_executed_modules"
+    if node.target is operator.getitem and (inherited := node.args[0].meta.get(_REFUSAL)):
+        return str(inherited)
+    if node not in converters:
+        return "no converter for these arguments" if node.target in converters else "no converter"
+    given = getattr(tester, "fallback_reasons", {}).get(name, ())
+    others = sorted(each for each in given if "converter" not in each and "excluded" not in each)
+    return " or ".join(others) or "its type, rank or device"

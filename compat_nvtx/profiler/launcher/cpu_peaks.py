@@ -1,0 +1,98 @@
+"""A CPU's peaks, which another process measures once the work is over.
+
+In the job itself, that would start OpenMP, after which a forked child hangs.
+"""
+
+import dataclasses
+import json
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from ...util.children import ChildError, run_child
+from ...util.signals import ignoring
+from ..record.costs import BYTES, Kernel, Peak
+from ..record.rows import Record, Row
+from ..record.steps import with_step_work
+
+_PROBE = str(Path(__file__).with_name("cpu_probe.py"))
+_MATMULS = ("aten::mm", "aten::addmm", "aten::bmm", "aten::baddbmm", "aten::convolution")
+"""A formula of the user's need not say what the hardware has done, so only these count."""
+_LARGER_THAN_CACHES = 128 << 20
+_QUICKER_WHEN_STEADY = 1.5
+"""A range that beats its measured kernels by more than this had other sizes in its steady calls."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Interpreter:
+    """The Python that has run the job, and how much of the CPU it could use. It is in no saved file."""
+
+    executable: str
+    packages: str
+    """The folder that it has imported torch from."""
+    threads: int
+    cores: int
+
+
+_measured: defaultdict[Interpreter, dict[str, float | None]] = defaultdict(dict)
+
+
+def with_cpu_peaks(record: Record, interpreter: Interpreter) -> Record:
+    """Adds the peaks that the record's costs need, if they are of a CPU and were not given."""
+    costs = record.costs
+    if costs is None or costs.device != "cpu" or not record.has_costs():
+        return record
+    reached = _reached(record.rows)
+    kinds = sorted({BYTES, "float32", *reached} - {peak.kind for peak in costs.peaks})
+    source = f"measured on this CPU with {interpreter.threads} thread"
+    if interpreter.threads > 1:
+        source += "s"
+    peaks = [
+        Peak(kind, max(per_second, reached.get(kind, 0)), source)
+        for kind, per_second in _measure(interpreter, kinds).items()
+    ]
+    return with_step_work(
+        dataclasses.replace(record, costs=dataclasses.replace(costs, peaks=(*peaks, *costs.peaks)))
+    )
+
+
+def _measure(interpreter: Interpreter, kinds: Sequence[str]) -> dict[str, float]:
+    known = _measured[interpreter]
+    if missing := [kind for kind in kinds if kind not in known]:
+        command = [interpreter.executable, _PROBE, interpreter.packages, str(interpreter.cores), *missing]
+        # Without that variable, it is no part of a job under `run`.
+        variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+        known.update(dict.fromkeys(missing))
+        with ignoring(ChildError, IndexError, ValueError):  # the report then says which peaks it lacks
+            known.update(json.loads(run_child(command, variables=variables)[-1]))
+    return {kind: per_second for kind in kinds if (per_second := known[kind])}
+
+
+def _reached(rows: Sequence[Row]) -> dict[str, float]:
+    """The highest rate of the job itself, for each kind of peak that it needs."""
+    found = defaultdict[str, float](float)
+    for row in rows:
+        for kind, per_second in _rates_of(row):
+            found[kind] = max(found[kind], per_second)
+    return found
+
+
+def _rates_of(row: Row) -> Iterator[tuple[str, float]]:
+    kernels = row.kernels or ()
+    speed_up = _speed_up_when_steady(row, kernels)
+    for kernel in kernels:
+        per_second = speed_up * 1e3 / kernel.time_ms if kernel.time_ms else 0
+        if kernel.flops:
+            is_trusted = kernel.name in _MATMULS
+            yield kernel.kind_of_peak, kernel.flops * per_second if is_trusted else 0
+        if kernel.bytes_moved and kernel.bytes_moved >= _LARGER_THAN_CACHES * kernel.count:
+            yield BYTES, kernel.bytes_moved * per_second
+
+
+def _speed_up_when_steady(row: Row, kernels: Sequence[Kernel]) -> float:
+    """Kernels cannot have taken longer than the whole range did, in the calls that were not measured."""
+    if not row.mean_ms:
+        return 1
+    ratio = sum(kernel.time_ms or 0 for kernel in kernels) / row.mean_ms
+    return ratio if 1 < ratio < _QUICKER_WHEN_STEADY else 1

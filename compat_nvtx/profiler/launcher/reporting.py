@@ -1,0 +1,235 @@
+"""One report, and the files that were asked for, from what the job's processes have handed in."""
+
+import dataclasses
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ...util.errors import InputError
+from ...util.files import is_a_stream
+from ...util.signals import ignoring, reraise_from_handler
+from ...util.tables import printable, show
+from ..record import storing
+from ..record.merging import merge_records
+from ..record.rows import Origin, Record, top_rows
+from ..report import page, text
+from ..report.document import Document, Options, Section, Statement
+from ..report.overview import overview, title_of
+from ..report.ranks import RankReport, of_missing_ranks
+from . import outputs
+from .cpu_peaks import with_cpu_peaks
+from .deliveries import Delivery, FailedChild
+from .processes import is_a_daemon, name_of_process, rank_from_launcher, with_tag
+from .writing import Writer
+
+_NOT_JOINED = (
+    "No process of the job was seen to import torch. A script that sets PYTHONPATH must keep its old"
+    " value in it, and Python must run without -I, -E and -S."
+)
+
+
+def with_peaks(delivery: Delivery) -> Delivery:
+    if delivery.interpreter is None:
+        return delivery
+    return dataclasses.replace(delivery, record=with_cpu_peaks(delivery.record, delivery.interpreter))
+
+
+def report_alone(delivery: Delivery, wanted: Mapping[str, str]) -> None:
+    """For a process that could hand nothing in. The others of its job have the same names for their files."""
+    delivery = with_peaks(delivery)
+    lines = []
+    if delivery.record.has_something():
+        owner = name_of_process(delivery.record.rank, delivery.pid if delivery.is_worker else None)
+        lines.append(text.render(Document([overview(delivery.record, Options(), owner)])))
+    if delivery.is_worker and is_a_daemon():
+        delivery = dataclasses.replace(delivery, record=dataclasses.replace(delivery.record, rank=None))
+    writer = Writer(is_taken=outputs.is_of_this_job, is_alone=True)
+    for kind, path in wanted.items():
+        with outputs.locked(Path(path).parent):
+            writer.write_each(kind, path, [delivery])
+    _show_last([*lines, *delivery.notes, *writer.lines])
+
+
+def _show_last(lines: Sequence[str]) -> None:
+    """The stream may be closed or gone."""
+    with ignoring(OSError, ValueError, AttributeError):
+        try:
+            show("\n".join(lines), sys.stderr)
+        except RuntimeError as error:  # a signal has interrupted a write to it
+            reraise_from_handler(error)
+            os.write(2, "\n".join([*lines, ""]).encode(errors="backslashreplace"))
+
+
+def report(
+    deliveries: Sequence[Delivery], lost: int, status: int, wanted: Mapping[str, str], before: outputs.Outputs
+) -> bool:
+    """``lost`` processes have timed something and kept it. Returns whether every file is written."""
+    failed = next((each.failed_child for each in deliveries if each.failed_child), None)
+    shown = [_with_status(delivery, status, failed) for delivery in _main_first(deliveries)]
+    theirs = [file for path in wanted.values() for file in before.written_by_the_job(path)]
+    has_times = any(delivery.record.has_something() for delivery in shown)
+    document = _document(shown, Options(has_details="html" in wanted))
+    if failed is not None:
+        document = _with_first_line(document, _of_failed_child(failed, deliveries))
+    lines = []
+    if has_times or not theirs:
+        lines += [text.render(document), *shown[0].notes]
+    if not (deliveries or lost or theirs):
+        lines.append(_NOT_JOINED)
+    if lost:
+        lines.append(
+            f"Processes that are left out, as they were killed, called os._exit or still run: {lost:,}"
+        )
+    if stopped := sum(each.is_worker and _is_interim(each) and not status for each in deliveries):
+        lines.append(f"Workers whose last seconds are missing, as a signal ended them: {stopped:,}")
+    lines += [f"kept {printable(file)}, which the job has written itself" for file in theirs]
+    writer = Writer(is_taken=theirs.__contains__)
+    has_files = has_times or not (theirs or (lost and not deliveries))
+    for kind, path in wanted.items():
+        if kind != "html" and has_files:
+            writer.write_each(kind, path, shown)
+    if path := wanted.get("html", ""):
+        if has_files:
+            own = with_tag(path, "pid", os.getpid()) if Path(path) in theirs else Path(path)
+            writer.write_text(own, page.render(document))
+        elif Path(path) not in theirs and (found := _records_in(theirs)):
+            writer.write_text(
+                Path(path), page.render(_document(_main_first(found), Options(has_details=True)))
+            )
+    _show_last([*lines, *writer.lines])
+    is_all_there = has_files or bool(theirs) or not wanted
+    return is_all_there and not writer.has_failed
+
+
+def _of_failed_child(failed: FailedChild, deliveries: Sequence[Delivery]) -> Statement:
+    ranks = (each.record.rank for each in deliveries if each.pid == failed.pid)
+    rank = next((each for each in ranks if each is not None), failed.rank)
+    how = f", by {failed.signal}" if failed.signal else ""
+    return Statement(f"Rank {rank} failed first{how}. Its launcher then stopped any others.", is_bad=True)
+
+
+def _with_first_line(document: Document, statement: Statement) -> Document:
+    first, *others = document.sections
+    first = dataclasses.replace(first, summary=[statement, *first.summary])
+    return dataclasses.replace(document, sections=[first, *others])
+
+
+class InterimFiles:
+    """Keeps ``--json`` up to date while the job runs, since a scheduler's SIGKILL ends the launcher too."""
+
+    def __init__(self, path: str | None, before: outputs.Outputs) -> None:
+        self._before = before
+        self._path = None if path is None or is_a_stream(path) else path
+        self._written: dict[Path, int] = {}
+
+    def update(self, deliveries: Sequence[Delivery]) -> None:
+        with ignoring(OSError, InputError):
+            if self._path is None or self._before.written_by_the_job(self._path):
+                return
+            writer = Writer(is_taken=lambda _: False)
+            shown = _main_first(deliveries)
+            writer.write_each("json", self._path, [each for each in shown if each.record.has_something()])
+            self._before.note_as_ours(self._path, writer.written)
+            self._written.update((file, file.stat().st_mtime_ns) for file in writer.written)
+
+    def remove_outdated(self) -> None:
+        """Those that the final report has written under other names."""
+        with ignoring(OSError):
+            outdated = [file for file, time in self._written.items() if file.stat().st_mtime_ns == time]
+            if len(outdated) < len(self._written):
+                for file in outdated:
+                    file.unlink()
+
+
+def _records_in(paths: Sequence[Path]) -> list[Delivery]:
+    found = []
+    for path in paths:
+        with ignoring(InputError):  # it is of another kind
+            found.append(Delivery(storing.load(path), is_worker=".workers" in path.name))
+    return found
+
+
+def _main_first(deliveries: Sequence[Delivery]) -> list[Delivery]:
+    """Those that have something to show. The main process is the oldest of them that is no worker.
+
+    Of several that run one after another, it is the first that has steps.
+    """
+    ordered = sorted(deliveries, key=lambda delivery: (delivery.is_worker, delivery.began))
+    shown = [delivery for delivery in ordered if delivery.record.has_something()]
+    if shown and not shown[0].is_worker:
+        oldest = shown[0]
+        in_turn = [oldest, *(each for each in shown if each.began > oldest.ended and not each.is_worker)]
+        main = next((each for each in in_turn if each.record.step_count > 1), oldest)
+        return [main, *(each for each in shown if each is not main)]
+    # With nothing timed anywhere, the process that has got furthest says the most.
+    launchers = [delivery for delivery in ordered if not delivery.is_worker]
+    if not launchers:
+        return [Delivery(Record((), rank=rank_from_launcher())), *shown]
+    return [max(launchers, key=_how_far_it_got), *shown]
+
+
+def _how_far_it_got(delivery: Delivery) -> tuple[bool, int]:
+    return bool(delivery.notes), delivery.steps_ended
+
+
+def _by_rank(shown: Sequence[Delivery]) -> dict[int, Delivery]:
+    """Empty unless there are several."""
+    by_rank: dict[int, Delivery] = {}
+    for delivery in shown:
+        if delivery.record.rank is not None and delivery.record.has_something():
+            by_rank.setdefault(delivery.record.rank, delivery)
+    return by_rank if len(by_rank) > 1 else {}
+
+
+def _document(shown: Sequence[Delivery], options: Options) -> Document:
+    """The main process, then the ranks side by side, and then all the others together."""
+    by_rank, sections = _by_rank(shown), list[Section]()
+    main, *others = shown
+    rest = [each for each in others if all(each is not rank for rank in by_rank.values())]
+    if all(main is not rank for rank in by_rank.values()) and (main.record.has_something() or not others):
+        section = overview(main.record, options, name_of_process(main.record.rank, None))
+        if main.record.rank is not None and not by_rank and rank_from_launcher() is None:
+            missing = of_missing_ranks({main.record.rank: main.record})
+            section = dataclasses.replace(section, summary=[*missing, *section.summary])
+        sections.append(section)
+    if by_rank:
+        sections += RankReport({rank: each.record for rank, each in by_rank.items()}).sections(options)
+    if rest:
+        owner = f"{len(rest):,} other processes together" if len(rest) > 1 else f"process {rest[0].pid}"
+        sections.append(overview(merge_records([each.record for each in rest]), options, owner))
+    with_news = [each for each in rest if each.record.has_costs() or _has_ended_badly(each)]
+    if len(rest) > 1 and with_news:
+        slowest = max(with_news, key=_urgency)
+        title = f"process {slowest.pid}" + ("" if _has_ended_badly(slowest) else ", the slowest")
+        sections.append(overview(slowest.record, options, title))
+    return Document(sections, title_of(next((each for each in shown if each.record.rows), main).record))
+
+
+def _has_ended_badly(delivery: Delivery) -> bool:
+    """A pool ends its idle workers with SIGTERM."""
+    ending = delivery.record.ending
+    return ending is not None and (ending.cause == "exception" or bool(ending.open))
+
+
+def _urgency(delivery: Delivery) -> tuple[bool, float]:
+    return _has_ended_badly(delivery), sum(row.steady_ms for row in top_rows(delivery.record.rows))
+
+
+def _is_interim(delivery: Delivery) -> bool:
+    return delivery.record.ending is not None and delivery.record.ending.cause == "running"
+
+
+def _with_status(delivery: Delivery, status: int, failed: FailedChild | None) -> Delivery:
+    """The job is over, so a process whose last record says that it runs has been killed."""
+    exit_status = status if status >= 0 else 128 - status
+    origin = dataclasses.replace(delivery.record.origin or Origin(), exit_status=exit_status)
+    ending = delivery.record.ending
+    if ending is not None and _is_interim(delivery):
+        name = failed.signal if failed is not None and failed.pid == delivery.pid else None
+        ending = dataclasses.replace(ending, cause="vanished", name=name or "")
+        if not status and delivery.is_worker:
+            ending = None  # that is how a pool ends its workers
+    return dataclasses.replace(
+        delivery, record=dataclasses.replace(delivery.record, origin=origin, ending=ending)
+    )

@@ -1,0 +1,110 @@
+"""When a process ends, print the table and write the files that were asked for. Nothing is collective.
+
+Under ``compat-nvtx run``, the process hands its record in, and the command does both.
+"""
+
+import atexit
+import contextlib
+import dataclasses
+import multiprocessing.util
+import os
+import sys
+
+from ...internals.fallbacks import or_give_up
+from ...settings import SETTINGS
+from ...util import signals
+from ..launcher import deliveries, outputs, processes, reporting
+from ..record.incidents import Ending
+from ..record.rows import Record
+from . import endings, process
+from .device_clock import SECONDS_AT_EXIT
+from .exports import trace_text
+from .session import Session, sessions
+from .snapshot import snapshot
+
+_FILES = outputs.asked_for_by_variables()
+_finished_in: int | None = None
+
+
+def finish() -> None:
+    """Report, once."""
+    global _finished_in
+    session = sessions.of_the_process
+    # A program that has started the timing itself also prints it itself.
+    if has_finished() or not (SETTINGS.timing or (session.has_been_on and _FILES)):
+        return
+    _finished_in = os.getpid()
+    # A worker's signals are its parent's business. torch gives a loader's workers handlers that Python
+    # cannot see, and so could not put back.
+    with contextlib.nullcontext() if processes.worker() else signals.postponed():
+        _hand_in_or_report(session)
+
+
+def has_finished() -> bool:
+    return _finished_in == os.getpid()
+
+
+def hand_in_so_far() -> None:
+    """For another thread, while the job goes on. It is the process's record if no later one comes."""
+    session = sessions.of_the_process
+    record = snapshot(session, waits=False, ending=endings.of_this_moment(session))
+    record = dataclasses.replace(record, origin=process.origin())
+    deliveries.hand_in(deliveries.of_this_process(record, (), None, process.interpreter()), is_final=False)
+
+
+def _ending(session: Session, error: BaseException | None) -> Ending | None:
+    if session.costs is not None:
+        with or_give_up("timing", "the last measurement of costs will be missing"):
+            session.costs.finish_measuring()
+    with or_give_up("timing", "the report will not say how the job has ended"):
+        return None if error is None else endings.by_exception(session, error)
+    return None
+
+
+def _hand_in_or_report(session: Session) -> None:
+    session.device.wait_at_most(SECONDS_AT_EXIT)
+    error = endings.fatal_exception()
+    ending = _ending(session, error)
+    record = dataclasses.replace(snapshot(session, ending=ending), origin=process.origin())
+    trace = None
+    if "trace" in _FILES:
+        with or_give_up("timing", "there will be no trace"):
+            trace = trace_text(session)
+    delivery = deliveries.of_this_process(record, _notes(session, record), trace, process.interpreter())
+    delivery = dataclasses.replace(
+        delivery, steps_ended=session.clock.step, failed_child=endings.failed_child(error)
+    )
+    is_handed_in = deliveries.hand_in(delivery)
+    # The stream may be closed or gone, or a signal may have interrupted a write to it.
+    with signals.ignoring(OSError, ValueError, AttributeError, RuntimeError):
+        sys.stdout.flush()
+    has_something_to_say = (
+        record.has_something() or session.timeline or (delivery.notes and session.clock.step)
+    )
+    if has_something_to_say and not is_handed_in:
+        reporting.report_alone(delivery, _FILES)
+
+
+def _notes(session: Session, record: Record) -> list[str]:
+    clock = session.clock
+    if record.rows or clock.step >= clock.chosen.start or processes.worker():
+        return []
+    why = (
+        session.loop.what_ends_a_step()
+        if session.loop
+        else "Only timing.step() ends a step, unless you pass --auto."
+    )
+    return [f"Timing was to begin at step {clock.chosen.start}, but {clock.step} steps ended. {why}"]
+
+
+def _in_worker(_: object = None) -> None:
+    # multiprocessing ends a forked worker without running atexit.
+    multiprocessing.util.Finalize(None, finish, exitpriority=0)
+
+
+def register() -> None:
+    atexit.register(finish)
+    multiprocessing.util.register_after_fork(_in_worker, _in_worker)
+    # A spawned process imports its script before multiprocessing knows it for a child.
+    if processes.worker() or "--multiprocessing-fork" in sys.orig_argv:
+        _in_worker()

@@ -1,0 +1,88 @@
+"""A row for each collective, which holds its call and the wait for it."""
+
+import threading
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+from ....internals.flags import is_symbolic
+from ....internals.patches import Hook
+from ....internals.unseen import call_unseen, never_compiled
+from ....kinds import COLLECTIVE, Kind
+from ....labels import Label
+from ....listeners.open_ranges.audience import audience
+from ....listeners.open_ranges.calls import Pieces
+from . import training
+from .wrapping import in_range
+
+_MAX_AWAITED = 1024
+
+
+class _Collective(NamedTuple):
+    name: str
+    pieces: Pieces | None = None
+
+
+class _Thread(threading.local):
+    is_in_one = False
+
+
+_thread = _Thread()
+_awaited: dict[Hashable, _Collective] = {}
+
+
+@never_compiled
+def _in_its_range(collective: _Collective) -> Hook:
+    label = call_unseen(_label_of, collective.name)
+    _thread.is_in_one = True
+    try:
+        return (yield from in_range(label, collective.pieces))
+    finally:
+        _thread.is_in_one = False
+
+
+def _label_of(name: str) -> Label:
+    return Label(COLLECTIVE + name, kind=Kind("collective"))
+
+
+@never_compiled
+def _has_no_row() -> bool:
+    """A mode or a tensor's subclass calls an op again from inside it, and tracing it is no call."""
+    return _thread.is_in_one or call_unseen(is_symbolic)
+
+
+def _new_collective(name: str) -> _Collective:
+    return _Collective(name, Pieces(audience.is_timing))
+
+
+def _await(result: object, collective: _Collective) -> None:
+    if len(_awaited) >= _MAX_AWAITED:
+        _awaited.clear()
+    _awaited.update(dict.fromkeys(training.awaited_by(result), collective))
+
+
+def _take_awaited(work: object) -> _Collective:
+    found = _Collective("wait")
+    for key in training.awaited_by(work):
+        found = _awaited.pop(key, found)
+    return found
+
+
+def _hook_of(name: str) -> Callable[..., Hook]:
+    def hook(*_: object, **__: object) -> Hook:
+        if not _has_no_row():
+            collective = call_unseen(_new_collective, name)
+            result = yield from _in_its_range(collective)
+            call_unseen(_await, result, collective)
+        return None
+
+    return hook
+
+
+def _wait(work: object, *_: object, **__: object) -> Hook:
+    if not _has_no_row():
+        yield from _in_its_range(call_unseen(_take_awaited, work))
+    return None
+
+
+def hooks() -> dict[str, Callable[..., Hook]]:
+    return {target: _wait if name is None else _hook_of(name) for target, name in training.collectives()}

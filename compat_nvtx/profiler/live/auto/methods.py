@@ -1,0 +1,53 @@
+"""A script can call ``model.forward(x)``, or another method, of which only the calls of layers are seen."""
+
+import inspect
+import sys
+from types import CodeType, FrameType
+from typing import NamedTuple
+
+import torch
+
+from ....internals.modules import is_a_built_module
+from ....internals.places import is_a_tool, locals_of, may_take_its_locals
+
+_SEEN = ".compat_nvtx"
+"""No variable can have that name."""
+
+
+class MethodCall(NamedTuple):
+    code: CodeType
+    is_new: bool
+
+
+def method_around(layer: torch.nn.Module) -> MethodCall | None:
+    """The running method of the nearest module, unless that is ``layer`` itself, as in ``generate``."""
+    owner, found = None, None
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        module = _module_of(frame)
+        if module is layer and not is_a_tool(frame.f_code.co_filename):
+            return None
+        if module is not None and module is not layer and (owner is None or module is owner):
+            owner, found = module, frame
+            if frame.f_code.co_name == "forward":
+                break
+        frame = frame.f_back
+    if found is None:
+        return None
+    # Holding the frame would keep its tensors alive, and its address is used again. So it gets a mark.
+    is_new = _SEEN not in found.f_locals
+    found.f_locals[_SEEN] = True
+    locals_of(found)  # which empties the copy of its variables
+    return MethodCall(found.f_code, is_new)
+
+
+def _module_of(frame: FrameType) -> torch.nn.Module | None:
+    code = frame.f_code
+    if (
+        code.co_varnames[:1] != ("self",)
+        or not code.co_flags & inspect.CO_OPTIMIZED
+        or may_take_its_locals(code)
+    ):
+        return None
+    owner = locals_of(frame).get("self")
+    return owner if is_a_built_module(owner) else None

@@ -1,0 +1,104 @@
+"""The range of an optimizer's step. A model that runs inside it, as under Lightning, is no part of it."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from torch.compiler import is_dynamo_compiling
+from torch.optim import optimizer
+
+from ....compiler.dynamo.handoff import hand_off_live
+from ....internals.patches import Hook
+from ....internals.unseen import call_unseen, never_compiled, unseen
+from ....listeners.open_ranges import paired
+from ....listeners.open_ranges.calls import Call, open_calls
+from ....ranges import range_pop, range_push
+from ..session import sessions
+from . import training
+
+_NAME = "optimizer"
+_OURS = 0x6E767478
+"""The category by which our range differs from a script's own of that name."""
+
+
+def _open_range() -> Call | None:
+    call = paired.last_pushed()
+    return call if call is not None and call.emitter.label.category == _OURS else None
+
+
+@unseen
+def step_out() -> list[Call]:
+    """Interrupt the optimizer's ranges, if they are the innermost. Returns them, for ``step_in``."""
+    interrupted = []
+    while (call := _open_range()) is not None:
+        if not training.is_in_an_optimizers_step():  # it has raised
+            paired.pop()
+        elif call is next(open_calls(), None):
+            paired.take_pushed()
+            call.suspend()
+            interrupted.append(call)
+        else:
+            break
+    return interrupted
+
+
+@unseen
+def step_in(interrupted: list[Call]) -> None:
+    for call in reversed(interrupted):
+        call.open()
+        call.thread.pushed[call] = None
+
+
+@never_compiled
+def _before_step(stepping: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Where the program could see its closure replaced, only its models and backward passes step out."""
+    range_push(_NAME, category=_OURS)
+    if is_dynamo_compiling():
+        return None
+    closure = args[1] if len(args) > 1 else kwargs.get("closure")
+    if not callable(closure) or not call_unseen(training.only_torch_sees_the_closure, stepping):
+        return None
+    outside = functools.partial(_call_outside, closure)
+    if len(args) > 1:
+        return (args[0], outside, *args[2:]), kwargs
+    return args, {**kwargs, "closure": outside}
+
+
+@never_compiled
+def _call_outside(closure: Callable[[], Any]) -> Any:
+    interrupted = step_out()
+    try:
+        return closure()
+    finally:
+        step_in(interrupted)
+
+
+@never_compiled
+def _after_step(stepped: object, *_: object) -> None:
+    range_pop()
+    if is_dynamo_compiling():
+        hand_off_live("defer", _stepped, (stepped,), {})
+    else:
+        _stepped(stepped)
+
+
+@never_compiled
+def _stepped(stepped: object) -> None:
+    # The step of a base class, or of a wrapped optimizer, ends inside another one.
+    if call_unseen(_open_range) is None and (loop := sessions.current.loop):
+        call_unseen(loop.end_optimizer, stepped)
+
+
+def around_a_scaled_step(scaler: object, optimizer: object, *_: object, **__: object) -> Hook:
+    """``GradScaler`` skips the optimizer if a gradient has overflowed. That was its turn all the same."""
+    loop = sessions.current.loop
+    turns = 0 if loop is None else loop.optimizers_turns
+    yield
+    if loop is not None and loop.optimizers_turns == turns:
+        _stepped(optimizer)
+    return None
+
+
+def watch() -> None:
+    optimizer.register_optimizer_step_pre_hook(_before_step)
+    optimizer.register_optimizer_step_post_hook(_after_step)

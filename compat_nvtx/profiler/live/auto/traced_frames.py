@@ -1,0 +1,26 @@
+"""The variables of the functions that Dynamo is tracing, which have no frames on Python's stack."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ....internals.fallbacks import or_give_up
+from ....internals.flags import is_called_by
+
+_TRACER = "torch._dynamo.symbolic_convert"
+
+
+def traced_variables() -> Iterator[tuple[Mapping[str, Any], Mapping[str, Any]]]:
+    """The globals and the locals of each, innermost first. Reading them adds no guard."""
+    found = []
+    if is_called_by(_TRACER):
+        with or_give_up("--auto", "a model that compiled code calls may be named by its class"):
+            from ....compiler.dynamo.arguments import peek
+
+            tx = sys.modules[_TRACER].InstructionTranslator.current_tx().output.current_tx
+            while tx is not None:
+                traced = {name: peek(variable) for name, variable in tx.symbolic_locals.items()}
+                parent = getattr(tx, "parent", None)  # on torch 2.6, the outermost has none
+                found.append((tx.f_globals, {**traced, **tx.f_locals} if parent is None else traced))
+                tx = parent
+    return iter(found)

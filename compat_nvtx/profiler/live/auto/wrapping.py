@@ -1,0 +1,25 @@
+"""A range around the function that a hook is for."""
+
+from ....internals.patches import Hook
+from ....internals.unseen import never_compiled, unseen
+from ....labels import Label
+from ....listeners.nvtx.emitters import emitter_for_label
+from ....listeners.open_ranges.calls import Call, Pieces
+
+
+@unseen
+def _call_of(label: Label, pieces: Pieces | None) -> Call:
+    return Call(emitter_for_label(label), pieces)
+
+
+@never_compiled
+def in_range(label: Label, pieces: Pieces | None = None) -> Hook:
+    call = _call_of(label, pieces)
+    try:
+        call.open()
+        result = yield
+        call.close()
+    except BaseException:
+        call.abandon()
+        raise
+    return result  # type: ignore[no-any-return]

@@ -1,0 +1,70 @@
+"""The listener that puts the ends of ranges into the current recording."""
+
+import functools
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import starmap
+
+from ....internals.flags import is_symbolic
+from ....internals.unseen import call_unseen
+from ....listeners.open_ranges.audience import Listener
+from ....listeners.open_ranges.calls import Call
+from ....listeners.open_ranges.runs import Run
+from ...ops.marks import Closed, Opened
+from ..session import sessions
+from ..totals.sums import Totals
+from .recording import Recording
+
+
+def totals_of(call: Call) -> Totals:
+    """Those of a call that is about to open."""
+    tree = sessions.current.tree
+    return tree.child(tree.innermost(), call.emitter.title)
+
+
+def totals_of_run(run: Run) -> list[Totals]:
+    """Those of each range of a run that is about to begin."""
+    session = sessions.current
+    return session.stamps.layout(run.script, session.tree.innermost()).totals
+
+
+def call_of(run: Run, number: int) -> Hashable:
+    """What the pieces of one of the run's ranges have in common, also with those in other runs."""
+    if run.frame is None:
+        return run.order, number
+    return run.frame.pieces(run.script.outline.instances[number], run.backward_pass)
+
+
+class RangeMarker(Listener):
+    """Spans overlap, so no kernel is surely theirs."""
+
+    def is_listening(self, is_timed: bool) -> bool:
+        return is_timed
+
+    def open(self, call: Call) -> None:
+        if (recording := Recording.current) and recording.is_marking and not call.is_span:
+            totals = totals_of(call)
+            if totals.title.kind.role == "shape" and not (call.pieces and call.pieces.numbers):
+                recording.note_input(totals.title.name)
+            recording.mark(
+                Opened(call.order, totals.path, totals.awaits_first_call and not totals.calls_begun)
+            )
+
+    def close(self, call: Call) -> None:
+        if recording := Recording.current:
+            recording.mark(Closed(call.order, call.pieces or call.order))
+
+    def follow(self, run: Run) -> Iterator[object] | None:
+        if (recording := Recording.current) is None or not recording.is_marking or is_symbolic():
+            return None
+        totals = totals_of_run(run)
+        are_first, opened = [not each.is_past_its_first_call() for each in totals], list[int]()
+
+        def move(closing: Sequence[int], opening: Sequence[int]) -> None:
+            for _ in closing[: len(opened)]:
+                recording.mark(Closed((run.order, number := opened.pop()), call_of(run, number)))
+            for number in opening:
+                opened.append(number)
+                recording.mark(Opened((run.order, number), totals[number].path, are_first[number]))
+
+        run.at_end.append(lambda: move(opened.copy(), ()))
+        return starmap(functools.partial(call_unseen, move), run.script.outline.moves)

@@ -1,0 +1,392 @@
+"""A thread and its backward passes under torch's profiler, with marks for their ranges and lines."""
+
+import atexit
+import contextlib
+import gc
+import itertools
+import os
+import statistics
+import threading
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, cast
+
+from ....compiler.dynamo import compile_time
+from ....internals import autograd, autograd_graph, kineto, profiler
+from ....internals.cuda import has_started
+from ....internals.fallbacks import or_give_up
+from ....internals.flags import is_symbolic
+from ....internals.patches import around
+from ....internals.places import without_collections
+from ....internals.unseen import call_unseen, unseen
+from ....listeners.device.captures import any_capture
+from ....listeners.nvtx.events import tool
+from ....util import signals
+from ...ops import op_recorder
+from ...ops.census import Census
+from ...ops.ledger import Ledger
+from ...ops.levels import Levels
+from ...ops.marks import Freed, Launched, Mark, Opened, Paused, Sealed
+from ...ops.reader import Passed, Reader
+from ..device_clock import SECONDS_AT_EXIT
+from ..line_texts import LineTexts
+from ..session import Session
+from .collected import Findings
+from .following import Follower
+
+MAX_EVENTS = 1_000_000
+"""An event is a line, a call or an operator that Python runs outside torch, or one end of a range."""
+EVENTS_IN_A_PART, MAX_EVENTS_IN_A_PART = 5_000, 100_000
+"""The profiler needs about 8 kB for each, so it is stopped and read now and then, between two ops."""
+TAKEN = "Costs were not measured while another profiler ran, since torch can run only one."
+_OTHER_THREADS = "Only one thread was measured, and ranges also ran on others."
+_LOST_LINES = "Some kernels lack a line: their code is from a compile cache, and that line has since changed."
+_INTERRUPTED = "Costs were dropped, since a debugger, an error or another thread interrupted them."
+_STUCK = "The last measurement was dropped: the device had not finished its work, and may be stuck."
+_SLOWED = "CUPTI stays attached after a measurement, and may have slowed the later steps by up to a fifth."
+_UNFINISHED = (
+    "Some kernels have no time: they were only captured into a CUDA graph, or were still running on another"
+    " stream when the measurement ended."
+)
+_FORKED = "Measuring stopped where the process forked, as for a loader's workers."
+
+
+_in_use = threading.Lock()
+"""It is held from before the profiler starts until that has stopped."""
+
+
+def begin(session: Session, limit: int = MAX_EVENTS) -> "Recording | str":
+    """A recording of this thread, or else the reason why none can begin here and now."""
+    _on_its_thread(Recording.end_if_left_behind)
+    if not _in_use.acquire(blocking=False):
+        return "Costs were already being measured."
+    try:
+        return _obstacle(session) or Recording(session, limit)
+    finally:
+        if Recording.current is None:
+            _in_use.release()
+
+
+def _obstacle(session: Session) -> str | None:
+    is_compiling = compile_time.is_compiling(threading.get_ident()) or is_symbolic()
+    if is_compiling or autograd.is_in_a_backward_pass() or any_capture():
+        return "Measuring cannot begin inside a backward pass, a compilation or a CUDA graph's capture."
+    if not op_recorder.knows_other_profilers():
+        with session.disturbances.pausing():
+            op_recorder.find_other_profilers()
+    return TAKEN if op_recorder.is_taken() else None
+
+
+class Recording:
+    """Once it has ended, it stops the profiler as soon as no event is open, and hands its costs in."""
+
+    current: ClassVar["Recording | None"] = None
+
+    def __init__(self, session: Session, limit: int) -> None:
+        self.session, self._costs = session, session.keep_costs()
+        self.thread, self.is_marking, self.has_compiled = threading.get_ident(), True, False
+        self.is_a_step = False
+        """Whether it has turned out to be one whole step."""
+        self.block: weakref.ref[object] | None = None
+        """The ``with`` block that is to end it, if there is one."""
+        self._limit, self._marks, self._notes = limit, dict[int, Mark](), dict[str, None]()
+        self._mark_numbers = itertools.count()
+        self._events = self._events_in_part = 0
+        self._uses_cupti = has_started() and not tool.attached  # Nsight has the device's tracer
+        self._is_paused = self._hides_ops = self._is_cut_short = self._has_launches = False
+        self._failure: str | None = None
+        self._limit_reached: int | None = None
+        self._step = session.step_if_marked
+        self._sizes = defaultdict[str, list[int]](list)
+        self._reader, self._follower = Reader(has_allocations=True), Follower(self)
+        self._followers = {self.thread: self._follower}
+        try:
+            with self.session.disturbances.pausing(), op_recorder.unobserved():
+                if gc.isenabled():
+                    gc.collect()  # or the figures would depend on when Python last did
+                if self._costs.run_memory is not None:
+                    self._costs.run_memory.on_cpu.pause()
+                self._levels = Levels(self._watch_older_tensors())
+                self._ledger = Ledger(self._levels, autograd_graph.next_number())
+                op_recorder.start(on_cuda=self._uses_cupti)
+            Recording.current = self
+            session.disturbances.begin_measuring()
+            if hasattr(os, "fork"):
+                _before_fork.install()
+            self._follower.begin()
+        except BaseException:
+            Recording.current = None
+            session.disturbances.end_measuring()
+            self._follower.end()
+            self._clean_up()
+            raise
+
+    def _watch_older_tensors(self) -> dict[str, Any]:
+        census, self._watchers = Census(), list[object]()
+        for storage, kind in census.owned:
+            number = self._number_of(Freed(str(storage.device), storage.nbytes(), kind))
+            self._watchers.append(weakref.ref(storage, op_recorder.marking_callback(number)))
+        return census.sizes
+
+    def _number_of(self, mark: Mark) -> int:
+        self._marks[number := next(self._mark_numbers)] = mark
+        return number
+
+    def runs_here(self) -> bool:
+        """Whether this is the recorded thread, or one of autograd's in a backward pass of that thread's."""
+        if threading.get_ident() == self.thread:
+            return True
+        return autograd.is_in_a_backward_pass() and kineto.is_running()
+
+    def _follower_here(self) -> Follower:
+        thread = threading.get_ident()
+        if thread not in self._followers:
+            self._followers[thread] = Follower(self, parent=self._follower)
+            self._followers[thread].begin()
+        return self._followers[thread]
+
+    @unseen
+    def follow_autograds_thread(self, *_: object) -> None:
+        """A hook for the nodes of a backward pass. A device's nodes run on a thread of that device."""
+        with or_give_up("costs", op_recorder.LOSS):
+            if self.is_marking and self.runs_here():
+                self._follower_here()
+
+    def note_input(self, pattern: str) -> None:
+        if (sizes := self.session.shapes.sizes.get(pattern)) is not None:
+            self._sizes[pattern].append(sizes.latest)
+            sizes.note_that_latest_is_measured()
+
+    def count(self, events: int) -> None:
+        self._events += events
+        self._events_in_part += events
+        if self._events > self._limit:
+            self._end_at_limit(self._limit)
+        elif self._events_in_part > MAX_EVENTS_IN_A_PART:
+            self._end_at_limit(MAX_EVENTS_IN_A_PART)
+
+    def _end_at_limit(self, limit: int) -> None:
+        if self.is_marking:
+            self._is_cut_short, self._limit_reached = True, limit
+            self._end_marks(None)
+
+    def hold(self, mark: Mark) -> Any:
+        """Begin a mark, which the caller ends unless it is None."""
+        self.count(1)
+        return self._begin_mark(mark) if self.is_marking and not self._is_paused else None
+
+    def _begin_mark(self, mark: Mark) -> Any:
+        number = self._number_of(mark)
+        if self._hides_ops:
+            kineto.set_paused(False)
+        opened = op_recorder.open_mark(number, is_held=isinstance(mark, Launched | Sealed))
+        if self._hides_ops:
+            kineto.set_paused(True)
+        return opened
+
+    def mark(self, mark: Mark) -> None:
+        if not self.runs_here():
+            if type(mark) is Opened:
+                self._notes[_OTHER_THREADS] = None
+        elif (held := self.hold(mark)) is not None:
+            held.__exit__(None, None, None)
+
+    def read_part_if_due(self) -> None:
+        if self._events_in_part < EVENTS_IN_A_PART or self._hides_ops or not self._can_stop():
+            return
+        self._events_in_part = 0
+        self.mark(Paused(True))
+        # While the profiler is stopped, nothing would notice the tensors that a collection frees.
+        with self.session.disturbances.pausing(), without_collections():
+            if self._read_part():
+                op_recorder.start(on_cuda=self._uses_cupti)
+        self.session.disturbances.begin_measuring()
+        self.mark(Paused(False))
+
+    def _read_part(self) -> bool:
+        """Stop the profiler, and charge what it has seen. Returns whether that could be done."""
+        if not self.session.device.wait_for_current_streams():
+            self._failure = _STUCK
+            self._end_marks(None)
+            return False
+        results = op_recorder.stop()
+        with op_recorder.unobserved():
+            for event in (event for item in results.roots() for event in self._reader.events(item)):
+                if not isinstance(event, Passed):
+                    self._ledger.take(event)
+                elif not event.edge.is_end:
+                    mark = self._marks[cast(int, event.edge.of)]
+                    self._ledger.at_mark(mark, event.edge.start, is_in_a_kernel=event.is_in_a_kernel)
+                elif not event.is_in_a_kernel:
+                    self._ledger.at_end_of_mark(event.edge.start)
+        self._has_launches |= bool(results.launches)
+        if not all(launch.kernels for launch in results.launches):
+            self._notes[_UNFINISHED] = None
+        return True
+
+    def hide_ops(self, are_hidden: bool) -> None:
+        """Marks and allocations are still recorded meanwhile."""
+        self._hides_ops = are_hidden
+        kineto.set_paused(are_hidden or not self.is_marking)
+
+    def set_paused(self, is_paused: bool) -> None:
+        """What a compiler runs is no work of the model's."""
+        if self.is_marking and is_paused != self._is_paused:
+            follower = self._follower_here()
+            if is_paused and follower.is_replaced:
+                self._failure = _INTERRUPTED
+            self.has_compiled, self._is_paused = True, False
+            kineto.set_paused(False)
+            self.mark(Paused(is_paused))
+            kineto.set_paused(is_paused or self._hides_ops or not self.is_marking)
+            self._is_paused = is_paused
+            follower.set_paused(is_paused)
+
+    def end(self, cut_short_by: str | None = None, *, at_once: bool = False) -> None:
+        if Recording.current is self and threading.get_ident() != self.thread:
+            self._failure, self.is_marking = _INTERRUPTED, False  # its own thread stops it, at its next line
+        elif Recording.current is self:
+            self.set_paused(False)
+            if self._follower.is_replaced:
+                self._failure = _INTERRUPTED
+            self._end_marks(cut_short_by)
+            if at_once or self._failure:
+                self._stop()
+            else:
+                self.stop_if_safe()
+
+    def end_if_left_behind(self) -> None:
+        """An exception from a signal's handler has kept it from ending, or from following lines."""
+        has_lost_its_block = self.block is not None and self.block() is None
+        if has_lost_its_block or not self.is_marking or (self._follower.is_replaced and not self._is_paused):
+            self.end()
+
+    def _end_marks(self, cut_short_by: str | None) -> None:
+        if self.is_marking:
+            self.is_marking = False
+            self.session.disturbances.end_measuring()
+            self._begin_mark(Paused(True)).__exit__(None, None, None)
+            kineto.set_paused(True)
+            if cut_short_by:
+                self._is_cut_short, self._notes[cut_short_by] = True, None
+
+    def spoil(self) -> None:
+        self._failure = _INTERRUPTED
+        self._end_marks(None)
+
+    def _can_stop(self) -> bool:
+        if threading.get_ident() != self.thread:
+            return False
+        return not (self._follower.has_open_events or autograd.is_in_a_backward_pass() or any_capture())
+
+    def stop_if_safe(self) -> None:
+        if Recording.current is self and self._can_stop():
+            self._stop()
+
+    def _stop(self) -> None:
+        Recording.current, self._watchers = None, []
+        try:
+            self._follower.end()
+            with self.session.disturbances.pausing(), or_give_up("costs", op_recorder.LOSS):
+                if self._failure is None and self._read_part():
+                    self._costs.add(self._findings())
+                else:
+                    self._costs.note(str(self._failure))
+        finally:
+            try:
+                self._clean_up()
+            except BaseException:  # such as Ctrl-C, which must not leave the profiler running
+                self._clean_up()
+                raise
+            finally:
+                _in_use.release()
+
+    def _clean_up(self) -> None:
+        op_recorder.discard()
+        if self._costs.run_memory is not None:
+            self._costs.run_memory.on_cpu.resume()
+        _before_fork.undo()
+        self._marks.clear()
+
+    def _why_no_cupti(self) -> str:
+        if tool.attached:
+            return "Nsight holds CUPTI, which serves one profiler at a time"
+        if not self._uses_cupti:
+            return "CUDA started only during the measurement"
+        return (
+            "CUPTI has refused to record them. Another profiler, such as DCGM, may hold it, or the driver may"
+            " not allow it; torch's warning above has its error"
+        )
+
+    def _findings(self) -> Findings:
+        notes = list(self._notes)
+        if self._follower.has_lost_lines:
+            notes.append(_LOST_LINES)
+        if "cuda" in self._ledger.devices:
+            notes.append(
+                _SLOWED if self._has_launches else f"Kernel times are missing: {self._why_no_cupti()}."
+            )
+        return Findings(
+            ledger=self._ledger,
+            levels=self._levels,
+            texts=LineTexts(self._follower.codes),
+            notes=notes,
+            has_compiled=self.has_compiled,
+            is_a_step=self.is_a_step,
+            is_cut_short=self._is_cut_short,
+            limit_reached=self._limit_reached,
+            step=self._step,
+            sizes={name: statistics.fmean(sizes) for name, sizes in self._sizes.items()},
+        )
+
+
+def _on_its_thread(action: Callable[[Recording], object]) -> None:
+    if (recording := Recording.current) and recording.thread == threading.get_ident():
+        call_unseen(action, recording)
+
+
+def _pause_for_the_compiler(begins: bool) -> None:
+    if (recording := Recording.current) and recording.runs_here():
+        call_unseen(recording.set_paused, begins)
+
+
+@contextlib.contextmanager
+def _following_autograds_threads(start: autograd.PassStart) -> Iterator[None]:
+    """The pass stays on those threads, since cuBLAS, cuDNN and cudagraph trees keep their state by thread."""
+    with contextlib.ExitStack() as hooks:
+        recording = Recording.current
+        is_real = not (is_symbolic() or autograd_graph.is_compiled_by_autograd())
+        if is_real and recording and recording.is_marking and recording.runs_here():
+            with or_give_up("costs", "a GPU's backward pass will lack its lines and compiled kernels"):
+                if not autograd_graph.stays_on_the_cpu(start.outputs):
+                    for _, node in autograd_graph.execution_order(start.outputs, (), start.accumulates):
+                        hooks.enter_context(node.register_prehook(recording.follow_autograds_thread))
+        yield
+
+
+def _end_before_fork(*_: object) -> None:
+    """A child, such as a loader's worker, would record until it ends."""
+    _on_its_thread(lambda recording: recording.end(_FORKED, at_once=True))
+
+
+def _end_at_exit(recording: Recording) -> None:
+    with signals.postponed():
+        recording.session.device.wait_at_most(SECONDS_AT_EXIT)
+        recording.end(at_once=True)
+
+
+_before_fork = around(
+    "os:fork",
+    purpose="stop measuring costs before a fork",
+    cause="that takes a while, and Python drops what a signal's handler raises in a hook of a fork",
+    stage="costs",
+    loss="Ctrl-C may be lost while the process forks",
+)(_end_before_fork)
+
+atexit.register(_on_its_thread, _end_at_exit)
+autograd.wrap_each_pass(_following_autograds_threads)
+compile_time.watchers.append(_pause_for_the_compiler)
+profiler.giving_way.append(lambda: _on_its_thread(lambda each: each.end(TAKEN, at_once=True)))
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_end_before_fork)  # for forks from C, where Ctrl-C can be lost

@@ -1,0 +1,36 @@
+"""Leave a record in the job's folder every few seconds.
+
+That is all that remains of a process which a signal ends. We install no handler for SIGTERM, since any
+handler changes how a job ends: programs and libraries look at the one that they find, and call it.
+"""
+
+import time
+from collections import deque
+
+from ...internals.fallbacks import or_give_up
+from ...util import threads
+from . import at_exit
+from .session import sessions
+
+SECONDS = 8
+_SHARE_OF_THE_TIME = 0.03
+
+
+def keep_saving() -> None:
+    threads.start(_save_now_and_then)
+
+
+def _save_now_and_then() -> None:
+    """The pauses double up to ``SECONDS``, so a short job loses at most half of its time."""
+    started = time.monotonic()
+    due = started + 1
+    seconds = deque([0.0], maxlen=3)  # one saving can be slow by chance, as with a garbage collection in it
+    while not at_exit.has_finished():
+        threads.sleep(1)
+        sessions.of_the_process.device.read_soon()
+        if (now := time.monotonic()) >= due:
+            began = time.thread_time()
+            with or_give_up("run", "the record of a job that is killed may be old"):
+                at_exit.hand_in_so_far()
+            seconds.append(time.thread_time() - began)
+            due = now + max(min(now - started, SECONDS) - 1, min(seconds) / _SHARE_OF_THE_TIME)

@@ -1,0 +1,216 @@
+"""A session owns all that is being measured. ``costs`` and ``profile`` put one of their own on the stack."""
+
+import copy
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+from ...internals.unseen import never_compiled
+from ...listeners.device.tracks import Track
+from ...listeners.open_ranges.audience import audience
+from ...settings import SETTINGS
+from ..record.incidents import CompilerEvent
+from ..record.rows import Compilations
+from .auto.loop import Loop
+from .auto.shapes import Shapes
+from .device_clock import DeviceClock
+from .disturbances import Disturbances
+from .failed_calls import FailedCalls
+from .step_clock import StepClock, StepSummaries
+from .totals.replays import Replays
+from .totals.stamps import StampQueue, Stamps
+from .totals.sums import Reason, Summary, Totals
+from .totals.timeline import Timeline
+from .totals.tree import Tree
+
+if TYPE_CHECKING:
+    from .costs.collected import Collected
+
+_EVENTS_WITH_THEIR_STEPS, _MAX_EVENTS = 50, 200
+
+
+class Summaries(NamedTuple):
+    paths: list[Summary]
+    steps: StepSummaries
+    overflow: int
+    """The calls past the limits."""
+    skipped: int
+    """The calls that CUDA could not time."""
+
+
+class Session:
+    def __init__(self, *, is_on: bool, forked_from: "Session | None" = None) -> None:
+        self.is_on = self.has_been_on = is_on
+        self.tree, self.timeline = Tree(), Timeline()
+        self.device = DeviceClock(is_on=SETTINGS.events)
+        self.stamps = StampQueue(self.tree, self.timeline)
+        self.replays = Replays(self.tree, self.device, self.timeline)
+        self.disturbances = Disturbances()
+        self.clock = StepClock(self.device, self.disturbances)
+        self.shapes = Shapes()
+        self.failed_calls = FailedCalls()
+        self.compiler_events: dict[tuple[str, str, int], CompilerEvent] = {}
+        self.loop: Loop | None = None
+        """What finds the steps, under ``--auto``."""
+        self.costs: Collected | None = None
+        if forked_from is not None:
+            self.has_been_on, self.shapes = forked_from.has_been_on, forked_from.shapes
+            self.clock = forked_from.clock.for_a_forked_child(self.device, self.disturbances)
+            if forked_from.loop is not None:
+                forked_from.loop.gaps.sampler.stop()
+                self.find_steps()
+        # The skipped steps may have used up the paths.
+        self.clock.before_chosen_steps.append(functools.partial(self.summarise, clear=True))
+
+    @property
+    def step_if_marked(self) -> int | None:
+        return self.clock.step if self.clock.step or self.loop else None
+
+    def find_steps(self) -> None:
+        self.loop = Loop(self.clock, self.tree, self.timeline, self.disturbances)
+
+    def keep_costs(self) -> "Collected":
+        from .costs.collected import Collected
+
+        self.costs = self.costs or Collected()
+        return self.costs
+
+    def turned_on(self) -> "Session":
+        """A session that is on, and adds to this one's totals."""
+        self.has_been_on = True
+        inner = copy.copy(self)
+        inner.is_on = True
+        return inner
+
+    def end_step(self) -> None:
+        if self.loop is None:
+            self.clock.end_step()
+        else:
+            self.loop.end_step_by_hand()
+
+    def add_run(self, run: Stamps) -> None:
+        if run.track is None:
+            self.stamps.add(run)
+        else:
+            track, run.track = run.track, None
+            self.device.submit(track, functools.partial(self._add_device_run, run, track), calls=run.size)
+
+    def _add_device_run(self, run: Stamps, track: Track, stamps: list[int]) -> None:
+        run.device, run.legs = stamps, track.legs()
+        self.stamps.add(run)
+
+    def add_compilation(self, duration: int, *, is_new_code: bool) -> None:
+        if not self.clock.is_timing:
+            return
+        self.stamps.count()
+        top_calls = [
+            max(top.calls_begun, top.next_number()) for top in list(self.tree.root.children.values())
+        ]
+        self.disturbances.add_compilation(
+            duration,
+            steps_before=self.clock.steps_timed + self.clock.chosen.start if is_new_code else 0,
+            calls_before=max(top_calls, default=0) - 1 if is_new_code else 0,
+        )
+
+    def add_compiler_event(self, event: CompilerEvent) -> None:
+        key: tuple[str, str, int] = (
+            event.kind,
+            event.source.line,
+            event.step if event.kind == "compilation" else 0,
+        )
+        if len(self.compiler_events) >= _EVENTS_WITH_THEIR_STEPS:
+            key = next((each for each in self.compiler_events if each[:2] == key[:2]), key)
+        if (known := self.compiler_events.get(key)) is not None:
+            event = dataclasses.replace(known, seconds=known.seconds + event.seconds, count=known.count + 1)
+        if known is not None or len(self.compiler_events) < _MAX_EVENTS:
+            self.compiler_events[key] = event
+
+    def leave_out_unfinished(self, calls: Iterable[Totals]) -> None:
+        """The latest call of each of these, and this step, have not come to their ends."""
+        self.catch_up()
+        for totals in calls:
+            self.tree.leave_out_the_latest(totals, Reason.UNFINISHED)
+        self.clock.leave_out_this_step()
+
+    def compilations(self) -> Compilations:
+        return self.disturbances.by_steps if self.clock.step else self.disturbances.by_calls
+
+    def catch_up(self) -> None:
+        self.device.wait()
+        self.replays.settle()
+        self.stamps.count()
+
+    def summarise(self, *, clear: bool = False, waits: bool = True) -> Summaries:
+        """Unless it ``waits``, it makes no call of a device, and lacks what that has not reported yet."""
+        if waits:
+            self.catch_up()
+        else:
+            self.stamps.count()
+        skipped = self.device.count_skipped(clear=clear)
+        paths, overflow = self.tree.summarise(clear=clear)
+        steps = self.clock.summaries(clear=clear)
+        if clear:
+            self.stamps.forget_layouts()
+            self.replays.forget()
+            self.disturbances.clear()
+            if self.loop is not None:
+                self.loop.gaps.sampler.clear()
+        return Summaries(paths, steps, overflow, skipped)
+
+    def reset(self, skip: int = 0) -> None:
+        self.summarise(clear=True)
+        self.timeline.clear()
+        if self.costs is not None:
+            self.costs.clear()
+        if skip:
+            chosen = self.clock.chosen
+            self.clock.choose(chosen._replace(start=max(self.clock.step + skip, chosen.start)))
+
+
+class Sessions:
+    """The process's own session, and those that are running inside it."""
+
+    def __init__(self) -> None:
+        self._stack: list[Session] = []
+        self.start_afresh(Session(is_on=bool(SETTINGS.timing)))
+
+    @property
+    def of_the_process(self) -> Session:
+        return self._stack[0]
+
+    def start_afresh(self, session: Session) -> None:
+        self._stack = [session]
+        self._follow_the_top()
+
+    def after_fork(self) -> None:
+        """A child must neither report its parent's calls, nor wait for its locks."""
+        parent = self.of_the_process
+        self.start_afresh(Session(is_on=parent.is_on, forked_from=parent))
+
+    def begin(self, session: Session) -> Callable[[], None]:
+        """Returns what ends it."""
+        self._stack.append(session)
+        self._follow_the_top()
+        return functools.partial(self._end, session)
+
+    def _end(self, session: Session) -> None:
+        self._stack = [each for each in self._stack if each is not session]
+        self._follow_the_top()
+
+    @never_compiled
+    def switch(self, is_on: bool) -> None:
+        """Turn the process's timing on or off. Safe in a signal's handler, since it takes no lock."""
+        for session in self._stack:
+            if session.tree is self._stack[0].tree:
+                session.is_on = is_on
+                session.has_been_on |= is_on
+        self._follow_the_top()
+
+    @never_compiled
+    def _follow_the_top(self) -> None:
+        self.current = self._stack[-1]
+        audience.set_timing(self.current.is_on)
+
+
+sessions = Sessions()

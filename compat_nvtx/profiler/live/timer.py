@@ -1,0 +1,137 @@
+"""The listener that times calls, and the runs of compiled code, into the current session."""
+
+import functools
+import os
+from collections.abc import Callable, Iterator
+from itertools import repeat, starmap
+from time import perf_counter_ns
+
+from ...compiler.backends import cuda_graphs
+from ...compiler.dynamo import compile_time
+from ...internals import autograd
+from ...internals.flags import dispatch_modes, is_symbolic
+from ...listeners.device.captured import CapturedRanges
+from ...listeners.device.moved import devices_of
+from ...listeners.device.tracks import Track
+from ...listeners.open_ranges.audience import Listener, Turn, audience
+from ...listeners.open_ranges.calls import Call, innermost
+from ...listeners.open_ranges.runs import Run
+from ...settings import SETTINGS
+from .session import Session, sessions
+from .totals.stamps import Stamps
+
+
+class Timer(Listener):
+    turn = Turn.TIMER
+
+    def is_listening(self, is_timed: bool) -> bool:
+        return is_timed
+
+    def open(self, call: Call) -> None:
+        if dispatch_modes() and is_symbolic():  # tracing is no call
+            return
+        session = call.session = sessions.current
+        outer = innermost()
+        # The parent is nearly always the innermost call, which has found its own totals already.
+        if outer and outer.start and outer.session is session and not (outer.is_span or autograd.loans):
+            parent = outer.totals
+        else:
+            parent = session.tree.innermost()
+        title = call.emitter.title
+        totals = call.totals = parent.children.get(title) or session.tree.child(parent, title)
+        if call.pieces is None or not call.pieces.numbers:
+            totals.calls_begun += 1
+        if not session.clock.is_in_chosen_steps:
+            return
+        if session.device.is_on:
+            call.track = session.device.start()
+        elif session.device.skips_a_capture(calls=1):
+            return
+        call.start = perf_counter_ns()
+
+    def close(self, call: Call) -> None:
+        end, start, session = perf_counter_ns(), call.start, call.session
+        if start is None:
+            if session is not None and call.totals is not None:
+                session.tree.skip_first_call(call.totals)
+            return
+        call.start = None
+        duration, compiling, reason = end - start - call.paused, 0, None
+        if call.compilations or start < session.disturbances.measured_until:
+            compiling = sum(ended - began for began, ended in call.compilations)
+            reason = session.disturbances.reason_for(start, has_compiled=compiling > 0)
+        if call.has_failed:
+            session.failed_calls.add(call.totals, duration)
+        thread = None if call.is_span else call.thread.id
+        if call.track is None:
+            session.tree.add(call.totals, duration, reason, compiling, call.pieces)
+            session.timeline.calls.append((call.emitter.name, start, end, thread, None))
+            return
+        track, call.track = call.track, None
+        count = functools.partial(
+            session.tree.add,
+            call.totals,
+            reason=reason,
+            compiling=compiling,
+            pieces=call.pieces,
+            host=duration,
+        )
+        timed = call.emitter.name, start, end, thread
+        session.device.stop(track, functools.partial(_count_on_device, session, count, timed, track))
+
+    def follow(self, run: Run) -> Iterator[object] | None:
+        if is_symbolic():
+            return None
+        session, script = sessions.current, run.script
+        layout, size = session.stamps.layout(script, session.tree.innermost()), len(script.outline.pieces)
+        if not session.clock.is_in_chosen_steps or session.device.skips_a_capture(calls=size):
+            layout.skip_first_calls()
+            return None
+        stamps = Stamps(layout, run.thread.id, run.frame, run.backward_pass, size)
+        run.at_end.append(functools.partial(_count_run, session, run, [stamps]))
+        clock = map(stamps.host.append, starmap(perf_counter_ns, repeat(())))
+        if not (session.device.is_on and (devices := devices_of(script))):
+            return clock
+        stamps.track = Track()
+        return zip(clock, stamps.track.boundaries(devices, script.switches_streams), strict=False)
+
+
+def _count_on_device(
+    session: Session,
+    count: Callable[..., None],
+    timed: tuple[str, int, int, int | None],
+    track: Track,
+    time: int,
+) -> None:
+    count(time, streams=track.streams())
+    session.timeline.calls.append((*timed, time))
+
+
+def _count_run(session: Session, run: Run, uncounted: list[Stamps]) -> None:
+    if not uncounted:  # after Ctrl-C, a run can end twice
+        return
+    stamps = uncounted.pop()
+    if run.has_failed:
+        stamps.cut_short(perf_counter_ns())
+    stamps.compilations, stamps.pauses = run.compilations, tuple(run.pauses)
+    stamps.is_measured = bool(stamps.host) and stamps.host[0] < session.disturbances.measured_until
+    session.add_run(stamps)
+
+
+def _begin_replay(graph: CapturedRanges, slots: Callable[[], list[str | None]]) -> Callable[[], None] | None:
+    session = sessions.current
+    return session.replays.begin(graph, slots()) if session.clock.is_timing else None
+
+
+def _add_compilation(duration: int, is_new_code: bool) -> None:
+    sessions.current.add_compilation(duration, is_new_code=is_new_code)
+
+
+@functools.cache
+def install() -> None:
+    audience.add(Timer())
+    cuda_graphs.replay_timers.append(_begin_replay)
+    compile_time.counters.append(_add_compilation)
+    sessions.of_the_process.clock.choose(SETTINGS.steps)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=sessions.after_fork)

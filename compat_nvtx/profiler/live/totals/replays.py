@@ -1,0 +1,183 @@
+"""Time the replays of CUDA graphs that hold ranges: as a whole, or by samples of the events inside."""
+
+import dataclasses
+import re
+from collections import Counter
+from collections.abc import Callable
+from time import perf_counter_ns
+
+import torch
+
+from ....internals.cuda import has_started
+from ....kinds import REPLAY, Title
+from ....listeners.device.captured import CapturedRanges, Titles
+from ....listeners.device.captures import any_capture, reading
+from ....listeners.device.tracks import Streams, Track, warn_of_failure
+from ....listeners.open_ranges.calls import current, open_calls
+from ..device_clock import DeviceClock
+from .sums import Totals
+from .timeline import Timeline
+from .tree import Tree
+
+# Reading a sample takes a few microseconds for each boundary.
+_REPLAYS_PER_SAMPLE = 16
+_MAX_PLACES = 1024
+_MAX_WAITING = 4096
+
+
+class _Place:
+    """The replays of one graph under one path."""
+
+    def __init__(self, graph: CapturedRanges, parent: Totals, tree: Tree, changing: set[str]) -> None:
+        self.graph, self.parent = graph, parent
+        paths = [
+            tuple(_without(changing, title) for title in path) for path in _inside(parent, graph.paths())
+        ]
+        self.totals = {number: tree.descend(parent, path) for number, path in enumerate(paths) if path}
+        """By the range's number in the graph."""
+        self.waiting: list[_Replay] = []
+        """The replays whose time is known, and not yet counted."""
+
+
+def _inside(parent: Totals, paths: list[Titles]) -> list[Titles]:
+    """``make_graphed_callables`` captures a module's call, and replays that in the module's next calls."""
+    call = next(open_calls(), None)
+    is_itself = call and call.entered_as is None and {path[:1] for path in paths} == {(parent.title,)}
+    return [path[1:] for path in paths] if is_itself else paths
+
+
+def _without(changing: set[str], title: Title) -> Title:
+    """With a blank for each of those names, which may be a part of a mixed or a backward range's."""
+
+    def blanked(name: str) -> str:
+        for each in sorted(changing, key=len, reverse=True):
+            name = re.sub(rf"(?<![^ /]){re.escape(each)}(?![^ /])", "{}", name)
+        return name
+
+    parts = tuple(tuple(map(blanked, part)) for part in title.kind.parts)
+    return Title(blanked(title.name), title.kind._replace(parts=parts))
+
+
+@dataclasses.dataclass(slots=True)
+class _Replay:
+    place: _Place
+    track: Track | None
+    """None once its time is known."""
+    streams: Streams = frozenset()
+    on_host: int = 0
+    on_device: int = 0
+    is_counted: bool = False
+
+
+class Replays:
+    def __init__(self, tree: Tree, device: DeviceClock, timeline: Timeline) -> None:
+        self._tree, self._device, self._timeline = tree, device, timeline
+        self._places: dict[tuple[CapturedRanges, Totals, int], _Place] = {}
+        self._changing: set[str] = set()
+        """The captured names in whose place a later call had another. Backward graphs hold them too."""
+
+    def begin(self, graph: CapturedRanges, slots: list[str | None]) -> Callable[[], None]:
+        """Start to time a replay, in a call that has read the names ``slots``. Returns what ends that."""
+        if slots != graph.slots:
+            self._changing.update(
+                old for old, new in zip(graph.slots, slots, strict=False) if old and old != new
+            )
+        graph.replays_since_sample += 1
+        if graph.replays_since_sample > min(graph.samples, _REPLAYS_PER_SAMPLE):
+            self._sample(graph)
+        graph.latest = None
+        key = graph, (parent := self._tree.innermost()), len(self._changing)
+        if (place := self._places.get(key)) is None:
+            if len(self._places) >= _MAX_PLACES:
+                self.settle()
+                self._places.clear()
+            place = self._places[key] = _Place(graph, parent, self._tree, self._changing.copy())
+        track = self._device.start(lambda: torch.cuda.current_stream(graph.device))
+        start, thread_id = perf_counter_ns(), current.thread.id
+        if track is None:
+            return lambda: self._count_on_host(place, start, thread_id)
+        replay = _Replay(place, track)
+
+        def finish() -> None:
+            end = perf_counter_ns()
+
+            def count(on_device: int) -> None:
+                self._timeline.calls.append((REPLAY.name, start, end, thread_id, on_device))
+                replay.on_host, replay.on_device, replay.track = end - start, on_device, None
+                place.waiting.append(replay)
+                if len(place.waiting) >= _MAX_WAITING or self._places.get(key) is not place:
+                    self._count(place)
+
+            replay.streams = frozenset() if track.has_failed else track.streams()
+            self._device.stop(track, count)
+            graph.latest = None if track.has_failed else replay
+
+        return finish
+
+    def _count_on_host(self, place: _Place, start: int, thread_id: int) -> None:
+        end = perf_counter_ns()
+        self._timeline.calls.append((REPLAY.name, start, end, thread_id, None))
+        self._tree.add(self._unsplit(place, 1), end - start)
+
+    def _unsplit(self, place: _Place, replays: int) -> Totals:
+        """Note that the ranges have no time of these replays, and return the totals that take it."""
+        for totals in place.totals.values():
+            self._tree.add_replayed(totals, replays, None)
+        self._tree.skip_first_call(unsplit := self._tree.child(place.parent, REPLAY))
+        return unsplit
+
+    def _sample(self, graph: CapturedRanges) -> None:
+        """Read the events inside the latest replay if it is over, before the next one overwrites them."""
+        replay = graph.latest
+        if not (isinstance(replay, _Replay) and graph.has_events() and has_started()):
+            return
+        with reading:
+            try:
+                track = replay.track
+                if any_capture() or not (track is None or track.is_done()):
+                    return
+                whole, durations = replay.on_device if track is None else track.stamps()[1], graph.read()
+            except Exception as error:
+                warn_of_failure(error)
+                return
+        with self._tree.lock:
+            if graph.latest is not replay or replay.is_counted:  # another thread has come between
+                return
+            graph.sample = [duration / max(whole, 1) for duration in durations]
+            graph.latest, graph.replays_since_sample, replay.is_counted = None, 0, True
+            graph.samples += 1
+            for number, totals in replay.place.totals.items():
+                self._tree.add(totals, durations[number], host=0, streams=replay.streams)
+            self._count(replay.place)
+
+    def _count(self, place: _Place) -> None:
+        """Divide the time of each waiting replay among its ranges, as the latest sample's was."""
+        with self._tree.lock:
+            replays, place.waiting = [each for each in place.waiting if not each.is_counted], []
+            for each in replays:
+                each.is_counted = True
+            if replays and place.graph.sample is not None:
+                wholes = Counter[Streams]()
+                for each in replays:
+                    wholes[each.streams] += each.on_device
+                for number, totals in place.totals.items():
+                    part = place.graph.sample[number]
+                    self._tree.add_replayed(totals, len(replays), round(wholes.total() * part))
+                    for streams, whole in wholes.items():
+                        self._tree.add_on_streams(totals, streams, round(whole * part))
+            elif replays:
+                unsplit = self._unsplit(place, len(replays))
+                for each in replays:
+                    self._tree.add(unsplit, each.on_device, host=each.on_host, streams=each.streams)
+
+    def settle(self) -> None:
+        for place in list(self._places.values()):
+            self._sample(place.graph)
+        for place in list(self._places.values()):
+            self._count(place)
+
+    def forget(self) -> None:
+        """Take no sample from a replay that came before a reset."""
+        for graph, *_ in list(self._places):
+            graph.latest = None
+        self._places.clear()

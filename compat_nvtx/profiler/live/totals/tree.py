@@ -1,0 +1,169 @@
+"""The totals of every range path of a session."""
+
+import threading
+from collections.abc import Iterable
+
+from ....kinds import MAX_DEPTH, MAX_PATHS, OVERFLOW, RangePath, Title
+from ....listeners.device.tracks import Streams
+from ....listeners.open_ranges.calls import Pieces, open_calls, titles_of
+from ....listeners.open_ranges.runs import Run
+from .sums import LeftOut, Reason, Summary, Totals
+
+
+class Tree:
+    def __init__(self) -> None:
+        # Reentrant: the garbage collector can close a generator's range, and a signal handler can report,
+        # wherever a call returns or a loop turns. So no index or key is used past a call.
+        self.lock = threading.RLock()
+        self.root = Totals(None, Title(""), (), awaits_first_call=False)
+        self._unlisted = self._new_unlisted()
+        self._paths: dict[RangePath, Totals] = {}
+        self._called_before: set[RangePath] = set()
+        """The paths whose first call came before the last reset."""
+
+    def _new_unlisted(self) -> Totals:
+        """Takes whatever runs inside an overflow row, whose time already holds it."""
+        return Totals(self.root, OVERFLOW, (OVERFLOW.name, OVERFLOW.name), awaits_first_call=False)
+
+    def child(self, parent: Totals, title: Title) -> Totals:
+        if found := parent.children.get(title):
+            return found
+        with self.lock:
+            paths = self._paths
+            parent = self._current(parent)
+            if parent.title == OVERFLOW:
+                return self._unlisted
+            is_full = len(self._paths) >= MAX_PATHS or len(parent.path) >= MAX_DEPTH
+            if is_full and title not in parent.children:
+                title = OVERFLOW
+            if (found := parent.children.get(title)) is None:
+                path = self._free_path(parent, title.name)
+                is_new = path not in self._called_before and title != OVERFLOW
+                found = Totals(parent, title, path, awaits_first_call=is_new)
+                parent.children[title] = paths[path] = found
+                if paths is not self._paths:  # a signal handler has reset the tree meanwhile
+                    parent.children.pop(title, None)
+                    return self.child(parent, title)
+            return found
+
+    def _free_path(self, parent: Totals, name: str) -> RangePath:
+        """A user's range can have the name of a sibling of another kind."""
+        while (*parent.path, name) in self._paths:
+            name += " #2"
+        return (*parent.path, name)
+
+    def descend(self, totals: Totals, titles: Iterable[Title]) -> Totals:
+        for title in titles:
+            totals = self.child(totals, title)
+        return totals
+
+    def innermost(self) -> Totals:
+        """The totals of the path around the running code, whose ranges may be older than the timing."""
+        totals, unknown = self.root, []
+        for call in open_calls():
+            if (known := call.totals) is not None and known.root is self.root:
+                totals = known
+                break
+            unknown.append(call)
+        for call in reversed(unknown):
+            totals = self.descend(totals, titles_of([call]))
+            if call.totals is None and not isinstance(call, Run):  # whose ranges change
+                call.totals = totals
+        return totals
+
+    def _current(self, totals: Totals) -> Totals:
+        """The totals that have taken the place of these, if a reset has come since they were looked up."""
+        if totals.room or totals.parent is None:
+            return totals
+        return self.child(self._current(totals.parent), totals.title)
+
+    def add(
+        self,
+        totals: Totals,
+        duration: int,
+        reason: Reason | None = None,
+        compiling: int = 0,
+        pieces: Pieces | None = None,
+        host: int | None = None,
+        streams: Streams | None = None,
+    ) -> None:
+        """Count a call, or a piece of one. If ``host`` is given, ``duration`` is by a device's clock."""
+        if pieces is not None and not pieces.is_timed:
+            return
+        with self.lock:
+            if not totals.room:
+                totals = self._current(totals)
+            if host is not None:
+                totals.host_less_device += host - duration
+            if streams is not None:
+                totals.by_streams[streams] += duration
+            if compiling:
+                totals.compiling += min(compiling, duration)
+            if pieces is not None:
+                if totals in pieces.numbers:
+                    totals.extend(pieces.numbers[totals], duration, reason)
+                    return
+                pieces.numbers[totals] = totals.next_number()
+            if host is not None:
+                totals.on_device += 1
+            if totals.awaits_first_call:
+                totals.awaits_first_call = False
+                reason = reason or Reason.FIRST_CALL
+            totals.recent.append(duration if reason is None else LeftOut(duration, reason))
+            if len(totals.recent) > totals.room:
+                self._make_room(totals)
+
+    def _make_room(self, totals: Totals) -> None:
+        current = self._current(totals)
+        if current is not totals:  # a signal handler has reset the tree meanwhile
+            current.recent += totals.take(len(totals.recent))
+        current.compact()
+
+    def add_many(self, totals: Totals, durations: list[int], *, host: int | None) -> None:
+        with self.lock:
+            totals = self._current(totals)
+            calls: list[int | LeftOut] = list(durations)
+            if totals.awaits_first_call:
+                totals.awaits_first_call = False
+                calls[0] = LeftOut(durations[0], Reason.FIRST_CALL)
+            totals.recent += calls
+            if host is not None:
+                totals.on_device += len(durations)
+                totals.host_less_device += host - sum(durations)
+            if len(totals.recent) > totals.room:
+                self._make_room(totals)
+
+    def add_on_streams(self, totals: Totals, streams: Streams, duration: int) -> None:
+        """Note where some time that is counted anyway was measured."""
+        with self.lock:
+            self._current(totals).by_streams[streams] += duration
+
+    def add_replayed(self, totals: Totals, calls: int, total: int | None) -> None:
+        with self.lock:
+            self._current(totals).add_replayed(calls, total)
+
+    def leave_out_the_latest(self, totals: Totals, reason: Reason) -> None:
+        with self.lock:
+            totals.extend(totals.next_number() - 1, 0, reason)
+
+    def skip_first_call(self, totals: Totals) -> None:
+        """The path's first call has run untimed, or it has none that differs from the others."""
+        with self.lock:
+            self._current(totals).awaits_first_call = False
+
+    def summarise(self, *, clear: bool = False) -> tuple[list[Summary], int]:
+        """Each path, parents first, and the number of calls that have no row of their own."""
+        with self.lock:
+            paths, unlisted = list(self._paths.values()), self._unlisted
+            if clear:
+                self._paths, self.root.children = {}, {}
+                self._unlisted = self._new_unlisted()
+                for totals in paths:
+                    totals.room, totals.children = 0, {}
+            summaries = [totals.summarise(drain=clear) for totals in paths]
+            if clear:
+                if len(self._called_before) > MAX_PATHS:
+                    self._called_before.clear()
+                self._called_before.update(totals.path for totals in paths if not totals.awaits_first_call)
+            overflow = sum(summary.count for summary in summaries if summary.title == OVERFLOW)
+            return summaries, overflow + unlisted.summarise().count

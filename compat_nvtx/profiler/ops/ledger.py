@@ -1,0 +1,246 @@
+"""Go through a recording once, and charge each kernel and each allocation to the ranges around it."""
+
+import dataclasses
+from collections import Counter, defaultdict
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from ...kinds import RangePath
+from .generated_code import Lines, work_of
+from .levels import Levels
+from .marks import (
+    At,
+    Closed,
+    Freed,
+    GraphBegan,
+    GraphEnded,
+    Launched,
+    Mark,
+    Opened,
+    Paused,
+    Sealed,
+    Unsealed,
+    Unseen,
+)
+from .op_costs import Work
+from .op_events import Allocated, NodeId
+from .reader import Event, InNode, Loose, MadeNode, Ran, kind_of
+
+_GRAPH = Work("compiled graph", flops=0, bytes_moved=0)
+
+
+class Charge(NamedTuple):
+    work: Work
+    lines: Lines
+    time: int | None
+    """In nanoseconds."""
+
+
+@dataclasses.dataclass
+class Sums:
+    """The known work of some kernels, and what is not known of them."""
+
+    flops: int = 0
+    bytes_moved: int = 0
+    lacks_flops: bool = False
+    lacks_bytes: bool = False
+    misses_frees_on_cpu: bool = False
+    is_sealed: bool = False
+
+    def add(self, other: "Sums") -> None:
+        self.flops += other.flops
+        self.bytes_moved += other.bytes_moved
+        self.lacks_flops |= other.lacks_flops
+        self.lacks_bytes |= other.lacks_bytes
+        self.misses_frees_on_cpu |= other.misses_frees_on_cpu
+        self.is_sealed |= other.is_sealed
+
+
+@dataclasses.dataclass
+class Account:
+    """What one call, or one piece of it, has cost."""
+
+    path: RangePath
+    is_first: bool = False
+    has_pieces: bool = False
+    sums: Sums = dataclasses.field(default_factory=Sums)
+    """With the ranges inside it."""
+    peak: Counter[str] = dataclasses.field(default_factory=Counter)
+    kept: Counter[str] = dataclasses.field(default_factory=Counter)
+    """These two are by device."""
+    graphs: list[Charge] = dataclasses.field(default_factory=list)
+    kernels: list[Charge] = dataclasses.field(default_factory=list)
+    host_time: Counter[Lines] = dataclasses.field(default_factory=Counter)
+
+    def add_piece(self, piece: "Account") -> None:
+        self.sums.add(piece.sums)
+        for device, kept in piece.kept.items():
+            self.peak[device] = max(self.peak[device], self.kept[device] + piece.peak[device])
+            self.kept[device] += kept
+        self.graphs += piece.graphs
+        self.kernels += piece.kernels
+        self.host_time.update(piece.host_time)
+
+    def peak_on(self, kind: str) -> int:
+        return max((size for device, size in self.peak.items() if kind_of(device) == kind), default=0)
+
+    def kept_on(self, kind: str) -> int:
+        return sum(size for device, size in self.kept.items() if kind_of(device) == kind)
+
+
+@dataclasses.dataclass
+class _Running:
+    """Generated or sealed code. The kernels that no op launches meanwhile are its own."""
+
+    work: Work
+    lines: Lines
+    start: int
+    is_sealed: bool
+    in_ops: int = 0
+    on_device: int | None = None
+
+
+class Ledger:
+    """The costs of one thread and of its backward passes."""
+
+    def __init__(self, levels: Levels, first_node: int = 0) -> None:
+        """``first_node`` is the number of the first autograd node that the recording may have seen made."""
+        self.calls: dict[Hashable, Account] = {}
+        self.outside = Account(())
+        self.devices: set[str] = set()
+        """The kinds of device that have run a kernel."""
+        self._levels, self._first_node = levels, first_node
+        self._open: dict[Hashable, Account] = {}
+        self._lines, self._since = Lines(), 0
+        self._made_at: dict[NodeId, Lines] = {}
+        self._nodes: list[tuple[NodeId, Lines]] = []
+        """The autograd nodes that are running, each with the line that has started its pass."""
+        self._sealed: list[Work] = []
+        self._running: list[_Running] = []
+        self._new_graphs: list[Charge] = []
+        self._running_graphs, self._is_paused = 0, False
+        self._launches: dict[tuple[object, ...], Work] = {}
+
+    def take(self, event: Event) -> None:
+        match event:
+            case InNode(None):
+                del self._nodes[-1:]
+            case InNode(NodeId() as node):
+                self._nodes.append((node, self._lines))
+                self._note_unseen_frees()
+            case _ if self._is_paused:
+                pass
+            case Loose(work, time) if self._running:
+                code = self._running[-1]
+                code.on_device = (code.on_device or 0) + time
+                code.work = code.work._replace(device_index=work.device_index)
+            case Ran(work, time) | Loose(work, time):
+                self._charge(work, self._source, time)
+                if self._running and work.device == "cpu":
+                    self._running[-1].in_ops += time or 0
+            case Allocated():
+                line = next(iter(self._source), None)
+                self._hold(event.device, self._levels.add(event, self._innermost.path, line))
+            case MadeNode(node):
+                self._made_at[node] = self._source
+
+    @property
+    def _innermost(self) -> Account:
+        return next(reversed(self._open.values()), self.outside)
+
+    @property
+    def _source(self) -> Lines:
+        """A backward op is the work of its forward line, unless Python code inside the node has run it."""
+        if self._nodes and self._nodes[-1][1] == self._lines:
+            return self._made_at.get(self._nodes[-1][0], self._lines)
+        return self._lines
+
+    def at_mark(self, mark: Mark, time: int, *, is_in_a_kernel: bool = False) -> None:
+        if self._since and not self._is_paused:
+            self._innermost.host_time[self._source] += time - self._since
+        self._since = time
+        match mark:
+            case At(lines):
+                self._lines = lines
+            case Paused(is_paused):
+                self._is_paused = is_paused
+            case Freed():
+                self._hold(mark.device, self._levels.free_older(mark, self._innermost.path, time))
+            case _ if is_in_a_kernel:
+                pass
+            case Opened(piece, path, is_first):
+                self._open[piece] = Account(path, is_first)
+                self._note_unseen_frees()
+                if self._sealed:
+                    self._charge(self._sealed[-1], self._source, None)
+            case Closed(piece, call) if piece in self._open:
+                account = self._open.pop(piece)
+                whole = Account(account.path, account.is_first, has_pieces=call != piece)
+                self.calls.setdefault((call, account.path), whole).add_piece(account)
+            case GraphBegan(lines):
+                self._new_graphs.append(Charge(_GRAPH, lines, None))
+                self._running_graphs += 1
+            case GraphEnded():
+                self._running_graphs = max(self._running_graphs - 1, 0)
+            case Launched():
+                self._running.append(_Running(self._work_of(mark), self._source, time, is_sealed=False))
+            case Sealed(name):
+                self._sealed.append(Work(name))
+                self._running.append(_Running(Work(name), self._source, time, is_sealed=True))
+            case Unsealed():
+                del self._sealed[-1:]
+            case Unseen(name):
+                self._charge(Work(name), self._source, None)
+
+    def at_end_of_mark(self, time: int) -> None:
+        """That of a ``Launched`` or a ``Sealed``."""
+        if self._running:
+            code = self._running.pop()
+            own_time = time - code.start - code.in_ops if code.work.device == "cpu" else code.on_device
+            self._charge(code.work, code.lines, own_time, is_sealed=code.is_sealed)
+
+    def _work_of(self, mark: Launched) -> Work:
+        # A tensor among the variables must not be compared by its values.
+        key = id(mark.launch), *(value if type(value) is int else id(value) for _, value in mark.variables)
+        if key not in self._launches:
+            self._launches[key] = work_of(mark.launch, dict(mark.variables))
+        return self._launches[key]
+
+    def _charge(self, work: Work, lines: Lines, time: int | None, *, is_sealed: bool = False) -> None:
+        if self._running_graphs or self._sealed:
+            work = work._replace(is_compiled=True)
+        if work.device is not None:
+            self.devices.add(work.device)
+        self._innermost.kernels.append(Charge(work, lines, time))
+        self._innermost.graphs += self._new_graphs
+        self._new_graphs.clear()
+        sums = Sums(
+            flops=work.flops or 0,
+            bytes_moved=work.bytes_moved or 0,
+            lacks_flops=work.flops is None,
+            lacks_bytes=work.bytes_moved is None,
+            is_sealed=is_sealed,
+        )
+        for account in self._open.values() or [self.outside]:
+            account.sums.add(sums)
+
+    def _hold(self, device: str, size: int) -> None:
+        for account in self._open.values():
+            account.kept[device] += size
+            account.peak[device] = max(account.peak[device], account.kept[device])
+
+    def _note_unseen_frees(self) -> None:
+        """A CPU's profiler misses the end of what a node has saved before the recording."""
+        if self._nodes and 0 <= self._nodes[-1][0].number < self._first_node:
+            for account in self._open.values():
+                account.sums.misses_frees_on_cpu = True
+
+    def by_path(self, *, is_cut_short: bool) -> dict[RangePath, list[Account]]:
+        """The calls that have ended. If the recording was cut short, the last may have had further pieces."""
+        found = defaultdict(list)
+        for account in self.calls.values():
+            found[account.path].append(account)
+        for calls in found.values():
+            if is_cut_short and calls[-1].has_pieces:
+                calls.pop()
+        return {path: calls for path, calls in found.items() if calls}

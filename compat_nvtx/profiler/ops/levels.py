@@ -1,0 +1,167 @@
+"""How much memory the tensors of each device hold, from allocation to allocation."""
+
+import bisect
+import dataclasses
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from ...kinds import RangePath
+from ..record.costs import Held, Memory, Part
+from .census import OTHER
+from .marks import Freed
+from .op_events import Allocated
+from .reader import kind_of
+
+MAX_LEVELS = 200
+
+
+class _Change(NamedTuple):
+    time: int
+    address: int | None
+    block: Held
+    level: int
+    """That of the device after it."""
+    freed_kind: str | None = None
+
+
+class _DeviceLevels:
+    def __init__(self, older: Mapping[str, int], *, counts_itself: bool) -> None:
+        """A GPU's allocator knows its level. A CPU's knows only the blocks that it has reported."""
+        self._older, self._counts_itself = older, counts_itself
+        self._level = self._before = sum(older.values())
+        self._has_reported = False
+        self._live: set[int] = set()
+        self._changes: list[_Change] = []
+
+    def add(self, block: Allocated, path: RangePath, line: str | None) -> int:
+        if self._counts_itself:
+            # For a block from before this recording, the CPU's profiler reports nothing, or a stale size.
+            if block.size < 0 and block.address not in self._live:
+                return 0
+            if block.size > 0 and not block.in_all:
+                # Shared memory, which comes when a worker has a batch ready.
+                return 0
+            (self._live.add if block.size > 0 else self._live.discard)(block.address)
+            self._level += block.size
+        else:
+            if not self._has_reported:
+                self._before, self._has_reported = block.in_all - block.size, True
+            self._level = block.in_all
+        self._changes.append(_Change(block.start, block.address, Held(path, block.size, line), self._level))
+        return block.size
+
+    def free_older(self, freed: Freed, path: RangePath, time: int) -> int:
+        size = -freed.size if self._counts_itself else 0
+        self._level += size
+        self._changes.append(_Change(time, None, Held(path, -freed.size), self._level, freed.kind))
+        return size
+
+    def memory(self) -> Memory | None:
+        if not self._changes:
+            return None
+        top = max(range(len(self._changes)), key=lambda index: self._changes[index].level)
+        change, so_far = self._changes[top], self._changes[: top + 1]
+        older = Counter(self._older)
+        for each in so_far:
+            if each.freed_kind is not None:
+                older[each.freed_kind] += each.block.size
+        return Memory(
+            before=self._before,
+            peak=Held(change.block.path, max(change.level, self._before), change.block.line),
+            holders=_holders(so_far),
+            levels=tuple(self._over_time()),
+            span_ms=(self._changes[-1].time - self._changes[0].time) / 1e6,
+            after=self._level,
+            outliving=self._outliving(),
+            older=tuple(Part(kind, size) for kind, size in older.most_common() if size > 0 and kind != OTHER),
+        )
+
+    def _outliving(self) -> tuple[Held, ...]:
+        """A new gradient, loss or batch only takes the place of an older one of its size."""
+        live: dict[int, int] = {}
+        older_frees = []
+        for position, change in enumerate(self._changes):
+            if change.address is None:
+                if self._counts_itself:
+                    older_frees.append(position)
+            elif change.block.size > 0:
+                live[change.address] = position
+            elif live.pop(change.address, None) is None:
+                older_frees.append(position)
+        by_size = defaultdict[int, list[int]](list)
+        for position in sorted(live.values()):
+            by_size[self._changes[position].block.size].append(position)
+        for position in older_frees:
+            _remove_the_nearest(by_size[-self._changes[position].block.size], position)
+        return _holders([self._changes[position] for positions in by_size.values() for position in positions])
+
+    def _over_time(self) -> Iterator[Held]:
+        """The highest level in each part of the time. One in which nothing changes keeps the last level."""
+        times = [change.time for change in self._changes]
+        start, span = min(times), max(times) - min(times) + 1
+        parts = defaultdict(list)
+        for change in self._changes:
+            parts[(change.time - start) * MAX_LEVELS // span].append(change)
+        last = self._changes[0]
+        for part in range(MAX_LEVELS):
+            changes = parts[part] or [last]
+            highest, last = max(changes, key=lambda change: change.level), changes[-1]
+            yield Held(highest.block.path, highest.level)
+
+
+def _remove_the_nearest(ordered: list[int], position: int) -> None:
+    after = bisect.bisect(ordered, position)
+    neighbours = [index for index in (after - 1, after) if 0 <= index < len(ordered)]
+    if neighbours:
+        del ordered[min(neighbours, key=lambda index: abs(ordered[index] - position))]
+
+
+def _holders(changes: list[_Change]) -> tuple[Held, ...]:
+    """What is still held after these. Each range has the line that has allocated the most of it."""
+    by_path = defaultdict[RangePath, Counter[str | None]](Counter)
+    for block in {change.address: change.block for change in changes}.values():
+        if block.size > 0:
+            by_path[block.path][block.line] += block.size
+    found = (Held(path, lines.total(), lines.most_common(1)[0][0]) for path, lines in by_path.items())
+    return tuple(sorted(found, key=lambda each: -each.size))
+
+
+class Levels:
+    def __init__(self, older: Mapping[str, Mapping[str, int]] | None = None) -> None:
+        """``older`` has the tensors that each device held at the start, by their kinds. A file has none."""
+        self._older = older
+        self._devices: dict[str, _DeviceLevels] = {}
+
+    def _of(self, device: str) -> _DeviceLevels:
+        if device not in self._devices:
+            counts_itself = device == "cpu" and self._older is not None
+            self._devices[device] = _DeviceLevels(
+                (self._older or {}).get(device, {}), counts_itself=counts_itself
+            )
+        return self._devices[device]
+
+    def add(self, block: Allocated, path: RangePath, line: str | None) -> int:
+        """Returns by how much the level has changed."""
+        return self._of(block.device).add(block, path, line)
+
+    def free_older(self, freed: Freed, path: RangePath, time: int) -> int:
+        return self._of(freed.device).free_older(freed, path, time)
+
+    def kinds(self) -> set[str]:
+        return set(map(kind_of, self._devices))
+
+    def _memories(self, kind: str) -> dict[str, Memory]:
+        """The fullest device first."""
+        found = {name: levels.memory() for name, levels in self._devices.items() if kind_of(name) == kind}
+        known = [(name, memory) for name, memory in found.items() if memory]
+        return dict(sorted(known, key=lambda pair: -pair[1].peak.size))
+
+    def memory(self, kind: str) -> Memory | None:
+        """That of the fullest device of this kind."""
+        memories = self._memories(kind)
+        if len(memories) < 2:
+            return next(iter(memories.values()), None)
+        fullest, *others = memories
+        peaks = tuple(Part(name, memories[name].peak.size) for name in others)
+        return dataclasses.replace(memories[fullest], device=fullest, other_devices=peaks)

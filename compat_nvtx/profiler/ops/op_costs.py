@@ -1,0 +1,212 @@
+"""Which of torch's ops are kernels, and the work of each, from the shapes of its arguments."""
+
+import functools
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from ...internals import op_kinds
+from ...util.signals import ignoring
+from ..record.costs import Route
+from . import op_flops
+from .op_events import Argument, Arguments
+
+_C: Any = torch._C
+_TORCHS_OWN = {"aten", "prims", "inductor", "c10d", "c10d_functional", "_c10d_functional", "_dtensor", "fsdp"}
+_MADE_OF_OPS = re.compile(
+    r"aten::(_transformer_encoder_layer_fwd|_native_multi_head_attention|_trilinear|_euclidean_dist)$"
+    r"|inductor::_mm_plus_mm$"
+)
+"""These have kernels, which leave their matmuls to other ops."""
+_MOVES_NOTHING = re.compile(
+    r"::(_?(new_)?empty|_unsafe_view|unsafe_split|resize_|set_$|record_stream|wait_tensor|_reinterpret_tensor"
+    r"|_alloc_from_pool|_assert_tensor_metadata|sym_|is_|_has_|_fused_sdp_choice|_use_cudnn|_efficientzerotensor"
+    r"|_nested_tensor_(size|strides|storage)|(as_strided|t|transpose|squeeze|unsqueeze|detach)_$)"
+)
+_IGNORES_ITS_FIRST = re.compile(
+    r"::(new_.*|.*_like|(_foreach_)?(copy|fill|zero)_|(normal|uniform|bernoulli|random)_)$"
+)
+_GATHERS = re.compile(r"::(embedding|index|index_select|gather|take|(select|slice|diagonal|narrow)_copy)$")
+_SCATTERS = re.compile(r"::(index_copy|index_add|scatter|scatter_add|scatter_reduce|put)_$")
+_DEPENDS_ON_INDICES = re.compile(r"::_?index_(put|put_impl|fill)_$")
+"""The profiler does not record the indices of these, or not their dimension."""
+
+
+class Work(NamedTuple):
+    """What one launch of a kernel, or one eager op, does. None stands for what is not known."""
+
+    name: str
+    ops: tuple[str, ...] = ()
+    shapes: tuple[tuple[int, ...], ...] = ()
+    dtypes: tuple[str, ...] = ()
+    device: str | None = None
+    flops: int | None = None
+    bytes_moved: int | None = None
+    is_compiled: bool = False
+    is_tf32: bool = False
+    route: Route | None = None
+    recomputed: float = 0
+    device_index: int | None = None
+
+
+@functools.lru_cache(4096)
+def is_an_op(name: str) -> bool:
+    return bool(re.fullmatch(r"\w+::\w+", name, re.ASCII) and _C._jit_get_schemas_for_operator(name))
+
+
+def _full_name(schema: Any) -> str:
+    return ".".join(filter(None, (schema.name, schema.overload_name)))
+
+
+@functools.lru_cache(4096)
+def _schema(name: str, tensors: tuple[bool, ...] | None, device: str) -> Any:
+    """The overload that fits arguments of which these are tensors. None if that only calls other ops."""
+
+    def fits(schema: Any) -> bool:
+        types = [str(each.type) for each in schema.arguments]
+        return (
+            tensors is not None
+            and len(types) == len(tensors)
+            and all(
+                "Tensor" in kind if is_tensor else kind != "Tensor" or name.endswith("backward")
+                for kind, is_tensor in zip(types, tensors, strict=True)
+            )
+        )
+
+    def has_a_kernel(schema: Any) -> bool:
+        has = functools.partial(_C._dispatch_has_kernel_for_dispatch_key, _full_name(schema))
+        return not has("CompositeImplicitAutograd") or (device in ("cpu", "cuda") and has(device.upper()))
+
+    known = [
+        each for each in _C._jit_get_schemas_for_operator(name) if _C._dispatch_has_kernel(_full_name(each))
+    ]
+    if tensors is not None:
+        fitting = list(filter(fits, known)) or [each for each in known if len(each.arguments) == len(tensors)]
+        if fitting:
+            return next(filter(has_a_kernel, fitting), None)
+    # Shapes were not recorded, or another release of torch had other arguments.
+    usual = next((each for each in known if not any(one.is_out for one in each.arguments)), None)
+    return usual if usual is not None and has_a_kernel(usual) else None
+
+
+def tensors_in(argument: Argument | tuple[Argument, ...] | None) -> Sequence[Argument]:
+    return [argument] if isinstance(argument, Argument) else argument or ()
+
+
+def device_of(arguments: Arguments) -> str:
+    return next((each.device for one in arguments for each in tensors_in(one) if each.device != "cpu"), "cpu")
+
+
+def kernel_schema(name: str, arguments: Arguments | None) -> Any:
+    """The op's schema, unless it is made of other ops, as ``linear`` is."""
+    if _MADE_OF_OPS.match(name):
+        return None
+    if arguments is None:
+        return _schema(name, None, "cpu")
+    return _schema(name, tuple(each is not None for each in arguments), device_of(arguments))
+
+
+def call_of(name: str, values: Sequence[object]) -> tuple[op_flops.Call, Sequence[Any]]:
+    """The leading arguments of a graph's node by their names, and the op's parameters."""
+    if not is_an_op(name):
+        return {}, ()
+    for schema in _C._jit_get_schemas_for_operator(name):
+        if len(schema.arguments) >= len(values):
+            call = {each.name: each.default_value for each in schema.arguments}
+            return call | dict(zip(call, values, strict=False)), schema.arguments
+    return {}, ()
+
+
+def moves_nothing(schema: Any) -> bool:
+    is_a_view = any(each.alias_info and not each.alias_info.is_write for each in schema.arguments)
+    return schema.name.partition("::")[0] in _TORCHS_OWN and bool(
+        is_a_view or _MOVES_NOTHING.search(schema.name)
+    )
+
+
+def must_allocate(schema: Any) -> bool:
+    """Whether it is an op of torch's own that returns a new tensor."""
+    returns_one = any(str(each.type) == "Tensor" and not each.alias_info for each in schema.returns)
+    return returns_one and schema.name.startswith("aten::") and not any(map(_is_written, schema.arguments))
+
+
+def work_of(
+    schema: Any, arguments: Arguments | None, scalars: Sequence[object], made: int | None, device: str
+) -> Work:
+    """``made`` is the size of the tensors that it has returned, and ``scalars`` are its other arguments."""
+    name, parameters = schema.name, schema.arguments
+    work = Work(name, (name,), device=device, recomputed=op_flops.recomputed_share(name))
+    if arguments is None or len(arguments) > len(parameters):
+        return work._replace(flops=0 if op_kinds.has_no_flops(name) else None)
+    call: dict[str, Any] = dict.fromkeys(each.name for each in parameters)
+    call.update(zip(list(call), scalars, strict=False))
+    call.update((key, each) for key, each in zip(list(call), arguments, strict=False) if each is not None)
+    given = [(index, each) for index, one in enumerate(arguments) for each in tensors_in(one)]
+    tensors = [(index, each) for index, each in given if not (index and _is_a_number(each))]
+    shown = [each for index, each in tensors if not parameters[index].is_out]
+    if made is None:
+        made = _size_of_result(schema, call)
+    is_whole = made is not None and () not in _lists_that_matter(name, arguments)
+    return work._replace(
+        shapes=tuple(each.shape for each in shown),
+        dtypes=tuple(str(each.dtype or "?").removeprefix("torch.") for each in shown),
+        flops=op_flops.flops_of(name, call, parameters),
+        bytes_moved=_bytes_moved(schema, tensors, made or 0, device) if is_whole else None,
+    )
+
+
+def _is_a_number(tensor: Argument) -> bool:
+    """A Python number reaches an op as a tensor with no dimensions."""
+    return not tensor.shape and tensor.device == "cpu" and tensor.dtype in (torch.float64, torch.int64)
+
+
+def _lists_that_matter(name: str, arguments: Arguments) -> Arguments:
+    """A file has a long list as an empty one. Only a later list of a fused optimizer can really be empty."""
+    return arguments[:1] if "_fused_" in name else arguments
+
+
+def _size_of_result(schema: Any, call: op_flops.Call) -> int | None:
+    """For a trace with no allocations. Only the ops whose results follow from their shapes are tried."""
+    if not must_allocate(schema):
+        return 0
+    if op_flops.has_a_formula(schema.name) or op_kinds.is_pointwise(schema.name):
+        with ignoring(Exception):
+            if any(isinstance(each, Argument) for each in call.values()):
+                return int(op_flops.result_on_meta(schema.name, call, schema.arguments).nbytes)
+    return None
+
+
+def _is_written(parameter: Any) -> bool:
+    return bool(parameter.alias_info and parameter.alias_info.is_write)
+
+
+def _bytes_moved(schema: Any, tensors: list[tuple[int, Argument]], made: int, device: str) -> int | None:
+    name, parameters = schema.name, schema.arguments
+    is_unreported = not made and device != "cpu" and must_allocate(schema)
+    if (
+        is_unreported
+        or _DEPENDS_ON_INDICES.search(name)
+        or not all(each.is_dense and each.dtype for _, each in tensors)
+    ):
+        return None
+    changed = sum(each.size() for index, each in tensors if _is_written(parameters[index]))
+    first = sum(each.size() for index, each in tensors if index == 0 and not parameters[0].is_out)
+    others = sum(each.size() for index, each in tensors if index > 0 and not parameters[index].is_out)
+    if _IGNORES_ITS_FIRST.search(name):
+        first = 0
+    elif _GATHERS.search(name):
+        first = min(first, made + changed)
+    elif name.startswith("aten::_embedding_bag") and "backward" not in name:
+        # It reads one row for each index.
+        (_, table), (_, indices), *_ = tensors
+        first = min(first, indices.numel() * table.shape[-1] * table.itemsize())
+    elif name.startswith("aten::nll_loss") and name.endswith("backward"):
+        others = 0
+    elif name.startswith("aten::nll_loss"):  # it reads one score for each target
+        first = min(first, others)
+    elif _SCATTERS.search(name):
+        (_, target), (_, values) = tensors[0], tensors[-1]
+        first, changed = 0, min(changed, values.numel() * target.itemsize())
+    return first + others + changed + made

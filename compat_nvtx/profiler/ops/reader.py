@@ -1,0 +1,196 @@
+"""Go through one thread's ops, and tell which of them are kernels."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ...internals import op_kinds
+from ..record.costs import Route, dtype_of
+from . import op_costs, op_flops
+from .op_costs import Work
+from .op_events import Allocated, Arguments, DeviceWork, Edge, Item, Launch, NodeId, Op
+
+NODE = "autograd::engine::evaluate_function"
+_UNKNOWN_NODE = NodeId(None, -1)
+_REDISPATCHES = ("PythonSubclass", "PythonDispatchMode")
+_TRANSFER = re.compile(r"Memcpy (HtoD|DtoH|PtoP)")
+_COMMUNICATION = re.compile(r"[nr]ccl(Dev)?Kernel")
+_NO_FLOPS = re.compile(
+    r"Mem(cpy|set)|[nr]ccl|triton_(poi|red|per|for)_(?!.*(mm|mv|dot))"
+    r"|void at::native::(\w*elementwise_kernel|reduce_kernel)"
+)
+_CUSTOM_OP = re.compile(r"(?!profiler::)\w+::\w+")
+
+
+class Ran(NamedTuple):
+    work: Work
+    time: int | None
+
+
+class Loose(NamedTuple):
+    """A kernel that no known op has launched."""
+
+    work: Work
+    time: int
+
+
+class Passed(NamedTuple):
+    edge: Edge
+    is_in_a_kernel: bool
+
+
+class MadeNode(NamedTuple):
+    """An op may have made this autograd node. Of several such ops, the last one has."""
+
+    node: NodeId
+
+
+class InNode(NamedTuple):
+    """A backward pass begins this node, or with None ends it."""
+
+    node: NodeId | None
+
+
+Event = Ran | Loose | Passed | Allocated | MadeNode | InNode
+
+
+class Reader:
+    def __init__(self, *, has_allocations: bool) -> None:
+        self._has_allocations = has_allocations
+        self._reporting = {"cpu"} if has_allocations else set()
+        """The kinds of device whose allocators are known to report to the profiler."""
+        self._works: dict[object, Work] = {}
+
+    def events(self, item: Item, around: str | None = None) -> Iterator[Event]:
+        if isinstance(item, Allocated):
+            yield item
+        elif isinstance(item, Edge):
+            yield Passed(item, is_in_a_kernel=False)
+        elif isinstance(item, Launch):
+            for kernel in item.kernels:
+                yield Loose(_loose_work(kernel, around), kernel.duration)
+        elif item.name.startswith(NODE):
+            # The event has the node's number itself only if no hook has put a mark before the node's own.
+            nodes = (each.node() for each in item.children if isinstance(each, Op) and each.is_a_node())
+            yield InNode(next(nodes, None) or _UNKNOWN_NODE)
+            yield from self._children(item)
+            yield InNode(None)
+        else:
+            yield from self._of_op(item)
+
+    def _children(self, op: Op) -> Iterator[Event]:
+        for child in op.children:
+            yield from self.events(child, op.name)
+
+    def _of_op(self, op: Op) -> Iterator[Event]:
+        if (node := op.node()) is not None and not op.is_a_node():
+            yield MadeNode(node)
+        if op_costs.is_an_op(op.name):
+            arguments = op.arguments()
+            schema = None if _is_passed_on(op, arguments) else op_costs.kernel_schema(op.name, arguments)
+            if schema is not None and not _is_split(op):
+                yield from self._of_kernel(op, schema, arguments)
+                return
+        elif _CUSTOM_OP.fullmatch(op.name) and not any(isinstance(each, Op | Launch) for each in op.children):
+            # Of a library that is not here.
+            yield Ran(Work(op.name, (op.name,), device="cpu"), op.end - op.start)
+        yield from self._children(op)
+
+    def _of_kernel(self, op: Op, schema: Any, arguments: Arguments | None) -> Iterator[Event]:
+        inside = list(descendants(op))
+        launches = [each for each in inside if isinstance(each, Launch)]
+        kernels = [kernel for launch in launches for kernel in launch.kernels]
+        blocks = {each.address: each for each in inside if isinstance(each, Allocated)}
+        made = [block for block in blocks.values() if block.size > 0]
+        self._reporting.update(kind_of(block.device) for block in blocks.values())
+        devices = [*(each.device for each in kernels), *(kind_of(block.device) for block in made)]
+        device = next((each for each in devices if each != "cpu"), op_costs.device_of(arguments or ()))
+        # A checkpoint stops an op once that has saved its inputs, and by then the profiler has seen it.
+        never_ran = not blocks and device in self._reporting and op_costs.must_allocate(schema)
+        if device == "meta":
+            if not (op_costs.moves_nothing(schema) or op_kinds.has_no_flops(op.name)):
+                yield Ran(Work(f"{op.name} on the meta device", (op.name,), bytes_moved=0), None)
+        elif kernels or not (never_ran or op_costs.moves_nothing(schema)):
+            size = sum(block.size for block in made) if self._has_allocations else None
+            work = self._work_of(op, schema, arguments, size, device)
+            if work.flops == 0 and any(
+                isinstance(each, Op) and op_flops.has_a_formula(each.name) for each in inside
+            ):
+                work = work._replace(flops=None)
+            if device == "cpu":
+                yield Ran(work._replace(route=_route(op.name, ())), op.end - op.start)
+            else:
+                is_tf32 = bool(work.flops) and dtype_of(work.dtypes) == "float32" and op.may_use_tf32(kernels)
+                is_timed = launches and all(launch.kernels for launch in launches)
+                work = work._replace(
+                    is_tf32=is_tf32, route=_route(op.name, kernels), device_index=_index_of(kernels, made)
+                )
+                yield Ran(work, sum(kernel.duration for kernel in kernels) if is_timed else None)
+        for each in inside:
+            if isinstance(each, Allocated):
+                yield each
+            elif isinstance(each, Edge):
+                yield Passed(each, is_in_a_kernel=True)
+
+    def _work_of(
+        self, op: Op, schema: Any, arguments: Arguments | None, made: int | None, device: str
+    ) -> Work:
+        needs_scalars = made is None or (op_flops.has_a_formula(op.name) and op_flops.needs_scalars(op.name))
+        scalars = op.scalars() if needs_scalars else ()
+        if (key := (op.name, arguments, repr(scalars), made, device)) not in self._works:
+            work = op_costs.work_of(schema, arguments, scalars, made, device)
+            self._works[key] = work._replace(flops=0) if op_costs.moves_nothing(schema) else work
+        return self._works[key]
+
+
+def kind_of(device: str) -> str:
+    return device.partition(":")[0]
+
+
+def _index_of(kernels: Sequence[DeviceWork], made: Sequence[Allocated]) -> int | None:
+    """The index of the device on which an op has run. Without CUPTI, only its results tell."""
+    if kernels:
+        return kernels[0].device_index
+    indices = (block.device.partition(":")[2] for block in made)
+    return next((int(index) for index in indices if index), None)
+
+
+def descendants(op: Op) -> Iterator[Item]:
+    pending = op.children[::-1]
+    while pending:
+        yield (item := pending.pop())
+        if isinstance(item, Op):
+            pending += reversed(item.children)
+
+
+def _is_passed_on(op: Op, arguments: Arguments | None) -> bool:
+    """Whether autocast, vmap, a subclass or a mode calls other ops, or this one again, in the op's place."""
+    if any(
+        isinstance(each, Op) and (each.name == op.name or each.name in _REDISPATCHES) for each in op.children
+    ):
+        return True
+    return any(tensor.is_a_wrapper for each in arguments or () for tensor in op_costs.tensors_in(each))
+
+
+def _is_split(op: Op) -> bool:
+    if op_flops.has_a_formula(op.name):
+        return False
+    return any(isinstance(each, Edge) and each.splits_ops for each in descendants(op))
+
+
+def _route(op: str, kernels: Sequence[DeviceWork]) -> Route | None:
+    if op_kinds.communicates(op) or any(_COMMUNICATION.match(kernel.name) for kernel in kernels):
+        return "communication"
+    in_transfers = sum(kernel.duration for kernel in kernels if _TRANSFER.match(kernel.name))
+    return "transfer" if in_transfers > sum(kernel.duration for kernel in kernels) / 2 else None
+
+
+def _loose_work(kernel: DeviceWork, around: str | None) -> Work:
+    return Work(
+        kernel.name,
+        ops=() if around in (None, kernel.name) else (str(around),),
+        device=kernel.device,
+        device_index=kernel.device_index,
+        flops=0 if _NO_FLOPS.match(kernel.name) else None,
+        route=_route("", [kernel]),
+    )

@@ -1,0 +1,94 @@
+"""Bring a timing file of an earlier format up to today's. No other module knows of those formats."""
+
+import dataclasses
+import re
+from pathlib import PureWindowsPath
+from typing import Any
+
+from ...kinds import COLLECTIVE, GARBAGE, MIXED, OUTSIDE, OVERFLOW, REPLAY, Phase, suffix_of
+from ...util.blanking import blanked_line
+from ...util.typed_json import from_json
+from .rows import Record, Row
+from .sources import with_sources
+from .steady import with_steady_times
+
+_OUR_ROWS = {title.name: title.kind.role for title in (OUTSIDE, GARBAGE, REPLAY, OVERFLOW)}
+_SHAPE = re.compile(r"(.*) \[(?:other shapes|[\d*, ]*)\]")
+
+
+def upgraded(content: dict[str, Any], version: int, where: str) -> Record:
+    short_files = _take_short_files(content) if version <= 3 else {}
+    if version == 4:
+        _rename_endings(content)
+    record = from_json(Record, content, where)
+    if version <= 1:
+        record = dataclasses.replace(record, rows=_with_host_and_steady_times(record.rows))
+    if version <= 3:
+        record = dataclasses.replace(record, rows=tuple(map(_with_kind, record.rows)))
+        record = _without_secrets(record, short_files)
+        record = dataclasses.replace(
+            record, costs=record.costs and dataclasses.replace(record.costs, counting=1)
+        )
+    return record
+
+
+def _rename_endings(content: dict[str, Any]) -> None:
+    """A signal was a cause of its own, and only the lack of an exit status told that a job still ran."""
+    ending, origin = content.get("ending"), content.get("origin")
+    if isinstance(ending, dict) and isinstance(origin, dict):
+        if ending.get("cause") == "signal":
+            ending["cause"] = "vanished"
+        elif ending.get("cause") == "vanished" and origin.get("exit_status") is None:
+            ending["cause"] = "running"
+
+
+def _with_host_and_steady_times(rows: tuple[Row, ...]) -> tuple[Row, ...]:
+    with_host = [
+        dataclasses.replace(row, host_ms=row.total_ms) if row.clock == "cpu" else row for row in rows
+    ]
+    try:
+        return tuple(with_steady_times(with_host, {}))
+    except KeyError:  # the rows are out of order, which the caller reports
+        return rows
+
+
+def _with_kind(row: Row) -> Row:
+    """Only the names tell the kinds, so a user's range with such a name is taken for ours."""
+    if not row.path:
+        return row
+    phases: list[Phase] = ["backward", "recompute"]
+    for phase in phases:
+        if row.path[-1].endswith(suffix_of(phase)):
+            row = dataclasses.replace(row, phase=phase)
+    if row.stem in _OUR_ROWS:
+        return dataclasses.replace(row, kind=_OUR_ROWS[row.stem])
+    if row.stem.startswith(MIXED):
+        parts = tuple(tuple(part.split("/")) for part in row.stem.removeprefix(MIXED).split(" + "))
+        return dataclasses.replace(row, kind="mixed", parts=parts)
+    if row.stem.startswith(COLLECTIVE):
+        return dataclasses.replace(row, kind="collective")
+    if shape := _SHAPE.fullmatch(row.stem):
+        return dataclasses.replace(row, kind="shape", parts=((shape[1],),))
+    return row
+
+
+def _take_short_files(content: dict[str, Any]) -> dict[str, str]:
+    """Each source line is named twice: by its file's full path, and by a short one."""
+    costs, found = content.get("costs"), {}
+    if isinstance(costs, dict) and isinstance(costs.get("sources"), list):
+        for source in costs["sources"]:
+            if isinstance(source, dict):
+                long, short = str(source.get("line")), str(source.pop("short", ""))
+                found[long.rpartition(":")[0]] = short.rpartition(":")[0]
+    return found
+
+
+def _without_secrets(record: Record, short_files: dict[str, str]) -> Record:
+    if record.costs is None:
+        return record
+    texts = {source.line: blanked_line(source.text) for source in record.costs.sources}
+    return with_sources(
+        record,
+        short_file=lambda file: short_files.get(file) or PureWindowsPath(file).name,
+        text_at=lambda line: texts.get(line, ""),
+    )

@@ -1,0 +1,161 @@
+"""One time in two runs, and whether it has changed by more than its noise."""
+
+import dataclasses
+import functools
+import statistics
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ...kinds import RangePath
+from .estimates import Estimate, Interval
+
+_MATTERS = 0.02
+"""The part of the step that a rise must be, to fail."""
+_STANDS_OUT, _WORTH_A_ROW, _MAX_STANDING_OUT = 1.25, 0.2, 5
+
+
+class Reading(NamedTuple):
+    """The two sides by one statistic."""
+
+    before: Interval
+    after: Interval
+
+    @property
+    def rise(self) -> float:
+        return self.after.value - self.before.value
+
+    @property
+    def ratio(self) -> float:
+        return self.after.value / self.before.value if self.before.value else 1
+
+    @property
+    def is_significant(self) -> bool:
+        return self.after.low > self.before.high or self.before.low > self.after.high
+
+
+class Readings(NamedTuple):
+    """By each statistic of an ``Estimate``."""
+
+    mean: Reading
+    quartile: Reading
+    recurring: Reading
+
+
+@dataclasses.dataclass(eq=False)
+class Change:
+    """A range, or several that are folded into one group. A side is None if its file lacks them."""
+
+    name: str
+    path: str
+    before: Estimate | None
+    after: Estimate | None
+    """These two are of one step."""
+    calls_before: float = 1
+    calls_after: float = 1
+    is_fused: bool = False
+    """Whether on one side some of its work is in a mixed row outside it."""
+    is_remainder: bool = False
+    """Whether it has no calls of its own to judge by, so that only its parent can tell a change."""
+    inside: list["Change"] = dataclasses.field(default_factory=list)
+    members: list["Change"] = dataclasses.field(default_factory=list)
+    """Each range of a folded group."""
+    rows: Sequence[RangePath] = ()
+    has_rare_work: bool = True
+    """False if the whole step has not changed. A row's few slow calls then only came from another row."""
+
+    @property
+    def readings(self) -> Readings:
+        before, after = self.before or Estimate(), self.after or Estimate()
+        mean = Reading(before.mean, after.mean)
+        recurring = Reading(before.recurring, after.recurring) if self.has_rare_work else mean
+        return Readings(mean, Reading(before.quartile, after.quartile), recurring)
+
+    @property
+    def reading(self) -> Reading:
+        """The one with the greatest significant rise, or else a significant one, or else the mean."""
+        significant = [reading for reading in self.readings if reading.is_significant]
+        if not significant:
+            return self.readings.mean
+        steepest = max(significant, key=lambda reading: reading.ratio)
+        return steepest if steepest.ratio > 1 else significant[0]
+
+    @property
+    def rise(self) -> float:
+        return (self.after or Estimate()).shown - (self.before or Estimate()).shown
+
+    @property
+    def ratio(self) -> float | None:
+        return (
+            self.after.shown / self.before.shown if self.before and self.after and self.before.shown else None
+        )
+
+    @property
+    def own_rise(self) -> float:
+        """The rise that neither the rows inside it explain, nor its members that have rows of their own."""
+        apart = sum(member.own_rise for member in self.standing_out)
+        return self.rise - sum(inner.rise for inner in self.inside) - apart
+
+    @functools.cached_property
+    def standing_out(self) -> list["Change"]:
+        """The members that have changed unlike the others."""
+        ratios = [member.reading.ratio for member in self.members if member.ratio]
+        usual = statistics.median(ratios or [1])
+        changed = [member for member in self.members if member.verdict in ("slower", "faster")]
+        unlike = [
+            member for member in changed if not 1 / _STANDS_OUT < member.reading.ratio / usual < _STANDS_OUT
+        ]
+        least = _WORTH_A_ROW * (self.before or Estimate()).shown / max(len(self.members), 1)
+        unlike = [
+            member for member in unlike if abs(member.rise) > least and member.rise * member.reading.rise > 0
+        ]
+        return sorted(unlike, key=lambda member: -abs(member.rise))[:_MAX_STANDING_OUT]
+
+    @property
+    def verdict(self) -> str:
+        if self.before is None:
+            return "only in B"
+        if self.after is None:
+            return "only in A"
+        if self.is_fused:
+            return "partly fused"
+        if not self.reading.is_significant:
+            return "within noise"
+        return "slower" if self.reading.rise > 0 else "faster"
+
+    def walk(self) -> Iterator["Change"]:
+        yield self
+        for inner in self.inside:
+            yield from inner.walk()
+
+
+def regressions(whole: Change, percent: float) -> list[Change]:
+    """Those that are significantly slower by more than ``percent``, where that matters to the step."""
+    step = whole.before or Estimate()
+    # A few slow calls can also be a busy machine's, so they must weigh on the whole step.
+    least_rises = [
+        _MATTERS * step.mean.value,
+        _MATTERS * step.quartile.value,
+        max(_MATTERS, percent / 100) * step.mean.value,
+    ]
+
+    def has_regressed(change: Change, parent: Change) -> bool:
+        # A new range may only be a new name for old work, so it counts if its parent has grown by it.
+        judge = parent if change.is_remainder or change.before is None else change
+        if judge.verdict != "slower":
+            return False
+        for judged, own, least in zip(judge.readings, change.readings, least_rises, strict=True):
+            is_large = min(judged.rise, own.rise) > max(judged.before.value * percent / 100, least)
+            if is_large and judged.after.low > judged.before.high:
+                return True
+        return False
+
+    found = [
+        change
+        for parent in whole.walk()
+        for group in parent.inside
+        for change in (group, *group.members)
+        if has_regressed(change, parent)
+    ]
+    if has_regressed(whole, whole):
+        found.append(whole)
+    return found

@@ -1,0 +1,131 @@
+"""What a record's costs say about the groups of its table."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ...util.tables import shortened, some_of
+from ..record.costs import BYTES, Costs, Kernel, Memory
+from ..record.merging import merge_rows
+from ..record.rows import unmeasured
+from .folding import Folding, Group
+from .limits import Gain, Limits
+
+
+class Amount(NamedTuple):
+    for_a_call: float
+    a_second: float | None
+    is_whole: bool
+    """False for a lower bound."""
+    is_estimate: bool
+
+
+class Figures(NamedTuple):
+    flops: Amount
+    bytes_moved: Amount
+    bound: str | None
+    share_of_limit: float | None
+    peak_bytes: int | None
+    kept_bytes: int | None
+
+
+class Holder(NamedTuple):
+    name: str
+    size: int
+    line: str | None = None
+    group: Group | None = None
+
+
+class CostFigures:
+    def __init__(self, costs: Costs, folding: Folding) -> None:
+        self.costs, self._folding, self._limits = costs, folding, Limits(costs)
+
+    def of_group(self, group: Group) -> Figures | None:
+        """Those of its rows that were measured."""
+        rows = [row for row in group.rows if row.measured and row.count]
+        if not rows:
+            return None
+        row = group.merged if len(rows) == len(group.rows) else merge_rows(rows, ())
+        assert row.measured is not None
+        measured, load = row.measured, self._limits.load(group)
+        time = 0 if measured.is_uneven else row.steady_ms  # which would be that of other work
+
+        def amount(known: int, whole: int | None) -> Amount:
+            a_second = known * measured.timed_scale * row.count / time * 1e3 if time else None
+            return Amount(known, a_second, is_whole=whole is not None, is_estimate=measured.is_estimate)
+
+        return Figures(
+            flops=amount(measured.known_flops, row.flops),
+            bytes_moved=amount(measured.known_bytes, row.bytes_moved),
+            bound=load.bound(time) if time else None,
+            share_of_limit=load.share_of_limit(time),
+            peak_bytes=row.peak_bytes,
+            kept_bytes=row.kept_bytes,
+        )
+
+    def gains(self, top: int) -> list[tuple[Group, Gain]]:
+        gains = {}
+        for group in self._folding.groups:
+            if (gain := self._limits.gain(group)) and gain.milliseconds:
+                gains[group] = gain
+        largest = sorted(gains, key=lambda group: -gains[group].milliseconds)[:top]
+        return [(group, gains[group]) for group in largest]
+
+    def holders(self, memory: Memory, top: int) -> list[Holder]:
+        """What made up the peak of memory, largest first. Numbered siblings are one."""
+        sizes_by_line = defaultdict[str, Counter[str | None]](Counter)
+        groups = {}
+        for held in memory.holders:
+            sizes_by_line[self._folding.name_at(held.path)][held.line] += held.size
+            groups[self._folding.name_at(held.path)] = self._folding.group_of.get(held.path)
+        holders = [
+            Holder(name, sizes.total(), max(sizes, key=sizes.__getitem__), groups[name])
+            for name, sizes in sizes_by_line.items()
+        ]
+        holders.sort(key=lambda holder: -holder.size)
+        older = [Holder(part.name, part.size) for part in memory.older]
+        unnamed = memory.peak.size - sum(each.size for each in (*holders, *older))
+        rest = [
+            Holder("other ranges", sum(holder.size for holder in holders[top:])),
+            *older,
+            Holder("other older tensors" if older else "older tensors, such as the weights", unnamed),
+        ]
+        return holders[:top] + [holder for holder in rest if holder.size > 0]
+
+    def missing_peaks(self) -> list[str]:
+        on_the_device = (kernel for kernel in self._kernels() if kernel.device == self.costs.device)
+        needed = {(each.kind_of_peak if each.flops else BYTES, each.device_index) for each in on_the_device}
+        return sorted({kind for kind, device in needed if self.costs.peak_rate(kind, device) is None})
+
+    def _kernels(self) -> list[Kernel]:
+        return [
+            kernel for group in self._folding.groups for row in group.rows for kernel in row.kernels or ()
+        ]
+
+    def notes(self) -> Iterator[str]:
+        groups, kernels = self._folding.groups, self._kernels()
+        yield from _of_unknown("FLOPs", [kernel for kernel in kernels if kernel.flops is None])
+        yield from _of_unknown("bytes", [kernel for kernel in kernels if kernel.bytes_moved is None])
+        if any(
+            each.is_compiled and each.name.startswith(("cpp_", "triton_")) and not each.ops
+            for each in kernels
+        ):
+            yield "Code compiled with ranges off, or by torch before 2.6, does not say what it costs."
+        rows = [row for group in groups for row in group.rows if row.count and row.kind != "garbage"]
+        short_path = self._folding.short_path
+        if uneven := [short_path(row.path) for row in rows if row.measured and row.measured.is_uneven]:
+            yield f"Calls differ in their work, so ~ marks one call's, with no rates: {some_of(uneven, 1)}."
+        elif any(self._limits.load(group).is_impossible(group.merged.steady_ms) for group in groups):
+            yield "Some FLOP/s are far above the peak: the measured call was large, or the peak is wrong."
+        early = dict.fromkeys(row.path for row in rows if row.measured and not row.measured.is_steady)
+        if names := [short_path(path) for path in early if path[:-1] not in early]:
+            yield f"Measured only in a first call, or in one in which torch compiled: {some_of(names, 1)}."
+        if missed := [short_path(row.path) for row in unmeasured(rows)]:
+            yield f"No costs, since no call lay wholly inside a measurement: {some_of(missed, 1)}."
+        yield from self.costs.notes
+
+
+def _of_unknown(what: str, kernels: Sequence[Kernel]) -> Iterator[str]:
+    if names := list(dict.fromkeys(kernel.name for kernel in kernels)):
+        some = some_of([shortened(name, 40) for name in names], 4)
+        yield f">= marks a lower bound: the {what} of {some} are not known."

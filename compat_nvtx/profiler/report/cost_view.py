@@ -1,0 +1,132 @@
+"""What costs add to the view of a record: columns, notes, rankings and charts."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from ...util.tables import Cell, in_bytes, milliseconds, si
+from ..record.costs import BYTES, Costs, Memory
+from .cost_figures import Amount, CostFigures
+from .document import Chart, Column, Entry, Node, Ranking
+from .folding import Folding, Group
+
+COLUMNS = (
+    Column("FLOPs"),
+    Column("bytes", spare=3),
+    Column("FLOP/s", spare=1, shows_in="full views"),
+    Column("bytes/s", spare=1, shows_in="full views"),
+    Column("bound", is_text=True),
+    Column("of limit"),
+    Column("peak"),
+    Column("kept", spare=2),
+)
+_MAX_POINTS = 200
+
+
+def _cell(amount: Amount, value: float | None) -> Cell:
+    if value is None:
+        return Cell("-")
+    if amount.is_whole:
+        return Cell(f"~{si(value)}" if amount.is_estimate and value else si(value), value)
+    return Cell(f">={si(value)}" if value else "?", value)
+
+
+class CostView:
+    def __init__(self, costs: Costs, folding: Folding) -> None:
+        self._costs, self._folding, self._figures = costs, folding, CostFigures(costs, folding)
+
+    def cells(self, group: Group) -> list[Cell]:
+        if (figures := self._figures.of_group(group)) is None:
+            return [Cell("-") for _ in COLUMNS]
+        flops, moved, share = figures.flops, figures.bytes_moved, figures.share_of_limit
+        return [
+            _cell(flops, flops.for_a_call),
+            _cell(moved, moved.for_a_call),
+            _cell(flops, flops.a_second),
+            _cell(moved, moved.a_second),
+            Cell(figures.bound or ("-" if flops.a_second is None else "?")),
+            Cell("-" if share is None else f"{share:.0%}", share),
+            Cell(in_bytes(figures.peak_bytes), figures.peak_bytes),
+            Cell(in_bytes(figures.kept_bytes), figures.kept_bytes),
+        ]
+
+    def notes(self) -> Iterator[str]:
+        yield from self._figures.notes()
+        by_source = defaultdict(list)
+        for peak in self._costs.peaks:
+            amount, _, prefix = si(peak.per_second).partition(" ")
+            unit = "B/s" if peak.kind == BYTES else f"FLOP/s in {peak.kind}"
+            by_source[peak.source].append(f"{amount} {prefix}{unit}")
+        for source, amounts in by_source.items():
+            yield f"Peaks, {source}: {', '.join(amounts)}."
+        if self._costs.memory is not None:
+            for device in self._costs.memory.other_devices:
+                yield f"The peak of memory on {device.name} is {in_bytes(device.size)}."
+        if missing := self._figures.missing_peaks():
+            yield f"No peak is known for {', '.join(missing)}; give it as in `--peak {missing[0]}=2e12`."
+
+    def gains(self, nodes: Mapping[Group, Node], whole_ms: float, steps: int, top: int) -> Ranking:
+        entries = [
+            Entry(
+                figures=[
+                    f"{gain.milliseconds / (whole_ms or 1):.1%}",
+                    milliseconds(gain.milliseconds / max(steps, 1)),
+                ],
+                name=group.path,
+                node=nodes[group],
+                bound=gain.bound or "?",
+                sources=self._costs.sources_at(gain.lines),
+            )
+            for group, gain in self._figures.gains(top)
+        ]
+        hint = "by a range's own time less what its matmuls need at the peak"
+        return Ranking(
+            "gains", "Most time to gain in a step" if steps > 1 else "Most time to gain", entries, hint
+        )
+
+    def peak(self, memory: Memory, nodes: Mapping[Group, Node], top: int) -> Ranking:
+        where = f"on {memory.device or self._costs.device}, in {self._folding.name_at(memory.peak.path)}"
+        size = f"~{in_bytes(memory.peak.size)}" if memory.margin else in_bytes(memory.peak.size)
+        lead = Entry([size], where, sources=self._costs.sources_at([memory.peak.line]))
+        entries = [
+            Entry(
+                figures=[in_bytes(holder.size)],
+                name=holder.name,
+                node=None if holder.group is None else nodes[holder.group],
+                sources=self._costs.sources_at([holder.line]),
+            )
+            for holder in self._figures.holders(memory, top)
+        ]
+        return Ranking("peak", "Peak of memory", entries, "At that moment, these held it", lead)
+
+    def charts(self, nodes: Mapping[Group, Node]) -> Iterator[Chart]:
+        yield self._roofline(nodes)
+        if (memory := self._costs.memory) and memory.levels:
+            name_at = self._folding.name_at
+            levels = [[held.size, name_at(held.path[:1]), name_at(held.path)] for held in memory.levels]
+            data = {"before": memory.before, "levels": levels, "milliseconds": memory.span_ms}
+            yield Chart("memory", "Memory over a step", data, "All tensors, the older ones too.")
+        if memory and len(memory.over_the_run) > 1:
+            run = [[level.step, level.at_start, level.highest] for level in memory.over_the_run]
+            hint = "At the start of each step, and the most within it."
+            yield Chart("run", "Memory over the run", {"levels": run}, hint)
+
+    def _roofline(self, nodes: Mapping[Group, Node]) -> Chart:
+        """It has the ranges that multiply in kernels of their own. Their parents would only repeat them."""
+        points = []
+        for group in sorted(self._folding.groups, key=lambda group: -group.merged.steady_ms):
+            multiplies = any(kernel.flops for row in group.rows for kernel in row.kernels or ())
+            figures = self._figures.of_group(group)
+            if multiplies and figures and figures.flops.a_second and figures.bytes_moved.a_second:
+                points.append(
+                    {
+                        "name": group.path,
+                        "place": nodes[group],
+                        "time": group.merged.steady_ms,
+                        "flops": figures.flops.a_second,
+                        "bytes": figures.bytes_moved.a_second,
+                        "bound": figures.bound,
+                    }
+                )
+        peaks = {peak.kind: peak.per_second for peak in self._costs.peaks if peak.per_second > 0}
+        hint = "Each range with matmuls of its own. A larger dot takes more time."
+        return Chart("roofline", "Roofline", {"points": points[:_MAX_POINTS], "peaks": peaks}, hint)

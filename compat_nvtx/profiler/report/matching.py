@@ -1,0 +1,41 @@
+"""Which ranges a pattern of the command line means."""
+
+import fnmatch
+import re
+from collections.abc import Iterable, Sequence
+
+from ...kinds import RangePath
+from ...util.errors import InputError
+from ..record.rows import Record
+from .folding import Folding
+
+_TIMES = re.compile(r"(?<=\*) x[\d,]+(?=/|$)")
+"""A table has the number of folded siblings after their name."""
+
+
+def matching_names(paths: Iterable[str], patterns: Sequence[str], option: str) -> set[str]:
+    """The paths that match a pattern, whole or from a slash on. A pattern that matches none is a mistake."""
+    paths, found = list(paths), set[str]()
+    for pattern in patterns:
+        matched = {path for path in paths if _matches(path, pattern)}
+        if not matched:
+            raise InputError(f"{option} {pattern} matches no row")
+        found |= matched
+    return found
+
+
+def _matches(path: str, pattern: str) -> bool:
+    # A name such as "model [1, *]" would be read as a pattern too.
+    pattern = _TIMES.sub("", pattern)
+    is_spelled_out = f"/{path}".endswith(f"/{pattern}")
+    return is_spelled_out or fnmatch.fnmatchcase(path, pattern) or fnmatch.fnmatchcase(path, f"*/{pattern}")
+
+
+def matching_rows(records: Sequence[Record], patterns: Sequence[str], option: str) -> set[RangePath]:
+    """The rows that match in any way in which they are shown."""
+    spelled = []
+    for record in records:
+        folding = Folding(record.rows)
+        spelled += [(row.path, folding.spellings(row.path)) for row in record.rows]
+    matched = matching_names({name for _, names in spelled for name in names}, patterns, option)
+    return {path for path, names in spelled if matched & names}

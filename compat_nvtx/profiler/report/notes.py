@@ -1,0 +1,61 @@
+"""The sentences under a table of times."""
+
+from collections.abc import Iterator
+
+from ...kinds import MAX_DEPTH, MAX_PATHS, OVERFLOW, REPLAY
+from ...settings import TIME_GRAPHS
+from ...util.tables import in_words
+from ..record.rows import Compilations, Record
+
+CLOCKS = {"cpu": "CPU (monotonic)", "cuda": "CUDA events"}
+
+
+def of_record(record: Record, *, has_slow_siblings: bool) -> Iterator[str]:
+    rows = record.rows
+    if any(row.first_count for row in rows):
+        reasons = "torch compiled" if record.costs is None else "torch compiled or costs were measured"
+        yield f"Averages and shares leave out `first`: a range's first call, and any in which {reasons}."
+        if record.ending is not None and record.ending.cause == "exception" and record.ending.open:
+            yield "The calls that the exception has ended count as `first` too."
+    if record.compilations is None and any(row.compile_ms for row in rows):
+        yield "Self leaves out the time that torch spent compiling."
+    if has_slow_siblings:
+        yield "! names one that takes far longer than its siblings."
+    if any(row.unsplit_count for row in rows):
+        yield f"Replayed calls are not in their rows, but in {REPLAY.name}. {TIME_GRAPHS}=1 splits that."
+    if any(row.estimated_count for row in rows):
+        yield "~ marks ranges in CUDA graphs: some replays were measured, and the rest divided alike."
+    yield from of_what_is_missing(record)
+
+
+def of_what_is_missing(record: Record) -> Iterator[str]:
+    if record.overflow:
+        yield (
+            f"{record.overflow:,} calls were past the limit of {MAX_PATHS:,} paths or {MAX_DEPTH} levels;"
+            f" their time is under {OVERFLOW.name}."
+        )
+    if record.skipped:
+        yield of_skipped_calls(record.skipped)
+    if record.untimed_device and record.rows:
+        yield of_untimed_device(record.untimed_device)
+    if record.has_package:
+        yield "Timing cannot see inside a package of AOTInductor; `compat-nvtx run --nsys` shows its ranges."
+    if record.unfinished:
+        yield f"{record.unfinished:,} calls are left out: the device had not finished them, and may be stuck."
+
+
+def of_compiling(compilations: Compilations | None) -> Iterator[str]:
+    if compilations is None or not compilations.total_ms:
+        return
+    later = f"Compilations after the first step: {compilations.later_count:,}"
+    if compilations.later_count:
+        later += f", which took {in_words(compilations.later_ms)}"
+    yield f"torch compiled for {in_words(compilations.total_ms)}, which self times leave out. {later}."
+
+
+def of_untimed_device(device: str) -> str:
+    return f"Work on {device} is timed only as far as its launch: no range waits for the device."
+
+
+def of_skipped_calls(count: int) -> str:
+    return f"{count:,} calls were not timed: CUDA was capturing a graph (its events have no time) or failed."

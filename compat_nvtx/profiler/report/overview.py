@@ -1,0 +1,260 @@
+"""The view of one record: its tree of ranges, the notes, and where to look first."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+from ...kinds import OUTSIDE
+from ...util.tables import Cell, milliseconds, shortened, time_cell
+from ..record.rows import Origin, Record
+from . import cost_view, notes, summary
+from .cost_view import CostView
+from .document import (
+    Block,
+    Chart,
+    Column,
+    Document,
+    Entry,
+    Node,
+    Notes,
+    Options,
+    Ranking,
+    Section,
+    Statement,
+    Tree,
+)
+from .folding import Folding, Group
+from .kernels_view import kernel_entries
+
+_WORTH_A_LOOK = 0.05
+_HINT = "A total is of all calls, and a share is of the parent. Costs are of one call, with all inside it."
+_NEGLIGIBLE_MS, _NEGLIGIBLE_SHARE = 0.02, 0.001
+_FIRST_CALLS = Column("", is_text=True, spare=9, shows_in="text")
+
+
+def overview(record: Record, options: Options, owner: str = "") -> Section:
+    view = _Overview(record, options)
+    return Section(
+        view.blocks(), owner=owner, scope=view.scope(), facts=_facts(record), summary=view.summary()
+    )
+
+
+def document_of(record: Record, options: Options, owner: str = "") -> Document:
+    return Document([overview(record, options, owner)], title_of(record))
+
+
+def title_of(record: Record) -> str:
+    return (record.origin or Origin()).script or "compat_nvtx"
+
+
+def _facts(record: Record) -> list[str]:
+    origin, facts = record.origin or Origin(), []
+    if origin.device:
+        facts.append(origin.device)
+    if origin.torch:
+        facts.append(f"torch {origin.torch}")
+    return facts
+
+
+class _Overview:
+    def __init__(self, record: Record, options: Options) -> None:
+        self._record, self._options = record, options
+        self._folding = Folding(record.rows, is_folded=options.is_folded)
+        self._whole_ms = sum(group.merged.steady_ms for group in self._folding.top)
+        self._clocks = {row.clock for row in record.rows if row.count} or {"cpu"}
+        self._costs = None if record.costs is None else CostView(record.costs, self._folding)
+        self._nodes: dict[Group, Node] = {}
+        self.top_nodes = [self._node(group) for group in self._folding.top]
+
+    def _one_clock(self) -> str | None:
+        if self._clocks == {"cuda"} and self._record.is_a_trace:
+            return "sums of kernels"
+        return notes.CLOCKS.get(next(iter(self._clocks))) if len(self._clocks) == 1 else None
+
+    def scope(self) -> list[str]:
+        scope = []
+        if self._record.steps:
+            scope.append(f"steps {self._record.steps}")
+        elif self._record.step_count > 1:
+            scope.append(f"{self._record.step_count:,} steps")
+        return [*scope, f"clock: {self._one_clock() or 'by row'}"]
+
+    def summary(self) -> list[Statement]:
+        record, name_at = self._record, self._folding.name_at
+        statements = [*summary.of_ending(record, name_at), *summary.of_step(record)]
+        if record.costs and record.costs.memory:
+            statements += summary.of_memory(record.costs, record.costs.memory, name_at)
+        statements += summary.of_compiler(record)
+        if (
+            self._costs
+            and self._options.top
+            and (gains := self._costs.gains(self._nodes, self._whole_ms, 1, 1).entries)
+        ):
+            (first,) = gains
+            why = "" if first.bound in (None, "?") else f", which is bound by {first.bound}"
+            text = f"Look first at {shortened(first.name, 56)}{why}. Up to {first.figures[0]} can go."
+            statements.append(Statement(text, first.sources[:1]))
+        return statements
+
+    def _compiler_events(self) -> Ranking:
+        events, entries = self._record.compiler_events, []
+        is_whole = self._options.has_details or not self._options.is_folded
+        for event in events[: None if is_whole else 2 * self._options.top]:
+            seconds = milliseconds(event.seconds * 1e3) if event.kind == "compilation" else ""
+            kind: str = "recompilation" if event.kind == "compilation" and event.cause else event.kind
+            if event.kind == "compilation" and event.count > 1:
+                kind = f"{event.count:,} {kind}s"
+            entries.append(
+                Entry([f"step {event.step:,}", seconds], kind, remark=event.cause, sources=[event.source])
+            )
+        hint = f"the first {len(entries):,} of {len(events):,}" if len(entries) < len(events) else ""
+        return Ranking("compiler", "What the compiler did", entries, hint)
+
+    def blocks(self) -> list[Block]:
+        top, costs = self._options.top, self._record.costs
+        blocks: list[Block] = [self._tree(), Notes(self._notes()), self._functions_outside()]
+        gains = (
+            self._costs.gains(self._nodes, self._whole_ms, self._record.steps_in_rows, top)
+            if self._costs
+            else None
+        )
+        blocks.append(gains if gains and gains.entries else self._largest_self_times())
+        if self._costs and costs and costs.memory and top:
+            blocks.append(self._costs.peak(costs.memory, self._nodes, top))
+        blocks.append(self._compiler_events())
+        if self._options.has_details:
+            blocks.append(Chart("step", "Where the time goes", {}))
+            if self._costs:
+                blocks += self._costs.charts(self._nodes)
+        return blocks
+
+    def _tree(self) -> Tree:
+        unfolded: Sequence[Node] = ()
+        if self._options.has_details and len(self._folding.groups) < len(self._record.rows):
+            unfolded = _Overview(self._record, dataclasses.replace(self._options, is_folded=False)).top_nodes
+        return Tree("ranges", "All ranges", self._columns(), self.top_nodes, _HINT, unfolded=unfolded)
+
+    def _columns(self) -> list[Column]:
+        has_costs = self._costs is not None
+        columns = [Column("calls"), Column("total")]
+        if self._clocks != {"cpu"}:
+            columns.append(Column("host", spare=6 if has_costs else 0))
+        columns += [
+            Column("self", spare=5 if has_costs else 0),
+            Column("mean", spare=0 if has_costs else 1),
+            Column("median", spare=10),
+            Column("p95", spare=11),
+            Column("first", spare=8),
+            _FIRST_CALLS,
+            Column("share"),
+        ]
+        if has_costs:
+            columns += cost_view.COLUMNS
+        if self._one_clock() is None:
+            columns.append(Column("clock", is_text=True))
+        return columns
+
+    def _cells(self, group: Group) -> list[Cell]:
+        row, is_one_row = group.merged, len(group.rows) == 1
+
+        def time(value: float | None) -> Cell:
+            return time_cell(value if row.count else None)
+
+        calls = f"~{row.count:,}" if row.estimated_count else f"{row.count:,}"
+        cells = [Cell(calls if row.count else "-", row.count), time(row.total_ms)]
+        if self._clocks != {"cpu"}:
+            cells.append(time(row.host_ms))
+        share = self._share(group)
+        cells += [
+            time(row.self_ms),
+            time(row.mean_ms),
+            time(row.median_ms if is_one_row else None),
+            time(row.p95_ms if is_one_row else None),
+            time(row.first_ms if row.first_count else None),
+            Cell(f"({row.first_count})" if row.first_count > len(group.rows) else ""),
+            Cell("-" if share is None else f"{share:.1%}", share),
+        ]
+        if self._costs:
+            cells += self._costs.cells(group)
+        if self._one_clock() is None:
+            cells.append(Cell(row.clock))
+        return cells
+
+    def _share(self, group: Group) -> float | None:
+        if group.merged.share is None:
+            return None
+        whole = self._whole_ms if group.parent is None else group.parent.merged.steady_ms
+        return min(group.merged.steady_ms / (whole or 1), 1)
+
+    def _node(self, group: Group) -> Node:
+        chain = [group]
+        while self._options.is_folded and (wrapped := chain[-1].only_wraps()):
+            chain.append(wrapped)
+        row, innermost = group.merged, chain[-1]
+        inside = [self._node(inner) for inner in innermost.inside]
+        is_small = (
+            row.mean_ms or math.inf
+        ) < _NEGLIGIBLE_MS and row.steady_ms < _NEGLIGIBLE_SHARE * self._whole_ms
+        node = Node(
+            name="/".join(each.title for each in chain),
+            path=innermost.path,
+            cells=self._cells(group),
+            size=math.inf if row.unsplit_count and not row.count else row.steady_ms,
+            inside=inside,
+            is_negligible=is_small and not row.unsplit_count and all(inner.is_negligible for inner in inside),
+            marks=self._marks(group),
+            bar=None if self._costs else self._share(group),
+        )
+        if self._options.has_details and self._record.costs:
+            node.kernels = kernel_entries(innermost.merged.kernels or (), self._record.costs)
+        self._nodes.update(dict.fromkeys(chain, node))
+        return node
+
+    def _marks(self, group: Group) -> list[str]:
+        marks = []
+        if group.merged.unsplit_count:
+            marks.append(f"+{group.merged.unsplit_count:,} replayed")
+        if group.merged.overlapped_ms:
+            marks.append("other stream")
+        if sibling := self._slow_sibling(group):
+            marks.append(f"! {shortened(sibling, 16)}")
+        return marks
+
+    def _slow_sibling(self, group: Group) -> str | None:
+        return group.slow_sibling() if group.merged.steady_ms > 0.01 * self._whole_ms else None
+
+    def _notes(self) -> list[str]:
+        lines = []
+        if not (self._record.rows or self._record.has_package):
+            lines.append("No range was timed.")
+        has_slow_siblings = any(map(self._slow_sibling, self._folding.groups))
+        lines += notes.of_record(self._record, has_slow_siblings=has_slow_siblings)
+        if self._costs:
+            lines += self._costs.notes()
+        return lines
+
+    def _largest_self_times(self) -> Ranking:
+        groups = [
+            each for each in self._folding.groups if each.merged.count and not each.merged.unsplit_count
+        ]
+        entries, steps = [], max(self._record.steps_in_rows, 1)
+        if len(groups) > 1:
+            for group in sorted(groups, key=lambda group: -group.own_ms)[: self._options.top]:
+                sibling = group.slow_sibling()
+                name = f"{group.path} ! {shortened(sibling, 16)}" if sibling else group.path
+                figures = [f"{group.own_ms / (self._whole_ms or 1):.1%}", milliseconds(group.own_ms / steps)]
+                entries.append(Entry(figures, name, self._nodes[group]))
+        return Ranking(
+            "self", "Largest self times", entries, "in a steady step" if steps > 1 else "at the steady rate"
+        )
+
+    def _functions_outside(self) -> Ranking:
+        """A function with a sample or two may be chance."""
+        share = next((row.share for row in self._record.rows if row.kind == "outside"), None)
+        entries = []
+        if (share or 0) >= _WORTH_A_LOOK:
+            for function in self._record.outside[: self._options.top]:
+                if function.samples > 2 and function.share >= _WORTH_A_LOOK:
+                    place = shortened(f"{function.file}:{function.line}", 60)
+                    entries.append(Entry([f"{function.share:.0%}"], function.name, remark=place))
+        return Ranking("outside", f"Most of {OUTSIDE.name}", entries, "by samples of the stack")

@@ -1,0 +1,240 @@
+"""The records of a job's ranks side by side."""
+
+import dataclasses
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ...kinds import RangePath
+from ...util.tables import Cell, milliseconds, some_of, time_cell
+from ..record.merging import regroup
+from ..record.rows import Record, Row, in_tree_order
+from . import notes, summary, text
+from .document import Column, Document, Entry, Node, Notes, Options, Ranking, Section, Statement, Tree
+from .folding import Folding, Group
+from .overview import overview
+
+_COLUMNS = (Column("ranks"), Column("min"), Column("median"), Column("max"), Column("slowest", is_text=True))
+_WORTH_LISTING = 0.05
+_MAX_ENDINGS, _MAX_NOTES, _MAX_IN_FULL, _MAX_RANKS = 4, 8, 8, 1 << 16
+
+
+@dataclasses.dataclass(frozen=True)
+class RankRow:
+    """A path's steady time over the ranks that ran it."""
+
+    path: RangePath
+    ranks: int
+    min_ms: float = 0.0
+    median_ms: float = 0.0
+    max_ms: float = 0.0
+    slowest_rank: int = 0
+    """By its work, without its waits. For a collective, the one that the others wait for."""
+    lead_ms: float = 0.0
+    lead_rank: int = 0
+    """How much longer than the median of the others this rank takes in the range itself."""
+    is_a_wait: bool = False
+    longest_rank: int = 0
+    """The one whose time is ``max_ms``."""
+
+
+class RankReport:
+    """What ``timing.gather`` returns. It prints as the table."""
+
+    def __init__(self, records: Mapping[int, Record]) -> None:
+        self._records = dict(sorted(records.items()))
+        self.world_size = len(records)
+        self.rows = _rank_rows({rank: record.rows for rank, record in self._records.items()})
+
+    def __repr__(self) -> str:
+        return text.render(Document(self.sections(Options())))
+
+    def sections(self, options: Options) -> list[Section]:
+        """Their spread, and then the slowest rank in full if it has costs. The page has further ones too."""
+        slowest = _slowest_rank({rank: record.rows for rank, record in self._records.items()})
+        sections = [self._spread(options)]
+        if self._records[slowest].has_costs() or options.has_details:
+            section = overview(self._records[slowest], options, f"rank {slowest}, the slowest")
+            sections.append(
+                dataclasses.replace(
+                    section, is_a_detail=not self._records[slowest].has_costs(), is_a_choice=True
+                )
+            )
+        if options.has_details:
+            for rank in [rank for rank in self._records if rank != slowest][: _MAX_IN_FULL - 1]:
+                section = overview(self._records[rank], options, f"rank {rank}")
+                sections.append(dataclasses.replace(section, is_a_detail=True, is_a_choice=True))
+        return sections
+
+    def _spread(self, options: Options) -> Section:
+        records = self._records.values()
+        every = {row.path: row for record in records for row in record.rows}
+        # All ranks are folded alike, also where they have different layers, as in a pipeline.
+        folding = Folding([every[path] for path in in_tree_order(every)], is_folded=options.is_folded)
+        nodes = self._nodes(folding)
+        tree = Tree(
+            "ranks",
+            f"The spread over {self.world_size} ranks",
+            _COLUMNS,
+            [nodes[group] for group in folding.top],
+            hint="Steady totals. A bar runs from the quickest rank to the slowest, and marks the median.",
+        )
+        greatest_lead = max((row.lead_ms for row in self.rows), default=0)
+        leads = [
+            Entry(
+                [milliseconds(row.lead_ms), f"rank {row.lead_rank}"],
+                folding.short_path(row.path),
+                nodes[folding.group_of[row.path]],
+            )
+            for row in sorted(self.rows, key=lambda row: -row.lead_ms)[: options.top]
+            if row.lead_ms > _WORTH_LISTING * greatest_lead
+        ]
+        ranking = Ranking(
+            "leads", "Where one rank takes longer than the others", leads, "in a range's own work"
+        )
+        clocks = sorted({row.clock for record in records for row in record.rows if row.count})
+        clock = " and ".join(notes.CLOCKS.get(each, each) for each in clocks) or "none"
+        scope = [f"steady totals over {self.world_size} ranks", f"clock: {clock}"]
+        return Section([tree, Notes(self._notes()), ranking], scope=scope, summary=self._summary(folding))
+
+    def _summary(self, folding: Folding) -> list[Statement]:
+        """The ranks that have died of their own come first. A launcher then ends the others."""
+        endings = {rank: record.ending for rank, record in self._records.items() if record.ending is not None}
+        statements = of_missing_ranks(self._records)
+        for rank in sorted(endings, key=lambda rank: not endings[rank].name)[:_MAX_ENDINGS]:
+            statements += summary.of_ending(self._records[rank], folding.short_path, f"Rank {rank}")
+        if not endings:  # each record has the exit status of the whole job
+            statements += summary.of_ending(next(iter(self._records.values())), folding.short_path)
+        return statements
+
+    def _nodes(self, folding: Folding) -> dict[Group, Node]:
+        keys: dict[Group | None, RangePath] = {None: ()}  # two groups can have one name
+        for number, group in enumerate(folding.groups):
+            keys[group] = (*keys[group.parent], str(number))
+        folded = {
+            rank: regroup(record.rows, lambda path: keys[folding.group_of[path]])
+            for rank, record in self._records.items()
+        }
+        rows = {row.path: row for row in _rank_rows(folded)}
+        longest = max((row.max_ms for row in rows.values()), default=0) or 1
+        nodes = {}
+        for group in folding.groups:
+            row = rows[keys[group]]
+            nodes[group] = Node(group.title, group.path, _cells(row), row.max_ms)
+            if row.ranks:
+                nodes[group].spread = [time / longest for time in (row.min_ms, row.median_ms, row.max_ms)]
+            if group.parent is not None:
+                nodes[group.parent].inside.append(nodes[group])
+        return nodes
+
+    def _notes(self) -> list[str]:
+        records = self._records.values()
+        known = [record.compilations for record in records if record.compilations]
+        most = max(known, key=lambda each: (each.later_count, each.total_ms), default=None)
+        missing = dict.fromkeys(note for record in records for note in notes.of_what_is_missing(record))
+        return [*notes.of_compiling(most), *list(missing)[:_MAX_NOTES]]
+
+
+def _cells(row: RankRow) -> list[Cell]:
+    if not row.ranks:
+        return [Cell("-") for _ in _COLUMNS]
+    slowest = f"rank {row.longest_rank}"
+    if row.is_a_wait and row.longest_rank != row.slowest_rank:
+        slowest += f" waits for rank {row.slowest_rank}"
+    return [
+        Cell(str(row.ranks), row.ranks),
+        time_cell(row.min_ms),
+        time_cell(row.median_ms),
+        time_cell(row.max_ms),
+        Cell(slowest, row.slowest_rank),
+    ]
+
+
+class _Times(NamedTuple):
+    row: Row
+    work: float
+    """Its steady time, less what may be a wait for other ranks."""
+    own_work: float
+
+
+def _rank_rows(ranks: Mapping[int, Sequence[Row]]) -> tuple[RankRow, ...]:
+    by_path: dict[RangePath, dict[int, _Times]] = {}
+    behind = _slowest_rank(ranks)
+    for rank, rows in ranks.items():
+        times = _times_of(rows)
+        for row in rows:
+            by_rank = by_path.setdefault(row.path, {})
+            if row.count and not row.unsplit_count:
+                by_rank[rank] = times[row.path]
+    return tuple(_rank_row(path, by_path[path], len(ranks), behind) for path in in_tree_order(by_path))
+
+
+def _slowest_rank(ranks: Mapping[int, Sequence[Row]]) -> int:
+    """By all of its work."""
+
+    def work(rank: int) -> float:
+        return sum(times.work for path, times in _times_of(ranks[rank]).items() if len(path) == 1)
+
+    return max(ranks, key=work)
+
+
+def missing_ranks(records: Mapping[int, Record]) -> list[int]:
+    """On the machines that the others are on."""
+    expected = set[int]()
+    for rank, record in records.items():
+        if size := min(record.world_size or 0, _MAX_RANKS):
+            expected.update(range(rank - rank % size, rank - rank % size + size))
+    return sorted(expected - set(records))
+
+
+def of_missing_ranks(records: Mapping[int, Record]) -> list[Statement]:
+    if not (missing := list(map(str, missing_ranks(records)))):
+        return []
+    return [Statement(f"There is no record of rank {some_of(missing, 16)}.", is_bad=True)]
+
+
+def _times_of(rows: Sequence[Row]) -> dict[RangePath, _Times]:
+    found: dict[RangePath, _Times] = {}
+    inside = defaultdict[RangePath, list[_Times]](list)
+    for row in reversed(rows):
+        children = inside[row.path]
+        own = max(row.steady_ms - sum(each.row.steady_ms * each.row.part_in_parent for each in children), 0.0)
+        # DDP waits for its gradients at the end of backward(), after the last of the ranges inside.
+        is_around_backward = row.phase != "backward" and any(
+            each.row.phase == "backward" for each in children
+        )
+        if row.kind == "collective" or is_around_backward:
+            own = 0.0
+        work_inside = sum(each.work * each.row.part_in_parent for each in children)
+        found[row.path] = _Times(row, work=own + work_inside, own_work=own)
+        inside[row.path[:-1]].append(found[row.path])
+    return found
+
+
+def _rank_row(path: RangePath, by_rank: dict[int, _Times], ranks: int, behind: int) -> RankRow:
+    """``behind`` is the slowest rank of the job."""
+    if not by_rank:  # it is still open, or replayed, everywhere
+        return RankRow(path, ranks=0)
+    totals = {rank: times.row.steady_ms for rank, times in by_rank.items()}
+    longest, slowest = max(totals, key=totals.__getitem__), max(by_rank, key=lambda rank: by_rank[rank].work)
+    is_a_wait = any(times.row.kind == "collective" for times in by_rank.values())
+    if is_a_wait:  # the last rank to arrive waits the least
+        slowest = min(totals, key=totals.__getitem__)
+    elif totals[longest] - by_rank[longest].work > (totals[longest] - min(totals.values())) / 2:
+        is_a_wait, slowest = longest != behind, behind
+    leader = max(by_rank, key=lambda rank: by_rank[rank].own_work)
+    others = [times.own_work for rank, times in by_rank.items() if rank != leader]
+    others += [0.0] * (ranks - len(by_rank))
+    return RankRow(
+        path,
+        ranks=len(by_rank),
+        min_ms=min(totals.values()),
+        median_ms=statistics.median(totals.values()),
+        max_ms=max(totals.values()),
+        slowest_rank=slowest,
+        lead_ms=by_rank[leader].own_work - statistics.median(others) if others else 0.0,
+        lead_rank=leader,
+        is_a_wait=is_a_wait,
+        longest_rank=longest,
+    )

@@ -1,0 +1,80 @@
+"""Why a gate can give no verdict. It never passes what it has not seen."""
+
+from collections.abc import Collection, Iterator
+
+from ...kinds import RangePath, with_those_around
+from ...util.tables import some_of
+from ..record.costs import Costs, Kernel
+from ..record.rows import Origin, Record, Row, unmeasured
+from ..record.steps import has_a_measured_step
+from .folding import Folding
+
+
+def refusals_of_times(before: Record, after: Record) -> Iterator[str]:
+    """Two servers that a signal has ended can be compared."""
+    if (failure := _failure(after)) is not None and _failure(before) is None:
+        yield f"B {failure}."
+    if before.is_a_trace != after.is_a_trace:
+        yield "Only one file is a trace of torch.profiler, whose times are measured in another way."
+
+
+def refusals_of_counts(before: Record, after: Record, only: Collection[RangePath] | None) -> Iterator[str]:
+    first, second = before.costs or Costs(), after.costs or Costs()
+    if first.counting != second.counting:
+        older = "A" if first.counting < second.counting else "B"
+        yield f"{older} was counted by an earlier release, by other rules. Record the baseline again."
+        return
+    for side, record, costs in (("A", before, first), ("B", after, second)):
+        if (failure := _failure(record)) is not None:
+            yield f"{side} {failure}."
+        elif costs.is_partial:
+            yield f"{side}'s measurement stopped early. {' '.join(costs.notes)}"
+        elif record.is_a_trace and not any(kernel.shapes for kernel in _kernels(record, None)):
+            yield f"{side} is a trace with no shapes. Record it with record_shapes=True."
+    if has_a_measured_step(before) and not has_a_measured_step(after):
+        yield f"A has a whole measured step, and B has none. {' '.join(second.notes)}".strip()
+    if (first.memory is None) != (second.memory is None):
+        yield f"{'A' if first.memory is None else 'B'} has no peak of memory."
+    never_measured = {row.path for row in unmeasured(before.rows)}
+    if missed := [row.path for row in unmeasured(_chosen(after, only)) if row.path not in never_measured]:
+        yield f"B did not measure {some_of(list(map(Folding(after.rows).short_path, missed)), 3)}."
+    yield from _of_new_unknowns(_kernels(before, only), _kernels(after, only))
+
+
+def _failure(record: Record) -> str | None:
+    if status := (record.origin or Origin()).exit_status:
+        return f"failed, with exit status {status}"
+    if record.ending is None:
+        return None
+    return "was still running" if record.ending.cause == "running" else "did not come to its end"
+
+
+def _chosen(record: Record, only: Collection[RangePath] | None) -> list[Row]:
+    if only is None:
+        return list(record.rows)
+    return [row for row in record.rows if any(path in only for path in with_those_around(row.path))]
+
+
+def _kernels(record: Record, only: Collection[RangePath] | None) -> list[Kernel]:
+    kernels = [kernel for row in _chosen(record, only) for kernel in row.kernels or ()]
+    if only is None and record.costs is not None:
+        kernels += record.costs.kernels
+    return kernels
+
+
+def _of_new_unknowns(before: list[Kernel], after: list[Kernel]) -> Iterator[str]:
+    """An op of unknown FLOPs is the same work only on the same shapes."""
+    old = {(each.name, each.shapes) for each in before if each.flops is None}
+    if new := {each.name for each in after if each.flops is None and (each.name, each.shapes) not in old}:
+        yield f"B runs {some_of(sorted(new), 3)}, whose FLOPs are not known, on shapes that A does not."
+    old_names = {each.name for each in before if each.bytes_moved is None}
+    if new := {each.name for each in after if each.bytes_moved is None} - old_names:
+        yield f"B runs {some_of(sorted(new), 3)}, whose bytes are not known."
+
+
+def difference_of_threads(before: Record, after: Record) -> str | None:
+    """A CPU's kernels take scratch memory for each thread, so that alone can raise the peak."""
+    one, other = (before.origin or Origin()).threads, (after.origin or Origin()).threads
+    if one == other or None in (one, other) or (after.costs or Costs()).device != "cpu":
+        return None
+    return f"The peak depends on the threads: {one} in A, and {other} in B. Give both one OMP_NUM_THREADS."

@@ -1,0 +1,118 @@
+"""What one record's step does, counted by range and by line."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from ...kinds import OUTSIDE, RangePath, with_those_around
+from ..record.costs import Costs, Kernel, Memory, Source, dtype_of
+from ..record.rows import Record
+from ..record.steps import calls_in_a_step
+
+COUNTS = (
+    "FLOPs",
+    "bytes moved",
+    "peak memory",
+    "memory growth",
+    "kernels",
+    "compiled graphs",
+    "ops outside graphs",
+)
+FLOPS, MOVED, PEAK, GROWTH, KERNELS, GRAPHS, EAGER = COUNTS
+_GROWTH_THAT_MAY_GO_UNSEEN = 2 << 20
+"""In a whole run."""
+
+
+class Counted(NamedTuple):
+    name: str
+    is_rare: bool = False
+    """Whether it is of the calls that are not in every step, such as a prefill. Each counts once."""
+
+
+class Place(NamedTuple):
+    path: RangePath
+    texts: tuple[str, ...]
+    """Those of some lines. Their numbers change with every edit above them."""
+
+
+class Tally:
+    def __init__(self, record: Record, steps: int, only: Collection[RangePath] | None) -> None:
+        """With ``only``, it counts those ranges and the ones inside them."""
+        self.amounts = defaultdict[Counted, defaultdict[Place, float]](lambda: defaultdict(float))
+        self.inside = defaultdict[RangePath, defaultdict[str, float]](lambda: defaultdict(float))
+        """The counts of each path, with the ranges inside it."""
+        self.flops_by_dtype = defaultdict[RangePath, Counter[str]](Counter)
+        self.sources: dict[tuple[str, ...], list[Source]] = {}
+        self.margins = defaultdict[str, float](float)
+        """How far off each count may be."""
+        self.lower_bounds: set[Counted] = set()
+        self.rare_ranges: list[str] = []
+        self._costs, self._only = record.costs or Costs(), only
+        for row, calls, is_rare in calls_in_a_step(record, steps):
+            assert row.measured is not None
+            if is_rare and len(row.path) == 1:
+                self.rare_ranges.append(row.path[0])
+            self._add(row.path, row.kernels or (), row.measured.graphs, calls, is_rare)
+        self._add((OUTSIDE.name,), self._costs.kernels, self._costs.graphs, calls=1, is_rare=False)
+        if self._costs.memory is not None:
+            self._add_memory(self._costs.memory, steps)
+
+    def _add_memory(self, memory: Memory, steps: int) -> None:
+        for held in memory.holders:
+            self._note(Counted(PEAK), held.path or (OUTSIDE.name,), [held.line], held.size)
+        for part in memory.older:
+            self._note(Counted(PEAK), (f"({part.name})",), [], part.size)
+        rest = (
+            memory.peak.size
+            - sum(held.size for held in memory.holders)
+            - sum(part.size for part in memory.older)
+        )
+        self._note(Counted(PEAK), ("(tensors from before the step)",), [], rest)
+        self.margins[PEAK] = memory.margin
+        # With no line, it may be no growth of tensors at all.
+        if (growth := memory.growth) is not None and (growth.held.line or self._costs.device != "cpu"):
+            held = growth.held
+            self._note(Counted(GROWTH), held.path or (OUTSIDE.name,), [held.line], held.size)
+            self.margins[GROWTH] = max(
+                0 if growth.is_exact else held.size / 4, _GROWTH_THAT_MAY_GO_UNSEEN / steps
+            )
+
+    def _add(
+        self,
+        path: RangePath,
+        kernels: Sequence[Kernel],
+        graphs: Sequence[Kernel],
+        calls: float,
+        is_rare: bool,
+    ) -> None:
+        for kernel in kernels:
+            amounts = {
+                FLOPS: kernel.flops or 0,
+                MOVED: kernel.bytes_moved or 0,
+                KERNELS: kernel.count,
+                EAGER: 0 if kernel.is_compiled else kernel.count,
+            }
+            for name, amount in amounts.items():
+                self._note(Counted(name, is_rare), path, kernel.lines, amount * calls)
+            if kernel.flops is None and self._is_chosen(path):
+                self.lower_bounds.add(Counted(FLOPS, is_rare))
+            if kernel.bytes_moved is None and self._is_chosen(path):
+                self.lower_bounds.add(Counted(MOVED, is_rare))
+            if kernel.flops:
+                for around in with_those_around(path):
+                    self.flops_by_dtype[around][dtype_of(kernel.dtypes)] += round(kernel.flops * calls)
+        for graph in graphs:
+            self._note(Counted(GRAPHS, is_rare), path, graph.lines, graph.count * calls)
+
+    def _is_chosen(self, path: RangePath) -> bool:
+        return self._only is None or any(each in self._only for each in with_those_around(path))
+
+    def _note(self, counted: Counted, path: RangePath, lines: Iterable[str | None], amount: float) -> None:
+        if not self._is_chosen(path):
+            return
+        sources = self._costs.sources_at(lines)
+        texts = tuple(source.text or source.line for source in sources)
+        self.sources[texts] = sources
+        self.amounts[counted][Place(path, texts)] += amount
+        for each in with_those_around(path):
+            self.inside[each][counted.name] += amount

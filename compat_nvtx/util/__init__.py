@@ -1,0 +1,1 @@
+"""Helpers that know nothing of torch or of ranges: files, signals, processes and tables."""
