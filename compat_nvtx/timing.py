@@ -2,7 +2,7 @@
 
 import sys as _sys
 
-from .listeners.open_ranges.audience import audience as _audience
+from .listeners.open_ranges.registry import registry as _audience
 from .profiler.live import at_exit as _at_exit
 from .profiler.live import timer as _timer
 from .profiler.live.control import costs, print_report, report, reset, start, step, stop

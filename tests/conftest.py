@@ -120,7 +120,7 @@ def fresh_timing():
         sessions.current.summarise(clear=True)
         left = [*calls.current.thread.open, *calls.current.thread.parked]
         calls.forget_all()
-        calls.current.thread = calls.Thread()
+        calls.current.thread = calls.ThreadState()
         assert left == [], "ranges stayed open"
 
 
@@ -147,8 +147,8 @@ def pushed(monkeypatch):
     from compat_nvtx.compiler.plan import runtime
     from compat_nvtx.listeners.nvtx import emitters
     from compat_nvtx.listeners.nvtx.events import tool
-    from compat_nvtx.listeners.open_ranges.audience import audience
     from compat_nvtx.listeners.open_ranges.emitter import SILENT
+    from compat_nvtx.listeners.open_ranges.registry import registry
     from compat_nvtx.ranges import live
 
     names, open_names = [], []
@@ -162,7 +162,7 @@ def pushed(monkeypatch):
 
     monkeypatch.setattr(emitters, "events_for", events_for)
     monkeypatch.setattr(tool, "attached", True)
-    audience.update()
+    registry.update()
     for module, caches in {
         live: "_by_name _by_arguments _by_key",
         emitters: "_by_label _by_key",
@@ -172,5 +172,5 @@ def pushed(monkeypatch):
             monkeypatch.setattr(module, cache, {})
     yield names
     monkeypatch.undo()
-    audience.update()
+    registry.update()
     assert open_names == []

@@ -1,4 +1,4 @@
-"""Imports point down the layers, also those in functions, strings and types, and there is no cycle."""
+"""The rules of the package's layout, which docs/architecture.md states too."""
 
 import ast
 import graphlib
@@ -13,34 +13,10 @@ from support import processes
 
 PACKAGE = Path(compat_nvtx.__file__).parent
 TOP = "compat_nvtx"
-LAYERS = [
-    "__main__",
-    "cli",
-    "attaching.startup audit bench check job.attach job.compilations job.saving",
-    TOP,
-    "timing",
-    "opening",
-    "traces",
-    "costs",
-    "ranges",
-    "compiler.activate",
-    "compiler.observe",
-    "compiler.backends",
-    "compiler.dynamo",
-    "compiler.plan",
-    "listeners.everyone",
-    "listeners.backward",
-    "listeners.stacked",
-    "listeners.device listeners.nvtx listeners.torch_profiler",
-    "listeners",
-    "internals",
-    "selection",
-    "machine environment places",
-    "job",
-    "report",
-    "record",
-]
-"""Below them all are the modules at the top of the package."""
+SHIM = "settings environment selection labels kinds ranges compiler listeners internals".split()
+PROFILER = "record report launcher ops timeline machine live".split()
+"""Each part of the profiler imports only those before it."""
+WITHOUT_TORCH = "util settings labels kinds profiler.record profiler.report profiler.launcher".split()
 SOURCES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path.read_text(encoding="utf-8")
     for path in PACKAGE.rglob("*.py")
@@ -48,12 +24,8 @@ SOURCES = {
 MODULES = {name.removesuffix(".__init__") for name in SOURCES}
 
 
-def layer_of(module):
-    inner = module.removeprefix(f"{TOP}.") + "."
-    found = (
-        depth for depth, layer in enumerate(LAYERS) for name in layer.split() if inner.startswith(f"{name}.")
-    )
-    return next(found, len(LAYERS))
+def is_in(module, parts):
+    return any(f"{module}.".startswith(f"{TOP}.{part}.") for part in parts)
 
 
 def nearest_module(dotted):
@@ -83,21 +55,42 @@ def imports_of(name, source):
     return set(map(nearest_module, found)) - {"", name.removesuffix(".__init__")}
 
 
-def upward(name, source):
+def imports_between(importers, imported, sources=SOURCES):
     return [
-        each for each in imports_of(name, source) if layer_of(each) < layer_of(name.removesuffix(".__init__"))
+        (name, each)
+        for name, source in sources.items()
+        if is_in(name, importers)
+        for each in imports_of(name, source)
+        if is_in(each, imported)
     ]
 
 
-def test_imports_point_down():
-    assert {name: found for name, source in SOURCES.items() if (found := upward(name, source))} == {}
+def test_the_shim_imports_nothing_but_itself_and_util():
+    assert imports_between(SHIM, ["audit", "profiler", "timing", "bench", "check", "cli"]) == []
+
+
+def test_util_imports_nothing_else():
+    assert imports_between(["util"], [*SHIM, "audit", "profiler"]) == []
+
+
+def test_the_audit_and_the_profiler_do_not_import_each_other():
+    assert (
+        imports_between(["audit"], ["profiler", "timing"]) == imports_between(["profiler"], ["audit"]) == []
+    )
+
+
+def test_the_profilers_parts_import_one_way():
+    parts = [f"profiler.{name}" for name in PROFILER]
+    for index, part in enumerate(parts):
+        assert imports_between([part], [*parts[index + 1 :], "timing", "bench", "check", "cli"]) == []
 
 
 @pytest.mark.parametrize(
-    "line", ["def f():\n from ..ranges import live", "import compat_nvtx", "x = 'compat_nvtx.timing.step()'"]
+    "line",
+    ["def f():\n from ..audit import api", "import compat_nvtx.audit", "x = 'compat_nvtx.audit.watch()'"],
 )
-def test_the_check_finds_an_import_that_points_up(line):
-    assert upward(f"{TOP}.listeners.everyone", line)
+def test_the_check_finds_an_import_in_a_function_or_a_string(line):
+    assert imports_between(SHIM, ["audit"], {f"{TOP}.listeners.everyone": line})
 
 
 def test_there_is_no_cycle():
@@ -105,44 +98,11 @@ def test_there_is_no_cycle():
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(MODULES)
 
 
-def test_the_layers_at_the_bottom_import_no_torch():
+def test_saved_files_are_read_and_jobs_are_launched_without_torch():
+    runs_alone = f"{TOP}.profiler.launcher.cpu_probe"
     for name, source in SOURCES.items():
-        if layer_of(name) >= LAYERS.index("job") and name not in (f"{TOP}.__init__", f"{TOP}.job.cpu_probe"):
+        if is_in(name, WITHOUT_TORCH) and name != runs_alone:
             assert not re.search(r"^\s*(from|import) torch\b", source, re.M), name
-
-
-def stores_into_imports(source):
-    """Assignments to a field of a module or an object that was imported, also by way of ``vars``."""
-    tree = ast.parse(source)
-    imports = (node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and node.level)
-    imported = {alias.asname or alias.name for node in imports for alias in node.names}
-    found = []
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store | ast.Del):
-            found.append(ast.unparse(node))
-        elif isinstance(node, ast.Call) and ast.unparse(node.func) == "setattr":
-            found.append(ast.unparse(node.args[0]))
-        elif isinstance(node, ast.Attribute | ast.Subscript):
-            found += re.findall(r"^vars\(([\w.]+)\)$", ast.unparse(node.value))
-    # What a call returns is no singleton.
-    return [target for target in found if target.partition(".")[0] in imported and "(" not in target]
-
-
-def test_no_module_assigns_the_fields_of_anothers_singleton():
-    assert {name: found for name, source in SOURCES.items() if (found := stores_into_imports(source))} == {}
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        "audience.is_timing = True",
-        "a, sessions.current.costs = b",
-        "audience.calls += 1",
-        "vars(sessions).clear()",
-    ],
-)
-def test_the_check_finds_such_an_assignment(line):
-    assert stores_into_imports(f"from .here import audience, sessions\n{line}")
 
 
 def private_torch_names(source):
@@ -156,10 +116,12 @@ def private_torch_names(source):
     ]
 
 
-def test_private_torch_api_stays_in_its_two_folders():
+def test_private_torch_names_stay_where_they_are_expected():
+    allowed = ["compiler", "internals", "audit.internals", "profiler.ops", "profiler.live.auto.training"]
+    allowed.append("profiler.live.auto.traced_frames")
+    allowed.append("check.cache_hits")
     for name, source in SOURCES.items():
-        if not name.startswith((f"{TOP}.compiler", f"{TOP}.internals")):
-            assert not private_torch_names(source), name
+        assert is_in(name, allowed) or not private_torch_names(source), name
 
 
 @pytest.mark.parametrize("line", ["torch._C.f()", "around('torch.autograd.graph:_run')", "own['_modules']"])

@@ -11,7 +11,7 @@ from ..compiler.observe.attempts import Attempt, Obstacle, Site
 from ..compiler.observe.messages import hints, short_guard, short_reason
 from . import profiling_code
 from .paths import is_users, short_path
-from .profiling_code import Kind
+from .profiling_code import ProfilingKind
 from .results import Break, Fallback, Recompile
 from .source import Function, SourceFile
 from .wrapped import function_behind
@@ -26,7 +26,7 @@ class _Culprit(NamedTuple):
     site: Site
     node: ast.expr
     target: Any
-    kind: Kind
+    kind: ProfilingKind
 
 
 class Findings:
@@ -93,7 +93,7 @@ class Findings:
     def _first_culprit(self, site: Site, nodes: list[Any], classify: Any) -> _Culprit | None:
         for node in nodes:
             kind = classify(node, target := self._resolve(site, node))
-            if kind is not None and kind is not Kind.OURS:
+            if kind is not None and kind is not ProfilingKind.OURS:
                 return _Culprit(site, node, target, kind)
         return None
 
@@ -143,7 +143,7 @@ class Findings:
             for call in filter(profiling_code.formatted_values, calls):
                 target = self._resolve(site, call)
                 if profiling_code.kind_of(call, target):
-                    return _Culprit(site, call, target, Kind.OURS)
+                    return _Culprit(site, call, target, ProfilingKind.OURS)
         return None
 
     def _blame_open_contexts(self, obstacle: Obstacle) -> bool:
@@ -172,10 +172,10 @@ class Findings:
 
     def _replacement(self, culprit: _Culprit) -> str | None:
         file, site = self._file(culprit.site), culprit.site
-        if culprit.kind is Kind.BY_ITS_NAME or file.binds_a_name(culprit.node):
+        if culprit.kind is ProfilingKind.BY_ITS_NAME or file.binds_a_name(culprit.node):
             return None
         new = profiling_code.replacement(culprit.node, culprit.target, culprit.kind, self._function(site))
-        if culprit.kind is Kind.TIMER:
+        if culprit.kind is ProfilingKind.TIMER:
             return f"with {new}:  # around the timed code; COMPAT_NVTX_TIMING=1 prints the times"
         old, line = ast.get_source_segment(file.text, culprit.node), file.line(site.lineno)
         return line.replace(old, new, 1) if old and old in line else new

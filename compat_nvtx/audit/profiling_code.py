@@ -34,7 +34,7 @@ _TIMER_CALL = re.compile(
 )
 
 
-class Kind(enum.Enum):
+class ProfilingKind(enum.Enum):
     OURS = enum.auto()
     NVTX = enum.auto()
     TIMER = enum.auto()
@@ -54,43 +54,45 @@ def _origin(target: Any) -> tuple[str, str]:
     return getattr(named, "__module__", None) or "", getattr(named, "__name__", "")
 
 
-def kind_of(node: ast.expr, target: Any) -> Kind | None:
+def kind_of(node: ast.expr, target: Any) -> ProfilingKind | None:
     """For a call, a context manager or a decorator; ``target`` is what its name refers to."""
     module, name = _origin(target)
     text = _callee(node)
     if module == NATIVE_MODULE or ("_nvtx." in text and text.rpartition(".")[2] in _NATIVE):
-        return Kind.NVTX
+        return ProfilingKind.NVTX
     if module.partition(".")[0] == "compat_nvtx" or (
         target is UNKNOWN and text.endswith("NVTXRangeDecorator")
     ):
-        return Kind.OURS
+        return ProfilingKind.OURS
     if "nvtx" in module.split(".") or (target is UNKNOWN and "nvtx." in text):
-        return Kind.NVTX
+        return ProfilingKind.NVTX
     if (module == "time" and name != "sleep") or _TIMER_CALL.fullmatch(text):
-        return Kind.TIMER
+        return ProfilingKind.TIMER
     return None
 
 
-def kind_of_context(node: ast.expr, target: Any) -> Kind | None:
+def kind_of_context(node: ast.expr, target: Any) -> ProfilingKind | None:
     """As ``kind_of``, but a context that only profiles, or does nothing at all, is a home-made range."""
     if kind := kind_of(node, target):
         return kind
     if _callee(node).rpartition(".")[2] == "mark_kernels" or _origin(target)[1] == "mark_kernels":
-        return Kind.HOME_MADE
+        return ProfilingKind.HOME_MADE
     if _origin(target)[0].partition(".")[0] in ("torch", "contextlib"):
         return None
     if target is UNKNOWN:
-        return Kind.BY_ITS_NAME if _PROFILING_WORDS.search(_callee(node)) else None
-    return Kind.HOME_MADE if only_profiles(target, lambda *call: kind_of(*call) is not None) else None
+        return ProfilingKind.BY_ITS_NAME if _PROFILING_WORDS.search(_callee(node)) else None
+    return (
+        ProfilingKind.HOME_MADE if only_profiles(target, lambda *call: kind_of(*call) is not None) else None
+    )
 
 
 def is_range(node: ast.expr, target: Any) -> bool:
     kind = kind_of_context(node, target)
     return (
         kind is not None
-        and kind is not Kind.TIMER
+        and kind is not ProfilingKind.TIMER
         and (
-            kind is not Kind.NVTX
+            kind is not ProfilingKind.NVTX
             or (_origin(target)[1] if target is not UNKNOWN else _callee(node).rpartition(".")[2]) in _RANGES
         )
     )
@@ -113,22 +115,22 @@ def formatted_values(node: ast.expr) -> list[ast.expr]:
     return []
 
 
-def replacement(node: ast.expr, target: Any, kind: Kind, function: str) -> str:
+def replacement(node: ast.expr, target: Any, kind: ProfilingKind, function: str) -> str:
     """An expression that does the job of ``node`` and is safe to compile."""
-    if kind is Kind.TIMER or not isinstance(node, ast.Call):
-        return f"NVTXRangeDecorator({(function if kind is Kind.TIMER else ast.unparse(node))!r})"
+    if kind is ProfilingKind.TIMER or not isinstance(node, ast.Call):
+        return f"NVTXRangeDecorator({(function if kind is ProfilingKind.TIMER else ast.unparse(node))!r})"
     call = copy.deepcopy(node)
     written = _callee(node).rpartition(".")[2]
     name = written if target is UNKNOWN or written in _NATIVE else _origin(target)[1]
-    if kind is Kind.HOME_MADE:
+    if kind is ProfilingKind.HOME_MADE:
         call.args, call.keywords = call.args[:1] or [ast.Constant(function)], []
-    elif name in ("annotate", "push_range", "start_range") or (name == "mark" and kind is Kind.NVTX):
+    elif name in ("annotate", "push_range", "start_range") or (name == "mark" and kind is ProfilingKind.NVTX):
         styles = zip(("color", "domain", "category", "payload"), call.args[1:], strict=False)
         call.args, call.keywords = call.args[:1], [*(ast.keyword(*style) for style in styles), *call.keywords]
     elif name == "pop_range":
         call.args, call.keywords = [], []
-    if kind is not Kind.OURS:
-        is_marker = kind is Kind.NVTX and name not in _RANGES
+    if kind is not ProfilingKind.OURS:
+        is_marker = kind is ProfilingKind.NVTX and name not in _RANGES
         call.func = ast.Name(
             f"compat_nvtx.{(_MARKERS | _NATIVE).get(name, name)}" if is_marker else "NVTXRangeDecorator"
         )

@@ -8,22 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from ..util.files import versioned
 from ..util.typed_json import from_json
-from .results import Break, Budget, Export, Fallback, Outside, Place, Placement, Recompile, Results, TensorRT
+from .results import Recompile, Results
 from .text import as_text
 
-# Pickled reports name the classes of their parts by this module.
-__all__ = [
-    "Break",
-    "Budget",
-    "Export",
-    "Fallback",
-    "Outside",
-    "Place",
-    "Placement",
-    "Recompile",
-    "Report",
-    "TensorRT",
-]
 FORMAT_VERSION = 1
 
 

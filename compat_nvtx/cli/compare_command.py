@@ -84,7 +84,7 @@ def _of_timing_files(before: Record, after: Record, options: argparse.Namespace)
     of_times = of_counts = None
     failed: list[str] = []
     if not options.costs or options.html is not None:
-        is_alike = before.costs and after.costs and before.costs.counting == after.costs.counting
+        is_alike = before.costs and after.costs and before.costs.counted_by == after.costs.counted_by
         of_times, failed = _times(before, after, counts if is_alike else None, options)
     if options.costs:
         of_counts, failed = _counts(before, after, options)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import settings
-from ..profiler.launcher import command, deliveries, reporting, supervising
+from ..profiler.launcher import command, process_results, reporting, supervising
 from ..profiler.launcher.outputs import Outputs
 from ..settings import SETTINGS, Steps, parse_steps
 from ..util import signals
@@ -74,21 +74,21 @@ def run(options: argparse.Namespace) -> int:
         tempfile.TemporaryDirectory(prefix="compat_nvtx_", ignore_cleanup_errors=True) as temporary,
     ):
         (folder := Path(temporary, "open")).mkdir()
-        inbox, interim = deliveries.Inbox(folder), reporting.InterimFiles(files.get("json"), outputs)
+        inbox, interim = process_results.Inbox(folder), reporting.InterimFiles(files.get("json"), outputs)
 
         def keep_up() -> None:
             if inbox.read():
-                interim.update(inbox.deliveries)
+                interim.update(inbox.results)
 
         status = supervising.run_to_its_end(words, {**environment, settings.JOB: str(folder)}, keep_up)
         if status < 0 or status > 128:
             inbox.wait_for_the_dying()
         lost = inbox.close() + len(inbox.lost)
-        handed_in = inbox.deliveries
+        submitted = inbox.results
         # After SIGTERM, a scheduler leaves little time.
         if not arrived and status not in (-signal.SIGTERM, 128 + signal.SIGTERM):
-            handed_in = list(map(reporting.with_peaks, handed_in))
-        is_written = reporting.report(handed_in, lost, status, files, outputs)
+            submitted = list(map(reporting.with_peaks, submitted))
+        is_written = reporting.report(submitted, lost, status, files, outputs)
         interim.remove_outdated()
         if files and not all(inbox.lost):  # a main process or a rank has no file
             is_written = False

@@ -12,7 +12,7 @@ from collections.abc import Callable
 import torch
 
 from ..internals import autograd, process_group, profiler
-from ..internals.fallbacks import give_up
+from ..internals.fallbacks import warn_of_lost_feature
 from ..internals.patches import Patch
 from ..listeners.open_ranges.emitter import Emitter
 from .backends import (
@@ -89,7 +89,7 @@ def annotate_module(module: torch.nn.Module, emitter: Emitter) -> Callable[[], N
         module_variable.forget_bare_compilations(module_ranges.classes_of(module))
         outer_caches.warn_of_precompiled(module_ranges.classes_of(module))
     except Exception as error:
-        give_up("module calls", error, eager_modules.LOSS)
+        warn_of_lost_feature("module calls", error, eager_modules.LOSS)
     undo.append(module_ranges.claim(module, emitter))
 
     def remove() -> None:

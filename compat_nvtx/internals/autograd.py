@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .fallbacks import give_up
+from .fallbacks import warn_of_lost_feature
 from .patches import Hook, around
-from .unseen import call_unseen, never_compiled
+from .skip_dynamo import call_without_dynamo, never_compiled
 
 LOSS = "backward ranges will show templates, lack their modules or be counted in pieces"
 THREADS_LOSS = "ranges that run on autograd's threads will be timed outside the range around backward()"
@@ -31,7 +31,7 @@ class PassStart(NamedTuple):
 _Wrapper = Callable[[PassStart], contextlib.AbstractContextManager[object]]
 _around_each_pass: list[_Wrapper] = []
 """The context managers that each backward pass runs in, outermost first."""
-loans: list[None] = []
+shared_passes: list[None] = []
 """An item for each running pass that was lent a value. While it is empty, nobody need look for one."""
 
 
@@ -57,11 +57,11 @@ def _run_backward(
     **__: object,
 ) -> Hook:
     # A compiled function may have called backward(), and Dynamo would be offered every helper.
-    undo = call_unseen(_begin_pass, t_outputs, inputs, accumulate_grad, keep_graph)
+    undo = call_without_dynamo(_begin_pass, t_outputs, inputs, accumulate_grad, keep_graph)
     try:
         yield
     finally:
-        call_unseen(undo.close)
+        call_without_dynamo(undo.close)
     return None
 
 
@@ -102,24 +102,24 @@ def saved_on(node: object) -> Any:
 def saved_by_forward() -> tuple[Any, int]:
     """In a backward graph: what its forward graph saved, or None, and the number of this backward pass."""
     if not _run_backward.calls:
-        call_unseen(require_a_seen_pass)
+        call_without_dynamo(require_a_seen_pass)
     try:
         return saved_on(torch._C._current_autograd_node()), torch._C._current_graph_task_id()
     except Exception as error:
-        give_up("backward", error, LOSS)
+        warn_of_lost_feature("backward", error, LOSS)
         return None, -1
 
 
 @contextlib.contextmanager
-def lent_to_its_threads(value: object) -> Iterator[None]:
+def shared_with_its_threads(value: object) -> Iterator[None]:
     """Lend ``value`` to the threads of a backward pass, which get a copy of torch's thread-local state."""
-    before = lent_to_this_thread()
+    before = shared_with_this_thread()
     _give(value)
-    loans.append(None)
+    shared_passes.append(None)
     try:
         yield
     finally:
-        loans.pop()
+        shared_passes.pop()
         if before is None and hasattr(torch._C, "_remove_obj_from_tls"):  # torch 2.11 cannot
             torch._C._remove_obj_from_tls(_GIVEN)
         else:
@@ -142,11 +142,11 @@ def require_a_seen_pass() -> None:
         _run_backward.require_a_call()
 
 
-def lent_to_this_thread() -> Any:
+def shared_with_this_thread() -> Any:
     try:
         return torch._C._get_obj_in_tls(_GIVEN)[0] if torch._C._is_key_in_tls(_GIVEN) else None
     except Exception as error:
-        give_up("backward", error, THREADS_LOSS)
+        warn_of_lost_feature("backward", error, THREADS_LOSS)
         return None
 
 
@@ -154,5 +154,5 @@ def is_in_a_backward_pass() -> bool:
     try:
         return torch._C._current_graph_task_id() != -1
     except Exception as error:
-        give_up("backward", error, THREADS_LOSS)
+        warn_of_lost_feature("backward", error, THREADS_LOSS)
         return False

@@ -15,7 +15,7 @@ INNER_RANGES = "ranges inside compiled code will be missing"
 _losses: Counter[str] = Counter()
 
 
-def give_up(stage: str, cause: BaseException | str, loss: str = INNER_RANGES) -> None:
+def warn_of_lost_feature(stage: str, cause: BaseException | str, loss: str = INNER_RANGES) -> None:
     if not isinstance(cause, str):
         reraise_from_handler(cause)
     _losses[loss] += 1
@@ -29,12 +29,12 @@ def failures() -> int:
 
 
 @contextlib.contextmanager
-def or_give_up(stage: str, loss: str = INNER_RANGES) -> Iterator[None]:
+def warning_on_failure(stage: str, loss: str = INNER_RANGES) -> Iterator[None]:
     """For code of ours that torch calls other than through a patch."""
     try:
         yield
     except Exception as error:
-        give_up(stage, error, loss)
+        warn_of_lost_feature(stage, error, loss)
 
 
 def private(owner: object, name: str, *, otherwise: Any, loss: str) -> Any:
@@ -42,5 +42,5 @@ def private(owner: object, name: str, *, otherwise: Any, loss: str) -> Any:
     try:
         return operator.attrgetter(name)(owner)
     except AttributeError as error:
-        give_up(name, error, loss)
+        warn_of_lost_feature(name, error, loss)
         return otherwise

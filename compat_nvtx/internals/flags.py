@@ -8,7 +8,7 @@ import torch
 
 from ..environment import TORCH
 from ..util.signals import reraise_from_handler
-from .fallbacks import give_up, private
+from .fallbacks import private, warn_of_lost_feature
 
 _TRACERS_LOSS = "names with a tensor or an object in them will show their template, and tracing may be timed"
 
@@ -52,7 +52,7 @@ def is_tracing() -> bool:
             or is_capturing_cuda_graph()
         )
     except Exception as error:
-        give_up("noticing tracers", error, _TRACERS_LOSS)
+        warn_of_lost_feature("noticing tracers", error, _TRACERS_LOSS)
         return True
 
 
@@ -71,7 +71,7 @@ def is_symbolic() -> bool:
             torch._C._get_dispatch_mode(key) is not None for key in (keys.FAKE, keys.PROXY, keys.FUNCTIONAL)
         )
     except Exception as error:
-        give_up("noticing tracers", error, _TRACERS_LOSS)
+        warn_of_lost_feature("noticing tracers", error, _TRACERS_LOSS)
         return False
 
 

@@ -20,8 +20,8 @@ from torch.compiler import is_dynamo_compiling
 
 from ..environment import TORCH, Release
 from ..util.imports import after_import
-from .fallbacks import INNER_RANGES, give_up
-from .unseen import never_compiled
+from .fallbacks import INNER_RANGES, warn_of_lost_feature
+from .skip_dynamo import never_compiled
 
 
 class Instead(NamedTuple):
@@ -89,7 +89,7 @@ class Patch:
             undo()
 
     def fail(self, cause: BaseException | str) -> None:
-        give_up(self.stage, cause, self.loss)
+        warn_of_lost_feature(self.stage, cause, self.loss)
         self.failures += 1
 
     def require_a_call(self) -> None:

@@ -30,7 +30,7 @@ _WAYS_TO_TAKE_LOCALS = frozenset({"locals", "vars", "f_locals", "getargvalues"})
 
 
 @functools.lru_cache(4096)
-def is_a_tool(file: str) -> bool:
+def is_framework_file(file: str) -> bool:
     """Whether the file is Python's, ours, torch's or that of a library that torch compiles with."""
     if file == "<string>":  # each dataclass has such code too
         return "-c" not in sys.orig_argv

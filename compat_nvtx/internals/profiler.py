@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ..environment import TORCH
-from .fallbacks import give_up, or_give_up, private
+from .fallbacks import private, warn_of_lost_feature, warning_on_failure
 from .patches import around
 
 _LOSS = "ranges will be missing from torch.profiler's traces"
@@ -23,7 +23,7 @@ PROFILING = "_is_profiler_enabled"
 profiler_flags: Mapping[str, object] = vars(torch.autograd.profiler)
 """Where a range reads ``PROFILING`` without the cost of a call."""
 if PROFILING not in profiler_flags:
-    give_up("torch.profiler", "its flag is gone", _LOSS)
+    warn_of_lost_feature("torch.profiler", "its flag is gone", _LOSS)
     profiler_flags = {PROFILING: False}
 _began_before_us = bool(profiler_flags[PROFILING])
 _handles: dict[object, object] = {}
@@ -65,7 +65,7 @@ def open_range(key: object, name: str) -> None:
         if not _between_recordings.failures:
             _handles[key] = _autograd._record_function_with_args_enter(name)
     except Exception as error:
-        give_up("torch.profiler", error, _LOSS)
+        warn_of_lost_feature("torch.profiler", error, _LOSS)
 
 
 def close_range(key: object) -> None:
@@ -73,7 +73,7 @@ def close_range(key: object) -> None:
         if (handle := _handles.pop(key, None)) is not None:
             _autograd._record_function_with_args_exit(handle)
     except Exception as error:
-        give_up("torch.profiler", error, _LOSS)
+        warn_of_lost_feature("torch.profiler", error, _LOSS)
 
 
 def cuspy_observer() -> Any:
@@ -86,10 +86,10 @@ def annotate_for_cuspy(name: str) -> Callable[[], None] | None:
     observer = cuspy_observer()
 
     def pop() -> None:
-        with or_give_up("Cuspy", _CUSPY_LOSS):
+        with warning_on_failure("Cuspy", _CUSPY_LOSS):
             observer.pop_annotation()
 
     if observer is not None:
-        with or_give_up("Cuspy", _CUSPY_LOSS):
+        with warning_on_failure("Cuspy", _CUSPY_LOSS):
             return None if observer.push_annotation(name) is None else pop
     return None

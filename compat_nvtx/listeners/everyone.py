@@ -8,29 +8,29 @@ from ..util.imports import after_import
 from .backward.forward_log import ForwardLogger
 from .backward.passes import with_ranges
 from .device import captures
-from .device.captured import CaptureNoter
+from .device.captured import CaptureListener
 from .nvtx.events import tool
 from .nvtx.pusher import Pusher
-from .open_ranges.audience import audience
 from .open_ranges.calls import forget_all
 from .open_ranges.paired import forget_started
+from .open_ranges.registry import registry
 from .stacked import PROTON, Cuspy, Proton
 from .torch_profiler import TorchProfiler
 
 
 def _after_fork() -> None:
-    audience.renew_lock()
+    registry.renew_lock()
     forget_all()
     forget_started()
-    captures.going_on.clear()
-    audience.update()
+    captures.in_progress.clear()
+    registry.update()
 
 
 @functools.cache
 def add_listeners() -> None:
-    audience.add(Pusher(), TorchProfiler(), Cuspy(), CaptureNoter(), ForwardLogger())
-    after_import(PROTON, lambda: audience.add(Proton()))
-    tool.on_attaching.append(audience.update)
+    registry.add(Pusher(), TorchProfiler(), Cuspy(), CaptureListener(), ForwardLogger())
+    after_import(PROTON, lambda: registry.add(Proton()))
+    tool.on_attaching.append(registry.update)
     autograd.wrap_each_pass(with_ranges)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_after_fork)

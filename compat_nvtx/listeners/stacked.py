@@ -11,8 +11,8 @@ from ..util.errors import describe
 from ..util.signals import reraise_from_handler
 from ..util.weak import WeakTable
 from .nvtx.events import prefers_the_package, tool
-from .open_ranges.audience import Listener, Turn
-from .open_ranges.calls import Call, Thread, current
+from .open_ranges.calls import Call, ThreadState, current
+from .open_ranges.registry import Listener, Priority
 from .open_ranges.runs import Run
 
 PROTON = "triton.profiler"
@@ -23,7 +23,7 @@ class _Stacked(Listener):
     """Keeps such a stack true. A thread can pop only its own innermost name, so spans are left out."""
 
     def __init__(self) -> None:
-        self._stacks = WeakTable[Thread, list[tuple[Call, _Pop]]]()
+        self._stacks = WeakTable[ThreadState, list[tuple[Call, _Pop]]]()
         self._open: set[Call] = set()
 
     def push(self, call: Call) -> _Pop | None:
@@ -59,7 +59,7 @@ class _Stacked(Listener):
 class Cuspy(_Stacked):
     """The backend of ``torch.profiler`` that finds a kernel's range by annotations of its own."""
 
-    turn = Turn.PROFILERS
+    priority = Priority.PROFILERS
 
     def is_listening(self, is_timed: bool) -> bool:
         return profiler.HAS_CUSPY and profiler.is_on()

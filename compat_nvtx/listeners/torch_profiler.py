@@ -2,12 +2,12 @@
 
 from ..internals import profiler
 from ..internals.flags import is_symbolic
-from .open_ranges.audience import Listener, Turn
 from .open_ranges.calls import Call
+from .open_ranges.registry import Listener, Priority
 
 
 class TorchProfiler(Listener):
-    turn = Turn.PROFILERS
+    priority = Priority.PROFILERS
 
     def is_listening(self, is_timed: bool) -> bool:
         return profiler.is_on()

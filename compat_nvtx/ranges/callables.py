@@ -5,8 +5,8 @@ import sys
 import types
 from typing import Any
 
-from ..compiler.dynamo.stand_ins import FunctionStandIn
-from ..internals.unseen import never_compiled
+from ..compiler.dynamo.stand_ins import FunctionProxyBase
+from ..internals.skip_dynamo import never_compiled
 from ..labels import Label
 from ..util.signals import reraise_from_handler
 
@@ -30,7 +30,7 @@ def _holders(wrapper: Any, attribute: str) -> list[Any]:
     return [wrapper, wrapper.__wrapped__] if is_shared else [wrapper]
 
 
-class RangedFunction(FunctionStandIn):
+class RangedFunction(FunctionProxyBase):
     """Passes for the wrapper of a function that is still in use itself, or keeps state in its attributes.
 
     Pickle stores a real function by its name alone, and refuses one whose name leads to another, as that of

@@ -11,7 +11,7 @@ import torch
 
 from ..compiler.activate import annotate_module
 from ..internals.decorators import take_over_attributes
-from ..internals.unseen import never_compiled
+from ..internals.skip_dynamo import never_compiled
 from ..labels import Label
 from ..listeners.nvtx.emitters import emitter_for_label
 from ..util.diagnostics import warn_once

@@ -12,14 +12,14 @@ from ..compiler.dynamo.decoratable import is_decoratable
 from ..compiler.dynamo.handoff import hand_off_live
 from ..compiler.plan.resumed import RangeObject, Resumed
 from ..internals.profiler import PROFILING, profiler_flags
-from ..internals.unseen import call_unseen, entry_point, never_compiled
+from ..internals.skip_dynamo import call_without_dynamo, entry_point, never_compiled
 from ..labels import MAX_NAME_LENGTH, Label
 from ..listeners.device import captures
 from ..listeners.nvtx.emitters import emitter_for_arguments, emitter_for_key, emitter_for_label, remember
-from ..listeners.open_ranges.audience import audience
-from ..listeners.open_ranges.blocks import ENTERING, SUSPENDS, HeldOpen, by_frame, leave
+from ..listeners.open_ranges.blocks import ENTERING, SUSPENDS, GeneratorCall, by_frame, leave
 from ..listeners.open_ranges.calls import Call, innermost
 from ..listeners.open_ranges.emitter import Emitter, Events
+from ..listeners.open_ranges.registry import registry
 from .choice import IMPLEMENTATION
 from .decorating import decorate
 from .null_class import NOTHING, null_range
@@ -52,11 +52,11 @@ class LiveRange(RangeObject):
             hand_off_live("enter", self, (), {})
         elif self.resumed is not None and self.resumed.enter():
             return
-        elif audience.wants_calls or profiler_flags[PROFILING]:
+        elif registry.wants_calls or profiler_flags[PROFILING]:
             caller = _getframe(depth)
             code = caller.f_code
             if code.co_flags & SUSPENDS or code.co_name in ENTERING:
-                call: Call = HeldOpen(self.emitter, caller)
+                call: Call = GeneratorCall(self.emitter, caller)
             else:
                 call = Call(self.emitter)
             call.entered_as = self.emitter
@@ -88,7 +88,7 @@ class LiveRange(RangeObject):
             return self
         if is_dynamo_compiling():
             return function
-        return call_unseen(decorate, function, self.label, range_for_key)
+        return call_without_dynamo(decorate, function, self.label, range_for_key)
 
     def __repr__(self) -> str:
         return f"NVTXRangeDecorator({self.label.name!r})"
@@ -107,19 +107,19 @@ def NVTXRangeDecorator(_: object, /, msg: object = None, *args: object, **kwargs
         return hand_off_live("range", msg, args, kwargs, LiveRange)
     if type(msg) is not str:
         if is_decoratable(msg, _getframe().f_back):
-            return msg if type(msg) is LiveRange else call_unseen(resolve, None, args, kwargs)(msg)
-        return call_unseen(resolve, msg, args, kwargs)
+            return msg if type(msg) is LiveRange else call_without_dynamo(resolve, None, args, kwargs)(msg)
+        return call_without_dynamo(resolve, msg, args, kwargs)
     if not (args or kwargs):
-        return _by_name.get(msg) or call_unseen(resolve, msg, args, kwargs)
+        return _by_name.get(msg) or call_without_dynamo(resolve, msg, args, kwargs)
     # Of other types, equal values can give different names, as 1 and True do, or change between calls.
     values = args + tuple(kwargs.values()) if kwargs else args
     for value in values:
         if type(value) is not str and type(value) is not int:
-            return call_unseen(resolve, msg, args, kwargs)
-    if captures.going_on:  # a CUDA graph gets the template
-        return call_unseen(resolve, msg, args, kwargs)
+            return call_without_dynamo(resolve, msg, args, kwargs)
+    if captures.in_progress:  # a CUDA graph gets the template
+        return call_without_dynamo(resolve, msg, args, kwargs)
     key = (msg, values, tuple(kwargs)) if kwargs else (msg, values)
-    return _by_arguments.get(key) or call_unseen(_resolve_and_remember, key, msg, args, kwargs)
+    return _by_arguments.get(key) or call_without_dynamo(_resolve_and_remember, key, msg, args, kwargs)
 
 
 def resolve(msg: object, args: tuple[object, ...], kwargs: dict[str, object]) -> LiveRange:

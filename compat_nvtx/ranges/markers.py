@@ -3,7 +3,7 @@
 from torch.compiler import is_dynamo_compiling
 
 from ..compiler.dynamo.handoff import hand_off_live, hand_off_nothing
-from ..internals.unseen import call_unseen, entry_point
+from ..internals.skip_dynamo import call_without_dynamo, entry_point
 from ..listeners.open_ranges import paired
 from . import null_markers
 from .live import emitter_of
@@ -17,7 +17,7 @@ def range_push(_: object, /, msg: object = None, *args: object, **kwargs: object
     if is_dynamo_compiling():
         hand_off_live("push", msg, args, kwargs)
         return 0
-    return call_unseen(paired.push, call_unseen(emitter_of, msg, args, kwargs))
+    return call_without_dynamo(paired.push, call_without_dynamo(emitter_of, msg, args, kwargs))
 
 
 @entry_point
@@ -26,7 +26,7 @@ def range_pop(_: object, /) -> int:
     if is_dynamo_compiling():
         hand_off_live("pop", None, (), {})
         return 0
-    return call_unseen(paired.pop)
+    return call_without_dynamo(paired.pop)
 
 
 @entry_point
@@ -36,7 +36,7 @@ def range_start(_: object, /, msg: object = None, *args: object, **kwargs: objec
     if is_dynamo_compiling():
         hand_off_nothing()
         return 0
-    return call_unseen(paired.start, call_unseen(emitter_of, msg, args, kwargs))
+    return call_without_dynamo(paired.start, call_without_dynamo(emitter_of, msg, args, kwargs))
 
 
 @entry_point
@@ -55,4 +55,4 @@ def mark(_: object, /, msg: object = None, *args: object, **kwargs: object) -> N
     if is_dynamo_compiling():
         hand_off_nothing()
     else:
-        call_unseen(emitter_of, msg, args, kwargs).events.mark()
+        call_without_dynamo(emitter_of, msg, args, kwargs).events.mark()

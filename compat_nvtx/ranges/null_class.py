@@ -8,7 +8,7 @@ from torch.compiler import is_dynamo_compiling
 
 from ..compiler.dynamo.decoratable import is_decoratable
 from ..compiler.dynamo.handoff import hand_off_null
-from ..internals.unseen import call_unseen, entry_point, never_compiled
+from ..internals.skip_dynamo import call_without_dynamo, entry_point, never_compiled
 from ..util.diagnostics import warn_once
 from .signatures import makes_a_range
 
@@ -29,7 +29,7 @@ class NullRange:
     @never_compiled
     def __call__(self, function: Any = NOTHING) -> Any:
         if not is_dynamo_compiling() and issubclass(type(function), torch.Tensor):
-            call_unseen(warn_of_a_call_with_a_tensor)
+            call_without_dynamo(warn_of_a_call_with_a_tensor)
         return self if function is NOTHING else function
 
 

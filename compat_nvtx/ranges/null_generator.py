@@ -8,7 +8,7 @@ from torch.compiler import is_dynamo_compiling
 
 from ..compiler.dynamo.decoratable import is_decoratable
 from ..compiler.dynamo.handoff import hand_off_null
-from ..internals.unseen import entry_point, never_compiled
+from ..internals.skip_dynamo import entry_point, never_compiled
 from .null_class import NullRange, null_range
 from .signatures import makes_a_range
 

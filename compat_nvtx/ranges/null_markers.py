@@ -1,6 +1,6 @@
 """``range_push`` and its relatives while ranges are off."""
 
-from ..internals.unseen import entry_point
+from ..internals.skip_dynamo import entry_point
 from .signatures import takes_a_label
 
 

@@ -7,7 +7,7 @@ from nvtx import nvtx as original
 from torch.compiler import is_dynamo_compiling
 
 from ..compiler.dynamo.classes import TRACED_AS
-from ..internals.unseen import call_unseen, entry_point, never_compiled
+from ..internals.skip_dynamo import call_without_dynamo, entry_point, never_compiled
 from ..listeners.open_ranges import paired
 from . import chosen
 from .choice import IMPLEMENTATION
@@ -40,7 +40,7 @@ class annotate(original.annotate):  # type: ignore[misc]
         payload: Any = None,
     ) -> None:
         if not is_dynamo_compiling():
-            call_unseen(_initialise, self, message, color, domain, category, payload)
+            call_without_dynamo(_initialise, self, message, color, domain, category, payload)
         self._nvtx_style = color, domain, category, payload
         self._nvtx_message = message
         self._nvtx_range = _range(message, color, domain, category, payload)
@@ -114,7 +114,7 @@ def push_range(
 @entry_point
 def pop_range(_: object, /, domain: Any = None) -> None:
     if _LIVE and not is_dynamo_compiling():
-        call_unseen(paired.pop, domain)
+        call_without_dynamo(paired.pop, domain)
     else:
         chosen.range_pop()
 

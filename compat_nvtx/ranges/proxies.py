@@ -13,11 +13,11 @@ from typing import Any
 
 from torch.compiler import is_dynamo_compiling
 
-from ..compiler.dynamo.stand_ins import ObjectStandIn
+from ..compiler.dynamo.stand_ins import ObjectProxyBase
 from ..environment import TORCH
 from ..internals.decorators import is_dynamos
 from ..internals.flags import is_in_a_compilation
-from ..internals.unseen import never_compiled
+from ..internals.skip_dynamo import never_compiled
 from ..labels import Label
 
 _SLOTS = ("__weakref__", "_nvtx_key", "_nvtx_label", "_nvtx_range", "_nvtx_ranged", "_nvtx_target")
@@ -30,7 +30,7 @@ _NOT_FORWARDED = frozenset(
 _CONVERSIONS = tuple(f"__{name}__" for name in "str repr format bytes fspath int index float complex".split())
 
 
-class RangedCallable(ObjectStandIn):
+class RangedCallable(ObjectProxyBase):
     """The base of the proxies. Their own attributes are the ``_SLOTS``, and all others are the target's."""
 
     __slots__ = ()

@@ -12,7 +12,7 @@ from torch.compiler import is_dynamo_compiling
 from ..compiler.dynamo.traced_record_function import trace_as_a_range
 from ..internals.modules import is_torchs_private
 from ..internals.patches import Patch
-from ..internals.unseen import call_unseen, never_compiled
+from ..internals.skip_dynamo import call_without_dynamo, never_compiled
 from ..labels import make_label
 from ..listeners.nvtx.emitters import emitter_for_label, remember
 from ..listeners.open_ranges.blocks import SUSPENDS
@@ -45,9 +45,9 @@ def _entering(original: Callable[..., Any]) -> Callable[..., Any]:
     def enter(self: Any) -> Any:
         if is_dynamo_compiling():
             return original(self)
-        is_wanted = not call_unseen(_is_a_compilers, sys._getframe(1))
+        is_wanted = not call_without_dynamo(_is_a_compilers, sys._getframe(1))
         result = original(self)
-        ours = call_unseen(_range_beside, self.name) if is_wanted and type(self.name) is str else None
+        ours = call_without_dynamo(_range_beside, self.name) if is_wanted and type(self.name) is str else None
         vars(self).setdefault(_OPEN, []).append(ours)
         if ours is not None:
             ours.__enter__(2)

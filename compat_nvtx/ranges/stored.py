@@ -12,9 +12,11 @@ from typing import Any
 
 from ..compiler.dynamo import handoff
 from ..compiler.dynamo.decoratable import is_decoratable
-from ..internals.unseen import call_unseen, never_compiled
+from ..internals.skip_dynamo import call_without_dynamo, never_compiled
 from . import chosen, null_class, null_generator
 from .choice import IMPLEMENTATION
+
+call_unseen = call_without_dynamo
 
 __all__ = ["call_unseen", "hand_off_live", "hand_off_null", "is_decoratable"]
 

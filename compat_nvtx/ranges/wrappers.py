@@ -15,7 +15,7 @@ from typing import Any
 from torch.compiler import is_dynamo_compiling
 
 from ..compiler.dynamo.decorated import WRAPPER_FILE, note_decoration
-from ..internals.unseen import never_compiled, skip_code
+from ..internals.skip_dynamo import never_compiled, skip_code
 from ..util.weak import WeakTable
 
 RangeForKey = Callable[[str], Any]

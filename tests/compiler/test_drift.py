@@ -23,7 +23,7 @@ from compat_nvtx.compiler.dynamo.trace import Trace
 from compat_nvtx.environment import TORCH
 from compat_nvtx.internals import fallbacks, patches, process_group
 from compat_nvtx.listeners.device import captures
-from compat_nvtx.listeners.open_ranges.audience import audience
+from compat_nvtx.listeners.open_ranges.registry import registry
 from support import processes
 from support.autograd_threads import backward_on_autograds_thread
 from support.counted import compiled, counts_of, take_counts
@@ -303,8 +303,8 @@ def changed(target, inside, outside):
     patch.undo()
     with contextlib.ExitStack() as stack:
         stack.callback(patch.install)
-        stack.callback(audience.update)
-        stack.callback(captures.going_on.clear)
+        stack.callback(registry.update)
+        stack.callback(captures.in_progress.clear)
         importlib.import_module(module)
         found = []
 

@@ -193,6 +193,6 @@ def test_a_module_that_has_run_still_scripts_and_loads_without_this_package(tmp_
         assert torch.jit.script(module)(torch.zeros(2, 2)).sum() == 2
 
 
-def test_ranges_do_not_outlive_saving_a_program(tmp_path):
+def test_ranges_outlive_saving_a_program(tmp_path):
     torch.export.save(torch.export.export(Layer(), (torch.eye(2),)), tmp_path / "layer.pt2")
-    assert counts_of(torch.export.load(tmp_path / "layer.pt2").module()) == {}
+    assert counts_of(torch.export.load(tmp_path / "layer.pt2").module()) == LAYER

@@ -267,13 +267,13 @@ def test_a_checkpoint_around_a_graph_module(reentrant):
 
 @timed
 def test_forward_passes_without_a_backward_leak_nothing(monkeypatch, warned):
-    monkeypatch.setattr(forward_log, "MAX_STRETCHES", 100)
+    monkeypatch.setattr(forward_log, "MAX_INTERVALS", 100)
     first, saved = decorated(leaf()).sum(), weakref.ref(x := leaf() * 2)
     for _ in range(300):
         model(x)
     del x
     gc.collect()
-    assert saved() is None and len(forward_log._by_thread[current.thread].stretches) <= 100
+    assert saved() is None and len(forward_log._by_thread[current.thread].intervals) <= 100
     first.backward()
     assert "more than 50 ranges" in warned()[0]
 
@@ -340,11 +340,11 @@ def test_what_a_pass_gives_to_its_threads_is_released_exactly_once():
         return [sys.getrefcount(each) for each in spare[:2]]
 
     before = references()
-    with autograd.lent_to_its_threads(outer):
-        with autograd.lent_to_its_threads(inner):
-            assert autograd.lent_to_this_thread() is inner
-        assert autograd.lent_to_this_thread() is outer
-    assert autograd.lent_to_this_thread() is None
+    with autograd.shared_with_its_threads(outer):
+        with autograd.shared_with_its_threads(inner):
+            assert autograd.shared_with_this_thread() is inner
+        assert autograd.shared_with_this_thread() is outer
+    assert autograd.shared_with_this_thread() is None
     assert references() == before
 
 

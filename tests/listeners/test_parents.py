@@ -414,6 +414,6 @@ def test_ranges_that_overlap_for_ever_keep_flat_memory():
             next(new := numbers())
             last = new
         gc.collect()
-        return sum(type(each) is blocks.HeldOpen for each in gc.get_objects()), last
+        return sum(type(each) is blocks.GeneratorCall for each in gc.get_objects()), last
 
     assert overlap(1000)[0] < 5 and counts_of(leaf, ()) == {"leaf": 1}

@@ -14,10 +14,12 @@ from support import processes
 
 PACKAGE = Path(compat_nvtx.__file__).parent
 # These run in processes of our own, or only once, at import.
-NOT_IN_A_JOB = re.compile(r"audit/|bench/|check/|cli/|compiler/observe/|job/supervising|settings|cpu_probe")
+NOT_IN_A_JOB = re.compile(
+    r"audit/|bench/|check/|cli/|compiler/observe/|launcher/supervising|settings|cpu_probe"
+)
 BROAD = {"BaseException", "Exception", "OSError", "RuntimeError", "ValueError"}
 PASSES_IT_ON = re.compile(
-    r"reraise_from_handler\(|give_up\(|\.fail\(|warn_of_failure\(|^raise$|_pass_error\(", re.M
+    r"reraise_from_handler\(|warn_of_lost_feature\(|\.fail\(|warn_of_failure\(|^raise$|_pass_error\(", re.M
 )
 RUNS_WHERE_ERRORS_ARE_DROPPED = re.compile(r"def __del__|weakref\.(finalize|Weak(Key|Value|Set))|WeakKeyDict")
 

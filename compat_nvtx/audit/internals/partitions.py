@@ -16,7 +16,7 @@ from ...compiler.plan import frames, tags
 from ...compiler.plan.plan import Plan
 from ...compiler.plan.targets import Slots, ranges_for
 from ...internals.patches import Hook, Instead, temporarily
-from ...internals.unseen import call_unseen, never_compiled
+from ...internals.skip_dynamo import call_without_dynamo, never_compiled
 from ...listeners.open_ranges.calls import calls_since, next_order, path_of
 from .module_names import ModuleNames
 
@@ -48,7 +48,7 @@ class _Graph:
     @never_compiled
     def note_call(self, *_: object) -> None:
         if self.slots is None:
-            call_unseen(self._note_ranges)
+            call_without_dynamo(self._note_ranges)
 
     def _note_ranges(self) -> None:
         self.slots = frames.thread.frame.slots() if frames.thread.frame else Slots()

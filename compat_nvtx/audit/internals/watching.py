@@ -14,7 +14,7 @@ from ...compiler.observe.hooks import LOSS, STAGE, watch
 from ...compiler.observe.messages import short_reason
 from ...compiler.plan import tags
 from ...internals.patches import Hook, Instead, Patch, temporarily
-from ...internals.unseen import call_unseen, never_compiled
+from ...internals.skip_dynamo import call_without_dynamo, never_compiled
 from ...util.errors import describe
 from .eager_ops import EagerOpCounter
 
@@ -94,13 +94,13 @@ class Watcher:
 
         @never_compiled
         def leave() -> None:
-            call_unseen(self._end_call, identity)
+            call_without_dynamo(self._end_call, identity)
 
         @never_compiled
         def enter() -> Callable[[], None]:
             if not (self._active and self._in_call.acquire(blocking=False)):  # nested, or another thread's
                 return nothing
-            call_unseen(self._counter.start)
+            call_without_dynamo(self._counter.start)
             return leave
 
         # Last, so that the others have cleaned up when `on_call_end` stops the program.

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from ...environment import TORCH
-from ...internals.fallbacks import or_give_up
+from ...internals.fallbacks import warning_on_failure
 from ...internals.patches import Hook, Patch, around
-from ...internals.unseen import never_compiled, unseen
+from ...internals.skip_dynamo import never_compiled, without_dynamo
 from ...listeners.device import captures
 from ..plan import frames
 
@@ -69,11 +69,11 @@ def _names_in_slots() -> list[str | None]:
     return [emitter.name if emitter else None for emitter in (*slots.emitters, *slots.modules)]
 
 
-@unseen
+@without_dynamo
 def _before_replay(graph: Any) -> None:
     if (ranges := getattr(graph, _RANGES, None)) is None:
         return
-    with or_give_up(_STAGE, _REPLAY_LOSS):
+    with warning_on_failure(_STAGE, _REPLAY_LOSS):
         for begin in replay_timers:
             if finish := begin(ranges, _names_in_slots if ranges.slots else list):
                 setattr(graph, _FINISH, finish)
@@ -81,10 +81,10 @@ def _before_replay(graph: Any) -> None:
     ranges.latest = None
 
 
-@unseen
+@without_dynamo
 def _after_replay(graph: Any) -> None:
     if finish := getattr(graph, "__dict__", {}).pop(_FINISH, None):
-        with or_give_up(_STAGE, _REPLAY_LOSS):
+        with warning_on_failure(_STAGE, _REPLAY_LOSS):
             finish()
 
 
@@ -121,7 +121,7 @@ PATCHES = (
 @functools.cache
 def register_replay_hooks() -> None:
     if TORCH >= (2, 16):
-        with or_give_up(_STAGE, _REPLAY_LOSS):
+        with warning_on_failure(_STAGE, _REPLAY_LOSS):
             graphs: Any = torch.cuda.graphs
             graphs.register_graph_replay_start_hook(_before_replay)
             graphs.register_graph_replay_end_hook(_after_replay)

@@ -15,9 +15,9 @@ import torch
 from torch.compiler import is_dynamo_compiling
 
 from ...internals.patches import Patch
-from ...internals.unseen import call_unseen, never_compiled
-from ...listeners.open_ranges.audience import audience
+from ...internals.skip_dynamo import call_without_dynamo, never_compiled
 from ...listeners.open_ranges.calls import Call
+from ...listeners.open_ranges.registry import registry
 from ..dynamo.handoff import hand_off_module
 from ..plan.module_ranges import emitter_of, watchers
 
@@ -41,7 +41,7 @@ def _with_range(original: Callable[..., Any]) -> Callable[..., Any]:
 
     @never_compiled
     def in_its_range(self: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if (emitter := emitter_of(self)) is None or not (audience.wants_calls or audience.could_listen()):
+        if (emitter := emitter_of(self)) is None or not (registry.wants_calls or registry.could_listen()):
             return original(self, *args, **kwargs)
         call = Call(emitter)
         try:
@@ -75,7 +75,7 @@ def require_interception() -> None:
         def forward(self) -> None:
             callers.extend(frame.f_code for frame, _ in traceback.walk_stack(None))
 
-    call_unseen(Probe())
+    call_without_dynamo(Probe())
     if _with_range(print).__code__ not in callers:
         intercept_calls.fail("a module's call no longer goes through Module._call_impl")
 

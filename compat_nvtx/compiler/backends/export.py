@@ -8,12 +8,12 @@ from typing import Any
 import torch
 
 from ...internals import autograd, autograd_graph
-from ...internals.fallbacks import or_give_up
+from ...internals.fallbacks import warning_on_failure
 from ...internals.flags import is_exporting, is_in_a_compilation
 from ...internals.patches import Hook, Instead, around
-from ...internals.unseen import never_compiled
-from ...listeners.open_ranges.audience import Listener, audience
+from ...internals.skip_dynamo import never_compiled
 from ...listeners.open_ranges.calls import Call, calls_since, next_order
+from ...listeners.open_ranges.registry import Listener, registry
 from ...settings import SETTINGS
 from ...util.weak import WeakTable
 from ..plan import module_ranges, tags
@@ -97,7 +97,7 @@ class _Tracing(Listener):
                 node.meta[tags.KEY] = tags.OUTSIDE
 
 
-class _Interpreter(torch.fx.Interpreter):
+class _TaggingInterpreter(torch.fx.Interpreter):
     """Runs a graph in place of its code, so that the tracer knows the tag of each op."""
 
     def __init__(self, module: torch.fx.GraphModule, tracing: _Tracing, *, keeps_frame: bool = False) -> None:
@@ -111,7 +111,7 @@ class _Interpreter(torch.fx.Interpreter):
     def run_node(self, node: Any) -> Any:
         tracing = self._tracing
         outside = tracing.inside
-        with or_give_up(_STAGE):
+        with warning_on_failure(_STAGE):
             paths = tags.decode(node.meta.get(tags.KEY, tags.OUTSIDE))
             tracing.inside = (
                 paths if self._keeps_frame else [tuple(tracing.without_frame(each)) for each in paths]
@@ -124,11 +124,11 @@ class _Interpreter(torch.fx.Interpreter):
             tracing.depth -= 1
 
 
-class _Thread(threading.local):
+class _CurrentTracing(threading.local):
     tracing: _Tracing | None = None
 
 
-_thread = _Thread()
+_thread = _CurrentTracing()
 _dynamos_graphs = WeakTable[torch.fx.GraphModule, None]()
 
 
@@ -159,7 +159,7 @@ def trace(tracer: Any, *_: object, **__: object) -> Hook:
         return None
     tracing = _thread.tracing = _Tracing()
     try:
-        with audience.joined_by(tracing), contextlib.ExitStack() as undo:
+        with registry.listening(tracing), contextlib.ExitStack() as undo:
             if getattr(tracer, "enable_attr_proxy", False):  # export does that if a module has two names
                 module_ranges.originals.append(tracer.proxy_modules)
                 undo.callback(module_ranges.originals.pop)
@@ -198,7 +198,7 @@ def carry_into_subgraph(fn: Any, *_: object, **__: object) -> Instead | None:
     if tracing is None or not isinstance(fn, torch.fx.GraphModule) or not tags.has_tags(fn):
         return None
     is_carried = torch.fx.traceback.has_preserved_node_meta() or "forward" in vars(fn)
-    return None if is_carried else Instead(lambda *args: _Interpreter(fn, tracing).run(*args))
+    return None if is_carried else Instead(lambda *args: _TaggingInterpreter(fn, tracing).run(*args))
 
 
 @contextlib.contextmanager
@@ -211,7 +211,9 @@ def interpreting(module: torch.fx.GraphModule) -> Iterator[None]:
     if tracing is None or "forward" in vars(module) or not (is_whole and has_plain_code):
         yield
         return
-    vars(module)["forward"] = lambda *args: _Interpreter(module, tracing, keeps_frame=keeps_frame).run(*args)
+    vars(module)["forward"] = lambda *args: _TaggingInterpreter(module, tracing, keeps_frame=keeps_frame).run(
+        *args
+    )
     try:
         yield
     finally:
@@ -229,7 +231,7 @@ def carry_tags_of(module: torch.fx.GraphModule) -> None:
     def forward(*args: Any) -> Any:
         if (tracing := _thread.tracing) is None:
             return type(module).forward(module, *args)
-        return _Interpreter(module, tracing).run(*args)
+        return _TaggingInterpreter(module, tracing).run(*args)
 
     if _thread.tracing is not None and is_exporting():
         vars(module)["forward"] = forward

@@ -12,10 +12,10 @@ from typing import Any
 
 from torch.compiler import is_dynamo_compiling
 
-from ...internals.fallbacks import or_give_up
+from ...internals.fallbacks import warning_on_failure
 from ...internals.flags import is_symbolic
 from ...internals.patches import Hook, around
-from ...internals.unseen import call_unseen, is_dynamo_watching, never_compiled
+from ...internals.skip_dynamo import call_without_dynamo, is_dynamo_watching, never_compiled
 from ...listeners.device.moved import noting_devices
 from ..dynamo.handoff import hand_off_nothing
 from ..plan import frames, runtime, tags
@@ -32,7 +32,7 @@ class _Swap:
         self.plain, self._calls = type(module).forward, 0
         self.ranged: Callable[..., Any] | None = None
         self.is_exported = any(scope.instance >= tags.FIRST_EXPORTED for scope in tags.scopes_of(module))
-        with or_give_up(_STAGE):
+        with warning_on_failure(_STAGE):
             if fx.may_hold_ranges(module):
                 backward = fx.is_backward(module)  # a backend may be built on AOTAutograd
                 has_backward = not (backward or self.is_exported)
@@ -75,7 +75,7 @@ class _RangedCall:
         if id(kind) != id(self.cls) or "forward" in vars(module) or is_symbolic():
             return None
         if self.swap is None or kind.forward not in (self.swap.plain, self.swap.ranged):
-            self.swap = call_unseen(_Swap, module)
+            self.swap = call_without_dynamo(_Swap, module)
         return self.swap if self.swap.ranged else None
 
 
@@ -92,7 +92,9 @@ def _with_ranges(kind: Any) -> Any:
 )
 def follow_calls(module: Any, *_: object, **__: object) -> Hook:
     yield
-    call_unseen(_follow, module)  # a lazy module recompiles at its first call, where Dynamo may be watching
+    call_without_dynamo(
+        _follow, module
+    )  # a lazy module recompiles at its first call, where Dynamo may be watching
     return None
 
 

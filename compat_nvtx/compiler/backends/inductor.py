@@ -4,7 +4,7 @@ import sys
 from itertools import count
 from typing import Any
 
-from ...internals.fallbacks import give_up
+from ...internals.fallbacks import warn_of_lost_feature
 from ...internals.patches import Hook, around
 from ..plan import cpp, outcome, python, rewrites, sharing, tags
 from ..plan.attribution import LOST_ORIGINS, tags_of_kernels
@@ -30,7 +30,7 @@ def _write_lines(lines: list[str]) -> None:
         _lowering().wrapper_code.writeline(line)
 
 
-class _Writer:
+class _BoundaryWriter:
     """Writes the lines of one generated function."""
 
     def __init__(
@@ -114,7 +114,7 @@ def _spelling_for(root: Any) -> Spelling | None:
     return None
 
 
-def _writer_for(scheduler: Any, kernels: list[Any]) -> _Writer | None:
+def _writer_for(scheduler: Any, kernels: list[Any]) -> _BoundaryWriter | None:
     graph = _lowering()
     root, depth = _root_and_depth(graph)
     if not _wants_ranges(root) or (spelling := _spelling_for(root)) is None:
@@ -134,7 +134,7 @@ def _writer_for(scheduler: Any, kernels: list[Any]) -> _Writer | None:
     kernels = [kernel for kernel in kernels if not isinstance(kernel, does_nothing)]
     found = tags_of_kernels(kernels, scheduler.nodes, graph.module.graph)
     devices = cuda_devices((kernel.get_device() for kernel in kernels), graph.module.graph)
-    return _Writer(spelling, plan, kernels, find_boundaries(found, devices, plan.enclosing))
+    return _BoundaryWriter(spelling, plan, kernels, find_boundaries(found, devices, plan.enclosing))
 
 
 @around(
@@ -260,7 +260,7 @@ def require_ranges(compiled: Any) -> None:
     """Warn unless the code that Inductor has made of a graph with tags, or found in a cache, holds ranges."""
     noted, source = outcome.notes(), getattr(compiled, "source_code", None)  # a package has none
     if not (noted.unsupported or (noted.written if source is None else python.END_OF_MODULE in source)):
-        give_up(_STAGE, "its code holds no range")
+        warn_of_lost_feature(_STAGE, "its code holds no range")
 
 
 PATCHES = (write_function, write_boundary, *_ENDS, check_outcome, keep_origins, follow_stream)

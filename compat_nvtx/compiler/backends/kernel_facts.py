@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from ...internals.fallbacks import or_give_up
+from ...internals.fallbacks import warning_on_failure
 from ...internals.op_kinds import FLEX, FLEX_BACKWARD, has_no_flops
 from ...util.weak import WeakTable
 from ..plan import traced_lines
@@ -33,7 +33,7 @@ _compiled = WeakTable[Any, str]()
 
 def remember_source(compiled: Any) -> None:
     """While caches are off, Inductor deletes a generated file as soon as it has loaded it."""
-    with or_give_up("costs", _LOSS):
+    with warning_on_failure("costs", _LOSS):
         if getattr(compiled, "source_code", None):
             _compiled[compiled] = compiled.cache_key
 
@@ -45,7 +45,7 @@ def source_of(module_name: str) -> str | None:
 
 def write_facts(scheduler: Any, kernel: Any, graph: Any) -> None:
     """``graph`` is Inductor's lowering. A library call gets only its lines, as the profiler sees the rest."""
-    with or_give_up("costs", _LOSS):
+    with warning_on_failure("costs", _LOSS):
         is_nothing = isinstance(kernel, sys.modules["torch._inductor.scheduler"].NopKernelSchedulerNode)
         if is_nothing or graph.cpp_wrapper or getattr(graph, "fx_wrapper", False):
             return

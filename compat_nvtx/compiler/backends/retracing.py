@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ...internals.fallbacks import or_give_up
+from ...internals.fallbacks import warning_on_failure
 from ...internals.flags import is_symbolic
 from ...internals.patches import Hook, around
 from ..plan import tags
@@ -30,10 +30,10 @@ def carrying(module: torch.nn.Module) -> Iterator[None]:
     class Carrier(torch.fx.Interpreter):
         def run_node(self, node: Any) -> Any:
             last = None
-            with or_give_up(_STAGE):
+            with warning_on_failure(_STAGE):
                 last = next(made_so_far(), None)
             result = super().run_node(node)
-            with or_give_up(_STAGE):
+            with warning_on_failure(_STAGE):
                 for made in itertools.takewhile(lambda made: made is not last, made_so_far()):
                     for key in (tags.KEY, MODULES):
                         if made.op == "call_function" and key in node.meta:

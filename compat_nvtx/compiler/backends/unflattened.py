@@ -10,7 +10,7 @@ import torch
 
 from ...internals.flags import is_symbolic
 from ...internals.patches import Hook, around
-from ...internals.unseen import call_unseen, is_dynamo_watching
+from ...internals.skip_dynamo import call_without_dynamo, is_dynamo_watching
 from ...util.weak import WeakTable
 from ..plan import frames, runtime, sharing, tags
 from ..plan.outcome import cannot_follow
@@ -42,7 +42,7 @@ def follow_nodes(interpreter: Any, *_: object, **__: object) -> Hook:
     module = interpreter.module
     if type(module).__module__ != _MODULE or type(interpreter) is not torch.fx.Interpreter:
         return None
-    if not runtime.has_listeners() or is_dynamo_watching() or call_unseen(is_symbolic):
+    if not runtime.has_listeners() or is_dynamo_watching() or call_without_dynamo(is_symbolic):
         return None
     plan, boundaries = _plan_of(module)
     if plan is None:

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from ...internals.fallbacks import give_up, or_give_up
+from ...internals.fallbacks import warn_of_lost_feature, warning_on_failure
 from ...selection import warn_if_switched_late
 from ...util.diagnostics import warn_once
 from .decorated import WRAPPER_FILE
@@ -23,7 +23,7 @@ def _without_comptime(callback: object) -> None:
 try:
     from torch._dynamo.comptime import comptime
 except Exception as error:
-    give_up("the hand-off", error)
+    warn_of_lost_feature("the hand-off", error)
     comptime = _without_comptime
 
 
@@ -41,13 +41,13 @@ def _forget_that_we_asked(tx: Any) -> None:
 
 
 def stay_unnoticed(context: Any) -> None:
-    with or_give_up("the hand-off", _NULL_LOSS):
+    with warning_on_failure("the hand-off", _NULL_LOSS):
         _translator(context)
 
 
 def swap_null(context: Any) -> None:
     warn_if_switched_late()
-    with or_give_up("the hand-off", _NULL_LOSS):
+    with warning_on_failure("the hand-off", _NULL_LOSS):
         from .null_variable import null_result
 
         tx = _translator(context)
@@ -56,13 +56,13 @@ def swap_null(context: Any) -> None:
 
 
 def enter_null(context: Any) -> None:
-    with or_give_up("the hand-off", _NULL_LOSS):
+    with warning_on_failure("the hand-off", _NULL_LOSS):
         tx = _translator(context)
         tx.symbolic_locals["self"].enter_by_hand(tx)
 
 
 def swap_live(context: Any) -> None:
-    with or_give_up("tracing"):
+    with warning_on_failure("tracing"):
         from .actions import inert_result, live_result
 
         tx = _translator(context)
@@ -73,7 +73,7 @@ def swap_live(context: Any) -> None:
 
 
 def follow_module(context: Any) -> None:
-    with or_give_up("tracing"):
+    with warning_on_failure("tracing"):
         from .module_variable import follow_call_impl
 
         tx = _translator(context)
@@ -82,6 +82,6 @@ def follow_module(context: Any) -> None:
 
 
 def warn(context: Any) -> None:
-    with or_give_up("the hand-off", _NULL_LOSS):
+    with warning_on_failure("the hand-off", _NULL_LOSS):
         message = _translator(context).symbolic_locals["message"].as_python_constant()
         warn_once(message, message)

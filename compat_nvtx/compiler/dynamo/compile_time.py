@@ -6,10 +6,10 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ...internals.fallbacks import or_give_up
+from ...internals.fallbacks import warning_on_failure
 from ...internals.flags import is_called_by
 from ...internals.patches import Hook, Instead, around
-from ...internals.unseen import call_unseen
+from ...internals.skip_dynamo import call_without_dynamo
 from ...listeners.open_ranges.calls import note_compilation
 
 _HANDLER = "torch._dynamo.callback:CompilationCallbackHandler"
@@ -42,7 +42,7 @@ def _end(*_: object, is_new_code: bool = True, **__: object) -> None:
         began, ended = _began.pop(threading.get_ident())[0], time.perf_counter_ns()
         note_compilation(began, ended)
         for counter in counters:
-            call_unseen(counter, ended - began, is_new_code)
+            call_without_dynamo(counter, ended - began, is_new_code)
         for watcher in watchers:
             watcher(False)
 
@@ -58,7 +58,7 @@ def _timed(callbacks: Any, is_new_code: bool) -> Iterator[Any]:
         with callbacks as entered:
             yield entered
     finally:
-        with or_give_up(_STAGE, _LOSS):
+        with warning_on_failure(_STAGE, _LOSS):
             _end(is_new_code=is_new_code)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ...internals.unseen import call_unseen, never_compiled
+from ...internals.skip_dynamo import call_without_dynamo, never_compiled
 
 _OF_A_CALL = ("CALL", "PRECALL", "CALL_FUNCTION", "EXTENDED_ARG")
 
@@ -21,7 +21,9 @@ def is_decoratable(value: object, caller: FrameType | None = None) -> bool:
     """
     kind = type(value)
     if issubclass(kind, type):
-        return caller is not None and call_unseen(_stored_as, caller.f_code, caller.f_lasti) == name_of(value)
+        return caller is not None and call_without_dynamo(
+            _stored_as, caller.f_code, caller.f_lasti
+        ) == name_of(value)
     return (callable(value) or hasattr(kind, "__get__")) and not issubclass(kind, torch.nn.Module)
 
 

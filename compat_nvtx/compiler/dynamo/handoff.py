@@ -15,7 +15,7 @@ from typing import Any
 
 from torch.compiler import is_dynamo_compiling
 
-from ...internals.unseen import never_compiled
+from ...internals.skip_dynamo import never_compiled
 
 
 def hand_off_null(*, msg: object, again: object) -> Any:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ...internals.fallbacks import or_give_up
+from ...internals.fallbacks import warning_on_failure
 from ...util.imports import after_import
 from .handoff import NullStandIn
 
@@ -20,7 +20,7 @@ def register(classes: Sequence[type], make_again: Callable[[], object]) -> None:
     """``make_again`` is the function that makes such a range after a graph break."""
 
     def add_entries() -> None:
-        with or_give_up("kept ranges", _LOSS):
+        with warning_on_failure("kept ranges", _LOSS):
             for table in _type_tables():
                 table.update(dict.fromkeys(classes, functools.partial(_variable_for, make_again)))
 

@@ -7,8 +7,8 @@ import torch
 from torch._dynamo import variables
 
 from ...environment import TORCH
-from ...internals.fallbacks import or_give_up
-from ...internals.unseen import skip_code
+from ...internals.fallbacks import warning_on_failure
+from ...internals.skip_dynamo import skip_code
 from ...labels import Label
 from ...listeners.open_ranges.blocks import SUSPENDS
 from ..plan.outcome import cannot_follow
@@ -55,29 +55,29 @@ class RangeVariable(NullRangeVariable):
         self.entries: list[OpenScope] = []
 
     def enter(self, tx: Any) -> Any:
-        with or_give_up("tracing"):
+        with warning_on_failure("tracing"):
             self.entries.append(Trace.of(tx.output).enter(self.binding, "with", tx))
         return super().enter(tx)
 
     def exit(self, tx: Any, *args: Any) -> Any:
-        with or_give_up("tracing"):
+        with warning_on_failure("tracing"):
             if self.entries:
                 Trace.of(tx.output).leave(self.entries.pop())
         return super().exit(tx, *args)
 
     def enter_by_hand(self, tx: Any) -> None:
-        with or_give_up("tracing"):
+        with warning_on_failure("tracing"):
             Trace.of(tx.output).enter(self.binding, "by hand")
         super().enter_by_hand(tx)
 
     def exit_by_hand(self, tx: Any) -> None:
-        with or_give_up("tracing"):
+        with warning_on_failure("tracing"):
             Trace.of(tx.output).close("by hand", self.binding)
 
     def call_function(self, tx: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         target = super().call_function(tx, args, kwargs)
         decoration = None
-        with or_give_up("tracing"):
+        with warning_on_failure("tracing"):
             decoration = None if target is self else self._decoration(target)
         return target if decoration is None else decoration[0].call_function(tx, [decoration[1], target], {})
 

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import torch
 
-from ...internals.unseen import call_unseen, never_compiled
+from ...internals.skip_dynamo import call_without_dynamo, never_compiled
 from ...labels import IS_TEXT, PLAIN_TYPES, STYLE_KEYWORDS
 from ...listeners.nvtx.emitters import emitter_for_arguments, emitter_for_key, emitter_for_name
 from ...listeners.open_ranges.emitter import Emitter
@@ -73,13 +73,17 @@ def evaluate(expression: str, global_scope: dict[str, Any], local_scope: dict[An
 
 @never_compiled
 def read(expression: str, accepted: Accepted, local_name: str | None, local: object) -> Any:
-    value = call_unseen(evaluate, expression, sys._getframe(1).f_globals, {local_name: local})
-    return value if type(value) in PLAIN_TYPES or call_unseen(is_accepted, value, accepted) else UNKNOWN
+    value = call_without_dynamo(evaluate, expression, sys._getframe(1).f_globals, {local_name: local})
+    return (
+        value if type(value) in PLAIN_TYPES or call_without_dynamo(is_accepted, value, accepted) else UNKNOWN
+    )
 
 
 @never_compiled
 def checked(value: object, accepted: Accepted) -> Any:
-    return value if type(value) in PLAIN_TYPES or call_unseen(is_accepted, value, accepted) else UNKNOWN
+    return (
+        value if type(value) in PLAIN_TYPES or call_without_dynamo(is_accepted, value, accepted) else UNKNOWN
+    )
 
 
 @never_compiled
@@ -93,7 +97,7 @@ def compute(name: str, *operands: object) -> Any:
     try:
         known = UNKNOWN not in operands
         return (
-            call_unseen(getattr(operator, name, None) or getattr(builtins, name), *operands)
+            call_without_dynamo(getattr(operator, name, None) or getattr(builtins, name), *operands)
             if known
             else UNKNOWN
         )
@@ -120,7 +124,7 @@ def or_blank(value: object) -> Any:
 @never_compiled
 def build(kind: str, *parts: Any) -> Any:
     """What compiled code has made of sizes and constants."""
-    return call_unseen(_build, kind, parts)
+    return call_without_dynamo(_build, kind, parts)
 
 
 def _build(kind: str, parts: tuple[Any, ...]) -> Any:
@@ -143,7 +147,7 @@ def _build(kind: str, parts: tuple[Any, ...]) -> Any:
 def emitter_for_values(keywords: tuple[str, ...], *values: object) -> Emitter:
     if len(values) == 1 and not keywords and type(values[0]) is str:
         return emitter_for_name(values[0])
-    return call_unseen(emitter_for_arguments, *call_unseen(known_part, keywords, *values))
+    return call_without_dynamo(emitter_for_arguments, *call_without_dynamo(known_part, keywords, *values))
 
 
 def known_part(keywords: tuple[str, ...], msg: object, *values: object) -> tuple[Any, ...]:

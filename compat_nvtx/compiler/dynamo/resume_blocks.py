@@ -9,7 +9,7 @@ import sys
 from typing import Any
 
 from ...environment import TORCH
-from ...internals.fallbacks import give_up
+from ...internals.fallbacks import warn_of_lost_feature
 
 
 def complete_block_map(tx: Any) -> None:
@@ -32,4 +32,6 @@ def complete_block_map(tx: Any) -> None:
         blocks.update(zip(handlers, resumed.prefix_block_target_offset_remap, strict=False))
         resumed.block_target_offset_remap = blocks
     except Exception as error:
-        give_up("graph breaks", error, "a second graph break inside two nested ranges may crash Dynamo")
+        warn_of_lost_feature(
+            "graph breaks", error, "a second graph break inside two nested ranges may crash Dynamo"
+        )

@@ -17,7 +17,7 @@ class _BindsAsAFunction(type):
         return types.FunctionType.__get__ if is_asked else super().__getattribute__(name)
 
 
-class FunctionStandIn(metaclass=_BindsAsAFunction):
+class FunctionProxyBase(metaclass=_BindsAsAFunction):
     """An object that passes for the function ``_nvtx_ranged``."""
 
     __slots__ = ()
@@ -26,10 +26,10 @@ class FunctionStandIn(metaclass=_BindsAsAFunction):
     exists = False
 
     def __init__(self) -> None:
-        FunctionStandIn.exists = True
+        FunctionProxyBase.exists = True
 
 
-class ObjectStandIn:
+class ObjectProxyBase:
     """An object that passes for ``_nvtx_target``, but is called through ``_nvtx_ranged``."""
 
     __slots__ = ()
@@ -37,9 +37,9 @@ class ObjectStandIn:
 
 def variable_for(builder: Any, value: Any) -> Any:
     """Dynamo's variable for a stand-in, and None for any other value."""
-    if not FunctionStandIn.exists:
+    if not FunctionProxyBase.exists:
         return None
-    if issubclass(type(value), FunctionStandIn):
+    if issubclass(type(value), FunctionProxyBase):
         if sys.modules["torch._dynamo.trace_rules"].is_callable_allowed(value):  # by allow_in_graph
             return None
         # The builder goes on to give the variable its own source.
@@ -67,18 +67,18 @@ def _source_of_function(source: Any) -> Any:
 )
 def trace_the_function(variable: Any, *_: object, **__: object) -> Hook:
     yield
-    if issubclass(type(variable.fn), FunctionStandIn):
+    if issubclass(type(variable.fn), FunctionProxyBase):
         variable.fn, variable.source = variable.fn._nvtx_ranged, _source_of_function(variable.source)
     return None
 
 
 def _without_stand_in(member: Any) -> Any:
     kind = type(member)
-    if kind in (staticmethod, classmethod) and issubclass(type(member.__func__), FunctionStandIn):
+    if kind in (staticmethod, classmethod) and issubclass(type(member.__func__), FunctionProxyBase):
         return kind(member.__func__._nvtx_ranged)
-    if kind is property and issubclass(type(member.fget), FunctionStandIn):
+    if kind is property and issubclass(type(member.fget), FunctionProxyBase):
         return member.getter(member.fget._nvtx_ranged)
-    return member._nvtx_ranged if issubclass(kind, FunctionStandIn) else member
+    return member._nvtx_ranged if issubclass(kind, FunctionProxyBase) else member
 
 
 @around(
@@ -92,7 +92,7 @@ def ask_the_target(
     builtin: Any, tx: Any, variable: Any, kind: Any, *_: object, **__: object
 ) -> Instead | None:
     value: Any = vars(variable.realize()).get("value")
-    if not (issubclass(type(value), ObjectStandIn) and variable.source):
+    if not (issubclass(type(value), ObjectProxyBase) and variable.source):
         return None
     source = sys.modules["torch._dynamo.source"].AttrSource(variable.source, "_nvtx_target")
     target = sys.modules["torch._dynamo.variables.builder"].VariableBuilder(tx, source)(value._nvtx_target)
@@ -109,7 +109,7 @@ def ask_the_target(
 def share_decorated_forwards(source: Any, module: Any, *_: object, **__: object) -> Instead | None:
     """Dynamo goes on to trace the call of that forward, and then guards on all that matters."""
     forward = vars(module).get("forward")
-    if not (source and (_is_a_decorated_method(forward) or issubclass(type(forward), FunctionStandIn))):
+    if not (source and (_is_a_decorated_method(forward) or issubclass(type(forward), FunctionProxyBase))):
         return None
     guards = sys.modules["torch._dynamo.guards"]
     forward_source = sys.modules["torch._dynamo.source"].AttrSource(source, "forward")
@@ -134,7 +134,7 @@ def call_decorated_method(
 
 
 def _is_a_decorated_method(value: Any) -> bool:
-    return issubclass(type(value), ObjectStandIn) and type(value._nvtx_target) is types.MethodType
+    return issubclass(type(value), ObjectProxyBase) and type(value._nvtx_target) is types.MethodType
 
 
 PATCHES = (trace_the_function, ask_the_target, share_decorated_forwards, call_decorated_method)

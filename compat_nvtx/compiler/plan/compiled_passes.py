@@ -13,10 +13,10 @@ from typing import Any
 
 from ...internals import autograd, autograd_graph
 from ...labels import Label
-from ...listeners.backward.forward_log import Finder
+from ...listeners.backward.forward_log import IntervalFinder
 from ...listeners.nvtx.emitters import emitter_for_label
-from ...listeners.open_ranges.audience import audience
 from ...listeners.open_ranges.emitter import Emitter
+from ...listeners.open_ranges.registry import registry
 from ...settings import SETTINGS
 from . import sharing, tags
 from .frames import Frame
@@ -40,7 +40,7 @@ class CompiledPass:
         self._start = start
         self.frame = Frame()
         """It joins the pieces of a call, also across the graph breaks that a hook causes."""
-        self.frame.is_timed = audience.is_timing
+        self.frame.is_timed = registry.is_timing
         self._emitters: dict[object, tuple[int, Emitter]] = {}
         """The number and the emitter of each call of a range."""
         self._paths: dict[int, list[list[tuple[int, bool]]]] = {}
@@ -52,7 +52,7 @@ class CompiledPass:
     def with_arguments(self, slots: Slots, number: int) -> Slots:
         """``slots`` with this pass's ranges added, for the code with that number."""
         if number not in self._paths:
-            finder = Finder(max(map(autograd_graph.number_of, self.nodes), default=0))
+            finder = IntervalFinder(max(map(autograd_graph.number_of, self.nodes), default=0))
             self._paths[number] = [self._path(finder, self.nodes[at], path) for at, path in _places[number]]
 
         def scope(call: int, again: bool) -> tags.Scope:
@@ -63,12 +63,12 @@ class CompiledPass:
         emitters = (*slots.emitters, *(emitter for _, emitter in self._emitters.values()))
         return slots._replace(emitters=emitters, call=tags.encode([(sharing.holding(given),)]))
 
-    def _path(self, finder: Finder, node: Any, inside: tags.Scopes) -> list[tuple[int, bool]]:
+    def _path(self, finder: IntervalFinder, node: Any, inside: tags.Scopes) -> list[tuple[int, bool]]:
         """For each range around a place: the number of its call, and whether a checkpoint runs it again."""
-        stretch, frame = finder.find(autograd_graph.number_of(node)), autograd.saved_on(node) or Frame()
+        interval, frame = finder.find(autograd_graph.number_of(node)), autograd.saved_on(node) or Frame()
         found = (
-            [(self._number(each.pieces or each, each.emitter), False) for each in stretch.path()]
-            if stretch
+            [(self._number(each.pieces or each, each.emitter), False) for each in interval.path()]
+            if interval
             else []
         )
         for scope in shown(inside, frame.slots()):

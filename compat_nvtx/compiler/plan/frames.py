@@ -8,11 +8,11 @@ from types import MappingProxyType
 from typing import Any, Literal
 
 from ...internals import autograd
-from ...internals.unseen import call_unseen, never_compiled, unseen
+from ...internals.skip_dynamo import call_without_dynamo, never_compiled, without_dynamo
 from ...listeners.open_ranges import blocks, paired
-from ...listeners.open_ranges.audience import audience
-from ...listeners.open_ranges.calls import Call, Pieces, current, current_pass, nested_in
+from ...listeners.open_ranges.calls import Call, SplitCall, current, current_pass, nested_in
 from ...listeners.open_ranges.emitter import Emitter
+from ...listeners.open_ranges.registry import registry
 from . import module_ranges
 from .outcome import cannot_follow, check_first_run
 from .resumed import Resumed
@@ -76,11 +76,11 @@ class Frame:
     def is_one_run(self) -> bool:
         return self.is_over and self.runs <= 1 and self.split is None
 
-    def pieces(self, instance: Any, backward_pass: int | None = None) -> Pieces:
+    def pieces(self, instance: Any, backward_pass: int | None = None) -> SplitCall:
         """What timing joins the pieces of one call by. Each backward pass is a call of its own."""
         call = self._calls.get(instance[1])
         own = vars(self).setdefault("_pieces", {})
-        pieces: Pieces = (call and call.pieces) or own.setdefault(instance, Pieces(self.is_timed))
+        pieces: SplitCall = (call and call.pieces) or own.setdefault(instance, SplitCall(self.is_timed))
         return pieces if backward_pass is None else pieces.in_pass(backward_pass, is_timed=True)
 
     @never_compiled
@@ -114,13 +114,13 @@ class Frame:
                 call.park_in(outer)
 
 
-class _Thread(threading.local):
+class _CurrentFrame(threading.local):
     @never_compiled
     def __init__(self) -> None:
         self.frame: Frame | None = None
 
 
-thread = _Thread()
+thread = _CurrentFrame()
 
 
 @never_compiled
@@ -138,15 +138,15 @@ def enter_frame(
         frame.previous = last
     elif last and last.split:
         last.split.before_function()
-    thread.frame, frame.is_timed = frame, audience.is_timing
+    thread.frame, frame.is_timed = frame, registry.is_timing
     if values or left_open:
         frame.left_open, frame.values, frame.routes = left_open, values[:slots], routes
         # A frame outlives its call if that fails or has a backward pass, and must not keep a model alive.
         frame.roots = list(map(weakref.ref, values[slots:]))
-    if autograd.loans and (backward := call_unseen(current_pass)):
-        frame.is_recomputed = call_unseen(backward.is_recomputing)
+    if autograd.shared_passes and (backward := call_without_dynamo(current_pass)):
+        frame.is_recomputed = call_without_dynamo(backward.is_recomputing)
     if inheriting:
-        call_unseen(frame.inherit, inheriting)
+        call_without_dynamo(frame.inherit, inheriting)
     return frame
 
 
@@ -175,21 +175,21 @@ def leave_frame(frame: Frame, unchecked: int, *emitters: Emitter) -> None:
         check_first_run(unchecked, frame.runs > 0)
     frame.is_over = True
     if frame.left_open or frame.throughout:
-        call_unseen(frame.hand_on, emitters)
+        call_without_dynamo(frame.hand_on, emitters)
 
 
 @never_compiled
 def resume(frame: Frame, number: int, goes_on: bool) -> Resumed:
-    return call_unseen(Resumed, frame.waiting(number), goes_on)
+    return call_without_dynamo(Resumed, frame.waiting(number), goes_on)
 
 
-@unseen
+@without_dynamo
 def take_pushed() -> Call | None:
     """Suspend the pushed call that the graph will pop. The graph opens it again, as far as it reaches."""
     return _take(paired.take_pushed())
 
 
-@unseen
+@without_dynamo
 def take_entered(emitter: Emitter) -> Call | None:
     """Suspend the call that the graph will end by calling ``__exit__``."""
     return _take(blocks.take_entered(emitter))

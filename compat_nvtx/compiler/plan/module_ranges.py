@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ...internals.modules import children_of
-from ...internals.unseen import call_unseen, never_compiled
+from ...internals.skip_dynamo import call_without_dynamo, never_compiled
 from ...listeners.open_ranges.emitter import Emitter
 from ...util.weak import WeakTable
 
@@ -36,9 +36,9 @@ _adopters: list[Callable[[torch.nn.Module], object]] = []
 @never_compiled
 def emitter_of(module: torch.nn.Module) -> Emitter | None:
     if originals:
-        module = call_unseen(_original, module)
+        module = call_without_dynamo(_original, module)
     if _adopters and id(module) not in _shown:
-        call_unseen(_adopters[-1], module)
+        call_without_dynamo(_adopters[-1], module)
     return _shown.get(id(module))
 
 

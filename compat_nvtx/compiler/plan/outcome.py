@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from ...environment import TORCH
-from ...internals.fallbacks import INNER_RANGES, failures, give_up
-from ...internals.unseen import call_unseen, never_compiled
+from ...internals.fallbacks import INNER_RANGES, failures, warn_of_lost_feature
+from ...internals.skip_dynamo import call_without_dynamo, never_compiled
 from ...util.diagnostics import warn_once
 from . import tags
 from .attribution import is_anchor
@@ -91,7 +91,7 @@ def receive(module: torch.fx.GraphModule, *, backward: bool) -> bool:
         else:  # a pass that traces the graph again may drop the stack traces too
             work += [node for node in module.graph.nodes if node.op == "call_function" and is_anchor(node)]
         if work and not any(tags.KEY in node.meta for node in work):
-            give_up("backward" if backward else "AOTAutograd", "the graph has lost its tags")
+            warn_of_lost_feature("backward" if backward else "AOTAutograd", "the graph has lost its tags")
         noted.emptied |= not (found or backward)
     noted.tagged |= found
     noted.compiling_tags = found
@@ -113,4 +113,4 @@ def check_first_run(graph: int, has_run: bool) -> None:
     if graph not in _checked:
         _checked.add(graph)
         if not has_run:
-            call_unseen(warn_missing, "the backend does not run code that ranges can be written into")
+            call_without_dynamo(warn_missing, "the backend does not run code that ranges can be written into")

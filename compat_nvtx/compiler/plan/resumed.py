@@ -6,7 +6,7 @@ again in the code that resumes. All these pieces are one call, and what was push
 
 from typing import Any
 
-from ...internals.unseen import never_compiled, unseen
+from ...internals.skip_dynamo import never_compiled, without_dynamo
 from ...listeners.open_ranges.calls import Call, suspend_inside
 from ...listeners.open_ranges.emitter import Emitter
 
@@ -33,7 +33,7 @@ class Resumed:
     def take(self) -> Call | None:
         return self._waiting.pop(0) if self._waiting else None
 
-    @unseen
+    @without_dynamo
     def enter(self) -> bool:
         self._entered.append(call := self.take())
         if call is None:
@@ -44,7 +44,7 @@ class Resumed:
             inner.open()
         return True
 
-    @unseen
+    @without_dynamo
     def leave(self, failed: bool) -> bool:
         call = self._entered.pop() if self._entered else None
         if call is None:

@@ -15,13 +15,13 @@ from .attribution import is_anchor, is_free, tag_of_replacement
 _STAGE = "Inductor's passes"
 
 
-class _Thread(threading.local):
+class _RewriteState(threading.local):
     def __init__(self) -> None:
         self.true_tags: dict[Any, str | None] = {}
         self.depth = self.patterns_seen = 0
 
 
-_thread = _Thread()
+_thread = _RewriteState()
 
 
 def _set(node: Any, tag: str | None) -> None:

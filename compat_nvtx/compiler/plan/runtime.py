@@ -7,12 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 from ...internals import autograd
-from ...internals.fallbacks import give_up, or_give_up
-from ...internals.unseen import call_unseen, never_compiled, unseen
+from ...internals.fallbacks import warn_of_lost_feature, warning_on_failure
+from ...internals.skip_dynamo import call_without_dynamo, never_compiled, without_dynamo
 from ...listeners.device import captures
 from ...listeners.nvtx.events import tool
-from ...listeners.open_ranges.audience import Listener, audience
 from ...listeners.open_ranges.calls import calls_since, current_pass, next_order, open_calls
+from ...listeners.open_ranges.registry import Listener, registry
 from ...listeners.open_ranges.runs import Run, RunsFrame
 from ...listeners.open_ranges.scripts import Script
 from . import compiled_passes, tags
@@ -46,23 +46,23 @@ class LoadedPlan:
     def begin(self) -> Run | None:
         """Begin a run of the function, unless nobody listens."""
         frame = thread.frame
-        if self._saves_frame and frame and (frame.values or frame.routes or audience.could_listen()):
+        if self._saves_frame and frame and (frame.values or frame.routes or registry.could_listen()):
             autograd.save_for_backward(frame)
         plan = self._plan
         if plan.shared and plan.enclosing is not None:
-            return self._begin_in_caller() if audience.could_listen() else None
+            return self._begin_in_caller() if registry.could_listen() else None
         call = None
         if plan.shared > REGION and frame:  # each run of a piece is counted, also while nobody listens
             frame.split = frame.split or SplitGraph()
             call = frame.split.call(plan)
-        listeners = audience.listeners(
-            audience.is_timing if frame is None or plan.backward else frame.is_timed
+        listeners = registry.listeners(
+            registry.is_timing if frame is None or plan.backward else frame.is_timed
         )
         if not listeners:
             return None
         frame, backward_pass = autograd.saved_by_forward() if plan.backward else (frame, None)
-        slots = call_unseen(frame.slots) if frame and (frame.values or frame.routes) else _NO_SLOTS
-        if captures.going_on and call_unseen(captures.current_capture) is not None:
+        slots = call_without_dynamo(frame.slots) if frame and (frame.values or frame.routes) else _NO_SLOTS
+        if captures.in_progress and call_without_dynamo(captures.current_capture) is not None:
             slots = slots._replace(is_captured=True)
         if frame and frame.is_recomputed and not plan.backward:
             slots = slots._replace(is_recomputed=True)
@@ -75,20 +75,20 @@ class LoadedPlan:
             slots, listeners, frame if plan.enclosing is None else None, backward_pass, not frame
         )
 
-    @unseen
+    @without_dynamo
     def _with_arguments(
         self, slots: Slots, frame: Frame | None, call: str | None
     ) -> tuple[Slots, Frame | None]:
         """``call`` is that of a piece of a split graph. Compiled autograd's code has its pass for a frame."""
         if call is not None:
             return slots._replace(call=call), frame
-        with or_give_up("running a plan"):
+        with warning_on_failure("running a plan"):
             if self._plan.shared < 0 and (running := compiled_passes.running()):
                 return running.with_arguments(slots, self._plan.shared), running.frame
         warn_missing("the backend does not run shared code in the call that knows its names")
         return slots, frame
 
-    @unseen
+    @without_dynamo
     def _begin_in_caller(self) -> Run | None:
         """A region goes on in the run that calls it, as does a branch in shared code."""
         caller, call = next((each for each in open_calls() if type(each) is Run), None), None
@@ -96,7 +96,7 @@ class LoadedPlan:
             calling, slots, listeners = caller.origin
             if self._plan.enclosing != tags.OUTSIDE:
                 return self._run(slots, listeners, None, caller.backward_pass)
-            with or_give_up("running a plan"):
+            with warning_on_failure("running a plan"):
                 call = calling._binder.call_at(caller.last_boundary(), slots)
         if caller is None or call is None:
             if has_listeners():
@@ -115,7 +115,7 @@ class LoadedPlan:
         backward_pass: int | None,
         is_lost: bool = False,
     ) -> Run | None:
-        script = _scripts.get((self, slots)) or call_unseen(self._bind, slots, is_lost)
+        script = _scripts.get((self, slots)) or call_without_dynamo(self._bind, slots, is_lost)
         if script is None:
             return None
         run = Run(script, listeners, frame, backward_pass)
@@ -123,10 +123,10 @@ class LoadedPlan:
         return run
 
     def _bind(self, slots: Slots, is_lost: bool) -> Script | None:
-        with or_give_up("running a plan"):
+        with warning_on_failure("running a plan"):
             self._binder = self._binder or Binder(self._plan)
             if is_lost and self._binder.has_slots:
-                give_up("backward", "the forward call was not found", autograd.LOSS)
+                warn_of_lost_feature("backward", "the forward call was not found", autograd.LOSS)
             if len(_scripts) >= _MAX_SCRIPTS:
                 _scripts.clear()
             script = _scripts[self, slots] = self._binder.bind(slots)
@@ -137,7 +137,7 @@ class LoadedPlan:
 @never_compiled
 def has_listeners() -> bool:
     frame = thread.frame
-    return bool(audience.listeners(audience.is_timing or (frame is not None and frame.is_timed)))
+    return bool(registry.listeners(registry.is_timing or (frame is not None and frame.is_timed)))
 
 
 def load_for_cpp(plan: str) -> Callable[[], Run | None]:
@@ -162,8 +162,8 @@ def unwinding(function: Callable[..., Any]) -> Callable[..., Any]:
         if frame is not None:
             frame.runs += 1
             frame.running += 1
-            if frame.is_recomputed and (backward := call_unseen(current_pass)):
-                step_in = call_unseen(backward.step_out_of_checkpoint)
+            if frame.is_recomputed and (backward := call_without_dynamo(current_pass)):
+                step_in = call_without_dynamo(backward.step_out_of_checkpoint)
         try:
             result = function(*args, **kwargs)
             if _errors and (error := _errors.pop(threading.get_ident(), None)):
@@ -177,20 +177,20 @@ def unwinding(function: Callable[..., Any]) -> Callable[..., Any]:
             if frame is not None:
                 frame.running -= 1
                 if step_in is not None:
-                    call_unseen(step_in)
+                    call_without_dynamo(step_in)
         if (
             frame
             and frame.split
             and (following := frame.split.after_function(outer_piece))
             and has_listeners()
         ):
-            frame.split.open_between(following, call_unseen(frame.slots), frame.pieces)
+            frame.split.open_between(following, call_without_dynamo(frame.slots), frame.pieces)
         return result
 
     return call
 
 
-@unseen
+@without_dynamo
 def _abandon_runs_since(order: int) -> None:
     for call in reversed(calls_since(order)):
         if type(call) is Run:
@@ -201,4 +201,4 @@ def make_call_unwind(module: dict[str, Any]) -> None:
     if callable(module.get("call")):
         module["call"] = unwinding(module["call"])
     else:
-        give_up("Inductor", "its code has no function `call`")
+        warn_of_lost_feature("Inductor", "its code has no function `call`")

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ...internals.fallbacks import give_up
+from ...internals.fallbacks import warn_of_lost_feature
 from . import tags
 from .plan import shared_code_of
 
@@ -147,7 +147,7 @@ def share_regions(module: torch.fx.GraphModule) -> None:
         known = [each for each in insides if each is not None]
         if len(known) < len(insides):
             if forget_ranges_in(region):
-                give_up("shared regions", "it has made a call of one unseen")
+                warn_of_lost_feature("shared regions", "it has made a call of one unseen")
             return
         paths = [[with_arguments(node, each.get(node, Place(()))) for node in nodes] for each in known]
         given.update(zip(map(id, known), use_parameters([nodes], paths, REGION), strict=True))

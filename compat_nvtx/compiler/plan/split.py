@@ -5,10 +5,10 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from ...internals.unseen import call_unseen, never_compiled, unseen
+from ...internals.skip_dynamo import call_without_dynamo, never_compiled, without_dynamo
 from ...listeners.device.captures import any_capture
 from ...listeners.nvtx.emitters import emitter_for_label
-from ...listeners.open_ranges.calls import Call, Pieces
+from ...listeners.open_ranges.calls import Call, SplitCall
 from . import tags
 from .outcome import cannot_follow
 from .plan import EQUAL_PIECES, Plan
@@ -44,9 +44,9 @@ class SplitGraph:
         """The tag that holds the running piece's arguments. Its first function counts the run."""
         if self._running is None:
             if plan.shared not in self._to_come:
-                self._to_come[plan.shared] = call_unseen(_pieces_in, plan.equal_pieces)[::-1]
+                self._to_come[plan.shared] = call_without_dynamo(_pieces_in, plan.equal_pieces)[::-1]
             if not self._to_come[plan.shared]:
-                call_unseen(cannot_follow, _OUT_OF_ORDER)
+                call_without_dynamo(cannot_follow, _OUT_OF_ORDER)
                 return None
             self._running = self._to_come[plan.shared].pop()
         return self._running[0]
@@ -65,14 +65,14 @@ class SplitGraph:
         ended, self._running = self._running, outer
         return None if ended is None or ended[1] == tags.OUTSIDE else ended[1]
 
-    @unseen
-    def open_between(self, tag: str, slots: Slots, pieces: Callable[[Any], Pieces]) -> None:
+    @without_dynamo
+    def open_between(self, tag: str, slots: Slots, pieces: Callable[[Any], SplitCall]) -> None:
         """Open the ranges of the next piece. The backend may run it as plain ops, as vLLM does attention."""
         for instance, label in () if any_capture() else _ranges_for(tag, slots):
             self._between.append(Call(emitter_for_label(label), pieces(instance)))
             self._between[-1].open()
 
-    @unseen
+    @without_dynamo
     def finish(self) -> None:
         self.before_function()
         if any(self._to_come.values()):

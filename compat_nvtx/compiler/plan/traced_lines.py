@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ...internals.places import is_a_tool
+from ...internals.places import is_framework_file
 
 REPLACED = "compat_nvtx_traces"
 """In a node's metadata, the traces of the nodes that it has replaced. torch keeps only the last one's."""
@@ -30,7 +30,7 @@ def _checksum(text: str) -> int:
 
 def _parsed(trace: str) -> tuple[Fingerprint, str] | None:
     for file, number, function, text in reversed(_FRAME.findall(trace)):
-        if not is_a_tool(file):
+        if not is_framework_file(file):
             function = re.sub(r"torch_dynamo_resume_in_|_at_\d+$", "", function)
             what, where = _checksum(function + text.strip()), _checksum(f"{os.path.basename(file)}:{number}")
             _by_text[what][line := f"{file}:{number}"] = where

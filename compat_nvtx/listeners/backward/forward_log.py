@@ -9,73 +9,73 @@ from collections.abc import Iterator
 import torch
 
 from ...internals.autograd_graph import LOSS, current_pass, is_in_a_checkpoint, next_number
-from ...internals.fallbacks import or_give_up
+from ...internals.fallbacks import warning_on_failure
 from ...internals.flags import is_symbolic
 from ...internals.profiler import is_on as is_profiling
 from ...settings import SETTINGS
 from ...util.diagnostics import warn_once
 from ...util.weak import WeakTable
 from ..nvtx.events import tool
-from ..open_ranges.audience import Listener, Turn
-from ..open_ranges.calls import Call, Pieces, Thread, current
+from ..open_ranges.calls import Call, SplitCall, ThreadState, current
 from ..open_ranges.emitter import Emitter
+from ..open_ranges.registry import Listener, Priority
 from ..open_ranges.runs import Run
 from ..stacked import PROTON
 
-MAX_STRETCHES = 65536
+MAX_INTERVALS = 65536
 _MAX_THREADS = 64
 _END = operator.attrgetter("end")
 
 
-class Stretch:
+class ForwardInterval:
     """A call of a range, or a piece of one, in which the nodes from ``start`` up to ``end`` were made."""
 
-    __slots__ = ("emitter", "end", "in_checkpoint", "is_spent", "parent", "pieces", "start")
+    __slots__ = ("emitter", "end", "in_checkpoint", "is_freed", "parent", "pieces", "start")
 
-    def __init__(self, start: int, end: int, emitter: Emitter, pieces: Pieces | None) -> None:
+    def __init__(self, start: int, end: int, emitter: Emitter, pieces: SplitCall | None) -> None:
         self.start, self.end, self.emitter, self.pieces = start, end, emitter, pieces
-        self.parent: Stretch | None = None
+        self.parent: ForwardInterval | None = None
         self.in_checkpoint = is_in_a_checkpoint()
-        self.is_spent = False
+        self.is_freed = False
         """Whether a backward pass has freed some of its graph."""
 
-    def path(self) -> tuple["Stretch", ...]:
-        found, stretch = [self], self.parent
-        while stretch is not None:
-            found.append(stretch)
-            stretch = stretch.parent
+    def path(self) -> tuple["ForwardInterval", ...]:
+        found, interval = [self], self.parent
+        while interval is not None:
+            found.append(interval)
+            interval = interval.parent
         return tuple(reversed(found))
 
 
 class _Log:
     def __init__(self) -> None:
-        self.stretches: list[Stretch] = []
+        self.intervals: list[ForwardInterval] = []
         """One thread's stretches, in the order in which they ended."""
-        self.outermost: list[Stretch] = []
+        self.outermost: list[ForwardInterval] = []
         self.forgotten = 0
         self.is_autograds = current_pass() != -1
         """Whether the thread is one of autograd's, to judge by its first range."""
 
-    def add(self, stretch: Stretch) -> None:
-        while self.outermost and self.outermost[-1].start >= stretch.start:
-            self.outermost.pop().parent = stretch
-        self.outermost.append(stretch)
-        self.stretches.append(stretch)
-        if len(self.stretches) > MAX_STRETCHES:
-            self.stretches = self.stretches[MAX_STRETCHES // 2 :]
-            self.forgotten = self.stretches[0].start
+    def add(self, interval: ForwardInterval) -> None:
+        while self.outermost and self.outermost[-1].start >= interval.start:
+            self.outermost.pop().parent = interval
+        self.outermost.append(interval)
+        self.intervals.append(interval)
+        if len(self.intervals) > MAX_INTERVALS:
+            self.intervals = self.intervals[MAX_INTERVALS // 2 :]
+            self.forgotten = self.intervals[0].start
             self.outermost = [each for each in self.outermost if each.end > self.forgotten]
 
-    def find(self, number: int) -> Stretch | None:
-        stretches = self.stretches
-        index = bisect.bisect_right(stretches, number, key=_END)
-        found = stretches[index] if index < len(stretches) else None
+    def find(self, number: int) -> ForwardInterval | None:
+        intervals = self.intervals
+        index = bisect.bisect_right(intervals, number, key=_END)
+        found = intervals[index] if index < len(intervals) else None
         while found is not None and found.start > number:
             found = found.parent
         return found
 
 
-_by_thread = WeakTable[Thread, _Log]()
+_by_thread = WeakTable[ThreadState, _Log]()
 _logs: deque[_Log] = deque(maxlen=_MAX_THREADS)
 """The latest threads' logs, which outlive their threads."""
 
@@ -86,7 +86,7 @@ def is_wanted(is_timed: bool) -> bool:
 
 
 class ForwardLogger(Listener):
-    turn = Turn.AUTOGRAD_NODES
+    priority = Priority.AUTOGRAD_NODES
 
     def is_listening(self, is_timed: bool) -> bool:
         return is_wanted(is_timed)
@@ -106,8 +106,8 @@ class ForwardLogger(Listener):
             return
         if (log := _by_thread.get(call.thread)) is None:
             _logs.append(log := _by_thread.setdefault(call.thread, _Log()))
-        with or_give_up("backward", LOSS):
-            log.add(Stretch(start, end, call.emitter, call.pieces))
+        with warning_on_failure("backward", LOSS):
+            log.add(ForwardInterval(start, end, call.emitter, call.pieces))
 
     def follow(self, run: Run) -> Iterator[object] | None:
         """Only code that runs torch's ops one by one has an eager backward pass."""
@@ -115,7 +115,7 @@ class ForwardLogger(Listener):
         return super().follow(run) if is_recorded else None
 
 
-class Finder:
+class IntervalFinder:
     """Finds the stretch of each node of a backward pass that this thread starts.
 
     Each thread numbers its nodes from 0, and a node does not tell its thread. So a graph is taken for this
@@ -128,18 +128,18 @@ class Finder:
         others = (log for log in _logs.copy() if log is not self._own)
         self._others = [log for log in others if log.is_autograds or not self._is_own]
 
-    def find(self, number: int) -> Stretch | None:
+    def find(self, number: int) -> ForwardInterval | None:
         own = self._own if self._is_own else None
         if own is not None and number < own.forgotten:
-            _warn(f"more than {MAX_STRETCHES // 2:,} ranges lie between them and their forward pass")
+            _warn(f"more than {MAX_INTERVALS // 2:,} ranges lie between them and their forward pass")
             return None
         mine = own.find(number) if own else None
-        found = [each for log in self._others if (each := log.find(number)) and not each.is_spent]
+        found = [each for log in self._others if (each := log.find(number)) and not each.is_freed]
         if not found:
             return mine
-        if mine and not mine.is_spent:
+        if mine and not mine.is_freed:
             found.append(mine)
-        if len({tuple(stretch.emitter.name for stretch in each.path()) for each in found}) > 1:
+        if len({tuple(interval.emitter.name for interval in each.path()) for each in found}) > 1:
             _warn("several threads have made autograd nodes with the same numbers")
             return None
         return found[-1]

@@ -9,23 +9,31 @@ from typing import Any
 import torch
 
 from ...internals import autograd, autograd_graph
-from ...internals.fallbacks import or_give_up
+from ...internals.fallbacks import warning_on_failure
 from ...internals.flags import is_symbolic
-from ...internals.unseen import unseen
+from ...internals.skip_dynamo import without_dynamo
 from ..nvtx.emitters import emitter_for_label
-from ..open_ranges.audience import Listener, audience
-from ..open_ranges.calls import Call, Pieces, Thread, current, current_pass, lent_to_autograd, open_calls
+from ..open_ranges.calls import (
+    Call,
+    SplitCall,
+    ThreadState,
+    current,
+    current_pass,
+    open_calls,
+    shared_with_autograd,
+)
+from ..open_ranges.registry import Listener, registry
 from . import forward_log
-from .forward_log import Stretch
+from .forward_log import ForwardInterval
 
-_Stretches = tuple[Stretch, ...]
+_Intervals = tuple[ForwardInterval, ...]
 """Nested stretches, outermost first."""
 
 
 class _BackwardCall(Call):
-    def __init__(self, stretch: Stretch, pieces: Pieces) -> None:
-        super().__init__(emitter_for_label(stretch.emitter.label.of_gradient()), pieces)
-        self.stretch = stretch
+    def __init__(self, interval: ForwardInterval, pieces: SplitCall) -> None:
+        super().__init__(emitter_for_label(interval.emitter.label.of_gradient()), pieces)
+        self.interval = interval
 
 
 class Pass(Listener):
@@ -33,17 +41,21 @@ class Pass(Listener):
 
     def __init__(self) -> None:
         self._handles: list[Any] = []
-        self._used: set[Stretch] = set()
-        self._pieces: defaultdict[Stretch, Pieces] = defaultdict(lambda: Pieces(audience.is_timing))
-        self._opened: defaultdict[Thread, list[_BackwardCall]] = defaultdict(list)
+        self._used: set[ForwardInterval] = set()
+        self._pieces: defaultdict[ForwardInterval, SplitCall] = defaultdict(
+            lambda: SplitCall(registry.is_timing)
+        )
+        self._opened: defaultdict[ThreadState, list[_BackwardCall]] = defaultdict(list)
         """The ranges that this pass has open on each thread."""
         self._step_in: dict[Call, Callable[[], None]] = {}
 
     def hook(self, start: autograd.PassStart) -> None:
         order = autograd_graph.execution_order(start.outputs, start.inputs, start.accumulates)
-        finder = forward_log.Finder(order[0][0] if order else 0)
+        finder = forward_log.IntervalFinder(order[0][0] if order else 0)
         nodes, found = [node for _, node in order], [finder.find(number) for number, _ in order]
-        paths: dict[Stretch | None, _Stretches] = {each: each.path() if each else () for each in set(found)}
+        paths: dict[ForwardInterval | None, _Intervals] = {
+            each: each.path() if each else () for each in set(found)
+        }
         self._used.update(filter(None, paths))
         # On one thread the order is known, so only the ends of a run of nodes in one range need a hook.
         is_known = bool(self._used) and autograd_graph.runs_on_one_thread(start.outputs, nodes)
@@ -57,25 +69,25 @@ class Pass(Listener):
                 staying = paths.get(after, ()) if is_known else ()
                 self._handles.append(node.register_hook(functools.partial(self._at_node, staying, False)))
 
-    @unseen
-    def _at_node(self, path: _Stretches, opens: bool, *_: object) -> None:
-        with or_give_up("backward", autograd_graph.LOSS):
+    @without_dynamo
+    def _at_node(self, path: _Intervals, opens: bool, *_: object) -> None:
+        with warning_on_failure("backward", autograd_graph.LOSS):
             if current_pass() is self:  # a retained graph can be in two passes at once
                 self._move(path, opens)
 
-    def _move(self, path: _Stretches, opens: bool) -> None:
+    def _move(self, path: _Intervals, opens: bool) -> None:
         """Close what is not on ``path``, and if it ``opens``, open the rest of that."""
         opened = self._opened[current.thread]
-        while opened and (len(opened) > len(path) or opened[-1].stretch is not path[len(opened) - 1]):
+        while opened and (len(opened) > len(path) or opened[-1].interval is not path[len(opened) - 1]):
             opened.pop().close()
         if not opens:
             return
-        for stretch in path[len(opened) :]:
-            if stretch.pieces is None:
-                pieces = self._pieces[stretch]
+        for interval in path[len(opened) :]:
+            if interval.pieces is None:
+                pieces = self._pieces[interval]
             else:  # compiled code may have other pieces of the call, and counts them as one with these
-                pieces = stretch.pieces.in_pass(autograd_graph.current_pass(), audience.is_timing)
-            opened.append(call := _BackwardCall(stretch, pieces))
+                pieces = interval.pieces.in_pass(autograd_graph.current_pass(), registry.is_timing)
+            opened.append(call := _BackwardCall(interval, pieces))
             call.open()
 
     def is_recomputing(self) -> bool:
@@ -87,7 +99,7 @@ class Pass(Listener):
         The node that needs a saved tensor sets off the whole checkpoint, which is no work of its range.
         """
         opened = self._opened[current.thread]
-        path = tuple(each.stretch for each in opened) if next(open_calls(), None) in opened else ()
+        path = tuple(each.interval for each in opened) if next(open_calls(), None) in opened else ()
         outside = tuple(each for each in path if not each.in_checkpoint)
         if outside == path:
             return lambda: None
@@ -111,8 +123,8 @@ class Pass(Listener):
         for handle in self._handles:
             handle.remove()
         if frees_graph:
-            for stretch in self._used:
-                stretch.is_spent = True
+            for interval in self._used:
+                interval.is_freed = True
         for opened in self._opened.values():  # some are open if a node has failed
             while opened:
                 opened.pop().close()
@@ -122,14 +134,14 @@ class Pass(Listener):
 def with_ranges(start: autograd.PassStart) -> Iterator[None]:
     """Give a backward pass its own ranges if anyone listens, and those that are open around it."""
     is_real = not (is_symbolic() or autograd_graph.is_compiled_by_autograd())
-    backward = Pass() if is_real and forward_log.is_wanted(audience.is_timing) else None
+    backward = Pass() if is_real and forward_log.is_wanted(registry.is_timing) else None
     with contextlib.ExitStack() as undo:
         if backward is not None:
             undo.callback(backward.end, frees_graph=not start.keeps_graph)
-            undo.enter_context(audience.joined_by(backward))
-            with or_give_up("backward", autograd_graph.LOSS):
+            undo.enter_context(registry.listening(backward))
+            with warning_on_failure("backward", autograd_graph.LOSS):
                 if forward_log.has_any():
                     backward.hook(start)
         if backward is not None or any(open_calls()):
-            undo.enter_context(lent_to_autograd(backward))
+            undo.enter_context(shared_with_autograd(backward))
         yield

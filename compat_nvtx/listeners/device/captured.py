@@ -12,12 +12,12 @@ from ...internals.flags import is_symbolic
 from ...kinds import Title
 from ...settings import SETTINGS, TIME_GRAPHS
 from ...util.diagnostics import warn_once
-from ..open_ranges.audience import Listener, Turn
 from ..open_ranges.calls import Call, calls_since, titles_of
+from ..open_ranges.registry import Listener, Priority
 from ..open_ranges.runs import Run
 from ..open_ranges.scripts import Piece
 from . import captures
-from .tracks import CURRENT_DEVICE, Track
+from .tracks import CURRENT_DEVICE, EventTrack
 
 Titles = tuple[Title, ...]
 """Those of some nested ranges, outermost first."""
@@ -29,7 +29,7 @@ class Part(NamedTuple):
     paths: Sequence[Titles]
     """Each range's path, from the outermost range inside the graph."""
     pieces: Sequence[Piece]
-    track: Track | None
+    track: EventTrack | None
 
 
 class CapturedRanges:
@@ -61,14 +61,14 @@ class CapturedRanges:
         return found
 
 
-class CaptureNoter(Listener):
-    turn = Turn.PROFILERS
+class CaptureListener(Listener):
+    priority = Priority.PROFILERS
 
     def __init__(self) -> None:
-        self._tracks: dict[Call, Track] = {}
+        self._tracks: dict[Call, EventTrack] = {}
 
     def is_listening(self, is_timed: bool) -> bool:
-        return bool(captures.going_on)
+        return bool(captures.in_progress)
 
     def open(self, call: Call) -> None:
         if track := _note([(call.emitter.title,)], [Piece(0, 0, 1)]):
@@ -86,12 +86,12 @@ class CaptureNoter(Listener):
         return None if track is None else track.boundaries(devices, script.switches_streams)
 
 
-def _note(paths: Sequence[Titles], pieces: Sequence[Piece]) -> Track | None:
+def _note(paths: Sequence[Titles], pieces: Sequence[Piece]) -> EventTrack | None:
     """Note these ranges if they are being captured. Returns where to mark their boundaries, if wanted."""
     if is_symbolic() or (capture := captures.current_capture()) is None:
         return None
     above = titles_of(calls_since(capture.order))
-    track = Track(capturing=capture.stream) if _wants_events() else None
+    track = EventTrack(capturing=capture.stream) if _wants_events() else None
     capture.ranges = capture.ranges or CapturedRanges()
     capture.ranges.parts.append(Part([above + path for path in paths], pieces, track))
     return track

@@ -8,8 +8,8 @@ import torch
 
 from ...internals.cuda import has_started
 from ...internals.flags import is_capturing_cuda_graph
-from ..open_ranges.audience import audience
 from ..open_ranges.calls import next_order
+from ..open_ranges.registry import registry
 
 
 @dataclasses.dataclass
@@ -21,31 +21,31 @@ class Capture:
     """The ``CapturedRanges``, once there are some."""
 
 
-going_on: dict[int, Capture] = {}
+in_progress: dict[int, Capture] = {}
 reading = threading.RLock()
 """Held by whoever asks about an event, so that no capture begins meanwhile."""
 
 
 def begin(graph: object) -> None:
     with reading:
-        going_on[id(graph)] = Capture(torch.cuda.current_stream() if has_started() else None)
-    audience.update()
+        in_progress[id(graph)] = Capture(torch.cuda.current_stream() if has_started() else None)
+    registry.update()
 
 
 def end(graph: object) -> Capture | None:
-    capture = going_on.pop(id(graph), None)
-    audience.update()
+    capture = in_progress.pop(id(graph), None)
+    registry.update()
     return capture
 
 
 def any_capture() -> bool:
     """Whether any thread is capturing a CUDA graph. For other threads, the patches must be installed."""
-    return bool(going_on) or is_capturing_cuda_graph()
+    return bool(in_progress) or is_capturing_cuda_graph()
 
 
 def current_capture() -> Capture | None:
     """The capture that this thread's kernels go into. Autograd's threads launch into another thread's."""
-    captures = list(going_on.values())
+    captures = list(in_progress.values())
     if not (captures and is_capturing_cuda_graph()):
         return None
     return next((each for each in captures if each.thread == threading.get_ident()), captures[-1])

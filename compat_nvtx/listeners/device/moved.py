@@ -9,24 +9,27 @@ from typing import Any
 import torch
 
 from ...internals.cuda import has_started, index_of
-from ...internals.unseen import call_unseen, never_compiled
+from ...internals.skip_dynamo import call_without_dynamo, never_compiled
 from ..open_ranges.scripts import Script
 from .tracks import Devices
 
 
-class _Thread(threading.local):
+class _CurrentDevices(threading.local):
     devices: tuple[int, ...] = ()
     """The CUDA devices of the exported graph's call that is running."""
 
 
-_thread = _Thread()
+_thread = _CurrentDevices()
 
 
 def noting_devices(forward: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(forward)
     @never_compiled
     def call(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        outer, _thread.devices = _thread.devices, call_unseen(_devices_of_call, module, [args, kwargs])
+        outer, _thread.devices = (
+            _thread.devices,
+            call_without_dynamo(_devices_of_call, module, [args, kwargs]),
+        )
         try:
             return forward(module, *args, **kwargs)
         finally:

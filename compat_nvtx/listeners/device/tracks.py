@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ...internals.cuda import devices_with_a_context, has_started
-from ...internals.unseen import call_unseen
+from ...internals.skip_dynamo import call_without_dynamo
 from ...util.diagnostics import warn_once
 from ...util.signals import reraise_from_handler
 
@@ -26,7 +26,7 @@ _Legs = list[list[tuple[Any, int, list[Any]]]]
 """For each run of intervals on the same streams: each stream, its device and its events."""
 
 
-class Leg(NamedTuple):
+class StreamSegment(NamedTuple):
     """Some intervals in a row that are timed on the same streams, from one mark to another."""
 
     streams: Streams
@@ -41,10 +41,10 @@ class _Pool:
         self.free: defaultdict[tuple[int, bool], list[Any]] = defaultdict(list)
         """By the device that they belong to, and whether they are for capture."""
         self._made: list[Any] = []
-        self._lent: dict[weakref.ref[Track], tuple[_Legs, bool]] = {}
-        self._dead: list[weakref.ref[Track]] = []
+        self._lent: dict[weakref.ref[EventTrack], tuple[_Legs, bool]] = {}
+        self._dead: list[weakref.ref[EventTrack]] = []
 
-    def lend_to(self, track: "Track", legs: "_Legs", external: bool) -> None:
+    def lend_to(self, track: "EventTrack", legs: "_Legs", external: bool) -> None:
         """The events that the track puts into ``legs`` are free again once it has died."""
         self._lent[weakref.ref(track, self._dead.append)] = legs, external
         while self._dead:
@@ -98,7 +98,7 @@ def warn_of_failure(error: Exception) -> None:
     warn_once("device timing", f"some ranges are not timed, because CUDA failed: {error}")
 
 
-class Track:
+class EventTrack:
     """The events between some intervals of work in a row. One on several streams takes the longest."""
 
     __slots__ = ("__weakref__", "_capturing", "_external", "_free", "_legs", "has_failed")
@@ -133,7 +133,7 @@ class Track:
     def boundaries(self, devices: Sequence[Devices], switches_streams: bool) -> Iterator[None]:
         """An iterator that marks the next boundary of compiled code. ``devices`` has the one after each."""
         return itertools.starmap(
-            call_unseen, itertools.repeat((self._marks(devices, switches_streams).__next__,))
+            call_without_dynamo, itertools.repeat((self._marks(devices, switches_streams).__next__,))
         )
 
     def _marks(self, devices: Sequence[Devices], switches_streams: bool) -> Iterator[None]:
@@ -167,10 +167,10 @@ class Track:
         """Those that it began on. An eager range stays on them."""
         return frozenset(stream for stream, _, _ in self._legs[0])
 
-    def legs(self) -> tuple[Leg, ...]:
+    def legs(self) -> tuple[StreamSegment, ...]:
         ends = itertools.accumulate((len(leg[0][2]) - 1 for leg in self._legs), initial=0)
         return tuple(
-            Leg(frozenset(stream for stream, _, _ in leg), *marks)
+            StreamSegment(frozenset(stream for stream, _, _ in leg), *marks)
             for leg, marks in zip(self._legs, itertools.pairwise(ends), strict=True)
         )
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...internals.flags import is_capturing_cuda_graph, is_tracing
-from ...internals.unseen import call_unseen, never_compiled
+from ...internals.skip_dynamo import call_without_dynamo, never_compiled
 from ...labels import PLAIN_TYPES, Label, make_label
 from ...settings import SETTINGS
 from ..device.captures import current_capture
@@ -43,15 +43,15 @@ def _make(label: Label) -> Emitter:
 
 @never_compiled
 def emitter_for_label(label: Label) -> Emitter:
-    return (label.payload is None and _by_label.get(label)) or call_unseen(_make, label)
+    return (label.payload is None and _by_label.get(label)) or call_without_dynamo(_make, label)
 
 
 @never_compiled
 def emitter_for_key(key: str) -> Emitter:
     found = _by_key.get(key)
     if found is None:
-        call_unseen(tool.look)  # one may have attached since a function was decorated
-        found = emitter_for_label(call_unseen(Label.from_key, key))
+        call_without_dynamo(tool.look)  # one may have attached since a function was decorated
+        found = emitter_for_label(call_without_dynamo(Label.from_key, key))
         remember(_by_key, key, found)
     return found
 
@@ -60,7 +60,7 @@ def emitter_for_key(key: str) -> Emitter:
 def emitter_for_name(name: str) -> Emitter:
     # A tuple is equal to the label of its items, and quicker to make. Only a valid name can be found.
     plain: Any = name, None, None, None, None, None
-    return _by_label.get(plain) or call_unseen(emitter_for_arguments, name, (), {})
+    return _by_label.get(plain) or call_without_dynamo(emitter_for_arguments, name, (), {})
 
 
 def emitter_for_arguments(msg: object, args: Sequence[object], kwargs: Mapping[str, object]) -> Emitter:

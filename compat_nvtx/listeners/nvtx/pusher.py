@@ -9,8 +9,8 @@ is therefore changed without a call, right before NVTX's own, and is true whenev
 
 from functools import partial
 
-from ..open_ranges.audience import Listener, Turn
 from ..open_ranges.calls import Call, current
+from ..open_ranges.registry import Listener, Priority
 from ..open_ranges.runs import Run
 from .events import tool
 
@@ -18,7 +18,7 @@ from .events import tool
 class Pusher(Listener):
     """A call makes the usual push and pop itself, and comes here with any other."""
 
-    turn = Turn.NVTX
+    priority = Priority.NVTX
 
     def __init__(self) -> None:
         self._started: dict[Call, object] = {}

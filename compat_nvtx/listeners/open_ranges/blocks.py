@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from types import CodeType, FrameType
 
-from ...internals.unseen import never_compiled, unseen
+from ...internals.skip_dynamo import never_compiled, without_dynamo
 from .calls import Call, current, innermost, open_calls
 from .emitter import Emitter
 
@@ -22,14 +22,14 @@ _CONTEXT_MANAGERS = (
     contextlib._AsyncGeneratorContextManager.__aenter__.__code__,
 )
 
-by_frame: dict[object, list["HeldOpen"]] = {}
+by_frame: dict[object, list["GeneratorCall"]] = {}
 """A generator can be resumed, and a coroutine destroyed, in any context, so its calls are found by frame."""
 
 
-class HeldOpen(Call):
+class GeneratorCall(Call):
     """A call that may stay open while a generator or a coroutine is suspended."""
 
-    @unseen
+    @without_dynamo
     def __init__(self, emitter: Emitter, frame: FrameType) -> None:
         super().__init__(emitter)
         self._key = _key(emitter, frame) if frame.f_code.co_flags & SUSPENDS else None
@@ -86,14 +86,14 @@ def leave(emitter: Emitter, depth: int, error: object) -> None:
         call.close()
 
 
-@unseen
+@without_dynamo
 def take_entered(emitter: Emitter, caller: FrameType | None = None) -> Call | None:
     """The call that an exit ends. One that was entered by hand may come from another context."""
     if caller is not None and (own := by_frame.get(_key(emitter, caller))):
         call: Call | None = own[-1]
     else:
         call = next((each for each in _candidates(caller) if each.entered_as is emitter), None)
-    if isinstance(call, HeldOpen):
+    if isinstance(call, GeneratorCall):
         call.forget_frame()
     if call is not None:
         call.unpark()

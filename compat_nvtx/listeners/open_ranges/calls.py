@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 from ...internals import autograd
 from ...internals.autograd_graph import next_number
 from ...internals.profiler import PROFILING, profiler_flags
-from ...internals.unseen import never_compiled, unseen
+from ...internals.skip_dynamo import never_compiled, without_dynamo
 from ...kinds import RangePath, Title
 from ...util.signals import ignoring, reraise_from_handler
-from .audience import NOBODY, Hearers, audience
 from .emitter import Emitter
+from .registry import NOBODY, ActiveListeners, registry
 
 _innermost: "contextvars.ContextVar[Call | None]" = contextvars.ContextVar("compat_nvtx", default=None)
 innermost = _innermost.get
@@ -28,7 +28,7 @@ next_order = _orders.__next__
 """A number that is higher than the ``order`` of every call so far."""
 
 
-class Pieces:
+class SplitCall:
     """Ties together the pieces of a call that is interrupted, as by a graph break."""
 
     __slots__ = ("_backward", "is_timed", "numbers")
@@ -38,16 +38,16 @@ class Pieces:
         """Whether timing was on when the call began. That holds for all of its pieces."""
         self.numbers: dict[object, int] = {}
         """The call's number in the totals of each path that it has run in."""
-        self._backward: tuple[int, Pieces] | None = None
+        self._backward: tuple[int, SplitCall] | None = None
 
-    def in_pass(self, backward_pass: int, is_timed: bool) -> "Pieces":
+    def in_pass(self, backward_pass: int, is_timed: bool) -> "SplitCall":
         """The pieces of this call's backward range. Each backward pass is a call of its own."""
         if self._backward is None or self._backward[0] != backward_pass:
-            self._backward = backward_pass, Pieces(is_timed)
+            self._backward = backward_pass, SplitCall(is_timed)
         return self._backward[1]
 
 
-class Thread:
+class ThreadState:
     """What one thread has opened. The dicts are ordered sets."""
 
     def __init__(self) -> None:
@@ -61,20 +61,20 @@ class Thread:
         """The nanoseconds that it has spent on compilations, or in a range that waited for one."""
 
 
-_threads: dict[int, Thread] = {}
+_threads: dict[int, ThreadState] = {}
 """Some of autograd's threads lose their Python state after each hook. The system reuses these keys."""
 
 
-def all_threads() -> list[Thread]:
+def all_threads() -> list[ThreadState]:
     return list(_threads.values())
 
 
 class _Current(threading.local):
-    @unseen
+    @without_dynamo
     def __init__(self) -> None:
         thread = _threads.get(threading.get_ident())
         if thread is None or thread.id != threading.get_native_id():
-            thread = _threads[threading.get_ident()] = Thread()
+            thread = _threads[threading.get_ident()] = ThreadState()
         self.thread = thread
         autograd.require_a_seen_pass()
 
@@ -90,7 +90,7 @@ class Call:
     """
 
     __slots__ = (
-        "_hearers",
+        "_active",
         "_token",
         "can_enclose",
         "compilations",
@@ -114,12 +114,12 @@ class Call:
     )
 
     @never_compiled
-    def __init__(self, emitter: Emitter, pieces: Pieces | None = None) -> None:
+    def __init__(self, emitter: Emitter, pieces: SplitCall | None = None) -> None:
         self.emitter = emitter
         self.pieces = pieces
         self.thread = current.thread
         self.order = next(_orders)
-        self.is_timed = audience.is_timing if pieces is None else pieces.is_timed
+        self.is_timed = registry.is_timing if pieces is None else pieces.is_timed
         self.can_enclose = True
         self.is_open = False
         self.has_failed = False
@@ -131,7 +131,7 @@ class Call:
         """The interrupted call with whose next piece this one opens again."""
         self.outer: Call | None = None
         self._token: contextvars.Token[Call | None] | None = None
-        self._hearers = NOBODY
+        self._active = NOBODY
         # What is noted about the piece that is open:
         self.first_node: int | None = None
         self.session: Any = None
@@ -142,33 +142,33 @@ class Call:
         self.paused = 0
         """The nanoseconds that are no part of it, such as those of garbage collections."""
 
-    @unseen
-    def open(self, hearers: Hearers | None = None) -> None:
+    @without_dynamo
+    def open(self, active: ActiveListeners | None = None) -> None:
         """Python notices Ctrl-C only as a call returns. So NVTX's stack changes right before NVTX's own."""
-        if hearers is None:
-            if profiler_flags[PROFILING] is not audience.is_profiling:
-                audience.update()
-            hearers = audience.hearers[self.is_timed]
-        self._hearers = hearers
+        if active is None:
+            if profiler_flags[PROFILING] is not registry.is_profiling:
+                registry.update()
+            active = registry.active[self.is_timed]
+        self._active = active
         self.is_open = True
         try:
-            if hearers.first:
-                for listener in hearers.first:
+            if active.first:
+                for listener in active.first:
                     listener.open(self)
-            if hearers.pusher:
+            if active.pusher:
                 stack = self.thread.nvtx_stack
                 if self.is_span or (stack and not stack[-1].is_open):
-                    hearers.pusher.open(self)
+                    active.pusher.open(self)
                 else:
                     stack += (self,)
                     self.emitter.events.push()
-            if hearers.node_logger:
+            if active.node_logger:
                 self.first_node = next_number()
-            if hearers.last:
-                for listener in hearers.last:
+            if active.last:
+                for listener in active.last:
                     listener.open(self)
             if self.can_enclose:
-                outer = _innermost_in_a_pass() if autograd.loans else innermost()
+                outer = _innermost_in_a_pass() if autograd.shared_passes else innermost()
                 self.thread.open[self] = None
                 self.outer = outer if outer is None or outer.is_open else _first_open(outer)
                 self._token = _innermost.set(self)
@@ -176,7 +176,7 @@ class Call:
             self.close()
             raise
 
-    @unseen
+    @without_dynamo
     def close(self) -> None:
         """End its piece. The calls that it still encloses go on outside it, each in a further piece."""
         token, outer, inside = self._token, self.outer, None
@@ -193,23 +193,23 @@ class Call:
                 _skip_closed(outer)
         else:
             inside = self._leave_out_of_order()
-        hearers = self._hearers
-        if hearers.last:
-            for listener in hearers.last_reversed:
+        active = self._active
+        if active.last:
+            for listener in active.last_reversed:
                 listener.close(self)
-        if hearers.node_logger and self.first_node != next_number():
-            hearers.node_logger.close(self)
-        if hearers.pusher:
+        if active.node_logger and self.first_node != next_number():
+            active.node_logger.close(self)
+        if active.pusher:
             stack = current.thread.nvtx_stack
             if stack and stack[-1] is self:
                 del stack[-1]
                 self.emitter.events.pop()
             else:
-                hearers.pusher.close(self)
-        if hearers.first:
-            for listener in reversed(hearers.first):
+                active.pusher.close(self)
+        if active.first:
+            for listener in reversed(active.first):
                 listener.close(self)
-        self._hearers = NOBODY
+        self._active = NOBODY
         self.totals = None
         self.compilations = ()
         self.paused = 0
@@ -243,10 +243,10 @@ class Call:
 
     def suspend(self) -> None:
         """Close it in such a way that its next piece counts as the same call."""
-        self.pieces = self.pieces or Pieces(self.is_timed)
+        self.pieces = self.pieces or SplitCall(self.is_timed)
         self.close()
 
-    @unseen
+    @without_dynamo
     def abandon(self) -> None:
         """Close it after an exception, which may have come at any point."""
         self.has_failed = True
@@ -265,7 +265,7 @@ class Call:
 
     def forget(self) -> None:
         """Take it for closed, and tell nobody."""
-        self.is_open, self.outer, self._hearers, self._token = False, None, NOBODY, None
+        self.is_open, self.outer, self._active, self._token = False, None, NOBODY, None
 
     def park_in(self, outer: "Call") -> None:
         self.parked_in = outer
@@ -320,28 +320,30 @@ def suspend_inside(outer: Call) -> list[Call]:
     return inside
 
 
-class _Loan(NamedTuple):
+class _BackwardContext(NamedTuple):
     """What the thread that starts a backward pass lends to the threads that run it."""
 
-    lender: Thread
+    caller: ThreadState
     innermost: Call | None
     order: int
-    outer: "_Loan | None"
+    outer: "_BackwardContext | None"
     """The loan of the pass that this one is nested in."""
     backward: object
 
 
 @contextlib.contextmanager
-def lent_to_autograd(backward: object) -> Iterator[None]:
-    loan = _Loan(current.thread, _innermost.get(), next_order(), autograd.lent_to_this_thread(), backward)
-    with autograd.lent_to_its_threads(loan):
+def shared_with_autograd(backward: object) -> Iterator[None]:
+    context = _BackwardContext(
+        current.thread, _innermost.get(), next_order(), autograd.shared_with_this_thread(), backward
+    )
+    with autograd.shared_with_its_threads(context):
         yield
 
 
 def current_pass() -> Any:
     """The eager backward pass that this code runs in, if that has ranges."""
-    loan: _Loan | None = autograd.lent_to_this_thread()
-    return loan and loan.backward
+    context: _BackwardContext | None = autograd.shared_with_this_thread()
+    return context and context.backward
 
 
 def _innermost_in_a_pass() -> Call | None:
@@ -349,27 +351,27 @@ def _innermost_in_a_pass() -> Call | None:
 
     From 2.13, torch runs a compiled backward graph in the context that the pass began with.
     """
-    call, loan = _innermost.get(), autograd.lent_to_this_thread()
-    if loan is None or call not in (None, loan.innermost):
+    call, context = _innermost.get(), autograd.shared_with_this_thread()
+    if context is None or call not in (None, context.innermost):
         return call
     latest = next(reversed(current.thread.open), None)
-    if latest is not None and latest.order > loan.order:
+    if latest is not None and latest.order > context.order:
         return latest
-    return call if loan.lender is current.thread else None
+    return call if context.caller is current.thread else None
 
 
 def open_calls() -> Iterator[Call]:
     """The calls around the running code, innermost first. In a backward pass they go on in its caller's."""
-    loan = autograd.lent_to_this_thread() if autograd.loans else None
-    call = _innermost.get() if loan is None else _innermost_in_a_pass()
+    context = autograd.shared_with_this_thread() if autograd.shared_passes else None
+    call = _innermost.get() if context is None else _innermost_in_a_pass()
     while True:
         while call is not None:
             if call.is_open and not (call.is_span and call.has_yielded()):
                 yield call
             call = call.outer
-        if loan is None:
+        if context is None:
             return
-        call, loan = None if loan.lender is current.thread else loan.innermost, loan.outer
+        call, context = None if context.caller is current.thread else context.innermost, context.outer
 
 
 @contextlib.contextmanager

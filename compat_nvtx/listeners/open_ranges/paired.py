@@ -2,7 +2,7 @@
 
 import itertools
 
-from ...internals.unseen import never_compiled
+from ...internals.skip_dynamo import never_compiled
 from .calls import Call, current, open_calls
 from .emitter import Emitter
 from .runs import Run

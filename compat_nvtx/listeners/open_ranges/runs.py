@@ -11,11 +11,11 @@ from functools import partial
 from itertools import compress, repeat, starmap
 from typing import Any, Protocol
 
-from ...internals.unseen import call_unseen, never_compiled, unseen
+from ...internals.skip_dynamo import call_without_dynamo, never_compiled, without_dynamo
 from ...labels import Label
-from .audience import NOBODY, Hearers, Listener
-from .calls import Call, Pieces, suspend_inside
+from .calls import Call, SplitCall, suspend_inside
 from .emitter import SILENT, Emitter
+from .registry import NOBODY, ActiveListeners, Listener
 from .scripts import Script
 
 _call = getattr(operator, "call", None) or operator.methodcaller("__call__")  # the former from Python 3.11
@@ -31,7 +31,7 @@ class RunsFrame(Protocol):
     def is_one_run(self) -> bool:
         """Whether the frame is over, and ran one generated function."""
 
-    def pieces(self, instance: Hashable, backward_pass: int | None) -> Pieces: ...
+    def pieces(self, instance: Hashable, backward_pass: int | None) -> SplitCall: ...
 
 
 class Run(Call):
@@ -41,7 +41,7 @@ class Run(Call):
     origin: Any
     """What the compiler made its script from, for the subgraphs that it calls."""
 
-    @unseen
+    @without_dynamo
     def __init__(
         self,
         script: Script,
@@ -68,7 +68,7 @@ class Run(Call):
         self.moves = zip(self._left, *followers, strict=False)
 
     @never_compiled
-    def open(self, hearers: Hearers | None = None) -> None:
+    def open(self, active: ActiveListeners | None = None) -> None:
         if not self.is_open:
             Call.open(self, NOBODY)  # the listeners follow its boundaries instead
 
@@ -95,7 +95,7 @@ class Run(Call):
 
     def as_calls(self, listener: Listener) -> Iterator[None]:
         """Tell ``listener`` of each piece as of an eager call's."""
-        outline, opened, own = self.script.outline, list[Call](), dict[int, Pieces]()
+        outline, opened, own = self.script.outline, list[Call](), dict[int, SplitCall]()
 
         def close(count: int) -> None:
             while count and opened:
@@ -107,14 +107,14 @@ class Run(Call):
             close(len(closing))
             for number in opening:
                 if self.frame is None:
-                    pieces = own.setdefault(number, Pieces(self.is_timed))
+                    pieces = own.setdefault(number, SplitCall(self.is_timed))
                 else:
                     pieces = self.frame.pieces(outline.instances[number], None)
                 opened.append(Call(self.script.emitters[number], pieces))
                 listener.open(opened[-1])
 
         self.at_end.append(partial(close, len(outline.instances)))
-        return starmap(partial(call_unseen, move), outline.moves)
+        return starmap(partial(call_without_dynamo, move), outline.moves)
 
     def expect_ranges_left_open(self) -> None:
         """A kernel pushes a range, which may outlast it. Each later boundary must get underneath that."""
@@ -123,7 +123,7 @@ class Run(Call):
         elif not self.nvtx_calls and type(self.moves) is zip:
             self.moves = starmap(self._under_others, repeat((self.moves.__next__,)))
 
-    @unseen
+    @without_dynamo
     def _under_others(self, action: Callable[[], object]) -> None:
         inside = suspend_inside(self)
         action()
@@ -146,13 +146,13 @@ class Run(Call):
         self.advance()
         self._end()
 
-    @unseen
+    @without_dynamo
     def abandon(self) -> None:
         self.has_failed = True
         self._close_skipped_exits()
         self._end()
 
-    @unseen
+    @without_dynamo
     def _end(self) -> None:
         while self.at_end:
             self.at_end[-1]()

@@ -19,7 +19,7 @@ from ..report.overview import overview, title_of
 from ..report.ranks import RankReport, of_missing_ranks
 from . import outputs
 from .cpu_peaks import with_cpu_peaks
-from .deliveries import Delivery, FailedChild
+from .process_results import FailedChild, ProcessResult
 from .processes import is_a_daemon, name_of_process, rank_from_launcher, with_tag
 from .writing import Writer
 
@@ -29,26 +29,26 @@ _NOT_JOINED = (
 )
 
 
-def with_peaks(delivery: Delivery) -> Delivery:
-    if delivery.interpreter is None:
-        return delivery
-    return dataclasses.replace(delivery, record=with_cpu_peaks(delivery.record, delivery.interpreter))
+def with_peaks(result: ProcessResult) -> ProcessResult:
+    if result.interpreter is None:
+        return result
+    return dataclasses.replace(result, record=with_cpu_peaks(result.record, result.interpreter))
 
 
-def report_alone(delivery: Delivery, wanted: Mapping[str, str]) -> None:
+def report_alone(result: ProcessResult, wanted: Mapping[str, str]) -> None:
     """For a process that could hand nothing in. The others of its job have the same names for their files."""
-    delivery = with_peaks(delivery)
+    result = with_peaks(result)
     lines = []
-    if delivery.record.has_something():
-        owner = name_of_process(delivery.record.rank, delivery.pid if delivery.is_worker else None)
-        lines.append(text.render(Document([overview(delivery.record, Options(), owner)])))
-    if delivery.is_worker and is_a_daemon():
-        delivery = dataclasses.replace(delivery, record=dataclasses.replace(delivery.record, rank=None))
+    if result.record.has_something():
+        owner = name_of_process(result.record.rank, result.pid if result.is_worker else None)
+        lines.append(text.render(Document([overview(result.record, Options(), owner)])))
+    if result.is_worker and is_a_daemon():
+        result = dataclasses.replace(result, record=dataclasses.replace(result.record, rank=None))
     writer = Writer(is_taken=outputs.is_of_this_job, is_alone=True)
     for kind, path in wanted.items():
         with outputs.locked(Path(path).parent):
-            writer.write_each(kind, path, [delivery])
-    _show_last([*lines, *delivery.notes, *writer.lines])
+            writer.write_each(kind, path, [result])
+    _show_last([*lines, *result.notes, *writer.lines])
 
 
 def _show_last(lines: Sequence[str]) -> None:
@@ -62,30 +62,34 @@ def _show_last(lines: Sequence[str]) -> None:
 
 
 def report(
-    deliveries: Sequence[Delivery], lost: int, status: int, wanted: Mapping[str, str], before: outputs.Outputs
+    results: Sequence[ProcessResult],
+    lost: int,
+    status: int,
+    wanted: Mapping[str, str],
+    before: outputs.Outputs,
 ) -> bool:
     """``lost`` processes have timed something and kept it. Returns whether every file is written."""
-    failed = next((each.failed_child for each in deliveries if each.failed_child), None)
-    shown = [_with_status(delivery, status, failed) for delivery in _main_first(deliveries)]
+    failed = next((each.failed_child for each in results if each.failed_child), None)
+    shown = [_with_status(result, status, failed) for result in _main_first(results)]
     theirs = [file for path in wanted.values() for file in before.written_by_the_job(path)]
-    has_times = any(delivery.record.has_something() for delivery in shown)
+    has_times = any(result.record.has_something() for result in shown)
     document = _document(shown, Options(has_details="html" in wanted))
     if failed is not None:
-        document = _with_first_line(document, _of_failed_child(failed, deliveries))
+        document = _with_first_line(document, _of_failed_child(failed, results))
     lines = []
     if has_times or not theirs:
         lines += [text.render(document), *shown[0].notes]
-    if not (deliveries or lost or theirs):
+    if not (results or lost or theirs):
         lines.append(_NOT_JOINED)
     if lost:
         lines.append(
             f"Processes that are left out, as they were killed, called os._exit or still run: {lost:,}"
         )
-    if stopped := sum(each.is_worker and _is_interim(each) and not status for each in deliveries):
+    if stopped := sum(each.is_worker and _is_interim(each) and not status for each in results):
         lines.append(f"Workers whose last seconds are missing, as a signal ended them: {stopped:,}")
     lines += [f"kept {printable(file)}, which the job has written itself" for file in theirs]
     writer = Writer(is_taken=theirs.__contains__)
-    has_files = has_times or not (theirs or (lost and not deliveries))
+    has_files = has_times or not (theirs or (lost and not results))
     for kind, path in wanted.items():
         if kind != "html" and has_files:
             writer.write_each(kind, path, shown)
@@ -102,8 +106,8 @@ def report(
     return is_all_there and not writer.has_failed
 
 
-def _of_failed_child(failed: FailedChild, deliveries: Sequence[Delivery]) -> Statement:
-    ranks = (each.record.rank for each in deliveries if each.pid == failed.pid)
+def _of_failed_child(failed: FailedChild, results: Sequence[ProcessResult]) -> Statement:
+    ranks = (each.record.rank for each in results if each.pid == failed.pid)
     rank = next((each for each in ranks if each is not None), failed.rank)
     how = f", by {failed.signal}" if failed.signal else ""
     return Statement(f"Rank {rank} failed first{how}. Its launcher then stopped any others.", is_bad=True)
@@ -123,12 +127,12 @@ class InterimFiles:
         self._path = None if path is None or is_a_stream(path) else path
         self._written: dict[Path, int] = {}
 
-    def update(self, deliveries: Sequence[Delivery]) -> None:
+    def update(self, results: Sequence[ProcessResult]) -> None:
         with ignoring(OSError, InputError):
             if self._path is None or self._before.written_by_the_job(self._path):
                 return
             writer = Writer(is_taken=lambda _: False)
-            shown = _main_first(deliveries)
+            shown = _main_first(results)
             writer.write_each("json", self._path, [each for each in shown if each.record.has_something()])
             self._before.note_as_ours(self._path, writer.written)
             self._written.update((file, file.stat().st_mtime_ns) for file in writer.written)
@@ -142,47 +146,47 @@ class InterimFiles:
                     file.unlink()
 
 
-def _records_in(paths: Sequence[Path]) -> list[Delivery]:
+def _records_in(paths: Sequence[Path]) -> list[ProcessResult]:
     found = []
     for path in paths:
         with ignoring(InputError):  # it is of another kind
-            found.append(Delivery(storing.load(path), is_worker=".workers" in path.name))
+            found.append(ProcessResult(storing.load(path), is_worker=".workers" in path.name))
     return found
 
 
-def _main_first(deliveries: Sequence[Delivery]) -> list[Delivery]:
+def _main_first(results: Sequence[ProcessResult]) -> list[ProcessResult]:
     """Those that have something to show. The main process is the oldest of them that is no worker.
 
     Of several that run one after another, it is the first that has steps.
     """
-    ordered = sorted(deliveries, key=lambda delivery: (delivery.is_worker, delivery.began))
-    shown = [delivery for delivery in ordered if delivery.record.has_something()]
+    ordered = sorted(results, key=lambda result: (result.is_worker, result.began))
+    shown = [result for result in ordered if result.record.has_something()]
     if shown and not shown[0].is_worker:
         oldest = shown[0]
         in_turn = [oldest, *(each for each in shown if each.began > oldest.ended and not each.is_worker)]
         main = next((each for each in in_turn if each.record.step_count > 1), oldest)
         return [main, *(each for each in shown if each is not main)]
     # With nothing timed anywhere, the process that has got furthest says the most.
-    launchers = [delivery for delivery in ordered if not delivery.is_worker]
+    launchers = [result for result in ordered if not result.is_worker]
     if not launchers:
-        return [Delivery(Record((), rank=rank_from_launcher())), *shown]
+        return [ProcessResult(Record((), rank=rank_from_launcher())), *shown]
     return [max(launchers, key=_how_far_it_got), *shown]
 
 
-def _how_far_it_got(delivery: Delivery) -> tuple[bool, int]:
-    return bool(delivery.notes), delivery.steps_ended
+def _how_far_it_got(result: ProcessResult) -> tuple[bool, int]:
+    return bool(result.notes), result.steps_ended
 
 
-def _by_rank(shown: Sequence[Delivery]) -> dict[int, Delivery]:
+def _by_rank(shown: Sequence[ProcessResult]) -> dict[int, ProcessResult]:
     """Empty unless there are several."""
-    by_rank: dict[int, Delivery] = {}
-    for delivery in shown:
-        if delivery.record.rank is not None and delivery.record.has_something():
-            by_rank.setdefault(delivery.record.rank, delivery)
+    by_rank: dict[int, ProcessResult] = {}
+    for result in shown:
+        if result.record.rank is not None and result.record.has_something():
+            by_rank.setdefault(result.record.rank, result)
     return by_rank if len(by_rank) > 1 else {}
 
 
-def _document(shown: Sequence[Delivery], options: Options) -> Document:
+def _document(shown: Sequence[ProcessResult], options: Options) -> Document:
     """The main process, then the ranks side by side, and then all the others together."""
     by_rank, sections = _by_rank(shown), list[Section]()
     main, *others = shown
@@ -206,30 +210,30 @@ def _document(shown: Sequence[Delivery], options: Options) -> Document:
     return Document(sections, title_of(next((each for each in shown if each.record.rows), main).record))
 
 
-def _has_ended_badly(delivery: Delivery) -> bool:
+def _has_ended_badly(result: ProcessResult) -> bool:
     """A pool ends its idle workers with SIGTERM."""
-    ending = delivery.record.ending
+    ending = result.record.ending
     return ending is not None and (ending.cause == "exception" or bool(ending.open))
 
 
-def _urgency(delivery: Delivery) -> tuple[bool, float]:
-    return _has_ended_badly(delivery), sum(row.steady_ms for row in top_rows(delivery.record.rows))
+def _urgency(result: ProcessResult) -> tuple[bool, float]:
+    return _has_ended_badly(result), sum(row.steady_ms for row in top_rows(result.record.rows))
 
 
-def _is_interim(delivery: Delivery) -> bool:
-    return delivery.record.ending is not None and delivery.record.ending.cause == "running"
+def _is_interim(result: ProcessResult) -> bool:
+    return result.record.ending is not None and result.record.ending.cause == "running"
 
 
-def _with_status(delivery: Delivery, status: int, failed: FailedChild | None) -> Delivery:
+def _with_status(result: ProcessResult, status: int, failed: FailedChild | None) -> ProcessResult:
     """The job is over, so a process whose last record says that it runs has been killed."""
     exit_status = status if status >= 0 else 128 - status
-    origin = dataclasses.replace(delivery.record.origin or Origin(), exit_status=exit_status)
-    ending = delivery.record.ending
-    if ending is not None and _is_interim(delivery):
-        name = failed.signal if failed is not None and failed.pid == delivery.pid else None
+    origin = dataclasses.replace(result.record.origin or Origin(), exit_status=exit_status)
+    ending = result.record.ending
+    if ending is not None and _is_interim(result):
+        name = failed.signal if failed is not None and failed.pid == result.pid else None
         ending = dataclasses.replace(ending, cause="vanished", name=name or "")
-        if not status and delivery.is_worker:
+        if not status and result.is_worker:
             ending = None  # that is how a pool ends its workers
     return dataclasses.replace(
-        delivery, record=dataclasses.replace(delivery.record, origin=origin, ending=ending)
+        result, record=dataclasses.replace(result.record, origin=origin, ending=ending)
     )

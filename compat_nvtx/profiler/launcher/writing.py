@@ -16,7 +16,7 @@ from ...util.tables import printable
 from ..record import storing
 from ..record.merging import merge_records
 from ..record.rows import Record
-from .deliveries import Delivery
+from .process_results import ProcessResult
 from .processes import with_tag
 
 MAX_FILES_BY_PID = 8
@@ -36,28 +36,28 @@ class Writer:
         self.has_failed = False
         self._is_taken, self.written = is_taken, set[Path]()
 
-    def write_each(self, kind: str, path: str, deliveries: Sequence[Delivery]) -> None:
+    def write_each(self, kind: str, path: str, results: Sequence[ProcessResult]) -> None:
         """Of several processes with one rank, the first gets that rank's file."""
         workers, files_by_pid = [], len(self._taken_by_pid(path))
-        for delivery in deliveries:
-            record = delivery.record
-            if kind == "trace" and delivery.trace is None and record.has_something():
-                if not delivery.is_worker or record.rank is not None:
-                    self.lines.append(f"Process {delivery.pid} has left no trace for {printable(path)}.")
-                self.has_failed |= not delivery.is_worker
+        for result in results:
+            record = result.record
+            if kind == "trace" and result.trace is None and record.has_something():
+                if not result.is_worker or record.rank is not None:
+                    self.lines.append(f"Process {result.pid} has left no trace for {printable(path)}.")
+                self.has_failed |= not result.is_worker
                 continue
             own = with_tag(path, "rank", record.rank)
             is_taken = own in self.written or self._is_taken(own)
-            if not is_taken and (record.rank is not None or not delivery.is_worker):
-                self._write(own, _saver(kind, delivery))
+            if not is_taken and (record.rank is not None or not result.is_worker):
+                self._write(own, _saver(kind, result))
             elif not record.has_something():
                 continue
-            elif delivery.is_worker or files_by_pid >= MAX_FILES_BY_PID:
-                workers.append(delivery)
+            elif result.is_worker or files_by_pid >= MAX_FILES_BY_PID:
+                workers.append(result)
             else:
                 files_by_pid += 1
-                by_pid = with_tag(with_tag(path, "pid", delivery.pid), "rank", record.rank)
-                self._write(by_pid, _saver(kind, delivery))
+                by_pid = with_tag(with_tag(path, "pid", result.pid), "rank", record.rank)
+                self._write(by_pid, _saver(kind, result))
         if workers:
             self._write_together(kind, with_tag(path, "workers", ""), workers)
 
@@ -68,19 +68,19 @@ class Writer:
             return [file for file in found if file.suffix == Path(path).suffix and self._is_taken(file)]
         return []
 
-    def _write_together(self, kind: str, path: Path, workers: list[Delivery]) -> None:
+    def _write_together(self, kind: str, path: Path, workers: list[ProcessResult]) -> None:
         """A worker that writes by itself adds to what earlier ones have left."""
         # A CSV file cannot be read back, so the record is kept beside it.
         record_path = path.with_name(f".{path.name}.json") if kind == "csv" else path
         if self._is_taken(path):
             with ignoring(InputError, OSError):
                 if kind == "trace":
-                    workers = [Delivery(Record(()), trace=path.read_text()), *workers]
+                    workers = [ProcessResult(Record(()), trace=path.read_text()), *workers]
                 else:
-                    workers = [Delivery(storing.load(record_path)), *workers]
+                    workers = [ProcessResult(storing.load(record_path)), *workers]
         record = merge_records([each.record for each in workers])
         events = (event for each in workers if each.trace for event in json.loads(each.trace)["traceEvents"])
-        together = Delivery(dataclasses.replace(record, rank=None), trace=storing.chrome_trace(events))
+        together = ProcessResult(dataclasses.replace(record, rank=None), trace=storing.chrome_trace(events))
         self._write(path, _saver(kind, together))
         if self._is_alone and record_path != path and not files.is_a_stream(path):
             with ignoring(InputError):  # the failure of the file itself has been told
@@ -100,8 +100,8 @@ class Writer:
             self.has_failed = True
 
 
-def _saver(kind: str, delivery: Delivery) -> Callable[[Path], None]:
+def _saver(kind: str, result: ProcessResult) -> Callable[[Path], None]:
     if kind == "trace":
-        return lambda path: files.write_atomically(path, delivery.trace or storing.chrome_trace([]))
+        return lambda path: files.write_atomically(path, result.trace or storing.chrome_trace([]))
     save = storing.save_csv if kind == "csv" else storing.save_json
-    return lambda path: save(path, delivery.record)
+    return lambda path: save(path, result.record)

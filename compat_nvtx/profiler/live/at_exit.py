@@ -10,10 +10,11 @@ import multiprocessing.util
 import os
 import sys
 
-from ...internals.fallbacks import or_give_up
+from ...internals.fallbacks import warning_on_failure
 from ...settings import SETTINGS
 from ...util import signals
-from ..launcher import deliveries, outputs, processes, reporting
+from ..launcher import outputs, processes, reporting
+from ..launcher import process_results as results
 from ..record.incidents import Ending
 from ..record.rows import Record
 from . import endings, process
@@ -37,52 +38,50 @@ def finish() -> None:
     # A worker's signals are its parent's business. torch gives a loader's workers handlers that Python
     # cannot see, and so could not put back.
     with contextlib.nullcontext() if processes.worker() else signals.postponed():
-        _hand_in_or_report(session)
+        _submit_or_report(session)
 
 
 def has_finished() -> bool:
     return _finished_in == os.getpid()
 
 
-def hand_in_so_far() -> None:
+def submit_interim_record() -> None:
     """For another thread, while the job goes on. It is the process's record if no later one comes."""
     session = sessions.of_the_process
     record = snapshot(session, waits=False, ending=endings.of_this_moment(session))
     record = dataclasses.replace(record, origin=process.origin())
-    deliveries.hand_in(deliveries.of_this_process(record, (), None, process.interpreter()), is_final=False)
+    results.submit(results.of_this_process(record, (), None, process.interpreter()), is_final=False)
 
 
 def _ending(session: Session, error: BaseException | None) -> Ending | None:
     if session.costs is not None:
-        with or_give_up("timing", "the last measurement of costs will be missing"):
+        with warning_on_failure("timing", "the last measurement of costs will be missing"):
             session.costs.finish_measuring()
-    with or_give_up("timing", "the report will not say how the job has ended"):
+    with warning_on_failure("timing", "the report will not say how the job has ended"):
         return None if error is None else endings.by_exception(session, error)
     return None
 
 
-def _hand_in_or_report(session: Session) -> None:
+def _submit_or_report(session: Session) -> None:
     session.device.wait_at_most(SECONDS_AT_EXIT)
     error = endings.fatal_exception()
     ending = _ending(session, error)
     record = dataclasses.replace(snapshot(session, ending=ending), origin=process.origin())
     trace = None
     if "trace" in _FILES:
-        with or_give_up("timing", "there will be no trace"):
+        with warning_on_failure("timing", "there will be no trace"):
             trace = trace_text(session)
-    delivery = deliveries.of_this_process(record, _notes(session, record), trace, process.interpreter())
-    delivery = dataclasses.replace(
-        delivery, steps_ended=session.clock.step, failed_child=endings.failed_child(error)
+    result = results.of_this_process(record, _notes(session, record), trace, process.interpreter())
+    result = dataclasses.replace(
+        result, steps_ended=session.clock.step, failed_child=endings.failed_child(error)
     )
-    is_handed_in = deliveries.hand_in(delivery)
+    is_submitted = results.submit(result)
     # The stream may be closed or gone, or a signal may have interrupted a write to it.
     with signals.ignoring(OSError, ValueError, AttributeError, RuntimeError):
         sys.stdout.flush()
-    has_something_to_say = (
-        record.has_something() or session.timeline or (delivery.notes and session.clock.step)
-    )
-    if has_something_to_say and not is_handed_in:
-        reporting.report_alone(delivery, _FILES)
+    has_something_to_say = record.has_something() or session.timeline or (result.notes and session.clock.step)
+    if has_something_to_say and not is_submitted:
+        reporting.report_alone(result, _FILES)
 
 
 def _notes(session: Session, record: Record) -> list[str]:

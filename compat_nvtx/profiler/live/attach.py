@@ -4,12 +4,12 @@ import json
 import os
 
 from ...compiler.observe.hooks import after_dynamo
-from ...internals.fallbacks import or_give_up
-from ...listeners.open_ranges.audience import Listener, audience
+from ...internals.fallbacks import warning_on_failure
+from ...listeners.open_ranges.registry import Listener, registry
 from ...ranges.choice import IMPLEMENTATION
 from ...ranges.third_party import patch_nvtx
 from ...settings import JOB_FLAGS, JOB_PEAKS
-from ..launcher import deliveries
+from ..launcher import process_results as results
 from . import saving
 from .auto import watchers
 from .auto.every_model import annotate_every_model
@@ -22,8 +22,8 @@ class _FirstCall(Listener):
         return is_timed
 
     def open(self, call: object) -> None:
-        if audience.remove(self):
-            deliveries.announce()
+        if registry.remove(self):
+            results.announce()
             saving.keep_saving()
 
     def follow(self, run: object) -> None:
@@ -31,7 +31,7 @@ class _FirstCall(Listener):
 
 
 def _watch_the_compiler() -> None:
-    with or_give_up("run", "the report will lack what the compiler did"):
+    with warning_on_failure("run", "the report will lack what the compiler did"):
         from . import compilations
 
         compilations.watch()
@@ -52,11 +52,11 @@ def attach() -> None:
 
         schedule.activate(json.loads(os.environ.get(JOB_PEAKS, "{}")))
     after_dynamo(_watch_the_compiler)
-    audience.add(first_call := _FirstCall())
+    registry.add(first_call := _FirstCall())
 
     def after_fork() -> None:
-        audience.remove(first_call)
-        audience.add(first_call)
+        registry.remove(first_call)
+        registry.add(first_call)
 
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=after_fork)

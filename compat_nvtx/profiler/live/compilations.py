@@ -4,7 +4,7 @@ import time
 
 from ...compiler.observe.attempts import Attempt, AttemptWatcher, Site
 from ...compiler.observe.messages import short_guard, short_reason
-from ...internals.places import is_a_tool, short_file
+from ...internals.places import is_framework_file, short_file
 from ...util.blanking import blanked_message
 from ..record.costs import Source
 from ..record.incidents import CompilerEvent
@@ -28,9 +28,11 @@ def _note(attempt: Attempt) -> None:
     elif step > 0 and attempt.has_compiled:
         session.add_compiler_event(CompilerEvent("compilation", step, _source_at(function), "", seconds))
     if (obstacle := attempt.obstacle) is not None and not attempt.has_crashed:
-        site = next((each for each in reversed(obstacle.stack) if not is_a_tool(each.filename)), function)
+        site = next(
+            (each for each in reversed(obstacle.stack) if not is_framework_file(each.filename)), function
+        )
         cause = blanked_message(short_reason(obstacle.reason))
-        if not is_a_tool(site.filename):
+        if not is_framework_file(site.filename):
             event = CompilerEvent(
                 "fallback" if attempt.fell_back else "graph break", step, _source_at(site), cause, 0
             )

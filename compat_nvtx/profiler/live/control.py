@@ -8,7 +8,7 @@ from typing import Any, TextIO
 from torch.compiler import is_dynamo_compiling
 
 from ...compiler.dynamo.handoff import hand_off_live, hand_off_nothing, warn_while_tracing
-from ...internals.unseen import call_unseen, never_compiled
+from ...internals.skip_dynamo import call_without_dynamo, never_compiled
 from ...ranges.choice import IMPLEMENTATION
 from ...selection import RANGES_ARE_OFF, warn_if_switched_late
 from ...settings import PER_STEP, SETTINGS, TIMING_VARIABLES
@@ -54,7 +54,7 @@ def costs(peaks: Mapping[str, float] | None = None) -> AbstractContextManager[No
             "timing.costs() measures nothing inside a compiled function; put it around the call"
         )
         return nullcontext()
-    return call_unseen(_block_of_costs, peaks or {})  # type: ignore[no-any-return]
+    return call_without_dynamo(_block_of_costs, peaks or {})  # type: ignore[no-any-return]
 
 
 def _block_of_costs(peaks: Mapping[str, float]) -> Any:
@@ -106,7 +106,7 @@ def _switch(on: bool) -> None:
     if _ON:
         sessions.switch(on)
     else:
-        call_unseen(warn_once, RANGES_ARE_OFF, RANGES_ARE_OFF)
+        call_without_dynamo(warn_once, RANGES_ARE_OFF, RANGES_ARE_OFF)
 
 
 @never_compiled
@@ -118,8 +118,8 @@ def report() -> list[Row]:
     ...     pass
     >>> slowest = max(timing.report(), key=lambda row: row.total_ms, default=None)
     """
-    call_unseen(warn_if_off)
-    return list(call_unseen(snapshot, sessions.current).rows)
+    call_without_dynamo(warn_if_off)
+    return list(call_without_dynamo(snapshot, sessions.current).rows)
 
 
 @never_compiled
@@ -144,9 +144,9 @@ def print_report(*hook_arguments: Any, file: TextIO | None = None) -> None:
 def _print(file: TextIO | None, is_hook: bool) -> None:
     session = sessions.current
     if session.is_on or (session.has_been_on and not is_hook):
-        call_unseen(_show_table, file or sys.stderr)
+        call_without_dynamo(_show_table, file or sys.stderr)
     elif not is_hook:
-        call_unseen(warn_if_off)
+        call_without_dynamo(warn_if_off)
 
 
 def _show_table(file: TextIO) -> None:
@@ -176,7 +176,7 @@ def reset(skip: int = 0) -> None:
 
 @never_compiled
 def _reset(skip: int) -> None:
-    call_unseen(sessions.current.reset, skip)
+    call_without_dynamo(sessions.current.reset, skip)
 
 
 @never_compiled
@@ -199,4 +199,4 @@ def step() -> None:
 
 @never_compiled
 def _step() -> None:
-    call_unseen(sessions.current.end_step)
+    call_without_dynamo(sessions.current.end_step)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ...internals.cuda import has_started
 from ...listeners.device.captures import any_capture, current_capture, reading
-from ...listeners.device.tracks import DevicesInUse, Track
+from ...listeners.device.tracks import DevicesInUse, EventTrack
 from ...util.signals import ignoring
 from .other_devices import untimed_device
 
@@ -19,7 +19,7 @@ _SECONDS_BETWEEN_LOOKS = 0.0005
 
 
 class _Pending(NamedTuple):
-    track: Track
+    track: EventTrack
     on_result: Callable[[list[int]], None]
     calls: int
 
@@ -39,11 +39,11 @@ class DeviceClock:
         self._deadline: float | None = None
         """Once the process is ending, when to give up on the device."""
 
-    def start(self, stream: Callable[[], object] | None = None) -> Track | None:
+    def start(self, stream: Callable[[], object] | None = None) -> EventTrack | None:
         """Start to time the streams in use, or the given one. Returns None if no device is timed."""
         if not (self.is_on and (stream or has_started())):
             return None
-        track = Track()
+        track = EventTrack()
         try:
             if not (streams := [stream()] if stream else self._devices.streams()):
                 return None
@@ -59,12 +59,12 @@ class DeviceClock:
         self.skipped += calls
         return True
 
-    def stop(self, track: Track, on_result: Callable[[int], None]) -> None:
+    def stop(self, track: EventTrack, on_result: Callable[[int], None]) -> None:
         """End the timing. ``on_result`` is called with the nanoseconds, some time later."""
         track.mark()
         self.submit(track, lambda stamps: on_result(stamps[1]), calls=1)
 
-    def submit(self, track: Track, on_result: Callable[[list[int]], None], *, calls: int) -> None:
+    def submit(self, track: EventTrack, on_result: Callable[[list[int]], None], *, calls: int) -> None:
         if track.has_failed:
             self.skipped += calls
             return
@@ -110,7 +110,7 @@ class DeviceClock:
         Another stream may wait for something that the job has yet to do. Returns False if the process is
         ending, and the device has not done its work in time.
         """
-        track = Track()
+        track = EventTrack()
         with reading:
             if any_capture() or not (streams := self._devices.streams()):
                 return True
@@ -172,7 +172,7 @@ class DeviceClock:
         return len(done)
 
 
-def _stamps_of(track: Track) -> list[int] | None:
+def _stamps_of(track: EventTrack) -> list[int] | None:
     """The track's stamps: None if it is not done, and empty if CUDA has failed."""
     try:
         return track.stamps() if track.is_done() else None

@@ -12,12 +12,12 @@ from types import CodeType, FrameType
 import torch
 from torch.multiprocessing.spawn import ProcessException
 
-from ...internals.places import is_a_tool, short_file, without_collections
+from ...internals.places import is_framework_file, short_file, without_collections
 from ...kinds import RangePath
 from ...listeners.open_ranges.calls import all_threads
 from ...listeners.open_ranges.runs import Run
 from ...util.signals import ignoring
-from ..launcher.deliveries import FailedChild
+from ..launcher.process_results import FailedChild
 from ..record.costs import Part, Source
 from ..record.incidents import Ending, OpenRange
 from .costs import gauges
@@ -114,7 +114,7 @@ def _source_in(frames: Sequence[tuple[CodeType, int]]) -> Source | None:
     """The innermost line that is not torch's, Python's or ours."""
     for code, number in frames:
         file = code.co_filename
-        if is_a_tool(file) or "torchinductor_" in file:
+        if is_framework_file(file) or "torchinductor_" in file:
             continue
         if threading.get_ident() == threading.main_thread().ident:
             text = LineTexts([code]).text_at(f"{file}:{number}")

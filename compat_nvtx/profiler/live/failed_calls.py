@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from types import CodeType
 from typing import NamedTuple
 
-from ...internals.places import is_a_tool
+from ...internals.places import is_framework_file
 from .totals.sums import Totals
 
 
@@ -30,7 +30,7 @@ class _Sighting(NamedTuple):
 
 def _sighting(error: BaseException) -> _Sighting:
     lines = [(frame.f_code, number) for frame, number in traceback.walk_tb(error.__traceback__)]
-    own = [(code, number) for code, number in reversed(lines) if not is_a_tool(code.co_filename)]
+    own = [(code, number) for code, number in reversed(lines) if not is_framework_file(code.co_filename)]
     return _Sighting(id(error), type(error), own)
 
 

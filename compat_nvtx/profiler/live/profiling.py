@@ -12,8 +12,8 @@ import torch
 
 from ...internals.modules import class_name, unwrapped
 from ...labels import make_label
-from ...listeners.open_ranges.audience import audience
 from ...listeners.open_ranges.calls import outside_of_all
+from ...listeners.open_ranges.registry import registry
 from ...ranges.choice import IMPLEMENTATION
 from ...settings import SWITCH
 from ...util.files import FilePath, write_atomically
@@ -131,8 +131,8 @@ def _session_of_its_own() -> Iterator[Session]:
         sessions.current.costs.finish_measuring()
     timer.install()
     with contextlib.ExitStack() as undo, outside_of_all():
-        undo.callback(audience.expect_timing, IMPLEMENTATION == "live")
-        audience.expect_timing(True)
+        undo.callback(registry.expect_timing, IMPLEMENTATION == "live")
+        registry.expect_timing(True)
         session = Session(is_on=True)
         undo.callback(sessions.begin(session))
         yield session

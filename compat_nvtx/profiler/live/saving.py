@@ -7,7 +7,7 @@ handler changes how a job ends: programs and libraries look at the one that they
 import time
 from collections import deque
 
-from ...internals.fallbacks import or_give_up
+from ...internals.fallbacks import warning_on_failure
 from ...util import threads
 from . import at_exit
 from .session import sessions
@@ -30,7 +30,7 @@ def _save_now_and_then() -> None:
         sessions.of_the_process.device.read_soon()
         if (now := time.monotonic()) >= due:
             began = time.thread_time()
-            with or_give_up("run", "the record of a job that is killed may be old"):
-                at_exit.hand_in_so_far()
+            with warning_on_failure("run", "the record of a job that is killed may be old"):
+                at_exit.submit_interim_record()
             seconds.append(time.thread_time() - began)
             due = now + max(min(now - started, SECONDS) - 1, min(seconds) / _SHARE_OF_THE_TIME)

@@ -3,12 +3,13 @@
 import copy
 import dataclasses
 import functools
+import threading
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
-from ...internals.unseen import never_compiled
-from ...listeners.device.tracks import Track
-from ...listeners.open_ranges.audience import audience
+from ...internals.skip_dynamo import never_compiled
+from ...listeners.device.tracks import EventTrack
+from ...listeners.open_ranges.registry import registry
 from ...settings import SETTINGS
 from ..record.incidents import CompilerEvent
 from ..record.rows import Compilations
@@ -22,10 +23,11 @@ from .totals.replays import Replays
 from .totals.stamps import StampQueue, Stamps
 from .totals.sums import Reason, Summary, Totals
 from .totals.timeline import Timeline
-from .totals.tree import Tree
+from .totals.tree import TotalsTree
 
 if TYPE_CHECKING:
     from .costs.collected import Collected
+    from .costs.recording import Recording
 
 _EVENTS_WITH_THEIR_STEPS, _MAX_EVENTS = 50, 200
 
@@ -42,7 +44,7 @@ class Summaries(NamedTuple):
 class Session:
     def __init__(self, *, is_on: bool, forked_from: "Session | None" = None) -> None:
         self.is_on = self.has_been_on = is_on
-        self.tree, self.timeline = Tree(), Timeline()
+        self.tree, self.timeline = TotalsTree(), Timeline()
         self.device = DeviceClock(is_on=SETTINGS.events)
         self.stamps = StampQueue(self.tree, self.timeline)
         self.replays = Replays(self.tree, self.device, self.timeline)
@@ -96,7 +98,7 @@ class Session:
             track, run.track = run.track, None
             self.device.submit(track, functools.partial(self._add_device_run, run, track), calls=run.size)
 
-    def _add_device_run(self, run: Stamps, track: Track, stamps: list[int]) -> None:
+    def _add_device_run(self, run: Stamps, track: EventTrack, stamps: list[int]) -> None:
         run.device, run.legs = stamps, track.legs()
         self.stamps.add(run)
 
@@ -173,11 +175,18 @@ class Sessions:
 
     def __init__(self) -> None:
         self._stack: list[Session] = []
+        self.recording: Recording | None = None
+        """The recording of costs that is running. All sessions share it, since torch has one profiler."""
+        self.profiler_lock = threading.Lock()
+        """It is held from before that profiler starts until it has stopped."""
         self.start_afresh(Session(is_on=bool(SETTINGS.timing)))
 
     @property
     def of_the_process(self) -> Session:
         return self._stack[0]
+
+    def set_recording(self, recording: "Recording | None") -> None:
+        self.recording = recording
 
     def start_afresh(self, session: Session) -> None:
         self._stack = [session]
@@ -210,7 +219,7 @@ class Sessions:
     @never_compiled
     def _follow_the_top(self) -> None:
         self.current = self._stack[-1]
-        audience.set_timing(self.current.is_on)
+        registry.set_timing(self.current.is_on)
 
 
 sessions = Sessions()

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from ...compiler.backends.packages import has_loaded_a_package
-from ...internals.fallbacks import or_give_up
+from ...internals.fallbacks import warning_on_failure
 from ...internals.places import short_file
 from ...settings import Steps
 from ..launcher.cpu_peaks import with_cpu_peaks
@@ -47,7 +47,7 @@ def snapshot(
     shown_paths = session.shapes.shown_paths(summaries.paths)
     costs = None
     if session.costs is not None:
-        with or_give_up("costs", "the report will have only times"):
+        with warning_on_failure("costs", "the report will have only times"):
             rows, costs = session.costs.added_to(rows, session.shapes, shown_paths)
     record = Record(
         rows=session.shapes.with_whole_models(rows, shown_paths),

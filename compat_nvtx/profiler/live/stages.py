@@ -11,10 +11,10 @@ from torch.compiler import is_dynamo_compiling
 from ...compiler.backends.cuda_graphs import CAPTURE_PATCHES
 from ...compiler.dynamo.handoff import warn_while_tracing
 from ...internals.cuda import has_started
-from ...internals.unseen import call_unseen, never_compiled
+from ...internals.skip_dynamo import call_without_dynamo, never_compiled
 from ...kinds import MAX_PATHS, Title
 from ...labels import make_label
-from ...listeners.device.tracks import Track
+from ...listeners.device.tracks import EventTrack
 from ...listeners.nvtx.events import events_for
 from ...listeners.open_ranges.emitter import Events
 from ...util.diagnostics import warn_once
@@ -24,7 +24,7 @@ from ..report import notes
 from .device_clock import DeviceClock
 from .other_devices import untimed_device
 from .totals.as_rows import as_rows
-from .totals.tree import Tree
+from .totals.tree import TotalsTree
 
 _IN_COMPILED_CODE = "a StageTimer does nothing inside compiled code; use NVTXRangeDecorator there"
 
@@ -32,7 +32,7 @@ _IN_COMPILED_CODE = "a StageTimer does nothing inside compiled code; use NVTXRan
 class _Running(NamedTuple):
     events: Events
     handle: object
-    device: Track | None
+    device: EventTrack | None
     start: int
 
 
@@ -53,7 +53,7 @@ class StageTimer:
             raise TypeError(f"stages must be a list of names, not {stages!r}")
         if len(names) > MAX_PATHS:
             raise ValueError(f"{len(names):,} stages are past the limit of {MAX_PATHS:,}")
-        self._tree = Tree()
+        self._tree = TotalsTree()
         self._totals = {name: self._tree.child(self._tree.root, Title(name)) for name in names}
         self._running: dict[str, _Running] = {}
         self._device: DeviceClock | None = None
@@ -67,14 +67,14 @@ class StageTimer:
         if is_dynamo_compiling():
             warn_while_tracing(_IN_COMPILED_CODE)
         else:
-            call_unseen(self._start, stage, color)
+            call_without_dynamo(self._start, stage, color)
 
     @never_compiled
     def stop_profile(self, stage: str) -> None:
         if is_dynamo_compiling():
             warn_while_tracing(_IN_COMPILED_CODE)
         else:
-            call_unseen(self._stop, stage, perf_counter_ns())
+            call_without_dynamo(self._stop, stage, perf_counter_ns())
 
     @never_compiled
     def stage(self, stage: str, color: str | int | None = None) -> contextlib.AbstractContextManager[None]:

@@ -8,15 +8,15 @@ from typing import NamedTuple, Protocol
 
 from ...kinds import WHOLE_STEP, Title
 from ...labels import Label
-from ...listeners.device.tracks import Streams, Track
+from ...listeners.device.tracks import EventTrack, Streams
 from ...listeners.nvtx.events import events_for
-from ...listeners.open_ranges.audience import audience
-from ...listeners.open_ranges.calls import Pieces, Thread, current
+from ...listeners.open_ranges.calls import SplitCall, ThreadState, current
+from ...listeners.open_ranges.registry import registry
 from ...settings import CAPTURE_RANGE, Steps
 from .device_clock import DeviceClock
 from .disturbances import Disturbances
 from .totals.sums import Reason, Summary, Totals
-from .totals.tree import Tree
+from .totals.tree import TotalsTree
 
 _WHOLE_STEP, _USUAL_STEP, _PACE = Title(WHOLE_STEP), Title("usual step"), Title("pace")
 _FIXED_WORK = range(300)
@@ -40,11 +40,11 @@ class StepSummaries(NamedTuple):
 
 class _Piece(NamedTuple):
     start: int
-    thread: Thread
+    thread: ThreadState
     threads_compile_time: int
     compilations_before: int
     paused_before: int
-    track: Track | None
+    track: EventTrack | None
     is_timed: bool
 
 
@@ -56,16 +56,16 @@ class StepClock:
         self.steps_timed = 0
         self.steps_with_work = 0
         """The timed steps that the host has begun, whether or not the device ever gives their times."""
-        self._last_with_work: Pieces | None = None
+        self._last_with_work: SplitCall | None = None
         self.has_counted = self._has_evaluated = False
         self.before_chosen_steps: list[Callable[[], object]] = []
         self.between_steps: list[Callable[[], object]] = []
         self._device, self._disturbances = device, disturbances
         self._watcher: StepWatcher | None = None
-        self._times, self._lock = Tree(), threading.RLock()
+        self._times, self._lock = TotalsTree(), threading.RLock()
         self._piece: _Piece | None = None
-        self._pieces = Pieces(is_timed=True)
-        self._just_ended: Pieces | None = None
+        self._pieces = SplitCall(is_timed=True)
+        self._just_ended: SplitCall | None = None
         """The pieces of the timed step before, until this one has work that counts."""
         self._end_capture: Callable[[], object] | None = None
 
@@ -75,7 +75,7 @@ class StepClock:
 
     @property
     def is_timing(self) -> bool:
-        return audience.is_timing and self.is_in_chosen_steps
+        return registry.is_timing and self.is_in_chosen_steps
 
     def be_watched_by(self, watcher: StepWatcher) -> None:
         """From now on it goes by the device's clock too, since the rows must add up to its times."""
@@ -118,7 +118,7 @@ class StepClock:
             was_timed = self._piece is not None and self._piece.is_timed
             self._count(self._pieces)
             self._just_ended = self._pieces if self.is_timing else None
-            self._pieces, self.has_counted = Pieces(is_timed=True), True
+            self._pieces, self.has_counted = SplitCall(is_timed=True), True
             self._has_evaluated = False
             self.step += 1
             if self.is_timing:
@@ -148,12 +148,12 @@ class StepClock:
     def _totals(self, title: Title) -> Totals:
         return self._times.child(self._times.root, title)
 
-    def _count_and_go_on(self, pieces: Pieces) -> None:
+    def _count_and_go_on(self, pieces: SplitCall) -> None:
         if self._piece is not None:
             self._count(pieces)
             self.begin_piece()
 
-    def _count(self, pieces: Pieces) -> None:
+    def _count(self, pieces: SplitCall) -> None:
         piece, whole, usual = self._piece, self._totals(_WHOLE_STEP), self._totals(_USUAL_STEP)
         if piece is None or not piece.is_timed:
             self._times.skip_first_call(whole)

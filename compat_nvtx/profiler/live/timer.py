@@ -12,9 +12,9 @@ from ...internals import autograd
 from ...internals.flags import dispatch_modes, is_symbolic
 from ...listeners.device.captured import CapturedRanges
 from ...listeners.device.moved import devices_of
-from ...listeners.device.tracks import Track
-from ...listeners.open_ranges.audience import Listener, Turn, audience
+from ...listeners.device.tracks import EventTrack
 from ...listeners.open_ranges.calls import Call, innermost
+from ...listeners.open_ranges.registry import Listener, Priority, registry
 from ...listeners.open_ranges.runs import Run
 from ...settings import SETTINGS
 from .session import Session, sessions
@@ -22,7 +22,7 @@ from .totals.stamps import Stamps
 
 
 class Timer(Listener):
-    turn = Turn.TIMER
+    priority = Priority.TIMER
 
     def is_listening(self, is_timed: bool) -> bool:
         return is_timed
@@ -33,7 +33,12 @@ class Timer(Listener):
         session = call.session = sessions.current
         outer = innermost()
         # The parent is nearly always the innermost call, which has found its own totals already.
-        if outer and outer.start and outer.session is session and not (outer.is_span or autograd.loans):
+        if (
+            outer
+            and outer.start
+            and outer.session is session
+            and not (outer.is_span or autograd.shared_passes)
+        ):
             parent = outer.totals
         else:
             parent = session.tree.innermost()
@@ -92,7 +97,7 @@ class Timer(Listener):
         clock = map(stamps.host.append, starmap(perf_counter_ns, repeat(())))
         if not (session.device.is_on and (devices := devices_of(script))):
             return clock
-        stamps.track = Track()
+        stamps.track = EventTrack()
         return zip(clock, stamps.track.boundaries(devices, script.switches_streams), strict=False)
 
 
@@ -100,7 +105,7 @@ def _count_on_device(
     session: Session,
     count: Callable[..., None],
     timed: tuple[str, int, int, int | None],
-    track: Track,
+    track: EventTrack,
     time: int,
 ) -> None:
     count(time, streams=track.streams())
@@ -129,7 +134,7 @@ def _add_compilation(duration: int, is_new_code: bool) -> None:
 
 @functools.cache
 def install() -> None:
-    audience.add(Timer())
+    registry.add(Timer())
     cuda_graphs.replay_timers.append(_begin_replay)
     compile_time.counters.append(_add_compilation)
     sessions.of_the_process.clock.choose(SETTINGS.steps)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..record.costs import Kernel, Measured
 from ..record.merging import sum_if_known
 from ..record.rows import Row
-from .ledger import Account, Charge, Sums
+from .ledger import CallCosts, KernelCharge, WorkTotals
 
 MAX_SHAPES = 8
 
@@ -26,15 +26,15 @@ class Average(NamedTuple):
         return dataclasses.replace(row, **self._asdict())
 
 
-def sums_of(accounts: Iterable[Account]) -> Sums:
-    sums = Sums()
+def sums_of(accounts: Iterable[CallCosts]) -> WorkTotals:
+    sums = WorkTotals()
     for account in accounts:
         sums.add(account.sums)
     return sums
 
 
 def average(
-    accounts: Sequence[Account], calls: int, device: str, can_be_changed: Callable[[str], bool]
+    accounts: Sequence[CallCosts], calls: int, device: str, can_be_changed: Callable[[str], bool]
 ) -> Average:
     """The mean of the calls, and the highest of their peaks on one device of that kind."""
     sums, host_time = sums_of(accounts), Counter[str]()
@@ -60,7 +60,7 @@ def average(
     )
 
 
-def _kernels(charges: Iterable[Charge], calls: int) -> tuple[Kernel, ...]:
+def _kernels(charges: Iterable[KernelCharge], calls: int) -> tuple[Kernel, ...]:
     times = defaultdict(list)
     for charge in charges:
         times[charge.work, charge.lines].append(charge.time)

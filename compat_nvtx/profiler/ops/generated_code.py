@@ -14,7 +14,7 @@ import torch
 from ...compiler.backends.kernel_facts import COMMENT, source_of
 from ...compiler.plan import traced_lines
 from ...internals import op_kinds
-from ...internals.places import is_a_tool
+from ...internals.places import is_framework_file
 from ..record.costs import dtype_of
 from ..record.merging import sum_if_known
 from . import op_flops
@@ -26,7 +26,7 @@ _DEFINITION = re.compile(r"(\w+) = async_compile\.\w+\(")
 _FIRST_NAME = re.compile(r"\s+(\w+)(?=\(|\.\w+\(|[ :])")
 _SYMBOL = re.compile(r"\b(?:[a-z]+\d+(?:_1)?|primals_\d+)\b")
 _PACKAGE = "(AOTInductor package)"
-_SEALED = {
+_OPAQUE = {
     ("torch.cuda.graphs", "replay"): "(CUDA graph replay)",
     ("torch.export.pt2_archive._package", "__call__"): _PACKAGE,
     ("torch.export.pt2_archive._package", "boxed_run"): _PACKAGE,
@@ -36,7 +36,7 @@ _SEALED = {
 Lines = tuple[str, ...]
 
 
-class Launch(NamedTuple):
+class GeneratedLaunch(NamedTuple):
     name: str
     facts: list[dict[str, Any]] | None
     """One for each of the loops that it runs. None if the code has none, as when ranges were off."""
@@ -47,7 +47,7 @@ class GeneratedCode:
     def __init__(self) -> None:
         self.lines: dict[int, Lines] = {}
         """For a line of the generated code, the lines of the source."""
-        self.launches: dict[int, Launch] = {}
+        self.launches: dict[int, GeneratedLaunch] = {}
         self.reads_locals = False
         self.has_lost_lines = False
         self.has_a_transform = False
@@ -58,18 +58,18 @@ class GeneratedCode:
             str([[each[key] for key in ("buffers", "matmuls", "products")] for each in facts])
         )
         symbols = tuple({word for word in words if not hasattr(torch, word)})  # which leaves out the dtypes
-        self.launches[number] = Launch(name, facts or None, symbols)
+        self.launches[number] = GeneratedLaunch(name, facts or None, symbols)
         self.lines[number] = tuple(dict.fromkeys(line for each in facts for line in each["lines"])) or lines
         self.reads_locals |= bool(symbols)
 
 
-def sealed_name(frame: FrameType) -> str | None:
+def opaque_region_name(frame: FrameType) -> str | None:
     """A name for the work of the frame, if that runs kernels which no line of Python launches."""
     if "inductor_entry" in frame.f_globals and _is_inductors(frame):
         return "(Inductor's C++ wrapper)"
     if "async_compile" in frame.f_globals and is_a_graph(frame) and not _source(frame):
         return "(generated code whose file is gone)"
-    return _SEALED.get((frame.f_globals.get("__name__", ""), frame.f_code.co_name))
+    return _OPAQUE.get((frame.f_globals.get("__name__", ""), frame.f_code.co_name))
 
 
 def is_a_graph(frame: FrameType) -> bool:
@@ -79,7 +79,7 @@ def is_a_graph(frame: FrameType) -> bool:
 
 def break_before(frame: Any) -> Lines:
     """The line of the graph break after which the frame's graph runs. Dynamo has it in a function's name."""
-    while (frame := frame.f_back) and is_a_tool(frame.f_code.co_filename):
+    while (frame := frame.f_back) and is_framework_file(frame.f_code.co_filename):
         pass
     found = frame and re.fullmatch(r"torch_dynamo_resume_in_.*_at_(\d+)", frame.f_code.co_name)
     return (f"{frame.f_code.co_filename}:{found[1]}",) if found else ()
@@ -140,7 +140,7 @@ def _of_inductor(source: list[str]) -> GeneratedCode:
     return code
 
 
-def work_of(launch: Launch, variables: Mapping[str, Any]) -> Work:
+def work_of(launch: GeneratedLaunch, variables: Mapping[str, Any]) -> Work:
     """What one launch does. ``variables`` has the sizes of the graph, and the block masks of attention."""
     if launch.facts is None:
         return Work(launch.name, device="cpu" if launch.name.startswith("cpp") else None)

@@ -16,20 +16,20 @@ from .marks import (
     GraphEnded,
     Launched,
     Mark,
+    OpaqueRegion,
+    OpaqueRegionEnded,
     Opened,
     Paused,
-    Sealed,
-    Unsealed,
     Unseen,
 )
 from .op_costs import Work
 from .op_events import Allocated, NodeId
-from .reader import Event, InNode, Loose, MadeNode, Ran, kind_of
+from .reader import Event, InNode, MadeNode, OpRan, UnattributedKernel, kind_of
 
 _GRAPH = Work("compiled graph", flops=0, bytes_moved=0)
 
 
-class Charge(NamedTuple):
+class KernelCharge(NamedTuple):
     work: Work
     lines: Lines
     time: int | None
@@ -37,7 +37,7 @@ class Charge(NamedTuple):
 
 
 @dataclasses.dataclass
-class Sums:
+class WorkTotals:
     """The known work of some kernels, and what is not known of them."""
 
     flops: int = 0
@@ -45,34 +45,34 @@ class Sums:
     lacks_flops: bool = False
     lacks_bytes: bool = False
     misses_frees_on_cpu: bool = False
-    is_sealed: bool = False
+    is_opaque: bool = False
 
-    def add(self, other: "Sums") -> None:
+    def add(self, other: "WorkTotals") -> None:
         self.flops += other.flops
         self.bytes_moved += other.bytes_moved
         self.lacks_flops |= other.lacks_flops
         self.lacks_bytes |= other.lacks_bytes
         self.misses_frees_on_cpu |= other.misses_frees_on_cpu
-        self.is_sealed |= other.is_sealed
+        self.is_opaque |= other.is_opaque
 
 
 @dataclasses.dataclass
-class Account:
+class CallCosts:
     """What one call, or one piece of it, has cost."""
 
     path: RangePath
     is_first: bool = False
     has_pieces: bool = False
-    sums: Sums = dataclasses.field(default_factory=Sums)
+    sums: WorkTotals = dataclasses.field(default_factory=WorkTotals)
     """With the ranges inside it."""
     peak: Counter[str] = dataclasses.field(default_factory=Counter)
     kept: Counter[str] = dataclasses.field(default_factory=Counter)
     """These two are by device."""
-    graphs: list[Charge] = dataclasses.field(default_factory=list)
-    kernels: list[Charge] = dataclasses.field(default_factory=list)
+    graphs: list[KernelCharge] = dataclasses.field(default_factory=list)
+    kernels: list[KernelCharge] = dataclasses.field(default_factory=list)
     host_time: Counter[Lines] = dataclasses.field(default_factory=Counter)
 
-    def add_piece(self, piece: "Account") -> None:
+    def add_piece(self, piece: "CallCosts") -> None:
         self.sums.add(piece.sums)
         for device, kept in piece.kept.items():
             self.peak[device] = max(self.peak[device], self.kept[device] + piece.peak[device])
@@ -95,29 +95,29 @@ class _Running:
     work: Work
     lines: Lines
     start: int
-    is_sealed: bool
+    is_opaque: bool
     in_ops: int = 0
     on_device: int | None = None
 
 
-class Ledger:
+class CostLedger:
     """The costs of one thread and of its backward passes."""
 
     def __init__(self, levels: Levels, first_node: int = 0) -> None:
         """``first_node`` is the number of the first autograd node that the recording may have seen made."""
-        self.calls: dict[Hashable, Account] = {}
-        self.outside = Account(())
+        self.calls: dict[Hashable, CallCosts] = {}
+        self.outside = CallCosts(())
         self.devices: set[str] = set()
         """The kinds of device that have run a kernel."""
         self._levels, self._first_node = levels, first_node
-        self._open: dict[Hashable, Account] = {}
+        self._open: dict[Hashable, CallCosts] = {}
         self._lines, self._since = Lines(), 0
         self._made_at: dict[NodeId, Lines] = {}
         self._nodes: list[tuple[NodeId, Lines]] = []
         """The autograd nodes that are running, each with the line that has started its pass."""
-        self._sealed: list[Work] = []
+        self._opaque: list[Work] = []
         self._running: list[_Running] = []
-        self._new_graphs: list[Charge] = []
+        self._new_graphs: list[KernelCharge] = []
         self._running_graphs, self._is_paused = 0, False
         self._launches: dict[tuple[object, ...], Work] = {}
 
@@ -130,11 +130,11 @@ class Ledger:
                 self._note_unseen_frees()
             case _ if self._is_paused:
                 pass
-            case Loose(work, time) if self._running:
+            case UnattributedKernel(work, time) if self._running:
                 code = self._running[-1]
                 code.on_device = (code.on_device or 0) + time
                 code.work = code.work._replace(device_index=work.device_index)
-            case Ran(work, time) | Loose(work, time):
+            case OpRan(work, time) | UnattributedKernel(work, time):
                 self._charge(work, self._source, time)
                 if self._running and work.device == "cpu":
                     self._running[-1].in_ops += time or 0
@@ -145,7 +145,7 @@ class Ledger:
                 self._made_at[node] = self._source
 
     @property
-    def _innermost(self) -> Account:
+    def _innermost(self) -> CallCosts:
         return next(reversed(self._open.values()), self.outside)
 
     @property
@@ -169,35 +169,35 @@ class Ledger:
             case _ if is_in_a_kernel:
                 pass
             case Opened(piece, path, is_first):
-                self._open[piece] = Account(path, is_first)
+                self._open[piece] = CallCosts(path, is_first)
                 self._note_unseen_frees()
-                if self._sealed:
-                    self._charge(self._sealed[-1], self._source, None)
+                if self._opaque:
+                    self._charge(self._opaque[-1], self._source, None)
             case Closed(piece, call) if piece in self._open:
                 account = self._open.pop(piece)
-                whole = Account(account.path, account.is_first, has_pieces=call != piece)
+                whole = CallCosts(account.path, account.is_first, has_pieces=call != piece)
                 self.calls.setdefault((call, account.path), whole).add_piece(account)
             case GraphBegan(lines):
-                self._new_graphs.append(Charge(_GRAPH, lines, None))
+                self._new_graphs.append(KernelCharge(_GRAPH, lines, None))
                 self._running_graphs += 1
             case GraphEnded():
                 self._running_graphs = max(self._running_graphs - 1, 0)
             case Launched():
-                self._running.append(_Running(self._work_of(mark), self._source, time, is_sealed=False))
-            case Sealed(name):
-                self._sealed.append(Work(name))
-                self._running.append(_Running(Work(name), self._source, time, is_sealed=True))
-            case Unsealed():
-                del self._sealed[-1:]
+                self._running.append(_Running(self._work_of(mark), self._source, time, is_opaque=False))
+            case OpaqueRegion(name):
+                self._opaque.append(Work(name))
+                self._running.append(_Running(Work(name), self._source, time, is_opaque=True))
+            case OpaqueRegionEnded():
+                del self._opaque[-1:]
             case Unseen(name):
                 self._charge(Work(name), self._source, None)
 
     def at_end_of_mark(self, time: int) -> None:
-        """That of a ``Launched`` or a ``Sealed``."""
+        """That of a ``Launched`` or a ``OpaqueRegion``."""
         if self._running:
             code = self._running.pop()
             own_time = time - code.start - code.in_ops if code.work.device == "cpu" else code.on_device
-            self._charge(code.work, code.lines, own_time, is_sealed=code.is_sealed)
+            self._charge(code.work, code.lines, own_time, is_opaque=code.is_opaque)
 
     def _work_of(self, mark: Launched) -> Work:
         # A tensor among the variables must not be compared by its values.
@@ -206,20 +206,20 @@ class Ledger:
             self._launches[key] = work_of(mark.launch, dict(mark.variables))
         return self._launches[key]
 
-    def _charge(self, work: Work, lines: Lines, time: int | None, *, is_sealed: bool = False) -> None:
-        if self._running_graphs or self._sealed:
+    def _charge(self, work: Work, lines: Lines, time: int | None, *, is_opaque: bool = False) -> None:
+        if self._running_graphs or self._opaque:
             work = work._replace(is_compiled=True)
         if work.device is not None:
             self.devices.add(work.device)
-        self._innermost.kernels.append(Charge(work, lines, time))
+        self._innermost.kernels.append(KernelCharge(work, lines, time))
         self._innermost.graphs += self._new_graphs
         self._new_graphs.clear()
-        sums = Sums(
+        sums = WorkTotals(
             flops=work.flops or 0,
             bytes_moved=work.bytes_moved or 0,
             lacks_flops=work.flops is None,
             lacks_bytes=work.bytes_moved is None,
-            is_sealed=is_sealed,
+            is_opaque=is_opaque,
         )
         for account in self._open.values() or [self.outside]:
             account.sums.add(sums)
@@ -235,7 +235,7 @@ class Ledger:
             for account in self._open.values():
                 account.sums.misses_frees_on_cpu = True
 
-    def by_path(self, *, is_cut_short: bool) -> dict[RangePath, list[Account]]:
+    def by_path(self, *, is_cut_short: bool) -> dict[RangePath, list[CallCosts]]:
         """The calls that have ended. If the recording was cut short, the last may have had further pieces."""
         found = defaultdict(list)
         for account in self.calls.values():

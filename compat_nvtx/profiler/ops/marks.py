@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from ...kinds import RangePath
-from .generated_code import Launch, Lines
+from .generated_code import GeneratedLaunch, Lines
 
 
 class At(NamedTuple):
@@ -28,17 +28,17 @@ class Closed(NamedTuple):
 class Launched(NamedTuple):
     """It is held while a generated kernel runs."""
 
-    launch: Launch
+    launch: GeneratedLaunch
     variables: tuple[tuple[str, object], ...]
 
 
-class Sealed(NamedTuple):
-    """It is held while code runs whose kernels cannot be seen. ``Unsealed`` follows it."""
+class OpaqueRegion(NamedTuple):
+    """It is held while code runs whose kernels cannot be seen. ``OpaqueRegionEnded`` follows it."""
 
     name: str
 
 
-class Unsealed(NamedTuple):
+class OpaqueRegionEnded(NamedTuple):
     pass
 
 
@@ -69,4 +69,16 @@ class Paused(NamedTuple):
     is_paused: bool
 
 
-Mark = At | Opened | Closed | Launched | Sealed | Unsealed | Unseen | GraphBegan | GraphEnded | Freed | Paused
+Mark = (
+    At
+    | Opened
+    | Closed
+    | Launched
+    | OpaqueRegion
+    | OpaqueRegionEnded
+    | Unseen
+    | GraphBegan
+    | GraphEnded
+    | Freed
+    | Paused
+)

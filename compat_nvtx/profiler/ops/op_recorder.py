@@ -12,11 +12,11 @@ from torch.utils._python_dispatch import _disable_current_modes
 from ...environment import TORCH
 from ...internals import kineto, profiler
 from ...internals.cuda import has_started
-from ...internals.fallbacks import or_give_up
+from ...internals.fallbacks import warning_on_failure
 from ...internals.patches import around
 from ...util.signals import builtin_callback
 from ...util.weak import WeakTable
-from .op_results import HELD_MARK, MARK, WHOLE, Results
+from .op_results import HELD_MARK, MARK, WHOLE, KinetoResults
 
 LOSS = "costs cannot be measured"
 CALLERS_OF_OPS = ("torch._dynamo.eval_frame", "torch._ops", "torch.autograd.function", "torch.autograd.graph")
@@ -86,7 +86,7 @@ def _hide_the_allocators_warning() -> None:
 
 def _show_custom_ops() -> None:
     """From torch 2.14, a custom op takes a shortcut past the profiler, so its formula would go unused."""
-    with or_give_up("costs", "custom ops will count as the ops that they call"):
+    with warning_on_failure("costs", "custom ops will count as the ops that they call"):
         definitions: list[Any] = list(torch._library.custom_ops.OPDEFS.values()) if TORCH >= (2, 14) else []
         for definition in definitions:
             if (op := definition._opoverload)._is_pyobj_dispatcher_enabled():
@@ -111,8 +111,8 @@ def marking_callback(number: int) -> Callable[[object], object]:
     return builtin_callback(mark.__enter__, functools.partial(mark.__exit__, None, None, None))
 
 
-def stop() -> Results:
-    return Results(discard(), has_a_device=has_started())
+def stop() -> KinetoResults:
+    return KinetoResults(discard(), has_a_device=has_started())
 
 
 def discard() -> Any:

@@ -32,7 +32,7 @@ _OF_CUDNN = re.compile("conv|rnn")
 _LAUNCHES_A_KERNEL = re.compile(r"Launch\w*Kernel|GraphLaunch")
 
 
-class Results:
+class KinetoResults:
     def __init__(self, results: Any, *, has_a_device: bool) -> None:
         self._results, self._has_a_device = results, has_a_device
         self.launches: list[Launch] = []
@@ -117,7 +117,7 @@ def _allocated(event: Any) -> Allocated:
 class _RecordedOp(Op):
     __slots__ = ("_event", "_results")
 
-    def __init__(self, event: Any, results: Results) -> None:
+    def __init__(self, event: Any, results: KinetoResults) -> None:
         super().__init__(event.name, event.start_time_ns, event.end_time_ns)
         self._event, self._results = event, results
 

@@ -22,19 +22,19 @@ _NO_FLOPS = re.compile(
 _CUSTOM_OP = re.compile(r"(?!profiler::)\w+::\w+")
 
 
-class Ran(NamedTuple):
+class OpRan(NamedTuple):
     work: Work
     time: int | None
 
 
-class Loose(NamedTuple):
+class UnattributedKernel(NamedTuple):
     """A kernel that no known op has launched."""
 
     work: Work
     time: int
 
 
-class Passed(NamedTuple):
+class EdgePassed(NamedTuple):
     edge: Edge
     is_in_a_kernel: bool
 
@@ -51,7 +51,7 @@ class InNode(NamedTuple):
     node: NodeId | None
 
 
-Event = Ran | Loose | Passed | Allocated | MadeNode | InNode
+Event = OpRan | UnattributedKernel | EdgePassed | Allocated | MadeNode | InNode
 
 
 class Reader:
@@ -65,10 +65,10 @@ class Reader:
         if isinstance(item, Allocated):
             yield item
         elif isinstance(item, Edge):
-            yield Passed(item, is_in_a_kernel=False)
+            yield EdgePassed(item, is_in_a_kernel=False)
         elif isinstance(item, Launch):
             for kernel in item.kernels:
-                yield Loose(_loose_work(kernel, around), kernel.duration)
+                yield UnattributedKernel(_loose_work(kernel, around), kernel.duration)
         elif item.name.startswith(NODE):
             # The event has the node's number itself only if no hook has put a mark before the node's own.
             nodes = (each.node() for each in item.children if isinstance(each, Op) and each.is_a_node())
@@ -93,7 +93,7 @@ class Reader:
                 return
         elif _CUSTOM_OP.fullmatch(op.name) and not any(isinstance(each, Op | Launch) for each in op.children):
             # Of a library that is not here.
-            yield Ran(Work(op.name, (op.name,), device="cpu"), op.end - op.start)
+            yield OpRan(Work(op.name, (op.name,), device="cpu"), op.end - op.start)
         yield from self._children(op)
 
     def _of_kernel(self, op: Op, schema: Any, arguments: Arguments | None) -> Iterator[Event]:
@@ -109,7 +109,7 @@ class Reader:
         never_ran = not blocks and device in self._reporting and op_costs.must_allocate(schema)
         if device == "meta":
             if not (op_costs.moves_nothing(schema) or op_kinds.has_no_flops(op.name)):
-                yield Ran(Work(f"{op.name} on the meta device", (op.name,), bytes_moved=0), None)
+                yield OpRan(Work(f"{op.name} on the meta device", (op.name,), bytes_moved=0), None)
         elif kernels or not (never_ran or op_costs.moves_nothing(schema)):
             size = sum(block.size for block in made) if self._has_allocations else None
             work = self._work_of(op, schema, arguments, size, device)
@@ -118,19 +118,19 @@ class Reader:
             ):
                 work = work._replace(flops=None)
             if device == "cpu":
-                yield Ran(work._replace(route=_route(op.name, ())), op.end - op.start)
+                yield OpRan(work._replace(route=_route(op.name, ())), op.end - op.start)
             else:
                 is_tf32 = bool(work.flops) and dtype_of(work.dtypes) == "float32" and op.may_use_tf32(kernels)
                 is_timed = launches and all(launch.kernels for launch in launches)
                 work = work._replace(
                     is_tf32=is_tf32, route=_route(op.name, kernels), device_index=_index_of(kernels, made)
                 )
-                yield Ran(work, sum(kernel.duration for kernel in kernels) if is_timed else None)
+                yield OpRan(work, sum(kernel.duration for kernel in kernels) if is_timed else None)
         for each in inside:
             if isinstance(each, Allocated):
                 yield each
             elif isinstance(each, Edge):
-                yield Passed(each, is_in_a_kernel=True)
+                yield EdgePassed(each, is_in_a_kernel=True)
 
     def _work_of(
         self, op: Op, schema: Any, arguments: Arguments | None, made: int | None, device: str

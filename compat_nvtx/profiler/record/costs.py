@@ -10,8 +10,6 @@ from typing import Literal
 from ...kinds import RangePath
 
 BYTES, TF32 = "bytes", "tf32"
-COUNTING = 2
-"""It rises whenever the same job gets other counts."""
 Route = Literal["transfer", "communication"]
 """Where a kernel's data goes, if not to the device's own memory: over the bus, or to other ranks."""
 _KIND_OF_PEAK = re.compile(
@@ -203,7 +201,8 @@ class Costs:
     sources: tuple[Source, ...] = ()
     notes: tuple[str, ...] = ()
     step: StepWork | None = None
-    counting: int = COUNTING
+    counted_by: str | None = None
+    """The release that has counted these, if its rules were not today's. The loader sets it."""
     is_partial: bool = False
     """Whether a measurement stopped before the end of what it was to measure."""
 

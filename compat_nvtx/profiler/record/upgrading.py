@@ -8,7 +8,7 @@ from typing import Any
 from ...kinds import COLLECTIVE, GARBAGE, MIXED, OUTSIDE, OVERFLOW, REPLAY, Phase, suffix_of
 from ...util.blanking import blanked_line
 from ...util.typed_json import from_json
-from .rows import Record, Row
+from .rows import Compilations, Record, Row, top_rows
 from .sources import with_sources
 from .steady import with_steady_times
 
@@ -20,15 +20,16 @@ def upgraded(content: dict[str, Any], version: int, where: str) -> Record:
     short_files = _take_short_files(content) if version <= 3 else {}
     if version == 4:
         _rename_endings(content)
+    if version <= 4 and isinstance(costs := content.get("costs"), dict):
+        costs["counted_by"] = "0.3" if costs.pop("counting", 1) == 2 else "0.2"
     record = from_json(Record, content, where)
     if version <= 1:
         record = dataclasses.replace(record, rows=_with_host_and_steady_times(record.rows))
+        compiling = sum(row.compile_ms for row in top_rows(record.rows))
+        record = dataclasses.replace(record, compilations=Compilations(compiling))
     if version <= 3:
         record = dataclasses.replace(record, rows=tuple(map(_with_kind, record.rows)))
         record = _without_secrets(record, short_files)
-        record = dataclasses.replace(
-            record, costs=record.costs and dataclasses.replace(record.costs, counting=1)
-        )
     return record
 
 

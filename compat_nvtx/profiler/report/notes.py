@@ -17,8 +17,6 @@ def of_record(record: Record, *, has_slow_siblings: bool) -> Iterator[str]:
         yield f"Averages and shares leave out `first`: a range's first call, and any in which {reasons}."
         if record.ending is not None and record.ending.cause == "exception" and record.ending.open:
             yield "The calls that the exception has ended count as `first` too."
-    if record.compilations is None and any(row.compile_ms for row in rows):
-        yield "Self leaves out the time that torch spent compiling."
     if has_slow_siblings:
         yield "! names one that takes far longer than its siblings."
     if any(row.unsplit_count for row in rows):

@@ -20,9 +20,9 @@ def refusals_of_times(before: Record, after: Record) -> Iterator[str]:
 
 def refusals_of_counts(before: Record, after: Record, only: Collection[RangePath] | None) -> Iterator[str]:
     first, second = before.costs or Costs(), after.costs or Costs()
-    if first.counting != second.counting:
-        older = "A" if first.counting < second.counting else "B"
-        yield f"{older} was counted by an earlier release, by other rules. Record the baseline again."
+    if first.counted_by != second.counted_by:
+        side, release = ("A", first.counted_by) if first.counted_by else ("B", second.counted_by)
+        yield f"{side} was counted by an earlier release, {release}, by other rules. Record it again."
         return
     for side, record, costs in (("A", before, first), ("B", after, second)):
         if (failure := _failure(record)) is not None:

@@ -42,7 +42,7 @@ class Step(NamedTuple):
     end: int
 
 
-class Trace:
+class TraceFile:
     """It takes each event as the parser makes it, so that the events are never all held as dicts."""
 
     def __init__(self, text: str) -> None:

@@ -12,19 +12,19 @@ from ...util.errors import InputError
 from ...util.signals import reraise_from_handler
 from ...util.tables import in_words
 from ..ops.averages import average
-from ..ops.ledger import Account
+from ..ops.ledger import CallCosts
 from ..ops.op_events import Op
 from ..record import boards
 from ..record.costs import Costs, Source
 from ..record.rows import MAX_SAMPLES, MAX_SLOWEST, Origin, Record, Row, in_tree_order, top_rows, with_shares
 from ..record.steps import with_step_work
-from .parsing import Trace
+from .parsing import TraceFile
 from .walking import Walk
 
 
 def record_of(text: str, name: str) -> Record:
     try:
-        trace = Trace(text)
+        trace = TraceFile(text)
         if not (trace.threads or trace.unlaunched):
             raise InputError(
                 f"{name} is a Chrome trace, but has no op, kernel or annotation of torch's profiler"
@@ -38,7 +38,7 @@ def record_of(text: str, name: str) -> Record:
 
 
 class _Rows:
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: TraceFile) -> None:
         self._trace, self._walk = trace, Walk(trace)
         self._device = "cuda" if trace.has_kernels else "cpu"
         self._memory_of = min(self._walk.levels.kinds() - {"cpu"}, default=self._device)
@@ -97,14 +97,14 @@ class _Rows:
             slowest_ms=tuple(times[-MAX_SLOWEST:]),
         )
 
-    def _with_costs(self, row: Row, accounts: Sequence[Account]) -> Row:
+    def _with_costs(self, row: Row, accounts: Sequence[CallCosts]) -> Row:
         costs = average(accounts, row.count, self._memory_of, can_be_changed=lambda _: True)
         if self._memory_of not in self._walk.levels.kinds() or row.kind == "outside":
             costs = costs._replace(peak_bytes=None, kept_bytes=None)
         return costs.added_to(row)
 
     def _rows_of_calls(self) -> Iterator[Row]:
-        accounts = defaultdict[RangePath, list[Account]](list)
+        accounts = defaultdict[RangePath, list[CallCosts]](list)
         for ledger in self._walk.ledgers:
             for account in ledger.calls.values():
                 accounts[account.path].append(account)
@@ -112,7 +112,7 @@ class _Rows:
             calls = self._walk.calls[path]
             row = self._row(path, [call.on_host for call in calls], [call.on_device for call in calls])
             yield self._with_costs(
-                dataclasses.replace(row, phase=calls[0].phase), accounts[path] or [Account(path)]
+                dataclasses.replace(row, phase=calls[0].phase), accounts[path] or [CallCosts(path)]
             )
 
     def _with_self_times(self, rows: list[Row]) -> list[Row]:
@@ -136,7 +136,7 @@ class _Rows:
         row = self._row((name,), [on_host // self._steps] * self._steps, on_device)
         # A thread that only sleeps, as a progress bar's does, holds nothing up.
         accounts = [each.outside for each in self._walk.ledgers if each.outside.kernels or each.calls]
-        return self._with_costs(dataclasses.replace(row, kind="outside"), accounts or [Account(())])
+        return self._with_costs(dataclasses.replace(row, kind="outside"), accounts or [CallCosts(())])
 
     def _whole_step(self) -> Row | None:
         if not self._trace.steps:

@@ -7,17 +7,17 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple, cast
 
 from ...kinds import MAX_DEPTH, MAX_PATHS, Phase, RangePath, suffix_of
-from ..ops.ledger import Ledger
+from ..ops.ledger import CostLedger
 from ..ops.levels import Levels
 from ..ops.marks import At, Closed, Opened
 from ..ops.op_events import Edge, Item, Launch, NodeId, Op, nested, with_backward_threads
-from ..ops.reader import NODE, Event, InNode, Loose, MadeNode, Passed, Ran, Reader
-from .parsing import Trace
+from ..ops.reader import NODE, EdgePassed, Event, InNode, MadeNode, OpRan, Reader, UnattributedKernel
+from .parsing import TraceFile
 from .spans import Span
 
 
 @dataclasses.dataclass(eq=False)
-class Call:
+class TracedCall:
     """One call of a row. A backward call has a piece for each of its autograd nodes."""
 
     path: RangePath
@@ -33,9 +33,9 @@ class DeviceTime(NamedTuple):
 
 
 class Walk:
-    def __init__(self, trace: Trace) -> None:
-        self.levels, self.ledgers = Levels(), list[Ledger]()
-        self.calls: dict[RangePath, list[Call]] = {}
+    def __init__(self, trace: TraceFile) -> None:
+        self.levels, self.ledgers = Levels(), list[CostLedger]()
+        self.calls: dict[RangePath, list[TracedCall]] = {}
         self.device_times: list[DeviceTime] = []
         self.functions: dict[str, str] = {}
         """The name of the function at each line."""
@@ -50,33 +50,33 @@ class Walk:
             for event in self._reader.events(root):
                 thread.take(event, root)
 
-    def _stream_of(self, roots: Sequence[Item]) -> Iterator[tuple["_Thread", Item]]:
-        thread = _Thread(self, _names_of_modules(roots))
+    def _stream_of(self, roots: Sequence[Item]) -> Iterator[tuple["_ThreadWalk", Item]]:
+        thread = _ThreadWalk(self, _names_of_modules(roots))
         self.ledgers.append(thread.ledger)
         return ((thread, root) for root in roots)
 
-    def new_call(self, path: RangePath, phase: Phase) -> Call | None:
+    def new_call(self, path: RangePath, phase: Phase) -> TracedCall | None:
         if path not in self.calls and (len(self.calls) >= MAX_PATHS or len(path) > MAX_DEPTH):
             self.overflow += 1
             return None
-        self.calls.setdefault(path, []).append(call := Call(path, phase))
+        self.calls.setdefault(path, []).append(call := TracedCall(path, phase))
         return call
 
 
-class _Thread:
+class _ThreadWalk:
     def __init__(self, walk: Walk, module_names: dict[Span, str]) -> None:
-        self.ledger = Ledger(walk.levels)
+        self.ledger = CostLedger(walk.levels)
         self._walk, self._module_names = walk, module_names
-        self._open: dict[Hashable, Call] = {}
+        self._open: dict[Hashable, TracedCall] = {}
         self._functions: dict[Span, None] = {}
-        self._made_in: dict[NodeId, tuple[Call, ...]] = {}
-        self._backward_calls: dict[tuple[Call, RangePath], Call | None] = {}
+        self._made_in: dict[NodeId, tuple[TracedCall, ...]] = {}
+        self._backward_calls: dict[tuple[TracedCall, RangePath], TracedCall | None] = {}
         self._nodes: list[list[Hashable]] = []
         """For each autograd node that is running, the pieces that it has opened."""
 
     def take(self, event: Event, root: Item) -> None:
         match event:
-            case Passed(edge):
+            case EdgePassed(edge):
                 self._pass(edge)
                 return
             case MadeNode(node):
@@ -88,7 +88,7 @@ class _Thread:
             case InNode(None):
                 for piece in reversed(self._nodes.pop()):
                     self._close(piece, cast(Op, root).end)
-            case Ran(work, int(time)) | Loose(work, time) if work.device != "cpu":
+            case OpRan(work, int(time)) | UnattributedKernel(work, time) if work.device != "cpu":
                 self._walk.device_times.append(DeviceTime(root.start, time, bool(self._open)))
                 for call in self._open.values():
                     call.on_device += time
@@ -112,7 +112,7 @@ class _Thread:
     def _path(self) -> RangePath:
         return next(reversed(self._open.values())).path if self._open else ()
 
-    def _begin(self, piece: Hashable, call: Call, time: int) -> None:
+    def _begin(self, piece: Hashable, call: TracedCall, time: int) -> None:
         self._open[piece] = call
         self.ledger.at_mark(Opened(piece, call.path, is_first=False), time)
 

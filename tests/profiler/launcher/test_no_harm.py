@@ -176,7 +176,7 @@ def test_what_was_handed_in_goes_beside_the_jobs_own_file(run, tmp_path):
 
 SIGNALS_ITSELF = """
 import os, signal, sys, time
-from compat_nvtx.profiler.live.totals.tree import Tree
+from compat_nvtx.profiler.live.totals.tree import TotalsTree
 summarise = Tree.summarise
 def slowly(*args, **kwargs):
     os.kill(os.getpid(), signal.SIGTERM), time.sleep(1.5)

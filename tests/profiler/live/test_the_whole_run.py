@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from compat_nvtx.profiler.launcher import deliveries
+from compat_nvtx.profiler.launcher import process_results as results
 from compat_nvtx.profiler.record import storing
 from support import processes
 from support.auto_jobs import COSTS, MIB, on_linux, row_of, run_in
@@ -347,5 +347,5 @@ def test_the_record_of_a_process_that_nobody_has_reaped_counts(tmp_path):
         os.waitid(os.P_PID, dead.pid, os.WEXITED | os.WNOWAIT)
         (folder / f"{dead.pid}-1.announced").touch()
         (folder / f"{dead.pid}-1.interim").write_text('{"record": {"rows": []}}')
-        still_running = (inbox := deliveries.Inbox(folder)).close()
-    assert (len(inbox.deliveries), inbox.lost, still_running) == (1, [], 0)
+        still_running = (inbox := results.Inbox(folder)).close()
+    assert (len(inbox.results), inbox.lost, still_running) == (1, [], 0)

@@ -10,14 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compat_nvtx.kinds import Title
-from compat_nvtx.listeners.open_ranges.calls import Pieces
+from compat_nvtx.listeners.open_ranges.calls import SplitCall
 from compat_nvtx.profiler.live.totals.sums import Reason
-from compat_nvtx.profiler.live.totals.tree import Tree
+from compat_nvtx.profiler.live.totals.tree import TotalsTree
 
 
 @given(st.lists(st.integers(0, 10**12), min_size=2, max_size=30), st.integers(1, 40))
 def test_sums_are_exact_and_quantiles_within_one_percent(pattern, repeats):
-    tree, durations = Tree(), pattern * repeats
+    tree, durations = TotalsTree(), pattern * repeats
     totals = tree.child(tree.root, Title("a"))
     for duration in durations:
         tree.add(totals, duration)
@@ -33,7 +33,7 @@ def test_sums_are_exact_and_quantiles_within_one_percent(pattern, repeats):
 
 @pytest.mark.parametrize("calls_between", [1, 1000])
 def test_pieces_are_one_call(calls_between):
-    tree, pieces = Tree(), Pieces(is_timed=True)
+    tree, pieces = TotalsTree(), SplitCall(is_timed=True)
     totals = tree.child(tree.root, Title("a"))
     tree.add(totals, 1)
     tree.add(totals, 50, pieces=pieces)
@@ -51,7 +51,7 @@ def test_a_reset_may_come_at_any_line_of_a_calls_later_piece():
         return trace
 
     for interrupted in itertools.count():
-        tree, pieces, lines = Tree(), Pieces(is_timed=True), itertools.count()
+        tree, pieces, lines = TotalsTree(), SplitCall(is_timed=True), itertools.count()
         totals = tree.child(tree.root, Title("range"))
         tree.add(totals, 1, pieces=pieces)
         before = sys.gettrace()
@@ -74,7 +74,7 @@ def test_a_reset_may_come_at_any_line_of_making_a_path():
         return trace
 
     for interrupted in itertools.count():
-        tree, lines = Tree(), itertools.count()
+        tree, lines = TotalsTree(), itertools.count()
         before = sys.gettrace()
         sys.settrace(trace)
         try:

@@ -48,7 +48,7 @@ def gate(tmp_path, capsys):
         (record(is_partial=True), "stopped early"),
         (record(kernels=None), "B did not measure model"),
         (record(kernels=(FFT,)), "aten::_fft_r2c, whose FLOPs are not known"),
-        (record(counting=1), "Record the baseline again"),
+        (record(counted_by="0.2"), "Record it again"),
         (record(peak=101 * MIB, origin=Origin(threads=4)), "threads: 1 in A, and 4 in B"),
         (record(kernels=(dataclasses.replace(MATMUL, flops=-1),)), "negative counts"),
     ],

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from ....internals.flags import is_symbolic
 from ....internals.patches import Hook
-from ....internals.unseen import call_unseen, never_compiled
+from ....internals.skip_dynamo import call_without_dynamo, never_compiled
 from ....kinds import COLLECTIVE, Kind
 from ....labels import Label
-from ....listeners.open_ranges.audience import audience
-from ....listeners.open_ranges.calls import Pieces
+from ....listeners.open_ranges.calls import SplitCall
+from ....listeners.open_ranges.registry import registry
 from . import training
 from .wrapping import in_range
 
@@ -19,20 +19,20 @@ _MAX_AWAITED = 1024
 
 class _Collective(NamedTuple):
     name: str
-    pieces: Pieces | None = None
+    pieces: SplitCall | None = None
 
 
-class _Thread(threading.local):
+class _CollectiveState(threading.local):
     is_in_one = False
 
 
-_thread = _Thread()
+_thread = _CollectiveState()
 _awaited: dict[Hashable, _Collective] = {}
 
 
 @never_compiled
 def _in_its_range(collective: _Collective) -> Hook:
-    label = call_unseen(_label_of, collective.name)
+    label = call_without_dynamo(_label_of, collective.name)
     _thread.is_in_one = True
     try:
         return (yield from in_range(label, collective.pieces))
@@ -47,11 +47,11 @@ def _label_of(name: str) -> Label:
 @never_compiled
 def _has_no_row() -> bool:
     """A mode or a tensor's subclass calls an op again from inside it, and tracing it is no call."""
-    return _thread.is_in_one or call_unseen(is_symbolic)
+    return _thread.is_in_one or call_without_dynamo(is_symbolic)
 
 
 def _new_collective(name: str) -> _Collective:
-    return _Collective(name, Pieces(audience.is_timing))
+    return _Collective(name, SplitCall(registry.is_timing))
 
 
 def _await(result: object, collective: _Collective) -> None:
@@ -70,9 +70,9 @@ def _take_awaited(work: object) -> _Collective:
 def _hook_of(name: str) -> Callable[..., Hook]:
     def hook(*_: object, **__: object) -> Hook:
         if not _has_no_row():
-            collective = call_unseen(_new_collective, name)
+            collective = call_without_dynamo(_new_collective, name)
             result = yield from _in_its_range(collective)
-            call_unseen(_await, result, collective)
+            call_without_dynamo(_await, result, collective)
         return None
 
     return hook
@@ -80,7 +80,7 @@ def _hook_of(name: str) -> Callable[..., Hook]:
 
 def _wait(work: object, *_: object, **__: object) -> Hook:
     if not _has_no_row():
-        yield from _in_its_range(call_unseen(_take_awaited, work))
+        yield from _in_its_range(call_without_dynamo(_take_awaited, work))
     return None
 
 

@@ -10,7 +10,7 @@ from ..disturbances import Disturbances
 from ..step_clock import StepClock
 from ..totals.sums import Reason
 from ..totals.timeline import Timeline
-from ..totals.tree import Tree
+from ..totals.tree import TotalsTree
 from . import garbage
 from .sampling import Sampler
 
@@ -20,7 +20,9 @@ _MAX_COLLECTIONS = 10_000
 class Gaps:
     """A ``StepWatcher``."""
 
-    def __init__(self, clock: StepClock, tree: Tree, timeline: Timeline, disturbances: Disturbances) -> None:
+    def __init__(
+        self, clock: StepClock, tree: TotalsTree, timeline: Timeline, disturbances: Disturbances
+    ) -> None:
         self.sampler = Sampler()
         self._clock, self._tree, self._timeline, self._disturbances = clock, tree, timeline, disturbances
         self._thread, self._thread_identity, self._is_timed = current.thread, threading.get_ident(), False

@@ -4,14 +4,16 @@ from ....util.weak import WeakTable
 from ..disturbances import Disturbances
 from ..step_clock import StepClock
 from ..totals.timeline import Timeline
-from ..totals.tree import Tree
+from ..totals.tree import TotalsTree
 from .gaps import Gaps
 
 
 class Loop:
     """A step ends where the next one's work begins, so that several optimizers in a row are one."""
 
-    def __init__(self, clock: StepClock, tree: Tree, timeline: Timeline, disturbances: Disturbances) -> None:
+    def __init__(
+        self, clock: StepClock, tree: TotalsTree, timeline: Timeline, disturbances: Disturbances
+    ) -> None:
         self.gaps = Gaps(clock, tree, timeline, disturbances)
         self._clock = clock
         clock.be_watched_by(self.gaps)

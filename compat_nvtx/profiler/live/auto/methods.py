@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 
 from ....internals.modules import is_a_built_module
-from ....internals.places import is_a_tool, locals_of, may_take_its_locals
+from ....internals.places import is_framework_file, locals_of, may_take_its_locals
 
 _SEEN = ".compat_nvtx"
 """No variable can have that name."""
@@ -25,7 +25,7 @@ def method_around(layer: torch.nn.Module) -> MethodCall | None:
     frame: FrameType | None = sys._getframe()
     while frame is not None:
         module = _module_of(frame)
-        if module is layer and not is_a_tool(frame.f_code.co_filename):
+        if module is layer and not is_framework_file(frame.f_code.co_filename):
             return None
         if module is not None and module is not layer and (owner is None or module is owner):
             owner, found = module, frame

@@ -9,7 +9,7 @@ from torch.optim import optimizer
 
 from ....compiler.dynamo.handoff import hand_off_live
 from ....internals.patches import Hook
-from ....internals.unseen import call_unseen, never_compiled, unseen
+from ....internals.skip_dynamo import call_without_dynamo, never_compiled, without_dynamo
 from ....listeners.open_ranges import paired
 from ....listeners.open_ranges.calls import Call, open_calls
 from ....ranges import range_pop, range_push
@@ -26,7 +26,7 @@ def _open_range() -> Call | None:
     return call if call is not None and call.emitter.label.category == _OURS else None
 
 
-@unseen
+@without_dynamo
 def step_out() -> list[Call]:
     """Interrupt the optimizer's ranges, if they are the innermost. Returns them, for ``step_in``."""
     interrupted = []
@@ -42,7 +42,7 @@ def step_out() -> list[Call]:
     return interrupted
 
 
-@unseen
+@without_dynamo
 def step_in(interrupted: list[Call]) -> None:
     for call in reversed(interrupted):
         call.open()
@@ -56,7 +56,7 @@ def _before_step(stepping: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     if is_dynamo_compiling():
         return None
     closure = args[1] if len(args) > 1 else kwargs.get("closure")
-    if not callable(closure) or not call_unseen(training.only_torch_sees_the_closure, stepping):
+    if not callable(closure) or not call_without_dynamo(training.only_torch_sees_the_closure, stepping):
         return None
     outside = functools.partial(_call_outside, closure)
     if len(args) > 1:
@@ -85,8 +85,8 @@ def _after_step(stepped: object, *_: object) -> None:
 @never_compiled
 def _stepped(stepped: object) -> None:
     # The step of a base class, or of a wrapped optimizer, ends inside another one.
-    if call_unseen(_open_range) is None and (loop := sessions.current.loop):
-        call_unseen(loop.end_optimizer, stepped)
+    if call_without_dynamo(_open_range) is None and (loop := sessions.current.loop):
+        call_without_dynamo(loop.end_optimizer, stepped)
 
 
 def around_a_scaled_step(scaler: object, optimizer: object, *_: object, **__: object) -> Hook:

@@ -8,8 +8,8 @@ from collections import Counter
 from types import CodeType, FrameType
 
 from ....compiler.dynamo.compile_time import is_compiling
-from ....internals.places import is_a_tool, short_file, without_collections
-from ....listeners.open_ranges.calls import Thread
+from ....internals.places import is_framework_file, short_file, without_collections
+from ....listeners.open_ranges.calls import ThreadState
 from ....util import threads
 from ...record.rows import Function
 
@@ -36,7 +36,7 @@ class Sampler:
         self._pending: Counter[_Place] = Counter()
         self.clear()
 
-    def start(self, main: Thread) -> None:
+    def start(self, main: ThreadState) -> None:
         if self._sampling is None:
             self._sampling = sampling = _Sampling(programs_interval=sys.getswitchinterval())
             sys.setswitchinterval(min(sampling.programs_interval, _SWITCH_SECONDS))
@@ -48,7 +48,7 @@ class Sampler:
             return  # the program has set another meanwhile
         sys.setswitchinterval(sampling.programs_interval + _AGAINST_TRUNCATION)
 
-    def _sample(self, sampling: "_Sampling", main: Thread, identity: int) -> None:
+    def _sample(self, sampling: "_Sampling", main: ThreadState, identity: int) -> None:
         chance = random.Random(0)  # or the samples could fall in step with the loop
         while True:
             threads.sleep(chance.uniform(0, 2 * _MEAN_SECONDS))
@@ -99,12 +99,14 @@ def _safely_place_of(thread: int) -> _Place | None:
 def _place_of(thread: int) -> _Place | None:
     """The innermost line that is not torch's, Python's or ours. If there is none, the innermost line."""
     innermost = frame = sys._current_frames().get(thread)
-    while frame is not None and _is_a_tool(frame):
+    while frame is not None and _is_framework_frame(frame):
         frame = frame.f_back
     frame = frame or innermost
     return None if frame is None else (frame.f_code, frame.f_lineno or frame.f_code.co_firstlineno)
 
 
-def _is_a_tool(frame: FrameType) -> bool:
+def _is_framework_frame(frame: FrameType) -> bool:
     """torch makes some of its functions from strings, so those have no file of its own."""
-    return is_a_tool(frame.f_code.co_filename) or str(frame.f_globals.get("__name__")).startswith("torch.")
+    return is_framework_file(frame.f_code.co_filename) or str(frame.f_globals.get("__name__")).startswith(
+        "torch."
+    )

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ....internals.fallbacks import or_give_up
+from ....internals.fallbacks import warning_on_failure
 from ....internals.flags import is_called_by
 
 _TRACER = "torch._dynamo.symbolic_convert"
@@ -14,7 +14,7 @@ def traced_variables() -> Iterator[tuple[Mapping[str, Any], Mapping[str, Any]]]:
     """The globals and the locals of each, innermost first. Reading them adds no guard."""
     found = []
     if is_called_by(_TRACER):
-        with or_give_up("--auto", "a model that compiled code calls may be named by its class"):
+        with warning_on_failure("--auto", "a model that compiled code calls may be named by its class"):
             from ....compiler.dynamo.arguments import peek
 
             tx = sys.modules[_TRACER].InstructionTranslator.current_tx().output.current_tx

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ....environment import TORCH
-from ....internals.fallbacks import or_give_up, private
+from ....internals.fallbacks import private, warning_on_failure
 from ....internals.flags import is_called_by
 from ....util.signals import ignoring
 
@@ -59,7 +59,7 @@ def first_shape(values: Iterable[Any]) -> Sequence[int] | None:
 
 def only_torch_sees_the_closure(stepping: torch.optim.Optimizer) -> bool:
     """Whether the optimizer's ``step`` is torch's own, and its arguments reach no hooks but our two."""
-    with or_give_up("--auto", "parts of a closure will count as the optimizer's"):
+    with warning_on_failure("--auto", "parts of a closure will count as the optimizer's"):
         module: Any = sys.modules["torch.optim.optimizer"]
         hooks = (
             *(module._global_optimizer_pre_hooks, module._global_optimizer_post_hooks),

@@ -14,11 +14,11 @@ from ....internals import autograd
 from ....internals.flags import is_symbolic
 from ....internals.modules import has_parameters, is_training, unwrapped
 from ....internals.patches import Hook, around
-from ....internals.unseen import call_unseen, never_compiled, unseen
+from ....internals.skip_dynamo import call_without_dynamo, never_compiled, without_dynamo
 from ....labels import Label
 from ....listeners.nvtx.emitters import emitter_for_label
-from ....listeners.open_ranges.audience import Listener, Turn, audience
-from ....listeners.open_ranges.calls import Call, Pieces
+from ....listeners.open_ranges.calls import Call, SplitCall
+from ....listeners.open_ranges.registry import Listener, Priority, registry
 from ....listeners.open_ranges.runs import Run
 from ..session import sessions
 from . import collectives, garbage, optimizers, training
@@ -32,15 +32,15 @@ from .wrapping import in_range
 _LOADING, _BACKWARD = Label("data loading"), Label("backward")
 
 
-class _Thread(threading.local):
+class _WatcherState(threading.local):
     is_in_a_model = is_in_a_loader = False
-    started_loading: Pieces | None = None
+    started_loading: SplitCall | None = None
 
 
-_thread = _Thread()
+_thread = _WatcherState()
 
 
-@unseen
+@without_dynamo
 def _tell_the_loop(event: Callable[..., None], *arguments: object) -> None:
     """The session of ``profile`` has none, as its calls are no part of the job's steps."""
     if (loop := sessions.current.loop) is not None:
@@ -57,13 +57,13 @@ def _is_outermost() -> bool:
 
 @never_compiled
 def _load(loader: object, *_: object, **__: object) -> Hook:
-    if _thread.is_in_a_loader or _thread.is_in_a_model or not call_unseen(_is_in_the_loop):
+    if _thread.is_in_a_loader or _thread.is_in_a_model or not call_without_dynamo(_is_in_the_loop):
         return None
     interrupted = optimizers.step_out()
     try:
         _tell_the_loop(Loop.begin_loading)
         # Starting the workers and waiting for their first batch are one call.
-        pieces = _thread.started_loading or call_unseen(Pieces, audience.is_timing)
+        pieces = _thread.started_loading or call_without_dynamo(SplitCall, registry.is_timing)
         _thread.started_loading = pieces if isinstance(loader, torch.utils.data.DataLoader) else None
         _thread.is_in_a_loader = True
         yield from in_range(_LOADING, pieces)
@@ -92,10 +92,10 @@ def _backward(_: object) -> Iterator[None]:
 
 def _other_work(label: Label) -> Callable[..., Hook]:
     def hook(*_: object, **__: object) -> Hook:
-        if call_unseen(is_symbolic):
+        if call_without_dynamo(is_symbolic):
             return None
         yield from in_range(label)
-        if call_unseen(_is_in_the_loop) and not _thread.is_in_a_model:
+        if call_without_dynamo(_is_in_the_loop) and not _thread.is_in_a_model:
             _tell_the_loop(Loop.end_work)
         return None
 
@@ -110,15 +110,15 @@ def _note_optimizer(made: object, *_: object, **__: object) -> None:
 def _call_module(module: Any, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if _thread.is_in_a_model or _thread.is_in_a_loader:
         return call(module, args, kwargs)
-    if (model := call_unseen(_model_of_the_loop, module)) is None:
+    if (model := call_without_dynamo(_model_of_the_loop, module)) is None:
         return call(module, args, kwargs)
     interrupted = optimizers.step_out()
     try:
         _tell_the_loop(_begin_model, model)
-        sizes = call_unseen(_name_the_call, model, args, kwargs)
+        sizes = call_without_dynamo(_name_the_call, model, args, kwargs)
         _thread.is_in_a_model = True
         result = call(module, args, kwargs)
-        call_unseen(sizes.end_call)
+        call_without_dynamo(sizes.end_call)
         return result
     finally:
         _thread.is_in_a_model = False
@@ -165,7 +165,7 @@ def _take_collections(closing: Call | None = None) -> None:
 class _CollectionCounter(Listener):
     """Takes garbage collections out of a call just before the timer counts that."""
 
-    turn = Turn.AFTER_TIMER
+    turn = Priority.AFTER_TIMER
 
     def is_listening(self, is_timed: bool) -> bool:
         return is_timed
@@ -190,7 +190,7 @@ def activate() -> None:
     annotate_every_model(by_owner=True)
     sessions.of_the_process.find_steps()
     garbage.watch()
-    audience.add(_CollectionCounter())
+    registry.add(_CollectionCounter())
     compile_time.watchers.append(_at_compilation)
     module_ranges.watch_calls(_call_module)
     optimizers.watch()

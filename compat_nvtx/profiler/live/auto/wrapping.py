@@ -1,19 +1,19 @@
 """A range around the function that a hook is for."""
 
 from ....internals.patches import Hook
-from ....internals.unseen import never_compiled, unseen
+from ....internals.skip_dynamo import never_compiled, without_dynamo
 from ....labels import Label
 from ....listeners.nvtx.emitters import emitter_for_label
-from ....listeners.open_ranges.calls import Call, Pieces
+from ....listeners.open_ranges.calls import Call, SplitCall
 
 
-@unseen
-def _call_of(label: Label, pieces: Pieces | None) -> Call:
+@without_dynamo
+def _call_of(label: Label, pieces: SplitCall | None) -> Call:
     return Call(emitter_for_label(label), pieces)
 
 
 @never_compiled
-def in_range(label: Label, pieces: Pieces | None = None) -> Hook:
+def in_range(label: Label, pieces: SplitCall | None = None) -> Hook:
     call = _call_of(label, pieces)
     try:
         call.open()

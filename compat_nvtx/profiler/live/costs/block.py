@@ -4,9 +4,9 @@ import contextlib
 import weakref
 from collections.abc import Mapping
 
-from ....internals.fallbacks import or_give_up
-from ....internals.unseen import unseen
-from ....listeners.open_ranges.audience import audience
+from ....internals.fallbacks import warning_on_failure
+from ....internals.skip_dynamo import without_dynamo
+from ....listeners.open_ranges.registry import registry
 from ....util.diagnostics import warn_once
 from ...ops.op_recorder import LOSS
 from ...record.costs import check_peaks
@@ -21,10 +21,10 @@ class Block:
         self._given_peaks = dict(given_peaks)
         self._entered: list[contextlib.ExitStack] = []
 
-    @unseen
+    @without_dynamo
     def __enter__(self) -> None:
         with contextlib.ExitStack() as undo:
-            with or_give_up("costs", LOSS):
+            with warning_on_failure("costs", LOSS):
                 self._begin(undo)
             self._entered.append(undo.pop_all())
 
@@ -40,13 +40,13 @@ class Block:
         found.block = weakref.ref(self)
         undo.callback(_end, found)
         undo.callback(sessions.begin(sessions.current.turned_on()))
-        undo.enter_context(audience.joined_by(RangeMarker()))
+        undo.enter_context(registry.listening(RangeMarker()))
 
-    @unseen
+    @without_dynamo
     def __exit__(self, *_: object) -> None:
         self._entered.pop().close()
 
 
 def _end(recording: Recording) -> None:
-    with or_give_up("costs", LOSS):
+    with warning_on_failure("costs", LOSS):
         recording.end()

@@ -14,7 +14,7 @@ from ....kinds import RangePath, with_those_around
 from ....listeners.open_ranges.calls import open_calls
 from ....util.tables import some_of
 from ...ops.averages import Average, average, sums_of
-from ...ops.ledger import Account, Ledger
+from ...ops.ledger import CallCosts, CostLedger
 from ...ops.levels import Levels
 from ...record import boards
 from ...record.costs import Costs, Held, Memory, Peak
@@ -36,10 +36,10 @@ _AT_THE_LIMIT = (
 )
 
 
-class Findings(NamedTuple):
+class ProfileResult(NamedTuple):
     """Of one recording."""
 
-    ledger: Ledger
+    ledger: CostLedger
     levels: Levels
     texts: LineTexts
     notes: Sequence[str]
@@ -165,7 +165,7 @@ class Collected:
         """The note stands until the next recording."""
         self._latest_notes = list(dict.fromkeys([*self._latest_notes, note]))
 
-    def add(self, found: Findings) -> None:
+    def add(self, found: ProfileResult) -> None:
         device, notes = found.device(), list(found.notes)
         memory = found.levels.memory(device)
         memory = memory and dataclasses.replace(memory, step=found.step)
@@ -312,14 +312,14 @@ def _patterns_at(path: RangePath, rows: Sequence[Row]) -> set[str]:
     return around or {row.stem for row in calls if path in with_those_around(row.path)}
 
 
-def _entry(accounts: Sequence[Account], found: Findings, recorded: _Recorded) -> _Entry:
+def _entry(accounts: Sequence[CallCosts], found: ProfileResult, recorded: _Recorded) -> _Entry:
     sums, notes = sums_of(accounts), []
     costs = average(accounts, len(accounts), recorded.device, found.texts.can_be_changed)
     is_steady = not (found.has_compiled or accounts[0].is_first)
     calls_in_step = len(accounts) if found.is_a_step else 0
     if sums.misses_frees_on_cpu and recorded.device == "cpu":
         costs, notes = costs._replace(peak_bytes=None, kept_bytes=None), [_UNSEEN_FREES]
-    entry = _Entry(costs, len(accounts), not sums.is_sealed, notes, recorded)
+    entry = _Entry(costs, len(accounts), not sums.is_opaque, notes, recorded)
     return entry.with_measured(is_steady=is_steady, calls_in_step=calls_in_step)
 
 

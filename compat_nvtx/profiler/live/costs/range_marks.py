@@ -5,14 +5,13 @@ from collections.abc import Hashable, Iterator, Sequence
 from itertools import starmap
 
 from ....internals.flags import is_symbolic
-from ....internals.unseen import call_unseen
-from ....listeners.open_ranges.audience import Listener
+from ....internals.skip_dynamo import call_without_dynamo
 from ....listeners.open_ranges.calls import Call
+from ....listeners.open_ranges.registry import Listener
 from ....listeners.open_ranges.runs import Run
 from ...ops.marks import Closed, Opened
 from ..session import sessions
 from ..totals.sums import Totals
-from .recording import Recording
 
 
 def totals_of(call: Call) -> Totals:
@@ -41,7 +40,7 @@ class RangeMarker(Listener):
         return is_timed
 
     def open(self, call: Call) -> None:
-        if (recording := Recording.current) and recording.is_marking and not call.is_span:
+        if (recording := sessions.recording) and recording.is_marking and not call.is_span:
             totals = totals_of(call)
             if totals.title.kind.role == "shape" and not (call.pieces and call.pieces.numbers):
                 recording.note_input(totals.title.name)
@@ -50,11 +49,11 @@ class RangeMarker(Listener):
             )
 
     def close(self, call: Call) -> None:
-        if recording := Recording.current:
+        if recording := sessions.recording:
             recording.mark(Closed(call.order, call.pieces or call.order))
 
     def follow(self, run: Run) -> Iterator[object] | None:
-        if (recording := Recording.current) is None or not recording.is_marking or is_symbolic():
+        if (recording := sessions.recording) is None or not recording.is_marking or is_symbolic():
             return None
         totals = totals_of_run(run)
         are_first, opened = [not each.is_past_its_first_call() for each in totals], list[int]()
@@ -67,4 +66,4 @@ class RangeMarker(Listener):
                 recording.mark(Opened((run.order, number), totals[number].path, are_first[number]))
 
         run.at_end.append(lambda: move(opened.copy(), ()))
-        return starmap(functools.partial(call_unseen, move), run.script.outline.moves)
+        return starmap(functools.partial(call_without_dynamo, move), run.script.outline.moves)

@@ -10,30 +10,30 @@ import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, cast
+from typing import Any, cast
 
 from ....compiler.dynamo import compile_time
 from ....internals import autograd, autograd_graph, kineto, profiler
 from ....internals.cuda import has_started
-from ....internals.fallbacks import or_give_up
+from ....internals.fallbacks import warning_on_failure
 from ....internals.flags import is_symbolic
 from ....internals.patches import around
 from ....internals.places import without_collections
-from ....internals.unseen import call_unseen, unseen
+from ....internals.skip_dynamo import call_without_dynamo, without_dynamo
 from ....listeners.device.captures import any_capture
 from ....listeners.nvtx.events import tool
 from ....util import signals
 from ...ops import op_recorder
 from ...ops.census import Census
-from ...ops.ledger import Ledger
+from ...ops.ledger import CostLedger
 from ...ops.levels import Levels
-from ...ops.marks import Freed, Launched, Mark, Opened, Paused, Sealed
-from ...ops.reader import Passed, Reader
+from ...ops.marks import Freed, Launched, Mark, OpaqueRegion, Opened, Paused
+from ...ops.reader import EdgePassed, Reader
 from ..device_clock import SECONDS_AT_EXIT
 from ..line_texts import LineTexts
-from ..session import Session
-from .collected import Findings
-from .following import Follower
+from ..session import Session, sessions
+from .collected import ProfileResult
+from .line_tracer import LineTracer
 
 MAX_EVENTS = 1_000_000
 """An event is a line, a call or an operator that Python runs outside torch, or one end of a range."""
@@ -52,20 +52,16 @@ _UNFINISHED = (
 _FORKED = "Measuring stopped where the process forked, as for a loader's workers."
 
 
-_in_use = threading.Lock()
-"""It is held from before the profiler starts until that has stopped."""
-
-
 def begin(session: Session, limit: int = MAX_EVENTS) -> "Recording | str":
     """A recording of this thread, or else the reason why none can begin here and now."""
     _on_its_thread(Recording.end_if_left_behind)
-    if not _in_use.acquire(blocking=False):
+    if not sessions.profiler_lock.acquire(blocking=False):
         return "Costs were already being measured."
     try:
         return _obstacle(session) or Recording(session, limit)
     finally:
-        if Recording.current is None:
-            _in_use.release()
+        if sessions.recording is None:
+            sessions.profiler_lock.release()
 
 
 def _obstacle(session: Session) -> str | None:
@@ -80,8 +76,6 @@ def _obstacle(session: Session) -> str | None:
 
 class Recording:
     """Once it has ended, it stops the profiler as soon as no event is open, and hands its costs in."""
-
-    current: ClassVar["Recording | None"] = None
 
     def __init__(self, session: Session, limit: int) -> None:
         self.session, self._costs = session, session.keep_costs()
@@ -99,8 +93,8 @@ class Recording:
         self._limit_reached: int | None = None
         self._step = session.step_if_marked
         self._sizes = defaultdict[str, list[int]](list)
-        self._reader, self._follower = Reader(has_allocations=True), Follower(self)
-        self._followers = {self.thread: self._follower}
+        self._reader, self._line_tracer = Reader(has_allocations=True), LineTracer(self)
+        self._line_tracers = {self.thread: self._line_tracer}
         try:
             with self.session.disturbances.pausing(), op_recorder.unobserved():
                 if gc.isenabled():
@@ -108,17 +102,17 @@ class Recording:
                 if self._costs.run_memory is not None:
                     self._costs.run_memory.on_cpu.pause()
                 self._levels = Levels(self._watch_older_tensors())
-                self._ledger = Ledger(self._levels, autograd_graph.next_number())
+                self._ledger = CostLedger(self._levels, autograd_graph.next_number())
                 op_recorder.start(on_cuda=self._uses_cupti)
-            Recording.current = self
+            sessions.set_recording(self)
             session.disturbances.begin_measuring()
             if hasattr(os, "fork"):
                 _before_fork.install()
-            self._follower.begin()
+            self._line_tracer.begin()
         except BaseException:
-            Recording.current = None
+            sessions.set_recording(None)
             session.disturbances.end_measuring()
-            self._follower.end()
+            self._line_tracer.end()
             self._clean_up()
             raise
 
@@ -139,19 +133,19 @@ class Recording:
             return True
         return autograd.is_in_a_backward_pass() and kineto.is_running()
 
-    def _follower_here(self) -> Follower:
+    def _line_tracer_here(self) -> LineTracer:
         thread = threading.get_ident()
-        if thread not in self._followers:
-            self._followers[thread] = Follower(self, parent=self._follower)
-            self._followers[thread].begin()
-        return self._followers[thread]
+        if thread not in self._line_tracers:
+            self._line_tracers[thread] = LineTracer(self, parent=self._line_tracer)
+            self._line_tracers[thread].begin()
+        return self._line_tracers[thread]
 
-    @unseen
+    @without_dynamo
     def follow_autograds_thread(self, *_: object) -> None:
         """A hook for the nodes of a backward pass. A device's nodes run on a thread of that device."""
-        with or_give_up("costs", op_recorder.LOSS):
+        with warning_on_failure("costs", op_recorder.LOSS):
             if self.is_marking and self.runs_here():
-                self._follower_here()
+                self._line_tracer_here()
 
     def note_input(self, pattern: str) -> None:
         if (sizes := self.session.shapes.sizes.get(pattern)) is not None:
@@ -180,7 +174,7 @@ class Recording:
         number = self._number_of(mark)
         if self._hides_ops:
             kineto.set_paused(False)
-        opened = op_recorder.open_mark(number, is_held=isinstance(mark, Launched | Sealed))
+        opened = op_recorder.open_mark(number, is_held=isinstance(mark, Launched | OpaqueRegion))
         if self._hides_ops:
             kineto.set_paused(True)
         return opened
@@ -213,7 +207,7 @@ class Recording:
         results = op_recorder.stop()
         with op_recorder.unobserved():
             for event in (event for item in results.roots() for event in self._reader.events(item)):
-                if not isinstance(event, Passed):
+                if not isinstance(event, EdgePassed):
                     self._ledger.take(event)
                 elif not event.edge.is_end:
                     mark = self._marks[cast(int, event.edge.of)]
@@ -233,22 +227,22 @@ class Recording:
     def set_paused(self, is_paused: bool) -> None:
         """What a compiler runs is no work of the model's."""
         if self.is_marking and is_paused != self._is_paused:
-            follower = self._follower_here()
-            if is_paused and follower.is_replaced:
+            tracer = self._line_tracer_here()
+            if is_paused and tracer.is_replaced:
                 self._failure = _INTERRUPTED
             self.has_compiled, self._is_paused = True, False
             kineto.set_paused(False)
             self.mark(Paused(is_paused))
             kineto.set_paused(is_paused or self._hides_ops or not self.is_marking)
             self._is_paused = is_paused
-            follower.set_paused(is_paused)
+            tracer.set_paused(is_paused)
 
     def end(self, cut_short_by: str | None = None, *, at_once: bool = False) -> None:
-        if Recording.current is self and threading.get_ident() != self.thread:
+        if sessions.recording is self and threading.get_ident() != self.thread:
             self._failure, self.is_marking = _INTERRUPTED, False  # its own thread stops it, at its next line
-        elif Recording.current is self:
+        elif sessions.recording is self:
             self.set_paused(False)
-            if self._follower.is_replaced:
+            if self._line_tracer.is_replaced:
                 self._failure = _INTERRUPTED
             self._end_marks(cut_short_by)
             if at_once or self._failure:
@@ -259,7 +253,11 @@ class Recording:
     def end_if_left_behind(self) -> None:
         """An exception from a signal's handler has kept it from ending, or from following lines."""
         has_lost_its_block = self.block is not None and self.block() is None
-        if has_lost_its_block or not self.is_marking or (self._follower.is_replaced and not self._is_paused):
+        if (
+            has_lost_its_block
+            or not self.is_marking
+            or (self._line_tracer.is_replaced and not self._is_paused)
+        ):
             self.end()
 
     def _end_marks(self, cut_short_by: str | None) -> None:
@@ -278,19 +276,20 @@ class Recording:
     def _can_stop(self) -> bool:
         if threading.get_ident() != self.thread:
             return False
-        return not (self._follower.has_open_events or autograd.is_in_a_backward_pass() or any_capture())
+        return not (self._line_tracer.has_open_events or autograd.is_in_a_backward_pass() or any_capture())
 
     def stop_if_safe(self) -> None:
-        if Recording.current is self and self._can_stop():
+        if sessions.recording is self and self._can_stop():
             self._stop()
 
     def _stop(self) -> None:
-        Recording.current, self._watchers = None, []
+        sessions.set_recording(None)
+        self._watchers = []
         try:
-            self._follower.end()
-            with self.session.disturbances.pausing(), or_give_up("costs", op_recorder.LOSS):
+            self._line_tracer.end()
+            with self.session.disturbances.pausing(), warning_on_failure("costs", op_recorder.LOSS):
                 if self._failure is None and self._read_part():
-                    self._costs.add(self._findings())
+                    self._costs.add(self._result())
                 else:
                     self._costs.note(str(self._failure))
         finally:
@@ -300,7 +299,7 @@ class Recording:
                 self._clean_up()
                 raise
             finally:
-                _in_use.release()
+                sessions.profiler_lock.release()
 
     def _clean_up(self) -> None:
         op_recorder.discard()
@@ -319,18 +318,18 @@ class Recording:
             " not allow it; torch's warning above has its error"
         )
 
-    def _findings(self) -> Findings:
+    def _result(self) -> ProfileResult:
         notes = list(self._notes)
-        if self._follower.has_lost_lines:
+        if self._line_tracer.has_lost_lines:
             notes.append(_LOST_LINES)
         if "cuda" in self._ledger.devices:
             notes.append(
                 _SLOWED if self._has_launches else f"Kernel times are missing: {self._why_no_cupti()}."
             )
-        return Findings(
+        return ProfileResult(
             ledger=self._ledger,
             levels=self._levels,
-            texts=LineTexts(self._follower.codes),
+            texts=LineTexts(self._line_tracer.codes),
             notes=notes,
             has_compiled=self.has_compiled,
             is_a_step=self.is_a_step,
@@ -342,23 +341,25 @@ class Recording:
 
 
 def _on_its_thread(action: Callable[[Recording], object]) -> None:
-    if (recording := Recording.current) and recording.thread == threading.get_ident():
-        call_unseen(action, recording)
+    if (recording := sessions.recording) and recording.thread == threading.get_ident():
+        call_without_dynamo(action, recording)
 
 
 def _pause_for_the_compiler(begins: bool) -> None:
-    if (recording := Recording.current) and recording.runs_here():
-        call_unseen(recording.set_paused, begins)
+    if (recording := sessions.recording) and recording.runs_here():
+        call_without_dynamo(recording.set_paused, begins)
 
 
 @contextlib.contextmanager
 def _following_autograds_threads(start: autograd.PassStart) -> Iterator[None]:
     """The pass stays on those threads, since cuBLAS, cuDNN and cudagraph trees keep their state by thread."""
     with contextlib.ExitStack() as hooks:
-        recording = Recording.current
+        recording = sessions.recording
         is_real = not (is_symbolic() or autograd_graph.is_compiled_by_autograd())
         if is_real and recording and recording.is_marking and recording.runs_here():
-            with or_give_up("costs", "a GPU's backward pass will lack its lines and compiled kernels"):
+            with warning_on_failure(
+                "costs", "a GPU's backward pass will lack its lines and compiled kernels"
+            ):
                 if not autograd_graph.stays_on_the_cpu(start.outputs):
                     for _, node in autograd_graph.execution_order(start.outputs, (), start.accumulates):
                         hooks.enter_context(node.register_prehook(recording.follow_autograds_thread))

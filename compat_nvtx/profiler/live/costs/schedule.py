@@ -15,11 +15,11 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 
 from ....compiler.dynamo import compile_time
 from ....internals import autograd
-from ....internals.fallbacks import or_give_up
+from ....internals.fallbacks import warning_on_failure
 from ....internals.flags import is_capturing_cuda_graph, is_symbolic
 from ....kinds import RangePath
-from ....listeners.open_ranges.audience import audience
 from ....listeners.open_ranges.calls import Call, innermost
+from ....listeners.open_ranges.registry import registry
 from ....listeners.open_ranges.runs import Run
 from ...ops.op_recorder import LOSS
 from ..session import Session, sessions
@@ -53,7 +53,7 @@ def _is_on_the_main_thread() -> bool:
 
 def _read_memory(read: Callable[[], None]) -> None:
     if _is_on_the_main_thread() and not (is_symbolic() or is_capturing_cuda_graph()):
-        with or_give_up("costs", "the peak of memory will be that of the measured steps"):
+        with warning_on_failure("costs", "the peak of memory will be that of the measured steps"):
             read()
 
 
@@ -91,7 +91,7 @@ class Schedule(RangeMarker):
         if innermost() is None:
             _read_memory(lambda: self._memory.before_range(self._clock.step))
         if not call.is_span:
-            with or_give_up("costs", LOSS):
+            with warning_on_failure("costs", LOSS):
                 self._meet({totals_of(call): call.pieces}, call.order)
         super().open(call)
 
@@ -106,7 +106,7 @@ class Schedule(RangeMarker):
             _read_memory(lambda: self._memory.after_range(self._clock.step, totals_of(call).path))
 
     def at_compilation(self, begins: bool) -> None:
-        if Recording.current is not None:
+        if sessions.recording is not None:
             return
         if begins:
             self._memory.on_cpu.pause()
@@ -117,7 +117,7 @@ class Schedule(RangeMarker):
         if not self._is_active:
             return None
         run.at_end.append(lambda: self._leave(run.order))
-        with or_give_up("costs", LOSS):
+        with warning_on_failure("costs", LOSS):
             totals = totals_of_run(run)
             outermost = (number for number, parent in enumerate(run.script.outline.parents) if parent is None)
             self._meet({totals[number]: call_of(run, number) for number in outermost}, run.order)
@@ -222,7 +222,7 @@ class Schedule(RangeMarker):
             self._recording.end()
 
     def at_step(self) -> None:
-        with or_give_up("costs", LOSS):
+        with warning_on_failure("costs", LOSS):
             if (recording := self._recording) and self._is_in_a_step and recording.is_marking:
                 recording.is_a_step = True
             self.end()
@@ -247,7 +247,7 @@ def activate(given_peaks: Mapping[str, float]) -> None:
     schedule, costs = Schedule(session), session.keep_costs()
     costs.give_peaks(given_peaks)
     costs.finish_with(schedule.end)
-    audience.add(schedule)
+    registry.add(schedule)
     compile_time.watchers.append(schedule.at_compilation)
     session.clock.between_steps.append(schedule.at_step)
     autograd.wrap_each_pass(schedule.around_backward)

@@ -12,12 +12,12 @@ from ....internals.cuda import has_started
 from ....kinds import REPLAY, Title
 from ....listeners.device.captured import CapturedRanges, Titles
 from ....listeners.device.captures import any_capture, reading
-from ....listeners.device.tracks import Streams, Track, warn_of_failure
+from ....listeners.device.tracks import EventTrack, Streams, warn_of_failure
 from ....listeners.open_ranges.calls import current, open_calls
 from ..device_clock import DeviceClock
 from .sums import Totals
 from .timeline import Timeline
-from .tree import Tree
+from .tree import TotalsTree
 
 # Reading a sample takes a few microseconds for each boundary.
 _REPLAYS_PER_SAMPLE = 16
@@ -28,7 +28,7 @@ _MAX_WAITING = 4096
 class _Place:
     """The replays of one graph under one path."""
 
-    def __init__(self, graph: CapturedRanges, parent: Totals, tree: Tree, changing: set[str]) -> None:
+    def __init__(self, graph: CapturedRanges, parent: Totals, tree: TotalsTree, changing: set[str]) -> None:
         self.graph, self.parent = graph, parent
         paths = [
             tuple(_without(changing, title) for title in path) for path in _inside(parent, graph.paths())
@@ -61,7 +61,7 @@ def _without(changing: set[str], title: Title) -> Title:
 @dataclasses.dataclass(slots=True)
 class _Replay:
     place: _Place
-    track: Track | None
+    track: EventTrack | None
     """None once its time is known."""
     streams: Streams = frozenset()
     on_host: int = 0
@@ -70,7 +70,7 @@ class _Replay:
 
 
 class Replays:
-    def __init__(self, tree: Tree, device: DeviceClock, timeline: Timeline) -> None:
+    def __init__(self, tree: TotalsTree, device: DeviceClock, timeline: Timeline) -> None:
         self._tree, self._device, self._timeline = tree, device, timeline
         self._places: dict[tuple[CapturedRanges, Totals, int], _Place] = {}
         self._changing: set[str] = set()

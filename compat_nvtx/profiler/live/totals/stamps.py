@@ -9,13 +9,13 @@ import operator
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 
-from ....listeners.device.tracks import Leg, Track
-from ....listeners.open_ranges.calls import Pieces
+from ....listeners.device.tracks import EventTrack, StreamSegment
+from ....listeners.open_ranges.calls import SplitCall
 from ....listeners.open_ranges.runs import RunsFrame
 from ....listeners.open_ranges.scripts import Piece, Script
 from .sums import Reason, Totals
 from .timeline import TimedCall, Timeline
-from .tree import Tree
+from .tree import TotalsTree
 
 # Counting a batch pauses the program for a few milliseconds. Fewer runs at a time would make each cost more.
 _RUNS_PER_BATCH, _STAMPS_PER_BATCH, _MAX_STAMPS = 64, 4096, 32768
@@ -25,7 +25,7 @@ _MAX_LAYOUTS = 1024
 class Layout:
     """Where the ranges of a script are counted, under one parent."""
 
-    def __init__(self, script: Script, parent: Totals, tree: Tree) -> None:
+    def __init__(self, script: Script, parent: Totals, tree: TotalsTree) -> None:
         self.script, self.is_new, self._tree = script, True, tree
         self.totals: list[Totals] = []
         for emitter, above in zip(script.emitters, script.outline.parents, strict=True):
@@ -52,9 +52,9 @@ class Stamps:
     backward_pass: int | None
     size: int
     host: list[int] = dataclasses.field(default_factory=list)
-    track: Track | None = None
+    track: EventTrack | None = None
     device: list[int] | None = None
-    legs: tuple[Leg, ...] = ()
+    legs: tuple[StreamSegment, ...] = ()
     is_whole: bool = True
     is_measured: bool = False
     compilations: Sequence[tuple[int, int]] = ()
@@ -85,7 +85,7 @@ class Stamps:
 class StampQueue:
     """The runs whose stamps are not in the totals yet."""
 
-    def __init__(self, tree: Tree, timeline: Timeline) -> None:
+    def __init__(self, tree: TotalsTree, timeline: Timeline) -> None:
         self._tree, self._timeline = tree, timeline
         self._layouts: dict[tuple[Script, Totals], Layout] = {}
         self._waiting: deque[Stamps] = deque()
@@ -153,7 +153,7 @@ class StampQueue:
 
     def _add_one_by_one(self, run: Stamps) -> None:
         layout, stamps = run.layout, run.device or run.host
-        own: defaultdict[int, Pieces] = defaultdict(lambda: Pieces(is_timed=True))
+        own: defaultdict[int, SplitCall] = defaultdict(lambda: SplitCall(is_timed=True))
         for number, start, end in run.reached():
             instance = layout.script.outline.instances[number]
             on_host = run.host[end] - run.host[start] - run.within(run.pauses, start, end)

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 
 from ....kinds import MAX_DEPTH, MAX_PATHS, OVERFLOW, RangePath, Title
 from ....listeners.device.tracks import Streams
-from ....listeners.open_ranges.calls import Pieces, open_calls, titles_of
+from ....listeners.open_ranges.calls import SplitCall, open_calls, titles_of
 from ....listeners.open_ranges.runs import Run
 from .sums import LeftOut, Reason, Summary, Totals
 
 
-class Tree:
+class TotalsTree:
     def __init__(self) -> None:
         # Reentrant: the garbage collector can close a generator's range, and a signal handler can report,
         # wherever a call returns or a loop turns. So no index or key is used past a call.
@@ -83,7 +83,7 @@ class Tree:
         duration: int,
         reason: Reason | None = None,
         compiling: int = 0,
-        pieces: Pieces | None = None,
+        pieces: SplitCall | None = None,
         host: int | None = None,
         streams: Streams | None = None,
     ) -> None:

@@ -18,8 +18,8 @@ from torch import nn
 
 from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx import annotate_modules, range_pop, range_push, timing
-from compat_nvtx.listeners.open_ranges.audience import Listener, audience
 from compat_nvtx.listeners.open_ranges.calls import current
+from compat_nvtx.listeners.open_ranges.registry import Listener, registry
 from compat_nvtx.profiler.live.session import Session, sessions
 from compat_nvtx.profiler.live.totals import timeline
 from support import counted
@@ -316,7 +316,7 @@ class Notes(Listener):
 def test_a_new_listener_is_two_methods(backend):
     model = nn.Sequential(nn.Identity())
     step = R("step")(lambda x: model((counted.compiled(two_layers, backend) if backend else two_layers)(x)))
-    with annotate_modules(model), audience.joined_by(notes := Notes()):
+    with annotate_modules(model), registry.listening(notes := Notes()):
         range_push("pushed"), step(torch.eye(2)), range_pop()
     step(torch.eye(2))
     assert (
@@ -326,8 +326,8 @@ def test_a_new_listener_is_two_methods(backend):
 
 
 def test_a_range_from_before_anyone_could_listen_closes_no_other(monkeypatch):
-    monkeypatch.setattr(audience, "_may_start_timing", False)
-    monkeypatch.setattr(audience, "wants_calls", False)
+    monkeypatch.setattr(registry, "_may_start_timing", False)
+    monkeypatch.setattr(registry, "wants_calls", False)
 
     async def request(gate):
         with R("request"):
@@ -338,7 +338,7 @@ def test_a_range_from_before_anyone_could_listen_closes_no_other(monkeypatch):
         unheard = asyncio.create_task(request(first))
         await asyncio.sleep(0)
         assert not current.thread.open
-        with audience.joined_by(notes := Notes()):
+        with registry.listening(notes := Notes()):
             heard = asyncio.create_task(request(second))
             await asyncio.sleep(0)
             first.set(), await unheard

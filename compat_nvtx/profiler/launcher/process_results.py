@@ -31,7 +31,7 @@ class FailedChild:
 
 
 @dataclasses.dataclass(frozen=True)
-class Delivery:
+class ProcessResult:
     record: Record
     notes: tuple[str, ...] = ()
     trace: str | None = None
@@ -46,8 +46,8 @@ class Delivery:
 
 def of_this_process(
     record: Record, notes: Sequence[str], trace: str | None, interpreter: Interpreter
-) -> Delivery:
-    return Delivery(
+) -> ProcessResult:
+    return ProcessResult(
         record,
         tuple(notes),
         trace,
@@ -80,13 +80,13 @@ def announce() -> None:
             _own_file(_FOLDER, _ANNOUNCED_BY_A_WORKER if worker() else _ANNOUNCED).touch()
 
 
-def hand_in(delivery: Delivery, *, is_final: bool = True) -> bool:
+def submit(result: ProcessResult, *, is_final: bool = True) -> bool:
     """Returns False if this process is of no job, has outlived it, or runs on another machine."""
     if _FOLDER:
         with ignoring(OSError):
             suffix = _FINAL if is_final else _INTERIM
             unfinished = _own_file(_FOLDER, f"{suffix}.unfinished")
-            unfinished.write_text(json.dumps(delivery, default=_fields_of))
+            unfinished.write_text(json.dumps(result, default=_fields_of))
             unfinished.replace(_own_file(_FOLDER, suffix))
             return True
     return False
@@ -102,13 +102,13 @@ class Inbox:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._latest: dict[str, Delivery] = {}
+        self._latest: dict[str, ProcessResult] = {}
         self._interim_times: dict[Path, int] = {}
         self._unfinished: dict[str, bool] = {}
         """The processes that have announced a record and left no final one, and whether each is a worker."""
 
     @property
-    def deliveries(self) -> list[Delivery]:
+    def results(self) -> list[ProcessResult]:
         return list(self._latest.values())
 
     @property
@@ -170,5 +170,5 @@ class Inbox:
         return len(running)
 
 
-def _read(path: Path) -> Delivery:
-    return from_json(Delivery, json.loads(path.read_bytes()), path.name)
+def _read(path: Path) -> ProcessResult:
+    return from_json(ProcessResult, json.loads(path.read_bytes()), path.name)

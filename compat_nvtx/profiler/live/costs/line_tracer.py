@@ -7,12 +7,12 @@ from typing import Any, Protocol
 
 import torch
 
-from ....internals.fallbacks import give_up
-from ....internals.places import is_a_tool, locals_of, shares_its_variables
-from ....internals.unseen import call_unseen, never_compiled
+from ....internals.fallbacks import warn_of_lost_feature
+from ....internals.places import is_framework_file, locals_of, shares_its_variables
+from ....internals.skip_dynamo import call_without_dynamo, never_compiled
 from ...ops import generated_code
 from ...ops.generated_code import GeneratedCode, Lines
-from ...ops.marks import At, GraphBegan, GraphEnded, Launched, Mark, Sealed, Unsealed, Unseen
+from ...ops.marks import At, GraphBegan, GraphEnded, Launched, Mark, OpaqueRegion, OpaqueRegionEnded, Unseen
 from ...ops.op_recorder import CALLERS_OF_OPS, LOSS, TRANSFORMS
 from .line_counts import LineCounts
 
@@ -29,7 +29,7 @@ _HANDS_OVER = {
 
 
 def _is_left_alone(code: CodeType) -> bool:
-    return is_a_tool(code.co_filename) or (_COPIES_EVERY_FRAME and shares_its_variables(code))
+    return is_framework_file(code.co_filename) or (_COPIES_EVERY_FRAME and shares_its_variables(code))
 
 
 def _hands_work_to_a_thread(frame: Any) -> bool:
@@ -38,7 +38,7 @@ def _hands_work_to_a_thread(frame: Any) -> bool:
         return False
     while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in sys.stdlib_module_names:
         frame = frame.f_back
-    if frame is None or is_a_tool(frame.f_code.co_filename):
+    if frame is None or is_framework_file(frame.f_code.co_filename):
         return frame is not None and frame.f_code.co_name == "parallel_apply"
     return any(each is torch or each is torch.nn for each in frame.f_globals.values())
 
@@ -63,10 +63,10 @@ class Marker(Protocol):
     def spoil(self) -> None: ...
 
 
-class Follower:
+class LineTracer:
     """The line tracer of one thread. That of an autograd thread has the recorded thread's as its parent."""
 
-    def __init__(self, marker: Marker, parent: "Follower | None" = None) -> None:
+    def __init__(self, marker: Marker, parent: "LineTracer | None" = None) -> None:
         self._marker, self._parent, self._lines = marker, parent, Lines()
         self._files: dict[str, GeneratedCode | None] = {} if parent is None else parent._files
         self._counts: LineCounts = LineCounts() if parent is None else parent._counts
@@ -132,7 +132,10 @@ class Follower:
     @never_compiled
     def _trace(self, frame: FrameType, event: str, _: object) -> Any:
         self._in_event = frame
-        tracer, has_a_copy = call_unseen(self._at_event, frame, event), call_unseen(self._has_a_copy, frame)
+        tracer, has_a_copy = (
+            call_without_dynamo(self._at_event, frame, event),
+            call_without_dynamo(self._has_a_copy, frame),
+        )
         self._in_event = None
         # Up to 3.12, Python copies a frame's variables, and writes the copy back when we return. A stale one
         # would keep freed tensors alive, and undo what another thread has stored. So no call may follow.
@@ -169,7 +172,7 @@ class Follower:
                 self._leave(frame)
         except Exception as error:  # it would be raised in the user's code
             self._marker.spoil()
-            give_up("costs", error, LOSS)
+            warn_of_lost_feature("costs", error, LOSS)
         return None
 
     def _is_followed(self, frame: FrameType) -> bool:
@@ -189,8 +192,8 @@ class Follower:
             self._note_a_graph(frame)
             self._enter_transform(frame)
             return True
-        if name := generated_code.sealed_name(frame):
-            self._held.append((frame, self._marker.hold(Sealed(name))))
+        if name := generated_code.opaque_region_name(frame):
+            self._held.append((frame, self._marker.hold(OpaqueRegion(name))))
             frame.f_trace_lines = False
             return True
         if self._generated(frame):
@@ -207,13 +210,13 @@ class Follower:
     def _enter_transform(self, frame: FrameType) -> None:
         """Its ops go unrecorded, or the job would need the memory of all their results at once."""
         self._transform = frame
-        self._marker.mark(Sealed(_TRANSFORM))
+        self._marker.mark(OpaqueRegion(_TRANSFORM))
         self._marker.hide_ops(True)
 
     def _leave_transform(self) -> None:
         self._transform = None
         self._marker.hide_ops(False)
-        self._marker.mark(Unsealed())
+        self._marker.mark(OpaqueRegionEnded())
 
     def _note_a_graph(self, frame: FrameType) -> None:
         if generated_code.is_a_graph(frame):
@@ -233,7 +236,7 @@ class Follower:
                 symbols = tuple((name, variables[name]) for name in launch.symbols if name in variables)
                 self._held.append((frame, self._marker.hold(Launched(launch, symbols))))
             return
-        if is_a_tool(code.co_filename):  # only its end is of interest
+        if is_framework_file(code.co_filename):  # only its end is of interest
             frame.f_trace_lines = False
             return
         if self._counts.is_new(code):
@@ -244,8 +247,8 @@ class Follower:
         frame.f_trace_lines = not self._counts.is_plain(code)
 
     def _leave(self, frame: FrameType) -> None:
-        if generated_code.sealed_name(frame):
-            self._marker.mark(Unsealed())
+        if generated_code.opaque_region_name(frame):
+            self._marker.mark(OpaqueRegionEnded())
         elif self._files.get(frame.f_code.co_filename) and generated_code.is_a_graph(frame):
             self._marker.mark(GraphEnded())
         self._move_to(self._caller_of(frame))

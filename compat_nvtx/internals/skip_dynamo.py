@@ -13,7 +13,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 import torch
 
-from .fallbacks import give_up, private
+from .fallbacks import private, warn_of_lost_feature
 
 F = TypeVar("F", bound=Callable[..., Any])
 P = ParamSpec("P")
@@ -36,7 +36,7 @@ def skip_code(code: CodeType, *, nor_what_it_calls: bool = False) -> bool:
             return nor_what_it_calls
         eval_frame.skip_code(code)
     except Exception as error:
-        give_up("skipping frames", error, _LOSS)
+        warn_of_lost_feature("skipping frames", error, _LOSS)
     return False
 
 
@@ -45,7 +45,7 @@ def never_compiled(function: F) -> F:
     return function
 
 
-def unseen(function: F) -> F:
+def without_dynamo(function: F) -> F:
     """Like ``never_compiled``, but for all that the function calls too. Dynamo must never trace it."""
     if skip_code(function.__code__, nor_what_it_calls=True):
         return function
@@ -53,13 +53,13 @@ def unseen(function: F) -> F:
     @functools.wraps(function)
     @never_compiled
     def with_dynamo_off(*args: Any) -> Any:
-        return call_unseen(function, *args)
+        return call_without_dynamo(function, *args)
 
     return cast(F, with_dynamo_off)
 
 
 @never_compiled
-def call_unseen(function: Callable[..., T], *args: Any) -> T:
+def call_without_dynamo(function: Callable[..., T], *args: Any) -> T:
     """Call ``function`` with Dynamo off, for code that may call anything, such as ``Tensor.__format__``."""
     if _set_eval_frame is None:
         result: T = torch.compiler.disable(_call)(function, args)  # type: ignore[no-untyped-call]

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...internals.profiler import PROFILING, profiler_flags
-from ...internals.unseen import never_compiled, unseen
+from ...internals.skip_dynamo import never_compiled, without_dynamo
 
 
-class Turn(enum.IntEnum):
+class Priority(enum.IntEnum):
     """The order in which listeners hear of an opening. They hear of a closing in the opposite one."""
 
     FIRST = enum.auto()
@@ -26,10 +26,10 @@ class Turn(enum.IntEnum):
 class Listener:
     """Is told of each ``Call`` and each ``Run`` that begins while it listens."""
 
-    turn = Turn.FIRST
+    priority = Priority.FIRST
 
     def is_listening(self, is_timed: bool) -> bool:
-        """Whoever changes the answer must call ``audience.update()``."""
+        """Whoever changes the answer must call ``registry.update()``."""
         return True
 
     def open(self, call: Any) -> None:
@@ -44,7 +44,7 @@ class Listener:
         return followed
 
 
-class Hearers:
+class ActiveListeners:
     """Those who listen to one call, in their order.
 
     Under Nsight there are only the pusher and the logger of nodes. A call takes their usual steps itself.
@@ -53,22 +53,22 @@ class Hearers:
     __slots__ = ("all", "first", "last", "last_reversed", "node_logger", "pusher")
 
     def __init__(self, listeners: Sequence[Listener]) -> None:
-        self.all = tuple(sorted(listeners, key=lambda listener: listener.turn))
-        self.first = tuple(each for each in self.all if each.turn == Turn.FIRST)
-        self.pusher = next((each for each in self.all if each.turn == Turn.NVTX), None)
-        self.node_logger = next((each for each in self.all if each.turn == Turn.AUTOGRAD_NODES), None)
-        self.last = tuple(each for each in self.all if each.turn >= Turn.PROFILERS)
+        self.all = tuple(sorted(listeners, key=lambda listener: listener.priority))
+        self.first = tuple(each for each in self.all if each.priority == Priority.FIRST)
+        self.pusher = next((each for each in self.all if each.priority == Priority.NVTX), None)
+        self.node_logger = next((each for each in self.all if each.priority == Priority.AUTOGRAD_NODES), None)
+        self.last = tuple(each for each in self.all if each.priority >= Priority.PROFILERS)
         self.last_reversed = self.last[::-1]
 
 
-NOBODY = Hearers([])
+NOBODY = ActiveListeners([])
 
 
-class Audience:
+class ListenerRegistry:
     def __init__(self) -> None:
         self.is_timing = False
         """Whether a call that begins now is timed."""
-        self.hearers = NOBODY, NOBODY
+        self.active = NOBODY, NOBODY
         """Who listens to a call that is not timed, and to one that is."""
         self.is_profiling: object = False
         """The flag of torch's profiler, as it was at the last update. torch does not announce a change."""
@@ -96,19 +96,19 @@ class Audience:
     def listeners(self, is_timed: bool) -> tuple[Listener, ...]:
         if profiler_flags[PROFILING] is not self.is_profiling:
             self.update()
-        return self.hearers[is_timed].all
+        return self.active[is_timed].all
 
     @never_compiled
     def could_listen(self) -> bool:
         """Whether a range that opens now needs a call at all."""
         return bool(self.wants_calls or profiler_flags[PROFILING])
 
-    @unseen
+    @without_dynamo
     def update(self) -> None:
         with self._lock:
             is_profiling, members = profiler_flags[PROFILING], self._members.copy()
-            untimed = Hearers([each for each in members if each.is_listening(False)])
-            self.hearers = untimed, Hearers([each for each in members if each.is_listening(True)])
+            untimed = ActiveListeners([each for each in members if each.is_listening(False)])
+            self.active = untimed, ActiveListeners([each for each in members if each.is_listening(True)])
             self.wants_calls = self._may_start_timing or bool(untimed.all)
             self.is_profiling = is_profiling
 
@@ -126,7 +126,7 @@ class Audience:
             return is_member
 
     @contextlib.contextmanager
-    def joined_by(self, listener: Listener) -> Iterator[None]:
+    def listening(self, listener: Listener) -> Iterator[None]:
         try:
             self.add(listener)
             yield
@@ -134,4 +134,4 @@ class Audience:
             self.remove(listener)
 
 
-audience = Audience()
+registry = ListenerRegistry()
