@@ -33,7 +33,7 @@ _TENSORRT_DISTRIBUTIONS = ("tensorrt", "tensorrt-cu13", "tensorrt-cu12", "tensor
 
 
 class Devices(NamedTuple):
-    """None stands for what cannot be known."""
+    """This describes the machine's accelerators. A field is None if it cannot be determined."""
 
     gpus: tuple[Gpu, ...] | None
     driver: str | None
@@ -42,7 +42,7 @@ class Devices(NamedTuple):
 
 
 class Process(NamedTuple):
-    """What this process runs on, as far as it can tell without starting a device."""
+    """This describes the software and CPU of this process, without initializing a device."""
 
     python: str
     torch: str
@@ -71,7 +71,7 @@ def _python_answer(code: str) -> Any:
 
 @functools.cache
 def _gpus_of_torch() -> Any:
-    """None from a CPU build, which cannot tell."""
+    """Return the GPUs that torch sees, or None on a CPU-only build."""
     return _python_answer(_GPUS) if torch.version.cuda or torch.version.hip else None
 
 
@@ -81,7 +81,7 @@ def _dla_cores() -> Any:
 
 
 def _gpus_of_the_driver() -> dict[str, tuple[Gpu, str]] | None:
-    """Each GPU and the driver's version, by UUID. Asked anew each time, as the clocks move."""
+    """Return each GPU and its driver version by UUID. This is not cached, because clock speeds change."""
     query = "uuid,driver_version,memory.total,clocks.sm,clocks.max.sm,clocks.mem,name"
     try:
         lines = run_child(["nvidia-smi", f"--query-gpu={query}", "--format=csv,noheader,nounits"])
@@ -130,6 +130,7 @@ def cudnn_version() -> int | None:
 
 
 def import_problem(module: str) -> str | None:
+    """Import the module in a child process, and return the error message if that fails."""
     try:
         run_child([sys.executable, "-c", f"import {module}"])
     except ChildError as error:

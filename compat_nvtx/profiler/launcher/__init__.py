@@ -1,1 +1,1 @@
-"""``compat-nvtx run``: start a command as it is, join each process that imports torch, and report once."""
+"""Implement ``compat-nvtx run``: start a command, profile its torch processes, and print one report."""

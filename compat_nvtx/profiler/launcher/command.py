@@ -1,4 +1,4 @@
-"""From what was typed after ``run`` and its options to the command that is started."""
+"""Build the command that ``compat-nvtx run`` starts from its remaining arguments."""
 
 import os
 import shutil
@@ -9,7 +9,7 @@ from ...util.errors import InputError
 
 
 def command_for(words: Sequence[str], *, is_module: bool) -> list[str]:
-    """``words`` are a script or a module and its arguments, or ``--`` and any command."""
+    """Return the argv for ``words``: a script or module with its arguments, or ``--`` and any command."""
     is_command = words[:1] == ["--"]
     if is_command:
         words = words[1:]
@@ -30,7 +30,7 @@ def command_for(words: Sequence[str], *, is_module: bool) -> list[str]:
 
 
 def _python() -> list[str]:
-    """This interpreter, with the flags that it has in ``python FLAGS -m compat_nvtx``."""
+    """Return this interpreter's argv, keeping the flags from ``python FLAGS -m compat_nvtx``."""
     flags = sys.orig_argv[1 : -len(sys.argv)]
     if not (flags and flags[-1].startswith("-") and flags[-1].endswith("m")):
         return [sys.executable]

@@ -1,6 +1,6 @@
-"""A CPU's peaks, which another process measures once the work is over.
+"""Measure a CPU's peak FLOP/s and bandwidth in a separate process, after the job has finished.
 
-In the job itself, that would start OpenMP, after which a forked child hangs.
+Measuring inside the job would start OpenMP, after which a forked child hangs.
 """
 
 import dataclasses
@@ -18,19 +18,21 @@ from ..record.steps import with_step_work
 
 _PROBE = str(Path(__file__).with_name("cpu_probe.py"))
 _MATMULS = ("aten::mm", "aten::addmm", "aten::bmm", "aten::baddbmm", "aten::convolution")
-"""A formula of the user's need not say what the hardware has done, so only these count."""
+"""Only these ops can raise a peak, because a user's FLOP formula may not match what the hardware did."""
 _LARGER_THAN_CACHES = 128 << 20
 _QUICKER_WHEN_STEADY = 1.5
-"""A range that beats its measured kernels by more than this had other sizes in its steady calls."""
+"""If a range is this much faster than its profiled kernels, its steady-state calls had other shapes."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Interpreter:
-    """The Python that has run the job, and how much of the CPU it could use. It is in no saved file."""
+    """This describes the Python that ran the job and its share of the CPU. It is not saved in
+    output files.
+    """
 
     executable: str
     packages: str
-    """The folder that it has imported torch from."""
+    """This is the directory that torch was imported from."""
     threads: int
     cores: int
 
@@ -39,7 +41,7 @@ _measured: defaultdict[Interpreter, dict[str, float | None]] = defaultdict(dict)
 
 
 def with_cpu_peaks(record: Record, interpreter: Interpreter) -> Record:
-    """Adds the peaks that the record's costs need, if they are of a CPU and were not given."""
+    """Return the record with any missing CPU peak rates added, if its costs were measured on a CPU."""
     costs = record.costs
     if costs is None or costs.device != "cpu" or not record.has_costs():
         return record
@@ -61,7 +63,7 @@ def _measure(interpreter: Interpreter, kinds: Sequence[str]) -> dict[str, float]
     known = _measured[interpreter]
     if missing := [kind for kind in kinds if kind not in known]:
         command = [interpreter.executable, _PROBE, interpreter.packages, str(interpreter.cores), *missing]
-        # Without that variable, it is no part of a job under `run`.
+        # Drop PYTHONPATH so that `run` does not profile the probe.
         variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
         known.update(dict.fromkeys(missing))
         with ignoring(ChildError, IndexError, ValueError):  # the report then says which peaks it lacks
@@ -70,7 +72,7 @@ def _measure(interpreter: Interpreter, kinds: Sequence[str]) -> dict[str, float]
 
 
 def _reached(rows: Sequence[Row]) -> dict[str, float]:
-    """The highest rate of the job itself, for each kind of peak that it needs."""
+    """Return the highest rate that the job itself achieved, for each kind of peak that it needs."""
     found = defaultdict[str, float](float)
     for row in rows:
         for kind, per_second in _rates_of(row):
@@ -91,7 +93,9 @@ def _rates_of(row: Row) -> Iterator[tuple[str, float]]:
 
 
 def _speed_up_when_steady(row: Row, kernels: Sequence[Kernel]) -> float:
-    """Kernels cannot have taken longer than the whole range did, in the calls that were not measured."""
+    """Return the factor by which profiled kernels must be faster in steady state to fit in the
+    range's mean.
+    """
     if not row.mean_ms:
         return 1
     ratio = sum(kernel.time_ms or 0 for kernel in kernels) / row.mean_ms

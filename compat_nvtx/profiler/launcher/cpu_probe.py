@@ -1,4 +1,4 @@
-"""A script that prints a CPU's peaks as JSON: ``python cpu_probe.py PACKAGES CORES KIND...``.
+"""Print a CPU's peak rates as JSON. Run it as ``python cpu_probe.py PACKAGES CORES KIND...``.
 
 The job's own Python runs it, which need not have this package. Each thread works alone, and is timed by its
 own CPU time, so that other programs on the machine do not lower the result.
@@ -57,7 +57,7 @@ def _main(packages: str, cores: int, kinds: list[str]) -> None:
         for kind in kinds:
             try:
                 peaks[kind] = sum(pool.map(of_one_core, [kind] * cores))
-            except RuntimeError:  # the CPU cannot multiply in it, or memory is short
+            except RuntimeError:  # unsupported dtype, or out of memory
                 continue
     print(json.dumps(peaks), flush=True)
     os._exit(0)  # unloading torch takes longer than all of the above

@@ -1,6 +1,7 @@
-"""Which files were asked for, and which of them the job has written already.
+"""Track the requested output files, and detect those that the job has already written.
 
-A process writes its own if it cannot hand its record in, as on another machine. So does a nested ``run``.
+A process writes its own files if it cannot submit its record, as on another machine. So does a nested
+``run``.
 """
 
 import contextlib
@@ -21,7 +22,10 @@ _Version = tuple[int, int, int]
 
 
 class Outputs:
-    """Make it before the job starts. It goes by no clock, since another machine has another one."""
+    """This is a snapshot of the output files, taken before the job starts, to detect later writes.
+
+    It compares file metadata instead of using the current time, because clocks differ between machines.
+    """
 
     def __init__(self, paths: Iterable[str]) -> None:
         self._before = {path: _versions(path) for path in paths}
@@ -31,7 +35,7 @@ class Outputs:
         self._before[path].update((file, versions[file]) for file in files if file in versions)
 
     def written_by_the_job(self, path: str) -> list[Path]:
-        """``path`` itself, and those that differ from it by a rank or a process."""
+        """Return the new or changed files among ``path`` and its per-rank and per-process variants."""
         before = self._before[path]
         return sorted(file for file, version in _versions(path).items() if before.get(file) != version)
 
@@ -50,16 +54,18 @@ def _versions(name: str) -> dict[Path, _Version]:
 
 
 def asked_for_by_variables() -> dict[str, str]:
-    """The files by their kinds. They are resolved now, as the program may change its directory."""
+    """Return the absolute output path for each file kind, resolved now in case the program calls
+    ``chdir``.
+    """
     paths = {kind: os.environ.get(variable) for kind, variable in FILE_VARIABLES.items()}
     asked_for = {kind: os.path.abspath(path) for kind, path in paths.items() if path}
     if asked_for:
-        os.environ.setdefault(JOB_BEGAN, str(time.time_ns()))  # whatever this process starts is of its job
+        os.environ.setdefault(JOB_BEGAN, str(time.time_ns()))  # child processes inherit the start time
     return asked_for
 
 
 def is_of_this_job(path: Path) -> bool:
-    """For a process of the job, which cannot know the files from before that."""
+    """Return whether the file was modified since the job started, for processes that have no snapshot."""
     with ignoring(OSError, KeyError, ValueError):
         return path.is_file() and path.stat().st_mtime_ns >= int(os.environ[JOB_BEGAN])
     return False
@@ -67,9 +73,9 @@ def is_of_this_job(path: Path) -> bool:
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Where the system can. Processes of one job often end at the same moment.
+    """Lock the folder where the OS allows it, because a job's processes often exit at the same time.
 
-    Whoever holds the lock for longer than a write takes is no process of ours, and is not waited for.
+    The wait is bounded: a lock that is held for longer than a write takes belongs to another program.
     """
     with contextlib.ExitStack() as undo:
         if sys.platform != "win32":

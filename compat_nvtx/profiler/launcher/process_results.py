@@ -1,4 +1,4 @@
-"""Under ``compat-nvtx run``, each process leaves its record in the job's folder, for one report."""
+"""Pass each process's record to the launcher of ``compat-nvtx run`` through a shared folder."""
 
 import dataclasses
 import json
@@ -23,7 +23,7 @@ _began: dict[int, int] = {}
 
 @dataclasses.dataclass(frozen=True)
 class FailedChild:
-    """The process whose end has made ``mp.spawn`` or torchrun stop the others."""
+    """This identifies the process whose failure made ``mp.spawn`` or torchrun stop the others."""
 
     pid: int
     rank: int
@@ -32,6 +32,8 @@ class FailedChild:
 
 @dataclasses.dataclass(frozen=True)
 class ProcessResult:
+    """This is what one process sends to the launcher: its record, notes, trace and identity."""
+
     record: Record
     notes: tuple[str, ...] = ()
     trace: str | None = None
@@ -69,19 +71,19 @@ if hasattr(os, "register_at_fork"):
 
 
 def _own_file(folder: str, suffix: str) -> Path:
-    """The system may give a later process of the job the same id."""
+    """Return this process's file in the folder. The name includes the start time, since PIDs are reused."""
     return Path(folder, f"{os.getpid()}-{_when_this_process_began()}{suffix}")
 
 
 def announce() -> None:
-    """Say that this process has a record, so that its loss is noticed."""
+    """Tell the launcher that this process has a record, so that it notices if none arrives."""
     if _FOLDER:
         with ignoring(OSError):
             _own_file(_FOLDER, _ANNOUNCED_BY_A_WORKER if worker() else _ANNOUNCED).touch()
 
 
 def submit(result: ProcessResult, *, is_final: bool = True) -> bool:
-    """Returns False if this process is of no job, has outlived it, or runs on another machine."""
+    """Write the result to the job's folder. Return False if there is no job or its folder is unreachable."""
     if _FOLDER:
         with ignoring(OSError):
             suffix = _FINAL if is_final else _INTERIM
@@ -93,19 +95,23 @@ def submit(result: ProcessResult, *, is_final: bool = True) -> bool:
 
 
 def _fields_of(value: Any) -> dict[str, object]:
-    """``dataclasses.asdict`` takes ten times as long."""
+    """Return a dataclass's fields as a dict, about ten times faster than ``dataclasses.asdict``."""
     return {name: getattr(value, name) for name in value.__dataclass_fields__}
 
 
 class Inbox:
-    """The launcher's side of the job's folder. It removes the files of each process that has ended."""
+    """The launcher uses this to collect the results that processes write to the job's folder.
+
+    It keeps the latest interim or final result of each process, and deletes a process's files once it has
+    read the final one.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._latest: dict[str, ProcessResult] = {}
         self._interim_times: dict[Path, int] = {}
         self._unfinished: dict[str, bool] = {}
-        """The processes that have announced a record and left no final one, and whether each is a worker."""
+        """This maps each process that announced a record but has not finished to whether it is a worker."""
 
     @property
     def results(self) -> list[ProcessResult]:
@@ -113,11 +119,11 @@ class Inbox:
 
     @property
     def lost(self) -> list[bool]:
-        """For each process that has timed something and left no record, whether it is a worker."""
+        """Return one flag per process that timed something but left no record: True if it was a worker."""
         return [is_worker for name, is_worker in self._unfinished.items() if name not in self._latest]
 
     def read(self) -> bool:
-        """Returns whether a running process has saved a newer record."""
+        """Read new files, and return whether a running process has saved a newer interim record."""
         has_news = False
         with ignoring(OSError):  # the job may have cleared the folder away
             for path in sorted(self._folder.iterdir(), key=lambda path: path.suffix == _FINAL):
@@ -147,7 +153,9 @@ class Inbox:
         return [name for name in self._unfinished if is_running(int(name.partition("-")[0]))]
 
     def wait_for_the_dying(self) -> None:
-        """A signal ends a shell script at once, while a Python that it has started still makes its record."""
+        """Wait briefly for exiting processes: a signal kills a shell script before its Python child has
+        saved.
+        """
         deadline = time.monotonic() + _SECONDS_TO_DIE
         self.read()
         while self._running() and time.monotonic() < deadline:
@@ -155,8 +163,10 @@ class Inbox:
             self.read()
 
     def close(self) -> int:
-        """Take the last records. Returns how many processes still run, and so will report by themselves."""
-        if not self._folder.is_dir():  # it was cleared away, so the processes have reported themselves
+        """Read the last records, and return how many processes are still running and will report on their
+        own.
+        """
+        if not self._folder.is_dir():  # it was deleted, so the processes reported on their own
             for name in self._unfinished:
                 self._latest.pop(name, None)
             self._unfinished.clear()

@@ -1,4 +1,4 @@
-"""Which of a job's processes this is, and what the system tells of one."""
+"""Identify a process's rank and role in the job, and query the OS about it."""
 
 import os
 import sys
@@ -8,7 +8,7 @@ from pathlib import Path
 from ...util.files import FilePath, is_a_stream
 from ...util.signals import ignoring
 
-# Each launcher's variables for the rank and the number of ranks. One may run inside a later one.
+# The rank and world size variables of each launcher. An earlier launcher may run inside a later one.
 _LAUNCHERS = (
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
@@ -19,10 +19,11 @@ _LAUNCHERS = (
 )
 _importer = os.getpid()
 _STATE, _START_TIME = 0, 19
-"""Among the fields that follow a process's name in its ``stat`` file."""
+"""These are indices into the fields that follow the process name in ``/proc/PID/stat``."""
 
 
 def rank_from_launcher() -> int | None:
+    """Return the rank from the environment of torchrun, MPI or Slurm, or None if there is none."""
     if "WORLD_SIZE" in os.environ and (found := _number("RANK")) is not None:  # torchrun's
         return found
     # A batch script is one process, however many tasks it has asked for.
@@ -42,14 +43,14 @@ def _number(variable: str) -> int | None:
 
 
 def worker() -> int | None:
-    """The id of this process, if it is a fork or a ``multiprocessing`` child."""
+    """Return this process's PID if it is a fork or a ``multiprocessing`` child, and None otherwise."""
     multiprocessing = sys.modules.get("multiprocessing")
     is_a_child = os.getpid() != _importer or (multiprocessing and multiprocessing.parent_process())
     return os.getpid() if is_a_child else None
 
 
 def is_a_daemon() -> bool:
-    """Whether this process serves a loader or a pool. It has its parent's rank, but is not that rank."""
+    """Return whether this is a daemon, such as a DataLoader or pool worker, which only inherits its rank."""
     multiprocessing = sys.modules.get("multiprocessing")
     return bool(multiprocessing and multiprocessing.current_process().daemon)
 
@@ -63,8 +64,8 @@ def is_running(pid: int) -> bool:
 
 
 def start_time() -> float | None:
-    """That of this process, by the clock of ``time.time``."""
-    with ignoring(OSError, ValueError, IndexError, AttributeError):  # only Linux tells
+    """Return when this process started, on the ``time.time`` clock, or None if that is unknown."""
+    with ignoring(OSError, ValueError, IndexError, AttributeError):  # Linux only
         since_boot = int(_stat_field("self", _START_TIME)) / os.sysconf("SC_CLK_TCK")
         return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + since_boot
     return None
@@ -81,7 +82,7 @@ def name_of_process(rank: int | None, worker: int | None) -> str:
 
 
 def with_tag(path: FilePath, name: str, number: int | str | None) -> Path:
-    """``times.json`` becomes ``times.rank1.json``."""
+    """Insert a tag before the suffix, so that ``times.json`` becomes ``times.rank1.json``."""
     path = Path(path)
     if number is None or is_a_stream(path):
         return path

@@ -1,4 +1,4 @@
-"""One report, and the files that were asked for, from what the job's processes have handed in."""
+"""Build one report, and the requested files, from the results that the job's processes submitted."""
 
 import dataclasses
 import os
@@ -36,7 +36,9 @@ def with_peaks(result: ProcessResult) -> ProcessResult:
 
 
 def report_alone(result: ProcessResult, wanted: Mapping[str, str]) -> None:
-    """For a process that could hand nothing in. The others of its job have the same names for their files."""
+    """Print and save one process's result when it cannot be submitted, without overwriting its
+    peers' files.
+    """
     result = with_peaks(result)
     lines = []
     if result.record.has_something():
@@ -52,7 +54,7 @@ def report_alone(result: ProcessResult, wanted: Mapping[str, str]) -> None:
 
 
 def _show_last(lines: Sequence[str]) -> None:
-    """The stream may be closed or gone."""
+    """Print the final lines to stderr, tolerating a closed or missing stream."""
     with ignoring(OSError, ValueError, AttributeError):
         try:
             show("\n".join(lines), sys.stderr)
@@ -68,7 +70,10 @@ def report(
     wanted: Mapping[str, str],
     before: outputs.Outputs,
 ) -> bool:
-    """``lost`` processes have timed something and kept it. Returns whether every file is written."""
+    """Print the job's report, write the requested files, and return whether all of them were written.
+
+    ``lost`` is the number of processes that timed something but submitted no record.
+    """
     failed = next((each.failed_child for each in results if each.failed_child), None)
     shown = [_with_status(result, status, failed) for result in _main_first(results)]
     theirs = [file for path in wanted.values() for file in before.written_by_the_job(path)]
@@ -120,7 +125,7 @@ def _with_first_line(document: Document, statement: Statement) -> Document:
 
 
 class InterimFiles:
-    """Keeps ``--json`` up to date while the job runs, since a scheduler's SIGKILL ends the launcher too."""
+    """This keeps ``--json`` current during the job, because a scheduler's SIGKILL kills the launcher too."""
 
     def __init__(self, path: str | None, before: outputs.Outputs) -> None:
         self._before = before
@@ -138,7 +143,7 @@ class InterimFiles:
             self._written.update((file, file.stat().st_mtime_ns) for file in writer.written)
 
     def remove_outdated(self) -> None:
-        """Those that the final report has written under other names."""
+        """Delete the interim files that the final report replaced under other names."""
         with ignoring(OSError):
             outdated = [file for file, time in self._written.items() if file.stat().st_mtime_ns == time]
             if len(outdated) < len(self._written):
@@ -149,13 +154,15 @@ class InterimFiles:
 def _records_in(paths: Sequence[Path]) -> list[ProcessResult]:
     found = []
     for path in paths:
-        with ignoring(InputError):  # it is of another kind
+        with ignoring(InputError):  # not a timing record
             found.append(ProcessResult(storing.load(path), is_worker=".workers" in path.name))
     return found
 
 
 def _main_first(results: Sequence[ProcessResult]) -> list[ProcessResult]:
-    """Those that have something to show. The main process is the oldest of them that is no worker.
+    """Return the main process, followed by the other results that have data.
+
+    The main process is the oldest one that is not a worker.
 
     Of several that run one after another, it is the first that has steps.
     """
@@ -166,7 +173,7 @@ def _main_first(results: Sequence[ProcessResult]) -> list[ProcessResult]:
         in_turn = [oldest, *(each for each in shown if each.began > oldest.ended and not each.is_worker)]
         main = next((each for each in in_turn if each.record.step_count > 1), oldest)
         return [main, *(each for each in shown if each is not main)]
-    # With nothing timed anywhere, the process that has got furthest says the most.
+    # If no main process timed anything, report the one that got furthest.
     launchers = [result for result in ordered if not result.is_worker]
     if not launchers:
         return [ProcessResult(Record((), rank=rank_from_launcher())), *shown]
@@ -178,7 +185,7 @@ def _how_far_it_got(result: ProcessResult) -> tuple[bool, int]:
 
 
 def _by_rank(shown: Sequence[ProcessResult]) -> dict[int, ProcessResult]:
-    """Empty unless there are several."""
+    """Return the first result of each rank, or an empty dict if there are fewer than two ranks."""
     by_rank: dict[int, ProcessResult] = {}
     for result in shown:
         if result.record.rank is not None and result.record.has_something():
@@ -187,7 +194,7 @@ def _by_rank(shown: Sequence[ProcessResult]) -> dict[int, ProcessResult]:
 
 
 def _document(shown: Sequence[ProcessResult], options: Options) -> Document:
-    """The main process, then the ranks side by side, and then all the others together."""
+    """Build the report: the main process, then the ranks side by side, then all other processes merged."""
     by_rank, sections = _by_rank(shown), list[Section]()
     main, *others = shown
     rest = [each for each in others if all(each is not rank for rank in by_rank.values())]
@@ -211,7 +218,7 @@ def _document(shown: Sequence[ProcessResult], options: Options) -> Document:
 
 
 def _has_ended_badly(result: ProcessResult) -> bool:
-    """A pool ends its idle workers with SIGTERM."""
+    """Return whether the process raised or stopped inside a range. Killing an idle pool worker is normal."""
     ending = result.record.ending
     return ending is not None and (ending.cause == "exception" or bool(ending.open))
 
@@ -225,7 +232,7 @@ def _is_interim(result: ProcessResult) -> bool:
 
 
 def _with_status(result: ProcessResult, status: int, failed: FailedChild | None) -> ProcessResult:
-    """The job is over, so a process whose last record says that it runs has been killed."""
+    """Add the job's exit status to a result, and mark the process as killed if its last record is interim."""
     exit_status = status if status >= 0 else 128 - status
     origin = dataclasses.replace(result.record.origin or Origin(), exit_status=exit_status)
     ending = result.record.ending

@@ -1,4 +1,4 @@
-"""Run the job's command to its end, and pass on each signal that was sent to us alone."""
+"""Run the job's command, and forward the signals that were sent only to the launcher."""
 
 import contextlib
 import functools
@@ -32,7 +32,7 @@ except ProcessLookupError:
 def run_to_its_end(
     command: Sequence[str], environment: Mapping[str, str], now_and_then: Callable[[], object]
 ) -> int:
-    """Returns its status, which is below zero if a signal has ended it."""
+    """Run the command and return its exit status, which is negative if a signal killed it."""
     with _passing_signals_on() as start:
         try:
             job = start(functools.partial(subprocess.Popen, command, env=environment, close_fds=False))
@@ -76,7 +76,9 @@ def _passing_signals_on() -> Iterator[Callable[[_Start], _Job]]:
                 undo.callback(signal.signal, number, signal.signal(number, handler))
 
         def begin(start: _Start) -> _Job:
-            """The command may be well under way before we run again, so it gives its id itself."""
+            """Start the command. The child reports its own PID, since it may run long before we are
+            scheduled.
+            """
             early: list[int] = []
             handle_by(lambda number, _: early.append(number))
             job = start(preexec_fn=lambda: tell(os.getpid()))
@@ -89,7 +91,9 @@ def _passing_signals_on() -> Iterator[Callable[[_Start], _Job]]:
 
 
 def exit_status(status: int) -> int:
-    """The status for ``sys.exit``. If a signal other than Ctrl-C has ended the command, it ends us too."""
+    """Return the status for ``sys.exit``, or re-raise the signal that killed the command, except
+    for Ctrl-C.
+    """
     if status >= 0:
         return status
     if -status != signal.SIGINT and sys.platform != "win32":

@@ -1,4 +1,4 @@
-"""Write the files that were asked for, whether ``run`` does that or a process by itself.
+"""Write the requested output files, either from the launcher or from a process that reports on its own.
 
 The main process and each rank have a file of their own. The workers share one, so that a loader which starts
 new ones in each epoch does not fill the folder.
@@ -20,14 +20,14 @@ from .process_results import ProcessResult
 from .processes import with_tag
 
 MAX_FILES_BY_PID = 8
-"""Further programs that a job starts, as a shell script does, go into the workers' file."""
+"""Beyond this limit, further programs that the job starts are merged into the workers' file."""
 
 
 class Writer:
-    """It notes what it has written, and what it could not. One failure keeps no other file from its place."""
+    """This writes output files and collects a message for each. One failed write does not stop the others."""
 
     def __init__(self, is_taken: Callable[[Path], bool], *, is_alone: bool = False) -> None:
-        """``is_taken`` tells whether another process of this job has written a file.
+        """Create a writer. ``is_taken`` returns whether another process of this job has written a file.
 
         ``is_alone`` is for a process that writes by itself, and so may be followed by others.
         """
@@ -37,7 +37,9 @@ class Writer:
         self._is_taken, self.written = is_taken, set[Path]()
 
     def write_each(self, kind: str, path: str, results: Sequence[ProcessResult]) -> None:
-        """Of several processes with one rank, the first gets that rank's file."""
+        """Write the results as files of one kind. If processes share a rank, the first gets that
+        rank's file.
+        """
         workers, files_by_pid = [], len(self._taken_by_pid(path))
         for result in results:
             record = result.record
@@ -69,7 +71,7 @@ class Writer:
         return []
 
     def _write_together(self, kind: str, path: Path, workers: list[ProcessResult]) -> None:
-        """A worker that writes by itself adds to what earlier ones have left."""
+        """Merge the workers' results into one file, including what earlier workers wrote there."""
         # A CSV file cannot be read back, so the record is kept beside it.
         record_path = path.with_name(f".{path.name}.json") if kind == "csv" else path
         if self._is_taken(path):
@@ -83,7 +85,7 @@ class Writer:
         together = ProcessResult(dataclasses.replace(record, rank=None), trace=storing.chrome_trace(events))
         self._write(path, _saver(kind, together))
         if self._is_alone and record_path != path and not files.is_a_stream(path):
-            with ignoring(InputError):  # the failure of the file itself has been told
+            with ignoring(InputError):  # a failure of the main file was already reported
                 storing.save_json(record_path, record)
 
     def write_text(self, path: Path, text: str) -> None:

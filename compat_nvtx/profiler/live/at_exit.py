@@ -1,6 +1,6 @@
-"""When a process ends, print the table and write the files that were asked for. Nothing is collective.
+"""Print the table and write the requested files when the process exits, without using any collective.
 
-Under ``compat-nvtx run``, the process hands its record in, and the command does both.
+Under ``compat-nvtx run``, the process submits its record instead, and the launcher does both.
 """
 
 import atexit
@@ -28,15 +28,15 @@ _finished_in: int | None = None
 
 
 def finish() -> None:
-    """Report, once."""
+    """Submit or print this process's final report, at most once."""
     global _finished_in
     session = sessions.of_the_process
     # A program that has started the timing itself also prints it itself.
     if has_finished() or not (SETTINGS.timing or (session.has_been_on and _FILES)):
         return
     _finished_in = os.getpid()
-    # A worker's signals are its parent's business. torch gives a loader's workers handlers that Python
-    # cannot see, and so could not put back.
+    # Leave a worker's signals alone. torch gives DataLoader workers signal handlers that Python
+    # cannot see, and so could not restore.
     with contextlib.nullcontext() if processes.worker() else signals.postponed():
         _submit_or_report(session)
 
@@ -46,7 +46,7 @@ def has_finished() -> bool:
 
 
 def submit_interim_record() -> None:
-    """For another thread, while the job goes on. It is the process's record if no later one comes."""
+    """Submit a snapshot from a background thread. It is reported if the process sends no later record."""
     session = sessions.of_the_process
     record = snapshot(session, waits=False, ending=endings.of_this_moment(session))
     record = dataclasses.replace(record, origin=process.origin())

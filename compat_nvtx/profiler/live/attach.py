@@ -1,4 +1,4 @@
-"""What a process of the job does once it has imported torch."""
+"""Set up profiling in a process of ``compat-nvtx run`` once it has imported torch."""
 
 import json
 import os
@@ -16,7 +16,7 @@ from .auto.every_model import annotate_every_model
 
 
 class _FirstCall(Listener):
-    """Notes that the process has something to lose, and starts to save it."""
+    """This listener announces the process and starts periodic saving at the first timed call."""
 
     def is_listening(self, is_timed: bool) -> bool:
         return is_timed
@@ -38,6 +38,7 @@ def _watch_the_compiler() -> None:
 
 
 def attach() -> None:
+    """Enable the features that the flags of ``compat-nvtx run`` request in this process."""
     if IMPLEMENTATION != "live":
         raise RuntimeError("it has turned ranges off")
     flags = os.environ.get(JOB_FLAGS, "").split(",")

@@ -1,4 +1,4 @@
-"""Note what the compiler does to a job, with the audit's watchers."""
+"""Record recompilations, late compilations, graph breaks and fallbacks, using the audit's watchers."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""Start, stop, read and clear the timing. In compiled code these run beside the graph, with no break."""
+"""Start, stop, read and clear the timing. The controls can be called in compiled code with no graph break."""
 
 import sys
 from collections.abc import Mapping
@@ -40,8 +40,10 @@ def warn_if_off() -> None:
 def costs(peaks: Mapping[str, float] | None = None) -> AbstractContextManager[None]:
     """Measure the kernels, FLOPs, bytes and memory of the ranges that this thread calls inside the block.
 
-    The calls are timed too, but left out of the averages. ``peaks`` gives the hardware's own: FLOP/s for the
-    name of a dtype, and bytes/s for "bytes". Ranges must be on. Nothing is compiled again.
+    The calls are timed too, but left out of the averages. Ranges must be on. Nothing is recompiled.
+
+    Args:
+        peaks: The hardware's peak rates. A dtype name maps to FLOP/s, and "bytes" maps to bytes/s.
 
     >>> import torch
     >>> from compat_nvtx import NVTXRangeDecorator, timing
@@ -88,7 +90,7 @@ def start() -> None:
 
 @never_compiled
 def stop() -> None:
-    """Time no range that begins from now on. Those that are open are still counted, and the totals stay.
+    """Stop timing new ranges. Ranges that are already open are still counted, and the totals are kept.
 
     >>> from compat_nvtx import timing
     >>> timing.stop()
@@ -111,7 +113,7 @@ def _switch(on: bool) -> None:
 
 @never_compiled
 def report() -> list[Row]:
-    """A row for each path of ranges, each after its parent. On CUDA, this waits for the device.
+    """Return one row per range path, with parents before children. On CUDA, this waits for the device.
 
     >>> from compat_nvtx import NVTXRangeDecorator, timing
     >>> with NVTXRangeDecorator("work"):
@@ -124,7 +126,11 @@ def report() -> list[Row]:
 
 @never_compiled
 def print_report(*hook_arguments: Any, file: TextIO | None = None) -> None:
-    """Print the table, by default to stderr. Also a forward hook, which is silent while timing is off.
+    """Print the timing table. This also works as a forward hook, which is silent while timing is off.
+
+    Args:
+        *hook_arguments: The arguments that torch passes to a forward hook. Their values are ignored.
+        file: The stream to print to. The default is stderr.
 
     >>> import io
     >>> from compat_nvtx import NVTXRangeDecorator, timing
@@ -157,7 +163,10 @@ def _show_table(file: TextIO) -> None:
 
 @never_compiled
 def reset(skip: int = 0) -> None:
-    """Clear the totals and the trace. With ``skip``, time nothing until ``step()`` was called that often.
+    """Clear the totals and the trace.
+
+    Args:
+        skip: The number of warm-up steps. Nothing is timed until ``step()`` has been called this many times.
 
     >>> from compat_nvtx import timing
     >>> timing.reset(skip=2)

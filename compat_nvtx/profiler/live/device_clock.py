@@ -1,4 +1,4 @@
-"""Device time. Events are read in batches once they are done, so only a report waits for the device."""
+"""Time ranges with CUDA events. Completed events are read in batches, so ranges do not synchronize."""
 
 import time
 from collections import deque
@@ -25,19 +25,25 @@ class _Pending(NamedTuple):
 
 
 class DeviceClock:
+    """This times calls with CUDA events, for a session or a ``StageTimer``.
+
+    Finished calls are queued, and each one's callback receives its device time once its events have
+    completed. No event is read during a CUDA graph capture.
+    """
+
     def __init__(self, *, is_on: bool = True) -> None:
         self.is_on = is_on
-        """Whether it records events. Without them, ranges have the CPU's clock."""
+        """If this is False, no events are recorded and ranges use the CPU clock."""
         self.skipped = 0
-        """Calls that were not timed, because events cannot be timed during a capture, or CUDA failed."""
+        """This counts the calls that were not timed because of a CUDA graph capture or a CUDA error."""
         self.unfinished = 0
-        """Calls that were given up, because the device did not get to their end."""
+        """This counts the calls that were dropped because the device did not finish them in time."""
         self._devices = DevicesInUse()
         self._pending: deque[_Pending] = deque()
         self._calls_pending = 0
         self._next_batch = BATCH
         self._deadline: float | None = None
-        """Once the process is ending, when to give up on the device."""
+        """This is the time at which an exiting process stops waiting for the device."""
 
     def start(self, stream: Callable[[], object] | None = None) -> EventTrack | None:
         """Start to time the streams in use, or the given one. Returns None if no device is timed."""
@@ -53,7 +59,7 @@ class DeviceClock:
         return track
 
     def skips_a_capture(self, *, calls: int) -> bool:
-        """Whether these calls are only being captured, where no event is there to notice that."""
+        """Return whether to skip these calls because a CUDA graph is being captured while events are off."""
         if self.is_on or current_capture() is None:
             return False
         self.skipped += calls
@@ -76,7 +82,7 @@ class DeviceClock:
                 pass
 
     def read_soon(self) -> None:
-        """At the end of the next range. Any thread may ask for that."""
+        """Read completed events when the next range ends. Any thread may call this."""
         self._next_batch = 0
 
     def wait(self) -> None:
@@ -92,11 +98,13 @@ class DeviceClock:
             self.wait_for_current_streams()
 
     def untimed_device(self) -> str | None:
-        """The kind of device, if any, on which ranges have only the time of their launches."""
+        """Return the device type, if any, on which ranges measure only launch time."""
         return "CUDA" if has_started() and not self.is_on else untimed_device()
 
     def wait_at_most(self, seconds: float) -> None:
-        """Give up what is not done by then, as behind a stuck collective, and never wait again."""
+        """Wait up to ``seconds``, drop unfinished calls (as behind a stuck collective), and never
+        wait again.
+        """
         self._deadline = self._deadline or time.monotonic() + seconds
         while self._may_read() and time.monotonic() < self._deadline:
             if not self._read_what_is_done():
@@ -105,10 +113,10 @@ class DeviceClock:
         self.unfinished += self.discard()
 
     def wait_for_current_streams(self) -> bool:
-        """Wait for what the job's own next ``.item()`` would, and not at all during a capture.
+        """Wait for the current streams, as ``.item()`` would, except during a CUDA graph capture.
 
-        Another stream may wait for something that the job has yet to do. Returns False if the process is
-        ending, and the device has not done its work in time.
+        Other streams are skipped, since they may depend on work that the job has not issued. Return False if
+        the process is exiting and the device missed the deadline.
         """
         track = EventTrack()
         with reading:
@@ -124,7 +132,7 @@ class DeviceClock:
             time.sleep(_SECONDS_BETWEEN_LOOKS)
 
     def count_skipped(self, *, clear: bool) -> int:
-        """The calls that were not timed, with those that a capture keeps from being read now."""
+        """Return the number of untimed calls, including those that a capture prevents us from reading now."""
         held_up = self._calls_pending if any_capture() else 0
         if not clear:
             return self.skipped + held_up
@@ -136,7 +144,7 @@ class DeviceClock:
         return calls
 
     def _may_read(self) -> bool:
-        # Asking about any event, from any thread, would ruin a capture.
+        # Querying any event, from any thread, would invalidate a CUDA graph capture.
         return bool(self._pending) and has_started() and not any_capture()
 
     def _wait_for_the_oldest(self) -> int:
@@ -164,7 +172,7 @@ class DeviceClock:
                     self._calls_pending -= oldest.calls
             self._pending.extendleft(reversed(left))
             self._next_batch = self._calls_pending + BATCH
-        for (_, on_result, calls), stamps in done:  # outside the lock, as these take that of the totals
+        for (_, on_result, calls), stamps in done:  # unlocked: callbacks take the totals' lock
             if stamps:
                 on_result(stamps)
             else:
@@ -173,7 +181,7 @@ class DeviceClock:
 
 
 def _stamps_of(track: EventTrack) -> list[int] | None:
-    """The track's stamps: None if it is not done, and empty if CUDA has failed."""
+    """Return the track's timestamps, None if it has not completed, or an empty list if CUDA failed."""
     try:
         return track.stamps() if track.is_done() else None
     except Exception as error:

@@ -1,4 +1,4 @@
-"""What slows calls down and so keeps them out of the averages: compilations, and the measuring of costs."""
+"""Track compilations and cost measurements, which slow calls down and exclude them from the averages."""
 
 import contextlib
 import dataclasses
@@ -12,21 +12,23 @@ from .totals.sums import Reason
 
 
 class Disturbances:
+    """A session uses this to decide which calls are not steady state, and to sum up compile time."""
+
     def __init__(self) -> None:
         self.measured_until: float = 0
-        """When costs were last being measured."""
+        """This is when the last cost measurement ended. It is infinite during one."""
         self.compilations_so_far = 0
-        """No reset clears this."""
+        """A reset does not clear this count."""
         self.paused = 0
-        """The nanoseconds of our own work so far, which are in no step."""
+        """This is the profiler's own time in nanoseconds, which is excluded from every step."""
         self.clear()
 
     def clear(self) -> None:
         self.by_steps = self.by_calls = Compilations()
-        """Where no steps are marked, the first one is over once an outermost range has its second call."""
+        """Without marked steps, the first step ends when an outermost range is called a second time."""
 
     def reason_for(self, began: int, *, has_compiled: bool) -> Reason | None:
-        """Why a call that ends now is in no average, if that is so."""
+        """Return why a call that ends now is excluded from the averages, or None if it is included."""
         if began < self.measured_until:
             return Reason.MEASURED
         return Reason.COMPILED if has_compiled else None
@@ -39,7 +41,7 @@ class Disturbances:
 
     @contextlib.contextmanager
     def pausing(self) -> Iterator[None]:
-        """For our own work, whose time is taken out of the open calls and of the step."""
+        """Subtract the time of the enclosed profiler work from the open calls and the step."""
         began = perf_counter_ns()
         self.begin_measuring()
         try:
@@ -52,7 +54,7 @@ class Disturbances:
                 call.note_pause(began, ended)
 
     def add_compilation(self, duration: int, *, steps_before: int, calls_before: int) -> None:
-        """Both are 0 for a compilation that is of no new code."""
+        """Count a compilation. ``steps_before`` and ``calls_before`` are 0 if it compiled no new code."""
         self.compilations_so_far += 1
         self.by_steps = _with_one_more(self.by_steps, duration / 1e6, steps_before)
         self.by_calls = _with_one_more(self.by_calls, duration / 1e6, calls_before)

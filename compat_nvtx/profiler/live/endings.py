@@ -1,4 +1,4 @@
-"""How this process is ending: by what, in which step, in which ranges, and at which line."""
+"""Describe how this process is ending: the cause, the step, the open ranges and the source line."""
 
 import errno
 import sys
@@ -28,9 +28,9 @@ _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "std::bad_alloc", "_
 
 
 def fatal_exception() -> BaseException | None:
-    """The one that Python has printed as the script's end, or with which a worker is ending."""
+    """Return the uncaught exception that is ending this script or worker, if there is one."""
     error = sys.exc_info()[1]
-    if isinstance(error, SystemExit):  # torch's workers turn theirs into that
+    if isinstance(error, SystemExit):  # torch's workers convert their exception to SystemExit
         return error.__context__ if error.code else None
     if error is not None:
         return error
@@ -63,7 +63,7 @@ def by_exception(session: Session, error: BaseException) -> Ending:
 
 
 def failed_child(error: BaseException | None) -> FailedChild | None:
-    """The rank that ``mp.spawn`` or torchrun blames, if this is their exception."""
+    """Return the failed rank if ``error`` is the exception of ``mp.spawn`` or torchrun."""
     if isinstance(error, ProcessException):
         return FailedChild(error.error_pid, error.error_index, getattr(error, "signal_name", None))
     elastic = sys.modules.get("torch.distributed.elastic.multiprocessing.errors")
@@ -74,7 +74,7 @@ def failed_child(error: BaseException | None) -> FailedChild | None:
 
 
 def of_this_moment(session: Session) -> Ending:
-    """Any thread may ask."""
+    """Return where the running process is right now. Any thread may call this."""
     with without_collections():
         frame = sys._current_frames().get(threading.main_thread().ident or 0)
         frames = [] if frame is None else _places(traceback.walk_stack(frame))
@@ -87,7 +87,7 @@ def with_shown_paths(ending: Ending, shown: Mapping[RangePath, RangePath]) -> tu
 
 
 def _open_ranges() -> tuple[OpenRange, ...]:
-    """Those around the deepest one. On a GPU, a backward pass has its ranges on another thread."""
+    """Return the deepest open range and its ancestors, across threads, since GPU backward has its own."""
     now, seconds = perf_counter_ns(), dict[RangePath, float | None]()
     for thread in all_threads():
         path: RangePath = ()
@@ -106,12 +106,12 @@ def _open_ranges() -> tuple[OpenRange, ...]:
 
 
 def _places(frames: Iterable[tuple[FrameType, int]]) -> list[tuple[CodeType, int]]:
-    """A frame that we hold would keep its tensors alive."""
+    """Return each frame's code and line number. Holding the frames would keep their tensors alive."""
     return [(frame.f_code, number) for frame, number in frames]
 
 
 def _source_in(frames: Sequence[tuple[CodeType, int]]) -> Source | None:
-    """The innermost line that is not torch's, Python's or ours."""
+    """Return the innermost source line outside torch, the standard library and this package."""
     for code, number in frames:
         file = code.co_filename
         if is_framework_file(file) or "torchinductor_" in file:
@@ -143,7 +143,7 @@ def _is_out_of_memory(error: BaseException) -> bool:
 
 
 def _held_memory() -> tuple[Part, ...]:
-    """The exception's frames still hold their tensors."""
+    """Return live tensor memory by category, while the exception's frames still hold their tensors."""
     from ..ops.census import OTHER, Census
     from ..ops.op_recorder import unobserved
 
@@ -151,6 +151,6 @@ def _held_memory() -> tuple[Part, ...]:
         by_device = Census().sizes
     on_a_device = [sizes for device, sizes in by_device.items() if device != "cpu"]
     sizes = max(on_a_device or [by_device["cpu"]], key=Counter.total)
-    if (reading := gauges.of_cuda()) is not None:  # which has what only a graph holds too
+    if (reading := gauges.of_cuda()) is not None:  # includes memory held only by a graph
         sizes[OTHER] += max(reading.now - sizes.total(), 0)
     return tuple(Part(kind, size) for kind, size in sizes.most_common() if size)

@@ -1,4 +1,4 @@
-"""Timing as files. Each writer returns the path that it wrote, which under torchrun holds the rank."""
+"""Export timings to files. Each writer returns the path it wrote, which includes the rank under torchrun."""
 
 import os
 from collections.abc import Iterator
@@ -23,7 +23,10 @@ def _own_path(path: FilePath) -> Path:
 
 
 def write_json(path: FilePath) -> Path:
-    """The rows as versioned JSON, for ``read_json``.
+    """Write the rows as versioned JSON for ``read_json``, and return the path that was written.
+
+    Args:
+        path: The output file. In a distributed job, the rank is inserted before the suffix.
 
     >>> from compat_nvtx import NVTXRangeDecorator, timing
     >>> with NVTXRangeDecorator("work"):
@@ -37,7 +40,10 @@ def write_json(path: FilePath) -> Path:
 
 
 def read_json(path: FilePath) -> list[Row]:
-    """The rows of a file of ``write_json``, or of a Chrome trace of ``torch.profiler``.
+    """Return the rows stored in a file.
+
+    Args:
+        path: A file from ``write_json``, or a Chrome trace from ``torch.profiler``.
 
     >>> from compat_nvtx import NVTXRangeDecorator, timing
     >>> with NVTXRangeDecorator("work"):
@@ -49,7 +55,10 @@ def read_json(path: FilePath) -> list[Row]:
 
 
 def write_csv(path: FilePath) -> Path:
-    """The rows as CSV.
+    """Write the rows as CSV, and return the path that was written.
+
+    Args:
+        path: The output file. In a distributed job, the rank is inserted before the suffix.
 
     >>> from compat_nvtx import NVTXRangeDecorator, timing
     >>> with NVTXRangeDecorator("work"):
@@ -63,7 +72,10 @@ def write_csv(path: FilePath) -> Path:
 
 
 def write_trace(path: FilePath) -> Path:
-    """The latest calls in Chrome's trace format, which Perfetto opens.
+    """Write the latest calls as a Chrome trace for Perfetto, and return the path that was written.
+
+    Args:
+        path: The output file. In a distributed job, the rank is inserted before the suffix.
 
     >>> from compat_nvtx import NVTXRangeDecorator, timing
     >>> with NVTXRangeDecorator("work"):

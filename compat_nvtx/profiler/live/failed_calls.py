@@ -1,4 +1,4 @@
-"""The calls that the latest exception has passed through. Only the process's end tells if it was fatal."""
+"""Remember the calls that the latest exception unwound, in case it turns out to be fatal."""
 
 import sys
 import traceback
@@ -16,12 +16,12 @@ class FailedCall(NamedTuple):
 
 
 class _Sighting(NamedTuple):
-    """An exception itself would keep the tensors of its frames alive. Its id alone is soon another's."""
+    """This identifies an exception without keeping its frames' tensors alive. An id alone could be reused."""
 
     identity: int
     kind: type
     lines: list[tuple[CodeType, int]]
-    """Those of the program that it had come through, innermost first."""
+    """These are the user's lines in the traceback, innermost first."""
 
     def can_have_become(self, later: "_Sighting") -> bool:
         is_alike = self.identity == later.identity and self.kind is later.kind
@@ -49,7 +49,7 @@ class FailedCalls:
         self._latest = None if error is None else _sighting(error)
 
     def by(self, errors: Sequence[BaseException]) -> list[FailedCall]:
-        """Innermost first."""
+        """Return the calls that one of these exceptions unwound, innermost first."""
         return self._calls if self._is_among(errors) else []
 
     def _is_among(self, errors: Iterable[BaseException | None]) -> bool:

@@ -1,4 +1,4 @@
-"""``timing.gather``."""
+"""Implement ``timing.gather``, which collects the timings of all ranks."""
 
 import dataclasses
 from typing import Any
@@ -13,7 +13,12 @@ from .snapshot import snapshot
 
 
 def gather(group: Any = None) -> RankReport:
-    """A collective: every rank of ``group`` must call it, and each gets the report. Print it for a table.
+    """Gather all ranks' timings into a report that prints as a table.
+
+    This is a collective: every rank of ``group`` must call it, and each one gets the report.
+
+    Args:
+        group: The process group, or None for the default group.
 
     >>> from compat_nvtx import timing
     >>> timing.gather().world_size  # with no process group

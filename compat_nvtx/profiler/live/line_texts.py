@@ -1,4 +1,4 @@
-"""The text of the lines that have run. Their file may have been edited since it was imported."""
+"""Look up the text of executed lines, allowing for files that were edited after they were imported."""
 
 import functools
 import linecache
@@ -21,13 +21,14 @@ _OF_DYNAMO = ("__compiled_fn", "__resume_at", "__import_torch")
 
 _BEGAN = start_time() or int(os.environ.get(JOB_BEGAN, 0)) / 1e9
 _blanked = functools.lru_cache(16)(blanked_lines)
-"""A large file takes a tenth of a second, and each saved record asks for the line that is running."""
+"""This is cached because a large file takes 0.1 s, and every saved record looks up the running line."""
 
 
 def text_if_unedited(file: str, number: int) -> str:
-    """Where no code is at hand to check an edited file against, or on a thread of ours.
+    """Return a line's text, or an empty string if its file was modified after the process started.
 
-    That check changes the filters of warnings for a moment, and all threads share those.
+    Use this without code objects, or on a background thread. The full check in ``LineTexts`` briefly changes
+    the warning filters, which all threads share.
     """
     with ignoring(OSError):
         if os.stat(file).st_mtime >= _BEGAN:
@@ -36,8 +37,10 @@ def text_if_unedited(file: str, number: int) -> str:
 
 
 class LineTexts:
+    """This reads source lines, and checks that an edited file still matches the bytecode that ran."""
+
     def __init__(self, codes: Sequence[CodeType]) -> None:
-        """``codes`` are those of the functions that have run."""
+        """Create a lookup. ``codes`` are the code objects of the functions that have run."""
         self.edited_files: list[str] = []
         self._codes = defaultdict[str, list[CodeType]](list)
         for code in codes:
@@ -52,7 +55,7 @@ class LineTexts:
         return self._files[file].get(int(number), "") if number.isdigit() else ""
 
     def can_be_changed(self, line: str) -> bool:
-        """A definition, or a wrapper that only passes its arguments on, is nothing to speed up."""
+        """Return whether the line is worth optimizing, unlike a definition or a pass-through wrapper."""
         return not _PASSES_ON.match(self.text_at(line))
 
     def _source_that_ran(self, file: str) -> Sequence[str]:
@@ -80,7 +83,7 @@ class LineTexts:
 
 
 def _is_rewritten(code: CodeType) -> bool:
-    """pytest rewrites assertions."""
+    """Return whether pytest has rewritten the assertions in this code."""
     return "@pytest_ar" in code.co_names
 
 

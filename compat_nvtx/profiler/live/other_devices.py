@@ -1,10 +1,10 @@
-"""The accelerators other than CUDA's. Ranges are timed on none of them, and ``bench`` waits for each."""
+"""Handle accelerators other than CUDA. Ranges get no device time there, but ``bench`` synchronizes them."""
 
 import torch
 
 
 def untimed_device() -> str | None:
-    """The kind that this process may be using. torch does not tell whether MPS has started."""
+    """Return the non-CUDA device type that may be in use. torch does not say whether MPS is initialized."""
     if torch.xpu.is_initialized():  # type: ignore[no-untyped-call]
         return "XPU"
     return "MPS" if torch.backends.mps.is_built() else None

@@ -1,4 +1,4 @@
-"""What this process is: its rank, its script and its interpreter."""
+"""Describe this process: its rank, its script and its interpreter."""
 
 import os
 import sys
@@ -20,7 +20,7 @@ def rank() -> int | None:
 
 
 def world_size() -> int | None:
-    """Of the ranks on this machine, since the others report elsewhere."""
+    """Return the number of ranks on this node if known, since the other nodes report separately."""
     stated = os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("WORLD_SIZE", "")
     return int(stated) if stated.isdecimal() and rank() is not None else None
 
@@ -54,6 +54,6 @@ def _script() -> str | None:
 
 
 def _gpu() -> str | None:
-    with ignoring(Exception):  # a device that has failed must not cost the record
+    with ignoring(Exception):  # still write the record if the device has failed
         return torch.cuda.get_device_name()
     return None

@@ -1,4 +1,4 @@
-"""``timing.profile``: from a model to its report in one call."""
+"""Implement ``timing.profile``, which profiles a model in one call."""
 
 import contextlib
 import dataclasses
@@ -34,18 +34,23 @@ _have_ranges_been_on = IMPLEMENTATION == "live"
 
 
 class Profile:
-    """What ``profile`` has found. It prints as the table, and a notebook displays it as the page."""
+    """This is the result of ``profile``. It prints as a table, and a notebook displays it as an HTML page."""
 
     def __init__(self, record: Record) -> None:
         self._record = record
 
     @property
     def rows(self) -> list[Row]:
-        """Each after its parent. ``pandas.DataFrame`` takes them as they are."""
+        """Return the rows, with parents before children. ``pandas.DataFrame`` accepts them directly."""
         return list(self._record.rows)
 
     def save(self, path: FilePath) -> Path:
-        """Write the page, the JSON that ``report`` and ``compare`` read, or CSV, by the name's suffix."""
+        """Write the profile to a file, and return its path.
+
+        Args:
+            path: The output file. Its suffix selects the format: ``.html``, ``.csv``, or ``.json``, which the
+                ``report`` and ``compare`` commands read.
+        """
         suffix = Path(path).suffix.lower()
         if suffix == ".html":
             write_atomically(path, self._page())
@@ -81,11 +86,17 @@ def profile(
     calls: int | None = None,
     peaks: Mapping[str, float] | None = None,
 ) -> Profile:
-    """Name the modules that ``model(*args, **kwargs)`` calls, time them, and measure their costs.
+    """Annotate the modules that ``model(*args, **kwargs)`` calls, time them, and measure their costs.
 
-    ``model`` is a module or any callable. It is called twice to warm up, ``calls`` times for the times, and
-    once for the costs. By default it times as many calls as fit in two seconds, from 5 to 50. Ranges need
-    not be on. Earlier totals and annotations stay as they were. ``peaks`` is as for ``costs``.
+    The model is called twice to warm up, ``calls`` times for timing, and once for costs. Ranges need not be
+    on. Earlier totals and annotations are left unchanged.
+
+    Args:
+        model: A module or any other callable.
+        args: The positional arguments, as a tuple or list, or a single tensor.
+        kwargs: The keyword arguments.
+        calls: The number of timed calls. By default, as many as fit in two seconds, from 5 to 50.
+        peaks: The hardware's peak rates, as for ``costs``.
 
     >>> import torch
     >>> from compat_nvtx import timing
@@ -140,7 +151,7 @@ def _session_of_its_own() -> Iterator[Session]:
 
 @contextlib.contextmanager
 def _with_module_ranges(model: Any) -> Iterator[Callable[[], contextlib.AbstractContextManager[None]]]:
-    """Gives what to put around each call: a range, unless the model has its own."""
+    """Annotate modules, and yield a context factory that adds a range unless the model has its own."""
     from ...compiler import activate
     from ...compiler.plan.module_ranges import emitter_of
     from ...listeners.everyone import add_listeners

@@ -21,7 +21,9 @@ def keep_saving() -> None:
 
 
 def _save_now_and_then() -> None:
-    """The pauses double up to ``SECONDS``, so a short job loses at most half of its time."""
+    """Save records at intervals that double up to ``SECONDS``, so a short job loses at most half of
+    its run.
+    """
     started = time.monotonic()
     due = started + 1
     seconds = deque([0.0], maxlen=3)  # one saving can be slow by chance, as with a garbage collection in it

@@ -1,4 +1,4 @@
-"""Explicit stages, which are timed whatever the switches say."""
+"""Provide ``StageTimer``, which times explicit stages whether or not ranges and timing are on."""
 
 import contextlib
 import sys
@@ -37,7 +37,10 @@ class _Running(NamedTuple):
 
 
 class StageTimer:
-    """An NVTX range and a timing for each stage. Stages may overlap.
+    """Time named stages and emit an NVTX range for each. Stages may overlap.
+
+    Args:
+        stages: The names of all stages that can be timed.
 
     >>> from compat_nvtx.timing import StageTimer
     >>> timer = StageTimer(["load", "run"])
@@ -59,11 +62,17 @@ class StageTimer:
         self._device: DeviceClock | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A model that holds a timer can still be copied and pickled. The copy has timed nothing."""
+        """Let a model that holds a timer be copied and pickled. The copy starts with no timings."""
         return StageTimer, (list(self._totals),)
 
     @never_compiled
     def start_profile(self, stage: str, color: str | int | None = None) -> None:
+        """Start timing a stage, and open its NVTX range.
+
+        Args:
+            stage: One of the names given to the constructor.
+            color: The range's color, as a name or an integer.
+        """
         if is_dynamo_compiling():
             warn_while_tracing(_IN_COMPILED_CODE)
         else:
@@ -71,6 +80,11 @@ class StageTimer:
 
     @never_compiled
     def stop_profile(self, stage: str) -> None:
+        """Stop timing a stage, and close its NVTX range.
+
+        Args:
+            stage: The name of a running stage.
+        """
         if is_dynamo_compiling():
             warn_while_tracing(_IN_COMPILED_CODE)
         else:
@@ -78,7 +92,12 @@ class StageTimer:
 
     @never_compiled
     def stage(self, stage: str, color: str | int | None = None) -> contextlib.AbstractContextManager[None]:
-        """``start_profile`` and ``stop_profile`` as a ``with``."""
+        """Return a context manager that calls ``start_profile`` and ``stop_profile``.
+
+        Args:
+            stage: One of the names given to the constructor.
+            color: The range's color, as a name or an integer.
+        """
         if is_dynamo_compiling():
             warn_while_tracing(_IN_COMPILED_CODE)
             return contextlib.nullcontext()
@@ -122,13 +141,17 @@ class StageTimer:
         running.events.end(running.handle)
 
     def report(self) -> list[Row]:
-        """A row for each stage that has run. On CUDA, this waits for the device."""
+        """Return one row for each stage that has run. On CUDA, this waits for the device."""
         if self._device:
             self._device.wait()
         return list(as_rows(self._tree.summarise()[0]))
 
     def print_latency(self, file: TextIO | None = None) -> None:
-        """Print a table of the stages, by default to stdout."""
+        """Print a table of the stages.
+
+        Args:
+            file: The stream to print to. The default is stdout.
+        """
         rows = {row.path[0]: row for row in self.report()}
         cells: list[list[object]] = []
         for stage in self._totals:

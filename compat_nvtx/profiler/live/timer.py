@@ -1,4 +1,4 @@
-"""The listener that times calls, and the runs of compiled code, into the current session."""
+"""Time eager calls and runs of compiled code, and add the results to the current session."""
 
 import functools
 import os
@@ -22,13 +22,19 @@ from .totals.stamps import Stamps
 
 
 class Timer(Listener):
+    """This listener measures every timed range.
+
+    An eager call is timed in ``open`` and ``close``. For compiled code, ``follow`` returns an iterator that
+    takes a timestamp at each range boundary. Both use CUDA events too when device timing is on.
+    """
+
     priority = Priority.TIMER
 
     def is_listening(self, is_timed: bool) -> bool:
         return is_timed
 
     def open(self, call: Call) -> None:
-        if dispatch_modes() and is_symbolic():  # tracing is no call
+        if dispatch_modes() and is_symbolic():  # tracing does not count as a call
             return
         session = call.session = sessions.current
         outer = innermost()

@@ -1,1 +1,1 @@
-"""From the events of torch's profiler to the costs of ranges, for a live recording and for a file alike."""
+"""Compute the costs of ranges from torch profiler events, recorded live or read from a trace file."""

@@ -1,4 +1,4 @@
-"""From the accounts of a range's calls to the costs of one call."""
+"""Average the costs of a range's calls into the cost of one call."""
 
 import dataclasses
 import math
@@ -36,7 +36,7 @@ def sums_of(accounts: Iterable[CallCosts]) -> WorkTotals:
 def average(
     accounts: Sequence[CallCosts], calls: int, device: str, can_be_changed: Callable[[str], bool]
 ) -> Average:
-    """The mean of the calls, and the highest of their peaks on one device of that kind."""
+    """Return the mean cost per call, with the highest peak memory on any one device of that type."""
     sums, host_time = sums_of(accounts), Counter[str]()
     for account in accounts:
         for lines, time in account.host_time.items():

@@ -1,4 +1,4 @@
-"""Read code that a compiler has generated: which line launches what, and where in the source that is from."""
+"""Parse compiler-generated code to find which line launches each kernel, and its original source lines."""
 
 import base64
 import json
@@ -39,32 +39,34 @@ Lines = tuple[str, ...]
 class GeneratedLaunch(NamedTuple):
     name: str
     facts: list[dict[str, Any]] | None
-    """One for each of the loops that it runs. None if the code has none, as when ranges were off."""
+    """There is one entry per loop in the kernel. It is None without metadata, as when ranges were off."""
     symbols: tuple[str, ...]
 
 
 class GeneratedCode:
+    """This holds the kernel launches and source lines of one file that Inductor or FX generated."""
+
     def __init__(self) -> None:
         self.lines: dict[int, Lines] = {}
-        """For a line of the generated code, the lines of the source."""
+        """This maps each generated line number to the original source lines."""
         self.launches: dict[int, GeneratedLaunch] = {}
         self.reads_locals = False
         self.has_lost_lines = False
         self.has_a_transform = False
-        """Whether it enters vmap or another of ``torch.func``'s transforms itself."""
+        """This is True if the code enters vmap or another ``torch.func`` transform."""
 
     def add_launch(self, number: int, name: str, facts: list[dict[str, Any]], lines: Lines) -> None:
         words = _SYMBOL.findall(
             str([[each[key] for key in ("buffers", "matmuls", "products")] for each in facts])
         )
-        symbols = tuple({word for word in words if not hasattr(torch, word)})  # which leaves out the dtypes
+        symbols = tuple({word for word in words if not hasattr(torch, word)})  # this excludes dtype names
         self.launches[number] = GeneratedLaunch(name, facts or None, symbols)
         self.lines[number] = tuple(dict.fromkeys(line for each in facts for line in each["lines"])) or lines
         self.reads_locals |= bool(symbols)
 
 
 def opaque_region_name(frame: FrameType) -> str | None:
-    """A name for the work of the frame, if that runs kernels which no line of Python launches."""
+    """Return a name for the frame's work if it runs kernels that no Python line launches."""
     if "inductor_entry" in frame.f_globals and _is_inductors(frame):
         return "(Inductor's C++ wrapper)"
     if "async_compile" in frame.f_globals and is_a_graph(frame) and not _source(frame):
@@ -73,12 +75,14 @@ def opaque_region_name(frame: FrameType) -> str | None:
 
 
 def is_a_graph(frame: FrameType) -> bool:
-    """Whether the frame is one run of a compiled graph."""
+    """Return whether the frame is executing a compiled graph."""
     return frame.f_code.co_name in ("call", "forward") and (_is_inductors(frame) or _is_fxs(frame))
 
 
 def break_before(frame: Any) -> Lines:
-    """The line of the graph break after which the frame's graph runs. Dynamo has it in a function's name."""
+    """Return the line of the graph break before this graph, taken from the name of Dynamo's resume
+    function.
+    """
     while (frame := frame.f_back) and is_framework_file(frame.f_code.co_filename):
         pass
     found = frame and re.fullmatch(r"torch_dynamo_resume_in_.*_at_(\d+)", frame.f_code.co_name)
@@ -86,7 +90,7 @@ def break_before(frame: Any) -> Lines:
 
 
 def read(frame: FrameType) -> GeneratedCode | None:
-    """The code of the frame's whole file, unless a person has written that."""
+    """Parse the frame's file if Inductor or FX generated it, and return None otherwise."""
     if _is_inductors(frame):
         return _of_inductor(_source(frame))
     return _of_fx(_source(frame), frame.f_locals.get("self")) if _is_fxs(frame) else None
@@ -141,7 +145,7 @@ def _of_inductor(source: list[str]) -> GeneratedCode:
 
 
 def work_of(launch: GeneratedLaunch, variables: Mapping[str, Any]) -> Work:
-    """What one launch does. ``variables`` has the sizes of the graph, and the block masks of attention."""
+    """Return the work of one launch. ``variables`` holds the graph's sizes and attention block masks."""
     if launch.facts is None:
         return Work(launch.name, device="cpu" if launch.name.startswith("cpp") else None)
 
@@ -187,7 +191,7 @@ def _flops_of(name: str, arguments: list[Any], variables: Mapping[str, Any]) -> 
 
 
 def _share_of_blocks(mask: dict[str, Any], keys: int, variables: Mapping[str, Any]) -> float | None:
-    """How many of its blocks the mask does not hide. None if the graph makes the mask itself."""
+    """Return the fraction of blocks that are not masked out, or None if the graph builds the mask itself."""
     columns = math.ceil(keys / mask["block"][-1])
     if columns == 1:
         return 1

@@ -1,4 +1,4 @@
-"""Go through a recording once, and charge each kernel and each allocation to the ranges around it."""
+"""Attribute each kernel and allocation in a recording to its enclosing ranges, in one pass."""
 
 import dataclasses
 from collections import Counter, defaultdict
@@ -33,12 +33,12 @@ class KernelCharge(NamedTuple):
     work: Work
     lines: Lines
     time: int | None
-    """In nanoseconds."""
+    """The time is in nanoseconds."""
 
 
 @dataclasses.dataclass
 class WorkTotals:
-    """The known work of some kernels, and what is not known of them."""
+    """This sums the known FLOPs and bytes of some kernels, and flags what is missing."""
 
     flops: int = 0
     bytes_moved: int = 0
@@ -58,16 +58,16 @@ class WorkTotals:
 
 @dataclasses.dataclass
 class CallCosts:
-    """What one call, or one piece of it, has cost."""
+    """These are the kernels, work and memory of one call, or of one piece of it."""
 
     path: RangePath
     is_first: bool = False
     has_pieces: bool = False
     sums: WorkTotals = dataclasses.field(default_factory=WorkTotals)
-    """With the ranges inside it."""
+    """These sums include nested ranges."""
     peak: Counter[str] = dataclasses.field(default_factory=Counter)
     kept: Counter[str] = dataclasses.field(default_factory=Counter)
-    """These two are by device."""
+    """Both ``peak`` and ``kept`` are keyed by device."""
     graphs: list[KernelCharge] = dataclasses.field(default_factory=list)
     kernels: list[KernelCharge] = dataclasses.field(default_factory=list)
     host_time: Counter[Lines] = dataclasses.field(default_factory=Counter)
@@ -90,7 +90,7 @@ class CallCosts:
 
 @dataclasses.dataclass
 class _Running:
-    """Generated or sealed code. The kernels that no op launches meanwhile are its own."""
+    """This is running generated or opaque code, which owns the kernels that no op launches meanwhile."""
 
     work: Work
     lines: Lines
@@ -101,20 +101,26 @@ class _Running:
 
 
 class CostLedger:
-    """The costs of one thread and of its backward passes."""
+    """This accumulates the costs of one thread and its backward passes.
+
+    Feed it events with ``take`` and marks with ``at_mark``, in time order. ``by_path`` then returns the costs
+    of each range's calls.
+    """
 
     def __init__(self, levels: Levels, first_node: int = 0) -> None:
-        """``first_node`` is the number of the first autograd node that the recording may have seen made."""
+        """Create a ledger. ``first_node`` numbers the first autograd node that the recording could have
+        created.
+        """
         self.calls: dict[Hashable, CallCosts] = {}
         self.outside = CallCosts(())
         self.devices: set[str] = set()
-        """The kinds of device that have run a kernel."""
+        """These are the device types that have run a kernel."""
         self._levels, self._first_node = levels, first_node
         self._open: dict[Hashable, CallCosts] = {}
         self._lines, self._since = Lines(), 0
         self._made_at: dict[NodeId, Lines] = {}
         self._nodes: list[tuple[NodeId, Lines]] = []
-        """The autograd nodes that are running, each with the line that has started its pass."""
+        """These are the running autograd nodes, each with the line that started its backward pass."""
         self._opaque: list[Work] = []
         self._running: list[_Running] = []
         self._new_graphs: list[KernelCharge] = []
@@ -150,7 +156,7 @@ class CostLedger:
 
     @property
     def _source(self) -> Lines:
-        """A backward op is the work of its forward line, unless Python code inside the node has run it."""
+        """Return the lines to charge: a backward op's forward line, unless Python code in the node ran it."""
         if self._nodes and self._nodes[-1][1] == self._lines:
             return self._made_at.get(self._nodes[-1][0], self._lines)
         return self._lines
@@ -193,7 +199,7 @@ class CostLedger:
                 self._charge(Work(name), self._source, None)
 
     def at_end_of_mark(self, time: int) -> None:
-        """That of a ``Launched`` or a ``OpaqueRegion``."""
+        """Charge the kernel of the ``Launched`` or ``OpaqueRegion`` mark that just ended."""
         if self._running:
             code = self._running.pop()
             own_time = time - code.start - code.in_ops if code.work.device == "cpu" else code.on_device
@@ -230,13 +236,17 @@ class CostLedger:
             account.peak[device] = max(account.peak[device], account.kept[device])
 
     def _note_unseen_frees(self) -> None:
-        """A CPU's profiler misses the end of what a node has saved before the recording."""
+        """Flag the open calls if this node predates the recording: the CPU profiler misses its tensors'
+        frees.
+        """
         if self._nodes and 0 <= self._nodes[-1][0].number < self._first_node:
             for account in self._open.values():
                 account.sums.misses_frees_on_cpu = True
 
     def by_path(self, *, is_cut_short: bool) -> dict[RangePath, list[CallCosts]]:
-        """The calls that have ended. If the recording was cut short, the last may have had further pieces."""
+        """Return the finished calls by path. If recording was cut short, drop a last call that may be
+        partial.
+        """
         found = defaultdict(list)
         for account in self.calls.values():
             found[account.path].append(account)

@@ -1,4 +1,4 @@
-"""The marks that a recording puts among the ops, so that it can tell afterwards where each one ran."""
+"""Define the marks that a recording inserts between ops, to tell afterwards where each op ran."""
 
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from .generated_code import GeneratedLaunch, Lines
 
 
 class At(NamedTuple):
-    """What follows is the work of these lines."""
+    """The ops that follow belong to these source lines."""
 
     lines: Lines
 
@@ -22,18 +22,18 @@ class Opened(NamedTuple):
 class Closed(NamedTuple):
     piece: Hashable
     call: Hashable
-    """The same for all pieces of a call."""
+    """This key is the same for all pieces of a call."""
 
 
 class Launched(NamedTuple):
-    """It is held while a generated kernel runs."""
+    """This mark stays open while a generated kernel runs."""
 
     launch: GeneratedLaunch
     variables: tuple[tuple[str, object], ...]
 
 
 class OpaqueRegion(NamedTuple):
-    """It is held while code runs whose kernels cannot be seen. ``OpaqueRegionEnded`` follows it."""
+    """This mark stays open while code with invisible kernels runs. ``OpaqueRegionEnded`` follows it."""
 
     name: str
 
@@ -43,14 +43,14 @@ class OpaqueRegionEnded(NamedTuple):
 
 
 class Unseen(NamedTuple):
-    """Work of which nothing is known begins here."""
+    """Work that cannot be measured begins here."""
 
     name: str
 
 
 class GraphBegan(NamedTuple):
     lines: Lines
-    """That of the graph break before it, if there was one."""
+    """This is the line of the preceding graph break, if there was one."""
 
 
 class GraphEnded(NamedTuple):
@@ -58,7 +58,7 @@ class GraphEnded(NamedTuple):
 
 
 class Freed(NamedTuple):
-    """A tensor that is older than the recording. On a CPU, the profiler does not notice that."""
+    """A tensor allocated before the recording was freed. The CPU profiler does not report this."""
 
     device: str
     size: int

@@ -1,4 +1,4 @@
-"""Which of torch's ops are kernels, and the work of each, from the shapes of its arguments."""
+"""Decide which torch ops are kernels, and compute their FLOPs and bytes from their argument shapes."""
 
 import functools
 import re
@@ -19,7 +19,7 @@ _MADE_OF_OPS = re.compile(
     r"aten::(_transformer_encoder_layer_fwd|_native_multi_head_attention|_trilinear|_euclidean_dist)$"
     r"|inductor::_mm_plus_mm$"
 )
-"""These have kernels, which leave their matmuls to other ops."""
+"""These ops have kernels of their own, but call other ops for their matmuls."""
 _MOVES_NOTHING = re.compile(
     r"::(_?(new_)?empty|_unsafe_view|unsafe_split|resize_|set_$|record_stream|wait_tensor|_reinterpret_tensor"
     r"|_alloc_from_pool|_assert_tensor_metadata|sym_|is_|_has_|_fused_sdp_choice|_use_cudnn|_efficientzerotensor"
@@ -35,7 +35,7 @@ _DEPENDS_ON_INDICES = re.compile(r"::_?index_(put|put_impl|fill)_$")
 
 
 class Work(NamedTuple):
-    """What one launch of a kernel, or one eager op, does. None stands for what is not known."""
+    """This describes one kernel launch or eager op. A field is None if it is unknown."""
 
     name: str
     ops: tuple[str, ...] = ()
@@ -62,7 +62,7 @@ def _full_name(schema: Any) -> str:
 
 @functools.lru_cache(4096)
 def _schema(name: str, tensors: tuple[bool, ...] | None, device: str) -> Any:
-    """The overload that fits arguments of which these are tensors. None if that only calls other ops."""
+    """Return the overload that matches which arguments are tensors, or None if it only calls other ops."""
 
     def fits(schema: Any) -> bool:
         types = [str(each.type) for each in schema.arguments]
@@ -100,7 +100,7 @@ def device_of(arguments: Arguments) -> str:
 
 
 def kernel_schema(name: str, arguments: Arguments | None) -> Any:
-    """The op's schema, unless it is made of other ops, as ``linear`` is."""
+    """Return the op's schema, or None if it is a composite of other ops, such as ``linear``."""
     if _MADE_OF_OPS.match(name):
         return None
     if arguments is None:
@@ -109,7 +109,7 @@ def kernel_schema(name: str, arguments: Arguments | None) -> Any:
 
 
 def call_of(name: str, values: Sequence[object]) -> tuple[op_flops.Call, Sequence[Any]]:
-    """The leading arguments of a graph's node by their names, and the op's parameters."""
+    """Return a graph node's arguments by name, and the parameters of the op's schema."""
     if not is_an_op(name):
         return {}, ()
     for schema in _C._jit_get_schemas_for_operator(name):
@@ -127,7 +127,7 @@ def moves_nothing(schema: Any) -> bool:
 
 
 def must_allocate(schema: Any) -> bool:
-    """Whether it is an op of torch's own that returns a new tensor."""
+    """Return whether this is an ATen op that returns a new tensor."""
     returns_one = any(str(each.type) == "Tensor" and not each.alias_info for each in schema.returns)
     return returns_one and schema.name.startswith("aten::") and not any(map(_is_written, schema.arguments))
 
@@ -135,7 +135,7 @@ def must_allocate(schema: Any) -> bool:
 def work_of(
     schema: Any, arguments: Arguments | None, scalars: Sequence[object], made: int | None, device: str
 ) -> Work:
-    """``made`` is the size of the tensors that it has returned, and ``scalars`` are its other arguments."""
+    """Return an op's work. ``made`` is its output size in bytes, and ``scalars`` its non-tensor arguments."""
     name, parameters = schema.name, schema.arguments
     work = Work(name, (name,), device=device, recomputed=op_flops.recomputed_share(name))
     if arguments is None or len(arguments) > len(parameters):
@@ -158,17 +158,20 @@ def work_of(
 
 
 def _is_a_number(tensor: Argument) -> bool:
-    """A Python number reaches an op as a tensor with no dimensions."""
+    """Return whether this looks like a Python number, which reaches an op as a 0-dim tensor."""
     return not tensor.shape and tensor.device == "cpu" and tensor.dtype in (torch.float64, torch.int64)
 
 
 def _lists_that_matter(name: str, arguments: Arguments) -> Arguments:
-    """A file has a long list as an empty one. Only a later list of a fused optimizer can really be empty."""
+    """Return the arguments in which an empty list means that the trace omitted a long one.
+
+    Only the later lists of a fused optimizer can really be empty.
+    """
     return arguments[:1] if "_fused_" in name else arguments
 
 
 def _size_of_result(schema: Any, call: op_flops.Call) -> int | None:
-    """For a trace with no allocations. Only the ops whose results follow from their shapes are tried."""
+    """Infer the output size in bytes for a trace without allocations, if it follows from the shapes."""
     if not must_allocate(schema):
         return 0
     if op_flops.has_a_formula(schema.name) or op_kinds.is_pointwise(schema.name):
@@ -183,6 +186,7 @@ def _is_written(parameter: Any) -> bool:
 
 
 def _bytes_moved(schema: Any, tensors: list[tuple[int, Argument]], made: int, device: str) -> int | None:
+    """Estimate the bytes that an op reads and writes, or return None if they cannot be known."""
     name, parameters = schema.name, schema.arguments
     is_unreported = not made and device != "cpu" and must_allocate(schema)
     if (

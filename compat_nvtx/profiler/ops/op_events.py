@@ -1,4 +1,4 @@
-"""What torch's profiler has recorded, live or in a file. Times are in nanoseconds."""
+"""Define the events that torch's profiler records, live or in a file. Times are in nanoseconds."""
 
 import bisect
 import math
@@ -9,17 +9,17 @@ import torch
 
 
 class Argument(NamedTuple):
-    """A tensor, as the profiler has seen it."""
+    """This is the metadata that the profiler recorded for a tensor."""
 
     shape: tuple[int, ...]
     strides: tuple[int, ...] | None
-    """None if they were not recorded."""
+    """This is None if strides were not recorded."""
     dtype: torch.dtype | None
-    """A file lacks that of the tensors in a list."""
+    """Trace files omit the dtype of tensors in a list."""
     device: str = "cpu"
     is_dense: bool = True
     is_a_wrapper: bool = False
-    """Whether it only stands for another tensor, as a subclass can."""
+    """This is True if the tensor only wraps another one, as a subclass can."""
 
     def numel(self) -> int:
         return math.prod(self.shape)
@@ -28,7 +28,7 @@ class Argument(NamedTuple):
         return 0 if self.dtype is None else self.dtype.itemsize
 
     def size(self) -> int:
-        """In bytes. A dimension that is broadcast holds one element."""
+        """Return the size in bytes, counting a broadcast dimension as one element."""
         if self.strides is None:
             return self.numel() * self.itemsize()
         pairs = zip(self.shape, self.strides, strict=True)
@@ -36,11 +36,11 @@ class Argument(NamedTuple):
 
 
 Arguments = tuple[Argument | tuple[Argument, ...] | None, ...]
-"""With None for what is no tensor."""
+"""An entry is None if that argument is not a tensor."""
 
 
 class DeviceWork(NamedTuple):
-    """A kernel, a copy or a memset."""
+    """This is a kernel, a copy or a memset on a device."""
 
     name: str
     device: str
@@ -49,16 +49,16 @@ class DeviceWork(NamedTuple):
 
 
 class NodeId(NamedTuple):
-    """An autograd node. Each thread numbers the nodes that it makes, so a number alone is ambiguous."""
+    """This identifies an autograd node. Sequence numbers are per thread, so the thread is needed too."""
 
     thread: Hashable
     number: int
 
 
 class Launch(NamedTuple):
-    """One call of a device's runtime. That of a CUDA graph has many kernels.
+    """This is one call to the device runtime. A CUDA graph launch has many kernels.
 
-    It has none if it was only captured, or if its kernel had not finished when the profiler stopped.
+    A launch has none if it was only captured, or if its kernel had not finished when the profiler stopped.
     """
 
     start: int
@@ -68,25 +68,25 @@ class Launch(NamedTuple):
 class Allocated(NamedTuple):
     start: int
     device: str
-    """Such as "cpu" or "cuda:1"."""
+    """This is a device string such as "cpu" or "cuda:1"."""
     address: int
     size: int
-    """Below zero if the block is freed."""
+    """The size is negative when the block is freed."""
     in_all: int
 
 
 class Edge(NamedTuple):
-    """The start or the end of something that is no op: a mark of ours, an annotation, or a Python call."""
+    """This is the start or end of something other than an op: a mark, an annotation or a Python call."""
 
     start: int
     of: object
     is_end: bool = False
     splits_ops: bool = False
-    """Whether an op around it is no kernel, unless it has a formula."""
+    """If this is True, an enclosing op is not treated as one kernel unless it has a FLOP formula."""
 
 
 class Op:
-    """One event of the dispatcher or of autograd. Few are kernels, so their arguments are read on demand."""
+    """This is a dispatcher or autograd event. Few are kernels, so arguments are read lazily."""
 
     __slots__ = ("children", "end", "name", "start")
 
@@ -95,18 +95,18 @@ class Op:
         self.children: list[Item] = []
 
     def node(self) -> NodeId | None:
-        """The autograd node that it may have made, or that it is."""
+        """Return the autograd node that this op is or may have created."""
         raise NotImplementedError
 
     def is_a_node(self) -> bool:
         raise NotImplementedError
 
     def arguments(self) -> Arguments | None:
-        """None if shapes were not recorded."""
+        """Return the tensor arguments, or None if shapes were not recorded."""
         raise NotImplementedError
 
     def scalars(self) -> Sequence[object]:
-        """Its arguments that are numbers or lists of them, with None for the others. Empty if unknown."""
+        """Return the numeric arguments, with None for the others. The result is empty if they are unknown."""
         raise NotImplementedError
 
     def may_use_tf32(self, kernels: Sequence[DeviceWork]) -> bool:
@@ -117,9 +117,9 @@ Item = Op | Launch | Allocated | Edge
 
 
 def nested(items: Sequence[Item]) -> list[Item]:
-    """Puts each item into the op during which it began, and returns those that are in none.
+    """Nest each item under the op during which it began, and return the top-level items.
 
-    torch's own tree is of no use for that: a call of CUDA on another thread can part an op from its children.
+    torch's own tree is unreliable: a CUDA call on another thread can separate an op from its children.
     """
     roots: list[Item] = []
     around: list[Op] = []
@@ -133,7 +133,7 @@ def nested(items: Sequence[Item]) -> list[Item]:
 
 
 def with_backward_threads(roots: list[Item], of_autograd: Iterable[Item]) -> list[Item]:
-    """Put the work of autograd's device threads among that of the thread which waits for it.
+    """Merge the items of autograd's device threads into those of the thread that waits for them.
 
     The threads run side by side, so one's work is never taken for a part of another's kernel.
     """
@@ -154,7 +154,7 @@ def _start(item: Item) -> int:
 
 
 def _order(item: Item) -> tuple[int, int, int]:
-    """Old traces have whole microseconds, so many events begin together."""
+    """Return a sort key that breaks ties, which are common in old traces with microsecond resolution."""
     if isinstance(item, Op):
         return item.start, 1, -item.end
     return item.start, 0 if isinstance(item, Edge) else 2, 0

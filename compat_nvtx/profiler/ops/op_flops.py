@@ -1,4 +1,4 @@
-"""The FLOPs of an op: by a formula, 0 if it is known to multiply no matrices, and otherwise unknown.
+"""Count an op's FLOPs by formula. Ops known to have no matmul count 0, and all others are unknown.
 
 A multiply-add is two FLOPs, and a complex one eight. Attention counts the scores that are not masked.
 """
@@ -16,12 +16,12 @@ from ...util.signals import ignoring
 from .op_events import Argument
 
 Call = Mapping[str, Any]
-"""An op's arguments by their names, in their order. One that was not recorded is None."""
+"""This maps an op's parameter names to arguments, in order. An unrecorded argument is None."""
 RECOMPUTED_IN_ATTENTION = 0.2
-"""One of the five matmuls of its backward pass makes the scores again."""
+"""One of the five matmuls in attention's backward pass recomputes the scores."""
 
 _NO_MASK, _UPPER_LEFT, _LOWER_RIGHT = range(3)
-"""The values of ``custom_mask_type``."""
+"""These are the values of ``custom_mask_type``."""
 _LENGTHS = ("cum_seq_q", "cu_seqlens_q", "seqused_k", "seqlen_k", "block_table")
 _WINDOWS = ("window_size", "window_size_left", "window_size_right")
 
@@ -41,14 +41,16 @@ def _outer_product(call: Call) -> int:
 
 
 def _grouped_matmul(call: Call) -> int:
-    """Each row or column is in one group. Rows past the last offset count too."""
+    """Count a grouped matmul, where each row or column is in one group. Rows past the last offset
+    count too.
+    """
     left, right = _tensors(call)[:2]
     groups = left.shape[0] if len(left.shape) == len(right.shape) == 3 else 1
     return 2 * groups * left.shape[-2] * left.shape[-1] * right.shape[-1]
 
 
 def _linear(call: Call, weight: int = 1, dimension: int = 0) -> int:
-    """That dimension of that tensor is the number of outputs."""
+    """Count a linear layer whose output features are ``dimension`` of the tensor at index ``weight``."""
     tensors = _tensors(call)
     return 2 * tensors[0].numel() * tensors[weight].shape[dimension]
 
@@ -68,14 +70,14 @@ def _convolution(call: Call) -> int:
 
 
 def _convolution_backward(call: Call) -> int:
-    """The gradients of the input and of the weight each have the products of the forward pass."""
+    """Count one forward pass for each requested gradient, of the input and of the weight."""
     gradient, image, weight = _tensors(call)[:3]
     places = (image if call["transposed"] else gradient).shape[2:]
     return int(2 * image.shape[0] * math.prod(places) * weight.numel() * sum(call["output_mask"][:2]))
 
 
 def _scores(call: Call, *, is_flash: bool = False) -> int:
-    """How many pairs of a query and a key meet, in all heads.
+    """Return the number of unmasked query-key pairs over all heads.
 
     A GPU's flash attention aligns a causal mask at the lower right, and the others at the upper left.
     """
@@ -88,7 +90,9 @@ def _scores(call: Call, *, is_flash: bool = False) -> int:
 
 
 def _scores_with_heads_last(call: Call) -> int:
-    """For the ops inside those of ``scaled_dot_product_attention``, which libraries also call themselves."""
+    """Count scores for the low-level ops under ``scaled_dot_product_attention``, which libraries
+    also call.
+    """
     _require_whole_sequences(call)
     batch, queries, heads, _ = call["query"].shape
     if "custom_mask_type" in call:
@@ -117,7 +121,7 @@ def _unmasked(queries: int, keys: int, mask: int) -> int:
 
 
 def _scores_in_blocks(call: Call) -> int:
-    """For flex attention. Its kernel skips the blocks that the mask hides whole."""
+    """Count scores for flex attention, whose kernel skips fully masked blocks."""
     query, key, blocks = call["query"], call["key"], call["blocks"]
     heads, queries, keys = math.prod(query.shape[:-2]), query.shape[-2], key.shape[-2]
     return round(float(heads * queries * keys * blocks))
@@ -132,7 +136,7 @@ def _attention_backward(call: Call, scores: Callable[[Call], int] = _scores) -> 
 
 
 def _recurrent(call: Call) -> int:
-    """Each token meets each matrix of weights once."""
+    """Count an RNN, which multiplies each token by each weight matrix once."""
     tokens, *others = _tensors(call)
     weights = call.get("weight") or others[:2]
     return 2 * math.prod(tokens.shape[:-1]) * sum(each.numel() for each in weights if len(each.shape) == 2)
@@ -197,21 +201,23 @@ def needs_scalars(name: str) -> bool:
 
 
 def _registry() -> Mapping[Any, Any]:
-    """Its module imports Triton, which a process that only has ranges does not need."""
+    """Return torch's FLOP registry. It is imported lazily because its module imports Triton."""
     from torch.utils import flop_counter
 
     return flop_counter.flop_registry
 
 
 def _has_a_registered_formula(name: str) -> bool:
-    """torch's own formulas for attention and convolutions ignore masks, lengths and groups."""
+    """Return whether a registered formula is usable. torch's attention and convolution formulas are not,
+    since they ignore masks, lengths and groups.
+    """
     if not re.fullmatch(r"\w+::\w+", name, re.ASCII) or packet_of(name) not in _registry():
         return False
     return not re.match(r"aten::.*(conv|attention)|torch_attn::", name)
 
 
 def flops_of(name: str, call: Call, parameters: Sequence[Any] = ()) -> int | None:
-    """``parameters`` are those of the op's schema."""
+    """Return the op's FLOPs, or None if they are unknown. ``parameters`` come from the op's schema."""
     tensors = list(_all_tensors(call.values()))
     if not has_a_formula(name):
         return 0 if has_no_flops(name) else None
@@ -243,7 +249,7 @@ def on_meta(value: Any) -> Any:
 
 
 def as_dispatched(call: Call, parameters: Sequence[Any]) -> tuple[list[object], dict[str, object]]:
-    """The arguments as a dispatch mode gets them, with tensors on the meta device."""
+    """Return the arguments as a dispatch mode would receive them, with tensors on the meta device."""
 
     def is_default(parameter: Any) -> bool:
         value = call.get(parameter.name)

@@ -28,7 +28,7 @@ _Profile: Any = torch.autograd.profiler.profile
 _undoing: list[Callable[[], object]] = []
 _ERRORS_ONLY = 2
 _whole: list[Any] = []
-"""The mark around a recording. Outside any event, torch would drop a GPU's allocations and frees."""
+"""This holds the mark around a recording. Outside any event, torch drops GPU allocations and frees."""
 _users_profiles = WeakTable[Any, None]()
 
 
@@ -49,7 +49,7 @@ def knows_other_profilers() -> bool:
 
 
 def find_other_profilers() -> None:
-    """It searches all objects for those so far, which is slow, and hears of the later ones."""
+    """Find existing profilers with a slow gc scan, and install a hook that detects later ones."""
     for each in gc.get_referrers(_Profile):
         if type(each) is _Profile:
             _users_profiles[each] = None
@@ -57,7 +57,7 @@ def find_other_profilers() -> None:
 
 
 def is_taken() -> bool:
-    """Whether another profiler records, or warms up."""
+    """Return whether another profiler is recording or warming up."""
     is_warming_up = any(each.entered and each.kineto_results is None for each in _users_profiles.keys())
     return bool(profiler.is_on() or kineto.is_running() or is_warming_up)
 
@@ -78,14 +78,16 @@ def start(*, on_cuda: bool) -> None:
 
 
 def _hide_the_allocators_warning() -> None:
-    """It complains of each thousandth tensor that is older than the recording, though we count those."""
+    """Silence the allocator's warning about tensors that predate the recording, which we count ourselves."""
     level = kineto.log_level("libc10.so", "FLAGS_caffe2_log_level")
     _undoing.append(functools.partial(setattr, level, "value", level.value))
     level.value = max(level.value, _ERRORS_ONLY)
 
 
 def _show_custom_ops() -> None:
-    """From torch 2.14, a custom op takes a shortcut past the profiler, so its formula would go unused."""
+    """Disable the fast path by which custom ops bypass the profiler from torch 2.14, so their
+    formulas apply.
+    """
     with warning_on_failure("costs", "custom ops will count as the ops that they call"):
         definitions: list[Any] = list(torch._library.custom_ops.OPDEFS.values()) if TORCH >= (2, 14) else []
         for definition in definitions:
@@ -106,7 +108,7 @@ def _entered(name: str) -> Any:
 
 
 def marking_callback(number: int) -> Callable[[object], object]:
-    """A callback for a weak reference, which puts a mark among the ops."""
+    """Return a weakref callback that inserts a mark between the ops."""
     mark = _bindings._RecordFunctionFast(f"{MARK}{number}")
     return builtin_callback(mark.__enter__, functools.partial(mark.__exit__, None, None, None))
 
@@ -116,7 +118,7 @@ def stop() -> KinetoResults:
 
 
 def discard() -> Any:
-    """Stop the profiler, if it still runs, and leave what it returns unread."""
+    """Stop the profiler if it is still running, and return its results unparsed."""
     kineto.set_paused(False)
     while _undoing:
         _undoing.pop()()
@@ -127,6 +129,6 @@ def discard() -> Any:
 
 @contextlib.contextmanager
 def unobserved() -> Iterator[None]:
-    """For ops of our own, which the user's modes and autocast must neither see nor change."""
+    """Run our own ops without the user's dispatch modes, function modes or autocast."""
     with _disable_current_modes(), torch._C.DisableTorchFunction(), torch._C._DisableAutocast():
         yield

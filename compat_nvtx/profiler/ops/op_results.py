@@ -1,4 +1,4 @@
-"""The results of a recording of our own, as the items that a trace file has too.
+"""Convert the results of a live recording into the same items that are read from a trace file.
 
 The exported trace would be public, but is slower to read, and lacks each tensor's device and the dtypes in
 lists. So the bytes of ``cat`` and of an optimizer's ``foreach`` ops would be unknown.
@@ -33,10 +33,12 @@ _LAUNCHES_A_KERNEL = re.compile(r"Launch\w*Kernel|GraphLaunch")
 
 
 class KinetoResults:
+    """This wraps the raw Kineto results of a recording. ``roots`` returns them as a tree for ``Reader``."""
+
     def __init__(self, results: Any, *, has_a_device: bool) -> None:
         self._results, self._has_a_device = results, has_a_device
         self.launches: list[Launch] = []
-        """Those that ``roots`` has found."""
+        """These are the launches that ``roots`` has found."""
 
     @functools.cached_property
     def _flat_events(self) -> list[Any]:
@@ -44,7 +46,7 @@ class KinetoResults:
 
     @functools.cached_property
     def flat_ops(self) -> dict[int, Any]:
-        """Only the flat list has an op's lists of numbers, and a node's forward thread."""
+        """Return ops by correlation id. Only the flat list has integer lists and a node's forward thread."""
         return {
             event.correlation_id(): event
             for event in self._flat_events
@@ -53,7 +55,7 @@ class KinetoResults:
         }
 
     def roots(self) -> list[Item]:
-        """The outermost items of the recorded thread and of its backward passes, in the order of time."""
+        """Return the top-level items of the recorded thread and its backward passes, in time order."""
         by_thread = defaultdict[int, list[Item]](list)
         thread_of_op: dict[int, int] = {}
         recorded_thread = 0
@@ -86,7 +88,7 @@ class KinetoResults:
         return [_RecordedOp(event, self)]
 
     def _launches(self) -> Iterator[tuple[int, Launch]]:
-        """Each launch with the id of the op around it, which may be only the mark around the whole."""
+        """Yield each launch with the id of its enclosing op, which may be the mark around the recording."""
         kernels, calls = defaultdict[int, list[DeviceWork]](list), list[Any]()
         for event in self._flat_events:
             if not event.linked_correlation_id():
@@ -142,7 +144,7 @@ class _RecordedOp(Op):
 
 
 def allows_tf32(op: str) -> bool:
-    """By default convolutions do, and matmuls do not."""
+    """Return whether the op may use TF32. By default convolutions may, and matmuls may not."""
     backends: Any = torch.backends
     of_cudnn = _OF_CUDNN.search(op)
     if TORCH < (2, 9):

@@ -1,4 +1,4 @@
-"""Go through one thread's ops, and tell which of them are kernels."""
+"""Walk one thread's ops, and decide which of them are kernels."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -28,7 +28,7 @@ class OpRan(NamedTuple):
 
 
 class UnattributedKernel(NamedTuple):
-    """A kernel that no known op has launched."""
+    """This is a kernel that no known op launched."""
 
     work: Work
     time: int
@@ -40,13 +40,13 @@ class EdgePassed(NamedTuple):
 
 
 class MadeNode(NamedTuple):
-    """An op may have made this autograd node. Of several such ops, the last one has."""
+    """An op may have created this autograd node. If several ops claim it, the last one did."""
 
     node: NodeId
 
 
 class InNode(NamedTuple):
-    """A backward pass begins this node, or with None ends it."""
+    """The backward pass enters this node, or leaves the current one if ``node`` is None."""
 
     node: NodeId | None
 
@@ -55,10 +55,16 @@ Event = OpRan | UnattributedKernel | EdgePassed | Allocated | MadeNode | InNode
 
 
 class Reader:
+    """This flattens a tree of profiler items into the events that ``CostLedger`` consumes.
+
+    It descends through composite ops such as ``linear``, and yields one ``OpRan`` for each op that does the
+    work.
+    """
+
     def __init__(self, *, has_allocations: bool) -> None:
         self._has_allocations = has_allocations
         self._reporting = {"cpu"} if has_allocations else set()
-        """The kinds of device whose allocators are known to report to the profiler."""
+        """These are the device types whose allocators are known to report to the profiler."""
         self._works: dict[object, Work] = {}
 
     def events(self, item: Item, around: str | None = None) -> Iterator[Event]:
@@ -70,7 +76,7 @@ class Reader:
             for kernel in item.kernels:
                 yield UnattributedKernel(_loose_work(kernel, around), kernel.duration)
         elif item.name.startswith(NODE):
-            # The event has the node's number itself only if no hook has put a mark before the node's own.
+            # Read the number from the child: this event lacks it if a hook emitted a mark first.
             nodes = (each.node() for each in item.children if isinstance(each, Op) and each.is_a_node())
             yield InNode(next(nodes, None) or _UNKNOWN_NODE)
             yield from self._children(item)
@@ -92,7 +98,7 @@ class Reader:
                 yield from self._of_kernel(op, schema, arguments)
                 return
         elif _CUSTOM_OP.fullmatch(op.name) and not any(isinstance(each, Op | Launch) for each in op.children):
-            # Of a library that is not here.
+            # This op is from a library that is not loaded.
             yield OpRan(Work(op.name, (op.name,), device="cpu"), op.end - op.start)
         yield from self._children(op)
 
@@ -105,7 +111,7 @@ class Reader:
         self._reporting.update(kind_of(block.device) for block in blocks.values())
         devices = [*(each.device for each in kernels), *(kind_of(block.device) for block in made)]
         device = next((each for each in devices if each != "cpu"), op_costs.device_of(arguments or ()))
-        # A checkpoint stops an op once that has saved its inputs, and by then the profiler has seen it.
+        # Activation checkpointing can abort an op after the profiler has already recorded it.
         never_ran = not blocks and device in self._reporting and op_costs.must_allocate(schema)
         if device == "meta":
             if not (op_costs.moves_nothing(schema) or op_kinds.has_no_flops(op.name)):
@@ -148,7 +154,7 @@ def kind_of(device: str) -> str:
 
 
 def _index_of(kernels: Sequence[DeviceWork], made: Sequence[Allocated]) -> int | None:
-    """The index of the device on which an op has run. Without CUPTI, only its results tell."""
+    """Return the index of the device that an op ran on. Without CUPTI, it is taken from the outputs."""
     if kernels:
         return kernels[0].device_index
     indices = (block.device.partition(":")[2] for block in made)
@@ -164,7 +170,7 @@ def descendants(op: Op) -> Iterator[Item]:
 
 
 def _is_passed_on(op: Op, arguments: Arguments | None) -> bool:
-    """Whether autocast, vmap, a subclass or a mode calls other ops, or this one again, in the op's place."""
+    """Return whether autocast, vmap, a subclass or a mode redispatched the op."""
     if any(
         isinstance(each, Op) and (each.name == op.name or each.name in _REDISPATCHES) for each in op.children
     ):

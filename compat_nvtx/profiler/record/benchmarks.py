@@ -1,4 +1,4 @@
-"""The results of ``bench``, and the check of a file of them."""
+"""Define the results of ``bench``, and validate files that contain them."""
 
 import dataclasses
 from collections import Counter
@@ -28,7 +28,9 @@ class Gpu:
 
 @dataclasses.dataclass(frozen=True)
 class SessionData:
-    """None stands for what cannot be known, is not installed, or was not asked for."""
+    """This describes a benchmark's environment. A field is None if unknown, not installed or not
+    requested.
+    """
 
     start: str
     end: str
@@ -56,21 +58,21 @@ class SessionData:
 
 @dataclasses.dataclass(frozen=True)
 class PerfResult:
-    """Times are seconds per call. None stands for what cannot be known, or was not given."""
+    """This is one benchmark's result. Times are seconds per call, and None means unknown or not given."""
 
     name: str
     samples: int
     median_seconds: float
     iqr_seconds: float | None
-    """The spread: the interquartile range of the samples."""
+    """This is the interquartile range of the samples."""
     mean_seconds: float
     min_seconds: float
     max_seconds: float
     throughput: float | None
-    """Items per second, at the median."""
+    """This is the number of items per second at the median time."""
     session: SessionData
     first_call_seconds: float | None = None
-    """It holds the compilation or the engine build, if the callable had not run before."""
+    """This includes compilation or the engine build, if the callable had not run before."""
     peak_cpu_bytes: int | None = None
     peak_gpu_bytes: int | None = None
     engine_load_seconds: float | None = None

@@ -1,4 +1,4 @@
-"""The peaks of common GPUs, from their makers' data sheets. All are for dense matrices."""
+"""List the peak FLOP/s (dense) and bandwidth of common GPUs, from their vendors' data sheets."""
 
 import dataclasses
 import re
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from .costs import BYTES, TF32, Kernel, Peak
 
 _KINDS = ("float64", "float32", TF32, "float16", "bfloat16", "float8", "int8", "float4")
-# A pattern of the name; GB/s; then TFLOP/s for each of the kinds above. The first that fits counts.
+# Each row is a name pattern, GB/s, then TFLOP/s for each kind above. The first match is used.
 _BOARDS = (
     (r"\bGB200", 8000, 40, 80, 1250, 2500, 2500, 5000, 5000, 10000),
     (r"\bB200", 7700, 37, 75, 1100, 2250, 2250, 4500, 4500, 9000),
@@ -46,7 +46,7 @@ _BOARDS = (
 
 
 def peaks_for(kernels: Sequence[Kernel], board_of: Callable[[int | None], str]) -> tuple[Peak, ...]:
-    """The peaks that these kernels need. ``board_of`` gives the name of the device with an index."""
+    """Return the peak rates that these kernels need. ``board_of`` maps a device index to its name."""
     kinds = {kernel.kind_of_peak for kernel in kernels if kernel.flops}
     indices = sorted({kernel.device_index for kernel in kernels if kernel.device_index is not None})
     if len(set(map(board_of, indices))) <= 1:
@@ -59,7 +59,7 @@ def peaks_for(kernels: Sequence[Kernel], board_of: Callable[[int | None], str]) 
 
 
 def peaks_of(board: str, kinds: Iterable[str]) -> list[Peak]:
-    """Those of memory and of these dtypes. A MIG slice has only a part of its board, and so gets none."""
+    """Return peak bandwidth and FLOP/s for these dtypes, or nothing for an unknown board or a MIG slice."""
     sheet = next((each for each in _BOARDS if re.search(each[0], board)), None)
     if sheet is None or "MIG" in board:
         return []

@@ -1,4 +1,4 @@
-"""What has happened in a job besides its calls: how it has ended, and what the compiler has done."""
+"""Describe how a job ended and what the compiler did during it."""
 
 import dataclasses
 from typing import Literal
@@ -15,31 +15,32 @@ class OpenRange:
 
 @dataclasses.dataclass(frozen=True)
 class Ending:
-    """How a process has failed, or where it still runs. It has no message, which could hold a secret."""
+    """This says how a process failed or where it is running. It omits the message, which may hold secrets."""
 
     cause: Literal["exception", "running", "vanished"]
-    """A process is running in the records that it saves as it goes. If one of those remains its last, it has
-    vanished: by a signal, a crash or ``os._exit``."""
+    """Interim records say "running". If no final record follows, the process "vanished" through a signal, a
+    crash or ``os._exit``.
+    """
     name: str = ""
-    """The exception's type, or the signal's."""
+    """This is the name of the exception type or the signal."""
     step: int | None = None
-    """Counted from 0."""
+    """Steps are counted from 0."""
     open: tuple[OpenRange, ...] = ()
-    """Outermost first."""
+    """The open ranges are listed outermost first."""
     source: Source | None = None
     is_out_of_memory: bool = False
     held: tuple[Part, ...] = ()
-    """The memory of its tensors, if it has run out of that."""
+    """This breaks down tensor memory if the process ran out of memory."""
 
 
 @dataclasses.dataclass(frozen=True)
 class CompilerEvent:
     kind: Literal["compilation", "graph break", "fallback"]
-    """Only the compilations that come late, or again, are kept."""
+    """Only late compilations and recompilations are kept."""
     step: int
     source: Source
     cause: str
-    """The guard that has failed, or Dynamo's reason. Strings are blanked."""
+    """This is the failed guard or Dynamo's reason, with strings blanked out."""
     seconds: float
     count: int = 1
-    """Later ones of the same kind at the same line are added to the first."""
+    """Later events of the same kind at the same line are added to the first."""

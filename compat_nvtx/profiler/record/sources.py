@@ -1,4 +1,4 @@
-"""The source lines that a record's costs name. A saved one has no folder of the machine, and no secret."""
+"""Attach source lines to a record's costs, keeping local directories and secrets out of saved files."""
 
 import dataclasses
 from collections import Counter
@@ -11,7 +11,7 @@ MAX_WIDTH = 200
 
 
 def with_sources(record: Record, short_file: Callable[[str], str], text_at: Callable[[str], str]) -> Record:
-    """Shortens each ``FILE:LINE``, and lists the lines' texts. Both functions get the long form."""
+    """Shorten each ``FILE:LINE`` and attach the lines' text. Both callbacks receive the full path."""
     if record.costs is None:
         return record
     lines = _Lines(short_file)
@@ -29,7 +29,7 @@ class _Lines:
         self._uses = Counter[str]()
 
     def _file(self, long: str) -> str:
-        """The second file with the short name ``utils.py`` is ``utils.py (2)``."""
+        """Return a unique short name, so that a second ``utils.py`` becomes ``utils.py (2)``."""
         if long not in self._files:
             short = self._short_file(long)
             self._uses[short] += 1

@@ -1,4 +1,4 @@
-"""Timing records as files."""
+"""Load, validate and save timing records."""
 
 import dataclasses
 import json

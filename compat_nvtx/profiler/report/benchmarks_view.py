@@ -1,4 +1,4 @@
-"""Two benchmark records side by side."""
+"""Compare two benchmark records side by side."""
 
 import dataclasses
 import math
@@ -28,7 +28,7 @@ class Pair(NamedTuple):
 
     @property
     def noise(self) -> float | None:
-        """How far the ratio of the medians moves when each of them moves by half its interquartile range.
+        """Return how far the ratio of the medians moves if each moves by half its interquartile range.
 
         This does not shrink with more samples, as a standard error would: runs differ by more than that.
         """
@@ -47,7 +47,7 @@ class Pair(NamedTuple):
 
 
 def pair_up(before: Sequence[PerfResult], after: Sequence[PerfResult]) -> list[Pair]:
-    """By name; but two records of one result each are compared whatever the names."""
+    """Pair the results by name. Two records with one result each are paired regardless of name."""
     if len(before) == len(after) == 1:
         return [Pair(before[0], after[0])]
     by_name = {result.name: result for result in after}

@@ -1,4 +1,4 @@
-"""What a reader is shown. A view builds it once, and text, Markdown and the page each render it."""
+"""Define the format-independent report that views build and the text, Markdown and HTML renderers show."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -12,51 +12,53 @@ from ..record.costs import Source
 class Options:
     is_folded: bool = True
     top: int = 5
-    """How many entries a ranking has."""
+    """This is the number of entries in a ranking."""
     has_details: bool = False
-    """Whether to build what only the page shows: kernels, charts and each numbered layer."""
+    """If this is True, build the HTML-only parts too: kernels, charts and each numbered layer."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Column:
     title: str
     is_text: bool = False
-    """Whether it has words, which are aligned to the left."""
+    """Text columns are left-aligned."""
     spare: int = 0
-    """Where there is too little room, the columns with the highest numbers go first. 0 stays."""
+    """When space is short, columns with the highest value are dropped first. A value of 0 is never
+    dropped.
+    """
     shows_in: Literal["all", "text", "not text", "full views"] = "all"
-    """The full views are the page, and text that is not trimmed."""
+    """The full views are the HTML page and untrimmed text."""
 
 
 @dataclasses.dataclass(frozen=True)
 class KernelEntry:
     name: str
     amounts: Sequence[str]
-    """Its time, count, FLOPs and bytes."""
+    """These are the kernel's time, count, FLOPs and bytes."""
     tensors: str
     ops: Sequence[str]
-    """Those that it has fused, if it is no op itself."""
+    """These are the fused ops, if the kernel is not an op itself."""
     sources: Sequence[Source]
 
 
 @dataclasses.dataclass(eq=False)
 class Node:
-    """A row of a tree."""
+    """This is one row of a ``Tree``."""
 
     name: str
     path: str
     cells: Sequence[Cell]
     size: float
-    """Where not all rows fit, the largest are shown."""
+    """When not all rows fit, those with the largest size are shown."""
     inside: list["Node"] = dataclasses.field(default_factory=list)
     marks: Sequence[str] = ()
     bar: float | None = None
-    """The length of a bar after the row, from 0 to 1."""
+    """This is the length of the bar after the row, from 0 to 1."""
     spread: Sequence[float] = ()
-    """The least, the median and the most, each from 0 to 1."""
+    """These are the minimum, median and maximum, each scaled from 0 to 1."""
     kernels: Sequence[KernelEntry] = ()
     is_negligible: bool = False
-    """Trimmed text leaves it out."""
+    """Trimmed text omits negligible rows."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,13 +69,13 @@ class Tree:
     nodes: Sequence[Node]
     hint: str = ""
     left_out: str = "smaller rows are in the files; see `compat-nvtx report --unfold`."
-    """What follows the number of the rows that did not fit."""
+    """This text follows the count of rows that did not fit."""
     levels_kept: int = 1
-    """The rows of that many levels are always shown."""
+    """This many top levels are always shown."""
     unfolded: Sequence[Node] = ()
 
     def walk(self) -> Iterator[tuple[int, Node]]:
-        """Each node after its parent, with its level from 0."""
+        """Yield each node with its depth from 0, parents first."""
         pending = [(0, node) for node in reversed(self.nodes)]
         while pending:
             level, node = pending.pop()
@@ -86,7 +88,7 @@ class Entry:
     figures: Sequence[str]
     name: str
     node: Node | None = None
-    """The row that it is about."""
+    """This is the tree row that the entry refers to."""
     bound: str | None = None
     remark: str = ""
     sources: Sequence[Source] = ()
@@ -98,9 +100,9 @@ class Ranking:
     title: str
     entries: Sequence[Entry]
     hint: str = ""
-    """It goes on with the title's sentence."""
+    """The hint continues the title's sentence."""
     lead: Entry | None = None
-    """What the entries explain. The hint then stands between it and them."""
+    """This is the entry that the others explain. The hint is then shown between it and them."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,7 +113,7 @@ class Table:
     rows: Sequence[Sequence[str]]
     has_title_in_text: bool = False
     findings: Sequence[Entry] = ()
-    """Each reads "FIGURE in NAME"."""
+    """Each finding is shown as "FIGURE in NAME"."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,7 +129,7 @@ class KernelList:
 
 @dataclasses.dataclass(frozen=True)
 class Chart:
-    """Only the page draws it. A ``Node`` in the data becomes a link to its row."""
+    """Only the HTML page draws a chart. A ``Node`` in the data becomes a link to its row."""
 
     id: Literal["step", "roofline", "memory", "run"]
     title: str
@@ -149,22 +151,24 @@ class Statement:
 class Section:
     blocks: Sequence[Block]
     owner: str = ""
-    """Whose figures they are, such as a rank's."""
+    """This names whose figures these are, such as a rank."""
     scope: Sequence[str] = ()
-    """What they cover, such as the steps. The text begins with these."""
+    """This says what the figures cover, such as the steps. It heads the text output."""
     facts: Sequence[str] = ()
-    """More about the run, for the page."""
+    """These further facts about the run appear on the HTML page."""
     headline: str = ""
     summary: Sequence[Statement] = ()
     is_a_detail: bool = False
-    """Whether only the page has it."""
+    """A detail section appears only on the HTML page."""
     is_a_choice: bool = False
-    """The page shows one such section at a time."""
+    """The HTML page shows one such section at a time."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Document:
+    """This is a whole report, as sections of blocks that any of the renderers can display."""
+
     sections: Sequence[Section]
     title: str = "compat_nvtx"
     failure: str = ""
-    """Why a gate has failed."""
+    """This explains why a pass/fail check failed."""

@@ -1,4 +1,4 @@
-"""Rows as a reader wants them: short names, and one group for numbered siblings. Files are never folded."""
+"""Shorten row names and group numbered siblings for display. Saved records are never folded."""
 
 import dataclasses
 import functools
@@ -12,7 +12,7 @@ from ...kinds import MIXED, OUTSIDE, Phase, RangePath, Role, suffix_of
 from ..record.merging import merge_rows
 from ..record.rows import Row
 
-# A number that is a word or a part of a path. Those of a shape, or of "#2", tell different things apart.
+# Match a number that is a whole word or path component. Numbers in shapes and in "#2" are not folded.
 _NUMBER = re.compile(r"\[[^\]]*\]|#\d+|(?<![^\s./])(\d+)(?![^\s./])")
 _STANDS_OUT, _CALLS_BEYOND_NOISE = 1.5, 3
 _IN_A_WRAPPER = 0.05
@@ -22,12 +22,12 @@ _MAX_MIXED_WIDTH = 40
 class Member(NamedTuple):
     row: Row
     sibling: str
-    """The name of the numbered sibling that the row is, or is in."""
+    """This names the numbered sibling that the row is, or is nested in."""
 
 
 @dataclasses.dataclass(eq=False)
 class Group:
-    """One line of a table: a row, or the rows of several numbered siblings."""
+    """This is one line of a table: a single row, or the rows of several numbered siblings."""
 
     name: str
     parent: "Group | None"
@@ -53,12 +53,12 @@ class Group:
 
     @property
     def own_ms(self) -> float:
-        """Its steady time, less that of the groups inside on its streams."""
+        """Return the steady-state time, excluding nested groups that ran on the same streams."""
         inside = sum(row.steady_ms * row.part_in_parent for group in self.inside for row in group.rows)
         return max(self.merged.steady_ms - inside, 0)
 
     def slow_sibling(self) -> str | None:
-        """The one that takes far longer than the others, if there is one."""
+        """Return the sibling that is much slower than the others, if there is one."""
         usual, at_least = defaultdict[str, float](float), defaultdict[str, float](float)
         for row, sibling in self.members:
             usual[sibling] += row.steady_ms if row.median_ms is None else row.median_ms * row.count
@@ -69,7 +69,7 @@ class Group:
         return slowest if others and at_least[slowest] > _STANDS_OUT * statistics.median(others) else None
 
     def only_wraps(self) -> "Group | None":
-        """The one group inside it, if that is a module with layers, and has all its calls and time."""
+        """Return the only child group, if it is a module with layers and accounts for all calls and time."""
         if len(self.inside) != 1 or self.siblings > 1:
             return None
         (inner,), row = self.inside, self.merged
@@ -80,14 +80,14 @@ class Group:
 
 
 def walk(groups: Sequence[Group]) -> Iterator[Group]:
-    """Each group, and after it those inside it."""
+    """Yield each group, followed by its descendants."""
     for group in groups:
         yield group
         yield from walk(group.inside)
 
 
 class _Likeness(NamedTuple):
-    """Siblings fold if they have the same one."""
+    """Siblings are folded together if they share this key."""
 
     pattern: str
     kind: Role
@@ -102,7 +102,11 @@ class _Likeness(NamedTuple):
 
 
 class Folding:
-    """The groups of some rows, and the names by which they are shown."""
+    """This arranges rows into a tree of display groups with short names.
+
+    Numbered siblings such as ``layers.0`` and ``layers.1`` become one ``layers.*`` group. The report views
+    and the command line's pattern matching use it.
+    """
 
     def __init__(self, rows: Sequence[Row], *, is_folded: bool = True) -> None:
         self._is_folded = is_folded
@@ -115,19 +119,19 @@ class Folding:
         self.group_of = {row.path: group for group in self.groups for row in group.rows}
 
     def short_path(self, path: RangePath) -> str:
-        """The path of one row, with each name as the table has it."""
+        """Return a row's path with the short names that the table uses."""
         if path not in self._rows:
             return "/".join(path)
         return "/".join(self._short_name(self._rows[path[: depth + 1]]) for depth in range(len(path)))
 
     def name_at(self, path: RangePath) -> str:
-        """The path of the group that a row is in."""
+        """Return the path of the group that contains a row."""
         if path in self.group_of:
             return self.group_of[path].path
         return "/".join(path) or OUTSIDE.name
 
     def spellings(self, path: RangePath) -> set[str]:
-        """Each way in which a row's path is shown: as in a file, with short names, and folded."""
+        """Return each form of a row's path: as saved, with short names, and folded."""
         return {"/".join(path), self.short_path(path), self.group_of[path].path}
 
     def _short_stem(self, row: Row) -> str:
@@ -143,7 +147,7 @@ class Folding:
         return "" if parent is None else f"{parent.stem}."
 
     def _short_name(self, row: Row) -> str:
-        """Without what it repeats of its parent's."""
+        """Return the row's name without the parts that repeat its parent's name."""
         parent = self._rows.get(row.path[:-1])
         if parent is not None and parent.phase == row.phase:
             return self._short_stem(row)
@@ -182,7 +186,7 @@ class Folding:
         return list(groups.values())
 
     def _shorten_mixed(self, groups: list[Group]) -> None:
-        """A long name keeps the parts that the fewest of its siblings have, by the ends of their paths."""
+        """Shorten long mixed-range names, keeping the ends of the parts that the fewest siblings share."""
         parts_of = {group: self._short_parts(group.members[0].row) for group in groups}
         for group in groups:
             if group.siblings > 1:

@@ -1,4 +1,4 @@
-"""A document as a short summary in GitHub's Markdown, in which users' text stays text."""
+"""Render a document as a short GitHub Markdown summary, escaping all user text."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -31,7 +31,7 @@ def _section(section: Section) -> Iterator[str]:
 
 
 def _tree(tree: Tree, rankings: Sequence[Ranking]) -> str:
-    """Its top rows, and those that a ranking names, without the spare columns."""
+    """Render the top-level rows and those that a ranking names, without the optional columns."""
     ranked = [entry.node for ranking in rankings for entry in ranking.entries if entry.node]
     columns = [column for column in tree.columns if not column.spare and column.shows_in != "text"]
     indices = [tree.columns.index(column) for column in columns]
@@ -60,7 +60,7 @@ def _text(value: str) -> str:
 
 
 def _code(value: str) -> str:
-    """Only as code is a name or a line of source safe from becoming a link or a mention."""
+    """Format a value as inline code, which is the only way to stop it from becoming a link or a mention."""
     longest_run = max(map(len, re.findall("`+", value)), default=0)
     if longest_run or not value:
         fence = "`" * (longest_run + 1)

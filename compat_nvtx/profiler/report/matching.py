@@ -1,4 +1,4 @@
-"""Which ranges a pattern of the command line means."""
+"""Match command-line patterns against range paths."""
 
 import fnmatch
 import re
@@ -10,11 +10,11 @@ from ..record.rows import Record
 from .folding import Folding
 
 _TIMES = re.compile(r"(?<=\*) x[\d,]+(?=/|$)")
-"""A table has the number of folded siblings after their name."""
+"""This matches the count that a table shows after the name of folded siblings."""
 
 
 def matching_names(paths: Iterable[str], patterns: Sequence[str], option: str) -> set[str]:
-    """The paths that match a pattern, whole or from a slash on. A pattern that matches none is a mistake."""
+    """Return the paths that match a pattern in full or after a slash. Raise if a pattern matches nothing."""
     paths, found = list(paths), set[str]()
     for pattern in patterns:
         matched = {path for path in paths if _matches(path, pattern)}
@@ -32,7 +32,7 @@ def _matches(path: str, pattern: str) -> bool:
 
 
 def matching_rows(records: Sequence[Record], patterns: Sequence[str], option: str) -> set[RangePath]:
-    """The rows that match in any way in which they are shown."""
+    """Return the paths of the rows that match in any of their displayed forms."""
     spelled = []
     for record in records:
         folding = Folding(record.rows)

@@ -1,4 +1,4 @@
-"""A document as plain text."""
+"""Render a document as plain text."""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,7 +11,7 @@ _BAR_WIDTH, _INDENT, _SOURCES_IN_A_RANKING = 10, " " * 8, 3
 
 
 def render(document: Document, *, depth: int | None = None, is_trimmed: bool = True) -> str:
-    """Unless ``is_trimmed``, it has every row and column, and whole names."""
+    """Return the document as text. With ``is_trimmed=False``, keep all rows, columns and full names."""
     lines: list[str] = []
     for section in document.sections:
         if not section.is_a_detail:
@@ -60,7 +60,7 @@ def _tree(tree: Tree, depth: int | None, is_trimmed: bool) -> Iterator[str]:
 
 
 def _largest(rows: list[tuple[int, Node]], levels_kept: int) -> list[tuple[int, Node]]:
-    """A row counts as large as any inside it, so none is shown without those around it."""
+    """Return the largest rows that fit. A parent ranks as high as its largest child, so it is kept too."""
     sizes: dict[Node, float] = {}
     for _, node in reversed(rows):
         sizes[node] = max([node.size, *(sizes.get(inner, 0) for inner in node.inside)])

@@ -1,4 +1,4 @@
-"""For ``--modules``, ``--auto`` and ``profile``: a module that is called without a range is a model."""
+"""Treat every unannotated module that is called as a model, for ``--modules``, ``--auto`` and ``profile``."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -13,7 +13,11 @@ from .model_names import callers_name, give_name, submodules
 
 
 def annotate_every_model(*, by_owner: bool = False, undo: ExitStack | None = None) -> None:
-    """A model is named by its class, or as the code that calls it names it. ``undo`` can take it all back."""
+    """Give each model and its submodules a range when it is first called.
+
+    A model is named after its class or, with ``by_owner``, after the caller's variable. Closing ``undo``
+    removes the annotations.
+    """
 
     def note(undone_by: Callable[[], object]) -> None:
         if undo is not None:

@@ -1,4 +1,4 @@
-"""A row for Python's garbage collection, whose time leaves the ranges that it strikes."""
+"""Record Python's garbage collections, so their time moves from the interrupted ranges to its own row."""
 
 import functools
 import gc
@@ -19,11 +19,11 @@ class Collection(NamedTuple):
     ended: int
     thread: int
     struck: Call | None
-    """The call that was innermost."""
+    """This is the innermost call that the collection interrupted."""
 
 
 unread: deque[tuple[int, int, int, Call | None]] = deque(maxlen=_MAX_UNREAD)
-"""The fields of each collection that has not been taken yet."""
+"""This holds the fields of each collection that ``take`` has not yet returned."""
 
 
 def take() -> Iterator[Collection]:
@@ -32,7 +32,7 @@ def take() -> Iterator[Collection]:
 
 
 def watch() -> None:
-    """A signal mostly arrives during the collection itself, so the callback must be made of builtins."""
+    """Install a gc callback made only of builtins, so that no pending signal handler runs inside it."""
     starts = deque([0], maxlen=1)
     fields = zip(
         results_of(starts.pop),

@@ -1,4 +1,4 @@
-"""A script can call ``model.forward(x)``, or another method, of which only the calls of layers are seen."""
+"""Detect direct calls such as ``model.forward(x)``, where hooks see only the calls of the layers."""
 
 import inspect
 import sys
@@ -11,7 +11,7 @@ from ....internals.modules import is_a_built_module
 from ....internals.places import is_framework_file, locals_of, may_take_its_locals
 
 _SEEN = ".compat_nvtx"
-"""No variable can have that name."""
+"""This key marks a frame as seen. It cannot clash with a variable name."""
 
 
 class MethodCall(NamedTuple):
@@ -20,7 +20,7 @@ class MethodCall(NamedTuple):
 
 
 def method_around(layer: torch.nn.Module) -> MethodCall | None:
-    """The running method of the nearest module, unless that is ``layer`` itself, as in ``generate``."""
+    """Return the running method of the nearest calling module, or None if that module is ``layer`` itself."""
     owner, found = None, None
     frame: FrameType | None = sys._getframe()
     while frame is not None:
@@ -34,10 +34,10 @@ def method_around(layer: torch.nn.Module) -> MethodCall | None:
         frame = frame.f_back
     if found is None:
         return None
-    # Holding the frame would keep its tensors alive, and its address is used again. So it gets a mark.
+    # Mark the frame: holding it would keep its tensors alive, and its id can be reused.
     is_new = _SEEN not in found.f_locals
     found.f_locals[_SEEN] = True
-    locals_of(found)  # which empties the copy of its variables
+    locals_of(found)  # this clears the frame's snapshot of its locals
     return MethodCall(found.f_code, is_new)
 
 

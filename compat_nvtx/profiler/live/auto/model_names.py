@@ -1,4 +1,4 @@
-"""What ``run --modules`` and ``--auto`` call a model: by its class, or as the code that calls it does."""
+"""Name models for ``run --modules`` and ``--auto``, after their class or the caller's variable."""
 
 import functools
 import heapq
@@ -23,18 +23,18 @@ _LIBRARIES = ("torch.", f"{__name__.partition('.')[0]}.")
 class _Name(NamedTuple):
     text: str
     watcher: object
-    """A weak reference that frees the name's number when the model dies."""
+    """This weak reference releases the name's number when the model is garbage collected."""
 
 
 _names = WeakTable[object, _Name]()
 _numbers: defaultdict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
 _freed: defaultdict[str, list[int]] = defaultdict(list)
-"""For each name, a heap of the numbers whose models have died."""
+"""This holds, for each name, a heap of the numbers that can be reused."""
 _paths = WeakTable[torch.nn.Module, WeakTable[torch.nn.Module, str]]()
 
 
 def give_name(model: torch.nn.Module, wanted: str) -> tuple[str, Callable[[], object]]:
-    """The second living model that wants a name is ``NAME #2``. Returns the name, and what frees it early."""
+    """Return a unique name (``NAME``, ``NAME #2``, ...) for the model, and a function that releases it."""
     number = heapq.heappop(_freed[wanted]) if _freed[wanted] else next(_numbers[wanted])
     free_number = functools.partial(heapq.heappush, _freed[wanted], number)
     text = wanted if number == 1 else f"{wanted} #{number}"
@@ -63,7 +63,7 @@ def submodules(parent: torch.nn.Module, prefix: str, seen: set[int]) -> Iterator
 
 
 def callers_name(model: torch.nn.Module) -> str | None:
-    """An attribute of the nearest caller that has it, or else the outermost variable: the script's own."""
+    """Return the model's attribute name in the nearest caller, or else its outermost variable name."""
     found = None
     for global_variables, local_variables in itertools.chain(traced_variables(), _running_variables()):
         if not str(global_variables.get("__name__")).startswith(_LIBRARIES):

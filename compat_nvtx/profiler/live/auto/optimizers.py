@@ -1,4 +1,4 @@
-"""The range of an optimizer's step. A model that runs inside it, as under Lightning, is no part of it."""
+"""Put a range around ``optimizer.step()``, excluding any model that runs inside it, as under Lightning."""
 
 import functools
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from . import training
 
 _NAME = "optimizer"
 _OURS = 0x6E767478
-"""The category by which our range differs from a script's own of that name."""
+"""This category distinguishes our range from a user's range with the same name."""
 
 
 def _open_range() -> Call | None:
@@ -28,7 +28,7 @@ def _open_range() -> Call | None:
 
 @without_dynamo
 def step_out() -> list[Call]:
-    """Interrupt the optimizer's ranges, if they are the innermost. Returns them, for ``step_in``."""
+    """Suspend the optimizer's ranges if they are innermost, and return them for ``step_in``."""
     interrupted = []
     while (call := _open_range()) is not None:
         if not training.is_in_an_optimizers_step():  # it has raised
@@ -44,6 +44,7 @@ def step_out() -> list[Call]:
 
 @without_dynamo
 def step_in(interrupted: list[Call]) -> None:
+    """Resume the optimizer ranges that ``step_out`` suspended."""
     for call in reversed(interrupted):
         call.open()
         call.thread.pushed[call] = None
@@ -51,7 +52,7 @@ def step_in(interrupted: list[Call]) -> None:
 
 @never_compiled
 def _before_step(stepping: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Where the program could see its closure replaced, only its models and backward passes step out."""
+    """Open the optimizer's range, and exclude the closure from it if no user code would see the wrapper."""
     range_push(_NAME, category=_OURS)
     if is_dynamo_compiling():
         return None
@@ -90,7 +91,7 @@ def _stepped(stepped: object) -> None:
 
 
 def around_a_scaled_step(scaler: object, optimizer: object, *_: object, **__: object) -> Hook:
-    """``GradScaler`` skips the optimizer if a gradient has overflowed. That was its turn all the same."""
+    """Count the optimizer step even when ``GradScaler`` skips it because a gradient overflowed."""
     loop = sessions.current.loop
     turns = 0 if loop is None else loop.optimizers_turns
     yield

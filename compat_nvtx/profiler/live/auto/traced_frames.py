@@ -1,4 +1,4 @@
-"""The variables of the functions that Dynamo is tracing, which have no frames on Python's stack."""
+"""Read the variables of functions that Dynamo is tracing, which have no frames on Python's stack."""
 
 import sys
 from collections.abc import Iterator, Mapping
@@ -11,7 +11,7 @@ _TRACER = "torch._dynamo.symbolic_convert"
 
 
 def traced_variables() -> Iterator[tuple[Mapping[str, Any], Mapping[str, Any]]]:
-    """The globals and the locals of each, innermost first. Reading them adds no guard."""
+    """Return the globals and locals of each traced function, innermost first, without adding guards."""
     found = []
     if is_called_by(_TRACER):
         with warning_on_failure("--auto", "a model that compiled code calls may be named by its class"):

@@ -1,4 +1,4 @@
-"""Where torch loads data, steps an optimizer and talks to other ranks."""
+"""List the torch functions that ``--auto`` hooks for data loading, optimizer steps and collectives."""
 
 import itertools
 import sys
@@ -49,7 +49,7 @@ _SCRIPT_LOSS = "TorchScript may refuse a functional collective under --auto"
 
 
 def first_shape(values: Iterable[Any]) -> Sequence[int] | None:
-    """That of the first tensor. No subclass and no mode notices the question."""
+    """Return the first tensor's shape, without triggering ``__torch_function__`` overrides or modes."""
     for value in values:
         if issubclass(type(value), torch.Tensor):
             with torch._C.DisableTorchFunction():
@@ -58,7 +58,7 @@ def first_shape(values: Iterable[Any]) -> Sequence[int] | None:
 
 
 def only_torch_sees_the_closure(stepping: torch.optim.Optimizer) -> bool:
-    """Whether the optimizer's ``step`` is torch's own, and its arguments reach no hooks but our two."""
+    """Return whether the optimizer's ``step`` is torch's own and has no hooks other than our two."""
     with warning_on_failure("--auto", "parts of a closure will count as the optimizer's"):
         module: Any = sys.modules["torch.optim.optimizer"]
         hooks = (
@@ -74,7 +74,7 @@ def is_in_an_optimizers_step() -> bool:
 
 
 def collectives() -> Iterator[tuple[str, str | None]]:
-    """Each way into a collective and its name, which is None for a wait.
+    """Yield each collective's patch target and display name. The name is None for a wait.
 
     Dynamo knows the public functions by identity, so these lie below them: the methods of a process group,
     and the bindings of the functional ops, which reach a group in C++.
@@ -92,7 +92,7 @@ def collectives() -> Iterator[tuple[str, str | None]]:
 
 
 def keep_scriptable(target: str) -> None:
-    """TorchScript knows an op by the identity of its binding, so it must learn of the one in its place."""
+    """Register a patched op binding with TorchScript, which recognizes ops by identity."""
     if target.startswith("torch:ops."):
         _, space, op, _ = target.split(".")
         register = private(torch.jit, "_builtins._register_builtin", otherwise=None, loss=_SCRIPT_LOSS)
@@ -101,7 +101,7 @@ def keep_scriptable(target: str) -> None:
 
 
 def awaited_by(value: object) -> list[Hashable]:
-    """What ties a collective's result to the wait for it: a ``Work``, or the memory of some tensors."""
+    """Return the keys that match a collective to its wait: a ``Work``'s id or tensors' storage addresses."""
     if isinstance(value, list):
         return [key for each in value for key in awaited_by(each)]
     if type(value) is torch.Tensor:

@@ -1,4 +1,4 @@
-"""The hooks through which ``run --auto`` sees a script's models, loaders and backward passes."""
+"""Install the hooks that let ``run --auto`` see a script's models, data loaders and backward passes."""
 
 import contextlib
 import functools
@@ -42,7 +42,7 @@ _thread = _WatcherState()
 
 @without_dynamo
 def _tell_the_loop(event: Callable[..., None], *arguments: object) -> None:
-    """The session of ``profile`` has none, as its calls are no part of the job's steps."""
+    """Send an event to the session's training loop tracker. The session of ``profile`` has none."""
     if (loop := sessions.current.loop) is not None:
         event(loop, *arguments)
 
@@ -136,13 +136,14 @@ def _begin_model(loop: Loop, model: torch.nn.Module) -> None:
 
 def _model_of_the_loop(module: torch.nn.Module) -> torch.nn.Module | None:
     model: torch.nn.Module = unwrapped(module)
-    module_ranges.emitter_of(model)  # which names it, at its first call
+    module_ranges.emitter_of(model)  # this names the model on its first call
     if _is_in_the_loop() and name_of(model) is not None and has_parameters(model):
         return model
     return None
 
 
 def _name_the_call(model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sizes:
+    """Label the model's range by its input shape and by whether it is training or evaluating."""
     shape = training.first_shape([*args, *kwargs.values()]) or ()
     is_evaluation = not (is_training(model) and torch.is_grad_enabled())
     shapes, clock = sessions.current.shapes, sessions.current.clock
@@ -163,7 +164,7 @@ def _take_collections(closing: Call | None = None) -> None:
 
 
 class _CollectionCounter(Listener):
-    """Takes garbage collections out of a call just before the timer counts that."""
+    """This listener subtracts garbage collections from a call just before the timer counts the call."""
 
     turn = Priority.AFTER_TIMER
 
@@ -179,7 +180,7 @@ class _CollectionCounter(Listener):
 
 
 def _at_compilation(begins: bool) -> None:
-    """The collections during a compilation are part of its time."""
+    """Drop the garbage collections that happen during a compilation, since they count as compile time."""
     if begins:
         _take_collections()
     else:
@@ -187,6 +188,7 @@ def _at_compilation(begins: bool) -> None:
 
 
 def activate() -> None:
+    """Install all of the hooks of ``run --auto``."""
     annotate_every_model(by_owner=True)
     sessions.of_the_process.find_steps()
     garbage.watch()

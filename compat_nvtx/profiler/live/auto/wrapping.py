@@ -1,4 +1,4 @@
-"""A range around the function that a hook is for."""
+"""Open a range around the function that a hook wraps."""
 
 from ....internals.patches import Hook
 from ....internals.skip_dynamo import never_compiled, without_dynamo

@@ -1,4 +1,4 @@
-"""``with timing.costs():``."""
+"""Implement the context manager that ``timing.costs()`` returns."""
 
 import contextlib
 import weakref
@@ -16,6 +16,8 @@ from .recording import Recording, begin
 
 
 class Block:
+    """This context manager records kernels and memory while it is open, for ``costs`` and ``profile``."""
+
     def __init__(self, given_peaks: Mapping[str, float]) -> None:
         check_peaks(given_peaks)
         self._given_peaks = dict(given_peaks)
@@ -31,7 +33,7 @@ class Block:
     def _begin(self, undo: contextlib.ExitStack) -> None:
         costs = sessions.current.keep_costs()
         costs.give_peaks(self._given_peaks)
-        costs.finish_measuring()  # as `run --costs` may be
+        costs.finish_measuring()  # `run --costs` may be measuring already
         found = begin(sessions.current)
         if isinstance(found, str):
             costs.note(found)

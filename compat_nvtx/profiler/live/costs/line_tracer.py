@@ -1,4 +1,4 @@
-"""Follow a thread line by line, as a debugger does. Unlike a dispatch mode, that changes no op or graph."""
+"""Trace a thread line by line with ``sys.settrace``. Unlike a dispatch mode, this changes no op or graph."""
 
 import sys
 import traceback
@@ -33,7 +33,7 @@ def _is_left_alone(code: CodeType) -> bool:
 
 
 def _hands_work_to_a_thread(frame: Any) -> bool:
-    """Whether code that uses torch does so. A loader, a logger or a progress bar only has its own threads."""
+    """Return whether torch-using code is passing work to a thread, ignoring loaders, loggers and the like."""
     if (frame.f_globals.get("__name__"), frame.f_code.co_name) not in _HANDS_OVER:
         return False
     while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in sys.stdlib_module_names:
@@ -44,6 +44,8 @@ def _hands_work_to_a_thread(frame: Any) -> bool:
 
 
 class Marker(Protocol):
+    """This is the interface through which a ``LineTracer`` controls the active recording."""
+
     is_marking: bool
 
     def mark(self, mark: Mark) -> None: ...
@@ -64,7 +66,11 @@ class Marker(Protocol):
 
 
 class LineTracer:
-    """The line tracer of one thread. That of an autograd thread has the recorded thread's as its parent."""
+    """This traces one thread while costs are measured, so that kernels can be attributed to source lines.
+
+    It emits a mark whenever the current line changes, and at compiled graphs and generated kernels. The
+    tracer of an autograd thread has the recorded thread's tracer as its parent.
+    """
 
     def __init__(self, marker: Marker, parent: "LineTracer | None" = None) -> None:
         self._marker, self._parent, self._lines = marker, parent, Lines()
@@ -77,7 +83,7 @@ class LineTracer:
         self._transform: FrameType | None = None
         self._tracer_before = sys.gettrace()
         self._running_before: dict[FrameType, Any] = {}
-        """The tracer that each had. A frame must leave here when it returns, or its tensors would live on."""
+        """This maps each frame to its previous tracer. Frames are removed on return to free their tensors."""
         self._tracer = self._trace
 
     @property
@@ -94,7 +100,7 @@ class LineTracer:
 
     @property
     def is_replaced(self) -> bool:
-        """Whether a debugger has taken over, or Python has dropped us after an exception."""
+        """Return whether a debugger replaced our trace function, or Python removed it after an exception."""
         return sys.gettrace() is not self._tracer
 
     def begin(self) -> None:
@@ -127,7 +133,7 @@ class LineTracer:
         self._caller_of_ops = self._transform = None
         for frame, _ in traceback.walk_stack(None):
             if frame is not self._in_event and self._has_a_copy(frame):
-                locals_of(frame)  # which empties the copy
+                locals_of(frame)  # this clears the frame's snapshot of its locals
 
     @never_compiled
     def _trace(self, frame: FrameType, event: str, _: object) -> Any:
@@ -177,7 +183,7 @@ class LineTracer:
 
     def _is_followed(self, frame: FrameType) -> bool:
         code = frame.f_code
-        # It refuses tensors that the profiler has weak references to.
+        # swap_tensors rejects tensors that the profiler has weak references to.
         if code.co_name == "swap_tensors" and frame.f_globals is vars(torch.utils):
             self._marker.end("Measuring stopped where torch swapped tensors, as Module.to can.", at_once=True)
             return False
@@ -208,7 +214,9 @@ class LineTracer:
         return generated is not None and generated.has_a_transform
 
     def _enter_transform(self, frame: FrameType) -> None:
-        """Its ops go unrecorded, or the job would need the memory of all their results at once."""
+        """Stop recording ops inside a ``torch.func`` transform, or all of their results would stay
+        in memory.
+        """
         self._transform = frame
         self._marker.mark(OpaqueRegion(_TRANSFORM))
         self._marker.hide_ops(True)
@@ -240,7 +248,7 @@ class LineTracer:
             frame.f_trace_lines = False
             return
         if self._counts.is_new(code):
-            self._move_to(())  # this takes a while, which is no time of the line's
+            self._move_to(())  # do not charge this slow setup to the user's line
             self._counts.add(code)
         self._move_to((f"{code.co_filename}:{frame.f_lineno}",))
         self._marker.count(self._counts.visit(frame))

@@ -1,4 +1,4 @@
-"""The listener that puts the ends of ranges into the current recording."""
+"""Mark the start and end of each range in the current cost recording."""
 
 import functools
 from collections.abc import Hashable, Iterator, Sequence
@@ -15,26 +15,26 @@ from ..totals.sums import Totals
 
 
 def totals_of(call: Call) -> Totals:
-    """Those of a call that is about to open."""
+    """Return the totals of a call that is about to open."""
     tree = sessions.current.tree
     return tree.child(tree.innermost(), call.emitter.title)
 
 
 def totals_of_run(run: Run) -> list[Totals]:
-    """Those of each range of a run that is about to begin."""
+    """Return the totals of each range in a run of compiled code that is about to begin."""
     session = sessions.current
     return session.stamps.layout(run.script, session.tree.innermost()).totals
 
 
 def call_of(run: Run, number: int) -> Hashable:
-    """What the pieces of one of the run's ranges have in common, also with those in other runs."""
+    """Return the key shared by all pieces of one range call, including its pieces in other runs."""
     if run.frame is None:
         return run.order, number
     return run.frame.pieces(run.script.outline.instances[number], run.backward_pass)
 
 
 class RangeMarker(Listener):
-    """Spans overlap, so no kernel is surely theirs."""
+    """This listener marks range boundaries. It skips spans, which overlap and so cannot own kernels."""
 
     def is_listening(self, is_timed: bool) -> bool:
         return is_timed

@@ -1,1 +1,1 @@
-"""The totals that a session keeps of its calls."""
+"""Accumulate the timing totals of a session's calls."""

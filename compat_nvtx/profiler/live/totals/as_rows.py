@@ -1,4 +1,4 @@
-"""From the summaries of a tree to the rows of a record."""
+"""Convert the summaries of a totals tree into the rows of a record."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from .sums import Reason, Summary
 
 
 def as_rows(summaries: Sequence[Summary], around_all: Summary | None = None) -> tuple[Row, ...]:
-    """``summaries`` has parents first. ``around_all`` stands in for the parent of the top rows."""
+    """Return rows for ``summaries``, which lists parents first. ``around_all`` is the top rows' parent."""
     by_path = {summary.path: summary for summary in summaries}
     rows: dict[RangePath, Row] = {}
     inside: Counter[RangePath] = Counter()
@@ -31,7 +31,7 @@ def as_rows(summaries: Sequence[Summary], around_all: Summary | None = None) -> 
 
 
 def _overlapped(summary: Summary, parent: Summary | None) -> int:
-    """A parent that has only the CPU's clock has no stream to differ from."""
+    """Return the time spent on streams that the parent did not use, or 0 if the parent has only CPU time."""
     if parent is None or not parent.by_streams:
         return 0
     parents_streams = frozenset().union(*parent.by_streams)

@@ -26,7 +26,7 @@ _MAX_WAITING = 4096
 
 
 class _Place:
-    """The replays of one graph under one path."""
+    """This holds the replays of one CUDA graph under one parent range."""
 
     def __init__(self, graph: CapturedRanges, parent: Totals, tree: TotalsTree, changing: set[str]) -> None:
         self.graph, self.parent = graph, parent
@@ -34,20 +34,20 @@ class _Place:
             tuple(_without(changing, title) for title in path) for path in _inside(parent, graph.paths())
         ]
         self.totals = {number: tree.descend(parent, path) for number, path in enumerate(paths) if path}
-        """By the range's number in the graph."""
+        """The keys are the ranges' indices in the graph."""
         self.waiting: list[_Replay] = []
-        """The replays whose time is known, and not yet counted."""
+        """These replays have a known time but have not been counted yet."""
 
 
 def _inside(parent: Totals, paths: list[Titles]) -> list[Titles]:
-    """``make_graphed_callables`` captures a module's call, and replays that in the module's next calls."""
+    """Drop the outermost range if it is the open call itself, as under ``make_graphed_callables``."""
     call = next(open_calls(), None)
     is_itself = call and call.entered_as is None and {path[:1] for path in paths} == {(parent.title,)}
     return [path[1:] for path in paths] if is_itself else paths
 
 
 def _without(changing: set[str], title: Title) -> Title:
-    """With a blank for each of those names, which may be a part of a mixed or a backward range's."""
+    """Return the title with each changing name replaced by ``{}``, also in mixed and backward ranges."""
 
     def blanked(name: str) -> str:
         for each in sorted(changing, key=len, reverse=True):
@@ -62,7 +62,7 @@ def _without(changing: set[str], title: Title) -> Title:
 class _Replay:
     place: _Place
     track: EventTrack | None
-    """None once its time is known."""
+    """This becomes None once the replay's time is known."""
     streams: Streams = frozenset()
     on_host: int = 0
     on_device: int = 0
@@ -70,14 +70,22 @@ class _Replay:
 
 
 class Replays:
+    """This attributes the time of CUDA graph replays to the ranges captured in the graph.
+
+    Every replay is timed as a whole. The events inside are read for some replays, and the others are split in
+    the same proportions.
+    """
+
     def __init__(self, tree: TotalsTree, device: DeviceClock, timeline: Timeline) -> None:
         self._tree, self._device, self._timeline = tree, device, timeline
         self._places: dict[tuple[CapturedRanges, Totals, int], _Place] = {}
         self._changing: set[str] = set()
-        """The captured names in whose place a later call had another. Backward graphs hold them too."""
+        """These captured names were different in a later call. Backward graphs contain them too."""
 
     def begin(self, graph: CapturedRanges, slots: list[str | None]) -> Callable[[], None]:
-        """Start to time a replay, in a call that has read the names ``slots``. Returns what ends that."""
+        """Start timing a replay whose call has the range names ``slots``, and return a function
+        that ends it.
+        """
         if slots != graph.slots:
             self._changing.update(
                 old for old, new in zip(graph.slots, slots, strict=False) if old and old != new
@@ -141,7 +149,7 @@ class Replays:
                 warn_of_failure(error)
                 return
         with self._tree.lock:
-            if graph.latest is not replay or replay.is_counted:  # another thread has come between
+            if graph.latest is not replay or replay.is_counted:  # another thread got here first
                 return
             graph.sample = [duration / max(whole, 1) for duration in durations]
             graph.latest, graph.replays_since_sample, replay.is_counted = None, 0, True

@@ -1,4 +1,4 @@
-"""From the stamps of compiled code, one for each boundary, to totals. Many runs are counted at a time.
+"""Convert the timestamps that compiled code takes at range boundaries into totals, in batches.
 
 This is plain Python on purpose: torch's ops would be seen by the user's modes, tracers and profilers.
 """
@@ -23,7 +23,7 @@ _MAX_LAYOUTS = 1024
 
 
 class Layout:
-    """Where the ranges of a script are counted, under one parent."""
+    """This maps the ranges of one compiled script to their totals under one parent."""
 
     def __init__(self, script: Script, parent: Totals, tree: TotalsTree) -> None:
         self.script, self.is_new, self._tree = script, True, tree
@@ -31,7 +31,7 @@ class Layout:
         for emitter, above in zip(script.emitters, script.outline.parents, strict=True):
             self.totals.append(tree.child(parent if above is None else self.totals[above], emitter.title))
         self.pieces: defaultdict[int, list[Piece]] = defaultdict(list)
-        """Each range's pieces."""
+        """This lists the pieces of each range."""
         for piece in script.outline.pieces:
             self.pieces[piece.range].append(piece)
 
@@ -44,7 +44,7 @@ class Layout:
 
 @dataclasses.dataclass(slots=True)
 class Stamps:
-    """What one run has noted."""
+    """These are the timestamps and context of one run of compiled code."""
 
     layout: Layout
     thread: int
@@ -72,7 +72,7 @@ class Stamps:
         return (Piece(number, start, min(end, last)) for number, start, end in pieces if start < last)
 
     def within(self, times: Sequence[tuple[int, int]], start: int, end: int) -> int:
-        """How much of the compilations or the pauses lies between two boundaries."""
+        """Return how much compilation or pause time falls between two boundaries."""
         return sum(ended - began for began, ended in times if self.host[start] <= ended <= self.host[end])
 
     def calls(self) -> Iterator[TimedCall]:
@@ -83,7 +83,7 @@ class Stamps:
 
 
 class StampQueue:
-    """The runs whose stamps are not in the totals yet."""
+    """This queues runs of compiled code, and adds their timestamps to the totals in batches."""
 
     def __init__(self, tree: TotalsTree, timeline: Timeline) -> None:
         self._tree, self._timeline = tree, timeline

@@ -1,4 +1,4 @@
-"""The running totals of one range path, in bounded memory. Durations are in nanoseconds."""
+"""Keep the running totals of one range path in bounded memory. Durations are in nanoseconds."""
 
 import bisect
 import dataclasses
@@ -20,10 +20,10 @@ _SIGNIFICANT_BITS = 7  # so a quantile is within 1%
 
 
 class Reason(enum.IntEnum):
-    """Why a call is in no average. Of several reasons, the highest counts."""
+    """This says why a call is excluded from the averages. If several reasons apply, the highest wins."""
 
     EVALUATED = enum.auto()
-    """Only a step has this one."""
+    """This applies only to steps."""
     FIRST_CALL = enum.auto()
     COMPILED = enum.auto()
     MEASURED = enum.auto()
@@ -39,19 +39,21 @@ class Quantiles(NamedTuple):
     median: float | None = None
     p95: float | None = None
     samples: tuple[int, ...] = ()
-    """Evenly spaced by rank."""
+    """These are evenly spaced quantiles."""
     slowest: tuple[int, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
 class Summary:
+    """This is a snapshot of one path's ``Totals``, from which a row is built."""
+
     path: RangePath
     title: Title
     count: int
     total: int
     left_out_count: int
     left_out: Counter[Reason]
-    """The time of the calls that are in no average."""
+    """This is the time of the calls that are excluded from the averages."""
     compiling: int
     quantiles: Quantiles
     on_device: int
@@ -63,7 +65,10 @@ class Summary:
 
 
 class Totals:
-    """The times of one path. They may only be changed under the tree's lock."""
+    """This accumulates the durations of one range path. Change it only under the tree's lock.
+
+    Recent calls are kept individually, and older ones are compacted into a histogram.
+    """
 
     def __init__(
         self, parent: "Totals | None", title: Title, path: RangePath, *, awaits_first_call: bool
@@ -74,18 +79,18 @@ class Totals:
         self.awaits_first_call = awaits_first_call
         self.began_late = parent is not None and parent.is_past_its_first_call()
         self.calls_begun = 0
-        """On a device, their times are known only later."""
+        """This counts calls as they start, because device times arrive later."""
         self.recent: list[int | LeftOut] = []
         self.room = BATCH
-        """How long ``recent`` may get. 0 once a reset has replaced this object."""
+        """This is the maximum length of ``recent``. It is 0 once a reset has replaced this object."""
         self.compiling = 0
         self.on_device = 0
         self.host_less_device = 0
-        """The total by the host's clock, less the total by the device's."""
+        """This is the total host time minus the total device time."""
         self.by_streams: Counter[Streams] = Counter()
-        """The device's time, by the streams that it was measured on."""
+        """This is the device time, keyed by the streams that it was measured on."""
         self.estimated = self.unsplit = 0
-        """Calls in replays of a CUDA graph: those whose time is estimated, and those that have none."""
+        """These count calls in CUDA graph replays whose time is estimated or unknown, respectively."""
         self._taken = self._steady = self._left_out_count = self._buckets = 0
         self._left_out: Counter[Reason] = Counter()
         self._histogram: Counter[int] = Counter()
@@ -94,7 +99,7 @@ class Totals:
         return not self.awaits_first_call or self.calls_begun > 1
 
     def next_number(self) -> int:
-        """The number of the next call that is appended to ``recent``."""
+        """Return the index that the next call appended to ``recent`` will get."""
         return self._taken + len(self.recent)
 
     def extend(self, call: int, duration: int, reason: Reason | None) -> None:

@@ -1,4 +1,4 @@
-"""The latest calls, for a trace file."""
+"""Keep the latest calls for a trace file."""
 
 import os
 from collections import defaultdict, deque
@@ -12,11 +12,11 @@ MAX_CALLS = 20_000
 MAX_CALLS_FOR_FILE = 1_000_000
 
 TimedCall = tuple[str, int, int, int | None, int | None]
-"""Name, start, end, thread (None if it may overlap others), and the device's nanoseconds."""
+"""The fields are name, start, end, thread (None if it may overlap others) and device nanoseconds."""
 
 
 class Packed(Protocol):
-    """The calls of one run of compiled code. Few are ever looked at, so they are not spelled out before."""
+    """This holds the calls of one run of compiled code, which are expanded only when they are needed."""
 
     size: int
 
@@ -24,6 +24,8 @@ class Packed(Protocol):
 
 
 class Timeline:
+    """This is a bounded buffer of the latest eager and compiled calls."""
+
     __slots__ = ("_packed_size", "_runs", "calls", "limit")
 
     def __init__(self) -> None:
@@ -33,14 +35,14 @@ class Timeline:
         self._packed_size = 0
 
     def add_runs(self, runs: list[Packed]) -> None:
-        """The caller must hold the tree's lock."""
+        """Add runs of compiled code and drop the oldest. The caller must hold the tree's lock."""
         self._runs += runs
         self._packed_size += sum(run.size for run in runs)
         while self._runs and self._packed_size - self._runs[0].size >= self.limit:
             self._packed_size -= self._runs.popleft().size
 
     def latest(self) -> list[TimedCall]:
-        """The calls in the order of their starts, outermost first."""
+        """Return the calls sorted by start time, outermost first."""
         # Like the eager calls, those of a run are in the order in which they ended.
         calls = [*self.calls.copy(), *(call for run in self._runs.copy() for call in run.calls())]
         kept = sorted(calls, key=lambda call: call[2])[-self.limit :]
@@ -57,7 +59,7 @@ class Timeline:
 
 
 def _without_false_nesting(calls: Iterable[TimedCall]) -> Iterator[TimedCall]:
-    """Tasks can push ranges that overlap on their thread. The later one is then shown as of no thread."""
+    """Clear the thread of each call that overlaps an earlier one without nesting, as async tasks can."""
     ends: defaultdict[int | None, list[int]] = defaultdict(list)
     for name, start, end, thread, on_device in calls:
         around = ends[thread]

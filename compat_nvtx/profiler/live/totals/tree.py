@@ -1,4 +1,4 @@
-"""The totals of every range path of a session."""
+"""Keep the totals of every range path in a session."""
 
 import threading
 from collections.abc import Iterable
@@ -11,18 +11,24 @@ from .sums import LeftOut, Reason, Summary, Totals
 
 
 class TotalsTree:
+    """This tree has one ``Totals`` node per range path.
+
+    The timer adds durations to it, and reports are built from ``summarise``. Paths beyond ``MAX_PATHS`` or
+    ``MAX_DEPTH`` share an overflow row.
+    """
+
     def __init__(self) -> None:
         # Reentrant: the garbage collector can close a generator's range, and a signal handler can report,
-        # wherever a call returns or a loop turns. So no index or key is used past a call.
+        # after any call or loop iteration. So no index or key is reused across a call.
         self.lock = threading.RLock()
         self.root = Totals(None, Title(""), (), awaits_first_call=False)
         self._unlisted = self._new_unlisted()
         self._paths: dict[RangePath, Totals] = {}
         self._called_before: set[RangePath] = set()
-        """The paths whose first call came before the last reset."""
+        """These paths had their first call before the last reset."""
 
     def _new_unlisted(self) -> Totals:
-        """Takes whatever runs inside an overflow row, whose time already holds it."""
+        """Return a sink for calls nested in an overflow row, whose time already includes them."""
         return Totals(self.root, OVERFLOW, (OVERFLOW.name, OVERFLOW.name), awaits_first_call=False)
 
     def child(self, parent: Totals, title: Title) -> Totals:
@@ -47,7 +53,7 @@ class TotalsTree:
             return found
 
     def _free_path(self, parent: Totals, name: str) -> RangePath:
-        """A user's range can have the name of a sibling of another kind."""
+        """Return an unused path, since a user's range can share its name with a sibling of another kind."""
         while (*parent.path, name) in self._paths:
             name += " #2"
         return (*parent.path, name)
@@ -58,7 +64,7 @@ class TotalsTree:
         return totals
 
     def innermost(self) -> Totals:
-        """The totals of the path around the running code, whose ranges may be older than the timing."""
+        """Return the totals of the innermost open range, even if it opened before timing started."""
         totals, unknown = self.root, []
         for call in open_calls():
             if (known := call.totals) is not None and known.root is self.root:
@@ -72,7 +78,7 @@ class TotalsTree:
         return totals
 
     def _current(self, totals: Totals) -> Totals:
-        """The totals that have taken the place of these, if a reset has come since they were looked up."""
+        """Return these totals, or their replacement if the tree was reset after they were looked up."""
         if totals.room or totals.parent is None:
             return totals
         return self.child(self._current(totals.parent), totals.title)
@@ -134,7 +140,7 @@ class TotalsTree:
                 self._make_room(totals)
 
     def add_on_streams(self, totals: Totals, streams: Streams, duration: int) -> None:
-        """Note where some time that is counted anyway was measured."""
+        """Record which streams an already counted duration was measured on."""
         with self.lock:
             self._current(totals).by_streams[streams] += duration
 
@@ -147,12 +153,14 @@ class TotalsTree:
             totals.extend(totals.next_number() - 1, 0, reason)
 
     def skip_first_call(self, totals: Totals) -> None:
-        """The path's first call has run untimed, or it has none that differs from the others."""
+        """Do not treat the path's next call as warm-up: its first call ran untimed, or it has no warm-up."""
         with self.lock:
             self._current(totals).awaits_first_call = False
 
     def summarise(self, *, clear: bool = False) -> tuple[list[Summary], int]:
-        """Each path, parents first, and the number of calls that have no row of their own."""
+        """Return each path's summary, parents first, and the number of calls that have no row of
+        their own.
+        """
         with self.lock:
             paths, unlisted = list(self._paths.values()), self._unlisted
             if clear:
