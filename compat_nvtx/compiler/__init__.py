@@ -1,1 +1,1 @@
-"""Carry ranges through torch's compilers. ``activate`` installs all that this takes."""
+"""Carry ranges through torch's compilers. The ``activate`` module installs the patches that do this."""

@@ -1,6 +1,6 @@
-"""Install the patches that ranges need. Each waits for the import of the module that it changes.
+"""Install the patches that ranges need. Each is applied when the module that it changes is imported.
 
-The features that a user asks for install their own: ``patch_nvtx``, ``--auto``, costs and the like.
+Optional features, such as ``patch_nvtx``, ``--auto`` and costs, install their own patches.
 """
 
 import contextlib
@@ -38,7 +38,7 @@ from .plan import backward_tags, module_ranges, outcome, rewrites, tags
 
 
 def compiler_patches() -> list[Patch]:
-    """The patches that carry ranges into compiled code. Each does nothing for a graph without tags."""
+    """Return the patches that carry ranges into compiled code. They leave untagged graphs alone."""
     parts = [tracing, kept, module_variable, decorated, stand_ins]
     if outcome.TOO_OLD is None:
         parts += [tags, backward_tags, rewrites, inductor, caches, fx, graph_modules, export, packages]
@@ -48,6 +48,7 @@ def compiler_patches() -> list[Patch]:
 
 
 def patches() -> list[Patch]:
+    """Return the compiler patches and those that the listeners need, for this version of torch."""
     for_listeners = (compile_time, cuda_graphs, autograd, process_group, profiler)
     return [patch for part in for_listeners for patch in part.PATCHES if patch.is_needed] + compiler_patches()
 
@@ -59,7 +60,7 @@ def activate() -> None:
 
 
 def obstacle() -> str | None:
-    """Why ranges cannot reach compiled code, as far as installing every patch can tell."""
+    """Install the compiler patches and return why ranges cannot reach compiled code, or None."""
     if outcome.TOO_OLD:
         return outcome.TOO_OLD
     needed = compiler_patches()
@@ -76,12 +77,13 @@ def obstacle() -> str | None:
 
 @functools.cache
 def intercept_modules() -> None:
+    """Patch ``Module._call_impl`` once, and check that module calls go through the patch."""
     eager_modules.intercept_calls.install()
     eager_modules.require_interception()
 
 
 def annotate_module(module: torch.nn.Module, emitter: Emitter) -> Callable[[], None]:
-    """Put a range around the calls of ``module``, eager and compiled. Returns the undo."""
+    """Put a range around eager and compiled calls of ``module``. Return a function that removes it."""
     undo: list[Callable[[], object]] = []
     try:
         intercept_modules()
@@ -100,7 +102,10 @@ def annotate_module(module: torch.nn.Module, emitter: Emitter) -> Callable[[], N
 
 
 def forget_code_without_ranges(*, were_on: bool) -> None:
-    """Have Dynamo compile again what holds modules that had no range. While ranges were off, that is all."""
+    """Make Dynamo recompile code that was compiled without module ranges.
+
+    If ranges were off until now, all compiled code is discarded.
+    """
     if were_on:
         module_variable.forget_bare_compilations([object])
     elif "torch._dynamo" in sys.modules:
@@ -108,10 +113,11 @@ def forget_code_without_ranges(*, were_on: bool) -> None:
 
 
 def suspend_nvtx_rules() -> Callable[[], None]:
-    """Returns the undo."""
+    """Turn off Dynamo's rules for ``torch.cuda.nvtx``. Return a function that restores them."""
     nvtx_rules.without_nvtx.install()
     return nvtx_rules.restore
 
 
 def compile_anew() -> None:
+    """Discard everything that Dynamo has compiled."""
     nvtx_rules.forget_compiled_frames()

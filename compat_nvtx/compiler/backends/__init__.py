@@ -1,1 +1,1 @@
-"""Turn tags into ranges, for each thing that can run a graph."""
+"""Turn tags into ranges for each backend or runtime that can execute a graph."""

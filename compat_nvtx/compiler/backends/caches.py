@@ -20,7 +20,7 @@ _GRAPH_KEY = "FxGraphHashDetails"
 
 @functools.cache
 def code_version() -> str:
-    """Changes with any of our code, so that no upgrade meets stale generated code."""
+    """Return a hash of this package's source, so that an upgrade never loads stale generated code."""
     package = Path(__file__).parents[2]
     sources = sorted(package.rglob("*.py")) or sorted(package.rglob("*.pyc"))
     if not sources:  # such as in an archive; without a version, nothing is shared between processes
@@ -36,12 +36,13 @@ def code_version() -> str:
 )
 def add_tags_to_key(details: Any, gm: Any, *_: object, **__: object) -> None:
     nodes = [] if gm is None else list(tags.nodes_of(gm))
-    traced_lines.note(nodes)  # for the code that a cache may serve
+    # Record the source lines now, since a cache hit skips code generation.
+    traced_lines.note(nodes)
     if found := [
         f"{index}:{node.meta[tags.KEY]}" for index, node in enumerate(nodes) if tags.KEY in node.meta
     ]:
-        # After a failure the hooks below may be among what fails, so the key is one that nobody will ask for.
-        # Compiled autograd needs the tags of the backward graph, which AOTAutograd's cache does not keep.
+        # After a failure the hooks below may be broken too, so use a random key that can never be hit.
+        # Compiled autograd also needs one, as AOTAutograd's cache does not keep the backward graph's tags.
         is_unique = failures() or (type(details).__name__ != _GRAPH_KEY and _compiles_autograd())
         details.compat_nvtx = f"{os.urandom(16).hex() if is_unique else code_version()} {found}"
         noted = notes()
@@ -82,7 +83,7 @@ def save_graphs(*_: object, **__: object) -> Instead | None:
     noted = notes()
     if noted.tagged and not noted.keyed - {_GRAPH_KEY}:
         add_tags_to_key.fail("the key lacks the tags")
-    # With no ranges in the code, a later process could not tell why.
+    # A later process that loaded code without ranges could not tell why they are missing.
     return Instead(None) if noted.tagged and (failures() or noted.emptied or noted.unsupported) else None
 
 

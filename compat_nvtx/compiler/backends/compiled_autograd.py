@@ -1,4 +1,4 @@
-"""Tags for the graph that compiled autograd makes of a backward pass."""
+"""Tag the graph that compiled autograd captures from a backward pass."""
 
 import contextlib
 import sys
@@ -37,6 +37,7 @@ def note_origin(capture: Any, node_name: str, *_: object, **__: object) -> None:
     loss=_LOSS,
 )
 def tag_pass(capture: Any, *_: object, **__: object) -> None:
+    """Tag the captured ops with parameters, which each backward pass fills with its own ranges."""
     nodes = list(capture.fx_tracer.graph.nodes)
     pasted = {node: node.meta.pop(tags.KEY) for node in nodes if tags.KEY in node.meta}
     if (running := compiled_passes.running()) is None:
@@ -64,7 +65,7 @@ def tag_pass(capture: Any, *_: object, **__: object) -> None:
 
 
 def _origins(nodes: list[Any], starts: list[tuple[Any, str]], names: list[str]) -> dict[Any, int]:
-    """For each op, the position of its origin in ``names``. Nodes that store a gradient have none."""
+    """Map each op to the index of its autograd node in ``names``, omitting ops that store a gradient."""
     origin_after: dict[Any, int | None] = {}
     seen = 0
     for last, name in starts:
@@ -82,7 +83,7 @@ def _origins(nodes: list[Any], starts: list[tuple[Any, str]], names: list[str]) 
 
 
 def _keeping_tags(module: Any) -> Any:
-    """Dynamo copies the tags of a graph module's nodes only if it has noted the module for its code."""
+    """Register ``module`` as the origin of its code, so that Dynamo copies its nodes' tags. Return it."""
     contexts = sys.modules["torch._dynamo.code_context"].code_context
     contexts.get_context(module.forward.__code__)["orig_graphmodule"] = weakref.ref(module)
     return module

@@ -1,4 +1,4 @@
-"""Notice the captures and replays of CUDA graphs, whoever makes them."""
+"""Observe CUDA graph captures and replays, whether torch or the user starts them."""
 
 import functools
 from collections.abc import Callable
@@ -58,11 +58,14 @@ def _end(graph: object, *_: object, **__: object) -> Hook:
 
 
 replay_timers: list[Callable[[Any, Callable[[], list[str | None]]], Callable[[], None] | None]] = []
-"""Each gets a graph's ranges and the reader of this call's names. It may return what ends its timing."""
+"""Callbacks that run before a replay, with the graph's ranges and a function that reads the current names.
+
+Each may return a function to call after the replay.
+"""
 
 
 def _names_in_slots() -> list[str | None]:
-    """The names that the compiled frame around this capture or replay has read for its call."""
+    """Return the range names that the enclosing compiled frame has read for the current call."""
     if (frame := frames.thread.frame) is None:
         return []
     slots = frame.slots()
@@ -89,7 +92,10 @@ def _after_replay(graph: Any) -> None:
 
 
 def _with_hooks(original: Callable[..., Any]) -> Callable[..., Any]:
-    """A server replays many graphs in each step, so this is written out, and is no hook of the registry's."""
+    """Wrap ``CUDAGraph.replay``.
+
+    Servers replay many graphs per step, so this is a plain wrapper without the overhead of ``around``.
+    """
 
     @functools.wraps(original)
     @never_compiled

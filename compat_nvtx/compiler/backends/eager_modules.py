@@ -1,7 +1,7 @@
-"""Ranges around eager module calls, with no hook on the modules.
+"""Put ranges around eager module calls without registering module hooks.
 
-Hooks would be pickled, would turn off ``nn.TransformerEncoderLayer``'s fast path, and would be
-traced. Instead, ``Module._call_impl`` looks each module up in a table, and so does Dynamo.
+Hooks would be pickled, would turn off ``nn.TransformerEncoderLayer``'s fast path, and would be traced.
+Instead, ``Module._call_impl`` looks each module up in a table, and so does Dynamo.
 """
 
 import functools
@@ -25,7 +25,7 @@ LOSS = "module ranges will be missing"
 
 
 def _with_range(original: Callable[..., Any]) -> Callable[..., Any]:
-    """Dynamo traces this, so it is written out and is no hook of the registry's."""
+    """Wrap ``Module._call_impl`` in a range. Dynamo traces the wrapper, so it cannot use ``around``."""
 
     @never_compiled
     def _call_impl(self: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -63,11 +63,13 @@ intercept_calls = Patch(
     cause="module hooks are traced and pickled, and turn off fast paths",
     stage="module calls",
     loss=LOSS,
-    alias="unpatched_nn_module_call_impl",  # Dynamo goes straight to `forward` only while the two are one
+    # Dynamo goes straight to `forward` only if this alias and `_call_impl` are the same object.
+    alias="unpatched_nn_module_call_impl",
 )
 
 
 def require_interception() -> None:
+    """Call a probe module, and warn if the call bypasses our ``_call_impl``."""
     callers: list[object] = []
 
     class Probe(torch.nn.Module):
@@ -81,7 +83,10 @@ def require_interception() -> None:
 
 
 def follow_compiled_call(module: Any) -> Callable[[], None]:
-    """``module.compile()`` binds ``_call_impl`` for good, so it may have missed ours. Returns the undo."""
+    """Add the range to a module on which ``compile()`` was called, and return an undo function.
+
+    ``Module.compile()`` binds ``_call_impl`` permanently, so it may have bound the unpatched one.
+    """
     compiled, reference = module._compiled_call_impl, weakref.ref(module)
     bound = compiled and getattr(inspect.unwrap(compiled), "__func__", None)
     if bound is None or bound is type(module)._call_impl or hasattr(compiled, "_nvtx_compiled"):

@@ -1,4 +1,4 @@
-"""Tags for the tracers that run the real Python, and so enter real ranges: non-strict export, ``make_fx``."""
+"""Tag nodes under non-strict export and ``make_fx``, which run the Python code and so enter real ranges."""
 
 import contextlib
 import threading
@@ -26,22 +26,26 @@ _FIRST_INSTANCE = 2 * tags.FIRST_EXPORTED
 
 
 class _Tracing(Listener):
-    """It listens only so that compiled code, if it is traced too, keeps track of its open ranges."""
+    """The tagging state of one ``make_fx`` or non-strict export trace.
+
+    It tags each new node with the ranges opened since tracing began. It is registered as a listener only so
+    that compiled code that runs during the trace keeps track of its open ranges.
+    """
 
     def __init__(self) -> None:
         self.order = next_order()
-        """The calls that began earlier are around the tracing, not in the model."""
+        """The point at which tracing began. Ranges opened earlier are not part of the model."""
         self.instances: dict[object, int] = {}
         self.forward: dict[int, str | None] = {}
-        """The tag of the op that made each of autograd's nodes, by the node's number."""
+        """Maps each autograd node's sequence number to the tag of the op that created it."""
         self.frames = self.depth = 0
-        """How many whole graphs it has begun to interpret, and how many nodes are running."""
+        """The number of top-level graphs interpreted so far, and the nesting depth of the running nodes."""
         self.untagged: list[Any] = []
         self.retraces_tags = self.has_ranges = False
         self.is_in_own_pass = False
         """Whether the traced code is running a backward pass. AOTAutograd's pass gets its tags later."""
         self.inside: list[tags.Scopes] = [()]
-        """The ranges of the node of a subgraph that is running. Dynamo has entered those, not Python."""
+        """The ranges of the node being interpreted. They come from its tag and are not open in Python."""
 
     def tag(self, node: Any) -> None:
         self.retraces_tags |= tags.KEY in node.meta
@@ -60,7 +64,7 @@ class _Tracing(Listener):
             self.untagged.append(node)
 
     def _follow_autograd(self, node: Any) -> None:
-        """Where the traced code runs a backward pass itself, put its ops in the backward of their ranges."""
+        """Put the ops of a traced backward pass in the backward ranges of their forward ops."""
         running = autograd_graph.number_of_running_node() if self.is_in_own_pass else None
         if running is None or torch.is_grad_enabled():
             self.forward.setdefault(autograd_graph.next_number() - 1, node.meta.get(tags.KEY))
@@ -75,7 +79,7 @@ class _Tracing(Listener):
             yield tags.Scope(self._number(key), None, emitter.label.portable())
 
     def without_frame(self, path: tags.Scopes) -> Iterator[tags.Scope]:
-        """Scopes for a graph that outlives the frame. Each frame numbers its own from the start."""
+        """Yield scopes without slots and with unique numbers, for a graph that outlives its frame."""
         for scope in path:
             if scope.label is None:
                 cannot_follow(
@@ -89,7 +93,10 @@ class _Tracing(Listener):
         return self.instances.setdefault(call, _FIRST_INSTANCE + len(self.instances))
 
     def finish(self) -> None:
-        """Where tags are retraced, a node without one is the compiler's own. Elsewhere it is in no range."""
+        """Mark untagged forward nodes as outside any range.
+
+        This is skipped when a tagged graph is retraced, since its untagged nodes were added by the compiler.
+        """
         if self.retraces_tags or not self.has_ranges:
             return
         for node in self.untagged:
@@ -106,7 +113,8 @@ class _TaggingInterpreter(torch.fx.Interpreter):
         tracing.frames += not tracing.depth
 
     def _set_current_node(self, node: Any) -> Any:
-        return contextlib.nullcontext()  # its other metadata could change what is compiled
+        # Do not propagate the node's other metadata, which could change what is compiled.
+        return contextlib.nullcontext()
 
     def run_node(self, node: Any) -> Any:
         tracing = self._tracing
@@ -203,7 +211,10 @@ def carry_into_subgraph(fn: Any, *_: object, **__: object) -> Instead | None:
 
 @contextlib.contextmanager
 def interpreting(module: torch.fx.GraphModule) -> Iterator[None]:
-    """Keep the tags of a whole graph that such a tracer calls: an exported one, or a backend's own."""
+    """Interpret ``module`` node by node, so that its tags survive a trace that calls it.
+
+    This applies to exported graphs, and to Dynamo graphs that a backend traces again.
+    """
     tracing, keeps_frame = _thread.tracing, module in _dynamos_graphs and is_in_a_compilation()
     is_exported = all(scope.instance >= tags.FIRST_EXPORTED for scope in tags.scopes_of(module))
     is_whole = keeps_frame or (is_exported and not torch.fx.traceback.has_preserved_node_meta())
@@ -226,7 +237,10 @@ def has_a_tracer() -> bool:
 
 
 def carry_tags_of(module: torch.fx.GraphModule) -> None:
-    """Dynamo has finished ``module``. Non-strict export has it trace a region, and then runs its code."""
+    """Arrange for the tags of a finished Dynamo graph to survive if ``make_fx`` traces it.
+
+    Non-strict export, for example, has Dynamo trace a region and then runs the resulting code.
+    """
 
     def forward(*args: Any) -> Any:
         if (tracing := _thread.tracing) is None:

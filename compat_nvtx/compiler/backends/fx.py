@@ -1,4 +1,4 @@
-"""Ranges for the backends that run the FX graph's own code: ``eager``, ``aot_eager`` and their like."""
+"""Emit ranges for backends that run the FX graph's Python code, such as ``eager`` and ``aot_eager``."""
 
 import operator
 import re
@@ -25,11 +25,14 @@ _WHOLE = object()
 
 
 def _tag_of(node: Any, module: Any) -> str | None:
+    """Return the tag to open around a node, or None if its neighbors should decide."""
     called = operator.attrgetter(node.target)(module) if node.op == "call_module" else None
     if called is not None and (tags.KEY not in node.meta or _opens_ranges(called)):
-        return tags.OUTSIDE  # a piece of a split graph opens all of its ranges itself
-    if _is_given_to_inductor(node):
-        return tags.OUTSIDE  # as does a region that the backend has given to Inductor
+        # A piece of a split graph opens all of its ranges itself.
+        return tags.OUTSIDE
+    if _is_regional_inductor_call(node):
+        # A region that the backend passed to Inductor also opens its own ranges.
+        return tags.OUTSIDE
     # Export moves the ops under `no_grad` or `autocast` into a subgraph, and tags the call as it finds it.
     if str(node.target).startswith("wrap_with"):
         inside = {each.meta.get(tags.KEY) for graph in subgraphs_of(node) for each in tags.nodes_of(graph)}
@@ -38,7 +41,7 @@ def _tag_of(node: Any, module: Any) -> str | None:
     return None if is_free(node) else tag_of_work([node])
 
 
-def _is_given_to_inductor(node: Any) -> bool:
+def _is_regional_inductor_call(node: Any) -> bool:
     module = getattr(node.target, "__globals__", {}).get("__name__", "")
     return bool(module.startswith("torch.fx.passes.regional_inductor"))
 
@@ -48,7 +51,7 @@ def is_backward(module: Any) -> bool:
 
 
 def run_as_a_whole(module: Any) -> None:
-    """Have a subgraph open no ranges of its own, so that it lies in those of its call."""
+    """Stop a subgraph from opening its own ranges, so that it runs inside those of its call."""
     setattr(type(module), _ENCLOSING, _WHOLE)
 
 
@@ -61,7 +64,7 @@ def may_hold_ranges(module: Any) -> bool:
 
 
 def plans_of(module: Any, *, backward: bool, has_backward: bool) -> dict[int, Plan]:
-    """For the position of each node with a boundary before it, the plan up to there. At -1 it is empty."""
+    """Map the index of each node that follows a boundary to the plan so far. Key -1 holds the empty plan."""
     nodes = list(module.graph.nodes)
     work = [index for index, node in enumerate(nodes) if node.op.startswith("call_")]
     plan = Plan(backward=backward, has_backward=has_backward, switches_streams=True, records_gradients=True)
@@ -83,7 +86,7 @@ def plans_of(module: Any, *, backward: bool, has_backward: bool) -> dict[int, Pl
 
 
 def forward_with_ranges(module: Any, *, backward: bool, has_backward: bool) -> Callable[..., Any]:
-    """The code of the module's graph, with our lines in it."""
+    """Return a ``forward`` function for the module's graph, with the range code inserted."""
     nodes, spelling = list(module.graph.nodes), python.Python()
     plans = plans_of(module, backward=backward, has_backward=has_backward)
     pending = {index: spelling.boundary(plan) for index, plan in plans.items() if plan.tags}
@@ -114,7 +117,10 @@ def _as_lines(lines: list[str]) -> list[str]:
 
 
 def _note_caller(subgraph: Any, module: Any, caller: tuple[str | None, bool], calls: int) -> None:
-    """Note the ranges around a subgraph's call. One with several has the first's tags, so shows none."""
+    """Record the ranges around a subgraph's call.
+
+    A subgraph with several callers has only the first one's tags, so it opens no ranges of its own.
+    """
     is_shared = calls > 1 or getattr(type(subgraph), _ENCLOSING, caller) != caller
     setattr(type(subgraph), _ENCLOSING, _WHOLE if is_shared else caller)
     if is_shared:
@@ -122,7 +128,7 @@ def _note_caller(subgraph: Any, module: Any, caller: tuple[str | None, bool], ca
 
 
 def _is_code_of_graph(forward: Any, module: Any) -> bool:
-    """False if the backend has put other code in its place, or has edited the graph and not the code."""
+    """Return whether ``forward`` matches the graph. A backend may have replaced or edited either one."""
     code = module.graph.python_code(root_module="self")
     return hasattr(forward, "__code__") and bool(
         forward.__code__ == torch.fx.graph_module._forward_from_src(code.src, code.globals).__code__
@@ -136,6 +142,7 @@ def _is_code_of_graph(forward: Any, module: Any) -> bool:
     stage=_STAGE,
 )
 def after_backend(output: Any, gm: Any, *_: object, **__: object) -> Hook:
+    """Prepare the tags for Dynamo's backend, and add ranges if it returns a plain graph module."""
     tracing.require_finished(output, gm)
     compile_time.require_timed_compilation()
     module_variable.require_seen_calls(gm)
@@ -147,7 +154,7 @@ def after_backend(output: Any, gm: Any, *_: object, **__: object) -> Hook:
     if not (output.export or is_exporting()):
         decorated.judge_the_wrapped.require_a_call()
     compiled = yield
-    # Without that hook its forward graph may still show ranges, which would hide the loss of its backward's.
+    # If that hook did not run, forward ranges may still appear and hide the loss of the backward ranges.
     if getattr(output.compiler_fn, "_compiler_name", None) == "aot_eager" and not outcome.notes().keyed:
         after_aot_eager.require_a_call()
     module = compiled.__self__ if isinstance(compiled, types.MethodType) else compiled

@@ -1,7 +1,7 @@
-"""Ranges for any graph module with tags: an exported program's, a piece of a split graph, a branch.
+"""Emit ranges for any tagged graph module, such as an exported program, a split-graph piece or a branch.
 
-Its ``forward`` must stay as it is, for Dynamo, TorchScript and pickle. So code with ranges takes its place
-only for the length of a call, and only while someone listens.
+Dynamo, TorchScript and pickle need the original ``forward``. So a version with ranges replaces it only for
+the duration of a call, and only while a listener is active.
 """
 
 import contextlib
@@ -26,7 +26,7 @@ _lock = threading.Lock()
 
 
 class _Swap:
-    """The two forwards of one graph module, which has a class of its own."""
+    """Switches a graph module's class between its original ``forward`` and the one with ranges."""
 
     def __init__(self, module: Any) -> None:
         self.plain, self._calls = type(module).forward, 0
@@ -41,6 +41,7 @@ class _Swap:
                     self.ranged = noting_devices(self.ranged)
 
     def count(self, kind: Any, change: int) -> None:
+        """Update the number of active calls, and use the ``forward`` with ranges while there are any."""
         with _lock:
             self._calls += change
             if kind.forward in (self.plain, self.ranged):  # else it was compiled again meanwhile
@@ -48,7 +49,7 @@ class _Swap:
 
 
 class _RangedCall:
-    """Goes in front of the class of the object through which FX calls a graph module."""
+    """A mixin for FX's ``_WrappedCall`` that swaps in the ``forward`` with ranges during a call."""
 
     cls: type
     call_plain: Any

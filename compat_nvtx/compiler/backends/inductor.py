@@ -21,7 +21,7 @@ _BRANCHES = ("true_subgraph", "false_subgraph", "cond_subgraph", "body_subgraph"
 
 
 def _lowering() -> Any:
-    """The graph that Inductor is working on."""
+    """Return the ``GraphLowering`` that Inductor is working on."""
     return sys.modules["torch._inductor.virtualized"].V.graph
 
 
@@ -31,7 +31,11 @@ def _write_lines(lines: list[str]) -> None:
 
 
 class _BoundaryWriter:
-    """Writes the lines of one generated function."""
+    """Writes the range code into one function of Inductor's wrapper code.
+
+    ``write_function`` creates it with the planned boundaries. ``before`` is called as the scheduler reaches
+    each kernel, and ``close`` writes the finished plan into the module's header.
+    """
 
     def __init__(
         self,
@@ -40,7 +44,7 @@ class _BoundaryWriter:
         kernels: list[Any],
         boundaries: dict[int, tuple[str, int | None]],
     ) -> None:
-        """``plan`` has no boundaries yet. It gets those that are really written."""
+        """Start the function. ``plan`` begins empty, and gains each boundary as it is written."""
         self._plan, self._boundaries, self._spelling = plan, boundaries, spelling
         self.unvisited = {id(kernel): index for index, kernel in enumerate(kernels)}
         self._is_open = True
@@ -56,7 +60,8 @@ class _BoundaryWriter:
         if index is None or not self._is_open:
             return
         if boundary := self._boundaries.get(index):
-            scheduler.flush()  # C++ loops wait to be launched together with the next ones
+            # Inductor batches C++ loops, so emit the pending ones before the ranges change.
+            scheduler.flush()
             self._write(self._plan.with_boundary(*boundary))
         for subgraph in _subgraphs(kernel.node):
             setattr(
@@ -64,7 +69,7 @@ class _BoundaryWriter:
             )
 
     def after_stream_switch(self) -> None:
-        """Inductor writes the switch after our boundary, so a further one takes the timing along."""
+        """Add a boundary after a stream switch, so that timing moves to the new stream."""
         plan = self._plan
         if self._is_open and plan.devices:
             self._write(plan._replace(switches_streams=True).with_boundary(plan.tags[-1], plan.devices[-1]))
@@ -102,6 +107,7 @@ def _wants_ranges(root: Any) -> bool:
 
 
 def _spelling_for(root: Any) -> Spelling | None:
+    """Return the code generator for this kind of wrapper, or None if the NVTX header is missing."""
     number = next(vars(root).setdefault(_PLANS, count()))
     if not root.cpp_wrapper:
         return python.Python(number)
@@ -115,6 +121,7 @@ def _spelling_for(root: Any) -> Spelling | None:
 
 
 def _writer_for(scheduler: Any, kernels: list[Any]) -> _BoundaryWriter | None:
+    """Plan the boundaries for ``kernels`` and return their writer, or None if they get no ranges."""
     graph = _lowering()
     root, depth = _root_and_depth(graph)
     if not _wants_ranges(root) or (spelling := _spelling_for(root)) is None:
@@ -171,7 +178,8 @@ def write_boundary(scheduler: Any, node: Any, *_: object, **__: object) -> None:
         try:
             writer.before(scheduler, node)
         except Exception:
-            writer.close()  # whatever is open would be charged with all the kernels that follow
+            # Otherwise the open ranges would include all the remaining kernels.
+            writer.close()
             raise
     write_facts(scheduler, node, _lowering())
 
@@ -209,6 +217,7 @@ def keep_origins(scheduler: Any, *_: object, **__: object) -> Hook:
 
 
 def _write_end(wrapper: Any, result: Any, *_: object, **__: object) -> Hook:
+    """Append ``END_OF_MODULE`` to the generated module, and check that the earlier patches ran."""
     graph = _lowering()
     if (
         hasattr(wrapper, "parent_wrapper")

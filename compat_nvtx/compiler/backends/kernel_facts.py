@@ -21,18 +21,18 @@ from ..plan import traced_lines
 from ..plan.attribution import is_anchor, work_of_kernels
 
 COMMENT = "# _nvtx_facts_1 "
-"""Other versions of ours may get this code from a cache, so another format needs another number."""
+"""The comment's prefix. Other versions may load cached code, so change the number if the format changes."""
 _LOSS = "generated kernels will have no FLOPs, bytes or source lines"
 _WORK = "_compat_nvtx_work"
 _MATMULS = ("aten::mm", "aten::bmm", "aten::addmm", "aten::mv", "aten::addmv", "aten::dot")
 
 Size = int | str
 _compiled = WeakTable[Any, str]()
-"""Each compiled graph that has its source, with its key in the cache."""
+"""Maps each compiled graph that holds its source code to its cache key."""
 
 
 def remember_source(compiled: Any) -> None:
-    """While caches are off, Inductor deletes a generated file as soon as it has loaded it."""
+    """Keep track of a compiled graph's source, as Inductor deletes the file when caches are off."""
     with warning_on_failure("costs", _LOSS):
         if getattr(compiled, "source_code", None):
             _compiled[compiled] = compiled.cache_key
@@ -44,7 +44,10 @@ def source_of(module_name: str) -> str | None:
 
 
 def write_facts(scheduler: Any, kernel: Any, graph: Any) -> None:
-    """``graph`` is Inductor's lowering. A library call gets only its lines, as the profiler sees the rest."""
+    """Write a kernel's ops, sizes and source lines into a comment in the wrapper code of ``graph``.
+
+    A library call gets only its source lines, since the profiler sees the rest.
+    """
     with warning_on_failure("costs", _LOSS):
         is_nothing = isinstance(kernel, sys.modules["torch._inductor.scheduler"].NopKernelSchedulerNode)
         if is_nothing or graph.cpp_wrapper or getattr(graph, "fx_wrapper", False):
@@ -54,7 +57,7 @@ def write_facts(scheduler: Any, kernel: Any, graph: Any) -> None:
         work, served = vars(scheduler)[_WORK].get(id(kernel), ([], []))
         facts: dict[str, object] = {"lines": list(traced_lines.note(served))}
         if not kernel.is_extern():
-            facts |= _of_generated(kernel, work, scheduler, graph)
+            facts |= _generated_kernel_facts(kernel, work, scheduler, graph)
             # Inductor is about to do this too. C++ loops that wait to be launched must not get these facts.
             if kernel.is_template() or kernel.get_device() != scheduler.current_device:
                 scheduler.flush()
@@ -62,7 +65,7 @@ def write_facts(scheduler: Any, kernel: Any, graph: Any) -> None:
         graph.wrapper_code.writeline(COMMENT + base64.b64encode(text.encode()).decode())
 
 
-def _of_generated(kernel: Any, work: list[Any], scheduler: Any, graph: Any) -> dict[str, object]:
+def _generated_kernel_facts(kernel: Any, work: list[Any], scheduler: Any, graph: Any) -> dict[str, object]:
     products = [node for node in work if _is_a_decomposed_matmul(node)]
     return {
         "device": kernel.get_device().type,
@@ -77,7 +80,7 @@ def _of_generated(kernel: Any, work: list[Any], scheduler: Any, graph: Any) -> d
 
 
 def _multiplies(node: Any) -> bool:
-    """Interpolation is "linear" too."""
+    """Return whether the node is an anchor that has FLOPs. Linear interpolation matches only by name."""
     return is_anchor(node) and not has_no_flops(_name(node.target))
 
 
@@ -104,7 +107,7 @@ def _is_a_count_of_blocks(node: Any) -> bool:
 
 
 def _is_a_decomposed_matmul(node: Any) -> bool:
-    """Inductor turns some matmuls of vectors into a product of two tensors, and a sum."""
+    """Return whether the node is the ``mul`` of a matmul that Inductor split into ``mul`` and ``sum``."""
     return (
         _name(node.meta.get("original_aten")) in _MATMULS
         and _name(node.target) == "aten::mul"
@@ -113,7 +116,7 @@ def _is_a_decomposed_matmul(node: Any) -> bool:
 
 
 def _accesses(kernel: Any, scheduler: Any, graph: Any) -> dict[tuple[str, bool], list[Size] | None]:
-    """For each buffer that is read or written, the elements of each access. None means all of them."""
+    """Map ``(buffer, is_write)`` to the element count of each access, or to None for the whole buffer."""
     parts = kernel.get_nodes()
     inside = {part.get_name() for part in parts} | {kernel.get_name()}
     written = {access.name for part in parts for access in part.read_writes.writes}
@@ -130,13 +133,13 @@ def _accesses(kernel: Any, scheduler: Any, graph: Any) -> dict[tuple[str, bool],
             if type(access).__name__ == "MemoryDep":
                 found[access.name, is_write][access.index] = _size(_elements(access), graph)
             elif type(access).__name__ == "StarDep" and part.is_template():
-                # Elsewhere it only fixes an order.
+                # Outside templates, a `StarDep` only orders kernels and accesses no data.
                 whole[access.name, is_write] = None
     return {**whole, **{key: list(each.values()) for key, each in found.items() if key not in whole}}
 
 
 def _elements(access: Any) -> Any:
-    """A loop that the index does not depend on reads the same element again."""
+    """Return the number of elements accessed, ignoring loops that the index does not depend on."""
     used, is_gathered = access.index.free_symbols, access.is_indirect()
     loops = zip(access.var_names, access.size, strict=False)
     return math.prod(size for variable, size in loops if is_gathered or variable in used)

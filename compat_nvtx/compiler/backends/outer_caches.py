@@ -13,7 +13,8 @@ from ..plan.outcome import cannot_follow
 from .caches import code_version
 
 _STAGE = "the caches of other libraries"
-# A dict of free text, which torch only puts into keys. A new option could not be loaded again.
+# This option is a free-form dict that torch uses only in cache keys. A config with a new option could not be
+# loaded again.
 _OPTION = "unsafe_marked_cacheable_functions"
 _precompiled = WeakTable[Any, None]()
 

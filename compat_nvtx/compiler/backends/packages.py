@@ -1,4 +1,4 @@
-"""A package of AOTInductor calls NVTX itself, so timing cannot see its ranges. The table must say so."""
+"""Detect AOTInductor packages, so that reports can say that timing cannot see the ranges inside them."""
 
 from ...environment import TORCH
 from ...internals.patches import around
@@ -14,7 +14,7 @@ _MODULE = "torch.export.pt2_archive._package" if TORCH >= (2, 8) else "torch._in
     loss="a timing table will not say that it lacks the ranges inside a package",
 )
 def notice_package(*_: object, **__: object) -> None:
-    """The patch counts its calls."""
+    """Do nothing. The patch's call counter records that a package was loaded."""
 
 
 def has_loaded_a_package() -> bool:

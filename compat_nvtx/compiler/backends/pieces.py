@@ -20,6 +20,7 @@ from ..plan import sharing, split, tags
     stage="split graphs",
 )
 def share_pieces(m: Any, *_: object, **__: object) -> Hook:
+    """Give the identical pieces of a split graph identical tags, and register each piece's arguments."""
     if not _runs_in_order_in_a_frame(m):
         return None
     whole = yield
@@ -42,7 +43,10 @@ def share_pieces(m: Any, *_: object, **__: object) -> Hook:
 
 
 def _runs_in_order_in_a_frame(module: Any) -> bool:
-    """Whether it is a whole graph of Dynamo's with no backward pass, which would have an order of its own."""
+    """Return whether this is a whole Dynamo graph with ranges and no backward pass.
+
+    A backward pass would run the pieces in a different order.
+    """
     values = [node.meta.get("example_value") for node in module.graph.nodes if node.op.startswith("call_")]
     tensors = [value for value in values if isinstance(value, torch.Tensor)]
     if not tensors or any(tensor.requires_grad for tensor in tensors):

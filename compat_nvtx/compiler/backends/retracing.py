@@ -1,4 +1,4 @@
-"""Carry tags through a tracer that calls a graph module's code, where no node's metadata is in sight."""
+"""Carry tags through a tracer that calls a graph module's code, and so cannot see node metadata."""
 
 import contextlib
 import itertools
@@ -14,16 +14,16 @@ from ..plan import tags
 
 _STAGE = "tracing a graph again"
 MODULES = "compat_nvtx_modules"
-"""The audit's note of the modules that a node ran in."""
+"""The metadata key under which the audit records the modules that a node ran in."""
 
 
 @contextlib.contextmanager
 def carrying(module: torch.nn.Module) -> Iterator[None]:
-    """While ``module`` is traced, the nodes made from one of its own get that node's tag and ``MODULES``."""
+    """While ``module`` is traced, copy each node's tag and ``MODULES`` to the nodes traced from it."""
     from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
     def made_so_far() -> Iterator[Any]:
-        """Newest first. The module also runs once without a tracer."""
+        """Iterate over the traced nodes, newest first. There are none if no tracer is active."""
         mode = get_proxy_mode()
         return iter(reversed(mode.tracer.graph.nodes) if mode else ())
 
@@ -51,7 +51,7 @@ def carrying(module: torch.nn.Module) -> Iterator[None]:
 
 
 def _carry_into_block(op: Any, /, *args: Any, **__: object) -> Hook:
-    """Export moves the ops under ``no_grad`` or ``autocast`` into a subgraph."""
+    """Carry tags through the subgraph that export creates for a ``no_grad`` or ``autocast`` block."""
     block = next((each for each in args if isinstance(each, torch.fx.GraphModule)), None)
     if block is not None and is_symbolic() and tags.has_tags(block):
         with carrying(block):

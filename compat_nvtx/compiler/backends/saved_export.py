@@ -15,7 +15,7 @@ from ..plan import tags
 
 _SERIALIZE = "torch._export.serde.serialize"
 _SAVED_KEY = "compat_nvtx_ranges_1"
-"""It ends in the version of the format. Files hold tags, so a change to those needs another key."""
+"""The metadata key in saved files. Increase its version suffix whenever the tag format changes."""
 _CAUSE = "torch saves and loads only the keys of a node's metadata that it knows"
 _STAGE, _LOSS = "saved exports", "ranges will not survive torch.export.save"
 
@@ -49,7 +49,7 @@ def _load(deserializer: object, metadata: Any, *_: object, **__: object) -> Hook
 
 
 def _checked_tag(saved: str) -> str:
-    """A file is data from elsewhere, so the tag is built anew from checked values."""
+    """Rebuild a loaded tag from validated values, since the file is untrusted input."""
     try:
         return tags.encode(tuple(map(_checked_scope, path[:MAX_DEPTH])) for path in tags.decode(saved))
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
@@ -59,7 +59,7 @@ def _checked_tag(saved: str) -> str:
 
 
 def _checked_scope(scope: tags.Scope) -> tags.Scope:
-    """No frame of Dynamo's runs a loaded program, so a scope has no slot and no parameters."""
+    """Validate a loaded scope, and drop its slot and parameters, which need a Dynamo frame."""
     if type(scope.instance) is not int or not isinstance(scope.label, Label):
         raise TypeError("it is not a range")
     if not isinstance(scope.label.name, str | None):

@@ -1,4 +1,4 @@
-"""Ranges for a module that Torch-TensorRT has compiled. An engine counts as one fused kernel."""
+"""Emit ranges for a module that Torch-TensorRT has compiled. An engine counts as one fused kernel."""
 
 from typing import Any
 
@@ -25,12 +25,12 @@ def is_engine_call(node: Any) -> bool:
 
 
 def engine_name(module: torch.nn.Module) -> str:
-    """Such as ``block/mixed: attn + mlp``, for an engine that holds all of ``module``."""
+    """Return the range path for an engine that holds all of ``module``, e.g. ``block/mixed: attn + mlp``."""
     tag = tag_of_work(tags.nodes_of(module)) or tags.OUTSIDE
     return "/".join(label.shown_name for _, label in ranges_for(Plan(), tag, Slots()))
 
 
-# Torch-TensorRT's releases need the torch of the same number.
+# Each Torch-TensorRT release requires the same version of torch, so `until` can use torch's version.
 @around(
     RETRACE,
     until=(2, 15),
@@ -59,7 +59,8 @@ def _tag_engine_calls(*_: object, **__: object) -> Hook:
     for node in filter(is_engine_call, module.graph.nodes) if tags.has_tags(module) else ():
         engine = module.get_submodule(node.target)
         node.meta[tags.KEY] = tag_of_work(tags.nodes_of(engine)) or tags.OUTSIDE
-        for graph in tags.graphs_in(engine):  # a dry run keeps them, and must show what the engine would
+        # A dry run keeps these subgraphs, and must show the same ranges as the engine would.
+        for graph in tags.graphs_in(engine):
             fx.run_as_a_whole(graph)
     return None
 

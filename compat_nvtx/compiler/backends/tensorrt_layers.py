@@ -21,13 +21,13 @@ _keeps_names = contextvars.ContextVar("keeps_names", default=False)
 
 
 def _for_tensorrt(path: str) -> str:
-    """An engine holds names in quotes, in text that TensorRT reads again as it loads."""
+    """Sanitize and truncate a path, since TensorRT stores names in quoted text that it parses on load."""
     text = "".join(c if c.isprintable() and c not in '"\\' else "?" for c in path)
     return text if len(text) <= _MAX_PATH_LENGTH else f"{text[:_MAX_PATH_LENGTH]}..."
 
 
 def _path_of(node: Any) -> str:
-    """Such as ``block/attn``. An engine cannot look a name up, so only one that always holds is used."""
+    """Return a node's range path, such as ``block/attn``, using only labels fixed at compile time."""
     path = tags.common_start(tags.decode(node.meta.get(tags.KEY, tags.OUTSIDE)))
     return _for_tensorrt("/".join(scope.label.shown_name for scope in path if scope.label is not None))
 

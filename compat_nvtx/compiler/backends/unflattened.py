@@ -1,6 +1,6 @@
-"""Ranges for the modules that ``export.unflatten`` makes, such as a pipeline's stages.
+"""Emit ranges for the modules that ``export.unflatten`` creates, such as pipeline stages.
 
-They interpret their graphs, so the plan of each is followed node by node.
+These modules interpret their graphs, so the plan is advanced node by node.
 """
 
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ from . import fx
 _STAGE = "unflattened modules"
 _MODULE = "torch.export.unflatten"
 _plans = WeakTable[Any, tuple[list[int], runtime.LoadedPlan | None, set[int]]]()
-"""For each graph: the ids of its nodes, its plan, and the ids of those with a boundary before them."""
+"""Maps each graph to its node ids, its plan, and the ids of the nodes that follow a boundary."""
 
 
 def _plan_of(module: Any) -> tuple[runtime.LoadedPlan | None, set[int]]:
@@ -76,7 +76,7 @@ def follow_nodes(interpreter: Any, *_: object, **__: object) -> Hook:
     stage=_STAGE,
 )
 def tag_repeated_calls(partitions: Iterable[list[Any]], *_: object, **__: object) -> None:
-    """The ranges around all of a call's work move to the node that makes the call."""
+    """For a module called several times, move the ranges common to each call's ops to its call node."""
     called = {entry.parent_call_module: entry.module for entries in partitions for entry in entries}
 
     def take_paths(call: Any) -> set[tags.Scopes]:

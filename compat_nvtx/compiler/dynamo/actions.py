@@ -1,4 +1,4 @@
-"""What each of our functions does when Dynamo traces it, while ranges are on."""
+"""Implement the library's functions at trace time, while ranges are on."""
 
 from typing import Any
 
@@ -15,12 +15,12 @@ from .trace import Trace
 
 
 def inert_result(tx: Any, local: dict[str, Any]) -> Any:
-    """What keeps the model right if all else fails: a null range, which can also decorate."""
+    """Return the fallback for when tagging fails: a no-op range that also works as a decorator."""
     return null_result(tx, local["msg"], local["null_kind"], local["again"])
 
 
 def live_result(tx: Any, action: str, msg: Any, args: Any, kwargs: Any, kind: Any) -> Any:
-    """What the traced call returns; ``action`` says which function was called."""
+    """Trace one call of the function that ``action`` names, and return the variable for its result."""
     for patch in (kept.recognise, tracing.tag_node, tracing.finish_graph):
         if not patch.is_applied:
             raise RuntimeError(f"{patch.target} is not patched")
@@ -30,7 +30,8 @@ def live_result(tx: Any, action: str, msg: Any, args: Any, kwargs: Any, kind: An
     trace = Trace.of(tx.output)
     keywords = {key.vt.as_python_constant(): value for key, value in kwargs.items.items()}
     if action == "key":
-        wrapper = tx.parent.parent.f_code  # past the hand-off and `range_for_key`
+        # Skip the frames of the hand-off and of `range_for_key`.
+        wrapper = tx.parent.parent.f_code
         return RangeVariable(names.bind_key(tx, msg, has_one_label(wrapper)), peek(kind))
     if action == "range":
         if not is_decorated(tx, msg):

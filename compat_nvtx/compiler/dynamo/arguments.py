@@ -28,19 +28,22 @@ _CALLABLES = (
 
 
 class Argument(NamedTuple):
+    """An argument of a range: its value while tracing, and how to read it again on later calls."""
+
     value: Any
     """The value in this trace."""
     reading: Invoke | None = None
-    """What gives the value of a later call, if that may differ."""
+    """The expression that reads the value on each call, or None if the value is constant."""
 
 
 def is_unread(variable: Any) -> bool:
-    # `isinstance` would read it.
+    """Return whether ``variable`` is a lazy variable that Dynamo has not realized, and so not guarded on."""
+    # `isinstance` would realize the lazy variable.
     return issubclass(type(variable), LazyVariableTracker) and not variable.is_realized()
 
 
 def peek(variable: Any) -> Any:
-    """The Python object behind a variable, if there is one. This adds no guard."""
+    """Return the Python object behind a variable, or ``UNKNOWN``, without adding a guard."""
     if is_unread(variable):
         return variable._cache.value
     attributes = vars(variable.realize())
@@ -48,7 +51,7 @@ def peek(variable: Any) -> Any:
 
 
 def is_decorated(tx: Any, variable: Any) -> bool:
-    """Whether ``NVTXRangeDecorator(variable)`` decorates it. ``tx`` traces the hand-off."""
+    """Return whether ``NVTXRangeDecorator(variable)`` is a decoration. ``tx`` is tracing the hand-off."""
     if not is_unread(variable) and isinstance(variable.realize(), _CALLABLES):
         return True
     value = peek(variable)
@@ -59,7 +62,10 @@ def is_decorated(tx: Any, variable: Any) -> bool:
 
 
 def inspect_argument(tx: Any, variable: Any) -> Argument | None:
-    """None for a value that only exists while the graph runs, or that the traced code may have changed."""
+    """Return the ``Argument`` for a variable, without guarding on its value.
+
+    Return None if the value exists only while the graph runs, or if the traced code may have changed it.
+    """
     if is_unread(variable):
         if variable.source is None and hasattr(variable._cache, "op"):  # torch 2.16 puts off arithmetic
             return _computed(tx, variable._cache)
@@ -80,6 +86,7 @@ def inspect_argument(tx: Any, variable: Any) -> Argument | None:
 
 
 def _computed(tx: Any, cache: Any) -> Argument | None:
+    """Return the ``Argument`` for arithmetic that Dynamo deferred, or None if an operand is unknown."""
     operands = [inspect_argument(tx, operand) for operand in cache.args]
     known = [each for each in operands if each and (each.reading or type(each.value) in PLAIN_TYPES)]
     if len(known) < len(operands):
@@ -91,7 +98,11 @@ def _computed(tx: Any, cache: Any) -> Argument | None:
 
 
 def reading_of(tx: Any, variable: Any, *, any_value: bool = False) -> Argument | None:
-    """A source names a value as it was when the frame began."""
+    """Return an ``Argument`` that reads the variable from its source, or None if that is unsafe.
+
+    A source gives the value at the start of the frame, so mutable values are refused once the frame has
+    mutated anything, unless ``any_value`` is set.
+    """
     output, source = tx.output, variable.source
     if source is None:
         return None
@@ -112,7 +123,7 @@ def reading_of(tx: Any, variable: Any, *, any_value: bool = False) -> Argument |
         return found
     if hasattr(source, "index") and isinstance(holder.value, dict):
         install_guard(source.make_guard(_is_present))
-    # In a later call, an object that the frame has changed by now may be the very one that holds the name.
+    # On a later call, the object that holds the name may alias one that the frame has already mutated.
     others = (read_source(output, each.source, "any") for each in changed if each.source is not None)
     alike = [
         each
@@ -128,7 +139,7 @@ def reading_of(tx: Any, variable: Any, *, any_value: bool = False) -> Argument |
 
 
 def read_source(output: Any, source: Any, accepted: Accepted) -> Argument | None:
-    """The source is tried now, to prove that it can be read."""
+    """Return an ``Argument`` that reads ``source``, or None if a trial read fails or is not accepted."""
     root = source
     while hasattr(root, "base"):
         root = root.base
@@ -144,7 +155,7 @@ def read_source(output: Any, source: Any, accepted: Accepted) -> Argument | None
 
 
 def with_other_sources(output: Any, expression: object, move: Callable[[Any], Any]) -> object:
-    """An expression that reads ``move(source)`` wherever this one reads ``source``."""
+    """Return a copy of ``expression`` that reads ``move(source)`` in place of each ``source``."""
     if isinstance(expression, Loaded):
         return Loaded(move(expression.origin))
     if not isinstance(expression, Invoke):
@@ -162,5 +173,8 @@ def _expression(source: Any) -> str:
 
 
 def _is_present(builder: Any, guard: Any) -> None:
-    """``options.get("name", "x")`` takes another path without the key, but only its value is guarded."""
+    """Guard that a dict key exists, without guarding on its value.
+
+    Without the key, ``options.get("name", "x")`` takes another path, and Dynamo guards only on the value.
+    """
     builder.get_guard_manager(guard)

@@ -1,4 +1,4 @@
-"""Calls to our own run-time functions, as bytecode for the frame that Dynamo writes."""
+"""Generate the bytecode with which a compiled frame calls our runtime functions."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -8,11 +8,13 @@ import torch
 
 
 class Local(NamedTuple):
+    """An expression that loads a local variable of the compiled frame."""
+
     name: str
 
 
 class Loaded(NamedTuple):
-    """A Dynamo source or variable."""
+    """An expression that loads a Dynamo source or variable."""
 
     origin: Any
 
@@ -23,15 +25,17 @@ class Attribute(NamedTuple):
 
 
 class Invoke(NamedTuple):
+    """An expression that calls ``function``. Each argument is a constant or another expression."""
+
     function: Callable[..., object]
-    """It is loaded by its name, so it must be at the top of its module."""
+    """The function is imported by name, so it must be defined at module level."""
     arguments: Sequence[object] = ()
     reads: tuple[Any, Any] | None = None
-    """The source that it reads, if it does, and which values it accepts there."""
+    """The Dynamo source that the call reads, if any, and the kinds of value that it accepts."""
 
 
 def emit(codegen: Any, expression: object) -> None:
-    """Leave the value of an expression of the classes above, or of a constant, on the stack."""
+    """Generate bytecode that pushes the value of an expression or a constant onto the stack."""
     instructions = torch._dynamo.bytecode_transformation
     if isinstance(expression, Invoke):
         codegen.load_import_from(expression.function.__module__, expression.function.__name__)
@@ -50,7 +54,7 @@ def emit(codegen: Any, expression: object) -> None:
 
 
 def parent_and_name(source: Any) -> tuple[Any, str] | None:
-    """For the source of a submodule, which Dynamo writes as ``PARENT._modules['NAME']``."""
+    """Split a source of the form ``PARENT._modules['NAME']`` into parent and name, or return None."""
     match = re.fullmatch(r"(.*)\._modules\['([^'\\]*)'\]", _written(source))
     while match and (source := getattr(source, "base", None)) is not None:
         if _written(source) == match[1]:
@@ -63,6 +67,7 @@ def _written(source: Any) -> str:
 
 
 def statement(output: Any, expression: object, result: Local | None = None) -> list[Any]:
+    """Return instructions that evaluate ``expression`` and store it in ``result``, or discard it."""
     codegen = torch._dynamo.codegen.PyCodegen(output.root_tx)
     emit(codegen, expression)
     codegen.append_output(

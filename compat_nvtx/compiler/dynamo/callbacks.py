@@ -1,4 +1,4 @@
-"""The ``comptime`` callbacks of the hand-off. Each leaves the plain null context if it cannot do better."""
+"""The ``comptime`` callbacks of the hand-off. If one fails, the plain ``nullcontext`` stays in place."""
 
 import os
 from typing import Any
@@ -29,23 +29,28 @@ except Exception as error:
 
 def _translator(context: Any) -> Any:
     tx = context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
-    _forget_that_we_asked(tx)
+    _clear_side_effect_flag(tx)
     return tx
 
 
-def _forget_that_we_asked(tx: Any) -> None:
-    """Dynamo skips a frame without ops, but not once it has asked ``is_dynamo_compiling()``, as ours do."""
+def _clear_side_effect_flag(tx: Any) -> None:
+    """Clear the flag that our calls of ``is_dynamo_compiling()`` set on the translator.
+
+    Dynamo normally skips a frame without ops, but not if that flag is set.
+    """
     while tx is not None and tx.f_code.co_filename.startswith(_OUR_FILES):
         tx.inconsistent_side_effects = False
         tx = getattr(tx, "parent", None)  # the outermost has none
 
 
 def stay_unnoticed(context: Any) -> None:
+    """Undo the side effect of calling ``is_dynamo_compiling()`` in our code."""
     with warning_on_failure("the hand-off", _NULL_LOSS):
         _translator(context)
 
 
 def swap_null(context: Any) -> None:
+    """Replace the hand-off's result with a no-op range, or with the function being decorated."""
     warn_if_switched_late()
     with warning_on_failure("the hand-off", _NULL_LOSS):
         from .null_variable import null_result
@@ -62,6 +67,7 @@ def enter_null(context: Any) -> None:
 
 
 def swap_live(context: Any) -> None:
+    """Replace the hand-off's result with that of the live action, such as a range that tags nodes."""
     with warning_on_failure("tracing"):
         from .actions import inert_result, live_result
 
@@ -73,6 +79,7 @@ def swap_live(context: Any) -> None:
 
 
 def follow_module(context: Any) -> None:
+    """Open or close a module's range while Dynamo traces ``Module._call_impl``."""
     with warning_on_failure("tracing"):
         from .module_variable import follow_call_impl
 

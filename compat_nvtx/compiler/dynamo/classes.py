@@ -6,7 +6,7 @@ from typing import Any
 from ...internals.patches import Instead, around
 
 TRACED_AS = "_nvtx_traced_as"
-"""A class's attribute: the function that compiled code calls in its place."""
+"""The name of the class attribute that holds the function to trace in place of the constructor."""
 
 
 @around(

@@ -1,4 +1,4 @@
-"""Tell the open ranges how long torch compiles inside them."""
+"""Measure compile time, and report it to the ranges that are open during the compilation."""
 
 import contextlib
 import threading
@@ -21,11 +21,11 @@ _CAUSE = (
 )
 
 watchers: list[Callable[[bool], object]] = []
-"""Each is told when a thread begins to compile, and when it has done so."""
+"""Callbacks that receive True when a thread starts compiling, and False when it finishes."""
 counters: list[Callable[[int, bool], object]] = []
-"""Each is told how long a compilation took, and whether it was of new code."""
+"""Callbacks that receive a compilation's duration in nanoseconds, and whether it compiled new code."""
 _began: dict[int, list[int]] = {}
-"""For each thread, when its compilations began. A backward pass can be compiled inside another one."""
+"""Maps each thread to the start times of its compilations, which can nest, as for a backward pass."""
 
 
 def _start(*_: object, **__: object) -> None:
@@ -66,7 +66,7 @@ def _timed(callbacks: Any, is_new_code: bool) -> Iterator[Any]:
     f"{_HANDLER}.install_callbacks", purpose=_PURPOSE, cause=_CAUSE, since=(2, 6), stage=_STAGE, loss=_LOSS
 )
 def _around_compilation(*arguments: object, **__: object) -> Hook:
-    """Tuning a kernel and recording a CUDA graph take time too, but are no further compilation."""
+    """Time a compilation. Autotuning and CUDA graph recording are timed but do not count as new code."""
     triggers = {getattr(each, "name", None) for each in arguments}
     return Instead(_timed((yield), triggers.isdisjoint({"TRITON_AUTOTUNING", "CUDAGRAPH_RECORDING"})))
 

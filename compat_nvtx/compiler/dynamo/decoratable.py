@@ -1,4 +1,4 @@
-"""Whether the first argument of ``NVTXRangeDecorator`` is a name, or something to decorate."""
+"""Decide whether the first argument of ``NVTXRangeDecorator`` is a name or something to decorate."""
 
 import dis
 import functools
@@ -15,9 +15,10 @@ _OF_A_CALL = ("CALL", "PRECALL", "CALL_FUNCTION", "EXTENDED_ARG")
 
 @never_compiled
 def is_decoratable(value: object, caller: FrameType | None = None) -> bool:
-    """Callables and descriptors are decorated, but a module or a class that is passed alone is a name.
+    """Return whether ``value`` should be decorated rather than used as a name.
 
-    So a class counts only if ``caller`` is about to store the result under its name, as ``@`` does.
+    Callables and descriptors are decorated, but an ``nn.Module`` is a name. A class is decorated only if
+    ``caller`` is about to store the result under the class's name, as the ``@`` syntax does.
     """
     kind = type(value)
     if issubclass(kind, type):
@@ -38,7 +39,7 @@ def _stored_as(code: CodeType, offset: int) -> object:
 
 
 def stored_as(following: Iterable[Any]) -> object:
-    """The name that the instructions after a call give its result, past further decorators."""
+    """Return the name under which ``following`` stores a call's result, skipping further decorator calls."""
     store = next((each for each in following if each.opname not in _OF_A_CALL), None)
     if store is None or not store.opname.startswith("STORE_"):
         return None

@@ -1,4 +1,4 @@
-"""What Dynamo must know about our wrappers of functions."""
+"""Make Dynamo treat a decorated function like the function that it wraps."""
 
 import inspect
 import sys
@@ -17,12 +17,13 @@ _only_keys = WeakTable[CodeType, str | None]()
 
 
 def note_decoration(wrapper: CodeType, key: str) -> None:
+    """Record the label key used with a wrapper's code, for ``has_one_label``."""
     if _only_keys.setdefault(wrapper, key) != key:
         _only_keys[wrapper] = None
 
 
 def has_one_label(wrapper: CodeType) -> bool:
-    """False if one function was decorated under several names, which then share compiled code."""
+    """Return whether a wrapper has just one label. Decorations of one function share compiled code."""
     return _only_keys.get(wrapper) is not None
 
 
@@ -34,7 +35,10 @@ def has_one_label(wrapper: CodeType) -> bool:
     loss=LOSS,
 )
 def judge_the_wrapped(obj: Any, is_inlined_call: bool = False, *_: object, **__: object) -> Instead | None:
-    """Dynamo starts no frame in torch's own files, so ``torch.compile`` adds one around such a function."""
+    """Apply Dynamo's skip rules to the wrapped function instead of our wrapper.
+
+    Dynamo does not start a frame in torch's own files, so ``torch.compile`` adds one around such a function.
+    """
     function = obj.__func__ if type(obj) is MethodType else obj
     if is_inlined_call or not (
         isinstance(function, FunctionType) and function.__code__.co_filename == WRAPPER_FILE

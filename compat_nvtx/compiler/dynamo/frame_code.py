@@ -1,4 +1,4 @@
-"""The bytecode that a compiled frame runs before and after its graph."""
+"""Build the bytecode that a compiled frame runs before and after its graph."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -11,32 +11,40 @@ from ..plan import frames, tags
 from .bytecode import Attribute, Invoke, Loaded, Local, parent_and_name, statement
 
 HAS_MODULES = "compat_nvtx: this code has slots for the ranges of modules"
-"""A constant in the bytecode, by which it can be told after it was stored and loaded."""
+"""A marker constant that shows, even after serialization, that the bytecode has module slots."""
 _graph_numbers = itertools.count(1)
 
 
 class Binding(NamedTuple):
-    """Which range this is: one that is known now, or one that the frame looks up on each call."""
+    """Identifies a range: either a label known at trace time, or a value looked up on each call."""
 
     label: Label | None
-    """With ``local``: a label that is true of every call, if there is one."""
+    """The range's label. If ``local`` is set, this is a label that is valid for every call, or None."""
     local: Local | None = None
     is_object: bool = False
-    """Whether ``local`` holds something that has an emitter, and may continue a call, or just an emitter."""
+    """Whether ``local`` holds a range object or a call, which may be resumed, instead of an emitter."""
     module: int | None = None
-    """In place of ``local``: the number of the module whose range it is."""
+    """The index of the module that owns the range. It is used instead of ``local``."""
 
     def emitter(self) -> object:
+        """Return a bytecode expression that evaluates to the range's emitter."""
         if self.local is None:
             return Invoke(emitter_for_key, [(self.label or Label(None)).to_key()])
         return Attribute(self.local, "emitter") if self.is_object else self.local
 
 
 class FrameCode:
+    """Collects the bytecode that we add around one Dynamo graph.
+
+    Each ``Trace`` owns one. Before the graph, the bytecode reads the names that can change between calls and
+    passes them to ``frames.enter_frame``, so that they need no guards. After the graph, it calls
+    ``frames.leave_frame`` and any deferred functions.
+    """
+
     def __init__(self, output: Any) -> None:
         self._output = output
         self.exists = not (output.export or is_exporting())
-        """An export has no frame around its graph."""
+        """False under export, where no frame runs around the graph."""
         self._slots: dict[Local, int] = {}
         self._expressions: dict[Local, object] = {}
         self._modules: dict[object, int] = {}
@@ -48,7 +56,7 @@ class FrameCode:
         self._frame: Local | None = None
         self._left_open: list[tuple[frames.Kind, tags.Scope, Binding]] = []
         self._is_finished = False
-        # Dynamo will have us write bytecode where a failure would be the model's, so it is tried first.
+        # Try generating bytecode now. A later failure inside Dynamo's codegen would break the user's model.
         if self.exists:
             statement(output, Invoke(frames.take_pushed))
 
@@ -59,19 +67,26 @@ class FrameCode:
     def bind(
         self, label: Label | None, lookup: object, always: Label | None = None, *, is_object: bool = False
     ) -> Binding:
-        """``label`` is that of this call, ``lookup`` finds that of a later one, ``always`` fits them all."""
+        """Return the binding for a range, and have the frame evaluate ``lookup`` before the graph.
+
+        ``label`` is the label in this trace, ``lookup`` finds it on each call, and ``always`` is a label that
+        is valid for every call, if there is one.
+        """
         if lookup is None or not self.exists:
             return Binding(label)
         return Binding(always, self._before_graph(lookup), is_object)
 
     def bind_module(self, label: Label | None, source: Any) -> Binding:
-        """The frame only loads the outermost module. The way down is taken when someone listens."""
+        """Return the binding for a module's range.
+
+        The frame loads only the root module. Submodules are looked up when a listener needs them.
+        """
         if source is None or not self.exists:
             return Binding(label)
         return Binding(None, module=self._module_number(source))
 
     def rebind(self, binding: Binding, move: Callable[[Any], Any]) -> Binding:
-        """The range that the same line makes if it finds ``move(source)`` in the place of each source."""
+        """Return a copy of ``binding`` that reads ``move(source)`` in place of each source."""
         from .arguments import with_other_sources  # it imports Dynamo
 
         if binding.module is not None:
@@ -93,6 +108,7 @@ class FrameCode:
         return self._modules[source]
 
     def slot_of(self, binding: Binding) -> int | None:
+        """Return the binding's slot, allocating it if needed, or None for a constant label."""
         if binding.module is not None:
             return ~binding.module
         if binding.local is not None and binding.local not in self._slots:
@@ -102,7 +118,7 @@ class FrameCode:
         return None if binding.local is None else self._slots[binding.local]
 
     def defer(self, function: Callable[..., object], arguments: Sequence[object]) -> None:
-        """Call ``function`` after the graph, or before it if no op has come yet."""
+        """Call ``function`` after the graph, or before it if no op has been traced yet."""
         if not self.exists:
             return
         if self._output.count_calls():
@@ -118,6 +134,7 @@ class FrameCode:
         return local
 
     def begin(self, left_open: list[tuple[frames.Kind, tags.Scope, Binding]]) -> None:
+        """Emit the call of ``enter_frame``. ``left_open`` lists the ranges that outlast the graph."""
         if self.exists:
             self._left_open = left_open
             numbered = tuple(
@@ -133,10 +150,10 @@ class FrameCode:
         return next((number for number, is_it in enumerate(found) if is_it), None)
 
     def resumed(self, binding: Binding) -> Invoke | None:
-        """What lets a ``with`` go on after the graph.
+        """Return the expression that resumes a ``with`` after the graph, or None if it is not open.
 
-        Dynamo writes the entry for the resuming code along with the graph, and the one for the breaking
-        instruction after it.
+        Dynamo generates the entry for the resume function together with the graph, and the entry for the
+        instruction that broke the graph afterwards.
         """
         number = self._number_of(binding)
         if number is None:
@@ -144,6 +161,7 @@ class FrameCode:
         return Invoke(frames.resume, [self._frame, number, self._is_finished])
 
     def finish(self, *, unchecked: bool) -> None:
+        """Emit the call of ``leave_frame`` and the deferred calls after the graph."""
         self._is_finished = True
         calls = self._deferred
         if self._frame is not None:
@@ -152,7 +170,7 @@ class FrameCode:
                 Invoke(frames.leave_frame, arguments + [each.emitter() for _, _, each in self._left_open]),
                 *calls,
             ]
-        # All or nothing, so that a failure leaves the frame's own code whole.
+        # Add all instructions at once, so that a failure leaves the frame's own code intact.
         self._output.add_output_instructions(
             [each for call in calls for each in statement(self._output, call)]
         )

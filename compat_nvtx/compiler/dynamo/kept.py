@@ -1,4 +1,7 @@
-"""No hand-off sees a range object that is kept on ``self``, in a global or across a graph break."""
+"""Make Dynamo recognize range objects kept on ``self``, in a global or across a graph break.
+
+They were created before the trace, so they never pass through the hand-off.
+"""
 
 import sys
 from typing import Any
@@ -17,6 +20,7 @@ from .trace import Trace
     stage="tracing",
 )
 def recognise(builder: Any, value: Any, *_: object, **__: object) -> Instead | None:
+    """Build the Dynamo variable for an existing range object or decorated function."""
     if not issubclass(type(value), RangeObject):
         variable = stand_ins.variable_for(builder, value)
         return None if variable is None else Instead(variable)

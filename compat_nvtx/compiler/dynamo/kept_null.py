@@ -1,4 +1,4 @@
-"""Have Dynamo recognise a null range that is kept on ``self`` or in a global.
+"""Make Dynamo recognize a no-op range that is kept on ``self`` or in a global.
 
 Dynamo looks each value's exact type up in a table. Our two classes get an entry there, which replaces nothing
 of torch's, and which no other value meets. So this is done while ranges are off too.
@@ -17,7 +17,7 @@ _LOSS = "a range that is kept on self or in a global may break graphs while rang
 
 
 def register(classes: Sequence[type], make_again: Callable[[], object]) -> None:
-    """``make_again`` is the function that makes such a range after a graph break."""
+    """Add ``classes`` to Dynamo's type table. ``make_again`` recreates such a range after a graph break."""
 
     def add_entries() -> None:
         with warning_on_failure("kept ranges", _LOSS):

@@ -24,10 +24,11 @@ _ENTRY = "_compat_nvtx_entry"
 _calling: list[torch.nn.Module] = []
 """The modules whose calls are being traced. Dynamo traces on one thread at a time."""
 _compiled_bare = WeakTable[type, list[weakref.ref[CodeType]]]()
-"""For each type of module, the frames that Dynamo compiled it into while none was annotated."""
+"""Maps a module class to the frames that were compiled while no module of that class was annotated."""
 
 
 def _call(variable: Any, tx: Any, args: list[Any], kwargs: dict[str, Any], *_: object, **__: object) -> Hook:
+    """Keep a module's range open while Dynamo traces a call of the module."""
     output = tx.output
     module = _module_of(variable, output)
     is_in_its_range = tx.f_code is call_in_range.__code__
@@ -47,7 +48,7 @@ def _call(variable: Any, tx: Any, args: list[Any], kwargs: dict[str, Any], *_: o
 
 
 def _resumable_range(module: torch.nn.Module, source: Any, output: Any) -> Any:
-    """A variable for the module's range, if the graph can end in the middle of the module's call."""
+    """Return a variable for the module's range if nested graph breaks can interrupt it, or else None."""
     if not getattr(sys.modules["torch._dynamo.config"], "nested_graph_breaks", False):
         return None
     found = module_ranges.emitter_of(module)
@@ -60,7 +61,10 @@ def _resumable_range(module: torch.nn.Module, source: Any, output: Any) -> Any:
 
 
 def follow_call_impl(tx: Any, variable: Any, entering: bool) -> None:
-    """``tx`` traces ``Module._call_impl``. The range is open already if Dynamo came by calling the module."""
+    """Open or close the module's range while ``tx`` traces ``Module._call_impl``.
+
+    If Dynamo got here through an ordinary module call, ``_call`` has already opened the range.
+    """
     module = _module_of(variable, tx.output)
     if entering and not (_calling and _calling[-1] is module):
         setattr(tx, _ENTRY, _enter(module, variable.source, tx.output))
@@ -73,6 +77,7 @@ def _module_of(variable: Any, output: Any) -> Any:
 
 
 def _enter(module: torch.nn.Module, source: Any, output: Any) -> OpenScope | None:
+    """Open a scope for a module call. If its class has no ranges, note the frame for recompiling instead."""
     found = module_ranges.emitter_of(module)
     # Dynamo shares code between modules of one type, so all get a slot if one is annotated.
     if found is None and not module_ranges.may_have_a_range(type(module)):
@@ -85,7 +90,10 @@ def _enter(module: torch.nn.Module, source: Any, output: Any) -> OpenScope | Non
 
 
 def _warn_of_dropped_tags(module: torch.nn.Module) -> None:
-    """Dynamo copies the tags of a graph module's nodes only if it has noted the module for its code."""
+    """Warn if Dynamo will drop the tags of an exported or unflattened module.
+
+    Dynamo copies node metadata only if the code's context has an ``orig_graphmodule`` entry.
+    """
     if isinstance(module, torch.fx.GraphModule) and tags.has_tags(module):
         contexts = sys.modules["torch._dynamo.code_context"].code_context
         if "orig_graphmodule" not in contexts.get_context(module.forward.__code__):

@@ -1,4 +1,4 @@
-"""From the traced arguments of a range to its binding."""
+"""Turn the traced arguments of a range into a ``Binding``."""
 
 from typing import Any
 
@@ -15,6 +15,7 @@ _UNKNOWN = Argument(UNKNOWN)
 
 
 def bind(tx: Any, msg: Any, args: list[Any], keywords: dict[str, Any]) -> Binding:
+    """Return the binding for a range's arguments. Those that can change are read on each call."""
     name = _argument(tx, msg)
     if name == Argument(None) and "message" in keywords:
         name = _argument(tx, keywords.pop("message"))
@@ -23,7 +24,7 @@ def bind(tx: Any, msg: Any, args: list[Any], keywords: dict[str, Any]) -> Bindin
     code = Trace.of(tx.output).code
     if not any(each.reading for each in arguments):
         return Binding(_label(keys, arguments))
-    # Bytecode holds only plain constants, so an enum or a dtype goes in as its text, if that reads the same.
+    # Bytecode holds only plain constants, so store an enum or dtype as text if that gives the same label.
     stored = [each if _is_storable(each) else Argument(str(each.value)) for each in arguments]
     if _label(keys, stored) != _label(keys, arguments):
         stored = [each if _is_storable(each) else _UNKNOWN for each in arguments]
@@ -35,6 +36,7 @@ def bind(tx: Any, msg: Any, args: list[Any], keywords: dict[str, Any]) -> Bindin
 
 
 def bind_key(tx: Any, variable: Any, never_changes: bool) -> Binding:
+    """Return the binding for a decorated function, whose label is serialized in ``variable``."""
     key = inspect_argument(tx, variable)
     if key is None and never_changes:
         key = Argument(peek(variable))

@@ -1,4 +1,4 @@
-"""Dynamo's stand-in for a range that does nothing: a null context that can also decorate."""
+"""Define the Dynamo variable for a range that does nothing."""
 
 import contextlib
 from typing import Any
@@ -11,6 +11,11 @@ from .resume_blocks import complete_block_map
 
 
 class NullRangeVariable(NullContextVariable):
+    """A ``nullcontext`` variable that also works as a decorator and with ``ExitStack``.
+
+    It represents a range while ranges are off, and is the base class of ``RangeVariable``.
+    """
+
     _nonvar_fields = frozenset({"kind", "again", *NullContextVariable._nonvar_fields})
 
     def __init__(self, kind: type, again: Any, **kwargs: Any) -> None:
@@ -20,7 +25,7 @@ class NullRangeVariable(NullContextVariable):
         self.kind, self.again = kind, again
 
     def python_type(self) -> type:
-        """``ExitStack`` calls the methods of the type, which Dynamo then traces."""
+        """Return the range's class, whose methods Dynamo traces when ``ExitStack`` calls them."""
         return self.kind
 
     def enter(self, tx: Any) -> Any:
@@ -28,7 +33,11 @@ class NullRangeVariable(NullContextVariable):
         return super().enter(tx)
 
     def enter_by_hand(self, tx: Any) -> None:
-        """``ExitStack`` goes on to bind ``__exit__``, which Dynamo can only do for one kind of variable."""
+        """Handle an explicit ``__enter__`` call.
+
+        ``ExitStack`` binds ``__exit__`` next, which Dynamo supports only for generic context variables, so
+        the stack's reference is replaced with an ``OnExitStack``.
+        """
         while tx is not None and tx.f_code is not contextlib.ExitStack.enter_context.__code__:
             tx = getattr(tx, "parent", None)
         if tx is not None and tx.symbolic_locals["cm"].realize() is self:
@@ -55,6 +64,8 @@ class NullRangeVariable(NullContextVariable):
 
 
 class OnExitStack(GenericContextWrappingVariable):
+    """Wraps a range variable in the type that Dynamo can push onto an ``ExitStack``."""
+
     def __init__(self, entered: NullRangeVariable) -> None:
         super().__init__(object.__new__(entered.kind))
         self.entered = entered
@@ -67,4 +78,5 @@ class OnExitStack(GenericContextWrappingVariable):
 
 
 def null_result(tx: Any, msg: Any, kind: Any, again: Any) -> Any:
+    """Return ``msg`` unchanged if it is being decorated, or else a no-op range variable."""
     return msg if is_decorated(tx, msg) else NullRangeVariable(peek(kind), peek(again))

@@ -1,7 +1,7 @@
-"""Dynamo's special treatment of ``torch.cuda.nvtx``, which must not pass on to its replacements.
+"""Keep Dynamo's rules for ``torch.cuda.nvtx`` from applying to the replacements from ``patch_nvtx``.
 
-Dynamo lists those functions by name, to put them in the graph, and looks the names up whenever it
-rebuilds its table. It would then treat our functions so, wherever they are called.
+Dynamo lists those functions by name, to put them in the graph, and looks the names up whenever it rebuilds
+its table. It would then treat our functions so, wherever they are called.
 """
 
 import sys
@@ -26,7 +26,8 @@ def forget_compiled_frames() -> None:
 
 def _leave_out_nvtx(tables: list[dict[str, Any]]) -> list[dict[str, Any]]:
     _forget_the_table()
-    forget_compiled_frames()  # those that Dynamo gave up on would stay eager
+    # Frames that Dynamo has already given up on would otherwise stay eager.
+    forget_compiled_frames()
     return [
         {name: rule for name, rule in table.items() if not name.startswith(_REPLACED)}
         if any(name.startswith(_REPLACED) for name in table)

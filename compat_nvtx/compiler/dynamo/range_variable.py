@@ -1,4 +1,4 @@
-"""Dynamo's stand-in for a live range: it adds no node and no guard on its name."""
+"""Define the Dynamo variable for a live range, which adds no node and no guard on its name."""
 
 import functools
 from typing import Any
@@ -20,7 +20,7 @@ from .trace import OpenScope, Trace
 
 
 def _decorate_nested(context: Any, function: Any) -> Any:
-    """Traced in place of decorating a function that is defined in compiled code."""
+    """Wrap a function defined in compiled code in ``context``. Dynamo traces this as the decorator."""
 
     @functools.wraps(function)
     def ranged(*args: Any, **kwargs: Any) -> Any:
@@ -31,7 +31,7 @@ def _decorate_nested(context: Any, function: Any) -> Any:
 
 
 def _decorate(context: Any, function: Any) -> Any:
-    """The same for any other callable, whose attributes Dynamo may be unable to copy."""
+    """Wrap any other callable in ``context``, without copying attributes, which Dynamo may not support."""
 
     def ranged(*args: Any, **kwargs: Any) -> Any:
         with context:
@@ -45,6 +45,13 @@ skip_code(_decorate(None, print).__code__)
 
 
 class RangeVariable(NullRangeVariable):
+    """Represents a live range while Dynamo traces.
+
+    Entering it opens a scope in the frame's ``Trace``, which tags the nodes created until it exits. Calling
+    it decorates a function. At a graph break, it is rebuilt as a real range object that resumes the same
+    call.
+    """
+
     _nonvar_fields = frozenset({"binding", "entries", *NullRangeVariable._nonvar_fields})
 
     def __init__(self, binding: Binding, kind: type, **kwargs: Any) -> None:
@@ -82,7 +89,10 @@ class RangeVariable(NullRangeVariable):
         return target if decoration is None else decoration[0].call_function(tx, [decoration[1], target], {})
 
     def _decoration(self, target: Any) -> tuple[Any, "RangeVariable"] | None:
-        """The function that decorates ``target``, and this range, named after it if it has no name."""
+        """Return the decorator for ``target`` and the range to use, or None if it is unsupported.
+
+        A range without a name is named after ``target``.
+        """
         nested = type(target) is variables.NestedUserFunctionVariable
         value = None if nested else peek(target)
         code = target.get_code() if nested else getattr(value, "__code__", None)
@@ -107,7 +117,7 @@ class RangeVariable(NullRangeVariable):
 
 
 def with_a_range(context: Any, ours: RangeVariable) -> Any:
-    """Dynamo's variable for a context manager, changed so that ``ours`` is open inside it."""
+    """Modify the context manager variable ``context`` so that it also opens ``ours``, and return it."""
 
     class WithARange(type(context)):  # type: ignore[misc]
         def enter(self, tx: Any) -> Any:

@@ -22,7 +22,7 @@ NO_TEMPLATE = "{}"
 
 
 class _Text(str):
-    """Stands for another value in a name, whatever the format."""
+    """A string that replaces a value in a range name, and ignores any format specification."""
 
     written: str
 
@@ -44,7 +44,7 @@ _IMMUTABLE = (str, type, range, enum.Enum, pathlib.PurePath, torch.dtype, torch.
 _MAX_DEPTH = 8
 
 Accepted = Literal["immutable", "plain data", "any"]
-"""Which values are still true where the traced code uses them."""
+"""The kinds of value that can be read before the graph and still be correct where the range uses them."""
 
 
 def is_accepted(value: Any, accepted: Accepted, depth: int = _MAX_DEPTH) -> bool:
@@ -63,7 +63,7 @@ def _compiled(expression: str) -> CodeType:
 
 
 def evaluate(expression: str, global_scope: dict[str, Any], local_scope: dict[Any, Any]) -> Any:
-    """``expression`` is Dynamo's, as in its guards: ``L['self'].name``."""
+    """Evaluate a guard-style expression such as ``L['self'].name``. Return ``UNKNOWN`` if it fails."""
     try:
         return eval(_compiled(expression), {"G": global_scope, "L": local_scope})
     except Exception as error:
@@ -73,6 +73,7 @@ def evaluate(expression: str, global_scope: dict[str, Any], local_scope: dict[An
 
 @never_compiled
 def read(expression: str, accepted: Accepted, local_name: str | None, local: object) -> Any:
+    """Evaluate ``expression`` for the calling frame. Return ``UNKNOWN`` if the value is not accepted."""
     value = call_without_dynamo(evaluate, expression, sys._getframe(1).f_globals, {local_name: local})
     return (
         value if type(value) in PLAIN_TYPES or call_without_dynamo(is_accepted, value, accepted) else UNKNOWN
@@ -81,6 +82,7 @@ def read(expression: str, accepted: Accepted, local_name: str | None, local: obj
 
 @never_compiled
 def checked(value: object, accepted: Accepted) -> Any:
+    """Return ``value`` if it is of an accepted kind, or else ``UNKNOWN``."""
     return (
         value if type(value) in PLAIN_TYPES or call_without_dynamo(is_accepted, value, accepted) else UNKNOWN
     )
@@ -88,12 +90,13 @@ def checked(value: object, accepted: Accepted) -> Any:
 
 @never_compiled
 def unless_among(value: object, holder: object, *changed: object) -> Any:
+    """Return ``value``, or ``UNKNOWN`` if its ``holder`` is one of the objects that the frame mutates."""
     return UNKNOWN if id(holder) in map(id, changed) else value
 
 
 @never_compiled
 def compute(name: str, *operands: object) -> Any:
-    """An operator or a builtin whose call Dynamo has put off."""
+    """Apply an operator or builtin by name. Return ``UNKNOWN`` if an operand is unknown or the call fails."""
     try:
         known = UNKNOWN not in operands
         return (
@@ -123,7 +126,7 @@ def or_blank(value: object) -> Any:
 
 @never_compiled
 def build(kind: str, *parts: Any) -> Any:
-    """What compiled code has made of sizes and constants."""
+    """Rebuild a string or container that compiled code made from sizes and constants."""
     return call_without_dynamo(_build, kind, parts)
 
 
@@ -151,9 +154,10 @@ def emitter_for_values(keywords: tuple[str, ...], *values: object) -> Emitter:
 
 
 def known_part(keywords: tuple[str, ...], msg: object, *values: object) -> tuple[Any, ...]:
-    """The arguments of a range. The last of ``values`` belong to ``keywords``.
+    """Return a range's ``(msg, args, kwargs)`` without unknown values.
 
-    With one unknown field the template is shown, never a partly wrong name.
+    The last items of ``values`` belong to ``keywords``. If any format field is unknown, all are dropped, so
+    that the template is shown instead of a partly wrong name.
     """
     split = len(values) - len(keywords)
     args, kwargs = values[:split], dict(zip(keywords, values[split:], strict=True))
@@ -166,5 +170,8 @@ def known_part(keywords: tuple[str, ...], msg: object, *values: object) -> tuple
 
 @never_compiled
 def emitter_for_read_key(key: object, as_traced: str) -> Emitter:
-    """The key is unknown to code that was precompiled for another process, whose function is not wrapped."""
+    """Return the emitter for ``key``, or for the key seen while tracing if ``key`` is unreadable.
+
+    That happens when precompiled code is loaded in a process where the function is not wrapped.
+    """
     return emitter_for_key(key if type(key) is str else as_traced)

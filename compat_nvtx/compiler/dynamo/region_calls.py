@@ -1,4 +1,4 @@
-"""Which ranges each call of a ``nested_compile_region`` has inside it, while Dynamo traces one frame."""
+"""Track the ranges inside each call of a ``nested_compile_region`` while Dynamo traces one frame."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -10,19 +10,25 @@ from .frame_code import Binding, FrameCode
 
 
 class RegionCalls:
+    """Records which ranges surround each node of a region, separately for each call.
+
+    Dynamo reuses one subgraph for many calls, but their range names can differ. ``Trace`` reports scopes and
+    nodes here, and the result is stored on each call node for ``sharing.share_regions``.
+    """
+
     def __init__(self, output: Any, code: FrameCode, instances: Iterator[int]) -> None:
         self._output, self._code, self._instances = output, code, instances
         self._bindings: dict[int, Binding] = {}
         self._computed: set[int] = set()
         """The scopes whose names were put together while tracing, and are not written out in the source."""
         self._bodies: dict[Any, Any] = {}
-        """For a tracer, the graph of the latest subgraph that it has traced."""
+        """Maps each tracer to the subgraph that was most recently traced inside it."""
         self._insides: dict[Any, sharing.Inside] = {}
-        """The places of a region's nodes, by the graph that was traced for one of its calls."""
+        """Maps the graph traced for one call to the places of the region's nodes in that call."""
         self._repeated: sharing.Inside | None = None
 
     def note_scope(self, scope: tags.Scope, binding: Binding, tx: Any) -> None:
-        """``tx`` is the translator of the ``with``, if the scope has one."""
+        """Record a new scope. ``tx`` is the translator of its ``with`` statement, if it has one."""
         self._bindings[scope.instance] = binding
         if scope.slot is None and scope.label:
             code = tx and tx.f_code
@@ -38,16 +44,19 @@ class RegionCalls:
             node.meta[sharing.INSIDE] = self._inside(node, body) if repeated is None and body else repeated
 
     def _inside(self, call: Any, body: Any) -> sharing.Inside:
-        """Dynamo has traced ``body`` for this call, but calls an earlier graph if that is equal to it."""
+        """Match the ranges in ``body``, traced for this call, to the nodes of the graph really called.
+
+        Dynamo calls an earlier graph instead of ``body`` if the two are identical.
+        """
         called, around = self._output.nn_modules[call.args[0].target].graph, sharing.path_of(call)
         places = (sharing.place_of(node, around) for node in sharing.work_of(body))
         self._insides[body] = dict(zip(sharing.work_of(called), places, strict=True))
         return self._insides[body]
 
     def repeat(self, body: Any, move: Callable[[Any], Any], *, is_guarded: bool, in_checkpoint: bool) -> None:
-        """The next call has the ranges of the call that traced ``body``, with names from other sources.
+        """Give the next call the ranges of the call that traced ``body``, with names from moved sources.
 
-        Unless it ``is_guarded``, the constants that a name was made of may have changed.
+        Unless ``is_guarded`` is set, the constants that a name was built from may have changed.
         """
 
         @functools.cache

@@ -1,4 +1,4 @@
-"""Note the ranges of each call of a region, where Dynamo makes that call without tracing it."""
+"""Keep each region call's ranges when Dynamo reuses, deduplicates or inlines the region."""
 
 import sys
 from typing import Any
@@ -84,7 +84,8 @@ def inline(gm: Any, calls: list[Any], *_: object, **__: object) -> Hook:
             elif sharing.forget_ranges_in(subgraph):
                 cannot_follow("the inlined copies of a region share a subgraph")
         for node in nodes:
-            has_arguments = call and call[-1].arguments  # or else the ranges inside are not known
+            # Without arguments, the ranges inside the region are unknown.
+            has_arguments = call and call[-1].arguments
             node.meta[tags.KEY] = tags.encode(
                 [sharing.filled(sharing.path_of(node), call) if has_arguments else call]
             )

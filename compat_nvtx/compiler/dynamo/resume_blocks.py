@@ -13,6 +13,7 @@ from ...internals.fallbacks import warn_of_lost_feature
 
 
 def complete_block_map(tx: Any) -> None:
+    """Fill in Dynamo's map from the ``with`` blocks of a resume function to the original ones."""
     if sys.version_info < (3, 11) or TORCH >= (2, 9):
         return
     try:

@@ -1,4 +1,4 @@
-"""A decorated callable is not always a function, but Dynamo must treat it as it does the bare one."""
+"""Make Dynamo treat the proxy objects of decorated callables like the undecorated callables."""
 
 import sys
 import types
@@ -10,7 +10,11 @@ from .decorated import LOSS, STAGE
 
 
 class _BindsAsAFunction(type):
-    """Dynamo 2.8 to 2.11 takes an instance's attribute for its class's if its ``__get__`` is in Python."""
+    """A metaclass that reports the builtin ``__get__`` of functions on torch 2.8 to 2.11.
+
+    Those releases mistake an instance attribute for a class attribute if its ``__get__`` is written in
+    Python.
+    """
 
     def __getattribute__(cls, name: str) -> Any:
         is_asked = name == "__get__" and (2, 8) <= TORCH < (2, 12)
@@ -18,7 +22,7 @@ class _BindsAsAFunction(type):
 
 
 class FunctionProxyBase(metaclass=_BindsAsAFunction):
-    """An object that passes for the function ``_nvtx_ranged``."""
+    """The base class of proxies that behave like the wrapper function ``_nvtx_ranged``."""
 
     __slots__ = ()
 
@@ -30,13 +34,16 @@ class FunctionProxyBase(metaclass=_BindsAsAFunction):
 
 
 class ObjectProxyBase:
-    """An object that passes for ``_nvtx_target``, but is called through ``_nvtx_ranged``."""
+    """The base class of proxies that behave like ``_nvtx_target`` but are called through ``_nvtx_ranged``."""
 
     __slots__ = ()
 
 
 def variable_for(builder: Any, value: Any) -> Any:
-    """Dynamo's variable for a stand-in, and None for any other value."""
+    """Return the Dynamo variable for a function proxy, or None for any other value.
+
+    For other values, function proxies in the value's class are replaced with their wrapper functions.
+    """
     if not FunctionProxyBase.exists:
         return None
     if issubclass(type(value), FunctionProxyBase):
@@ -45,8 +52,8 @@ def variable_for(builder: Any, value: Any) -> Any:
         # The builder goes on to give the variable its own source.
         builder.__init__(builder.tx, _source_of_function(builder.source))
         return builder._wrap(value._nvtx_ranged)
-    # Dynamo reads a class's members without a builder. A class pickles by name, so needs no stand-in, and
-    # gets the wrapper that it passes for. This changes the user's class for good.
+    # Dynamo reads class members without a builder, so replace their proxies with the wrapper functions.
+    # Classes pickle by name and do not need the proxies. This permanently changes the user's class.
     for owner in (value if issubclass(type(value), type) else type(value)).__mro__:
         for name, member in list(vars(owner).items()):
             if (plain := _without_stand_in(member)) is not member:
@@ -88,9 +95,10 @@ def _without_stand_in(member: Any) -> Any:
     stage=STAGE,
     loss="isinstance() in compiled code will not take a decorated object for the bare one",
 )
-def ask_the_target(
+def isinstance_of_target(
     builtin: Any, tx: Any, variable: Any, kind: Any, *_: object, **__: object
 ) -> Instead | None:
+    """Evaluate a traced ``isinstance`` on the decorated object instead of its proxy."""
     value: Any = vars(variable.realize()).get("value")
     if not (issubclass(type(value), ObjectProxyBase) and variable.source):
         return None
@@ -107,7 +115,10 @@ def ask_the_target(
     loss="equal modules whose forward was decorated will be compiled once each",
 )
 def share_decorated_forwards(source: Any, module: Any, *_: object, **__: object) -> Instead | None:
-    """Dynamo goes on to trace the call of that forward, and then guards on all that matters."""
+    """Guard on the type of a decorated ``forward`` instead of its identity.
+
+    This is safe because Dynamo then traces the call, and guards on everything that it depends on.
+    """
     forward = vars(module).get("forward")
     if not (source and (_is_a_decorated_method(forward) or issubclass(type(forward), FunctionProxyBase))):
         return None
@@ -137,4 +148,4 @@ def _is_a_decorated_method(value: Any) -> bool:
     return issubclass(type(value), ObjectProxyBase) and type(value._nvtx_target) is types.MethodType
 
 
-PATCHES = (trace_the_function, ask_the_target, share_decorated_forwards, call_decorated_method)
+PATCHES = (trace_the_function, isinstance_of_target, share_decorated_forwards, call_decorated_method)

@@ -1,4 +1,4 @@
-"""Names that hold a symbolic size. The frame reads the real one from its inputs, which needs no guard."""
+"""Support range names that contain symbolic sizes, which the frame reads from its inputs without a guard."""
 
 from typing import Any
 
@@ -18,7 +18,10 @@ _BLANK = Argument(reading.BLANK, Invoke(reading.blank))
 
 
 def rebuild(tx: Any, variable: Any) -> Argument | None:
-    """A size, an f-string or a container that compiled code has made. Its value has a blank for each size."""
+    """Return an ``Argument`` that rebuilds a size, f-string or container made in compiled code, or None.
+
+    Its trace-time value has a placeholder for each symbolic size.
+    """
     if is_unread(variable):
         pending = variable._cache.value  # from torch 2.6, Dynamo puts off formatting a size
         if not hasattr(pending, "sym_node_var"):
@@ -39,7 +42,8 @@ def rebuild(tx: Any, variable: Any) -> Argument | None:
         return _built(
             "format", [Argument(variable.format_string), Argument(tuple(variable.sym_kwargs)), *parts]
         )
-    if variable.source is not None:  # it would guard on what it holds
+    # Reading the items of a container from outside the frame would add guards.
+    if variable.source is not None:
         return None
     if type(variable) is variables.ConstDictVariable:
         return _built(
@@ -70,7 +74,7 @@ def _built(kind: str, parts: list[Argument]) -> Argument:
 
 
 def _size(output: Any, expression: Any) -> object | None:
-    """A constant or a call, for a size that follows from the inputs' sizes."""
+    """Return a constant or expression that computes a symbolic size from the inputs, or None."""
     if expression.is_Integer:
         return int(expression)
     if expression.is_Symbol:

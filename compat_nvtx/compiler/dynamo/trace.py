@@ -1,4 +1,4 @@
-"""The ranges that are open while Dynamo traces one frame, and the tags that follow from them."""
+"""Track the open ranges while Dynamo traces one frame, and tag the nodes with them."""
 
 import inspect
 import itertools
@@ -26,6 +26,8 @@ _UNBALANCED = (
 
 
 class OpenScope(NamedTuple):
+    """A range that is open at the current point of the trace."""
+
     kind: frames.Kind
     scope: tags.Scope
     binding: Binding
@@ -36,11 +38,18 @@ class OpenScope(NamedTuple):
 
 
 class Trace:
+    """Our tracing state for one Dynamo ``OutputGraph``.
+
+    Range variables and module calls open and close scopes here. The patches in ``tracing`` call ``tag`` for
+    each new node, and ``prepare_graph`` when the graph ends. ``code`` collects the bytecode that runs around
+    the graph. Use ``Trace.of`` to get or create the instance for a graph.
+    """
+
     def __init__(self, output: Any) -> None:
         self._output = output
         self.code = FrameCode(output)
         self.has_true_tags = False
-        """Whether it was followed to its end, without a failure."""
+        """Whether tracing reached the end of the graph without a failure, so that the tags can be trusted."""
         self.is_finished = False
         self._instances = itertools.count(0 if self.code.exists else tags.FIRST_EXPORTED)
         self._open: list[OpenScope] = []
@@ -88,7 +97,7 @@ class Trace:
         self._tag = None
 
     def close(self, kind: frames.Kind, binding: Binding | None = None) -> None:
-        """A pop, or a call of ``__exit__`` on the range of ``binding``."""
+        """Handle a pop, or an explicit ``__exit__`` call on the range of ``binding``."""
         region = self._region()
         mine = (
             each for each in reversed(self._open) if each.kind == kind and binding in (None, each.binding)
@@ -96,7 +105,8 @@ class Trace:
         entry = next(mine, None)
         if region is not (entry.region if entry else self._output.root_tracer):
             outcome.cannot_follow(_UNBALANCED)
-            # Backward runs later. Of several branches one runs, so the first closes it for all.
+            # A backward function runs later, so it cannot close the range. Only one of several branches runs,
+            # so the first branch closes the range for all of them.
             most = max(self._closed_in.values(), default=0)
             self._closed_in[region] += 1
             if _is_autograd_function(region) or self._closed_in[region] <= most:
@@ -111,33 +121,37 @@ class Trace:
             )
             entry = self.enter(self.code.bind(None, taken, is_object=True), kind)
             self.leave(entry)
-            for node in () if outcome.TOO_OLD else self._nodes():  # all so far ran inside it
+            # The range was opened before this frame, so every node so far ran inside it.
+            for node in () if outcome.TOO_OLD else self._nodes():
                 paths = tags.decode(node.meta.get(tags.KEY, tags.OUTSIDE))
                 node.meta[tags.KEY] = tags.encode((entry.scope, *path) for path in paths)
 
     def _region(self) -> Any:
-        """The tracer of the innermost code that may run at another time than that around it, or not once.
+        """Return the tracer of the innermost code that may run later, repeatedly or not at all.
 
-        A range that such code has left open is dropped here.
+        That is a subgraph such as a branch, a loop body or a custom backward, or else the root tracer. Ranges
+        that a finished subgraph left open are dropped here, with a warning.
         """
-        tracers = list(_outwards(self._output.current_tracer))
+        tracers = list(_self_and_parents(self._output.current_tracer))
         for entry in self._open:
             if entry.region not in tracers:
                 outcome.cannot_follow(_UNBALANCED)
                 self.leave(entry)
-        # An autograd function's forward runs in its place. Its backward is traced as a part of the forward.
+        # An autograd function's forward runs inline. Its backward is traced as a child of the forward.
         return next(
             each for each in tracers if not _is_autograd_function(each) or _is_autograd_function(each.parent)
         )
 
     def tag(self, node: Any) -> None:
+        """Tag a new node with the open ranges, nesting inside them any tag that it already has."""
         if outcome.TOO_OLD or not node.op.startswith("call_"):
-            node.meta.pop(tags.KEY, None)  # an input has that of the line that first uses it
+            # An input inherits the tag of the line that first uses it.
+            node.meta.pop(tags.KEY, None)
             return
         if self._region() is self._output.root_tracer:
             self._closed_in.clear()
         if self._tag is None or any(entry.generator for entry in self._open):
-            running = list(_outwards(self._output.current_tx))
+            running = list(_self_and_parents(self._output.current_tx))
             inside = (entry for entry in self._open if entry.generator is None or entry.generator in running)
             self._tag = tags.encode([tuple(entry.scope for entry in inside)])
         if tags.KEY in node.meta:
@@ -151,10 +165,10 @@ class Trace:
         self.regions.note_node(node)
 
     def is_in_checkpoint(self) -> bool:
-        return any(map(_is_checkpoint, _outwards(self._output.current_tracer)))
+        return any(map(_is_checkpoint, _self_and_parents(self._output.current_tracer)))
 
     def _adopt(self, path: tags.Scopes) -> Iterator[tags.Scope]:
-        """Dynamo copies a node's tag when it traces an exported module, or a backward graph."""
+        """Renumber scopes that Dynamo copied from an exported module or a backward graph for this trace."""
         tx = self._output.current_tx
         for scope in path:
             if scope.parameter_of < 0:  # each pass of compiled autograd gives its argument
@@ -163,8 +177,8 @@ class Trace:
             if scope.label is None:  # its slot belongs to another frame
                 outcome.cannot_follow("a graph is compiled again, without the frame that knew its names")
                 continue
-            # A branch of the module goes on in the ranges of its caller.
-            keys = ((each, scope.instance) for each in _outwards(tx))
+            # A branch inside the module reuses the instance numbers of its caller.
+            keys = ((each, scope.instance) for each in _self_and_parents(tx))
             key = next((key for key in keys if key in self._adopted), (tx, scope.instance))
             if key not in self._adopted:
                 self._adopted[key] = next(self._instances)
@@ -174,12 +188,12 @@ class Trace:
         subgraphs = (
             each for each in self._output.nn_modules.values() if isinstance(each, torch.fx.GraphModule)
         )
-        unfinished = (tracer.graph.nodes for tracer in _outwards(self._output.current_tracer))
+        unfinished = (tracer.graph.nodes for tracer in _self_and_parents(self._output.current_tracer))
         nodes = itertools.chain(*unfinished, *map(tags.nodes_of, subgraphs))
         return (node for node in nodes if node.op.startswith("call_"))
 
     def prepare_graph(self) -> bool:
-        """Returns whether the graph has work in a range."""
+        """Finalize the tags and emit the frame's entry code. Return whether any op is inside a range."""
         if not self._is_used or failures() > self._failures_before:
             return False
         self._region()
@@ -194,7 +208,8 @@ class Trace:
         has_work = any(node.meta.get(tags.KEY, tags.OUTSIDE) != tags.OUTSIDE for node in nodes)
         for node in () if outcome.TOO_OLD else nodes:
             if has_work or self.code.inherits:
-                node.meta.setdefault(tags.KEY, tags.OUTSIDE)  # those from before the first range
+                # Nodes traced before the first range have no tag yet.
+                node.meta.setdefault(tags.KEY, tags.OUTSIDE)
             else:
                 node.meta.pop(tags.KEY, None)
         self.has_true_tags = True
@@ -204,8 +219,8 @@ class Trace:
         sys.setrecursionlimit(self._recursion_limit)
 
 
-def _outwards(inner: Any) -> Iterator[Any]:
-    """A translator or a tracer, and each that it is inside."""
+def _self_and_parents(inner: Any) -> Iterator[Any]:
+    """Yield a translator or tracer, followed by its ancestors."""
     while inner is not None:
         yield inner
         inner = getattr(inner, "parent", None)
@@ -220,7 +235,10 @@ def _is_checkpoint(tracer: Any) -> bool:
 
 
 def _is_free_generator(tx: Any) -> bool:
-    """A generator other than a ``@contextmanager``, whose purpose is to stay open around its caller."""
+    """Return whether ``tx`` traces an ordinary generator, whose ranges do not cover its caller.
+
+    A ``@contextmanager`` generator does not count, since its ranges are meant to cover the caller.
+    """
     if tx is None or not tx.f_code.co_flags & inspect.CO_GENERATOR:
         return False
     return tx.f_code.co_filename == WRAPPER_FILE or "contextlib" not in tx.parent.f_code.co_filename

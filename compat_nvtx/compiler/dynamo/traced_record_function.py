@@ -1,4 +1,4 @@
-"""Dynamo knows ``record_function`` by its class, and drops it. This gives it a range of ours instead."""
+"""Trace ``record_function`` as one of our ranges. Dynamo would otherwise drop it."""
 
 import sys
 from typing import Any
@@ -26,6 +26,6 @@ def trace_as_a_range(
 
     (live,) = set(RangeObject.__subclasses__()) - {ModuleRange}
     ours = RangeVariable(names.bind(tx, args[0] if args else kwargs["name"], [], {}), live)
-    # With this option torch puts operators of its own into the graph, as it does into the twin's.
+    # With this option torch adds its own profiler ops. Keep them, so that the graph does not change.
     is_captured = getattr(sys.modules["torch._dynamo.config"], "capture_profiler_record_function", False)
     return Instead(with_a_range((yield), ours) if is_captured else ours)

@@ -1,4 +1,4 @@
-"""The two points at which Dynamo drives a trace: it makes a node, and it finishes a graph."""
+"""Hook the two Dynamo events that drive a ``Trace``: creating a node and finishing a graph."""
 
 from typing import Any
 

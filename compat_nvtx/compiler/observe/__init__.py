@@ -1,1 +1,1 @@
-"""Watch the compilers, for the audit and the check."""
+"""Observe torch's compilers on behalf of the audit and ``doctor --check``."""

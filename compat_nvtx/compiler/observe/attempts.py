@@ -30,6 +30,8 @@ class Site(NamedTuple):
 
 
 class Obstacle(NamedTuple):
+    """The reason for a graph break or an eager fallback, and where it happened."""
+
     reason: str
     stack: list[Site]
     """The traced calls, outermost first."""
@@ -37,7 +39,11 @@ class Obstacle(NamedTuple):
 
 @dataclasses.dataclass
 class Attempt:
-    """One try at compiling one frame."""
+    """The record of one attempt by Dynamo to compile one frame.
+
+    ``AttemptWatcher`` fills it in during compilation. It says whether the frame compiled, hit a graph break
+    or fell back to eager, and which guard failure caused a recompile.
+    """
 
     code: CodeType
     locals: Mapping[str, Any]
@@ -46,18 +52,18 @@ class Attempt:
     namespaces: dict[str, dict[str, Any]]
     """The globals of each file that was running or traced."""
     traced: dict[CodeType, None] = dataclasses.field(default_factory=dict)
-    """In the order of their first calls."""
+    """The code objects that Dynamo traced, in the order of their first calls."""
     obstacle: Obstacle | None = None
     fell_back: bool = False
     under_context: Obstacle | None = None
     """Set if an open context manager turned a graph break into a fallback."""
     gave_up_because: str = ""
-    """torch's reason for not going on after the graph break, if it gives one."""
+    """The reason that torch gives, if any, for not resuming after the graph break."""
     failed_guard: str | None = None
     began: float = dataclasses.field(default_factory=time.perf_counter)
     has_compiled: bool = False
     has_crashed: bool = False
-    """Whether its obstacle is an error of the program's or of a backend's, and no limit of Dynamo's."""
+    """Whether the program or a backend raised an error, as opposed to hitting a Dynamo limitation."""
     _last_error: Any = None
     _last_message: str = ""
     _break: Any = None
@@ -67,6 +73,12 @@ class Attempt:
 
 
 class AttemptWatcher:
+    """Reports each frame that Dynamo tries to compile.
+
+    The caller installs the result of ``patches``. Each compilation then runs inside ``around_each()``, and
+    ``on_attempt`` receives its ``Attempt`` when it ends, even if it failed.
+    """
+
     def __init__(
         self,
         on_attempt: Callable[[Attempt], None],
@@ -162,12 +174,13 @@ def _note_message(attempt: Attempt, message: str) -> None:
 
 
 def _has_open_context(translator: Any) -> bool:
-    """Whether the frame is inside a context manager that Dynamo could not enter again after a graph break."""
+    """Return whether the frame is in a context manager that Dynamo cannot resume after a graph break."""
     state = getattr(translator, "__dict__", {})
     return bool(state.get("active_generic_context_managers") or state.get("generic_context_manager_depth"))
 
 
 def _note_callers(attempt: Attempt) -> None:
+    """Record the Python frames between the outermost compiled call and the frame being compiled."""
     frame: Any = sys._getframe()
     pending: list[Site] = []
     while frame := frame.f_back:
@@ -187,6 +200,7 @@ def _obstacle(error: Any) -> Obstacle:
 
 
 def _chain(error: Any) -> list[Any]:
+    """Return ``error`` followed by the ``Unsupported`` exceptions that caused it."""
     chain = [error]
     while (
         isinstance(cause := chain[-1].__cause__ or chain[-1].__context__, exc.Unsupported)
@@ -201,6 +215,7 @@ def _root_cause(error: Any) -> Any:
 
 
 def _conclude(attempt: Attempt, *, compiled: bool, error: Any = None) -> None:
+    """Fill in the outcome of a finished attempt, using the most specific reason that Dynamo gave."""
     attempt.has_compiled = compiled
     attempt.has_crashed = error is not None and not isinstance(error, exc.Unsupported)
     attempt._translator = None

@@ -14,6 +14,7 @@ def after_dynamo(action: Callable[[], None]) -> None:
 
 
 def watch(target: str, hook: Callable[..., Any], stage: str = STAGE, loss: str = LOSS) -> Patch:
+    """Return a patch that runs ``hook`` around ``target`` to observe a compilation."""
     return around(
         target,
         purpose="watch a compilation",

@@ -1,4 +1,4 @@
-"""What is worth passing on from Dynamo's messages. By torch 2.8 they have a title and hints."""
+"""Extract the useful parts of Dynamo's messages, which have a title and hints by torch 2.8."""
 
 import re
 
@@ -8,6 +8,7 @@ _NO_ADVICE = re.compile(r"(report|file) an issue|graph break is fundamental", re
 
 
 def short_reason(reason: str) -> str:
+    """Return the title and explanation of a graph break message as one line."""
     lines = [line.strip() for line in reason.strip().splitlines()] or ["unknown"]
     explanation = next(
         (line.removeprefix("Explanation:") for line in lines if line.startswith("Explanation:")), ""
@@ -16,10 +17,11 @@ def short_reason(reason: str) -> str:
 
 
 def hints(reason: str) -> tuple[str, ...]:
-    """Those that say how to mend the break."""
+    """Return the hints in a message that say how to fix the graph break."""
     found = (" ".join(hint.split()) for hint in _HINT.findall(reason))
     return tuple(dict.fromkeys(hint for hint in found if not _NO_ADVICE.search(hint)))
 
 
 def short_guard(failed_guard: str) -> str:
+    """Return the first line of a guard failure, without its compile id."""
     return re.sub(r"^\s*\d+/\d+(_\d+)?: ", "", failed_guard.strip().splitlines()[0])[:_MAX_LENGTH]

@@ -1,1 +1,1 @@
-"""From tags on nodes to the ranges around each kernel, whatever the backend."""
+"""Work out from the tags on FX nodes which ranges surround each kernel, for any backend."""

@@ -8,7 +8,7 @@ from typing import Any
 from . import tags
 
 LOST_ORIGINS = "_compat_nvtx_origins"
-"""The attribute for those of an operation that Inductor has replaced without them."""
+"""The attribute in which we save an IR node's origins when Inductor replaces it and drops them."""
 _ANCHOR = re.compile(
     r"(^|[._])(add|b|badd)?b?mm(_|\.|$)|matmul|linear|conv(olution|[123]d|_transpose)|attention"
 )
@@ -16,12 +16,12 @@ _FREE = re.compile(r"aten\.(_unsafe_view|reshape|sym_size|sym_stride|sym_numel)\
 
 
 def is_anchor(node: Any) -> bool:
-    """A matmul, a convolution or an attention: so costly that what it absorbs does not matter."""
+    """Return whether the node is a matmul, convolution or attention, which dominates ops fused into it."""
     return bool(_ANCHOR.search(str(node.target)))
 
 
 def is_free(node: Any) -> bool:
-    """A view moves no data, so it does not make a kernel mixed."""
+    """Return whether the node moves no data, like a view, and so cannot make a kernel's range mixed."""
     target = node.target
     return target is operator.getitem or bool(getattr(target, "is_view", False) or _FREE.match(str(target)))
 
@@ -31,19 +31,20 @@ def _tagged(nodes: Iterable[Any]) -> list[Any]:
 
 
 def tag_of_work(nodes: Iterable[Any]) -> str | None:
-    """The tag for one kernel that does the work of all these nodes."""
+    """Return the tag for a single kernel that computes all of ``nodes``, or None if none is tagged."""
     tagged = _tagged(nodes)
     working = [node for node in tagged if not is_free(node)] or tagged
     return tags.merge(node.meta[tags.KEY] for node in working) or None
 
 
 def tag_of_replacement(matched: Iterable[Any]) -> str | None:
+    """Return the tag for a pattern's replacement. Anchors such as matmuls decide it, if any matched."""
     tagged = _tagged(matched)
     return tag_of_work([node for node in tagged if is_anchor(node)] or tagged)
 
 
 def tags_of_kernels(kernels: list[Any], all_kernels: list[Any], graph: Any) -> list[str | None]:
-    """The tag of each of ``kernels``, which are nodes of Inductor's scheduler for the FX ``graph``."""
+    """Return the tag of each of ``kernels``, which are Inductor scheduler nodes for the FX ``graph``."""
     order, calls = _library_calls(all_kernels, graph)
     done_elsewhere = set(calls.values())
     return [
@@ -55,7 +56,7 @@ def tags_of_kernels(kernels: list[Any], all_kernels: list[Any], graph: Any) -> l
 
 
 def work_of_kernels(kernels: list[Any], graph: Any) -> dict[int, tuple[list[Any], list[Any]]]:
-    """For the id of each kernel, the nodes that it computes, and those that it is there for.
+    """Map each kernel's id to the FX nodes that it computes and the FX nodes that it serves.
 
     The two differ for a kernel that only copies, as when it lays out the input of a library call.
     """
@@ -71,7 +72,7 @@ def work_of_kernels(kernels: list[Any], graph: Any) -> dict[int, tuple[list[Any]
 
 
 def _library_calls(kernels: list[Any], graph: Any) -> tuple[dict[Any, int], dict[int, Any]]:
-    """The position of each node, and the node that each kernel is a call of, for those that are."""
+    """Return each node's position, and the FX node of each extern or template kernel by kernel id."""
     order = {node: position for position, node in enumerate(graph.nodes)}
     return order, {
         id(kernel): call for kernel in kernels if (call := _library_call(kernel, order)) is not None
@@ -79,13 +80,16 @@ def _library_calls(kernels: list[Any], graph: Any) -> tuple[dict[Any, int], dict
 
 
 def _origins(part: Any, order: dict[Any, int]) -> set[Any]:
-    """Those that are not in ``order`` belong to the call of this subgraph."""
+    """Return the origins of ``part`` that are in this graph. Others belong to the subgraph's caller."""
     origins = () if part.node is None else getattr(part.node, LOST_ORIGINS, None) or part.node.get_origins()
     return {origin for origin in origins if origin in order}
 
 
 def _library_call(kernel: Any, order: dict[Any, int]) -> Any:
-    """The op that was lowered to an extern kernel or a template; other origins only made its inputs."""
+    """Return the op that was lowered to this extern or template kernel, or None for other kernels.
+
+    It is the last origin. The earlier ones only produced its inputs.
+    """
     for part in kernel.get_nodes():
         if part.is_extern() or part.is_template():
             origins = (origin for origin in _origins(part, order) if origin.target is not operator.getitem)
@@ -94,7 +98,11 @@ def _library_call(kernel: Any, order: dict[Any, int]) -> Any:
 
 
 def _fused_nodes(kernel: Any, order: dict[Any, int], done_elsewhere: set[Any]) -> set[Any]:
-    """Origins can reach back through a library call, whose result the kernel only reads."""
+    """Return the FX nodes that a fused kernel computes.
+
+    Inductor's origins can reach back through a library call whose result the kernel only reads, so the search
+    stops at the nodes in ``done_elsewhere``.
+    """
     fused: set[Any] = set()
     for part in kernel.get_nodes():
         origins = _origins(part, order)
@@ -105,5 +113,5 @@ def _fused_nodes(kernel: Any, order: dict[Any, int], done_elsewhere: set[Any]) -
             own |= reached
             pending += reached
         fused |= own
-    # A call can also be the last origin: that of a kernel which was realised as its input.
+    # A kernel that only materializes a library call's input has that call as its last origin.
     return fused - done_elsewhere or fused

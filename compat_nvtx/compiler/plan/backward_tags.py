@@ -13,7 +13,7 @@ from . import tags
     stage="backward",
 )
 def tag_backward(fx_g: Any, *_: object, **__: object) -> None:
-    """The two have the same sequence number."""
+    """Copy each forward node's tag to the backward nodes with the same autograd sequence number."""
     forward: dict[int, str | None] = {}
     for node in tags.nodes_of(fx_g):
         meta = node.meta

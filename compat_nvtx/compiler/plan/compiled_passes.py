@@ -1,7 +1,7 @@
-"""The ranges of a backward pass that compiled autograd runs.
+"""Find the ranges of a backward pass that runs under compiled autograd.
 
-One compiled graph serves every pass of the same form, whichever ranges its forward pass had. So its tags
-hold parameters, and each pass looks up the ranges of its own nodes.
+One compiled graph serves every backward pass with the same structure, whatever ranges the forward pass had.
+So its tags hold parameters, and each pass looks up the ranges of its own autograd nodes.
 """
 
 import contextlib
@@ -23,26 +23,32 @@ from .frames import Frame
 from .targets import Slots, shown
 
 Place = tuple[int, tags.Scopes]
-"""The position of one of autograd's nodes in the pass. If that runs a compiled graph, also a path in that."""
+"""An autograd node's position in the pass and, if it runs a compiled graph, the scopes inside that graph."""
 
 _FIRST_INSTANCE = 3 * tags.FIRST_EXPORTED
 _places: dict[int, list[Place]] = {}
 
 
 def register(places: list[Place]) -> int:
-    """Returns the number of the code that has a parameter for each of these. It is below zero."""
+    """Register a graph that has one parameter for each place, and return its negative shared-code number."""
     _places[number := -sharing.number_for(places)] = places
     return number
 
 
 class CompiledPass:
+    """The state of one backward pass under compiled autograd.
+
+    Generated code calls ``with_arguments`` to replace the parameters in its tags with the ranges in which
+    this pass's autograd nodes were created.
+    """
+
     def __init__(self, start: autograd.PassStart) -> None:
         self._start = start
         self.frame = Frame()
-        """It joins the pieces of a call, also across the graph breaks that a hook causes."""
+        """Joins the pieces of each range call, including across graph breaks caused by hooks."""
         self.frame.is_timed = registry.is_timing
         self._emitters: dict[object, tuple[int, Emitter]] = {}
-        """The number and the emitter of each call of a range."""
+        """Maps each range call to its number and its emitter."""
         self._paths: dict[int, list[list[tuple[int, bool]]]] = {}
 
     @functools.cached_property
@@ -50,7 +56,7 @@ class CompiledPass:
         return autograd_graph.compiled_order(self._start.outputs, self._start.inputs, self._start.accumulates)
 
     def with_arguments(self, slots: Slots, number: int) -> Slots:
-        """``slots`` with this pass's ranges added, for the code with that number."""
+        """Return ``slots`` with this pass's ranges added, for the shared code ``number``."""
         if number not in self._paths:
             finder = IntervalFinder(max(map(autograd_graph.number_of, self.nodes), default=0))
             self._paths[number] = [self._path(finder, self.nodes[at], path) for at, path in _places[number]]
@@ -64,7 +70,7 @@ class CompiledPass:
         return slots._replace(emitters=emitters, call=tags.encode([(sharing.holding(given),)]))
 
     def _path(self, finder: IntervalFinder, node: Any, inside: tags.Scopes) -> list[tuple[int, bool]]:
-        """For each range around a place: the number of its call, and whether a checkpoint runs it again."""
+        """Return ``(call number, is recomputed by a checkpoint)`` for each range around a place."""
         interval, frame = finder.find(autograd_graph.number_of(node)), autograd.saved_on(node) or Frame()
         found = (
             [(self._number(each.pieces or each, each.emitter), False) for each in interval.path()]

@@ -1,7 +1,7 @@
-"""A plan, spelled as C++, in two ways.
+"""Generate the C++ code for a plan, in one of two forms.
 
-A package of AOTInductor may run where there is no Python, so it calls NVTX itself. Under ``cpp_wrapper`` the
-names may change with each call, and timing may listen, so its code calls ours while someone does.
+An AOTInductor package may run without Python, so it calls NVTX directly. Under ``cpp_wrapper``, names may
+change on each call and timing may be on, so the code calls our Python runtime while a listener is active.
 """
 
 import importlib.util
@@ -130,7 +130,7 @@ struct Run {
 
 
 def find_header() -> Path | None:
-    """NVTX's, from the wheel or from a CUDA toolkit."""
+    """Return the path of the NVTX header from an NVIDIA wheel or a CUDA toolkit, or None."""
     spec = importlib.util.find_spec("nvidia")
     folders = [
         each for root in (spec and spec.submodule_search_locations) or () for each in Path(root).glob("*")
@@ -145,7 +145,7 @@ def find_header() -> Path | None:
 
 
 class ForPython:
-    """A ``Spelling``, as is the next class."""
+    """The ``Spelling`` for ``cpp_wrapper``: C++ that calls back into our Python runtime."""
 
     def __init__(self, number: int) -> None:
         self._name, self._run = f"COMPAT_NVTX_PLAN_{number}", f"_nvtx_{number}"
@@ -157,7 +157,7 @@ class ForPython:
         ]
 
     def definition(self, plan: Plan) -> list[str]:
-        # In hex, as this code lies in a Python string, which torch 2.6 does not make a raw one.
+        # Use hex because this code is embedded in a Python string, which is not a raw string in torch 2.6.
         return [f"#undef {self._name}", f'#define {self._name} "{json.dumps(plan).encode().hex()}"']
 
     def opening(self) -> list[str]:
@@ -175,6 +175,8 @@ class ForPython:
 
 
 class ForNvtx:
+    """The ``Spelling`` for AOTInductor: C++ that calls NVTX directly, with names fixed at compile time."""
+
     def __init__(self, number: int, header: Path) -> None:
         self._header, self._depth, self._run = header, f"COMPAT_NVTX_DEPTH_{number}", f"_nvtx_{number}"
         self._open: list[tuple[object, Label]] = []
@@ -212,6 +214,7 @@ class ForNvtx:
 
 
 def _arguments(label: Label) -> Iterator[str]:
+    """Yield the C++ constructor arguments of the ``Range`` for ``label``."""
     category = label.category or 0
     yield from map(_bytes, (label.shown_name, label.domain or ""))
     yield str(_color(label.color))
@@ -224,7 +227,7 @@ def _arguments(label: Label) -> Iterator[str]:
 
 
 def _bytes(text: str) -> str:
-    """Inductor searches and rewrites its code as text, so a name goes in as numbers."""
+    """Return ``text`` as a C++ list of byte values, which Inductor's text rewriting cannot corrupt."""
     return f"{{{','.join(map(str, text.encode()))}}}"
 
 

@@ -1,4 +1,4 @@
-"""What a frame that Dynamo compiled does around its graph. Dynamo's bytecode calls these functions."""
+"""Runtime helpers that a Dynamo-compiled frame calls from its bytecode, before and after its graph."""
 
 import contextlib
 import threading
@@ -22,23 +22,27 @@ from .targets import Instance, Slots
 Kind = Literal["with", "module", "push", "by hand"]
 """How a range was opened. "By hand" is a call of ``__enter__``, such as ``ExitStack`` makes."""
 LeftOpen = tuple[Kind, Instance, int]
-"""A range that is open when the graph ends. The number is the same for entries of one range object."""
+"""A range that is still open when the graph ends. Entries of one range object share the number."""
 
 
 class Frame:
-    """One call of a compiled frame. It may run several graphs, as under DDP.
+    """The runtime state of one call of a function that Dynamo compiled.
 
-    Most calls have no listener, so nothing is looked up before one asks.
+    ``enter_frame`` creates it before the graph runs. Generated code reads this call's range names from its
+    slots, and ``leave_frame`` passes ranges that are still open on to the code that follows. One frame may
+    run several graphs, as under DDP.
+
+    Most calls have no listener, so module ranges are looked up only on demand.
     """
 
     previous: "Frame | None" = None
     left_open: tuple[LeftOpen, ...] = ()
     values: tuple[Any, ...] = ()
-    """The slots, other than those of modules."""
+    """The contents of the slots, except for the slots of modules."""
     routes: module_ranges.Routes = ()
     roots: Sequence[Callable[[], Any]] = ()
     runs = running = 0
-    """How many generated functions it has started, and how many of them have not returned."""
+    """The number of generated functions that have started, and the number that have not yet returned."""
     is_over = is_timed = is_exported = is_recomputed = False
     throughout: tuple[int, ...] = ()
     split: SplitGraph | None = None
@@ -51,7 +55,10 @@ class Frame:
         return self._slots
 
     def inherit(self, slots: tuple[int, ...]) -> None:
-        """These slots hold a call that the graph will end, or a range object that may resume one."""
+        """Take over the range calls that began before this frame.
+
+        Each of ``slots`` holds a call that the graph will end, or a range object that may resume one.
+        """
         emitters = list(self.values)
         calls: dict[Any, Call] = {}
         for slot in slots:
@@ -65,19 +72,20 @@ class Frame:
         self._calls, self.throughout = calls, tuple(throughout)
         self.values = (*emitters, *(call.emitter for call in parked))
         if calls:
-            # A call that is timed is timed to its end.
+            # A call that was timed when it began stays timed until it ends.
             self.is_timed |= any(call.is_timed for call in calls.values())
             inherited = tuple(sorted(calls, key=lambda slot: calls[slot].order))
             self._slots = self.slots()._replace(inherited=inherited, throughout=self.throughout)
 
     def is_continued(self) -> bool:
+        """Return whether any range began before this frame's graph or stays open after it."""
         return bool(self._calls or self.left_open)
 
     def is_one_run(self) -> bool:
         return self.is_over and self.runs <= 1 and self.split is None
 
     def pieces(self, instance: Any, backward_pass: int | None = None) -> SplitCall:
-        """What timing joins the pieces of one call by. Each backward pass is a call of its own."""
+        """Return the object with which timing joins one call's pieces. Each backward pass gets its own."""
         call = self._calls.get(instance[1])
         own = vars(self).setdefault("_pieces", {})
         pieces: SplitCall = (call and call.pieces) or own.setdefault(instance, SplitCall(self.is_timed))
@@ -85,11 +93,12 @@ class Frame:
 
     @never_compiled
     def waiting(self, number: int) -> list[Call]:
+        """Return the interrupted calls of range object ``number``, which resume after the graph break."""
         calls: list[Call] = vars(self).setdefault("_waiting", {}).setdefault(number, [])
         return calls
 
     def hand_on(self, emitters: tuple[Emitter | None, ...]) -> None:
-        """Leave the thread's ranges as the eager code would have at this point."""
+        """Leave the thread's open ranges as eager execution would have left them at the end of the graph."""
         calls = [self._calls[slot] for slot in self.throughout]
         calls = [call for call in calls if call.unpark()]
         interrupted = []
@@ -131,9 +140,12 @@ def enter_frame(
     slots: int,
     *values: Any,
 ) -> Frame:
-    """``values`` are that many slots, and then the modules that ``routes`` start from."""
+    """Create the thread's current ``Frame`` before a graph runs.
+
+    The first ``slots`` items of ``values`` fill the slots. The rest are the root modules of ``routes``.
+    """
     frame = Frame()
-    # With nothing running, the last frame is one that an exception has ended.
+    # If the previous frame is running no generated function, an exception ended it.
     if (last := thread.frame) and last.running:
         frame.previous = last
     elif last and last.split:
@@ -152,7 +164,10 @@ def enter_frame(
 
 @contextlib.contextmanager
 def running_exported() -> Iterator[None]:
-    """An exported program is no part of the compiled code that calls it, but its own pieces are of it."""
+    """Run an exported program in its own frame, separate from any compiled code that calls it.
+
+    Submodules of the program share that frame.
+    """
     last = thread.frame
     frame = last if last and last.is_exported and last.running else enter_frame((), (), (), 0)
     frame.is_exported = True
@@ -167,7 +182,10 @@ def running_exported() -> Iterator[None]:
 
 @never_compiled
 def leave_frame(frame: Frame, unchecked: int, *emitters: Emitter) -> None:
-    """``unchecked`` numbers a graph whose backend has not said that it carries ranges, and is otherwise 0."""
+    """End ``frame`` after its graph has run, and pass on the ranges that are still open.
+
+    ``unchecked`` is the graph's number if its backend has not confirmed that it emits ranges, or else 0.
+    """
     thread.frame, frame.previous = frame.previous, None
     if frame.split:
         frame.split.finish()
@@ -180,12 +198,13 @@ def leave_frame(frame: Frame, unchecked: int, *emitters: Emitter) -> None:
 
 @never_compiled
 def resume(frame: Frame, number: int, goes_on: bool) -> Resumed:
+    """Return the object that continues range object ``number`` after a graph break."""
     return call_without_dynamo(Resumed, frame.waiting(number), goes_on)
 
 
 @without_dynamo
 def take_pushed() -> Call | None:
-    """Suspend the pushed call that the graph will pop. The graph opens it again, as far as it reaches."""
+    """Suspend and return the pushed call that the graph will pop. The graph reopens it until the pop."""
     return _take(paired.take_pushed())
 
 

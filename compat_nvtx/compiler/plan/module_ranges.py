@@ -1,4 +1,4 @@
-"""Which modules have a range. Nothing is stored on them, so their pickles and copies are as before."""
+"""Track which modules have a range. Nothing is stored on a module, so pickles and copies are unaffected."""
 
 import functools
 import weakref
@@ -13,10 +13,12 @@ from ...listeners.open_ranges.emitter import Emitter
 from ...util.weak import WeakTable
 
 Routes = tuple[tuple[int, str] | None, ...]
-"""For each of some modules, the number of its parent among them and its name there, or None for a root."""
+"""For each module, its parent's index in this tuple and its attribute name, or None for a root."""
 
 
 class _Claim:
+    """One annotation of one module. The module's entry in ``_shown`` is removed when the module is freed."""
+
     def __init__(self, module: torch.nn.Module, emitter: Emitter) -> None:
         self.emitter = emitter
         self.module = weakref.ref(module, functools.partial(_shown.pop, id(module)))
@@ -25,16 +27,17 @@ class _Claim:
 _claims = WeakTable[torch.nn.Module, list[_Claim]]()
 """Each module's ranges, oldest first. The oldest is shown, so annotating twice doubles nothing."""
 _shown: dict[int, Emitter] = {}
-"""By the module's id. Each call of a module looks here, so it is a plain dict."""
+"""Maps a module's id to its emitter. It is a plain dict because every module call reads it."""
 _claims_by_class = WeakTable[type, WeakTable[_Claim, None]]()
 watchers: list[Callable[..., Any]] = []
 originals: list[Mapping[Any, torch.nn.Module]] = []
-"""While a tracer calls proxies in place of modules, the module of each proxy."""
+"""Maps proxies to their real modules while a tracer calls proxies in place of modules."""
 _adopters: list[Callable[[torch.nn.Module], object]] = []
 
 
 @never_compiled
 def emitter_of(module: torch.nn.Module) -> Emitter | None:
+    """Return the emitter of the module's range, or None if the module has no range."""
     if originals:
         module = call_without_dynamo(_original, module)
     if _adopters and id(module) not in _shown:
@@ -48,7 +51,7 @@ def _original(module: torch.nn.Module) -> torch.nn.Module:
 
 
 def emitters_along(routes: Routes, roots: Iterable[Callable[[], Any]]) -> tuple[Emitter | None, ...]:
-    """The range of each module that ``routes`` lead to from the weak references ``roots``, if it has one."""
+    """Follow ``routes`` from the weak references ``roots``, and return each module's emitter or None."""
     found: list[Any] = []
     starts = iter(roots)
     for route in routes:
@@ -63,24 +66,27 @@ def emitters_along(routes: Routes, roots: Iterable[Callable[[], Any]]) -> tuple[
 
 
 def show_as(module: torch.nn.Module, emitter: Emitter) -> None:
-    """Give a module that has a range another one, for its calls from now on."""
+    """Replace the range of an annotated module for its future calls."""
     if id(module) in _shown:
         _shown[id(module)] = emitter
 
 
 def watch_calls(watcher: Callable[..., Any]) -> None:
-    """``watcher(module, call, args, kwargs)`` makes each eager call, by ``call(module, args, kwargs)``."""
+    """Route eager module calls through ``watcher(module, call, args, kwargs)``.
+
+    The watcher must run the module with ``call(module, args, kwargs)``.
+    """
     watchers.append(watcher)
 
 
 def adopt_with(adopter: Callable[[torch.nn.Module], object]) -> Callable[[], None]:
-    """Give each module that is called without a range to ``adopter`` first. Returns the undo."""
+    """Let ``adopter`` annotate each module that is called without a range. Return an undo function."""
     _adopters.append(adopter)
     return lambda: _adopters.remove(adopter)
 
 
 def classes_of(module: torch.nn.Module) -> list[type]:
-    """Its class, and the one that a lazy module takes at its first call."""
+    """Return the module's class and, for a lazy module, the class that it becomes on its first call."""
     kind = type(module)
     if issubclass(kind, torch.nn.modules.lazy.LazyModuleMixin) and isinstance(module.cls_to_become, type):
         return [kind, module.cls_to_become]
@@ -92,12 +98,15 @@ def annotated_classes() -> list[type]:
 
 
 def may_have_a_range(kind: type) -> bool:
-    """Subclasses count, since FSDP and parametrizations move a module into one."""
+    """Return whether a module of this class or of a base class other than ``Module`` is annotated.
+
+    Base classes count because FSDP and parametrizations change a module's class to a subclass.
+    """
     return any(_claims_by_class.get(base) and base is not torch.nn.Module for base in kind.__mro__)
 
 
 def claim(module: torch.nn.Module, emitter: Emitter) -> Callable[[], object]:
-    """Give ``module`` this range until it dies, or the result is called."""
+    """Give ``module`` a range for as long as it lives. Return a function that removes the range."""
     own = _Claim(module, emitter)
     _claims.setdefault(module, []).append(own)
     _shown.setdefault(id(module), emitter)
@@ -107,7 +116,7 @@ def claim(module: torch.nn.Module, emitter: Emitter) -> Callable[[], object]:
 
 
 def _release(reference: Callable[[], _Claim | None]) -> None:
-    """A claim lives only in its module's list, so its end also takes it out of its classes' tables."""
+    """Remove a claim. That drops its only strong reference, so it also leaves ``_claims_by_class``."""
     released = reference()
     if released is None or (module := released.module()) is None:
         return

@@ -1,4 +1,4 @@
-"""Check that ranges come out where tags went in, and say so where they do not."""
+"""Check that a tagged graph compiles to code that emits ranges, and warn if it does not."""
 
 import contextlib
 import contextvars
@@ -24,13 +24,17 @@ _checked: set[int] = set()
 
 @dataclasses.dataclass
 class Notes:
-    """What the stages of one compilation have seen. A backward graph shares its forward graph's."""
+    """What the stages of one compilation have observed.
+
+    Backends and cache patches share this record through ``notes()``. They use it to detect lost ranges and to
+    keep such code out of the caches. A backward graph shares the record of its forward graph.
+    """
 
     tagged: bool = False
     keyed: set[str] = dataclasses.field(default_factory=set)
     """The kinds of cache key that hold the tags."""
     compiling_tags: bool = False
-    """Whether the graph that a backend is at has tags. A backward graph may have none."""
+    """Whether the graph now being compiled has tags. A backward graph may have none."""
     accounted_for: bool = False
     """A backend has written the ranges, found nothing to show, or warned."""
     written: bool = False
@@ -45,6 +49,7 @@ _without_context: contextvars.ContextVar[Notes | None] = contextvars.ContextVar(
 
 
 def notes() -> Notes:
+    """Return the ``Notes`` of the current compilation, or a throwaway one outside any compilation."""
     context = torch._guards.TracingContext.try_get()
     found: Notes | None = (
         _without_context.get() if context is None else vars(context).setdefault(_NOTES, Notes())
@@ -54,7 +59,7 @@ def notes() -> Notes:
 
 @contextlib.contextmanager
 def keeping_notes() -> Iterator[None]:
-    """For a compilation that may have no tracing context to keep them in, as AOTInductor's."""
+    """Provide ``Notes`` for a compilation that may have no ``TracingContext``, such as AOTInductor's."""
     token = _without_context.set(Notes())
     try:
         yield
@@ -63,12 +68,13 @@ def keeping_notes() -> Iterator[None]:
 
 
 def warn_missing(reason: str) -> None:
-    """Warn of a case that we do not cover, unless an earlier failure has likely caused it."""
+    """Warn that ranges are missing in an unsupported case, unless an earlier failure may explain it."""
     if not failures():
         warn_once(reason, f"{INNER_RANGES}, because {reason}")
 
 
 def cannot_follow(shape: str) -> None:
+    """Warn once that the code pattern described by ``shape`` loses or shortens some ranges."""
     warn_once("shape", f"some ranges will be missing or cut short, because {shape}")
 
 
@@ -81,12 +87,13 @@ def warn_of_subgraph(subgraph: torch.nn.Module, caller: torch.fx.Graph) -> None:
 
 
 def receive(module: torch.fx.GraphModule, *, backward: bool) -> bool:
-    """A backend has been given ``module``. Returns whether it has tags, and warns if it should have."""
+    """Record that a backend received ``module``, and return whether it has tags. Warn if it lost them."""
     noted = notes()
     found = tags.has_tags(module)
     if noted.tagged:
         work = _written_by_the_user(module.graph.nodes)
-        if backward:  # the others are recomputed, and have their tags from forward
+        # The other nodes are recomputed, and keep their tags from the forward graph.
+        if backward:
             work = [node for node in work if node.meta.get("partitioner_tag") == "is_backward"] or work
         else:  # a pass that traces the graph again may drop the stack traces too
             work += [node for node in module.graph.nodes if node.op == "call_function" and is_anchor(node)]

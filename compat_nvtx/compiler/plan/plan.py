@@ -11,14 +11,21 @@ from ...listeners.device.tracks import CURRENT_DEVICE
 from . import tags
 
 EQUAL_PIECES: dict[int, str] = {}
-"""``Plan.equal_pieces`` for the shared code with each number."""
+"""Maps each shared-code number to its ``Plan.equal_pieces``."""
 
 
 class Plan(NamedTuple):
+    """Describes where the open ranges change in one generated function.
+
+    A backend builds the plan at compile time by adding a boundary before each kernel that needs different
+    ranges. A ``Spelling`` writes it into the generated code, and ``runtime.LoadedPlan`` executes it. It is
+    plain data, so it survives the compile caches.
+    """
+
     tags: tuple[str, ...] = ()
-    """What is open after each boundary."""
+    """The tag of the ranges that are open after each boundary."""
     calls: tuple[int, ...] = ()
-    """How many pushes and pops the code has room for at each. Empty slots can make it need fewer, or more."""
+    """The number of NVTX calls reserved at each boundary. Empty slots can change how many are needed."""
     enclosing: str | None = None
     """If the function is a subgraph, the tag of the kernel that calls it."""
     backward: bool = False
@@ -29,13 +36,14 @@ class Plan(NamedTuple):
     """The CUDA device of the kernels after each boundary. Empty if the graph uses none."""
     switches_streams: bool = False
     records_gradients: bool = False
-    """Whether autograd sees its ops one by one."""
+    """Whether autograd records the function's ops individually, as it does for plain FX code."""
     shared: int = 0
-    """The number of the shared code whose parameters its tags hold, if they do."""
+    """The number of the shared code whose parameters the tags hold, or 0 if they hold none."""
     equal_pieces: str = ""
-    """If that is the code of some pieces of a split graph, what tells them apart."""
+    """The encoded arguments of each piece, if identical pieces of a split graph share this code."""
 
     def with_boundary(self, tag: str, device: int | None) -> "Plan":
+        """Return a copy of the plan with one more boundary, after which ``tag`` is open."""
         before = _instances(self.tags[-1] if self.tags else self.enclosing or tags.OUTSIDE)
         after = _instances(tag)
         calls = len(before) + len(after) - 2 * len(tags.common_start([before, after]))
@@ -46,17 +54,21 @@ class Plan(NamedTuple):
 
 
 class Spelling(Protocol):
-    """The lines of one generated function's plan. The first two kinds go at the top of its module."""
+    """Generates the source lines of one function's plan in a target language.
+
+    ``placeholder`` and ``definition`` go at the top of the generated module. ``opening``, ``boundary`` and
+    ``closing`` go in the function's body.
+    """
 
     def placeholder(self) -> list[str]:
-        """With these alone, the function still runs."""
+        """Return defaults that let the function run even if ``definition`` is never written."""
 
     def definition(self, plan: Plan) -> list[str]: ...
 
     def opening(self) -> list[str]: ...
 
     def boundary(self, plan: Plan) -> list[str]:
-        """The last one of ``plan`` so far."""
+        """Return the lines for the boundary that was last added to ``plan``."""
 
     def closing(self) -> list[str]: ...
 
@@ -69,13 +81,14 @@ def _instances(tag: str) -> tuple[object, ...]:
 
 @functools.lru_cache(8)
 def shared_code_of(tag: str) -> int:
+    """Return the number of the shared code whose parameters ``tag`` holds, or 0."""
     return next((scope.parameter_of for path in tags.decode(tag) for scope in path if scope.parameter_of), 0)
 
 
 def find_boundaries(
     kernel_tags: Sequence[str | None], devices: Sequence[int | None], enclosing: str | None = None
 ) -> dict[int, tuple[str, int | None]]:
-    """For each kernel that needs other ranges or another device than the last, its tag and device."""
+    """Map the index of each kernel at which the ranges or the device change to its tag and device."""
     outer = enclosing or tags.OUTSIDE
     filled = _fill_gaps([tag if tag and is_inside(tag, outer) else None for tag in kernel_tags], outer)
     states = list(zip(filled, devices, strict=True))
@@ -85,7 +98,10 @@ def find_boundaries(
 
 
 def cuda_devices(kernel_devices: Iterable[Any], graph: Any) -> list[int | None]:
-    """The index for each kernel of an FX graph. One on the CPU may copy from a GPU, so it keeps the last."""
+    """Return the CUDA device index of each kernel of an FX graph.
+
+    A CPU kernel may copy from a GPU, so it keeps the device of the kernel before it.
+    """
     found = (device for node in graph.nodes if (device := device_of(node)) and device.type == "cuda")
     last, indices = next(found, None), []
     for device in kernel_devices:
@@ -102,6 +118,7 @@ def device_of(node: Any) -> Any:
 
 
 def is_inside(tag: str, enclosing: str) -> bool:
+    """Return whether every path of ``tag`` lies within the ranges of ``enclosing``."""
     if enclosing == tags.OUTSIDE:
         return True
     outer, *others = tags.decode(enclosing)
@@ -109,7 +126,7 @@ def is_inside(tag: str, enclosing: str) -> bool:
 
 
 def _fill_gaps(kernel_tags: Sequence[str | None], enclosing: str) -> list[str]:
-    """A kernel of the compiler's own goes in the ranges that the kernels on both sides of it share."""
+    """Put each untagged kernel in the ranges shared by the tagged kernels before and after it."""
     filled: list[str] = []
     gap = 0
     for tag in [*kernel_tags, enclosing]:

@@ -1,14 +1,14 @@
-"""A plan, spelled as lines of Python."""
+"""Generate the Python code for a plan."""
 
 from . import runtime
 from .plan import Plan
 
 END_OF_MODULE = f"from {runtime.__name__} import make_call_unwind as _nvtx_unwind; _nvtx_unwind(globals())"
-"""For a module whose function ``call`` holds plans. It also shows that the module has passed our checks."""
+"""The final line of a generated module. It wraps ``call``, and marks the code as having ranges."""
 
 
 class Python:
-    """A ``Spelling``."""
+    """The ``Spelling`` for Inductor's Python wrapper code and for FX code."""
 
     def __init__(self, number: int = 0) -> None:
         self._name, self._run = f"_nvtx_plan_{number}", f"_nvtx_{number}"
@@ -30,7 +30,10 @@ class Python:
         return [f"{self._run} = {self._name}()"]
 
     def boundary(self, plan: Plan) -> list[str]:
-        """Python notices Ctrl-C only as a call returns, so ``made`` is exact."""
+        """Return the lines for the last boundary.
+
+        Python raises ``KeyboardInterrupt`` here only when a call returns, so the counter ``made`` is exact.
+        """
         run, end = self._run, sum(plan.calls)
         calls = (
             f"{run}.made = {index + 1}; {run}.nvtx_calls[{index}]()"
@@ -47,5 +50,5 @@ class Python:
 
 
 def _literal(tag: str) -> str:
-    """A tag is ASCII. Its punctuation is escaped, as Inductor and FX search and rewrite code as text."""
+    """Return an ASCII tag as a literal. Punctuation is escaped, as Inductor and FX rewrite code as text."""
     return "'" + "".join(c if c.isalnum() or c in "[], " else f"\\x{ord(c):02x}" for c in tag) + "'"

@@ -1,7 +1,7 @@
-"""A ``with`` that a graph break has interrupted.
+"""Continue a ``with`` block that a graph break has interrupted.
 
-Dynamo leaves it before the break, enters it for the one instruction that broke the graph, and enters it
-again in the code that resumes. All these pieces are one call, and what was pushed inside stays inside.
+Dynamo exits the block before the break, enters it for the instruction that broke the graph, and enters it
+again in the resume function. These pieces count as one call, and ranges pushed inside it stay inside it.
 """
 
 from typing import Any
@@ -12,7 +12,7 @@ from ...listeners.open_ranges.emitter import Emitter
 
 
 class RangeObject:
-    """What the compiler knows of the object that a live ``NVTXRangeDecorator`` returns."""
+    """The base class by which the compiler recognizes the result of a live ``NVTXRangeDecorator``."""
 
     __slots__ = ("emitter", "resumed")
 
@@ -21,7 +21,11 @@ class RangeObject:
 
 
 class Resumed:
-    """``enter`` and ``leave`` return False where the range object is used for a new call."""
+    """Reopens and closes the interrupted calls of one range object after a graph break.
+
+    ``enter`` and ``leave`` return False if there is no call to resume, which means that the range object is
+    being used for a new call.
+    """
 
     def __init__(self, waiting: list[Call], goes_on: bool) -> None:
         self._waiting = waiting
@@ -58,7 +62,7 @@ class Resumed:
 
 
 class ModuleRange(RangeObject):
-    """The range of a module's call, where a nested graph break can interrupt it. It only ever resumes."""
+    """The range of a module call that a nested graph break can interrupt. It never starts a new call."""
 
     __slots__ = ()
 
@@ -82,6 +86,6 @@ class ModuleRange(RangeObject):
 
 
 def call_in_range(context: ModuleRange, module: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Traced in place of a module's call, so that Dynamo carries the range across a break as any ``with``."""
+    """Call a module inside a ``with``, so that Dynamo carries its range across a nested graph break."""
     with context:
         return module(*args, **kwargs)

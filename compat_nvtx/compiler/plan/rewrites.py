@@ -1,7 +1,7 @@
-"""Keep tags true through the graph passes of Inductor and Torch-TensorRT.
+"""Keep tags correct through the graph passes of Inductor and Torch-TensorRT.
 
-A pass that replaces a node often copies its metadata onto the replacement, which may be an older node with
-work of its own. So while passes run, the true tags are kept beside the graph, and are written back after.
+A pass that replaces a node often copies its metadata onto the replacement, which may be an existing node with
+its own work. So the correct tags are saved outside the graph while passes run, and restored afterwards.
 """
 
 import sys
@@ -35,7 +35,9 @@ def _patterns_applied() -> int:
 
 
 def watch_passes(gm: Any, *_: object, **__: object) -> Hook:
-    if _thread.depth or not tags.has_tags(gm):  # the outer call has taken in the subgraphs
+    """Restore the tags of existing nodes after a group of passes, and tag the nodes that it created."""
+    # If this call is nested, the outer call already covers the subgraphs.
+    if _thread.depth or not tags.has_tags(gm):
         return None
     inputs = {node: node.all_input_nodes for node in tags.nodes_of(gm)}
     _thread.true_tags = {node: node.meta.get(tags.KEY) for node in inputs}
@@ -59,7 +61,7 @@ def watch_passes(gm: Any, *_: object, **__: object) -> Hook:
 def _tags_served_by(
     node: Any, old_inputs: dict[Any, list[Any]], true_tags: dict[Any, str | None]
 ) -> list[str]:
-    """A new node does the work of the nodes whose place it has taken, or else works for its users."""
+    """Return the tags for a new node: those of the nodes it replaced, or else those of its new users."""
     replaced = [
         old_inputs[user][user.all_input_nodes.index(node)]
         for user in node.users
@@ -67,7 +69,8 @@ def _tags_served_by(
     ]
     replaced = [old for old in replaced if not old.users]
     if any(each not in old_inputs and tags.KEY not in each.meta for each in node.all_input_nodes):
-        for old in replaced:  # several have replaced several, and there is no telling which did which
+        # Several new nodes replaced several old ones. The pairing is unknown, so take all their tags.
+        for old in replaced:
             replaced += [each for each in old_inputs[old] if not each.users and each not in replaced]
     found = [true_tags[old] for old in replaced] or [
         user.meta.get(tags.KEY) for user in node.users if user not in old_inputs
@@ -76,6 +79,7 @@ def _tags_served_by(
 
 
 def _watch_pattern(entry: Any, match: Any, graph: Any, *_: object, **__: object) -> Hook:
+    """Tag the nodes that a pattern replacement creates, and preserve the tags of its inputs."""
     _thread.patterns_seen += 1
     true_tags = _thread.true_tags
     matched = list(match.nodes)

@@ -1,4 +1,4 @@
-"""What generated code calls. Code in the compile caches imports this module."""
+"""The runtime that generated code calls. Code in the compile caches imports this module by name."""
 
 import functools
 import json
@@ -32,7 +32,11 @@ tool.on_attaching.append(_scripts.clear)
 
 
 class LoadedPlan:
-    """Made once, where generated code is loaded."""
+    """The runtime form of a ``Plan``, created once when generated code is loaded.
+
+    The generated function calls ``begin`` each time it starts. If a listener is active, ``begin`` binds the
+    plan to this call's range names and returns a ``Run``, which the function advances at each boundary.
+    """
 
     __slots__ = ("_binder", "_plan", "_saves_frame")
 
@@ -44,7 +48,7 @@ class LoadedPlan:
 
     @never_compiled
     def begin(self) -> Run | None:
-        """Begin a run of the function, unless nobody listens."""
+        """Start a run of the function and return it, or return None if no listener is active."""
         frame = thread.frame
         if self._saves_frame and frame and (frame.values or frame.routes or registry.could_listen()):
             autograd.save_for_backward(frame)
@@ -52,7 +56,8 @@ class LoadedPlan:
         if plan.shared and plan.enclosing is not None:
             return self._begin_in_caller() if registry.could_listen() else None
         call = None
-        if plan.shared > REGION and frame:  # each run of a piece is counted, also while nobody listens
+        # Count every run of a piece, even without a listener, since only the order identifies it.
+        if plan.shared > REGION and frame:
             frame.split = frame.split or SplitGraph()
             call = frame.split.call(plan)
         listeners = registry.listeners(
@@ -79,7 +84,11 @@ class LoadedPlan:
     def _with_arguments(
         self, slots: Slots, frame: Frame | None, call: str | None
     ) -> tuple[Slots, Frame | None]:
-        """``call`` is that of a piece of a split graph. Compiled autograd's code has its pass for a frame."""
+        """Return the slots and frame for shared code, with this call's arguments filled in.
+
+        ``call`` holds the arguments for a piece of a split graph. Under compiled autograd, the running
+        backward pass supplies both the arguments and the frame.
+        """
         if call is not None:
             return slots._replace(call=call), frame
         with warning_on_failure("running a plan"):
@@ -90,7 +99,7 @@ class LoadedPlan:
 
     @without_dynamo
     def _begin_in_caller(self) -> Run | None:
-        """A region goes on in the run that calls it, as does a branch in shared code."""
+        """Start a run of a region, or of a branch in shared code, with the calling run's slots."""
         caller, call = next((each for each in open_calls() if type(each) is Run), None), None
         if caller is not None:
             calling, slots, listeners = caller.origin
@@ -123,6 +132,7 @@ class LoadedPlan:
         return run
 
     def _bind(self, slots: Slots, is_lost: bool) -> Script | None:
+        """Build and cache the script for ``slots``. ``is_lost`` means that no frame was found for the run."""
         with warning_on_failure("running a plan"):
             self._binder = self._binder or Binder(self._plan)
             if is_lost and self._binder.has_slots:
@@ -141,17 +151,21 @@ def has_listeners() -> bool:
 
 
 def load_for_cpp(plan: str) -> Callable[[], Run | None]:
+    """Decode a plan that is embedded in generated C++, and return its ``begin`` method."""
     fields = json.loads(bytes.fromhex(plan))
     return LoadedPlan(*(tuple(each) if type(each) is list else each for each in fields)).begin
 
 
 def raise_after_the_call(error: BaseException) -> None:
-    """Keep an exception that generated C++ has met in a call of ours, and cannot pass on."""
+    """Save an exception that generated C++ cannot propagate, so that ``unwinding`` raises it later."""
     _errors[threading.get_ident()] = error
 
 
 def unwinding(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Generated code that closes its ranges if a kernel raises, or Ctrl-C comes."""
+    """Wrap a generated function so that its ranges close if a kernel raises or Ctrl-C is pressed.
+
+    The wrapper also counts the function's runs in the current frame.
+    """
 
     @functools.wraps(function)
     @never_compiled
@@ -198,6 +212,7 @@ def _abandon_runs_since(order: int) -> None:
 
 
 def make_call_unwind(module: dict[str, Any]) -> None:
+    """Apply ``unwinding`` to the function ``call`` in the globals of a module that Inductor generated."""
     if callable(module.get("call")):
         module["call"] = unwinding(module["call"])
     else:

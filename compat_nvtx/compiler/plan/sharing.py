@@ -17,13 +17,13 @@ from . import tags
 from .plan import shared_code_of
 
 REGION = 1
-"""The number of the code whose arguments come from the tag of its call. Others get ``number_for``."""
+"""The shared-code number of regions, whose arguments are in the call's tag. Others use ``number_for``."""
 INSIDE = "compat_nvtx_inside"
-"""The key of a region's call for its ``Inside``, or for None if that is not known."""
+"""The metadata key under which a region's call stores its ``Inside``, or None if that is unknown."""
 
 
 class Place(NamedTuple):
-    """Where a node of a region lies in one call."""
+    """The ranges around one node of a region, in one call of that region."""
 
     path: tags.Scopes
     """The scopes that the call has opened around it."""
@@ -35,7 +35,7 @@ Inside = dict[torch.fx.Node, Place]
 
 
 def number_for(description: object) -> int:
-    """A number for shared code. It is part of a cache's key, so it is the same in every process."""
+    """Return a number that identifies shared code. It goes into cache keys, so all processes agree on it."""
     return REGION + 1 + int(hashlib.sha256(repr(description).encode()).hexdigest()[:12], 16)
 
 
@@ -44,12 +44,12 @@ def is_region_call(node: torch.fx.Node) -> bool:
 
 
 def is_region(module: torch.fx.GraphModule) -> bool:
-    """Whether its tags take their arguments from its call."""
+    """Return whether the graph is a shared region, whose tags take their arguments from its call."""
     return any(shared_code_of(node.meta.get(tags.KEY, tags.OUTSIDE)) == REGION for node in module.graph.nodes)
 
 
 def subgraphs_of(node: torch.fx.Node, owner: object = None) -> list[torch.fx.GraphModule]:
-    """The subgraphs that a higher-order op, such as ``cond``, is given."""
+    """Return the subgraphs that are passed to a higher-order op such as ``cond``."""
     owner = node.graph.owning_module if owner is None else owner
     names = (str(each.target) for each in node.all_input_nodes if each.op == "get_attr")
     given = (operator.attrgetter(name)(owner) for name in names)
@@ -57,7 +57,7 @@ def subgraphs_of(node: torch.fx.Node, owner: object = None) -> list[torch.fx.Gra
 
 
 def work_of(graph: torch.fx.Graph) -> Iterator[torch.fx.Node]:
-    """Its calls and those of its subgraphs, but not what lies in a region."""
+    """Yield the call nodes of a graph and its subgraphs, without descending into regions."""
     for node in graph.nodes:
         if node.op.startswith("call_"):
             yield node
@@ -66,10 +66,12 @@ def work_of(graph: torch.fx.Graph) -> Iterator[torch.fx.Node]:
 
 
 def path_of(node: torch.fx.Node) -> tags.Scopes:
+    """Return the scopes that all paths in the node's tag have in common."""
     return tags.common_start(tags.decode(node.meta.get(tags.KEY, tags.OUTSIDE)))
 
 
 def place_of(node: torch.fx.Node, around: tags.Scopes) -> Place:
+    """Return the node's ``Place`` relative to the enclosing scopes ``around``."""
     path = path_of(node)
     return Place(path[len(tags.common_start([path, around])) :], node.meta.get(INSIDE))
 
@@ -77,7 +79,7 @@ def place_of(node: torch.fx.Node, around: tags.Scopes) -> Place:
 def use_parameters(
     nodes: Sequence[Sequence[torch.fx.Node]], paths: Sequence[Sequence[tags.Scopes]], number: int
 ) -> list[tags.Scope]:
-    """Tag the ``nodes`` of each copy of the code alike. Returns the scope that holds each call's arguments.
+    """Give all copies of the code identical tags. Return one scope of arguments for each call.
 
     ``paths`` has, for each call, the path of each node. Two nodes share a parameter only if they share that
     scope in every call. The first parameter is never a range, and only marks the code as shared.
@@ -102,11 +104,12 @@ def use_parameters(
 
 
 def holding(arguments: Iterable[tags.Scope | None]) -> tags.Scope:
+    """Return a scope that is not a range and only carries ``arguments``."""
     return tags.Scope(0, None, None, arguments=tuple(arguments))
 
 
 def filled(path: tags.Scopes, call: tags.Scopes) -> tags.Scopes:
-    """A path of shared code as it is in one call. The last scope of ``call`` holds the arguments."""
+    """Replace the parameters in ``path`` with the arguments held by the last scope of ``call``."""
 
     def argument(scope: tags.Scope | None) -> tags.Scope | None:
         if not (scope and scope.parameter_of):
@@ -120,7 +123,8 @@ def filled(path: tags.Scopes, call: tags.Scopes) -> tags.Scopes:
     found = list(call[:-1])
     for scope in path:
         if given := argument(scope) if call else scope:
-            is_a_path = scope.parameter_of and given.arguments  # as compiled autograd gives
+            # Compiled autograd passes a whole path as one argument.
+            is_a_path = scope.parameter_of and given.arguments
             found += filter(None, given.arguments) if is_a_path else [given]
     return tuple(found)
 
@@ -164,5 +168,5 @@ def share_regions(module: torch.fx.GraphModule) -> None:
 
 
 def forget_ranges_in(subgraph: torch.nn.Module) -> bool:
-    """Take off tags that are true of one call alone. Returns whether they had ranges."""
+    """Remove tags that are valid for only one call. Return whether any of them named a range."""
     return bool({node.meta.pop(tags.KEY, None) for node in tags.nodes_of(subgraph)} - {None, tags.OUTSIDE})

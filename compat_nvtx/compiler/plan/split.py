@@ -1,4 +1,4 @@
-"""The pieces of a split graph, while one call of their frame runs them."""
+"""Track which piece of a split graph is running during one call of its frame."""
 
 import functools
 import json
@@ -18,7 +18,7 @@ _OUT_OF_ORDER = "the backend does not run each of the equal pieces of its graph 
 
 
 def register(number: int, pieces: list[tuple[tags.Scopes, tags.Scopes]]) -> None:
-    """For each of some equal pieces, in order: the path with its arguments, and that of the next piece."""
+    """Record, for identical pieces in execution order, each one's arguments and the next piece's ranges."""
     EQUAL_PIECES[number] = (
         json.dumps([[tags.encode([path]) for path in each] for each in pieces]).encode().hex()
     )
@@ -30,30 +30,34 @@ def _pieces_in(text: str) -> list[tuple[str, str]]:
 
 
 class SplitGraph:
-    """Equal pieces share their code, so only the order of its runs tells which piece is running."""
+    """Tracks the pieces of a split graph for one ``Frame``.
+
+    Identical pieces share their compiled code, so the runtime counts the runs of that code to tell which
+    piece is running, and therefore which range names apply.
+    """
 
     @never_compiled
     def __init__(self) -> None:
-        self._to_come: dict[int, list[tuple[str, str]]] = {}
-        """For the code of some equal pieces, those that have not run yet, the next one last."""
+        self._pending: dict[int, list[tuple[str, str]]] = {}
+        """Maps each shared-code number to the pieces that have not run yet, with the next one last."""
         self._running: tuple[str, str] | None = None
         self._between: list[Call] = []
 
     @never_compiled
     def call(self, plan: Plan) -> str | None:
-        """The tag that holds the running piece's arguments. Its first function counts the run."""
+        """Return the tag with the running piece's arguments, moving to the next piece if none is running."""
         if self._running is None:
-            if plan.shared not in self._to_come:
-                self._to_come[plan.shared] = call_without_dynamo(_pieces_in, plan.equal_pieces)[::-1]
-            if not self._to_come[plan.shared]:
+            if plan.shared not in self._pending:
+                self._pending[plan.shared] = call_without_dynamo(_pieces_in, plan.equal_pieces)[::-1]
+            if not self._pending[plan.shared]:
                 call_without_dynamo(cannot_follow, _OUT_OF_ORDER)
                 return None
-            self._running = self._to_come[plan.shared].pop()
+            self._running = self._pending[plan.shared].pop()
         return self._running[0]
 
     @never_compiled
     def before_function(self) -> tuple[str, str] | None:
-        """Returns the piece that calls the function, if one does."""
+        """Close the ranges opened between pieces. Return the piece that calls the function, if any."""
         while self._between:
             self._between.pop().close()
         outer, self._running = self._running, None
@@ -61,7 +65,7 @@ class SplitGraph:
 
     @never_compiled
     def after_function(self, outer: tuple[str, str] | None) -> str | None:
-        """If the function was a piece, returns the tag of the next one, unless that has no ranges."""
+        """Return the next piece's tag if a piece just ended and the next has ranges, or else None."""
         ended, self._running = self._running, outer
         return None if ended is None or ended[1] == tags.OUTSIDE else ended[1]
 
@@ -75,7 +79,7 @@ class SplitGraph:
     @without_dynamo
     def finish(self) -> None:
         self.before_function()
-        if any(self._to_come.values()):
+        if any(self._pending.values()):
             cannot_follow(_OUT_OF_ORDER)
 
 

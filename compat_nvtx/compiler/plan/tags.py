@@ -1,10 +1,10 @@
-"""The note on a graph node that says which ranges it was written in.
+"""Define the tag: the metadata on an FX node that says which ranges were open when it was traced.
 
-A range is metadata, never a node, so it cannot change what is fused. The key is our own because
-passes compare ``meta["custom"]``, and decline to merge nodes where it differs.
+A range is metadata, never a node, so it cannot change fusion. We use our own key because passes compare
+``meta["custom"]`` and do not merge nodes where it differs.
 
-A tag is text: one JSON path per line, and several lines for a node that replaced nodes of several
-ranges. The empty path means "outside any range"; a node with no tag is the compiler's own.
+A tag is text with one JSON path of scopes per line. A node that replaced nodes from several ranges has
+several lines. The empty path means "outside any range". A node with no tag was added by the compiler.
 """
 
 import functools
@@ -20,26 +20,30 @@ from ...labels import Label
 KEY = "compat_nvtx"
 OUTSIDE = "[]"
 FIRST_EXPORTED = 1 << 20
-"""Instances from this one up belong to no frame of Dynamo's."""
+"""Instance numbers from this value up are for graphs with no Dynamo frame, such as exported ones."""
 
 
 class Scope(NamedTuple):
-    """One entry of a range in a graph."""
+    """One entry into a range, as recorded in a graph.
+
+    Tracing creates a scope each time a range is entered, and tags list the scopes around each node. The
+    range's name is either fixed in ``label`` or read from the frame's ``slot`` on each call.
+    """
 
     instance: int
     """Tells two entries of one range apart, such as the iterations of a loop."""
     slot: int | None
     """Where the running frame has put this range, if it can differ from call to call."""
     label: Label | None
-    """With a slot: a label that is true of every call, if there is one."""
+    """The range's label. If there is a slot, this is a label that is valid for every call, or None."""
     in_checkpoint: bool = False
-    """Whether it was entered inside a checkpoint. A backward graph that still has this runs it again."""
+    """Whether it was entered under activation checkpointing. In a backward graph, it marks recomputation."""
     is_gradient: bool = False
     """Whether it is the backward range of that entry, in a graph that runs a backward pass of its own."""
     parameter_of: int = 0
-    """The number of some shared code, if this stands for the argument at ``instance`` in each call of it."""
+    """If nonzero, the number of the shared code for which this scope is parameter number ``instance``."""
     arguments: tuple["Scope | None", ...] = ()
-    """A call of shared code has these in a last scope, which is no range."""
+    """The arguments of a call to shared code. They are held by a final scope that is not a range."""
 
 
 Scopes = tuple[Scope, ...]
@@ -62,10 +66,12 @@ def _scope(fields: list[Any]) -> Scope:
 
 
 def merge(tags: Iterable[str]) -> str:
+    """Return a tag that has the distinct paths of all ``tags``."""
     return "\n".join(sorted({line for tag in tags for line in tag.split("\n")}))
 
 
 def common_start(paths: list[tuple[Any, ...]]) -> tuple[Any, ...]:
+    """Return the longest common prefix of ``paths``."""
     shared = 0
     for scopes in zip(*paths, strict=False):
         if any(scope != scopes[0] for scope in scopes):
@@ -75,7 +81,7 @@ def common_start(paths: list[tuple[Any, ...]]) -> tuple[Any, ...]:
 
 
 def graphs_in(module: torch.nn.Module) -> Iterator[torch.fx.GraphModule]:
-    """A graph module and its subgraphs."""
+    """Yield every ``GraphModule`` in ``module``, including the module itself."""
     return (each for each in module.modules() if isinstance(each, torch.fx.GraphModule))
 
 
@@ -96,19 +102,20 @@ def scopes_of(module: torch.nn.Module) -> Iterator[Scope]:
 
 
 def with_arguments(scopes: Iterable[Scope | None]) -> Iterator[Scope]:
+    """Yield each scope and, recursively, the scopes that it holds as arguments."""
     for scope in filter(None, scopes):
         yield from (scope, *with_arguments(scope.arguments))
 
 
 @functools.lru_cache(256)
 def of_gradient(tag: str) -> str:
-    """The tag of the node that differentiates a node with ``tag``."""
+    """Return the tag for the backward node of a forward node that has ``tag``."""
     return encode(tuple(scope._replace(in_checkpoint=False) for scope in path) for path in decode(tag))
 
 
 @functools.lru_cache(256)
 def inside_gradient(around: str, forward: str) -> str:
-    """The tag of an op of a backward pass in the ranges ``around``, for a node that was made in ``forward``.
+    """Return the tag for a backward op that runs inside ``around`` and whose forward op had tag ``forward``.
 
     A range that is still open around the pass has no backward range.
     """

@@ -1,4 +1,4 @@
-"""From the tags of a plan, and the slots of one call, to the ranges that must be open."""
+"""Resolve a plan's tags and one call's slots into the ranges that must be open at each boundary."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -17,43 +17,51 @@ MAX_NAMES_IN_MIXED = 8
 _MAX_OUTLINES = 256
 
 Instance = tuple[object, int | None]
-"""The number and the slot of a scope. A mixed range has its tag for a number."""
+"""The instance number and slot of a scope. A mixed range uses its tag in place of the number."""
 
 
 class Slots(NamedTuple):
-    """All that a script depends on besides its plan, so that calls with equal slots can share one."""
+    """The per-call values that a script depends on. Calls with equal slots share one script."""
 
     emitters: tuple[Emitter | None, ...] = ()
     modules: tuple[Emitter | None, ...] = ()
-    """Their slots count down from -1."""
+    """The emitters of module ranges. Their slot numbers count down from -1."""
     inherited: tuple[int, ...] = ()
     """The slots whose calls began before the frame did, outermost first."""
     throughout: tuple[int, ...] = ()
-    """Those of them that stay open around the whole graph, although no tag names them."""
+    """The inherited slots that stay open around the whole graph, although no tag names them."""
     is_captured: bool = False
     """Whether the run goes into a CUDA graph, which would show these names in every replay."""
     is_recomputed: bool = False
-    """Whether an eager checkpoint runs the frame again."""
+    """Whether eager activation checkpointing is recomputing the frame."""
     call: str = tags.OUTSIDE
     """For shared code, the tag that holds the arguments of this call."""
 
     def label_of(self, scope: tags.Scope) -> Label | None:
+        """Return the label of ``scope`` in this call, or None if it has no range in this call."""
         if scope.slot is None or not -len(self.modules) <= scope.slot < len(self.emitters):
             return scope.label
         emitter = self.modules[~scope.slot] if scope.slot < 0 else self.emitters[scope.slot]
-        if emitter and self.is_captured and scope.label:  # that holds for every call
+        # Replays cannot change a name, so use the one that is valid for every call.
+        if emitter and self.is_captured and scope.label:
             return emitter.label.portable()._replace(name=scope.label.name)
         # A slot is empty for a module that is not annotated, but shares code with one that is.
         return None if emitter is None else emitter.label.portable()
 
 
 class _Mixed(NamedTuple):
+    """The range of a kernel that was fused from ops in different ranges."""
+
     shared: tags.Scopes
     paths: list[tags.Scopes]
 
 
 class Binder:
-    """Names can change on each call, but which ranges there are rarely does, so the outline is kept."""
+    """Turns a plan and one call's slots into the ``Script`` that listeners follow.
+
+    Each ``LoadedPlan`` has one. Names can change on every call, but the structure of the ranges rarely does,
+    so the binder caches that structure as an ``Outline`` and only fills in the names.
+    """
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
@@ -95,7 +103,7 @@ class Binder:
         return outline, [ranges[instance] for instance in outline.instances]
 
     def call_at(self, boundary: int, slots: Slots) -> str | None:
-        """The tag of the kernels after ``boundary``, if they call a region."""
+        """Return the tag of the kernels after ``boundary`` if they call a region, or else None."""
         if (key := (boundary, slots.call)) not in self._calls:
             first, *others = self._paths[self._plan.tags[boundary]]
             path = filled(first, tags.decode(slots.call)[0])
@@ -106,9 +114,11 @@ class Binder:
     def _target(
         self, tag: str, slots: Slots, call: tags.Scopes
     ) -> Iterator[tuple[Instance, tags.Scope | _Mixed]]:
+        """Yield the ranges that must be open for ``tag``, outermost first, each with its identity."""
         paths = list(dict.fromkeys(shown(filled(path, call), slots) for path in self._paths[tag]))
         shared = tags.common_start(paths)
-        for scope in shared:  # what runs again is another call than its backward
+        # Recomputation and backward count as separate calls of the range.
+        for scope in shared:
             if scope.is_gradient:
                 yield ((scope.instance, "backward"), scope.slot), scope
             elif scope.in_checkpoint:
@@ -135,7 +145,7 @@ class Binder:
 
 
 def ranges_for(plan: Plan, tag: str, slots: Slots) -> list[tuple[object, Label]]:
-    """Those that a function opens for ``tag``, outermost first."""
+    """Return the identity and label of each range that a function opens for ``tag``, outermost first."""
     binder = Binder(plan._replace(tags=(tag,), calls=(0,)))
     outline, ranges = binder._outline(slots)
     return [
@@ -144,7 +154,7 @@ def ranges_for(plan: Plan, tag: str, slots: Slots) -> list[tuple[object, Label]]
 
 
 def shown(path: tags.Scopes, slots: Slots) -> tags.Scopes:
-    """The scopes that are ranges in this call, with those that the frame keeps open around them."""
+    """Return the scopes of ``path`` that are ranges in this call, plus those open around the whole graph."""
     depth = {slot: position for position, slot in enumerate(slots.inherited)}
     scopes = sorted(
         (*path, *(tags.Scope(-1, slot, None) for slot in slots.throughout)),
@@ -154,6 +164,7 @@ def shown(path: tags.Scopes, slots: Slots) -> tags.Scopes:
 
 
 def _mixed_label(mixed: _Mixed, label_of: Callable[[tags.Scope], Label]) -> Label:
+    """Return the label of a fused kernel's range, which lists the ranges that were fused."""
     parent = label_of(mixed.shared[-1]) if mixed.shared else Label("(no range)")
     parts: list[RangePath] = []
     for path in sorted(mixed.paths, key=lambda path: [scope.instance for scope in path]):

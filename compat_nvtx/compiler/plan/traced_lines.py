@@ -1,4 +1,4 @@
-"""The lines of the user's source that the nodes of graphs were traced at.
+"""Map FX nodes to the lines of user code at which they were traced.
 
 A compile cache serves the same code after its source has moved, so generated code cannot simply name a line.
 It holds a fingerprint, which is looked up among the lines that this process has traced.
@@ -14,11 +14,11 @@ from typing import Any
 from ...internals.places import is_framework_file
 
 REPLACED = "compat_nvtx_traces"
-"""In a node's metadata, the traces of the nodes that it has replaced. torch keeps only the last one's."""
+"""The metadata key for the stack traces of all the nodes that a node replaced. torch keeps only the last."""
 _FRAME = re.compile(r'^ *File "(.*)", line (\d+), in (.*)\n?((?! *File ").*)', re.MULTILINE)
 
 Fingerprint = tuple[int, int]
-"""A checksum of the line's text and function, and one of its file's name and its number."""
+"""Two checksums: one of the line's text and function, and one of its file name and line number."""
 
 _by_trace: dict[str, tuple[Fingerprint, str] | None] = {}
 _by_text: defaultdict[int, dict[str, int]] = defaultdict(dict)
@@ -44,7 +44,7 @@ def traces_of(nodes: Iterable[Any]) -> list[str]:
 
 
 def note(nodes: Iterable[Any]) -> dict[Fingerprint, str]:
-    """Remember the innermost line of each node that is not torch's, and return those as ``FILE:LINE``."""
+    """Remember each node's innermost line of user code, and return ``FILE:LINE`` by fingerprint."""
     traces = traces_of(nodes)
     for trace in set(traces).difference(_by_trace):
         _by_trace[trace] = _parsed(trace)
@@ -52,7 +52,7 @@ def note(nodes: Iterable[Any]) -> dict[Fingerprint, str]:
 
 
 def line_of(fingerprint: Sequence[int]) -> str | None:
-    """Where the line is now. None if it was edited, or has moved and cannot be told from an equal one."""
+    """Return the line's current ``FILE:LINE``, or None if it was edited, or moved and is now ambiguous."""
     what, where = fingerprint
     equal = _by_text.get(what, {})
     found = [line for line, place in equal.items() if place == where] or list(equal)
