@@ -1,8 +1,9 @@
-"""The pytest plugin of compat_nvtx: the mark ``no_graph_breaks``, and ``--update-audit-baselines``.
+"""The pytest plugin of compat_nvtx, which adds the mark ``no_graph_breaks`` and ``--update-audit-baselines``.
 
-pytest loads this into every run where the package is installed. It is a module of its own, since importing
-the package would read the switches before a ``conftest.py`` could set them. It imports the package, and with
-that torch, only when a marked test runs. Its hooks are in the older style, which pytest 7 takes too.
+pytest loads this into every run where the package is installed. It lives outside the package, since importing
+the package would read its environment variables before a ``conftest.py`` could set them. It imports the
+package, and with that torch, only when a marked test runs. Its hook wrappers use the older style, which
+pytest 7 accepts too.
 """
 
 from collections import defaultdict
@@ -23,6 +24,7 @@ def pytest_addoption(parser: Any) -> None:
 
 
 def pytest_configure(config: Any) -> None:
+    """Register the mark, and the baseline writer if this is the main process of an updating run."""
     config.addinivalue_line(
         "markers",
         "no_graph_breaks(baseline=None, max_recompiles=None, breaks_only=False): fail the test if what it"
@@ -35,6 +37,7 @@ def pytest_configure(config: Any) -> None:
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_call(item: Any) -> Generator[None, Any, None]:
+    """Run a marked test under the audit, and fail it if the test passes but the audit does not."""
     if (marker := item.get_closest_marker("no_graph_breaks")) is None:
         yield
         return
@@ -54,6 +57,7 @@ def pytest_runtest_call(item: Any) -> Generator[None, Any, None]:
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item: Any, call: Any) -> Generator[None, Any, None]:
+    """Attach the findings to the test's report, and show the audit's text if the test itself raised."""
     report = (yield).get_result()
     if call.when == "call" and (audit := vars(item).pop(_AUDIT, None)) is not None and not report.skipped:
         setattr(report, _FINDINGS, audit.for_the_baseline(has_passed=report.passed))
@@ -62,7 +66,7 @@ def pytest_runtest_makereport(item: Any, call: Any) -> Generator[None, Any, None
 
 
 class _BaselineWriter:
-    """Writes each baseline once, at the end and in one process, since several tests can share it."""
+    """Writes each baseline once, at the end and in the main process, since several tests can share one."""
 
     def __init__(self) -> None:
         self._findings = defaultdict[str, list[Any]](list)

@@ -1,4 +1,4 @@
-"""The audit tells whether anything has pushed a model out of the compiler."""
+"""The audit finds the graph breaks, eager fallbacks and recompiles of a model under ``torch.compile``."""
 
 from .api import AuditError, assert_no_graph_breaks, audit
 from .report import Report

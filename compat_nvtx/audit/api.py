@@ -1,4 +1,4 @@
-"""Audit one model from Python. These functions call it inside ``watch``, and leave it as it was."""
+"""Audit one model from Python: call it inside ``watch``, then restore its state."""
 
 import contextlib
 import dataclasses
@@ -38,10 +38,10 @@ def audit(
     max_recompiles: int | None = None,
     breaks_only: bool = False,
 ) -> Report:
-    """Call ``model`` compiled, and report what stayed out of the graphs.
+    """Run ``model`` under ``torch.compile``, and report its graph breaks, eager fallbacks and recompiles.
 
-    A model that is already compiled, in whole or in part, is judged as it is. Any other is compiled here.
-    The model's state is restored afterwards. If there can be no verdict, ``AuditError`` is raised.
+    A model that is already compiled, in whole or in part, is audited as it is. Any other is compiled here.
+    The model's state is restored afterwards. If the audit cannot run, ``AuditError`` is raised.
 
     Args:
         model: A module or any other callable.
@@ -50,13 +50,13 @@ def audit(
         more_inputs: The inputs of further calls, which find recompiles. Each is a tuple of arguments, an
             ``(args, kwargs)`` pair, or a dict of keywords.
         backend: The backend for ``torch.compile``. "torch_tensorrt" adds a table of its engines.
-        dynamic: It is passed to ``torch.compile``.
-        fullgraph: It is passed to ``torch.compile``.
+        dynamic: Whether to trace with dynamic shapes, as for ``torch.compile``.
+        fullgraph: Whether a graph break is an error, as for ``torch.compile``.
         baseline: The path of a file with accepted findings. Only new ones then fail the audit.
         options: The backend's options, as for ``torch.compile``.
         max_recompiles: The audit fails if there are more recompiles than this. Without ``more_inputs``, the
             call is repeated to find them.
-        breaks_only: If true, the baseline's counts of ops and engines are not judged.
+        breaks_only: If true, the baseline's counts of ops and engines are not checked.
 
     >>> import torch
     >>> from compat_nvtx.audit import audit
@@ -97,9 +97,22 @@ def assert_no_graph_breaks(
     max_recompiles: int | None = None,
     breaks_only: bool = False,
 ) -> Report:
-    """Audit a model, and raise ``AssertionError`` with the report's text unless it passes.
+    """Run ``audit`` and return its report, or raise ``AssertionError`` with the report's text if it fails.
 
-    It takes the parameters of ``audit``, and returns the same report.
+    Args:
+        model: A module or any other callable.
+        args: The positional arguments of the call, or a single tensor.
+        kwargs: The keyword arguments of the call.
+        more_inputs: The inputs of further calls, which find recompiles. Each is a tuple of arguments, an
+            ``(args, kwargs)`` pair, or a dict of keywords.
+        backend: The backend for ``torch.compile``. "torch_tensorrt" adds a table of its engines.
+        dynamic: Whether to trace with dynamic shapes, as for ``torch.compile``.
+        fullgraph: Whether a graph break is an error, as for ``torch.compile``.
+        baseline: The path of a file with accepted findings. Only new ones then fail the audit.
+        options: The backend's options, as for ``torch.compile``.
+        max_recompiles: The audit fails if there are more recompiles than this. Without ``more_inputs``, the
+            call is repeated to find them.
+        breaks_only: If true, the baseline's counts of ops and engines are not checked.
 
     >>> import torch
     >>> from compat_nvtx.audit import assert_no_graph_breaks
@@ -134,7 +147,11 @@ def audit_calls(
     breaks_only: bool,
     judges_recompiles: bool,
 ) -> Report:
-    """``settings`` are the keywords of ``torch.compile``. ``judges_recompiles`` is for a baseline."""
+    """Audit the given calls of a model. Both ``audit`` and the command line use this.
+
+    ``settings`` holds the keyword arguments of ``torch.compile``. ``judges_recompiles`` says that a baseline
+    will check recompiles, so a single call is repeated to find them.
+    """
     warnings: list[str] = []
     dry_run, failure = None, None
     with own_work(), contextlib.ExitStack() as stack:
@@ -167,7 +184,7 @@ def audit_calls(
 
 
 def _call(compiled: Model, calls: list[Inputs], repeats: int) -> None:
-    """Make each call. A single one is repeated while it still recompiles, up to ``repeats`` times."""
+    """Run each call. If there is only one, repeat it while it recompiles, up to ``repeats`` times."""
     for args, kwargs in calls:
         compiled(*args, **kwargs)
     auditor = Auditor.active[-1]
@@ -179,6 +196,7 @@ def _call(compiled: Model, calls: list[Inputs], repeats: int) -> None:
 
 
 def _require_that_it_runs_eagerly(model: Model, calls: list[Inputs]) -> None:
+    """Raise ``AuditError`` if the model also fails without ``torch.compile``."""
     with preserved(model, calls), nvtx_as_on_a_cuda_build(), running_eagerly():
         try:
             for args, kwargs in calls:

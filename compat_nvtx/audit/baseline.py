@@ -22,15 +22,18 @@ Finding = TypeVar("Finding", Break, Fallback, Recompile)
 
 @dataclasses.dataclass(frozen=True, order=True)
 class Known:
-    """An accepted finding. It has no line number, so that moving code does not make a new one."""
+    """An accepted finding. It has no line number, so it still matches after the code has moved."""
 
     file: str
     function: str
     source: str = ""
-    """The line of a graph break, without its strings and comments."""
+    """The source line of a graph break, with its strings and comments blanked out."""
 
     def matches(self, other: "Known") -> bool:
-        """Earlier releases stored paths from the baseline's folder, so one path may be the other's end."""
+        """Return whether both are the same finding.
+
+        One path may be a suffix of the other, since earlier releases stored paths relative to the baseline.
+        """
         mine, theirs = (PurePosixPath(each.file.replace("../", "")).parts[::-1] for each in (self, other))
         is_same_file = all(one == another for one, another in zip(mine, theirs, strict=False))
         return is_same_file and (self.function, self.source) == (other.function, other.source)
@@ -38,6 +41,8 @@ class Known:
 
 @dataclasses.dataclass(frozen=True)
 class KnownRecompiles:
+    """The number of recompiles that a baseline accepts for one function."""
+
     file: str
     function: str
     count: int
@@ -45,7 +50,7 @@ class KnownRecompiles:
 
 @dataclasses.dataclass(frozen=True)
 class Baseline:
-    """The content of a baseline file. A field that is None is not judged."""
+    """The content of a baseline file. The audit does not check a field that is None."""
 
     torch_version: str
     eager_ops: int | None
@@ -56,13 +61,13 @@ class Baseline:
     recompiles: tuple[KnownRecompiles, ...] | None = None
 
 
-def _known(found: Break | Fallback | Recompile) -> Known:
+def _as_known(found: Break | Fallback | Recompile) -> Known:
     source = blanked_line(found.source) if isinstance(found, Break) else ""
     return Known(_path_in_its_package(found.filename), found.function, source)
 
 
 def _path_in_its_package(filename: str) -> str:
-    """Such as ``mylib/net.py``, whether the package is in a checkout or is installed."""
+    """Return a path such as ``mylib/net.py``, which is the same in a checkout and in site-packages."""
     path = Path(filename)
     if not path.is_file():
         return path.name
@@ -72,6 +77,7 @@ def _path_in_its_package(filename: str) -> str:
 
 
 def read_baseline(path: FilePath) -> Baseline:
+    """Load a baseline file, or raise ``InputError`` if it is missing or damaged."""
     if not os.path.exists(path):
         raise InputError(
             f"the baseline {os.fspath(path)} does not exist."
@@ -85,7 +91,7 @@ def read_baseline(path: FilePath) -> Baseline:
 
 
 def why_it_is_no_baseline(report: Report) -> str | None:
-    """Return why this audit's findings cannot be accepted, or None if they can."""
+    """Return why this report cannot be saved as a baseline, or None if it can."""
     if report.error is not None:
         return "a compiled call raised"
     if not (report.graph_count or report.breaks):
@@ -94,27 +100,28 @@ def why_it_is_no_baseline(report: Report) -> str | None:
 
 
 def write_baseline(path: FilePath, report: Report) -> None:
+    """Save the report's findings and counts as the ones that later audits accept."""
     if os.path.exists(path):
-        read_baseline(path)  # what is not a baseline that we understand is never overwritten
-    recompiles = sorted(Counter(map(_known, report.recompiles)).items())
+        read_baseline(path)  # Raises, so that a file that is not a valid baseline is never overwritten.
+    recompiles = sorted(Counter(map(_as_known, report.recompiles)).items())
     tensorrt = None if report.breaks_only else report.tensorrt
     baseline = Baseline(
         torch_version=report.torch_version,
         eager_ops=None if report.breaks_only else report.eager_ops,
-        breaks=tuple(sorted(map(_known, report.breaks))),
+        breaks=tuple(sorted(map(_as_known, report.breaks))),
         engines=None if tensorrt is None else tensorrt.engines,
         ops_outside_engines=None if tensorrt is None else tensorrt.ops_outside_engines,
-        fallbacks=tuple(sorted(map(_known, report.fallbacks))),
+        fallbacks=tuple(sorted(map(_as_known, report.fallbacks))),
         recompiles=tuple(KnownRecompiles(each.file, each.function, count) for each, count in recompiles),
     )
     write_json(path, versioned(_KIND, FORMAT_VERSION, dataclasses.asdict(baseline)))
 
 
-def _marked(findings: Iterable[Finding], allowance: Counter[Known]) -> tuple[Finding, ...]:
-    """Mark the findings that the baseline accepts. Each uses up one of its ``allowance``."""
+def _mark_accepted(findings: Iterable[Finding], allowance: Counter[Known]) -> tuple[Finding, ...]:
+    """Set ``in_baseline`` on each accepted finding, and subtract that finding from ``allowance``."""
     marked = []
     for found in findings:
-        key = _known(found)
+        key = _as_known(found)
         known = next((each for each, left in allowance.items() if left > 0 and each.matches(key)), None)
         if known is not None:
             allowance[known] -= 1
@@ -123,14 +130,15 @@ def _marked(findings: Iterable[Finding], allowance: Counter[Known]) -> tuple[Fin
 
 
 def apply_baseline(report: Report, baseline: Baseline) -> Report:
+    """Return a copy of the report with the accepted findings marked and the baseline's limits attached."""
     breaks, fallbacks = Counter(baseline.breaks), Counter(baseline.fallbacks)
     recompiles = Counter({Known(each.file, each.function): each.count for each in baseline.recompiles or ()})
     judges_functions = baseline.fallbacks is not None and baseline.recompiles is not None
     report = dataclasses.replace(
         report,
-        breaks=_marked(report.breaks, breaks),
-        fallbacks=_marked(report.fallbacks, fallbacks),
-        recompiles=_marked(report.recompiles, recompiles),
+        breaks=_mark_accepted(report.breaks, breaks),
+        fallbacks=_mark_accepted(report.fallbacks, fallbacks),
+        recompiles=_mark_accepted(report.recompiles, recompiles),
         baseline=Budget(baseline.eager_ops, baseline.engines, baseline.ops_outside_engines, judges_functions),
     )
     gone = breaks.total() + fallbacks.total() + recompiles.total()
@@ -138,6 +146,7 @@ def apply_baseline(report: Report, baseline: Baseline) -> Report:
 
 
 def _warnings(report: Report, baseline: Baseline, gone: int) -> Sequence[str]:
+    """Return warnings about a baseline that is out of date or that could be checked only in part."""
     warnings = []
     if parse_release(baseline.torch_version) != parse_release(report.torch_version):
         warnings.append(

@@ -1,4 +1,4 @@
-"""The processes of a command-line audit. Each leaves its result in the folder that the command has made.
+"""Code that runs in the subprocesses of ``compat-nvtx audit``. Each writes its result to a shared folder.
 
 A model's factory runs in ``python -m compat_nvtx.audit.child``. A script runs as it would under ``python``,
 and each of its processes calls ``attach`` once it has imported torch.
@@ -30,6 +30,7 @@ from .watching import Auditor, own_work
 
 
 def _import_factory(location: str, name: str) -> Any:
+    """Import the file or module ``location``, and return its attribute ``name``, which may be dotted."""
     try:
         if location.endswith(".py"):
             path = Path(location).resolve()
@@ -52,6 +53,7 @@ def _import_factory(location: str, name: str) -> Any:
 
 
 def _audit_factory(request: Request, location: str, name: str) -> Report:
+    """Call the user's factory for a model and its inputs, and audit them."""
     factory = _import_factory(location, name)
     try:
         made = factory()
@@ -84,6 +86,7 @@ def _audit_factory(request: Request, location: str, name: str) -> Report:
 
 
 def _outcome_of(make_report: Callable[[], Report]) -> dict[str, Any]:
+    """Return the report as a dict for JSON, or a dict with the error that prevented it."""
     try:
         with own_work():
             return make_report().to_dict()
@@ -92,13 +95,14 @@ def _outcome_of(make_report: Callable[[], Report]) -> dict[str, Any]:
 
 
 def _exit_at_once() -> NoReturn:
-    """The program may catch an exception, or have threads that never end."""
+    """Exit with ``os._exit``, since the program may catch ``SystemExit`` or have threads that never end."""
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(0)
 
 
 def _choose_ranges(request: Request) -> None:
+    """Switch to the requested no-op implementation of ranges, and apply ``--patch-nvtx``."""
     if request.implementation in ("class", "generator"):
         null = {"class": ranges.NullContextDecoratorCompat, "generator": ranges.nullcontext_decorator}
         for module in (compat_nvtx, ranges):
@@ -120,6 +124,7 @@ class _ScriptProcess:
         self.start_afresh()
 
     def start_afresh(self) -> None:
+        """Drop the findings so far and choose a new result file, as a forked child must."""
         self._auditor.start_afresh()
         self._path = self._folder / f"{time.time_ns()}-{os.getpid()}.json"
         self._saved: dict[str, Any] | None = None
@@ -132,6 +137,7 @@ class _ScriptProcess:
             _exit_at_once()
 
     def save(self, *, is_final: bool = True) -> None:
+        """Write the report. Unless ``is_final``, skip the write if only the number of calls has changed."""
         outcome = _outcome_of(self._auditor.report)
         findings = outcome | {"calls": None}
         if (is_final or findings != self._saved) and self._folder.is_dir():
@@ -140,6 +146,7 @@ class _ScriptProcess:
 
 
 def attach() -> None:
+    """Start auditing this process. The startup hook calls this once the script has imported torch."""
     request, folder = Request.from_variables()
     _choose_ranges(request)
     process = _ScriptProcess(request, folder)
@@ -149,6 +156,7 @@ def attach() -> None:
 
 
 def main() -> None:
+    """Audit the factory that the environment variables name, and write the result."""
     request, folder = Request.from_variables()
     _choose_ranges(request)
     factory = request.factory()

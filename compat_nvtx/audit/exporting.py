@@ -1,4 +1,4 @@
-"""Does the model export?"""
+"""Check whether a model can be exported with ``torch.export``."""
 
 import torch
 
@@ -11,6 +11,7 @@ from .state import preserved
 
 
 def check_export(model: Model, inputs: Inputs, *, strict: bool) -> Export:
+    """Export the model, and return the number of ops or the error. The model's state is restored."""
     with preserved(model, inputs), nvtx_as_on_a_cuda_build():
         try:
             program = torch.export.export(as_module(model), *inputs, strict=strict)

@@ -1,4 +1,4 @@
-"""From Dynamo's attempts to findings: each once, at the user's line, with its cause."""
+"""Turn Dynamo's compile attempts into deduplicated findings, each with the user's line and a cause."""
 
 import ast
 import dataclasses
@@ -23,6 +23,8 @@ _IN_A_CONTEXT = "A graph break inside this context manager makes the whole funct
 
 
 class _Culprit(NamedTuple):
+    """The profiling code that caused a finding: its line, its AST node and the object that the node names."""
+
     site: Site
     node: ast.expr
     target: Any
@@ -30,6 +32,13 @@ class _Culprit(NamedTuple):
 
 
 class Findings:
+    """The graph breaks, eager fallbacks and recompiles that one process has had so far.
+
+    ``Auditor`` passes each of Dynamo's attempts to compile a frame to ``add``. This class reads the user's
+    source around the failure, to decide whether profiling code or the model caused it, and to suggest a
+    replacement for profiling code.
+    """
+
     def __init__(self) -> None:
         self._breaks: dict[Site, Break] = {}
         self._fallbacks: dict[tuple[str, str], Fallback] = {}
@@ -37,7 +46,7 @@ class Findings:
         self.warnings: dict[str, None] = {}
         self._files: dict[str, SourceFile] = {}
         self._seen_code: set[CodeType] = set()
-        # A profiling decorator breaks the graph of the caller, and is only seen when its function runs.
+        # A profiling decorator breaks the caller's graph, but we see it only when its function runs.
         self._decorated_calls: dict[Site, list[_Culprit]] = {}
         self._may_be_decorator: set[Site] = set()
         self._first_breaks: dict[Site, Site] = {}
@@ -45,6 +54,7 @@ class Findings:
 
     @property
     def breaks(self) -> list[Break]:
+        """The graph breaks, one per line. A break caused by a profiling decorator is listed at its line."""
         found: dict[Site, Break] = {}
         for site, each in self._breaks.items():
             decorators = self._decorated_calls.get(site, ()) if site in self._may_be_decorator else ()
@@ -59,6 +69,7 @@ class Findings:
         return list(self._fallbacks.values())
 
     def add(self, attempt: Attempt) -> None:
+        """Record the graph break, fallback or recompile of one compile attempt, if it had any."""
         self._attempt = attempt
         for filename, namespace in attempt.namespaces.items():
             if filename not in self._files and is_users(filename):
@@ -68,7 +79,7 @@ class Findings:
             self._add_obstacle(attempt, attempt.obstacle)
         if attempt.failed_guard:
             self._add_recompile(attempt, attempt.failed_guard)
-        self._attempt = None  # it holds the frame's tensors
+        self._attempt = None  # Keeping the attempt would keep the frame's tensors alive.
 
     def _file(self, site: Site) -> SourceFile:
         if site.filename not in self._files:
@@ -76,7 +87,11 @@ class Findings:
         return self._files[site.filename]
 
     def _callers(self, attempt: Attempt) -> list[Site]:
-        """In the code that old releases write for a frame, the call that broke it is on the `def` line."""
+        """Return the lines that called the frame.
+
+        Bytecode that older torch releases generate reports the ``def`` line for a call that broke the graph,
+        so that line is replaced by the line of the function's first break.
+        """
         return [self._first_breaks.get(site, site) for site in attempt.callers]
 
     def _function(self, site: Site) -> str:
@@ -85,12 +100,14 @@ class Findings:
         return known or (_RESUMED.sub(r"\1", code.co_name) if code else "?")
 
     def _resolve(self, site: Site, node: ast.expr) -> Any:
+        """Return the object that ``node`` names, using the frame's locals if the line is in that function."""
         local_names: Mapping[str, Any] = {}
         if self._attempt and (start := _start(self._attempt.code)).filename == site.filename:
             local_names = self._attempt.locals if self._function(start) == self._function(site) else {}
         return self._file(site).resolve(node, local_names)
 
     def _first_culprit(self, site: Site, nodes: list[Any], classify: Any) -> _Culprit | None:
+        """Return the first node that ``classify`` takes for profiling code other than this library's."""
         for node in nodes:
             kind = classify(node, target := self._resolve(site, node))
             if kind is not None and kind is not ProfilingKind.OURS:
@@ -98,18 +115,20 @@ class Findings:
         return None
 
     def _context_at(self, site: Site) -> _Culprit | None:
+        """Return the profiling context manager or decorator on this line, if there is one."""
         return self._first_culprit(
             site, self._file(site).heads_at(site.lineno), profiling_code.kind_of_context
         )
 
     def _add_obstacle(self, attempt: Attempt, obstacle: Obstacle) -> None:
+        """Record a graph break at the user's line, and a fallback if the frame then ran eagerly."""
         traced = obstacle.stack or [_start(attempt.code)]
         callers = self._callers(attempt)
         stack = [site for site in (*callers, *traced) if is_users(site.filename)] or traced[-1:]
         if not _RESUMED.fullmatch(attempt.code.co_name) and traced[0].filename == attempt.code.co_filename:
             self._first_breaks[_start(attempt.code)] = traced[0]
         reason = short_reason(obstacle.reason)
-        # What a home-made context does inside is blamed on the `with` that uses it.
+        # A break inside a user-defined profiling context is reported at the `with` that uses it.
         culprit = next(filter(None, map(self._context_at, stack)), None) or self._culprit_in_line(
             stack[-1], reason
         )
@@ -136,6 +155,7 @@ class Findings:
             self._fallbacks.setdefault((start.filename, function), Fallback(*start, function, reason))
 
     def _culprit_in_line(self, site: Site, reason: str) -> _Culprit | None:
+        """Return the profiling call on this line, or the range whose f-string name broke the graph."""
         calls = self._file(site).calls_at(site.lineno)
         if culprit := self._first_culprit(site, calls, profiling_code.kind_of):
             return culprit
@@ -147,7 +167,7 @@ class Findings:
         return None
 
     def _blame_open_contexts(self, obstacle: Obstacle) -> bool:
-        """Return whether any of them is profiling code."""
+        """Record a break at each profiling ``with`` around the obstacle. Return whether there was any."""
         is_found = False
         for site in filter(lambda site: is_users(site.filename), obstacle.stack):
             for node in self._file(site).own_statements(site.lineno):
@@ -171,6 +191,7 @@ class Findings:
         )
 
     def _replacement(self, culprit: _Culprit) -> str | None:
+        """Return compile-safe code to suggest for the culprit, or None if replacing it might be unsafe."""
         file, site = self._file(culprit.site), culprit.site
         if culprit.kind is ProfilingKind.BY_ITS_NAME or file.binds_a_name(culprit.node):
             return None
@@ -181,6 +202,7 @@ class Findings:
         return line.replace(old, new, 1) if old and old in line else new
 
     def _enclosing_ranges(self, stack: list[Site]) -> str | None:
+        """Return the names of the ranges around these lines, outermost first and joined by ``/``."""
         names = []
         for site in dict.fromkeys(stack):
             for node in self._file(site).own_statements(site.lineno):
@@ -196,8 +218,9 @@ class Findings:
         return "/".join(names) or None
 
     def _note_decorators(self, attempt: Attempt) -> None:
+        """Remember the profiling decorators of the called functions, and warn about ``@nvtx.annotate``."""
         caller = next((site for site in reversed(self._callers(attempt)) if is_users(site.filename)), None)
-        # The decorated function is a frame of its own, or is inlined into what remains of the wrapper.
+        # Dynamo compiles the decorated function as its own frame, or inlines it into the wrapper's.
         for code in [attempt.code] if is_users(attempt.code.co_filename) else attempt.traced:
             if caller and is_users(code.co_filename):
                 self._decorated_calls.setdefault(caller, []).extend(self._profiling_decorators(code))
@@ -220,6 +243,7 @@ class Findings:
         return list(filter(None, map(self._context_at, sites)))
 
     def _add_recompile(self, attempt: Attempt, failed_guard: str) -> None:
+        """Record a recompile, and blame profiling if the guard is ours or is on a range's f-string name."""
         guard = short_guard(failed_guard)
         words = set(re.findall(r"\w+", guard.partition("#")[0]))
         for code in sorted((attempt.traced or {attempt.code}), key=_start):

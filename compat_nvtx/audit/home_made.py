@@ -1,6 +1,6 @@
-"""Tell from its source whether a home-made context manager or decorator does nothing but profile.
+"""Decide from its source whether a user-defined context manager or decorator does nothing but profile.
 
-The audit offers a replacement only for those. Any statement that is not known to be harmless counts against
+The audit suggests a replacement only for those. Any statement that is not known to be harmless disqualifies
 it, since the replacement would delete whatever else it does.
 """
 
@@ -39,15 +39,17 @@ _PLAIN_BASES = (
 _METHODS = ("__init__", "__enter__", "__exit__", "__call__")
 
 IsProfiling = Callable[[ast.expr, Any], bool]
-"""Whether a call, with what its name refers to, is one of a profiler or of a clock."""
+"""A predicate that takes a call and the object it names, and says whether that is a profiler or a clock."""
 
 
 def only_profiles(target: Any, is_profiling: IsProfiling) -> bool:
-    """``target`` is a function, a class or an instance."""
+    """Return whether ``target``, which is a function, a class or an instance, does nothing but profile."""
     return _Checker(is_profiling).accepts(target)
 
 
 class _Checker:
+    """Walks a definition and everything it calls, and accepts only profiling and harmless statements."""
+
     def __init__(self, is_profiling: IsProfiling) -> None:
         self._is_profiling = is_profiling
         self._seen: set[int] = set()
@@ -79,9 +81,9 @@ class _Checker:
     def _accepts_node(self, node: ast.AST, function: str, names: dict[str, Any]) -> bool:
         if isinstance(node, ast.Call):
             return self._accepts_call(node, names)
-        if isinstance(node, ast.withitem):  # a lock, for example
+        if isinstance(node, ast.withitem):  # A `with` on an existing object may take a lock.
             return isinstance(node.context_expr, ast.Call)
-        if isinstance(node, ast.Return) and function == "__exit__":  # it could swallow an exception
+        if isinstance(node, ast.Return) and function == "__exit__":  # A true result swallows exceptions.
             return node.value is None or ast.unparse(node.value) in ("None", "False")
         if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
             return (
@@ -95,7 +97,7 @@ class _Checker:
         target = resolve(call, names)
         if self._is_profiling(call, target) or _HARMLESS_CALL.fullmatch(ast.unparse(call.func)):
             return True
-        if target is UNKNOWN:  # a decorator's wrapper passes its arguments on to the function
+        if target is UNKNOWN:  # Accept a wrapper's call of the decorated function, as in `func(*args)`.
             return isinstance(call.func, ast.Name) and any(
                 isinstance(each, ast.Starred) for each in call.args
             )

@@ -1,4 +1,4 @@
-"""A model and the arguments of its calls, as users may give them."""
+"""Normalize the forms in which users may pass a model and its arguments."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -12,6 +12,7 @@ Inputs = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 def as_inputs(args: Any, kwargs: Any) -> Inputs:
+    """Validate ``args`` and ``kwargs``, and return them as a tuple and a dict."""
     if not isinstance(kwargs, Mapping | None):
         raise InputError(f"kwargs must be a dict, not {type(kwargs).__name__}")
     if not isinstance(args, tuple | list | torch.Tensor):
@@ -20,7 +21,7 @@ def as_inputs(args: Any, kwargs: Any) -> Inputs:
 
 
 def further_inputs(item: Any) -> Inputs:
-    """An item of ``more_inputs`` is a tuple of arguments, an ``(args, kwargs)`` pair or a dict."""
+    """Normalize an item of ``more_inputs``: a tuple of arguments, an ``(args, kwargs)`` pair or a dict."""
     if isinstance(item, Mapping):
         return as_inputs((), item)
     is_pair = isinstance(item, tuple | list) and len(item) == 2
@@ -39,5 +40,5 @@ class _FunctionModule(torch.nn.Module):
 
 
 def as_module(model: Model) -> torch.nn.Module:
-    """Export takes only modules."""
+    """Wrap a plain callable in a module, since ``torch.export`` accepts only modules."""
     return model if isinstance(model, torch.nn.Module) else _FunctionModule(model)

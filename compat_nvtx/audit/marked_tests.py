@@ -1,4 +1,4 @@
-"""What the pytest plugin does once a marked test runs. The plugin itself imports nothing until then."""
+"""The audit of tests marked ``no_graph_breaks``. The pytest plugin imports this only when it needs it."""
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,12 +14,16 @@ _KEYWORDS = ("baseline", "max_recompiles", "breaks_only")
 
 
 class MarkedTest:
-    """The audit of one test with the mark ``no_graph_breaks``."""
+    """The audit of one test with the mark ``no_graph_breaks``.
+
+    The pytest plugin runs the test inside ``watching``, and then asks ``failure`` whether to fail it. With
+    ``--update-audit-baselines``, it also collects the findings from ``for_the_baseline``.
+    """
 
     def __init__(
         self, folder: Path, args: Sequence[object], keywords: Mapping[str, Any], updates: bool
     ) -> None:
-        """``folder`` is that of the test's file, from which the path of a baseline is taken."""
+        """A baseline's path is taken relative to ``folder``, which is the folder of the test's file."""
         self._args, self._keywords = args, dict(keywords)
         given = self._keywords.pop("baseline", None)
         self._baseline = None if given is None else folder / given
@@ -29,7 +33,7 @@ class MarkedTest:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        """It raises nothing. If there can be no verdict, ``failure`` says why."""
+        """Audit the block. If the audit cannot run, nothing is raised, and ``failure`` returns the reason."""
         with self._noting_errors(), contextlib.ExitStack() as stack:
             with self._noting_errors():
                 if self._args or not set(self._keywords) <= set(_KEYWORDS):
@@ -63,7 +67,7 @@ class MarkedTest:
 
 
 def update_baseline(path: str, findings: Sequence[dict[str, Any] | None]) -> tuple[bool, str]:
-    """Write what all the tests of one baseline have found. Return whether that was done, and a line on it."""
+    """Write the merged findings of the tests that share a baseline. Return success and a message to print."""
     reports = [report_from_dict(each) for each in findings if each is not None]
     if len(reports) < len(findings):
         return False, f"{path} is left as it is, since one of its tests has failed"

@@ -25,7 +25,7 @@ _SECONDS_BETWEEN_SIGNS = 10
 
 @contextlib.contextmanager
 def _showing_progress() -> Iterator[None]:
-    """In whole lines, since the model prints to the same terminal."""
+    """Print progress if stderr is a terminal. It prints whole lines, since the model may print there too."""
     is_done, began = threading.Event(), time.monotonic()
 
     def show() -> None:
@@ -44,13 +44,14 @@ def _showing_progress() -> Iterator[None]:
 
 
 def audit_in_child(request: Request, timeout: float) -> Report:
+    """Run the requested audit in a subprocess, and return the merged report of all its processes."""
     file = (request.factory() or [request.target])[0]
     if (file.endswith(".py") or not request.factory()) and not os.path.isfile(file):
         raise InputError(f"there is no file {file}; give SCRIPT.py, FILE.py:NAME or package.module:NAME")
     environment = {
         "KINETO_LOG_LEVEL": "6",
         **os.environ,
-    }  # or a profiler of the script's would bury the report
+    }  # Otherwise the logs of a script's own profiler would bury the report.
     if request.implementation:
         environment |= {
             SWITCH: str(int(request.implementation == "live")),
@@ -84,6 +85,7 @@ def audit_in_child(request: Request, timeout: float) -> Report:
 
 
 def _report_of(outcomes: list[dict[str, Any]], request: Request, failure: str | None) -> Report:
+    """Merge the results of the processes, or raise ``InputError`` if the audit could not finish."""
     for outcome in outcomes:
         if "no verdict" in outcome:
             raise InputError(outcome["no verdict"])

@@ -1,4 +1,4 @@
-"""Whose file is this?"""
+"""Tell the user's source files from those of torch, Python and this library."""
 
 import functools
 import os
@@ -14,14 +14,14 @@ _GENERATED = ("<compat_nvtx", "<frozen", "<eval_with_key")
 
 
 def installed_path(filename: str) -> str | None:
-    """The path within site-packages, for a file that is there."""
+    """Return the file's path relative to site-packages, or None if it is not installed there."""
     found = _INSTALLED.fullmatch(filename)
     return found[1].replace("\\", "/") if found else None
 
 
 @functools.cache
 def is_users(filename: str) -> bool:
-    """Not torch's, nvtx's, Python's or ours. Other installed packages count as the user's model."""
+    """Return whether the file is user code: anything outside torch, nvtx, the stdlib and this library."""
     if filename.startswith((*_OURS, *_GENERATED)):
         return False
     if (installed := installed_path(filename)) is not None:
@@ -30,5 +30,6 @@ def is_users(filename: str) -> bool:
 
 
 def short_path(filename: str) -> str:
+    """Return the path relative to the working directory, if the file is inside it."""
     path = Path(filename)
     return str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else filename

@@ -1,4 +1,4 @@
-"""Recognise profiling code, and write what replaces it."""
+"""Recognise profiling code in the user's source, and generate a compile-safe replacement for it."""
 
 import ast
 import copy
@@ -35,13 +35,15 @@ _TIMER_CALL = re.compile(
 
 
 class ProfilingKind(enum.Enum):
+    """The kinds of profiling code that the audit recognises. ``OURS`` is a call of this library."""
+
     OURS = enum.auto()
     NVTX = enum.auto()
     TIMER = enum.auto()
     HOME_MADE = enum.auto()
-    """A context manager or a decorator that is known to do nothing but profile."""
+    """A user-defined context manager or decorator that is known to do nothing but profile."""
     BY_ITS_NAME = enum.auto()
-    """One whose source is out of reach, but whose name says that it profiles."""
+    """A context manager or decorator that cannot be resolved, but whose name suggests profiling."""
 
 
 def _callee(node: ast.expr) -> str:
@@ -49,13 +51,13 @@ def _callee(node: ast.expr) -> str:
 
 
 def _origin(target: Any) -> tuple[str, str]:
-    """The module and the name that ``target`` was defined with."""
+    """Return the module and the name that ``target`` was defined with."""
     named = target if inspect.isroutine(target) or inspect.isclass(target) else type(target)
     return getattr(named, "__module__", None) or "", getattr(named, "__name__", "")
 
 
 def kind_of(node: ast.expr, target: Any) -> ProfilingKind | None:
-    """For a call, a context manager or a decorator; ``target`` is what its name refers to."""
+    """Classify a call, context manager or decorator. ``target`` is the object that ``node`` names."""
     module, name = _origin(target)
     text = _callee(node)
     if module == NATIVE_MODULE or ("_nvtx." in text and text.rpartition(".")[2] in _NATIVE):
@@ -72,7 +74,7 @@ def kind_of(node: ast.expr, target: Any) -> ProfilingKind | None:
 
 
 def kind_of_context(node: ast.expr, target: Any) -> ProfilingKind | None:
-    """As ``kind_of``, but a context that only profiles, or does nothing at all, is a home-made range."""
+    """Classify as ``kind_of`` does, and also recognise user-defined contexts that at most profile."""
     if kind := kind_of(node, target):
         return kind
     if _callee(node).rpartition(".")[2] == "mark_kernels" or _origin(target)[1] == "mark_kernels":
@@ -87,6 +89,7 @@ def kind_of_context(node: ast.expr, target: Any) -> ProfilingKind | None:
 
 
 def is_range(node: ast.expr, target: Any) -> bool:
+    """Return whether the node opens a named range, as opposed to a timer or a single push or pop."""
     kind = kind_of_context(node, target)
     return (
         kind is not None
@@ -99,7 +102,7 @@ def is_range(node: ast.expr, target: Any) -> bool:
 
 
 def range_name(node: ast.expr, target: Any, default: str | None = None) -> str:
-    """The name as written, or the expression that makes it."""
+    """Return the range's name if it is a literal, or else the source of the expression that computes it."""
     if not isinstance(node, ast.Call):
         return getattr(getattr(target, "label", None), "name", None) or default or ast.unparse(node)
     given = [*node.args, *(each.value for each in node.keywords if each.arg in ("msg", "message"))]
@@ -109,14 +112,14 @@ def range_name(node: ast.expr, target: Any, default: str | None = None) -> str:
 
 
 def formatted_values(node: ast.expr) -> list[ast.expr]:
-    """What an f-string name interpolates."""
+    """Return the expressions that a call's first argument interpolates, if that is an f-string."""
     if isinstance(node, ast.Call) and node.args and isinstance(node.args[0], ast.JoinedStr):
         return [part.value for part in node.args[0].values if isinstance(part, ast.FormattedValue)]
     return []
 
 
 def replacement(node: ast.expr, target: Any, kind: ProfilingKind, function: str) -> str:
-    """An expression that does the job of ``node`` and is safe to compile."""
+    """Return the source of an expression that does the job of ``node`` and is safe to compile."""
     if kind is ProfilingKind.TIMER or not isinstance(node, ast.Call):
         return f"NVTXRangeDecorator({(function if kind is ProfilingKind.TIMER else ast.unparse(node))!r})"
     call = copy.deepcopy(node)
@@ -140,6 +143,7 @@ def replacement(node: ast.expr, target: Any, kind: ProfilingKind, function: str)
 
 
 def _template(node: Any, *, escape: bool = True) -> str:
+    """Convert an f-string's AST to a ``str.format`` template."""
     parts = []
     for part in node.values:
         if isinstance(part, ast.Constant):

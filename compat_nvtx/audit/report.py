@@ -1,4 +1,4 @@
-"""An audit's results as users get them: they print as text, and turn into JSON and back."""
+"""The report that an audit returns. It prints as text, and converts to JSON and back."""
 
 import dataclasses
 import html
@@ -16,7 +16,11 @@ FORMAT_VERSION = 1
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Report(Results):
-    """The result of an audit. ``ok`` is its verdict, and printing it shows each finding with its line."""
+    """The result of an audit. ``ok`` is its verdict, and printing it shows each finding with its line.
+
+    ``audit``, ``assert_no_graph_breaks`` and ``watch`` produce one. ``problems`` lists why it failed, and
+    ``breaks``, ``fallbacks`` and ``recompiles`` hold the findings. The fields are declared in ``Results``.
+    """
 
     @classmethod
     def unfinished(cls) -> "Report":
@@ -24,9 +28,10 @@ class Report(Results):
         return object.__new__(cls)
 
     def finish(self, results: "Report") -> None:
+        """Fill in an unfinished report in place, since ``watch`` has already handed it to the user."""
         vars(self).update(vars(results))
 
-    if not TYPE_CHECKING:  # or a type checker would accept any name
+    if not TYPE_CHECKING:  # Otherwise a type checker would accept any attribute name.
 
         def __getattr__(self, name):
             if not vars(self) and not name.startswith("_"):
@@ -34,6 +39,7 @@ class Report(Results):
             raise AttributeError(f"a report has no attribute {name!r}")
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the report as a dict for JSON, with its format's name and version."""
         return versioned("audit", FORMAT_VERSION, {"ok": self.ok, **dataclasses.asdict(self)})
 
     def __repr__(self) -> str:
@@ -44,6 +50,7 @@ class Report(Results):
 
 
 def report_from_dict(content: dict[str, Any]) -> Report:
+    """Rebuild a report from the result of ``Report.to_dict``."""
     fields = {key: value for key, value in content.items() if key not in ("format", "version", "ok")}
     return from_json(Report, fields, "the report")
 

@@ -1,4 +1,4 @@
-"""What an audit found."""
+"""The dataclasses that hold an audit's findings, and the rules for whether it passes."""
 
 import dataclasses
 from typing import Literal
@@ -8,6 +8,8 @@ Cause = Literal["profiling", "model", "deliberate"]
 
 @dataclasses.dataclass(frozen=True)
 class Place:
+    """A line of source code, and the function that contains it."""
+
     filename: str
     lineno: int
     function: str
@@ -15,15 +17,17 @@ class Place:
 
 @dataclasses.dataclass(frozen=True)
 class Break(Place):
+    """A graph break, with its source line, Dynamo's reason, and a suggested replacement if there is one."""
+
     source: str
     reason: str
     cause: Cause
     replacement: str | None = None
     range: str | None = None
-    """The ranges around it, outermost first, joined by ``/``."""
+    """The names of the ranges around the break, outermost first, joined by ``/``."""
     in_baseline: bool = False
     hints: tuple[str, ...] = ()
-    """torch's own, for a break of the model's."""
+    """Dynamo's own hints, which are kept only if the model caused the break."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +40,8 @@ class Fallback(Place):
 
 @dataclasses.dataclass(frozen=True)
 class Recompile(Place):
+    """One recompilation of a function, with the guard whose failure triggered it."""
+
     guard: str
     cause: Cause
     replacement: str | None = None
@@ -44,6 +50,8 @@ class Recompile(Place):
 
 @dataclasses.dataclass(frozen=True)
 class Export:
+    """The outcome of one ``torch.export``: the number of ops, or the error."""
+
     strict: bool
     ops: int | None
     error: str | None
@@ -51,6 +59,8 @@ class Export:
 
 @dataclasses.dataclass(frozen=True)
 class Outside:
+    """An op that TensorRT leaves to PyTorch, with the reason and how often it occurs."""
+
     op: str
     reason: str
     count: int
@@ -58,7 +68,7 @@ class Outside:
 
 @dataclasses.dataclass(frozen=True)
 class Placement:
-    """Where the ops of one range or module run, without those of the ones inside it."""
+    """Which engines run the ops of one range or module. Nested ranges and modules have their own rows."""
 
     name: str
     engines: tuple[int, ...]
@@ -69,6 +79,8 @@ class Placement:
 
 @dataclasses.dataclass(frozen=True)
 class TensorRT:
+    """How Torch-TensorRT would split the model between its engines and PyTorch."""
+
     engines: int
     ops_in_engines: int
     ops_outside_engines: int
@@ -79,21 +91,28 @@ class TensorRT:
 
 @dataclasses.dataclass(frozen=True)
 class Budget:
+    """The highest counts that a baseline allows. A count that is None is not checked."""
+
     eager_ops: int | None
     engines: int | None = None
     ops_outside_engines: int | None = None
     judges_functions: bool = False
-    """Whether the baseline holds fallbacks and recompiles, as those of earlier releases do not."""
+    """Whether the baseline lists fallbacks and recompiles. Those written by earlier releases do not."""
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Results:
+    """The counts and findings of an audit, and the verdict that follows from them.
+
+    Users get the subclass ``Report``, which adds printing and JSON.
+    """
+
     graph_count: int
     captured_ops: int
     eager_ops: int | None
-    """Forward ops that ran in a compiled call but outside any graph; None if they cannot be counted."""
+    """The number of forward ops in a compiled call that ran outside any graph, or None if unknown."""
     explain_break_count: int
-    """What ``torch._dynamo.explain`` says of the first call: its graphs, less one."""
+    """The break count as ``torch._dynamo.explain`` defines it: the first call's graphs, minus one."""
     calls: int
     breaks: tuple[Break, ...]
     fallbacks: tuple[Fallback, ...]
@@ -107,11 +126,11 @@ class Results:
     max_recompiles: int | None = None
     breaks_only: bool = False
     error: str | None = None
-    """What a compiled call has raised in place of a graph break or a fallback, as with ``fullgraph=True``."""
+    """The error that Dynamo raised instead of breaking the graph or falling back, as with ``fullgraph``."""
 
     @property
     def problems(self) -> list[str]:
-        """Why the audit fails, in a few words each."""
+        """The reasons why the audit fails, in a few words each. The list is empty if it passes."""
         problems = []
         if not self.graph_count and not (self.baseline and self.breaks):
             problems.append("nothing compiled")
@@ -119,11 +138,11 @@ class Results:
             problems.append("a compiled call raised")
         problems += self._new_findings()
         if self.baseline is not None and not self.breaks_only:
-            problems += self._rises(self.baseline)
+            problems += self._counts_over_budget(self.baseline)
         if self.max_recompiles is not None and len(self.recompiles) > self.max_recompiles:
             problems.append(f"recompiles: {len(self.recompiles)}, over the limit of {self.max_recompiles}")
         if self.tensorrt is not None:
-            problems += self._of_engines(self.tensorrt)
+            problems += self._engine_problems(self.tensorrt)
         failed_exports = [each for each in self.exports if each.error]
         return problems + [
             f"{'strict' if each.strict else 'non-strict'} export failed" for each in failed_exports
@@ -139,14 +158,15 @@ class Results:
         prefix = "" if self.baseline is None else "new "
         return [f"{prefix}{name}: {count}" for name, count in counts.items() if count]
 
-    def _of_engines(self, tensorrt: TensorRT) -> list[str]:
+    def _engine_problems(self, tensorrt: TensorRT) -> list[str]:
         if not tensorrt.engines and not (self.baseline and self.baseline.engines == 0):
             return ["no TensorRT engine was made"]
         if tensorrt.requires_full_compilation and tensorrt.ops_outside_engines:
             return [f"ops outside engines, despite require_full_compilation: {tensorrt.ops_outside_engines}"]
         return []
 
-    def _rises(self, budget: Budget) -> list[str]:
+    def _counts_over_budget(self, budget: Budget) -> list[str]:
+        """Return a message for each count that exceeds the baseline's."""
         counts = [("eager ops", budget.eager_ops, self.eager_ops)]
         if self.tensorrt:
             counts += [
@@ -161,4 +181,5 @@ class Results:
 
     @property
     def ok(self) -> bool:
+        """Whether the audit passes."""
         return not self.problems

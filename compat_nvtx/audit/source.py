@@ -1,4 +1,4 @@
-"""The syntax around a line of the user's code, and what its names refer to."""
+"""Inspect the AST around a line of the user's code, and resolve the names in it."""
 
 import ast
 import functools
@@ -10,9 +10,16 @@ from typing import Any
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 UNKNOWN = object()
+"""What ``resolve`` returns for a name that it cannot look up."""
 
 
 class SourceFile:
+    """One source file with its module's globals, parsed on first use.
+
+    ``Findings`` uses it to see which ``with`` statements, decorators and calls are on the line of a graph
+    break, and which objects they name.
+    """
+
     def __init__(self, filename: str, namespace: dict[str, Any]) -> None:
         self.filename = filename
         self.namespace = namespace
@@ -26,7 +33,7 @@ class SourceFile:
         if self._tree is None:
             try:
                 self._tree = ast.parse(self.text)
-            except (SyntaxError, ValueError):  # a notebook cell with magics, or a file edited meanwhile
+            except (SyntaxError, ValueError):  # It may be a cell with magics, or edited since its import.
                 self._tree = ast.Module([], [])
         return self._tree
 
@@ -34,7 +41,7 @@ class SourceFile:
         return self.lines[lineno - 1].strip() if 0 < lineno <= len(self.lines) else ""
 
     def statements_at(self, lineno: int) -> list[ast.stmt]:
-        """The statements that hold the line, outermost first."""
+        """Return the statements that contain the line, outermost first."""
         return [node for node in self._statements if first_line(node) <= lineno <= (node.end_lineno or 0)]
 
     @functools.cached_property
@@ -42,19 +49,20 @@ class SourceFile:
         return [node for node in ast.walk(self.tree) if isinstance(node, ast.stmt)]
 
     def function_name(self, lineno: int) -> str | None:
+        """Return the dotted name of the classes and functions around the line, or None at module level."""
         scopes = [
             node.name for node in self.statements_at(lineno) if isinstance(node, Function | ast.ClassDef)
         ]
         return ".".join(scopes) or None
 
     def own_statements(self, lineno: int) -> list[ast.stmt]:
-        """The function that holds the line, then its statements that do."""
+        """Return the innermost function that contains the line, followed by its statements that do."""
         statements = self.statements_at(lineno)
         starts = [index for index, node in enumerate(statements) if isinstance(node, Function)]
         return statements[starts[-1] if starts else 0 :]
 
     def heads_at(self, lineno: int) -> list[ast.expr]:
-        """The context managers of a ``with`` that begins on this line, or the decorator that is on it."""
+        """Return the context managers of the ``with`` header on this line, or the decorator on it."""
         for node in reversed(self.statements_at(lineno)):
             if isinstance(node, ast.With) and (lineno < node.body[0].lineno or lineno == node.lineno):
                 return [item.context_expr for item in node.items]
@@ -65,11 +73,12 @@ class SourceFile:
         return []
 
     def binds_a_name(self, head: ast.expr) -> bool:
-        """Whether this context manager has an ``as``, so that the code may use what it gives."""
+        """Return whether this context manager has an ``as`` clause, so that the code may use its value."""
         items = (item for node in self._statements if isinstance(node, ast.With) for item in node.items)
         return any(item.context_expr is head and item.optional_vars is not None for item in items)
 
     def calls_at(self, lineno: int) -> list[ast.Call]:
+        """Return the calls that span this line, within the innermost statement that contains it."""
         outermost = self.statements_at(lineno)[-1:]
         nodes = (node for statement in outermost for node in ast.walk(statement))
         return [
@@ -83,7 +92,7 @@ class SourceFile:
 
 
 def resolve(node: ast.expr, names: Mapping[str, Any]) -> Any:
-    """Return what a dotted name, or the one that is called, refers to. None of the user's code runs."""
+    """Return the object that a dotted name or a call's callee refers to, without running the user's code."""
     if isinstance(node, ast.Call):
         return resolve(node.func, names)
     if isinstance(node, ast.Name):
@@ -94,4 +103,5 @@ def resolve(node: ast.expr, names: Mapping[str, Any]) -> Any:
 
 
 def first_line(node: ast.stmt) -> int:
+    """Return a statement's first line, counting its decorators."""
     return min([node.lineno, *(each.lineno for each in getattr(node, "decorator_list", ()))])

@@ -1,4 +1,4 @@
-"""Put back what running a model changes."""
+"""Save and restore the state that running a model changes, such as buffers, caches and RNG state."""
 
 import contextlib
 import functools
@@ -19,12 +19,12 @@ MAX_OBJECTS = 100_000
 
 
 def _is_a(value: object, kinds: Any) -> bool:
-    """Unlike ``isinstance``, it does not ask a proxy."""
+    """Check the real type. Unlike ``isinstance``, this never reads a proxy's ``__class__``."""
     return issubclass(type(value), kinds)
 
 
 class _Snapshot:
-    """Every object that ``roots`` reach, nearest first, with what each holds now."""
+    """A breadth-first list of the objects reachable from ``roots``, with the references each holds now."""
 
     def __init__(self, roots: object) -> None:
         self.objects: list[Any] = [roots]
@@ -33,17 +33,17 @@ class _Snapshot:
         self._children: dict[int, list[Any]] = {id(roots): []}
         for value in self.objects:
             try:
-                self._take(value)
+                self._visit(value)
             except Exception as error:
                 self.failure = self.failure or describe(error)
 
-    def _take(self, value: Any) -> None:
+    def _visit(self, value: Any) -> None:
         held = self.held[id(value)] = [(holder, holder.read()) for holder in holders_of(value)]
         children = [each for _, content in held for each in content if not is_atom(each)]
         if _is_a(value, torch.Tensor):
             children.append(tensors.gradient_of(value))
         elif is_a_built_module(value):
-            # TorchScript keeps them in C++. It also finds them past the limit.
+            # Ask the module, since TorchScript keeps these in C++. This also works past MAX_OBJECTS.
             children += [*value.children(), *value.parameters(False), *value.buffers(False)]
         self._children[id(value)] = children
         for child in children:
@@ -56,7 +56,11 @@ class _Snapshot:
                 self.failure = f"the model reaches more than {MAX_OBJECTS:,} objects"
 
     def data_in(self, *starts: Any) -> dict[int, Any]:
-        """These and all that they hold, short of code, and of an object that has something running."""
+        """Return the objects reachable from ``starts``, keyed by id.
+
+        The search stops at code, and at any object but an ``nn.Module`` that is or holds a thread, a file, a
+        queue or an iterator.
+        """
         found, pending = {}, list(starts)
         while pending:
             value = pending.pop()
@@ -69,7 +73,7 @@ class _Snapshot:
         return found
 
     def variables(self) -> list[Any]:
-        """The values of closures, globals and class attributes."""
+        """Return the values of the closure variables, globals and class attributes in the snapshot."""
         named = (each for value in self.objects if is_code(value) for each in self._children[id(value)])
         return list({id(each): each for each in named}.values())
 
@@ -77,7 +81,9 @@ class _Snapshot:
         return any(_is_a(each, torch.Tensor) for each in self.data_in(value).values())
 
 
-class _Saved:
+class _SavedState:
+    """The state reachable from ``roots`` before the audit, which ``restore`` puts back in place."""
+
     def __init__(self, roots: tuple[object, ...], warn: Callable[[str], object]) -> None:
         self._roots, self._warn = roots, warn
         self._before = _Snapshot(roots)
@@ -85,7 +91,7 @@ class _Saved:
         if self._before.failure:
             warn(f"The audit may have changed some of the model's state: {self._before.failure}")
         for value in self._before.objects:
-            with self._or_warn(value):
+            with self._warn_on_error(value):
                 if _is_a(value, torch.Tensor):
                     self._restores.append((value, tensors.save(value)))
                 elif type(value) is torch.Generator:
@@ -93,11 +99,12 @@ class _Saved:
                 elif type(value) is random.Random:
                     self._restores.append((value, functools.partial(value.setstate, value.getstate())))
 
-    def _state(self) -> dict[int, Any]:
-        """Objects are put back whole or not at all, so that a cache and its length still agree.
+    def _objects_to_restore(self) -> dict[int, Any]:
+        """Choose the objects to restore, keyed by id.
 
-        A variable is never bound anew, and a container without a tensor keeps what it gained. It may be a
-        log, a registry, or something that is set up once.
+        An object is restored completely or not at all, so that a cache and its length still agree. A global
+        or closure variable is never rebound. A container in one is left alone unless it held a tensor, since
+        it may be a log, a registry or the result of a one-time setup.
         """
         before, after = self._before, _Snapshot(self._roots)
         kinds = torch.nn.Module | torch.optim.Optimizer | torch.Tensor
@@ -109,18 +116,19 @@ class _Saved:
         return before.data_in(*self._roots, *(each for each in before.objects if _is_a(each, kinds)), *caches)
 
     def restore(self) -> None:
-        for identity, value in self._state().items():
+        for identity, value in self._objects_to_restore().items():
             for holder, saved in self._before.held.get(identity, ()):
-                with self._or_warn(value):
+                with self._warn_on_error(value):
                     now = holder.read()
                     if holder.write and (len(now) != len(saved) or any(map(operator.is_not, now, saved))):
                         holder.write(saved)
         for value, restore in self._restores:
-            with self._or_warn(value):
+            with self._warn_on_error(value):
                 restore()
 
     @contextlib.contextmanager
-    def _or_warn(self, value: object) -> Iterator[None]:
+    def _warn_on_error(self, value: object) -> Iterator[None]:
+        """Turn a failure to save or restore ``value`` into a warning."""
         try:
             yield
         except Exception as error:
@@ -136,9 +144,9 @@ def modules_in(model: object) -> list[torch.nn.Module]:
 
 @contextlib.contextmanager
 def preserved(*roots: object, warn: Callable[[str], object] = lambda _: None) -> Iterator[None]:
-    """The tensors and modules that ``roots`` reach, whatever holds them, and the random state."""
+    """On exit, restore the tensors and modules reachable from ``roots``, the RNG states and the grad mode."""
     with contextlib.ExitStack() as stack:
-        stack.callback(_Saved(roots, warn).restore)
+        stack.callback(_SavedState(roots, warn).restore)
         devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []  # type: ignore[no-untyped-call]
         stack.enter_context(torch.random.fork_rng(devices))
         stack.callback(torch.set_grad_enabled, torch.is_grad_enabled())

@@ -1,4 +1,4 @@
-"""A dry run of Torch-TensorRT, by either of its two routes, and the table of what it would put in engines."""
+"""Dry-run Torch-TensorRT, through ``torch.compile`` or export, and tabulate which ops go into engines."""
 
 import contextlib
 import dataclasses
@@ -25,7 +25,12 @@ _ROUTES = ("torch_compile", "dynamo")
 
 
 class DryRun:
-    """Runs Torch-TensorRT's partitioner without building an engine, and adds what it found to a report."""
+    """Runs Torch-TensorRT's partitioner without building an engine, and adds what it found to a report.
+
+    ``audit_calls`` creates one for a TensorRT backend, compiles the model inside ``watching``, and then calls
+    ``added_to``. ``exports`` is true if the option ``ir="dynamo"`` asks for export instead of
+    ``torch.compile``.
+    """
 
     def __init__(self, model: Model, options: Mapping[str, Any], warn: Callable[[str], object]) -> None:
         try:
@@ -38,7 +43,7 @@ class DryRun:
         self.exports = route == "dynamo"
         self.options = dry_run_options(others, warn)
         self._requires_all = bool(self.options.pop("require_full_compilation", False))
-        if self._requires_all:  # it would raise at the first op, and we list them all
+        if self._requires_all:  # Left on, it would raise at the first unsupported op. We list them all.
             self.options["min_block_size"] = 1
         self._model, self._partitions = model, Partitions(model)
         if ranges.IMPLEMENTATION != "live":
@@ -50,7 +55,7 @@ class DryRun:
             yield
 
     def export_and_partition(self, inputs: Inputs) -> Report:
-        """Take the route of ``torch_tensorrt.compile(model, ir="dynamo")``, where Dynamo breaks no graph."""
+        """Audit ``torch_tensorrt.compile(model, ir="dynamo")``, which exports and so has no graph breaks."""
         export = check_export(self._model, inputs, strict=False)
         if export.error is None:
             args, kwargs = inputs
@@ -78,6 +83,7 @@ class DryRun:
         )
 
     def added_to(self, report: Report) -> Report:
+        """Return the report with a table of engines, grouped by range if there are any and else by module."""
         ops = list(self._partitions.ops())
         by_range = any(op.ranges for op in ops)
         groups: defaultdict[str, list[Op]] = defaultdict(list)

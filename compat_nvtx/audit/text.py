@@ -1,4 +1,4 @@
-"""A report for people."""
+"""Format an audit's results as text."""
 
 import dataclasses
 import itertools
@@ -14,6 +14,7 @@ _IN_BASELINE = " (in the baseline)"
 
 
 def as_text(report: Results) -> str:
+    """Return the report as it is printed: the verdict, the counts, each finding, and then the notes."""
     eager = "unknown" if report.eager_ops is None else report.eager_ops
     lines = [
         f"FAIL: {'; '.join(report.problems)}"
@@ -96,7 +97,7 @@ def _engine_table(tensorrt: TensorRT) -> list[str]:
 
 
 def _folded(rows: Sequence[Placement], separator: str) -> list[Placement]:
-    """In a long table, all that is inside one name shares a row if it is wholly in one engine."""
+    """Shorten a long table by merging all rows under one name, if their ops are all in the same engine."""
     if len(rows) <= _MAX_UNFOLDED_ROWS:
         return list(rows)
 

@@ -1,4 +1,4 @@
-"""Watch whatever is compiled inside a ``with``, and report on it."""
+"""Audit whatever is compiled inside a ``with`` block."""
 
 import contextlib
 import dataclasses
@@ -20,7 +20,10 @@ from .report import Report
 
 @contextlib.contextmanager
 def own_work() -> Iterator[None]:
-    """What the model raises must be caught inside, so that all that is left is ours."""
+    """Report any unexpected exception as a failure of the audit itself, by raising ``InputError``.
+
+    The block must catch the model's own exceptions, or they would be blamed on the audit.
+    """
     try:
         yield
     except InputError:
@@ -35,16 +38,16 @@ def own_work() -> Iterator[None]:
 def watch(
     *, baseline: FilePath | None = None, max_recompiles: int | None = None, breaks_only: bool = False
 ) -> Iterator[Report]:
-    """Judge whatever the ``with`` block compiles and calls, in whatever way your own code does that.
+    """Audit whatever the ``with`` block compiles and calls, however your own code does that.
 
     The report is complete when the block ends. A failed audit raises nothing, so check ``report.ok``.
     Dynamo's in-memory caches are cleared before and after, so that functions which were compiled earlier are
-    judged too. If there can be no verdict, ``AuditError`` is raised.
+    audited too. If the audit cannot run, ``AuditError`` is raised.
 
     Args:
         baseline: The path of a file with accepted findings. Only new ones then fail the audit.
         max_recompiles: The audit fails if there are more recompiles than this. By default there is no limit.
-        breaks_only: If true, the baseline's counts of ops and engines are not judged.
+        breaks_only: If true, the baseline's counts of ops and engines are not checked.
 
     >>> import torch
     >>> from compat_nvtx.audit import watch
@@ -73,10 +76,15 @@ def watch(
 
 
 class Auditor:
-    """Collects the findings of one process. ``watch`` has one for its block, and a script one per process."""
+    """Collects the audit's results in one process.
+
+    It connects a ``Watcher``, which hooks into Dynamo, to ``Findings``, which explains what the hooks saw,
+    and builds a ``Report`` from both. ``watch`` creates one for its block. An audited script has one in each
+    of its processes.
+    """
 
     active: ClassVar[list["Auditor"]] = []
-    """Those that are running, innermost last."""
+    """The auditors that are running, innermost last."""
 
     def __init__(self, on_call_end: Callable[[], None] = lambda: None) -> None:
         self._findings = Findings()
@@ -86,11 +94,12 @@ class Auditor:
     def _add(self, attempt: Attempt) -> None:
         try:
             self._findings.add(attempt)
-        except Exception as error:  # inside Dynamo, it would change what compiles
+        except Exception as error:  # Raising inside Dynamo would change what compiles, so `report` raises it.
             self._failure = self._failure or error
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
+        """Install the hooks for the duration of the block."""
         with nvtx_as_on_a_cuda_build(), self.watcher.watching():
             Auditor.active.append(self)
             try:
@@ -99,6 +108,7 @@ class Auditor:
                 Auditor.active.remove(self)
 
     def start_afresh(self) -> None:
+        """Drop the results so far, as a forked child must."""
         self._findings = Findings()
         self.watcher.start_afresh()
 
@@ -107,6 +117,7 @@ class Auditor:
         return len(self._findings.recompiles)
 
     def report(self) -> Report:
+        """Return a report of the results so far, or raise if one of the audit's hooks has failed."""
         watcher, findings = self.watcher, self._findings
         if self._failure:
             raise self._failure

@@ -15,7 +15,11 @@ _TAKES_ANYTHING = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
 
 
 def function_behind(code: CodeType, variables: Mapping[str, Any], traced: Collection[CodeType]) -> CodeType:
-    """``code`` is what Dynamo compiled, and ``traced`` all that it went through, in order."""
+    """Return the code of the user's function that a compiled wrapper calls.
+
+    ``code`` is the frame that Dynamo compiled, ``variables`` are its locals, and ``traced`` is every code
+    object that Dynamo traced, in order. If no wrapped function is found, this may return ``code`` itself.
+    """
     seen = set()
     while (wrapped := _wrapped_by(code, variables, traced)) is not None and id(wrapped) not in seen:
         seen.add(id(wrapped))
@@ -29,6 +33,7 @@ def function_behind(code: CodeType, variables: Mapping[str, Any], traced: Collec
 
 
 def _wrapped_by(code: CodeType, variables: Mapping[str, Any], traced: Collection[CodeType]) -> Any:
+    """Return the callable that ``code`` wraps, or None if it does not look like a decorator's wrapper."""
     held = [variables.get(name) for name in code.co_freevars]
     wrappers: list[Any] = list(filter(inspect.isfunction, gc.get_referrers(code))) if held else []
     if code.co_name == "__call__" and code.co_argcount:  # the decorator is a class
@@ -38,13 +43,14 @@ def _wrapped_by(code: CodeType, variables: Mapping[str, Any], traced: Collection
     declared = {id(getattr(each, "__dict__", {}).get("__wrapped__")) for each in wrappers}
     if code.co_flags & _TAKES_ANYTHING != _TAKES_ANYTHING or not declared.isdisjoint(map(id, called)):
         return next((each for each in called if id(each) in declared), None)
-    # Those in the wrapper's own file are likelier to be its helpers.
+    # Prefer a callable from another file. One in the wrapper's own file is more likely a helper.
     return min(
         called, key=lambda each: _function_of(each).__code__.co_filename == code.co_filename, default=None
     )
 
 
 def _function_of(value: Any) -> Any:
+    """Return the Python function that calling ``value`` runs, or None if there is none."""
     if isinstance(value, functools.partial):
         value = value.func
     if isinstance(value, torch.nn.Module):

@@ -1,4 +1,4 @@
-"""Where and when a result was measured."""
+"""Describe the hardware, software and command with which a benchmark ran."""
 
 import contextlib
 import dataclasses
@@ -21,6 +21,7 @@ from ..util.children import ChildError, run_child
 
 
 def now() -> str:
+    """Return the current UTC time in ISO 8601 format."""
     return datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="milliseconds")
 
 
@@ -31,6 +32,7 @@ def _or_none(probe: Callable[[], str]) -> str | None:
 
 
 def _git(*arguments: str) -> list[str] | None:
+    """Return the output lines of a git command, or None if it fails."""
     try:
         return run_child(["git", "--no-optional-locks", *arguments])
     except ChildError:
@@ -38,7 +40,7 @@ def _git(*arguments: str) -> list[str] | None:
 
 
 def anonymous(argument: str, user: str | None, host: str | None) -> str:
-    """A command's paths and arguments tend to hold the names that a record must not."""
+    """Remove absolute folders, IPv4 addresses, and the user and host names from a command-line argument."""
     argument = re.sub(r"(^|=)(?:[A-Za-z]:)?[/\\]\S.*[/\\]", r"\1.../", argument)
     argument = re.sub(r"(?<![\w.])[0-9]{1,3}(\.[0-9]{1,3}){3}(?![\w.])", "ADDRESS", argument)
     for name, stand_in in ((host, "HOST"), (host and host.partition(".")[0], "HOST"), (user, "USER")):
@@ -48,7 +50,7 @@ def anonymous(argument: str, user: str | None, host: str | None) -> str:
 
 
 def describe_session(start: str, *, identify: bool) -> SessionData:
-    """The session from ``start`` until now."""
+    """Describe a benchmark that ran from ``start`` until now. It is anonymous unless ``identify`` is true."""
     end, devices = now(), machine.probe_devices()
     process = machine.describe_process()
     user, host = _or_none(getpass.getuser), _or_none(socket.gethostname)

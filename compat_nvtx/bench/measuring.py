@@ -22,7 +22,7 @@ _MIN_SAMPLES = 10
 
 
 def _clock() -> float:
-    """The time at which the devices have done all that they were given. It never creates a context."""
+    """Synchronize the devices, and return the time. This never creates a CUDA context."""
     wait_for_devices()
     wait_for_others()
     return time.perf_counter()
@@ -35,7 +35,7 @@ def _seconds_per_call(func: Callable[[], object], calls: int = 1) -> float:
     return (_clock() - start) / calls
 
 
-def _check(func: object, warm_up: object, iters: object) -> None:
+def _check_arguments(func: object, warm_up: object, iters: object) -> None:
     if not callable(func):
         raise TypeError(f"func must be callable, such as lambda: model(x), not {type(func).__name__}")
     for name, value, least in (("warm_up", warm_up, 0), ("iters", iters, 1)):
@@ -44,12 +44,17 @@ def _check(func: object, warm_up: object, iters: object) -> None:
 
 
 def time_func(func: Callable[[], object], warm_up: int = 25, iters: int = 50) -> float:
-    """The mean seconds per call of ``func``, with the work that it leaves on the device.
+    """Return the mean seconds per call of ``func``, including the work that it queues on the device.
+
+    Args:
+        func: The callable to time. It takes no arguments, as in ``lambda: model(x)``.
+        warm_up: The number of untimed calls to make first.
+        iters: The number of timed calls. The device is synchronized before the first and after the last.
 
     >>> from compat_nvtx import bench
     >>> seconds = bench.time_func(lambda: sum(range(100)), warm_up=2, iters=5)
     """
-    _check(func, warm_up, iters)
+    _check_arguments(func, warm_up, iters)
     for _ in range(warm_up):
         func()
     return _seconds_per_call(func, iters)
@@ -66,24 +71,34 @@ def measure(
     engine_file: FilePath | None = None,
     identify: bool = False,
 ) -> PerfResult:
-    """Time the first call of ``func`` apart, make ``warm_up`` more, and then take samples.
+    """Benchmark ``func``, and return its timing statistics, its peak memory and a description of the machine.
 
-    With ``iters``, each of that many calls is a sample. Without, calls run for a second, in blocks
-    long enough for the clock not to matter. ``load_engine`` is called once, first, and timed.
-    ``identify`` puts the user name, the host name and the address in the record.
+    The first call is timed separately, since it may compile. The warm-up calls follow, and then the samples.
+
+    Args:
+        func: The callable to time. It takes no arguments, as in ``lambda: model(x)``.
+        warm_up: The number of untimed calls between the first call and the samples.
+        iters: The number of samples, each of one call. By default, calls run for at least a second, in blocks
+            long enough to make the clock's overhead negligible.
+        name: The name of the result. By default it is the name of ``func``.
+        items_per_call: The number of items that one call processes, such as the batch size. The throughput is
+            this divided by the median time.
+        load_engine: A callable that loads the model or engine. It is called once, before ``func``, and timed.
+        engine_file: The path of an engine file whose size is recorded. It must exist after the first call.
+        identify: If true, the result includes the user name, host name, IP address and unredacted command.
 
     >>> from compat_nvtx import bench
     >>> result = bench.measure(lambda: sum(range(100)), iters=5, name="sum")
     >>> result.name, result.samples
     ('sum', 5)
     """
-    _check(func, warm_up, 1 if iters is None else iters)
+    _check_arguments(func, warm_up, 1 if iters is None else iters)
     if not 0 < items_per_call < math.inf:
         raise ValueError(f"items_per_call must be above 0, not {items_per_call!r}")
     start, memory = now(), PeakMemory()
     load_seconds = None if load_engine is None else _seconds_per_call(load_engine)
     first_call = _seconds_per_call(func)
-    # After the first call, which may be what builds the file.
+    # Check only now, since the first call may be what builds the file.
     if engine_file is not None and not os.path.isfile(engine_file):
         raise InputError(f"there is no engine file {os.fspath(engine_file)}")
     for _ in range(warm_up):
@@ -103,10 +118,11 @@ def measure(
 
 
 def _samples_in_blocks(func: Callable[[], object]) -> list[float]:
+    """Return the seconds per call of each timed block, or nothing if torch's ``Timer`` cannot be imported."""
     try:
         from torch.utils.benchmark import Timer
     except ImportError:  # it needs setuptools, which old releases of torch do not install
         return []
-    # By default it would start CUDA, and run torch on one thread.
+    # With its defaults, Timer would initialize CUDA and limit torch to one thread.
     timer = Timer("func()", timer=_clock, globals={"func": func}, num_threads=torch.get_num_threads())
     return list(timer.blocked_autorange(min_run_time=_MIN_SECONDS).times)

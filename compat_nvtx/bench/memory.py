@@ -1,4 +1,4 @@
-"""Peak memory over a stretch of a process."""
+"""Measure the peak CPU and GPU memory of a benchmark."""
 
 import contextlib
 import re
@@ -14,7 +14,11 @@ def _started_gpus() -> range:
 
 
 class PeakMemory:
-    """Making one resets the peaks that Linux and torch keep for the process."""
+    """The peak memory usage since this object was created.
+
+    ``measure`` creates one for each benchmark. Doing so resets the peaks that Linux and torch's CUDA
+    allocator keep for the whole process.
+    """
 
     def __init__(self) -> None:
         self._was_reset = False
@@ -26,12 +30,12 @@ class PeakMemory:
             torch.cuda.reset_peak_memory_stats(device)
 
     def cpu_bytes(self) -> int | None:
-        """The process's resident memory. Without a reset, only a new peak is known to be this stretch's."""
+        """Return the peak resident memory, or None if it is unknown or may predate this object."""
         peak = _peak_resident_bytes()
         return peak if self._was_reset or peak != self._earlier_peak else None
 
     def gpu_bytes(self) -> int | None:
-        """What torch's allocator had handed out, summed over the devices."""
+        """Return the peak allocated CUDA memory summed over devices, or None if CUDA is not initialized."""
         return sum(map(torch.cuda.max_memory_allocated, _started_gpus())) if _started_gpus() else None
 
 

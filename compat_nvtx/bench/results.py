@@ -1,4 +1,4 @@
-"""Benchmark results, and their files."""
+"""Summarize benchmark samples, and save and load the results."""
 
 import dataclasses
 import json
@@ -15,6 +15,7 @@ from ..util.files import FilePath
 def from_samples(
     name: str, samples: Sequence[float], session: SessionData, items_per_call: float = 1
 ) -> PerfResult:
+    """Compute the statistics of ``samples``, which are in seconds per call."""
     median = statistics.median(samples)
     quartiles = statistics.quantiles(samples, method="inclusive") if len(samples) > 1 else None
     return PerfResult(
@@ -35,19 +36,26 @@ def _as_dicts(results: PerfResult | Iterable[PerfResult]) -> list[dict[str, Any]
 
 
 def write_json(path: FilePath, results: PerfResult | Iterable[PerfResult]) -> None:
-    """A versioned record, for ``read_json`` and ``compat-nvtx compare``.
+    """Save results as versioned JSON, which ``read_json`` and ``compat-nvtx compare`` can read.
+
+    Args:
+        path: The file to write.
+        results: One result of ``measure``, or several.
 
     >>> from compat_nvtx import bench
     >>> result = bench.measure(lambda: sum(range(100)), iters=5, name="sum")
     >>> bench.write_json("record.json", result)
     """
     content = {"results": _as_dicts(results)}
-    benchmarks.checked(content, "the record to write")  # so that what is written can be read
+    benchmarks.checked(content, "the record to write")  # Never write a file that cannot be read back.
     files.write_json(path, files.versioned(benchmarks.KIND, benchmarks.FORMAT_VERSION, content))
 
 
 def read_json(path: FilePath) -> list[PerfResult]:
-    """The results in a file of ``write_json``.
+    """Load the results that ``write_json`` has saved.
+
+    Args:
+        path: The file to read.
 
     >>> from compat_nvtx import bench
     >>> result = bench.measure(lambda: sum(range(100)), iters=5, name="sum")
@@ -59,7 +67,11 @@ def read_json(path: FilePath) -> list[PerfResult]:
 
 
 def write_csv(path: FilePath, results: PerfResult | Iterable[PerfResult]) -> None:
-    """A row for each result, with its session in the last columns.
+    """Save results as CSV, with one row per result and the machine's description in the last columns.
+
+    Args:
+        path: The file to write.
+        results: One result of ``measure``, or several.
 
     >>> from compat_nvtx import bench
     >>> result = bench.measure(lambda: sum(range(100)), iters=5, name="sum")

@@ -1,1 +1,1 @@
-"""``compat-nvtx doctor --check``: run a tiny model in each way, and see which ways really carry ranges."""
+"""``compat-nvtx doctor --check`` runs a tiny model on each backend, and checks that its ranges appear."""

@@ -1,4 +1,4 @@
-"""The process of the check, with timing on: ``python -m compat_nvtx.check.child (cold | warm) RESULT``."""
+"""The check's subprocess, run with timing on: ``python -m compat_nvtx.check.child cold|warm RESULT``."""
 
 import dataclasses
 import sys
@@ -20,7 +20,7 @@ _BACKWARD = [tuple(f"{name} (backward)" for name in path) for path in _FORWARD]
 
 
 def _run(way: Way, device: str, *, annotated: bool) -> dict[tuple[str, ...], int]:
-    """The count of each path in one call."""
+    """Run the model twice, and return how often each path of ranges was entered in the second call."""
     torch.compiler.reset()
     model = Tiny(annotated=annotated, breaks=way.breaks).to(device)
     inputs = torch.ones(INPUT_SHAPE, device=device), 7
@@ -37,6 +37,7 @@ def _run(way: Way, device: str, *, annotated: bool) -> dict[tuple[str, ...], int
 
 
 def _check(way: Way, device: str) -> Result:
+    """Check that each expected range appears exactly once, and that the library gives no warning."""
     if way.is_compiled and TOO_OLD:
         return Result(way.name, device, "skipped", TOO_OLD)
     hits, warned = cache_hits(), len(warnings_so_far())
@@ -59,12 +60,13 @@ def _check(way: Way, device: str) -> Result:
 
 
 def main(ways: str, path: str) -> None:
+    """Run the "cold" or "warm" checks on the CPU and any CUDA device, and write the results to ``path``."""
     devices = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
     results = []
     for device in devices:
         for way in COLD if ways == "cold" else WARM:
             results.append(dataclasses.asdict(_check(way, device)))
-            write_json(path, results)  # each time, in case the next one crashes
+            write_json(path, results)  # Write after each check, in case the next one crashes.
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What was chosen, why, and what could stand in the way of a profile."""
+"""Describe the installation for ``compat-nvtx doctor``."""
 
 import dataclasses
 from typing import Any
@@ -13,6 +13,7 @@ from ..settings import SETTINGS
 
 
 def examine() -> dict[str, Any]:
+    """Return the chosen implementation, the versions, the devices, and any problems that affect profiling."""
     environment = ranges.ENVIRONMENT
     process, devices = machine.describe_process(), machine.probe_devices()
     warnings = [*SETTINGS.problems]

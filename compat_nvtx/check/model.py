@@ -1,4 +1,4 @@
-"""The tiny model, and the ways to run it."""
+"""The tiny model of the check, and the configurations in which it is run."""
 
 import contextlib
 from collections.abc import Callable
@@ -12,7 +12,7 @@ INPUT_SHAPE = (8, 8)
 
 
 class Tiny(torch.nn.Module):
-    """It has a module's range, a name that is read on each call, library calls and a generated kernel."""
+    """A model that covers a submodule's range, a dynamic range name, library calls and a generated kernel."""
 
     def __init__(self, *, annotated: bool, breaks: bool = False) -> None:
         super().__init__()
@@ -32,6 +32,8 @@ class Tiny(torch.nn.Module):
 
 
 class Way(NamedTuple):
+    """One configuration to check. ``prepare`` compiles or exports the model, and returns what to call."""
+
     name: str
     prepare: Callable[[Tiny, tuple[Any, ...]], Callable[..., torch.Tensor]]
     backward: bool = False
@@ -60,5 +62,6 @@ COLD = (
     Way("strict export", _exported(strict=True)),
     Way("non-strict export", _exported(strict=False)),
 )
+"""The configurations that the first process runs, starting with empty compile caches."""
 WARM = (Way("Inductor, warm cache", _compiled("inductor"), backward=True),)
-"""For a second process, with the caches of the first."""
+"""The configurations that a second process runs, with the caches that the first has filled."""

@@ -1,4 +1,4 @@
-"""Run the check in processes of its own, where ranges are on and the compile caches start empty."""
+"""Run the check in subprocesses, where ranges are on and the compile caches start empty."""
 
 import json
 import os
@@ -16,6 +16,7 @@ _TIMEOUT_SECONDS = 900
 
 
 def run_check() -> Iterator[Result]:
+    """Yield the results of a process with cold caches, and then of one that reuses those caches."""
     with tempfile.TemporaryDirectory() as folder:
         left_out = (STEPS, *FILE_VARIABLES.values())
         environment = {name: value for name, value in os.environ.items() if name not in left_out}
@@ -25,6 +26,7 @@ def run_check() -> Iterator[Result]:
 
 
 def _run_child(ways: str, results: Path, environment: dict[str, str]) -> Iterator[Result]:
+    """Yield the results of one subprocess, followed by a failed result if it crashed or timed out."""
     command = [sys.executable, "-m", f"{__package__}.child", ways, str(results)]
     problem = None
     try:

@@ -1,4 +1,4 @@
-"""What the check found for one way of running a model."""
+"""The result type of ``compat-nvtx doctor --check``."""
 
 import dataclasses
 from typing import Literal
@@ -6,8 +6,10 @@ from typing import Literal
 
 @dataclasses.dataclass(frozen=True)
 class Result:
+    """Whether ranges work in one configuration, named by ``path``, on one device."""
+
     path: str
     device: str
     status: Literal["ok", "failed", "skipped"]
-    """Skipped: this torch is too old for it, or cannot run it here even without ranges."""
+    """A check is skipped if torch is too old, fails even without ranges, or misses an expected cache hit."""
     detail: str = ""

@@ -1,1 +1,1 @@
-"""The audit's uses of private API, of torch and of Torch-TensorRT."""
+"""The parts of the audit that use private APIs of torch and Torch-TensorRT."""

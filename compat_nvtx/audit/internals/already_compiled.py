@@ -1,4 +1,4 @@
-"""Tell what a program has passed to ``torch.compile`` itself, and run that without the compiler."""
+"""Detect models that the user has already compiled, and run them without the compiler."""
 
 import contextlib
 import inspect
@@ -9,7 +9,7 @@ from torch._dynamo import config, eval_frame
 
 
 def is_compiled(value: Any) -> bool:
-    """Whether this is a compiled function, or a module whose own call is compiled in any of torch's ways."""
+    """Return whether this is a compiled function, or a module whose call or ``forward`` is compiled."""
     if isinstance(value, eval_frame.OptimizedModule):
         return True
     if isinstance(value, torch.nn.Module):
@@ -21,6 +21,7 @@ def is_compiled(value: Any) -> bool:
 
 
 def running_eagerly() -> contextlib.AbstractContextManager[object]:
+    """Return a context manager in which compiled functions run eagerly."""
     set_stance = getattr(torch.compiler, "set_stance", None)  # from torch 2.6
     manager: contextlib.AbstractContextManager[object] = (
         config.patch(disable=True) if set_stance is None else set_stance("force_eager")

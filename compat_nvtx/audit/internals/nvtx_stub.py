@@ -1,4 +1,4 @@
-"""A CPU build's ``torch.cuda.nvtx`` raises. Let code that is written for a GPU be audited on one."""
+"""Stub out ``torch.cuda.nvtx`` on a CPU build, where it raises, so that GPU code can be audited there."""
 
 import contextlib
 import types
@@ -11,8 +11,8 @@ from ...internals.patches import Patch, temporarily
 
 def _as_on_a_cuda_build(bindings: Any) -> Any:
     if isinstance(bindings, types.ModuleType) or bindings.rangePushA is not getattr(bindings, "_fail", None):
-        return bindings  # they are real, or someone has put working ones there
-    # As opaque to Dynamo as the real bindings, and with the same results when no profiler is attached.
+        return bindings  # The bindings are real, or someone has already replaced them.
+    # Like the real bindings with no profiler attached, the stubs break the graph and return -1 or None.
     number, nothing = (torch.compiler.disable(lambda *args, result=result: result) for result in (-1, None))  # type: ignore[no-untyped-call]
     return types.SimpleNamespace(
         rangePushA=number, rangePop=number, rangeStartA=number, rangeEnd=nothing, markA=nothing
@@ -20,6 +20,7 @@ def _as_on_a_cuda_build(bindings: Any) -> Any:
 
 
 def nvtx_as_on_a_cuda_build() -> contextlib.AbstractContextManager[None]:
+    """Return a context manager in which ``torch.cuda.nvtx`` behaves as it does on a CUDA build."""
     return temporarily(
         Patch(
             "torch.cuda.nvtx:_nvtx",

@@ -1,4 +1,4 @@
-"""Check the options of a dry run. Torch-TensorRT would pass over a misspelt one without a word."""
+"""Validate the options of a dry run, since Torch-TensorRT silently ignores a misspelt one."""
 
 import dataclasses
 import difflib
@@ -19,6 +19,7 @@ _SHORT_TYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "fp8":
 
 
 def dry_run_options(options: Mapping[str, Any], warn: Callable[[str], object]) -> dict[str, Any]:
+    """Validate the user's options, and return them with those added that make the compilation a dry run."""
     fields = dataclasses.fields(importlib.import_module(f"{PACKAGE}._settings").CompilationSettings)
     defaults = {field.name: field.default for field in fields} | dict.fromkeys(_OTHER_OPTIONS)
     checked = {}
@@ -38,6 +39,7 @@ def dry_run_options(options: Mapping[str, Any], warn: Callable[[str], object]) -
 
 
 def _checked(name: str, value: Any, default: Any) -> Any:
+    """Convert an option's value, which may be text from the command line, to what Torch-TensorRT expects."""
     if name.endswith("_precision_type"):
         return _dtype(value)
     if name.endswith(("_precisions", "_ops", "_modules", "_nodes")):
@@ -63,7 +65,7 @@ def _dtype(value: Any) -> Any:
 
 
 def _op(value: Any) -> Any:
-    """Torch-TensorRT knows an op by its whole name alone."""
+    """Return an op's full ``torch.ops`` name, which is the only spelling that Torch-TensorRT matches."""
     value = str(value) if hasattr(value, "overloads") else value
     if not isinstance(value, str) or value.startswith("_operator."):
         return value

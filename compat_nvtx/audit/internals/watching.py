@@ -20,12 +20,18 @@ from .eager_ops import EagerOpCounter
 
 
 def is_a_refusal(error: BaseException | None) -> bool:
-    """Whether Dynamo has raised this in place of a graph break or a fallback to eager."""
+    """Return whether Dynamo raised this error instead of breaking the graph or falling back to eager."""
     limits = [each for name, each in vars(exc).items() if name.startswith("FailOn")]
     return isinstance(error, (exc.Unsupported, exc.UserError, *limits))
 
 
 class Watcher:
+    """Hooks into Dynamo to count compiled calls, their graphs, and the ops that run outside graphs.
+
+    ``Auditor`` owns one. ``on_attempt`` is called for each attempt to compile a frame, and ``on_call_end``
+    after each outermost call of a compiled function.
+    """
+
     def __init__(
         self, on_attempt: Callable[[Attempt], None], on_call_end: Callable[[], None] = lambda: None
     ) -> None:
@@ -40,12 +46,12 @@ class Watcher:
         self._patches: list[Patch] = []
         self._failure: str | None = None
         self.refusal: str | None = None
-        """The error with which Dynamo has refused a call, as it does under ``fullgraph=True``."""
+        """The first error that Dynamo raised instead of a graph break, as under ``fullgraph=True``."""
         self._undo = contextlib.ExitStack()
 
     @property
     def eager_ops(self) -> int | None:
-        """Of each compiled function's worst call, so that the number of steps does not matter."""
+        """The sum of each compiled function's highest count in one call, which does not grow with steps."""
         return None if self._counter.unknown_because else sum(self._most_eager_ops.values())
 
     @property
@@ -53,17 +59,18 @@ class Watcher:
         return self._counter.unknown_because
 
     def start_afresh(self) -> None:
-        """Forget what has been seen, as a forked child must."""
+        """Reset the counts, as a forked child must."""
         self.ops_per_graph, self._most_eager_ops, self._in_call = [], {}, threading.Lock()
         self.calls = self.graphs_in_first_call = 0
 
     def failure(self) -> str | None:
-        """Why what it saw cannot be trusted."""
+        """Return why the results cannot be trusted, or None if every hook worked."""
         failed = (patch.target for patch in self._patches if patch.failures)
         return self._failure or next((f"{each} is not as expected" for each in failed), None)
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
+        """Install the hooks for the duration of the block."""
         self._patches = [
             *AttemptWatcher(self._on_attempt, around_each=self._counter.paused).patches(STAGE, LOSS),
             watch("torch._dynamo.output_graph:OutputGraph.call_user_compiler", self._call_user_compiler),
@@ -72,7 +79,7 @@ class Watcher:
         with self._undo as stack:
             stack.enter_context(self._counter.installed())
             stack.enter_context(temporarily(*self._patches))
-            # The functions that were compiled before the audit began.
+            # Also hook the functions that were compiled before the audit began.
             for each in gc.get_referrers(eval_frame.OptimizeContext):
                 if type(each) is eval_frame.OptimizeContext:
                     self._follow_calls(each)
@@ -86,6 +93,7 @@ class Watcher:
         return None
 
     def _follow_calls(self, context: Any) -> None:
+        """Add entry and exit hooks to one compiled function, so that its calls and eager ops are counted."""
         identity = object()
 
         @never_compiled
@@ -98,30 +106,31 @@ class Watcher:
 
         @never_compiled
         def enter() -> Callable[[], None]:
-            if not (self._active and self._in_call.acquire(blocking=False)):  # nested, or another thread's
+            if not (self._active and self._in_call.acquire(blocking=False)):  # Another call is active.
                 return nothing
             call_without_dynamo(self._counter.start)
             return leave
 
-        # Last, so that the others have cleaned up when `on_call_end` stops the program.
+        # Ours goes last, so that the other hooks have cleaned up if `on_call_end` stops the program.
         context.enter_exit_hooks.append(enter)
         self._undo.callback(context.enter_exit_hooks.remove, enter)
 
     def _end_call(self, identity: object) -> None:
         try:
             self._most_eager_ops[identity] = max(self._counter.stop(), self._most_eager_ops.get(identity, 0))
-        except Exception as error:  # here, it would pass for the model's
+        except Exception as error:  # Raised here, it would look like the model's own error.
             self._failure = self._failure or f"eager ops could not be counted: {describe(error)}"
         if is_a_refusal(error_in_flight := sys.exc_info()[1]):
             self.refusal = self.refusal or short_reason(str(error_in_flight))
         self.calls += 1
         if self.calls == 1:
             self.graphs_in_first_call = len(self.ops_per_graph)
-        if self._in_call.locked():  # it is a new one if the call has forked
+        if self._in_call.locked():  # After a fork inside the call, the lock is new and not held.
             self._in_call.release()
         self._on_call_end()
 
     def _call_user_compiler(self, output: Any, gm: Any, *_: object, **__: object) -> Hook:
+        """Count a new graph's ops, and wrap the compiled graph so that its ops do not count as eager."""
         ops = sum(node.op.startswith("call_") for node in tags.nodes_of(gm))
         compiled = yield
         self.ops_per_graph.append(ops)
