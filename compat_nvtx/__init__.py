@@ -1,6 +1,7 @@
-"""NVTX ranges that never change what the compiler does.
+"""NVTX ranges that never change what ``torch.compile`` does.
 
-The switches are read here. All else waits for torch, so that reading saved files needs none.
+The environment variables are read on import. The rest of the package is loaded when torch is imported, so
+that saved result files can be read without torch.
 """
 
 import importlib
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from .settings import SETTINGS as _SETTINGS
 from .util import imports as _imports
-from .util import signals as signals  # `run` needs it if a signal interrupts the rest
+from .util import signals as signals  # `run` needs this if a signal interrupts the later imports
 
 __all__ = [
     "IMPLEMENTATION",
@@ -28,17 +29,18 @@ __all__ = [
 
 
 def _load() -> None:
+    """Import the public names into this module, and start timing if it is enabled."""
     from . import ranges
     from .ranges import modules, third_party
 
     names = vars(modules) | vars(third_party) | vars(ranges)
     globals().update({name: names[name] for name in __all__})
     if _SETTINGS.timing:
-        importlib.import_module(f"{__name__}.timing")  # which reports at exit
+        importlib.import_module(f"{__name__}.timing")  # it prints its report at exit
 
 
 def _load_after_torch() -> None:
-    if not _imports.is_importing_from(__name__):  # or that module is not ready to be imported again
+    if not _imports.is_importing_from(__name__):  # a half-imported submodule cannot be imported again
         _load()
 
 
@@ -60,7 +62,7 @@ if TYPE_CHECKING:
 elif "torch" in sys.modules:
     _load()
 else:
-    # The names cannot wait for their first use: in compiled code, Dynamo would trace the import.
+    # Load as soon as torch is imported: on first use in compiled code, Dynamo would trace the import.
     _imports.after_import("torch", _load_after_torch)
     _imports.after_import(f"{__name__}.ranges", _load)
 

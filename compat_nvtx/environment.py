@@ -1,4 +1,7 @@
-"""What is installed. Torch-TensorRT is never imported: that takes seconds and starts CUDA."""
+"""Detect the installed versions of torch and Torch-TensorRT.
+
+Torch-TensorRT is never imported, because that takes seconds and initializes CUDA.
+"""
 
 import re
 from importlib import metadata, util
@@ -16,13 +19,18 @@ UNREADABLE = "unreadable"
 
 
 class Environment(NamedTuple):
+    """The installed versions that decide which range implementation is used."""
+
     torch: str
     torch_tensorrt: str | None
-    """None if absent; ``UNREADABLE`` if present without a version."""
+    """This is None if it is not installed, and ``UNREADABLE`` if its version cannot be read."""
 
 
 def parse_release(version: str) -> Release | None:
-    """Major and minor. Pre-releases count as their release: NGC ships 2.13 as ``2.13.0a0``."""
+    """Return the major and minor version, or None if they cannot be parsed.
+
+    A pre-release counts as its release, because NGC ships 2.13 as ``2.13.0a0``.
+    """
     try:
         parsed = Version(version)
     except (InvalidVersion, ValueError) as error:
@@ -34,10 +42,11 @@ def parse_release(version: str) -> Release | None:
 
 
 TORCH = parse_release(str(torch.__version__)) or (99, 0)
-"""An unreadable version counts as new, so that what it lacks is noticed and warned of."""
+"""An unreadable torch version is treated as the newest, so that a missing internal causes a warning."""
 
 
 def distribution_version(name: str) -> str | None:
+    """Return a package's version, None if it is not installed, or ``UNREADABLE``."""
     try:
         return metadata.distribution(name).metadata["Version"] or UNREADABLE
     except metadata.PackageNotFoundError:

@@ -1,12 +1,15 @@
-"""What a range or a row is. A name is only for showing: nothing is read back out of one."""
+"""Classify ranges and report rows. Names are only for display, so code checks a ``Kind`` instead."""
 
 from typing import Literal, NamedTuple
 
 Role = Literal["range", "mixed", "collective", "shape", "outside", "garbage", "replay", "overflow"]
-"""A "shape" holds a model's calls with one pattern of sizes. Each of the last four is one row of ours."""
+"""A "shape" row groups a model's calls that have one pattern of input sizes.
+
+Each of the last four roles belongs to one built-in row.
+"""
 Phase = Literal["forward", "backward", "recompute"]
 RangePath = tuple[str, ...]
-"""The names of some nested ranges, outermost first."""
+"""A path holds the names of nested ranges, outermost first."""
 
 MIXED, COLLECTIVE = "mixed: ", "collective: "
 MAX_PATHS, MAX_DEPTH = 10_000, 100
@@ -14,21 +17,24 @@ MAX_PATHS, MAX_DEPTH = 10_000, 100
 
 
 class Kind(NamedTuple):
+    """The role of a range or a row, and the phase of training that it belongs to."""
+
     role: Role = "range"
     phase: Phase = "forward"
     parts: tuple[RangePath, ...] = ()
-    """For a mixed range, the ranges whose work it holds. For a shape, the model."""
+    """A mixed range lists the ranges whose work it contains. A shape row lists its model."""
 
 
 ORDINARY = Kind()
 
 
 def with_those_around(path: RangePath) -> list[RangePath]:
+    """Return every prefix of ``path``, from the empty path to ``path`` itself."""
     return [path[:length] for length in range(len(path) + 1)]
 
 
 class Title(NamedTuple):
-    """What tells a row from its siblings."""
+    """The name and kind that together distinguish a report row from its siblings."""
 
     name: str
     kind: Kind = ORDINARY
@@ -42,5 +48,5 @@ WHOLE_STEP = "whole step"
 
 
 def suffix_of(phase: Phase) -> str:
-    """What follows the name of a range in that phase."""
+    """Return the suffix of a range's name in that phase, such as " (backward)"."""
     return "" if phase == "forward" else f" ({phase})"

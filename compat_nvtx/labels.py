@@ -1,4 +1,4 @@
-"""From whatever a user passed to a label that any sink accepts. Nothing here raises."""
+"""Convert a user's arguments into a label that every profiler accepts. Bad arguments never raise."""
 
 import json
 import re
@@ -12,7 +12,7 @@ MAX_NAME_LENGTH = 4096
 UNNAMED = "(unnamed)"
 STYLE_KEYWORDS = ("color", "domain", "category", "payload")
 IS_TEXT = "_nvtx_is_text"
-"""A keyword for other libraries' names, which are never formats."""
+"""This keyword marks a name from another library, which must not be treated as a format string."""
 PLAIN_TYPES = frozenset({str, int, float, bool, bytes, type(None)})
 
 # A field such as "{:9999999999}" would allocate gigabytes before the name is cut.
@@ -20,13 +20,19 @@ _HUGE_FIELD = re.compile(r"\{[^{}]*:[^{}]*[0-9]{7}")
 
 
 class Label(NamedTuple):
+    """The sanitized name and NVTX attributes of a range.
+
+    ``make_label`` builds one from the user's arguments. Decorated functions and compiled code carry it as a
+    string key, and an ``Emitter`` pairs it with the NVTX functions that emit it.
+    """
+
     name: str | None
     color: str | int | tuple[float, ...] | None = None
     domain: str | None = None
     category: str | int | None = None
     payload: Any = None
     kind: Kind | None = None
-    """None for an ordinary range, as each of a user's is."""
+    """This is None for an ordinary range, which includes every range that a user creates."""
 
     @property
     def shown_name(self) -> str:
@@ -37,11 +43,12 @@ class Label(NamedTuple):
         return "forward" if self.kind is None else self.kind.phase
 
     def in_phase(self, phase: Phase) -> "Label":
+        """Return a copy for the given phase, with that phase's suffix added to the name."""
         kind = (self.kind or ORDINARY)._replace(phase=phase)
         return self._replace(name=self.shown_name + suffix_of(phase), kind=kind)
 
     def of_gradient(self) -> "Label":
-        """That of its backward range, which is the same for a range and for its recomputation."""
+        """Return the label of the backward range, which a range and its recomputation share."""
         if self.phase == "recompute":
             return self._replace(name=self.shown_name.removesuffix(suffix_of("recompute"))).in_phase(
                 "backward"
@@ -49,13 +56,13 @@ class Label(NamedTuple):
         return self.in_phase("backward")
 
     def portable(self) -> "Label":
-        """The same label with a payload that JSON and pickle can hold."""
+        """Return this label with a payload that JSON and pickle can store."""
         if self.payload is None or type(self.payload) in (int, float):
             return self
         return self._replace(payload=_numbers(self.payload))
 
     def to_key(self) -> str:
-        """The label as one string, which is the form that Dynamo carries best."""
+        """Serialize the label as one string, which Dynamo can treat as a constant."""
         return json.dumps(self.portable())
 
     @classmethod
@@ -75,13 +82,16 @@ def _with_tuples(value: Any) -> Any:
 def make_label(
     msg: object, args: Sequence[object], kwargs: Mapping[str, Any], *, fill_in: bool = True
 ) -> Label:
-    """The label for ``NVTXRangeDecorator(msg, *args, **kwargs)``; the template if not ``fill_in``."""
+    """Return the label for ``NVTXRangeDecorator(msg, *args, **kwargs)``.
+
+    If ``fill_in`` is false, the name is left as the unformatted template.
+    """
     if not kwargs:
         return Label(_name(msg, args if fill_in else (), kwargs))
     fields = dict(kwargs)
     if msg is None:
         msg = fields.pop("message", None)
-    # "load {domain}" with domain="x" is a format to torch, so it stays one.
+    # torch.cuda.nvtx.range formats "load {domain}" with domain="x", so we do too.
     formats = not fields.pop(IS_TEXT, False) and (
         args
         or any(
@@ -105,13 +115,13 @@ def _name(msg: object, args: Sequence[object], fields: Mapping[str, object]) -> 
     if (args or fields) and not (":" in name and _HUGE_FIELD.search(name)):
         try:
             return _text(name.format(*args, **fields))
-        except Exception as error:  # the template is still a true name
+        except Exception as error:  # fall back to the unformatted template
             reraise_from_handler(error)
     return name
 
 
 def _text(value: object) -> str:
-    """Text that a C string can hold."""
+    """Convert any value to a string of limited length that is valid as a UTF-8 C string."""
     if type(value) is not str:
         try:
             if isinstance(value, bytes):
@@ -140,6 +150,7 @@ def _color(color: Any) -> str | int | tuple[float, ...] | None:
 
 
 def _payload(payload: Any) -> Any:
+    """Return the payload in a form that NVTX accepts, or None if it is unsupported."""
     kind = type(payload)
     if kind is int:
         return payload if -(2**63) <= payload < 2**63 else None

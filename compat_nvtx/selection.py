@@ -1,4 +1,4 @@
-"""Which implementation an environment gets, and why."""
+"""Choose the range implementation for the installed versions and the settings."""
 
 import os
 from typing import Literal, NamedTuple
@@ -10,16 +10,19 @@ from .util.diagnostics import warn_once
 Implementation = Literal["live", "class", "generator"]
 _BEFORE = "before compat_nvtx is first imported, best where the program is started"
 RANGES_ARE_OFF = f"nothing is timed, because ranges are off; set {SWITCH}=1 {_BEFORE}"
-"""Also the topic of the other warning, as one of them is enough."""
+"""``warn_if_switched_late`` uses this as its topic too, so that only one of the two warnings is shown."""
 _LIVE = bool(SETTINGS.enabled or SETTINGS.timing)
 
 
 class Choice(NamedTuple):
+    """The selected implementation and a human-readable reason for it."""
+
     implementation: Implementation
     reason: str
 
 
 def choose(environment: Environment, settings: Settings) -> Choice:
+    """Select real ranges if ranges or timing are on, and otherwise the no-op that suits the versions."""
     if settings.enabled:
         return Choice("live", f"{SWITCH} is on")
     if settings.timing:
@@ -42,7 +45,10 @@ def choose(environment: Environment, settings: Settings) -> Choice:
 
 
 def warn_if_switched_late() -> None:
-    """No range calls this, so an empty one costs no more. Compiling, annotating models and exiting do."""
+    """Warn if ranges or timing were enabled only after the package was imported.
+
+    This runs when compiling, when annotating a model and at exit. Ranges never call it, so they stay cheap.
+    """
     now = read_settings(os.environ)
     if not _LIVE and (now.enabled or now.timing):
         name = SWITCH if now.enabled else next(each for each in TIMING_VARIABLES if os.environ.get(each))

@@ -1,4 +1,4 @@
-"""What the environment variables say."""
+"""Parse the environment variables that configure the library."""
 
 import os
 import re
@@ -14,17 +14,17 @@ EVENTS = "COMPAT_NVTX_EVENTS"
 BACKWARD = "COMPAT_NVTX_BACKWARD"
 JOB, JOB_FLAGS, JOB_BEGAN = "COMPAT_NVTX_JOB", "COMPAT_NVTX_JOB_FLAGS", "COMPAT_NVTX_JOB_BEGAN"
 JOB_PEAKS = "COMPAT_NVTX_JOB_PEAKS"
-"""What a job tells its processes: its folder, the options of ``run``, when it began, and the given peaks."""
+"""``run`` passes these to its processes: the job folder, its options, its start time and hardware peaks."""
 PER_STEP = 2
 CAPTURE_RANGE = "compat_nvtx_steps"
-"""The NVTX range around the chosen steps."""
+"""This is the name of the NVTX range that surrounds the selected steps."""
 
 _ON = ("1", "true", "on", "yes", "y", "t", "enable", "enabled")
 _OFF = ("", "0", "false", "off", "no", "n", "f", "disable", "disabled")
 
 
 class Steps(NamedTuple):
-    """As a slice: steps count from 0, and ``stop`` is the first that is left out."""
+    """A window of steps. As in a slice, steps count from 0 and ``stop`` is excluded."""
 
     start: int = 0
     stop: int | None = None
@@ -37,6 +37,12 @@ class Steps(NamedTuple):
 
 
 class Settings(NamedTuple):
+    """The parsed environment variables.
+
+    ``SETTINGS`` holds the values read at import, and the whole package consults it. ``timing`` is 0 (off), 1
+    (on) or ``PER_STEP``. ``problems`` holds a warning message for each value that could not be parsed.
+    """
+
     enabled: bool
     timing: int = 0
     steps: Steps = Steps()
@@ -51,6 +57,7 @@ def _word(typed: str) -> str:
 
 
 def parse_steps(typed: str) -> Steps:
+    """Parse ``START:STOP``. Raise ``ValueError`` if it is malformed or selects no step."""
     match = re.fullmatch(r"([0-9]{0,18})\s*:\s*([0-9]{0,18})", _word(typed))
     if not match:
         raise ValueError(f"{typed!r} is not START:STOP, such as 10:12, 5: or :100")
@@ -61,6 +68,7 @@ def parse_steps(typed: str) -> Steps:
 
 
 def read_settings(variables: Mapping[str, str]) -> Settings:
+    """Parse the variables. An invalid value is listed in ``problems`` instead of raising an error."""
     problems = []
     switch = _word(variables.get(SWITCH, ""))
     if switch not in _ON + _OFF:

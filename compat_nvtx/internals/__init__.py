@@ -1,1 +1,1 @@
-"""The patch registry, and what the layers above need of torch's private flags and bindings."""
+"""Provide the patch registry, and wrap the private torch flags and bindings that the package needs."""

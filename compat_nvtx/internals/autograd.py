@@ -1,4 +1,4 @@
-"""Hand values to a backward pass: from a compiled forward graph, and from the thread that starts it."""
+"""Pass values into a backward pass, from a compiled forward graph or from the thread that starts it."""
 
 import contextlib
 import ctypes
@@ -14,13 +14,13 @@ from .skip_dynamo import call_without_dynamo, never_compiled
 
 LOSS = "backward ranges will show templates, lack their modules or be counted in pieces"
 THREADS_LOSS = "ranges that run on autograd's threads will be timed outside the range around backward()"
-_GIVEN = "compat_nvtx_caller"
+_TLS_KEY = "compat_nvtx_caller"
 _SAVED = "_compat_nvtx_saved"
 _MAX_FRAMES_UP = 24
 
 
 class PassStart(NamedTuple):
-    """The arguments of a backward pass that matter to its ranges."""
+    """The arguments of a backward pass that affect its ranges."""
 
     outputs: Sequence[Any]
     inputs: Sequence[Any]
@@ -30,12 +30,13 @@ class PassStart(NamedTuple):
 
 _Wrapper = Callable[[PassStart], contextlib.AbstractContextManager[object]]
 _around_each_pass: list[_Wrapper] = []
-"""The context managers that each backward pass runs in, outermost first."""
+"""Each backward pass runs inside these context managers, outermost first."""
 shared_passes: list[None] = []
-"""An item for each running pass that was lent a value. While it is empty, nobody need look for one."""
+"""This has one item per running pass that shares a value. While it is empty, the lookup can be skipped."""
 
 
 def wrap_each_pass(wrapper: _Wrapper, *, outermost: bool = False) -> None:
+    """Register a context manager factory to run around every backward pass."""
     _around_each_pass.insert(0 if outermost else len(_around_each_pass), wrapper)
 
 
@@ -56,7 +57,7 @@ def _run_backward(
     accumulate_grad: bool = True,
     **__: object,
 ) -> Hook:
-    # A compiled function may have called backward(), and Dynamo would be offered every helper.
+    # A compiled function may have called backward(), so keep Dynamo from compiling our helpers.
     undo = call_without_dynamo(_begin_pass, t_outputs, inputs, accumulate_grad, keep_graph)
     try:
         yield
@@ -77,7 +78,7 @@ PATCHES = (_run_backward,)
 
 @never_compiled
 def save_for_backward(value: object) -> None:
-    """Put ``value`` on the context of the autograd function that AOTAutograd runs this graph in."""
+    """Store ``value`` on the ``ctx`` of the autograd function in which AOTAutograd runs this graph."""
     frame: Any = sys._getframe()
     for _ in range(_MAX_FRAMES_UP):
         if (frame := frame.f_back) is None:
@@ -94,13 +95,13 @@ def save_for_backward(value: object) -> None:
 
 @never_compiled
 def saved_on(node: object) -> Any:
-    """What the forward graph of one of autograd's nodes saved, or None."""
+    """Return what the forward graph of an autograd node stored with ``save_for_backward``, or None."""
     return getattr(node, _SAVED, None)
 
 
 @never_compiled
 def saved_by_forward() -> tuple[Any, int]:
-    """In a backward graph: what its forward graph saved, or None, and the number of this backward pass."""
+    """Return the value that the running node's forward graph saved (or None), and the pass's id."""
     if not _run_backward.calls:
         call_without_dynamo(require_a_seen_pass)
     try:
@@ -112,39 +113,43 @@ def saved_by_forward() -> tuple[Any, int]:
 
 @contextlib.contextmanager
 def shared_with_its_threads(value: object) -> Iterator[None]:
-    """Lend ``value`` to the threads of a backward pass, which get a copy of torch's thread-local state."""
+    """Share ``value`` with the threads of a backward pass, through torch's thread-local state."""
     before = shared_with_this_thread()
-    _give(value)
+    _stash_in_tls(value)
     shared_passes.append(None)
     try:
         yield
     finally:
         shared_passes.pop()
-        if before is None and hasattr(torch._C, "_remove_obj_from_tls"):  # torch 2.11 cannot
-            torch._C._remove_obj_from_tls(_GIVEN)
+        if before is None and hasattr(torch._C, "_remove_obj_from_tls"):  # missing in torch 2.11
+            torch._C._remove_obj_from_tls(_TLS_KEY)
         else:
-            _give(before)
+            _stash_in_tls(before)
 
 
-def _give(value: object) -> None:
-    """Store ``value``. Up to 2.11, torch takes no reference to it and yet releases one, so it gets ours."""
-    box = [value]  # a new object, whose count no other thread changes
+def _stash_in_tls(value: object) -> None:
+    """Store ``value`` in torch's thread-local state, which autograd copies to its threads.
+
+    Up to 2.11, torch releases a reference that it never took, so we add one for it.
+    """
+    box = [value]  # a fresh object, so no other thread changes its reference count
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(box))
     references = sys.getrefcount(box)
-    torch._C._stash_obj_in_tls(_GIVEN, box)
+    torch._C._stash_obj_in_tls(_TLS_KEY, box)
     if sys.getrefcount(box) > references:
         ctypes.pythonapi.Py_DecRef(ctypes.py_object(box))
 
 
 def require_a_seen_pass() -> None:
-    """Warn if this code runs in a backward pass, and torch has never started one through our patch."""
+    """Warn if a backward pass is running although none has ever gone through our patch."""
     if _run_backward.is_applied and is_in_a_backward_pass():
         _run_backward.require_a_call()
 
 
 def shared_with_this_thread() -> Any:
+    """Return the value that ``shared_with_its_threads`` made visible here, or None."""
     try:
-        return torch._C._get_obj_in_tls(_GIVEN)[0] if torch._C._is_key_in_tls(_GIVEN) else None
+        return torch._C._get_obj_in_tls(_TLS_KEY)[0] if torch._C._is_key_in_tls(_TLS_KEY) else None
     except Exception as error:
         warn_of_lost_feature("backward", error, THREADS_LOSS)
         return None

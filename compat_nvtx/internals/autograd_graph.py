@@ -1,4 +1,4 @@
-"""Autograd's nodes: their numbers, and the order in which a backward pass will run them."""
+"""Read the sequence numbers of autograd nodes, and predict the order in which a backward pass runs them."""
 
 import heapq
 import sys
@@ -20,15 +20,15 @@ _CHECKPOINT = "torch.utils.checkpoint"
 next_number: Callable[[], int] = (
     private(torch.autograd, "_get_sequence_nr", otherwise=int, loss=LOSS) if SETTINGS.backward else int
 )
-"""The number of this thread's next node. Always 0 if backward ranges are off."""
+"""Return the sequence number of this thread's next node, or always 0 if backward ranges are off."""
 
 
 def execution_order(
     outputs: Sequence[Any], inputs: Sequence[Any], accumulates: bool
 ) -> list[tuple[int, Any]]:
-    """The number and the node of each that will run, but for those that only store a gradient.
+    """Return the sequence number and node of each node that will run, except ``AccumulateGrad``.
 
-    The engine takes the highest number among the nodes whose users have all run.
+    The order is the engine's: of the nodes whose users have all run, it takes the highest number.
     """
     roots = set(filter(None, map(_node_of, outputs)))
     children: dict[Any, list[Any]] = {}
@@ -62,7 +62,7 @@ def execution_order(
 
 
 def compiled_order(outputs: Sequence[Any], inputs: Sequence[Any], accumulates: bool) -> list[Any]:
-    """The same nodes in compiled autograd's order. Of those that are ready, it takes the latest."""
+    """Return the same nodes in compiled autograd's order, which runs the latest ready node first."""
     running = {node for _, node in execution_order(outputs, inputs, accumulates)}
     children = {node: [each for each, _ in node.next_functions if each in running] for node in running}
     children[None] = [node for node in map(_node_of, outputs) if node in running]
@@ -83,29 +83,32 @@ def number_of(node: Any) -> int:
 
 
 def _node_of(value: Any) -> Any:
-    with torch._C.DisableTorchFunction():  # a subclass or a mode would notice the question
+    with torch._C.DisableTorchFunction():  # hide this access from tensor subclasses and modes
         return value.grad_fn if isinstance(value, torch.Tensor) else value.node
 
 
 def stays_on_the_cpu(outputs: Sequence[Any]) -> bool:
-    """Whether a backward pass from these surely has no node for a device's thread."""
+    """Return whether a backward pass from ``outputs`` is certain to run no node on a device thread."""
     with torch._C.DisableTorchFunction():
         return not has_started() and all(getattr(each, "is_cpu", False) for each in outputs)
 
 
 def runs_on_one_thread(outputs: Sequence[Any], nodes: Sequence[Any]) -> bool:
-    """Whether one thread runs all the nodes. Each device has its own, and the CPU's run on the caller's."""
+    """Return whether one thread runs all the nodes.
+
+    Each device has its own thread, and CPU nodes run on the calling thread.
+    """
     if stays_on_the_cpu(outputs):
         return True
     try:
         return len({each.device for node in nodes for each in node._input_metadata}) == 1
-    except (AttributeError, RuntimeError) as error:  # torch 2.4 cannot tell
+    except (AttributeError, RuntimeError) as error:  # torch 2.4 does not expose the device
         reraise_from_handler(error)
         return False
 
 
 def current_pass() -> int:
-    """The number of the backward pass that this thread runs, or -1."""
+    """Return the id of the backward pass that this thread is running, or -1."""
     return torch._C._current_graph_task_id()
 
 
@@ -115,19 +118,22 @@ def number_of_running_node() -> int | None:
 
 
 def is_compiled_by_autograd() -> bool:
-    """Whether compiled autograd is on, which would trace our hooks."""
+    """Return whether compiled autograd is on, in which case it would trace our hooks."""
     module = sys.modules.get("torch._dynamo.compiled_autograd")
     return module is not None and bool(module.compiled_autograd_enabled)
 
 
 def is_in_a_checkpoint() -> bool:
-    """Whether a checkpoint is recording. It then has hooks for saved tensors, which torch 2.6 cannot show."""
+    """Return whether an activation checkpoint is recording its forward pass.
+
+    Saved-tensor hooks are checked first to avoid a stack walk, but torch 2.6 does not expose them.
+    """
     top_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
     return (top_hooks is None or top_hooks(True) is not None) and _is_called_by_a_checkpoint()
 
 
 def is_run_again_by_a_checkpoint() -> bool:
-    """Whether torch's checkpoint, or that of a library such as DeepSpeed, is running its function again."""
+    """Return whether a checkpoint, from torch or a library such as DeepSpeed, is recomputing."""
     node = type(torch._C._current_autograd_node()).__name__
     return "checkpoint" in node.lower() or _is_called_by_a_checkpoint()
 

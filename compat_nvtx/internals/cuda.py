@@ -1,4 +1,4 @@
-"""Which CUDA devices a process uses. Nothing here starts CUDA, or creates a context."""
+"""Find the CUDA devices that this process uses, without initializing CUDA or creating a context."""
 
 import torch
 
@@ -6,7 +6,7 @@ from .fallbacks import private
 
 
 def has_started() -> bool:
-    """False in a forked child, where any use of CUDA raises."""
+    """Return whether CUDA is initialized. This is false in a forked child, where using CUDA raises."""
     return bool(torch.cuda.is_initialized())  # type: ignore[no-untyped-call]
 
 
@@ -15,6 +15,7 @@ def is_rocm() -> bool:
 
 
 def devices_with_a_context() -> list[int]:
+    """Return the indices of the devices on which this process has a CUDA context."""
     if not has_started():
         return []
     loss = "only the current CUDA device is timed and waited for"
@@ -25,7 +26,7 @@ def devices_with_a_context() -> list[int]:
 
 
 def index_of(tensor: torch.Tensor) -> int | None:
-    """That of its CUDA device, if it is on one. No subclass and no mode notices the question."""
+    """Return the tensor's CUDA device index, or None, without triggering ``__torch_function__``."""
     with torch._C.DisableTorchFunction():
         return tensor.device.index if tensor.device.type == "cuda" else None
 
@@ -36,5 +37,5 @@ def wait_for_devices() -> None:
 
 
 def device_can_differ() -> bool:
-    """Whether code that is compiled for one device may be run on another, as by the other ranks of a job."""
+    """Return whether code compiled for one device may run on another, such as on another rank."""
     return bool(getattr(getattr(torch.compiler, "config", None), "compile_on_one_rank", False))

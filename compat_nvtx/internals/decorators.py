@@ -1,4 +1,4 @@
-"""The attributes by which Dynamo sees through its own decorators, such as ``torch.compile``."""
+"""Handle the attributes that Dynamo uses to unwrap its own decorators, such as ``torch.compile``."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,9 +9,10 @@ _INLINED = "_torchdynamo_inline"
 
 
 def take_over_attributes(wrapper: Any, wrapped: Any, wrap: Callable[[Any], Any]) -> None:
-    """Mend what ``functools.update_wrapper`` has copied: it leads Dynamo past ``wrapper``.
+    """Fix the attributes copied by ``functools.update_wrapper`` that would let Dynamo bypass ``wrapper``.
 
-    Compiling a compiled function again starts from the plain function. Here it starts from ``wrap`` of that.
+    When a compiled function is compiled again, Dynamo starts from the original function. This makes it start
+    from ``wrap(original)`` instead.
     """
     attributes = vars(wrapper)
     attributes.pop(_INLINED, None)
@@ -21,4 +22,5 @@ def take_over_attributes(wrapper: Any, wrapped: Any, wrap: Callable[[Any], Any])
 
 
 def is_dynamos(attribute: str) -> bool:
+    """Return whether Dynamo uses this attribute to unwrap a decorator."""
     return attribute in (_UNWRAPPED, _WRAPPER_ID, _INLINED)

@@ -1,4 +1,4 @@
-"""The warning for when torch is not as we expect. There is one for each loss, however many causes it has."""
+"""Warn when torch's internals are not as expected, once per lost feature however many causes it has."""
 
 import contextlib
 import operator
@@ -16,6 +16,7 @@ _losses: Counter[str] = Counter()
 
 
 def warn_of_lost_feature(stage: str, cause: BaseException | str, loss: str = INNER_RANGES) -> None:
+    """Warn that ``cause`` broke ``stage``. ``loss`` tells the user what will no longer work."""
     if not isinstance(cause, str):
         reraise_from_handler(cause)
     _losses[loss] += 1
@@ -24,13 +25,13 @@ def warn_of_lost_feature(stage: str, cause: BaseException | str, loss: str = INN
 
 
 def failures() -> int:
-    """How often ranges inside compiled code have been given up in this process."""
+    """Return how many failures in this process have cost ranges inside compiled code."""
     return _losses[INNER_RANGES]
 
 
 @contextlib.contextmanager
 def warning_on_failure(stage: str, loss: str = INNER_RANGES) -> Iterator[None]:
-    """For code of ours that torch calls other than through a patch."""
+    """Turn an exception into a warning. Use this in callbacks that torch calls outside of a patch."""
     try:
         yield
     except Exception as error:
@@ -38,7 +39,7 @@ def warning_on_failure(stage: str, loss: str = INNER_RANGES) -> Iterator[None]:
 
 
 def private(owner: object, name: str, *, otherwise: Any, loss: str) -> Any:
-    """torch's private ``owner.name``. If that is gone, warns of ``loss`` and returns ``otherwise``."""
+    """Return torch's private ``owner.name``, or warn about ``loss`` and return ``otherwise``."""
     try:
         return operator.attrgetter(name)(owner)
     except AttributeError as error:

@@ -1,4 +1,4 @@
-"""What torch is doing right now: tracing, exporting, capturing a CUDA graph."""
+"""Detect what torch is doing right now, such as tracing, exporting or capturing a CUDA graph."""
 
 import sys
 from collections.abc import Callable
@@ -14,7 +14,10 @@ _TRACERS_LOSS = "names with a tensor or an object in them will show their templa
 
 
 def is_called_by(module: str, function: str | None = None) -> bool:
-    """Whether this thread's stack has a frame of that module, or of a module inside it."""
+    """Return whether this thread's stack has a frame from ``module`` or one of its submodules.
+
+    If ``function`` is given, the frame must also have that name.
+    """
     frame: Any = sys._getframe()
     while (frame := frame.f_back) is not None:
         if function in (None, frame.f_code.co_name) and f"{frame.f_globals.get('__name__')}.".startswith(
@@ -25,25 +28,29 @@ def is_called_by(module: str, function: str | None = None) -> bool:
 
 
 def is_exporting() -> bool:
-    """Whether this thread exports. torch's flag is shared by all threads, and is missing before 2.7."""
+    """Return whether this thread is in ``torch.export``.
+
+    The stack is checked because torch's flag is shared by all threads. That flag is missing before 2.7, so
+    the result there is false.
+    """
     return TORCH >= (2, 7) and torch.compiler.is_exporting() and is_called_by("torch.export")
 
 
 def is_in_a_compilation() -> bool:
-    """Whether Dynamo or its backend is at work on this thread."""
+    """Return whether Dynamo or its backend is compiling on this thread."""
     return torch._guards.CompileContext.try_get() is not None
 
 
 def is_capturing_cuda_graph() -> bool:
     try:
         return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())  # type: ignore[no-untyped-call]
-    except RuntimeError as error:  # CUDA has failed, and the model's next call of it will say so
+    except RuntimeError as error:  # CUDA has failed; the model's next CUDA call will report it
         reraise_from_handler(error)
         return False
 
 
 def is_tracing() -> bool:
-    """Whether reading a tensor or a proxy now could end up in somebody's graph."""
+    """Return whether reading a tensor or a proxy now could be recorded in a graph."""
     try:
         return bool(
             torch._C._len_torch_dispatch_stack()
@@ -62,7 +69,7 @@ dispatch_modes: Callable[[], int] = private(
 
 
 def is_symbolic() -> bool:
-    """Whether ops are being traced or run on fake tensors, so that nothing is computed."""
+    """Return whether ops are being traced or run on fake tensors, so that nothing is computed."""
     try:
         if not dispatch_modes():
             return False
@@ -76,7 +83,7 @@ def is_symbolic() -> bool:
 
 
 def _is_fx_tracing() -> bool:
-    """FX's flag is shared by all threads, so the stack must tell whether this is the one that traces."""
+    """Return whether this thread is tracing with FX. FX's flag is global, so the stack is checked too."""
     fx = torch.fx._symbolic_trace
     is_set = fx.is_fx_symbolic_tracing() if hasattr(fx, "is_fx_symbolic_tracing") else fx.is_fx_tracing()
     return bool(is_set) and is_called_by(fx.__name__)

@@ -1,7 +1,7 @@
-"""Start and stop torch's profiler, unnoticed by the compilers and by the user's own profilers.
+"""Start and stop torch's profiler without affecting the compilers or the user's own profilers.
 
-``torch.profiler.profile`` would raise a flag that the compilers read, and would also record each
-``record_function``. If one of those ends in a later recording, torch writes to freed memory.
+``torch.profiler.profile`` would set a flag that the compilers read, and would also record each
+``record_function``. If one of those ends during a later recording, torch writes to freed memory.
 """
 
 import contextlib
@@ -19,16 +19,18 @@ from ..util.signals import ignoring
 _autograd: Any = torch._C._autograd
 _Profile: Any = torch.autograd.profiler.profile
 _SILENT = 100
-"""Above all of Kineto's levels."""
+"""This is higher than all of Kineto's log levels."""
 _QUIET_WARM_UP = (2, 6)
 """Earlier releases of torch log each stage of the profiler."""
 
 
 def start_with_names_only() -> None:
+    """Start a CPU profiler with the default configuration, which records no shapes or stacks."""
     enable(_Profile().config(), {torch.profiler.ProfilerActivity.CPU}, set())
 
 
 def enable(config: object, activities: set[Any], scopes: set[Any]) -> None:
+    """Prepare and start the profiler, silencing Kineto's log unless it could explain a CUPTI failure."""
     try:
         # If CUPTI refuses, only Kineto's log says why.
         uses_cupti = torch.profiler.ProfilerActivity.CUDA in activities and TORCH >= _QUIET_WARM_UP
@@ -41,8 +43,11 @@ def enable(config: object, activities: set[Any], scopes: set[Any]) -> None:
 
 @functools.cache
 def log_level(library: str, symbol: str) -> ctypes.c_int:
-    """A variable in the environment would silence the user's own profilers too, and for good."""
-    with ignoring(OSError, ValueError):  # the log then shows
+    """Return a C int in one of torch's libraries, or a dummy if the symbol is not found.
+
+    Setting the log level through the environment would permanently silence the user's own profilers too.
+    """
+    with ignoring(OSError, ValueError):  # on failure, the log is not silenced
         return ctypes.c_int.in_dll(
             ctypes.CDLL(os.path.join(os.path.dirname(torch.__file__), "lib", library)), symbol
         )
@@ -62,17 +67,17 @@ def _without_kinetos_log() -> Iterator[None]:
 
 
 def is_running() -> bool:
-    """Whether a profiler records this thread. Autograd's threads inherit that from a pass's caller."""
+    """Return whether a profiler is recording this thread. Autograd threads inherit this from the caller."""
     return bool(_autograd._profiler_enabled())
 
 
 def set_paused(is_paused: bool) -> None:
-    """Allocations are recorded during a pause too."""
+    """Pause or resume the recording of ops. Allocations are still recorded during a pause."""
     _autograd._enable_record_function(not is_paused)
 
 
 def stop() -> Any:
-    """Stop the profiler, if it still runs, and leave what it returns unread."""
+    """Stop the profiler and return its unprocessed result, or None if it was not running."""
     set_paused(False)
     with _without_kinetos_log():
         return _autograd._disable_profiler() if is_running() else None

@@ -1,4 +1,4 @@
-"""How torch holds and wraps modules. None of the program's own code runs to read those."""
+"""Inspect ``nn.Module`` objects and their wrappers without running the user's code."""
 
 import operator
 import types
@@ -11,11 +11,11 @@ _WRAPPED = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 _PARALLEL = torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel
 
 children_of = operator.attrgetter("_modules")
-"""A module's children by their names."""
+"""Return a module's dict of children, keyed by name."""
 
 
 def _own_attributes(owner: object) -> Mapping[str, Any]:
-    """``vars(owner)``, past any ``__getattr__``, ``__getattribute__`` or property of the program's."""
+    """Return ``vars(owner)``, bypassing any user ``__getattr__``, ``__getattribute__`` or property."""
     for kind in type(owner).__mro__:
         slot = vars(kind).get("__dict__")
         if isinstance(slot, types.GetSetDescriptorType | types.MemberDescriptorType):
@@ -25,18 +25,18 @@ def _own_attributes(owner: object) -> Mapping[str, Any]:
 
 
 def attributes_of(owner: object) -> dict[str, Any]:
-    """An object's own attributes, and a module's children too. No code of the object's runs."""
+    """Return an object's instance attributes, plus its children if it is a module."""
     children = named_children(owner) if is_a_built_module(owner) else []
     return {**_own_attributes(owner), **dict(children)}
 
 
 def is_a_built_module(value: object) -> TypeGuard[torch.nn.Module]:
-    """Whether it is a module on which ``Module.__init__`` has run."""
+    """Return whether ``value`` is a module on which ``Module.__init__`` has run."""
     return issubclass(type(value), torch.nn.Module) and "_modules" in _own_attributes(value)
 
 
 def named_children(module: torch.nn.Module) -> list[tuple[str, torch.nn.Module]]:
-    """The module's own method may be the program's, and hashes each child."""
+    """Return a module's children. Its own method could be overridden, and would hash each child."""
     children = _own_attributes(module).get("_modules", {})
     return [(name, child) for name, child in children.items() if child is not None]
 
@@ -58,12 +58,12 @@ def is_training(module: torch.nn.Module) -> bool:
 
 
 def is_torchs_private(module_name: object) -> bool:
-    """Whether a Python module is one of torch's private ones, where its compilers live."""
+    """Return whether a Python module is one of torch's private ones, which hold its compilers."""
     return str(module_name).startswith("torch._")
 
 
 def unwrapped(module: Any) -> Any:
-    """Without the wrappers of ``torch.compile``, checkpointing, DDP and FSDP."""
+    """Return the module inside any ``torch.compile``, checkpointing, DDP and FSDP wrappers."""
     while True:
         children = _own_attributes(module).get("_modules", {})
         names = ["module"] if issubclass(type(module), _PARALLEL) else _WRAPPED
@@ -73,7 +73,7 @@ def unwrapped(module: Any) -> Any:
 
 
 def class_name(module: object) -> str:
-    """``fully_shard`` moves a module into a subclass of its own."""
+    """Return the name of the module's class, ignoring the subclass that ``fully_shard`` creates."""
     kind = type(module)
     is_sharded = any(base.__name__ == "FSDPModule" for base in kind.__bases__)
     return (kind.__bases__[-1] if is_sharded else kind).__name__

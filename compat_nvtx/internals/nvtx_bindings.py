@@ -1,4 +1,4 @@
-"""The quickest ways into NVTX, through ``torch.cuda.nvtx`` and through the ``nvtx`` package."""
+"""Find the fastest NVTX entry points in ``torch.cuda.nvtx`` and in the ``nvtx`` package."""
 
 import sys
 from collections.abc import Callable
@@ -24,7 +24,10 @@ def torch_has_nvtx() -> bool:
 
 
 def native_module() -> str | None:
-    """The name of torch's own bindings, which libraries such as MONAI call. A CPU build has none."""
+    """Return the module name of torch's C bindings, which libraries such as MONAI call directly.
+
+    Return None for a CPU build, which has none.
+    """
     return NATIVE_MODULE if NATIVE_MODULE in sys.modules else None
 
 
@@ -32,21 +35,22 @@ def _public_functions() -> list[Any]:
     return [getattr(torch.cuda.nvtx, name) for name in _BINDINGS]
 
 
-# At import, since `patch_nvtx` replaces them too.
+# Check this at import, because `patch_nvtx` replaces these functions later.
 _REPLACED = any(
     getattr(each, "__globals__", None) is not vars(torch.cuda.nvtx) for each in _public_functions()
 )
 
 
 def torch_nvtx_is_heard() -> bool:
-    """Whether torch's calls lead elsewhere than to NVTX: to ROCm's library, or to someone's replacements."""
+    """Return whether torch's NVTX calls go to ROCm's library or to another library's replacements."""
     return bool(torch.version.hip) or (_REPLACED and torch_has_nvtx())
 
 
 def torch_nvtx_functions() -> tuple[list[Any], Callable[[str], object]]:
-    """Push, pop, start, end and mark, and what turns a name into their argument.
+    """Return the push, pop, start, end and mark functions, and a converter for their name argument.
 
-    The native functions, given bytes, take half the time. If someone has replaced a public one, it is used.
+    The C functions take half the time when given bytes. If another library has replaced any public function,
+    the public ones are used instead.
     """
     public = _public_functions()
     if _REPLACED or not torch_has_nvtx():
@@ -59,7 +63,10 @@ def torch_nvtx_functions() -> tuple[list[Any], Callable[[str], object]]:
 def package_push_and_pop(
     nvtx: Any, domain: Any, attributes: object
 ) -> tuple[Callable[[], object], Callable[[], object]]:
-    """The functions that the package's own ``annotate`` calls take half the time of a domain's methods."""
+    """Return bound push and pop functions from the ``nvtx`` package.
+
+    Those that its ``annotate`` calls are preferred, because they take half the time of a domain's methods.
+    """
     push, pop = (getattr(nvtx, f"libnvtx_{name}_range", None) for name in ("push", "pop"))
     if push and pop and _parameters(push) == ("attributes", "domain") and _parameters(pop) == ("domain",):
         return partial(push, attributes, domain.handle), partial(pop, domain.handle)

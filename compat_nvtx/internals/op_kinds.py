@@ -1,4 +1,4 @@
-"""Which of torch's ops multiply no matrices. The shim needs that to describe a generated kernel."""
+"""Identify the torch ops that do no matrix multiplication, which is needed to describe generated kernels."""
 
 import functools
 import re
@@ -14,7 +14,7 @@ _AROUND_THE_STEM = re.compile(
     r"^_*(foreach_|native_|cudnn_|miopen_|mkldnn_|unsafe_|nested_|fused_)?"
     r"|(_backward|_forward|_copy|_functional|_data|_with_indices|_|[123]d)+$"
 )
-# What torch does not tag as pointwise, by the stems of the names.
+# These match the name stems of ops that torch does not tag as pointwise.
 _NORMALISES = r"(\w+_)?((batch|layer|group|rms|weight|vector)_norm|softmax)\w*|norm|renorm"
 _REDUCES = (
     r"a?m(ax|in)|aminmax|argm(ax|in)|all|any|allclose|equal|count_nonzero|dist|mean|mode|prod|std|var|trace"
@@ -45,11 +45,13 @@ _INDUCTORS_MOVES = re.compile(
 
 
 def communicates(name: str) -> bool:
+    """Return whether the op belongs to a distributed namespace, such as c10d or FSDP."""
     return bool(_COMMUNICATES.match(name))
 
 
 @functools.lru_cache(4096)
 def packet_of(name: str) -> Any:
+    """Return the ``torch.ops`` overload packet for a name such as ``aten::add``, or None."""
     namespace, _, short = name.partition("::")
     return getattr(getattr(torch.ops, namespace), short, None) if short else None
 
@@ -63,7 +65,7 @@ def is_pointwise(name: str) -> bool:
 
 @functools.lru_cache(4096)
 def has_no_flops(name: str) -> bool:
-    """Whether it is known to be pointwise, a reduction or a move of data."""
+    """Return whether the op is known to be pointwise, a reduction, or data movement."""
     namespace, _, short = name.partition("::")
     if namespace != "aten":
         return communicates(name) or bool(_INDUCTORS_MOVES.match(name))

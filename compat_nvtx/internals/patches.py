@@ -1,12 +1,12 @@
-"""The registry of the functions and attributes that we replace in torch and in other libraries.
+"""Install, track and undo our monkey patches of torch and other libraries.
 
 A hook never calls the function that it wraps; the registry does, once, with the caller's own arguments. So
-no mistake in a hook, and no change of a signature, can run that function twice or keep it from running.
+neither a bug in a hook nor a changed signature can run that function twice or keep it from running.
 
-A hook takes the arguments that it needs. If it is a generator, the function runs at its ``yield``, which
-gives the result or raises the error. A hook that returns ``Instead(value)`` makes that the result, and
-if it has not yielded by then, the function is not called. One that returns ``Through(call)`` before it yields
-has the registry make that call in the function's place, so that its errors are the caller's.
+A hook declares the arguments that it needs. If it is a generator, the function runs at its ``yield``, which
+returns the result or raises the error. A hook that returns ``Instead(value)`` replaces the result, and if it
+has not yielded yet, the function is not called. A hook that returns ``Through(call)`` before yielding makes
+the registry run ``call`` instead of the function, so that its errors reach the caller.
 """
 
 import contextlib
@@ -25,10 +25,14 @@ from .skip_dynamo import never_compiled
 
 
 class Instead(NamedTuple):
+    """A hook's return value that replaces the result of the patched function."""
+
     value: Any
 
 
 class Through(NamedTuple):
+    """A hook's return value that names a call to make instead of the patched function."""
+
     call: Callable[[], Any]
 
 
@@ -38,17 +42,26 @@ _installed: list["Patch"] = []
 
 
 def installed() -> list["Patch"]:
-    """The patches that are in place or wait for their module's import, oldest first."""
+    """Return the patches that are applied or waiting for their module's import, oldest first."""
     return _installed.copy()
 
 
 class Patch:
-    """Puts ``replace(original)`` in the place of ``target``, which is written ``"module:Class.name"``.
+    """One reversible replacement of an attribute in another library.
 
-    ``cause`` says what upstream lacks or does, so that nothing less than a patch will serve. The patch is
-    installed from torch ``since`` and before torch ``until``; without that, the newest release needs it too.
-    ``stage`` and ``loss`` go into the warning if it fails. ``alias`` is another name under which torch's
-    modules keep the original.
+    The package declares its monkey patches as instances of this class, often through ``around``. A patch that
+    fails to apply causes a warning instead of an error.
+
+    Args:
+        target: The attribute to replace, written as ``"module:Class.name"``.
+        replace: A function that takes the original and returns its replacement.
+        purpose: What the patch achieves.
+        cause: What the library lacks or does that makes a patch necessary.
+        stage: The feature to name in the warning if the patch fails.
+        loss: What the user loses if the patch fails, as worded in that warning.
+        since: The first torch release that needs the patch.
+        until: The first torch release that no longer needs it, or None if the newest still does.
+        alias: Another name under which torch's modules keep the original.
     """
 
     def __init__(
@@ -76,7 +89,7 @@ class Patch:
         return self._undo is not None
 
     def install(self) -> None:
-        """Apply it now, or when the target's module is imported. A second call does nothing."""
+        """Apply the patch now, or when the target's module is imported. A second call does nothing."""
         if self.is_needed and self not in _installed:
             _installed.append(self)
             after_import(self.target.partition(":")[0], self._apply)
@@ -93,7 +106,7 @@ class Patch:
         self.failures += 1
 
     def require_a_call(self) -> None:
-        """Warn unless torch has called the target by now."""
+        """Warn if torch has not called the patched function by now."""
         if self.is_needed and not self.calls:
             self.fail(f"it no longer calls {self.target.partition(':')[2]}")
 
@@ -105,6 +118,7 @@ class Patch:
                 self.fail(error)
 
     def _swap(self) -> Callable[[], None]:
+        """Replace the target, and return the function that restores it."""
         module, _, path = self.target.partition(":")
         *owners, name = path.split(".")
         owner = functools.reduce(getattr, owners, sys.modules[module])
@@ -116,7 +130,8 @@ class Patch:
         _swap_aliases(package, alias, original, replacement)
 
         def undo() -> None:
-            # If someone else's patch has come on top, ours stays under it, where a hook does nothing.
+            # If another patch was applied on top of ours, leave both in place. Our hook is inactive once
+            # undone.
             if vars(owner).get(name) is placed:
                 delattr(owner, name) if own is None else setattr(owner, name, own)
             _swap_aliases(package, alias, replacement, original)
@@ -137,7 +152,10 @@ def _swap_aliases(package: str, name: str | None, old: object, new: object) -> N
 
 
 def around(target: str, **description: Any) -> Callable[[Callable[..., Any]], Patch]:
-    """Make a patch of a hook, with the keywords of ``Patch``. Nothing changes until it is installed."""
+    """Return a decorator that turns a hook into a ``Patch``, which is not installed yet.
+
+    ``description`` holds the keyword arguments of ``Patch``.
+    """
 
     def make(hook: Callable[..., Any]) -> Patch:
         def wrap(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -150,12 +168,13 @@ def around(target: str, **description: Any) -> Callable[[Callable[..., Any]], Pa
 
 
 def _guarded(patch: Patch, hook: Callable[..., Any], original: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap ``original`` with ``hook``, turning the hook's own errors into warnings."""
     yields = inspect.isgeneratorfunction(hook)
 
     @functools.wraps(original)
     @never_compiled
     def patched(*args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling():  # it must trace what it would without us
+        if is_dynamo_compiling():  # Dynamo must trace the unpatched function
             return original(*args, **kwargs)
         running = answer = None
         if patch._undo is not None:
@@ -194,7 +213,7 @@ def _guarded(patch: Patch, hook: Callable[..., Any], original: Callable[..., Any
 
 @never_compiled
 def _pass_error(patch: Patch, running: Hook, error: BaseException) -> None:
-    """Let the hook clean up. It can neither swallow the error nor change it."""
+    """Throw ``error`` into the hook so that it can clean up. The hook cannot swallow or change it."""
     traceback = error.__traceback__
     try:
         running.throw(error)
@@ -208,6 +227,7 @@ def _pass_error(patch: Patch, running: Hook, error: BaseException) -> None:
 
 @contextlib.contextmanager
 def temporarily(*patches: Patch) -> Iterator[None]:
+    """Install the patches for the duration of a ``with`` block."""
     with contextlib.ExitStack() as stack:
         for patch in patches:
             stack.callback(patch.undo)

@@ -1,4 +1,4 @@
-"""Places in the running program: whose a source file is, its name in a table, and a frame's variables."""
+"""Classify and shorten source file paths, and read a frame's local variables without side effects."""
 
 import contextlib
 import functools
@@ -31,8 +31,8 @@ _WAYS_TO_TAKE_LOCALS = frozenset({"locals", "vars", "f_locals", "getargvalues"})
 
 @functools.lru_cache(4096)
 def is_framework_file(file: str) -> bool:
-    """Whether the file is Python's, ours, torch's or that of a library that torch compiles with."""
-    if file == "<string>":  # each dataclass has such code too
+    """Return whether the file belongs to Python, this package, torch, or a library torch compiles with."""
+    if file == "<string>":  # dataclasses generate code with this file name too
         return "-c" not in sys.orig_argv
     if file.startswith("<"):
         return not file.startswith(_TYPED)
@@ -40,7 +40,10 @@ def is_framework_file(file: str) -> bool:
 
 
 def short_file(file: str) -> str:
-    """The file's path from where Python imports it, or from the working folder. It names no folder above."""
+    """Return the file's path relative to its import root or the working directory, for display.
+
+    Parent directories are left out, since they could reveal the user's name.
+    """
     if (cell := _name_of_cell(file)) is not None:
         return cell
     if file.startswith("<"):
@@ -56,7 +59,7 @@ def short_file(file: str) -> str:
 
 
 def _name_of_cell(file: str) -> str | None:
-    """IPython gives the code of each cell a file with a meaningless name."""
+    """Return the display name of an IPython cell, whose file name is meaningless, or None."""
     with ignoring(AttributeError, KeyError):
         name = sys.modules["IPython"].get_ipython().compile.format_code_name(file)
         return None if name is None else " ".join(name)
@@ -64,12 +67,12 @@ def _name_of_cell(file: str) -> str | None:
 
 
 def _folder_of_package(path: Path) -> Path:
-    """An editable installation need not be on ``sys.path``."""
+    """Return the folder above the file's top package. An editable install may not be on ``sys.path``."""
     return next((each for each in path.parents if not (each / "__init__.py").exists()), path.parent)
 
 
 def shares_its_variables(code: CodeType) -> bool:
-    """Whether the program may hold the dict of the function's variables, which each reading would refresh."""
+    """Return whether the function may hold its ``locals()`` dict, which reading it would refresh."""
     is_a_function = bool(code.co_flags & inspect.CO_OPTIMIZED)
     return sys.version_info < (3, 13) and is_a_function and may_take_its_locals(code)
 
@@ -80,7 +83,10 @@ def may_take_its_locals(code: CodeType) -> bool:
 
 @contextlib.contextmanager
 def without_collections() -> Iterator[None]:
-    """Python 3.11 can collect garbage while it makes the object of another thread's frame, and then crash."""
+    """Disable garbage collection in the block.
+
+    Python 3.11 can crash if it collects while creating another thread's frame object.
+    """
     if not gc.isenabled():
         yield
         return
@@ -92,7 +98,7 @@ def without_collections() -> Iterator[None]:
 
 
 def locals_of(frame: FrameType) -> dict[str, Any]:
-    """The frame's variables, or none if the program could notice that they were read."""
+    """Return the frame's variables, or an empty dict if reading them could affect the program."""
     code = frame.f_code
     if shares_its_variables(code):
         return {}
@@ -101,7 +107,7 @@ def locals_of(frame: FrameType) -> dict[str, Any]:
         return variables.copy() if type(variables) is dict else {}
     found = dict(variables)
     # Before Python 3.13, reading them leaves a copy on the frame, which would keep a deleted model alive.
-    # A fourth reference to it is a debugger's.
+    # A fourth reference means that a debugger is using that copy.
     if type(variables) is dict and sys.getrefcount(variables) <= 3:
         for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
             variables.pop(name, None)

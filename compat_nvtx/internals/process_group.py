@@ -10,21 +10,21 @@ _last: list[int | None] = [None]
 
 
 def rank_in_torch() -> int | None:
-    """In the default process group, or in the last one that there was."""
+    """Return the rank in the default process group, or the last known rank if that was destroyed."""
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         _last[0] = torch.distributed.get_rank()
     return _last[0]
 
 
 def index_in_spawn() -> int | None:
-    """The index that ``torch.multiprocessing.spawn`` has given this process, if that has started it."""
+    """Return the index that ``torch.multiprocessing.spawn`` gave this process, or None."""
     process = vars(multiprocessing.current_process())
     if getattr(process.get("_target"), "__module__", None) != "torch.multiprocessing.spawn":
         return None
     return next((each for each in process.get("_args", ()) if type(each) is int), None)
 
 
-# Scripts often import `destroy_process_group` by name, before us, so that would be too late to patch.
+# Scripts often import `destroy_process_group` by name before we can patch it, so patch its helper.
 @around(
     "torch.distributed.distributed_c10d:_update_default_pg",
     purpose="note the rank before the process group ends",

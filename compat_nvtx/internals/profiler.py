@@ -1,7 +1,7 @@
-"""Ranges for ``torch.profiler``. Unlike ``record_function`` they are no operators, so are not traced.
+"""Add ranges to ``torch.profiler`` traces. Unlike ``record_function``, they are not ops and are not traced.
 
-A handle that ends, or is freed, during a later recording than its own makes torch write to freed memory. So
-the handles are all kept here, and dropped between two recordings; a range knows its handle only by a key.
+If a handle is ended or freed during a later recording than its own, torch writes to freed memory. So this
+module owns all handles and drops them between recordings. A range refers to its handle only by a key.
 """
 
 from collections.abc import Callable, Mapping
@@ -21,17 +21,18 @@ HAS_CUSPY = TORCH >= (2, 14)
 _OBSERVER = f"_active_{'cuspy' if TORCH >= (2, 15) else 'cupti'}_profiler_observer"
 PROFILING = "_is_profiler_enabled"
 profiler_flags: Mapping[str, object] = vars(torch.autograd.profiler)
-"""Where a range reads ``PROFILING`` without the cost of a call."""
+"""Ranges read ``PROFILING`` from this dict, to avoid the cost of a function call."""
 if PROFILING not in profiler_flags:
     warn_of_lost_feature("torch.profiler", "its flag is gone", _LOSS)
     profiler_flags = {PROFILING: False}
 _began_before_us = bool(profiler_flags[PROFILING])
 _handles: dict[object, object] = {}
 giving_way: list[Callable[[], object]] = []
-"""What stops a recording of our own, since torch can run only one profiler."""
+"""These callbacks stop our own recordings, because torch can run only one profiler at a time."""
 
 
 def make_way() -> None:
+    """Stop any recording of ours, so that the user's profiler can start."""
     for stop in giving_way:
         stop()
 
@@ -56,6 +57,7 @@ def is_on() -> bool:
 
 
 def open_range(key: object, name: str) -> None:
+    """Open a profiler range under ``key``, if ``torch.profiler`` is recording."""
     try:
         # emit_nvtx is a profiler too, but it would put each range into NVTX a second time.
         if not is_on() or torch._C._autograd._profiler_type().name == "NVTX":
@@ -77,12 +79,12 @@ def close_range(key: object) -> None:
 
 
 def cuspy_observer() -> Any:
-    """What ``record_function`` tells of its range while Cuspy records, or else None."""
+    """Return the observer that ``record_function`` notifies while Cuspy is recording, or None."""
     return private(torch.autograd.profiler, _OBSERVER, otherwise=None, loss=_CUSPY_LOSS)
 
 
 def annotate_for_cuspy(name: str) -> Callable[[], None] | None:
-    """Push the name if Cuspy records, and return what pops it."""
+    """Push the name if Cuspy is recording, and return the function that pops it, or None."""
     observer = cuspy_observer()
 
     def pop() -> None:

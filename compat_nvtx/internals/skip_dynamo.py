@@ -1,8 +1,8 @@
-"""Keep Dynamo from compiling our own functions, without importing it.
+"""Keep Dynamo from compiling our own functions, without importing Dynamo.
 
-While a compiled call is on the stack, Dynamo is offered every Python frame that starts. A range
-function compiled as such a frame would take its trace-time branch, and the range would be lost.
-Marked code can still be inlined into a user's frame.
+While a compiled call is on the stack, Dynamo intercepts every Python frame that starts. If it compiled a
+range function as its own frame, that function would take its trace-time branch and the range would be lost.
+Skipped code can still be inlined into a user's frame.
 """
 
 import functools
@@ -26,7 +26,10 @@ _set_eval_frame: Any = private(
 
 
 def skip_code(code: CodeType, *, nor_what_it_calls: bool = False) -> bool:
-    """Returns whether the frames that ``code`` calls are skipped too, which torch 2.7 made possible."""
+    """Tell Dynamo to skip ``code``, and return whether its callees are skipped too.
+
+    That requires ``nor_what_it_calls`` and torch 2.7 or newer.
+    """
     try:
         eval_frame: Any = torch._C._dynamo.eval_frame
         if hasattr(eval_frame, "set_code_exec_strategy"):
@@ -41,12 +44,13 @@ def skip_code(code: CodeType, *, nor_what_it_calls: bool = False) -> bool:
 
 
 def never_compiled(function: F) -> F:
+    """Keep Dynamo from compiling the function as its own frame. Dynamo can still inline it."""
     skip_code(function.__code__)
     return function
 
 
 def without_dynamo(function: F) -> F:
-    """Like ``never_compiled``, but for all that the function calls too. Dynamo must never trace it."""
+    """Keep Dynamo from compiling the function or anything it calls. Never call it from traced code."""
     if skip_code(function.__code__, nor_what_it_calls=True):
         return function
 
@@ -73,7 +77,7 @@ def call_without_dynamo(function: Callable[..., T], *args: Any) -> T:
 
 @never_compiled
 def is_dynamo_watching() -> bool:
-    """Whether a frame that starts now would be offered to Dynamo."""
+    """Return whether Dynamo would intercept a frame that starts now."""
     if _set_eval_frame is None:
         return True
     callback = _set_eval_frame(None)
@@ -86,7 +90,7 @@ def _call(function: Callable[..., T], args: tuple[Any, ...]) -> T:
 
 
 class _Package:
-    """Makes a bound method pickle as ``compat_nvtx.NAME``, whatever that is where it is loaded."""
+    """The owner of a public bound method, which makes it pickle as a reference to ``compat_nvtx.NAME``."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return importlib.import_module, ("compat_nvtx",)
@@ -96,7 +100,7 @@ class _Package:
 
 
 def entry_point(function: Callable[Concatenate[Any, P], T]) -> Callable[P, T]:
-    """Make a public function of one whose first parameter is a dummy.
+    """Turn a function with a dummy first parameter into a public function, by binding that parameter.
 
     Up to torch 2.11, Dynamo guards on the first positional argument of each call that it inlines. If
     that were the name, ten blocks that differ only in their range's name would need ten compilations.

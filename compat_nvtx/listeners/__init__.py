@@ -1,1 +1,1 @@
-"""Who listens to ranges, and what each listener does with them. ``everyone.py`` lists the listeners."""
+"""Deliver range events to listeners, such as NVTX and torch.profiler. ``everyone.py`` registers them."""

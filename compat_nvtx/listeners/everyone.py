@@ -1,4 +1,4 @@
-"""The listeners that every process has while ranges are on. Importing ``timing`` adds the timer."""
+"""Register the default listeners for a process with ranges on. Importing ``timing`` adds the timer."""
 
 import functools
 import os
@@ -19,6 +19,7 @@ from .torch_profiler import TorchProfiler
 
 
 def _after_fork() -> None:
+    """Drop the parent's open ranges, CUDA graph captures and lock in a forked child."""
     registry.renew_lock()
     forget_all()
     forget_started()
@@ -28,6 +29,7 @@ def _after_fork() -> None:
 
 @functools.cache
 def add_listeners() -> None:
+    """Register the default listeners and the backward and fork hooks, once per process."""
     registry.add(Pusher(), TorchProfiler(), Cuspy(), CaptureListener(), ForwardLogger())
     after_import(PROTON, lambda: registry.add(Proton()))
     tool.on_attaching.append(registry.update)

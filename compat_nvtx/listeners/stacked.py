@@ -1,4 +1,4 @@
-"""The listeners for two profilers that keep a stack of names for each thread: Cuspy and Proton."""
+"""Report ranges to Cuspy and Proton, two profilers that keep a stack of names per thread."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -20,19 +20,22 @@ _Pop = Callable[[], object]
 
 
 class _Stacked(Listener):
-    """Keeps such a stack true. A thread can pop only its own innermost name, so spans are left out."""
+    """A listener that keeps a profiler's per-thread stack in sync with the open ranges.
+
+    A thread can pop only its own innermost name, so ranges that may overlap (spans) are skipped.
+    """
 
     def __init__(self) -> None:
         self._stacks = WeakTable[ThreadState, list[tuple[Call, _Pop]]]()
         self._open: set[Call] = set()
 
     def push(self, call: Call) -> _Pop | None:
-        """Tell the profiler of the call, if it wants that, and return what pops it."""
+        """Push the call in the profiler and return the function that pops it, or None if not pushed."""
         raise NotImplementedError
 
     def open(self, call: Call) -> None:
         if not (call.is_span or is_symbolic()):
-            self._pop_closed()  # by other threads
+            self._pop_closed()  # other threads may have closed some of our calls
             self._add(call)
 
     def close(self, call: Call) -> None:
@@ -46,6 +49,7 @@ class _Stacked(Listener):
             self._stacks.setdefault(current.thread, []).append((call, pop))
 
     def _pop_closed(self) -> None:
+        """Remove closed calls from this thread's stack, and push the open ones above them again."""
         stack, popped = self._stacks.get(current.thread) or [], []
         while not self._open.issuperset(call for call, _ in stack):
             call, pop = stack.pop()
@@ -57,7 +61,7 @@ class _Stacked(Listener):
 
 
 class Cuspy(_Stacked):
-    """The backend of ``torch.profiler`` that finds a kernel's range by annotations of its own."""
+    """The listener for Cuspy, a ``torch.profiler`` backend that needs its own annotations for kernels."""
 
     priority = Priority.PROFILERS
 
@@ -76,10 +80,13 @@ class Cuspy(_Stacked):
 
 
 class Proton(_Stacked):
-    """Triton's profiler. It does not announce a session, so this listens from its import on."""
+    """The listener for Triton's profiler.
+
+    Proton does not announce its sessions, so this listens from the moment Proton is imported.
+    """
 
     def is_listening(self, is_timed: bool) -> bool:
-        # Of NVTX it hears only the plain pushes that torch makes, and those must not count twice.
+        # Proton also sees the plain NVTX pushes that torch makes, so avoid reporting those twice.
         return prefers_the_package() or not tool.attached
 
     def push(self, call: Call) -> _Pop | None:

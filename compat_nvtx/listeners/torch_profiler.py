@@ -1,4 +1,4 @@
-"""The listener that shows ranges in ``torch.profiler``."""
+"""Report ranges to ``torch.profiler``."""
 
 from ..internals import profiler
 from ..internals.flags import is_symbolic
@@ -7,6 +7,8 @@ from .open_ranges.registry import Listener, Priority
 
 
 class TorchProfiler(Listener):
+    """The listener that adds each range to the trace while ``torch.profiler`` is recording."""
+
     priority = Priority.PROFILERS
 
     def is_listening(self, is_timed: bool) -> bool:

@@ -1,4 +1,6 @@
-"""What users call, and how it is pickled: a stored range comes back as the kind that its process has chosen.
+"""Export the range API and register its pickle support.
+
+An unpickled range uses the implementation of the process that loads it.
 
 Stored pickles name ``restore_range`` and ``restore_decorated``, so they must stay here.
 """
@@ -34,11 +36,12 @@ __all__ = [
 
 
 def restore_range(name: str | None = None, *style: Any) -> Range:
-    """A stored name is final, so it is not formatted or cut again."""
+    """Rebuild a pickled range. Its name is already final, so it is not formatted or truncated again."""
     return range_for_label(Label(name, *style)) if IMPLEMENTATION == "live" else NVTXRangeDecorator()
 
 
 def restore_decorated(target: object, *label: Any) -> object:
+    """Rebuild a pickled decorated callable by decorating ``target`` again."""
     return restore_range(*label)(target)
 
 
@@ -59,7 +62,7 @@ if IMPLEMENTATION == "live":
         # Another process has another __main__, so cloudpickle stores what is defined there by value.
         by_value = "cloudpickle" in sys._getframe(1).f_globals.get("__name__", "")
         if is_importable(ranged) and not (by_value and ranged.__module__ == "__main__"):
-            return ranged.__qualname__  # it has been put in the place of what it wraps
+            return ranged.__qualname__  # the wrapper replaced the original under this name
         target = ranged.__wrapped__ if type(ranged) is RangedFunction else ranged._nvtx_target
         return restore_decorated, (target, *ranged._nvtx_label.portable())
 

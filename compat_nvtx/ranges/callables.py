@@ -1,4 +1,4 @@
-"""What stands in for a decorated function where a plain function cannot."""
+"""Wrap a decorated function in a proxy object when a plain wrapper function would not work."""
 
 import functools
 import sys
@@ -12,7 +12,7 @@ from ..util.signals import reraise_from_handler
 
 
 def is_importable(target: Any) -> bool:
-    """Whether its module and its qualified name lead to this very object, which is how pickle finds it."""
+    """Return whether ``target``'s module and qualified name resolve to it, as pickle requires."""
     try:
         return bool(
             functools.reduce(getattr, target.__qualname__.split("."), sys.modules[target.__module__])
@@ -24,17 +24,21 @@ def is_importable(target: Any) -> bool:
 
 
 @never_compiled
-def _holders(wrapper: Any, attribute: str) -> list[Any]:
-    """A public attribute is the original's. The wrapper has a copy, which is what Dynamo reads."""
+def _attribute_owners(wrapper: Any, attribute: str) -> list[Any]:
+    """Return the objects that store ``attribute``, with the one to read from last.
+
+    A public attribute belongs to the original function. The wrapper keeps a copy for Dynamo to read.
+    """
     is_shared = not attribute.startswith("_") and hasattr(wrapper.__wrapped__, "__dict__")
     return [wrapper, wrapper.__wrapped__] if is_shared else [wrapper]
 
 
 class RangedFunction(FunctionProxyBase):
-    """Passes for the wrapper of a function that is still in use itself, or keeps state in its attributes.
+    """A proxy for the wrapper of a function that is still importable or keeps state in its attributes.
 
-    Pickle stores a real function by its name alone, and refuses one whose name leads to another, as that of
-    ``NVTXRangeDecorator("act")(F.relu)`` does. And two real functions cannot share their attributes.
+    Pickle stores a plain function by name, and refuses one whose name resolves to another object, as the name
+    of ``NVTXRangeDecorator("act")(F.relu)`` does. A plain wrapper also could not forward attribute access to
+    the original. ``decorate`` returns this proxy in those two cases.
     """
 
     __slots__ = ("__weakref__", "_nvtx_label", "_nvtx_ranged")
@@ -60,14 +64,14 @@ class RangedFunction(FunctionProxyBase):
     def __getattribute__(self, name: str) -> Any:
         if name in ("_nvtx_ranged", "_nvtx_label", "__copy__", "__deepcopy__"):
             return object.__getattribute__(self, name)
-        return getattr(_holders(self._nvtx_ranged, name)[-1], name)
+        return getattr(_attribute_owners(self._nvtx_ranged, name)[-1], name)
 
     def __setattr__(self, name: str, value: object) -> None:
-        for holder in _holders(self._nvtx_ranged, name):
+        for holder in _attribute_owners(self._nvtx_ranged, name):
             setattr(holder, name, value)
 
     def __delattr__(self, name: str) -> None:
-        *copies, holder = _holders(self._nvtx_ranged, name)
+        *copies, holder = _attribute_owners(self._nvtx_ranged, name)
         delattr(holder, name)
         for copy in copies:
             vars(copy).pop(name, None)

@@ -1,4 +1,4 @@
-"""The choice of implementation, made once, at import."""
+"""Select the range implementation once, at import, and warn about invalid settings."""
 
 from typing import Final
 

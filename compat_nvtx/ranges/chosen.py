@@ -1,4 +1,4 @@
-"""The functions of the implementation that was chosen."""
+"""Bind the public range functions to the selected implementation, and activate it if ranges are on."""
 
 import atexit
 

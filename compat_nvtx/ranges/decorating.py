@@ -1,4 +1,4 @@
-"""Put a live range around whatever a decorator may be given."""
+"""Wrap any kind of decorated object, such as a function, a property or a module, in a real range."""
 
 import copy
 import functools
@@ -25,6 +25,10 @@ _UNWRAPPABLE = (type, getattr(torch, "ScriptFunction", type))
 
 
 def decorate(target: Any, label: Label, range_for_key: RangeForKey) -> Any:
+    """Return ``target`` wrapped in the range.
+
+    A module is annotated in place. An object that cannot be wrapped is returned unchanged, with a warning.
+    """
     ranged = _wrap(target, label, range_for_key)
     lives_on = type(target) in (RangedFunction, types.MethodDescriptorType) or is_importable(target)
     # A method is put back in a class, and is pickled through that.
@@ -34,7 +38,7 @@ def decorate(target: Any, label: Label, range_for_key: RangeForKey) -> Any:
 
 
 def _has_state(function: Any) -> bool:
-    """Whether it has an attribute such as a counter of its calls, which its own code may read or change."""
+    """Return whether the function has a public data attribute, such as a call counter."""
     return any(
         not (name.startswith("_") or callable(each))
         for name, each in getattr(function, "__dict__", {}).items()
@@ -42,6 +46,7 @@ def _has_state(function: Any) -> bool:
 
 
 def _is_method(function: Any) -> bool:
+    """Guess from the name of its first parameter whether the function is a method."""
     return inspect.unwrap(function, stop=_has_parameters).__code__.co_varnames[:1] in (
         ("self",),
         ("cls",),
@@ -57,7 +62,7 @@ def _wrap(target: Any, label: Label, range_for_key: RangeForKey) -> Any:
     def wrap(inner: Any) -> Any:
         return _wrap(inner, label, range_for_key)
 
-    if isinstance(target, RangedCallable):  # which would pass for one of the kinds below
+    if isinstance(target, RangedCallable):  # checked first, since a proxy reports its target's class
         label = _named(label, target)
         return make_proxy(target, wrap(target._nvtx_ranged), label, range_for_key)
     if isinstance(target, staticmethod | classmethod):
@@ -90,13 +95,15 @@ def _wrap(target: Any, label: Label, range_for_key: RangeForKey) -> Any:
         getattr(type(target), "__get__", None)
     ):
         return make_proxy(target, ranged, label, range_for_key)
-    # It is native and binds as a method, as an `lru_cache` does. So does a function, which Dynamo can bind.
+    # The target is a C callable that binds like a method, such as an `lru_cache`. A plain function binds the
+    # same way, and Dynamo can trace that.
     functools.update_wrapper(ranged, target)
     vars(ranged).update((name, getattr(target, name)) for name in dir(target) if not name.startswith("_"))
     return ranged
 
 
 def _named(label: Label, target: Any) -> Label:
+    """Return the label, named after ``target`` if it has no name yet."""
     if label.name is not None:
         return label
     return label._replace(name=str(getattr(target, "__qualname__", target.__class__.__qualname__)))
@@ -113,7 +120,10 @@ def _warn_of_no_range(target: object) -> None:
 
 
 def _bound(function: Callable[..., Any], owner: object) -> Any:
-    """A closure, since Dynamo guards on a bound method's identity, and would compile once for each owner."""
+    """Bind ``function`` to ``owner`` with a closure.
+
+    Dynamo guards on the identity of a bound method, so using one would recompile for each owner.
+    """
 
     async def awaiting(*args: Any, **kwargs: Any) -> Any:
         return await function(owner, *args, **kwargs)
@@ -126,6 +136,8 @@ def _bound(function: Callable[..., Any], owner: object) -> Any:
 
 
 def _forwarder(target: Callable[..., Any]) -> Any:
+    """Return a plain function, async if necessary, that calls ``target``."""
+
     async def awaiting(*args: Any, **kwargs: Any) -> Any:
         return await target(*args, **kwargs)
 

@@ -1,15 +1,20 @@
-"""What ``annotate_modules`` and ``patch_nvtx`` return."""
+"""Define the handle that ``annotate_modules`` and ``patch_nvtx`` return."""
 
 from collections.abc import Callable
 
 
 class Handle:
-    """Undoes the call that returned it, by ``remove()`` or at the end of a ``with``."""
+    """A handle that undoes the call that returned it, on ``remove()`` or at the end of a ``with`` block.
+
+    Args:
+        *undo: The functions to call on removal. They run in reverse order.
+    """
 
     def __init__(self, *undo: Callable[[], object]) -> None:
         self._undo = list(undo)
 
     def remove(self) -> None:
+        """Undo the changes. Calling this again does nothing."""
         while self._undo:
             self._undo.pop()()
 

@@ -1,4 +1,4 @@
-"""The real range.
+"""Implement the real range, which is used while ranges or timing are on.
 
 Stored pickles name ``LiveRange``, ``resolve``, ``range_for_label`` and ``range_for_key``, so they stay here.
 """
@@ -29,7 +29,12 @@ _getframe = sys._getframe
 
 
 class LiveRange(RangeObject):
-    """It holds nothing of a call, so one object can be reused, nested in itself and shared by threads."""
+    """The context manager and decorator that ``NVTXRangeDecorator`` returns while ranges are on.
+
+    In eager code, entering it opens a ``Call`` if any listener is active. While Dynamo traces, it hands over
+    to the compiler integration instead. It keeps no per-call state, so one object can be reused, nested in
+    itself and shared between threads.
+    """
 
     __slots__ = ()
 
@@ -47,7 +52,7 @@ class LiveRange(RangeObject):
 
     @never_compiled
     def __enter__(self, depth: int = 1) -> None:
-        """``depth`` leads to the frame of the ``with``, for a context manager in front of this one."""
+        """Open the range. ``depth`` is how many frames up the ``with`` is; wrappers of this one pass 2."""
         if is_dynamo_compiling():
             hand_off_live("enter", self, (), {})
         elif self.resumed is not None and self.resumed.enter():
@@ -84,7 +89,7 @@ class LiveRange(RangeObject):
 
     @never_compiled
     def __call__(self, function: Any = NOTHING) -> Any:
-        if function is NOTHING:  # how Dynamo makes a context again after a graph break
+        if function is NOTHING:  # Dynamo recreates a context this way after a graph break
             return self
         if is_dynamo_compiling():
             return function
@@ -102,7 +107,7 @@ _by_key: dict[str, LiveRange] = {}
 @entry_point
 @makes_a_range
 def NVTXRangeDecorator(_: object, /, msg: object = None, *args: object, **kwargs: object) -> Any:
-    """An NVTX range that never changes what the compiler does. Ranges are on in this process."""
+    """Create an NVTX range that never changes what the compiler does. Ranges are on in this process."""
     if is_dynamo_compiling():
         return hand_off_live("range", msg, args, kwargs, LiveRange)
     if type(msg) is not str:
@@ -111,18 +116,20 @@ def NVTXRangeDecorator(_: object, /, msg: object = None, *args: object, **kwargs
         return call_without_dynamo(resolve, msg, args, kwargs)
     if not (args or kwargs):
         return _by_name.get(msg) or call_without_dynamo(resolve, msg, args, kwargs)
-    # Of other types, equal values can give different names, as 1 and True do, or change between calls.
+    # Cache only str and int arguments. Other values can be equal but format differently (1 and True), or can
+    # change between calls.
     values = args + tuple(kwargs.values()) if kwargs else args
     for value in values:
         if type(value) is not str and type(value) is not int:
             return call_without_dynamo(resolve, msg, args, kwargs)
-    if captures.in_progress:  # a CUDA graph gets the template
+    if captures.in_progress:  # a captured CUDA graph uses the unformatted name
         return call_without_dynamo(resolve, msg, args, kwargs)
     key = (msg, values, tuple(kwargs)) if kwargs else (msg, values)
     return _by_arguments.get(key) or call_without_dynamo(_resolve_and_remember, key, msg, args, kwargs)
 
 
 def resolve(msg: object, args: tuple[object, ...], kwargs: dict[str, object]) -> LiveRange:
+    """Build the range for the user's arguments, and cache it if they are just a name."""
     made = LiveRange(emitter_for_arguments(msg, args, kwargs))
     if type(msg) is str and not (args or kwargs) and len(msg) <= MAX_NAME_LENGTH:
         remember(_by_name, msg, made)
@@ -145,13 +152,14 @@ def range_for_label(label: Label) -> LiveRange:
 
 
 def emitter_of(msg: object, args: tuple[object, ...], kwargs: dict[str, object]) -> Emitter:
+    """Return the emitter for a marker function's arguments. ``msg`` may be an existing range."""
     return msg.emitter if type(msg) is LiveRange else emitter_for_arguments(msg, args, kwargs)
 
 
 @never_compiled
 def range_for_key(key: str) -> Any:
-    """The range for ``Label.to_key()``. Decorated functions call this."""
-    if IMPLEMENTATION != "live":  # cloudpickle has brought one into a process where ranges are off
+    """Return the range for a key from ``Label.to_key()``. Decorated functions use this on each call."""
+    if IMPLEMENTATION != "live":  # a cloudpickled wrapper was loaded while ranges are off
         return null_range()
     if is_dynamo_compiling():
         return hand_off_live("key", key, (), {}, LiveRange)

@@ -1,4 +1,4 @@
-"""``range_push`` and its relatives while ranges are on."""
+"""Implement ``range_push`` and the other marker functions while ranges are on."""
 
 from torch.compiler import is_dynamo_compiling
 

@@ -1,4 +1,4 @@
-"""``annotate_modules``: a range for each submodule, with no edit to the model."""
+"""Implement ``annotate_modules``, which gives each submodule a range without editing the model."""
 
 import fnmatch
 from collections.abc import Callable, Iterable, Iterator
@@ -28,10 +28,17 @@ def annotate_modules(
 ) -> Handle:
     """Give each submodule a range named by its path, such as ``transformer.h.3.attn``.
 
-    ``depth`` limits the number of parts in a path. ``include`` and ``exclude`` each take a glob for
-    the path, a module type, a list of those, or a function of the path and the module.
-    While ranges are off, this checks its arguments and does nothing else. The result removes the ranges,
-    by ``remove()`` or at the end of a ``with``.
+    While ranges are off, this only validates its arguments.
+
+    Args:
+        model: The module whose submodules are annotated. It gets no range itself.
+        depth: The maximum number of dot-separated parts in a path, or None for no limit.
+        include: The submodules to annotate; all by default. Pass a glob for the path, a module type, a list
+            of those, or a function that takes the path and the module and returns a bool.
+        exclude: The submodules to skip, in the same forms as ``include``. It takes precedence.
+
+    Returns:
+        A handle that removes the ranges on ``remove()`` or at the end of a ``with`` block.
 
     >>> import torch
     >>> from compat_nvtx import annotate_modules
@@ -64,7 +71,10 @@ def _annotate(module: torch.nn.Module, name: str) -> Callable[[], None]:
 
 
 def _submodules(model: torch.nn.Module, depth: int | None) -> Iterator[tuple[str, torch.nn.Module]]:
-    """A module that is shared goes by its first path. ``torch.compile``'s wrappers are not part of a path."""
+    """Yield each submodule with its path, leaving out the wrappers of ``torch.compile``.
+
+    A shared module is yielded once, under its first path.
+    """
     for path, module in model.named_modules():
         parts = without_compile_wrappers(path)
         if parts and not is_compile_wrapper(module) and (depth is None or len(parts) <= depth):
@@ -72,6 +82,7 @@ def _submodules(model: torch.nn.Module, depth: int | None) -> Iterator[tuple[str
 
 
 def _matcher(name: str, selector: Selector | None, default: bool) -> Callable[[str, torch.nn.Module], bool]:
+    """Validate ``selector`` and convert it to a predicate on a path and a module."""
     if selector is None:
         return lambda path, module: default
     if callable(selector) and not isinstance(selector, type):

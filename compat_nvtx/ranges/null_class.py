@@ -1,4 +1,4 @@
-"""The class-based null context."""
+"""Implement the class-based no-op range."""
 
 import sys
 from typing import Any
@@ -16,6 +16,8 @@ NOTHING: Any = object()
 
 
 class NullRange:
+    """A context manager that does nothing. As a decorator, it returns the function unchanged."""
+
     __slots__ = ()
 
     @never_compiled
@@ -46,7 +48,7 @@ _SHARED = NullRange()
 
 @never_compiled
 def null_range() -> Any:
-    """Dynamo calls this to make a null range again after a graph break."""
+    """Return a no-op range. Dynamo calls this to recreate one after a graph break."""
     if is_dynamo_compiling():
         return hand_off_null(msg=None, again=null_range)
     return _SHARED
@@ -57,7 +59,11 @@ def null_range() -> Any:
 @entry_point
 @makes_a_range
 def NullContextDecoratorCompat(_: object, /, msg: object = None, *args: object, **kwargs: object) -> Any:
-    """A range that does nothing. ``NVTXRangeDecorator`` is this while off, before torch 2.7."""
+    """Create a range that does nothing, using a plain context manager class.
+
+    While ranges are off, ``NVTXRangeDecorator`` is this function if torch is older than 2.7, Torch-TensorRT
+    is older than 2.9, or either version is unreadable. It accepts the arguments below but emits nothing.
+    """
     if is_dynamo_compiling():
         return hand_off_null(msg=msg, again=null_range)
     if type(msg) is not str and is_decoratable(msg, sys._getframe().f_back):

@@ -1,4 +1,4 @@
-"""The generator-based null context."""
+"""Implement the generator-based no-op range."""
 
 import sys
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from ..internals.skip_dynamo import entry_point, never_compiled
 from .null_class import NullRange, null_range
 from .signatures import makes_a_range
 
-# One for each body that is running. They are all alike, so it does not matter which of them an exit ends.
+# One generator per open `with` block. They are interchangeable, so an exit may finish any of them.
 _suspended: list[Iterator[None]] = []
 
 
@@ -22,13 +22,13 @@ def _empty_scope() -> Iterator[None]:
 
 
 class GeneratorNullRange(NullRange):
-    """Each entry starts a generator of its own, so unlike ``@contextmanager`` it can be reused."""
+    """A no-op range that starts a new generator on each entry, so that it can be reused."""
 
     __slots__ = ()
 
     @never_compiled
     def __enter__(self) -> None:
-        if not is_dynamo_compiling():  # which would guard on the list
+        if not is_dynamo_compiling():  # Dynamo would guard on the list
             scope = _empty_scope()
             next(scope)
             _suspended.append(scope)
@@ -48,7 +48,12 @@ _SHARED = GeneratorNullRange()
 @entry_point
 @makes_a_range
 def nullcontext_decorator(_: object, /, msg: object = None, *args: object, **kwargs: object) -> Any:
-    """A range that does nothing. ``NVTXRangeDecorator`` is this until ``ENABLE_NVTX_DECORATOR=1``."""
+    """Create a range that does nothing, using a generator.
+
+    While ranges are off, ``NVTXRangeDecorator`` is this function, unless the installed versions need
+    ``NullContextDecoratorCompat``. It accepts the arguments below but emits nothing. Set
+    ``ENABLE_NVTX_DECORATOR=1`` to make ``NVTXRangeDecorator`` create real ranges.
+    """
     if is_dynamo_compiling():
         return hand_off_null(msg=msg, again=null_range)
     if type(msg) is not str and is_decoratable(msg, sys._getframe().f_back):

@@ -1,4 +1,7 @@
-"""What ``patch_nvtx`` puts in the place of the ``nvtx`` package's ranges. It is only imported with that."""
+"""Provide the replacements that ``patch_nvtx`` installs in the ``nvtx`` package.
+
+This module is imported only if that package is available.
+"""
 
 import dataclasses
 from typing import Any, Literal
@@ -17,7 +20,7 @@ _LIVE = IMPLEMENTATION == "live"
 
 @never_compiled
 def _call(function: Any, *, message: Any, color: Any, domain: Any, category: Any, payload: Any) -> Any:
-    """All by keyword, since up to torch 2.11 Dynamo guards on the first positional argument."""
+    """Call ``function`` with keywords only: up to torch 2.11, Dynamo guards on the first positional one."""
     return function(
         message=message, color=color, domain=domain, category=category, payload=payload, _nvtx_is_text=True
     )
@@ -26,7 +29,7 @@ def _call(function: Any, *, message: Any, color: Any, domain: Any, category: Any
 class annotate(original.annotate):  # type: ignore[misc]
     @never_compiled
     def __new__(cls, /, *args: Any, **kwargs: Any) -> Any:
-        if is_dynamo_compiling() and cls is annotate:  # Dynamo can enter only our own after a graph break
+        if is_dynamo_compiling() and cls is annotate:  # Dynamo can resume only our own range
             return _range(*args, **kwargs)
         return object.__new__(cls)
 
@@ -67,7 +70,7 @@ class annotate(original.annotate):  # type: ignore[misc]
         return self._nvtx_range(func)
 
 
-# So that it is pickled as the package's, which is there wherever it is loaded.
+# Pickle it as `nvtx.annotate`, which also exists in a process that is not patched.
 annotate.__module__, annotate.__doc__ = "nvtx", original.annotate.__doc__
 
 
@@ -80,7 +83,7 @@ setattr(annotate, TRACED_AS, _traced)
 
 
 def _initialise(made: annotate, *arguments: Any) -> None:
-    """The original's attributes, such as ``domain``."""
+    """Run the original constructor, so that attributes such as ``domain`` exist."""
     original.annotate.__init__(made, *arguments)
 
 
@@ -160,7 +163,10 @@ def mark(
 
 @dataclasses.dataclass
 class Attributes:
-    """The original has none while no tool is attached, and timing needs the name."""
+    """The event attributes of a ``Domain``.
+
+    The package keeps none while no tool is attached, but timing needs the name.
+    """
 
     message: Any = None
     color: Any = None
@@ -169,7 +175,7 @@ class Attributes:
 
 
 class Domain:
-    """Whatever is not about ranges, such as counters, is the original's."""
+    """A replacement for an ``nvtx`` domain. Everything but ranges and marks goes to the original domain."""
 
     @never_compiled
     def __init__(self, name: str | None = None) -> None:

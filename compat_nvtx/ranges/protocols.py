@@ -1,4 +1,4 @@
-"""The types that every implementation has, for type checkers."""
+"""Define the protocols that every range implementation satisfies, for type checkers."""
 
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar, overload, runtime_checkable
@@ -24,7 +24,7 @@ class Range(Protocol):
 
 
 class RangeFactory(Protocol):
-    """The type of ``NVTXRangeDecorator``. It decorates a callable, but a module or a class is a name."""
+    """The type of ``NVTXRangeDecorator``. It decorates a callable, but uses a module or class as a name."""
 
     @overload
     def __call__(

@@ -1,6 +1,6 @@
-"""What stands in for a decorated object that is callable but no function, such as a bound method.
+"""Build proxies for decorated callables that are not plain functions, such as bound methods.
 
-The proxies of ``wrapt`` would not serve: on torch 2.13, reading an attribute through one breaks the graph.
+The proxies of ``wrapt`` are unsuitable: on torch 2.13, reading an attribute through one breaks the graph.
 """
 
 import copy
@@ -21,7 +21,7 @@ from ..internals.skip_dynamo import never_compiled
 from ..labels import Label
 
 _SLOTS = ("__weakref__", "_nvtx_key", "_nvtx_label", "_nvtx_range", "_nvtx_ranged", "_nvtx_target")
-# A proxy has its own way to be made, called, bound, copied, destroyed and asked for an attribute.
+# The proxy handles construction, calling, binding, copying, deletion and attribute access itself.
 _NOT_FORWARDED = frozenset(
     f"__{name}__"
     for name in """class class_getitem init init_subclass new subclasshook call get del copy deepcopy
@@ -31,12 +31,16 @@ _CONVERSIONS = tuple(f"__{name}__" for name in "str repr format bytes fspath int
 
 
 class RangedCallable(ObjectProxyBase):
-    """The base of the proxies. Their own attributes are the ``_SLOTS``, and all others are the target's."""
+    """The base class of the proxies that call their target inside a range.
+
+    ``make_proxy`` creates a subclass with the special methods of the target's type. A proxy stores only the
+    ``_SLOTS``, and forwards other attributes to the target.
+    """
 
     __slots__ = ()
 
     def __new__(cls, /, *args: Any) -> Any:
-        """``weakref.WeakMethod`` makes a method again by calling its type. That one has no range."""
+        """Return a plain bound method with no range. ``weakref.WeakMethod`` rebuilds methods this way."""
         return types.MethodType(*args)
 
     @never_compiled
@@ -45,7 +49,7 @@ class RangedCallable(ObjectProxyBase):
 
     @never_compiled
     def __getattr__(self, name: str) -> Any:
-        # Through its private attributes, Dynamo would find the way past the range.
+        # Hide Dynamo's private attributes, which would let it bypass the range.
         if name == "__deepcopy__" or is_dynamos(name) or (name == "__dict__" and _is_dynamo_asking()):
             raise AttributeError(name)
         if name == "__wrapped__":
@@ -63,7 +67,10 @@ class RangedCallable(ObjectProxyBase):
     @property  # type: ignore[misc]
     @never_compiled
     def __class__(self) -> Any:
-        """The target's, for ``isinstance``. Dynamo is told the truth, or it would trace the bare target."""
+        """Return the target's class, for ``isinstance``.
+
+        Dynamo gets the proxy's real class, or it would trace the target without the range.
+        """
         return type(self) if _is_dynamo_asking() else self._nvtx_target.__class__
 
     def __copy__(self) -> Any:
@@ -73,14 +80,14 @@ class RangedCallable(ObjectProxyBase):
 
 @never_compiled
 def _is_dynamo_asking() -> bool:
-    """Whether Dynamo itself looks at a proxy, and not the code that it traces."""
+    """Return whether Dynamo itself is inspecting a proxy, as opposed to the code that it traces."""
     return not is_dynamo_compiling() and is_in_a_compilation()
 
 
 def make_proxy(
     target: Any, ranged: Callable[..., Any], label: Label, range_for_key: Callable[..., Any]
 ) -> Any:
-    """``ranged`` calls ``target`` inside the range."""
+    """Return a proxy for ``target`` that calls ``ranged``, which runs the target inside the range."""
     members = {name: each for base in type(target).__mro__[::-1] for name, each in vars(base).items()}
     special = frozenset(
         (name, each is not None) for name, each in members.items() if _is_forwarded(name, each)
@@ -97,14 +104,14 @@ def make_proxy(
 
 
 def _is_forwarded(name: str, member: object) -> bool:
-    """Whether it is a special method, or the None that turns one off."""
+    """Return whether the member is a special method to forward, or a None that disables one."""
     is_method = callable(member) or (hasattr(member, "__get__") and not inspect.isdatadescriptor(member))
     return name[:2] == name[-2:] == "__" and name not in _NOT_FORWARDED and (is_method or member is None)
 
 
 @functools.cache
 def _proxy_class(special: frozenset[tuple[str, bool]], extras: tuple[str, ...]) -> type[RangedCallable]:
-    """Python looks special methods up on the class, so this has exactly those that the target's has."""
+    """Build a proxy class with the target's special methods, which Python looks up on the class."""
     members: dict[str, Any] = {name: _forwarding(name) if is_on else None for name, is_on in special}
     members |= {name: _from_the_target(name) for name in ("__doc__", "__module__")}
     own = {
@@ -121,7 +128,10 @@ def _proxy_class(special: frozenset[tuple[str, bool]], extras: tuple[str, ...]) 
 
 
 def _forwarding(name: str) -> Callable[..., Any]:
-    """``_forward`` with ``name`` as its constant. Dynamo 2.8 looks for a closure through ``__class__``."""
+    """Return a copy of ``_forward`` that has ``name`` as a constant.
+
+    A closure would not work, because Dynamo 2.8 looks for it through ``__class__``.
+    """
     code = _forward.__code__
     code = code.replace(co_consts=tuple(name if each == "NAME" else each for each in code.co_consts))
     return never_compiled(types.FunctionType(code, globals(), name))
@@ -130,14 +140,17 @@ def _forwarding(name: str) -> Callable[..., Any]:
 def _forward(self: RangedCallable, /, *args: Any, **kwargs: Any) -> Any:
     name, target = "NAME", self._nvtx_target
     if len(args) == 1 and isinstance(args[0], RangedCallable) and type(args[0]._nvtx_target) is type(target):
-        args = (args[0]._nvtx_target,)  # native operators know their operands by type
+        args = (args[0]._nvtx_target,)  # C operators check the operand's real type
     result = getattr(target, name)(*args, **kwargs)
-    # The range stays on what `+=` or `with ... as` gives.
+    # Return the proxy from `+=` or `with ... as`, so that the range is kept.
     return self if result is target and name not in _CONVERSIONS else result
 
 
 def _from_the_target(name: str) -> str:
-    """A descriptor for the target's attribute. It is a string too, as a class's ``__module__`` must be."""
+    """Return a descriptor that reads the target's attribute.
+
+    It is also a string, as a class's ``__module__`` must be.
+    """
 
     class Text(str):
         @never_compiled

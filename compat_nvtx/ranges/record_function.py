@@ -1,4 +1,7 @@
-"""``torch.profiler.record_function`` as a range of ours. The class is changed, so every import has it."""
+"""Make ``torch.profiler.record_function`` open one of our ranges too.
+
+The class is patched in place, so existing imports of it are affected.
+"""
 
 import functools
 import inspect
@@ -23,8 +26,11 @@ _OPEN = "_nvtx_ranges"
 _by_name: dict[str, LiveRange] = {}
 
 
-def _range_beside(name: str) -> LiveRange:
-    """Our range for a ``record_function``. The original still runs, so ours stays out of torch.profiler."""
+def _companion_range(name: str) -> LiveRange:
+    """Return the range for a ``record_function``.
+
+    It is hidden from torch.profiler, which still gets the original.
+    """
     if (found := _by_name.get(name)) is None:
         shown = emitter_for_label(make_label(name, (), {}))
         found = LiveRange(Emitter(shown.label, shown.events, is_profiled=False))
@@ -32,8 +38,8 @@ def _range_beside(name: str) -> LiveRange:
     return found
 
 
-def _is_a_compilers(frame: Any) -> bool:
-    """Whether the caller is one of torch's compilers, which time their own stages with record_function."""
+def _is_called_by_compiler(frame: Any) -> bool:
+    """Return whether the caller is one of torch's compilers, which time their stages this way."""
     while frame.f_back and frame.f_globals.get("__name__") == "contextlib":
         frame = frame.f_back
     return is_torchs_private(frame.f_globals.get("__name__"))
@@ -45,9 +51,11 @@ def _entering(original: Callable[..., Any]) -> Callable[..., Any]:
     def enter(self: Any) -> Any:
         if is_dynamo_compiling():
             return original(self)
-        is_wanted = not call_without_dynamo(_is_a_compilers, sys._getframe(1))
+        is_wanted = not call_without_dynamo(_is_called_by_compiler, sys._getframe(1))
         result = original(self)
-        ours = call_without_dynamo(_range_beside, self.name) if is_wanted and type(self.name) is str else None
+        ours = (
+            call_without_dynamo(_companion_range, self.name) if is_wanted and type(self.name) is str else None
+        )
         vars(self).setdefault(_OPEN, []).append(ours)
         if ours is not None:
             ours.__enter__(2)

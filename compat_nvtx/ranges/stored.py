@@ -1,10 +1,11 @@
-"""The names by which cloudpickle finds our functions, in a model that it has stored by value.
+"""Keep the names by which cloudpickle finds our functions in a model that it stored by value.
 
-The public functions are bound methods, and cloudpickle stores the function inside: by name if its module has
-it, and otherwise as code. They name this module, so that the loading process uses its own.
+The public functions are bound methods, and cloudpickle stores the underlying function: by name if its module
+has it, and otherwise as code. They claim this module, so that the loading process uses its own
+implementation.
 
-Released cloudpickles also hold code of ours, which calls the helpers below by paths that have since gone.
-Those paths are aliases of this module.
+Pickles from earlier releases also contain our code, which calls the helpers below through module paths that
+no longer exist. Those paths are registered as aliases of this module.
 """
 
 import sys
@@ -21,8 +22,9 @@ call_unseen = call_without_dynamo
 __all__ = ["call_unseen", "hand_off_live", "hand_off_null", "is_decoratable"]
 
 
-# Dynamo takes the stored code's globals for those of its module, so today's code may be sent here too.
+# Dynamo confuses a pickled function's globals with its module's, so current code may arrive here too.
 def hand_off_live(action: str, msg: Any, args: Any, kwargs: Any, kind: type | None = None) -> Any:
+    """Forward a call from pickled code to the current implementation."""
     if kind is None and action == "range":
         return chosen.NVTXRangeDecorator(msg, *args, **kwargs)
     return handoff.hand_off_live(action, msg, args, kwargs, kind) if IMPLEMENTATION == "live" else None
@@ -34,13 +36,14 @@ def hand_off_null(*, msg: object, again: object = null_class.null_range) -> Any:
 
 @never_compiled
 def open_directly(key: str) -> None:
-    """A stored wrapper of a function asks this first. None makes it use its ``with``."""
+    """Return None, which makes a wrapper from an old pickle fall back to its ``with`` block."""
 
 
-close_directly = open_directly  # stored, but never called
+close_directly = open_directly  # old pickles name it, but never call it
 
 
 def _hold(method: Any) -> None:
+    """Publish a public function's underlying function in this module, so that it is pickled by name."""
     method.__func__.__module__ = __name__
     globals()[method.__name__] = method.__func__
 

@@ -1,4 +1,4 @@
-"""``patch_nvtx``: route other libraries' NVTX calls through ours."""
+"""Implement ``patch_nvtx``, which routes other libraries' NVTX calls through ours."""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -12,14 +12,15 @@ _NATIVE = {"rangePushA": "range_push", "rangePop": "range_pop", "rangeStartA": "
 _NATIVE |= {"rangeEnd": "range_end", "markA": "mark"}
 
 
-class _Shared:
-    """Patches that stay until the last handle that has asked for them is removed."""
+class _RefCountedPatches:
+    """A reference-counted group of patches, which stays installed until its last handle is removed."""
 
     def __init__(self, install: Callable[[], Iterable[Callable[[], object]]]) -> None:
         self._install, self._handles = install, 0
         self._undo: list[Callable[[], object]] = []
 
     def acquire(self) -> Callable[[], None]:
+        """Install the patches if necessary, and return the function that releases them."""
         self._handles += 1
         if self._handles == 1:
             self._undo += self._install()
@@ -34,9 +35,14 @@ class _Shared:
 def patch_nvtx(*, record_function: bool = False) -> Handle:
     """Replace the NVTX functions of torch and of the ``nvtx`` package with ones that are safe to compile.
 
-    They then follow ``ENABLE_NVTX_DECORATOR`` as ours do. With ``record_function``, and while ranges are on,
-    ``torch.profiler.record_function`` is a range of ours too. Whatever was compiled so far is compiled again.
-    The result undoes this, by ``remove()`` or at the end of a ``with``.
+    They then follow ``ENABLE_NVTX_DECORATOR`` as ours do. Code that was already compiled is recompiled.
+
+    Args:
+        record_function: Whether ``torch.profiler.record_function`` should open one of our ranges too. This
+            has no effect while ranges are off.
+
+    Returns:
+        A handle that undoes the patches on ``remove()`` or at the end of a ``with`` block.
 
     >>> import torch
     >>> from compat_nvtx import patch_nvtx
@@ -50,10 +56,11 @@ def patch_nvtx(*, record_function: bool = False) -> Handle:
 
 
 def _patch_nvtx() -> Iterator[Callable[[], object]]:
+    """Install the NVTX patches, and yield an undo function for each one."""
     from ..compiler.activate import suspend_nvtx_rules
     from ..internals.nvtx_bindings import native_module
     from ..listeners.nvtx.events import (
-        nvtx_package,  # which keeps torch's real functions, so it must come first
+        nvtx_package,  # its module saves torch's real functions, so import it before patching
     )
 
     yield suspend_nvtx_rules()
@@ -86,7 +93,7 @@ def _installed(patches: Iterable[Patch]) -> Iterator[Callable[[], object]]:
         yield patch.undo
 
 
-_nvtx, _record_function = _Shared(_patch_nvtx), _Shared(_patch_record_function)
+_nvtx, _record_function = _RefCountedPatches(_patch_nvtx), _RefCountedPatches(_patch_record_function)
 
 
 def _replace(target: str, replacement: object) -> Callable[[], None]:

@@ -63,6 +63,7 @@ _wrapper_codes = WeakTable[types.CodeType, types.CodeType]()
 
 
 def wrap_function(function: types.FunctionType, key: str, range_for_key: RangeForKey) -> Any:
+    """Return a wrapper that has the signature of ``function`` and runs it inside the range ``key``."""
     code = _wrapper_codes.get(function.__code__)
     if code is None:
         code = _wrapper_codes[function.__code__] = _generate(function.__code__)
@@ -86,6 +87,7 @@ def wrap_function(function: types.FunctionType, key: str, range_for_key: RangeFo
 
 
 def _generate(code: types.CodeType) -> types.CodeType:
+    """Compile the code of a wrapper with the same parameters, free variables and kind as ``code``."""
     parameters, arguments = _parameters_and_arguments(code)
     template = _PLAIN
     if code.co_flags & inspect.CO_COROUTINE:
@@ -110,6 +112,7 @@ def _nested_code(code: types.CodeType) -> types.CodeType:
 
 
 def _parameters_and_arguments(code: types.CodeType) -> tuple[str, str]:
+    """Return the source text of the parameter list, and of the arguments that forward it."""
     names = iter(code.co_varnames)
     positional = [next(names) for _ in range(code.co_argcount)]
     keyword_only = [next(names) for _ in range(code.co_kwonlyargcount)]
@@ -124,7 +127,7 @@ def _parameters_and_arguments(code: types.CodeType) -> tuple[str, str]:
 
 
 class _Skipped:
-    """Marks a wrapper's code, and marks it again when cloudpickle has made a copy of it."""
+    """Tell Dynamo to skip a wrapper's code, and do so again when cloudpickle loads a copy of it."""
 
     def __init__(self, code: types.CodeType) -> None:
         self.code = code
@@ -136,7 +139,7 @@ class _Skipped:
 
 @never_compiled
 def _drive(generator: Generator[Any, Any, Any], opened: Any) -> Generator[Any, Any, Any]:
-    """``yield from``, with the range open only while the generator runs."""
+    """Delegate to ``generator`` like ``yield from``, with the range open only while the generator runs."""
     resume, value = generator.send, None
     while True:
         try:

@@ -1,1 +1,1 @@
-"""Helpers that know nothing of torch or of ranges: files, signals, processes and tables."""
+"""Provide helpers for files, signals, processes and tables that do not depend on torch or on ranges."""

@@ -1,4 +1,4 @@
-"""Source lines without their strings and comments, which can hold secrets. Only such lines are saved."""
+"""Remove strings and comments, which can contain secrets, from source lines before they are saved."""
 
 import re
 import tokenize
@@ -18,14 +18,16 @@ _KEPT = ("NAME", "NUMBER", "OP")
 
 
 class _Word(NamedTuple):
+    """A token's text, after redaction, and its position in the source."""
+
     text: str
     start: tuple[int, int]
     end: tuple[int, int]
-    """These two are a line's number and a column."""
+    """``start`` and ``end`` are (line number, column) pairs."""
 
 
 def blanked_lines(source: Sequence[str]) -> dict[int, str]:
-    """The lines of a whole file, by their numbers. What the tokenizer cannot read is left out."""
+    """Return a file's redacted lines by line number. Lines that cannot be tokenized are left out."""
     lines = defaultdict[int, str](str)
     previous_end = (0, 0)
     with ignoring(tokenize.TokenError, SyntaxError, ValueError):
@@ -39,14 +41,14 @@ def blanked_lines(source: Sequence[str]) -> dict[int, str]:
 
 
 def blanked_line(line: str) -> str:
-    """For a line whose file is not at hand."""
-    if '"""' in line or "'''" in line:  # nothing tells on which side of those quotes the string is
+    """Redact a single line when the rest of its file is not available."""
+    if '"""' in line or "'''" in line:  # we cannot tell which side of the quotes is the string
         return BLANK
     return blanked_lines([f"{line.strip()}\n"]).get(1, "")
 
 
 def blanked_message(message: str) -> str:
-    """For a guard or a reason of Dynamo's. It has the names of variables in quotes too, and those stay."""
+    """Redact a Dynamo guard or graph break reason, keeping the variable names that it quotes."""
     message = _VARIABLE.sub(lambda found: found["name"] or f"tensor {found['tensor']}", message)
     # The message of ``torch._dynamo.graph_break`` is the user's text, though it has no quotes.
     first_line = message.partition("\n")[0].partition("Message:")[0]
@@ -54,7 +56,10 @@ def blanked_message(message: str) -> str:
 
 
 def _words(source: Sequence[str]) -> Iterator[_Word]:
-    """From Python 3.12, an f-string is many tokens, and can hold further ones."""
+    """Yield the tokens with strings redacted, except einsum-style patterns.
+
+    From Python 3.12, an f-string consists of many tokens and can be nested.
+    """
     open_strings: list[tuple[int, int]] = []
     called, previous = [""], ""
     for token in tokenize.generate_tokens(iter(source).__next__):

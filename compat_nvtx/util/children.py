@@ -1,4 +1,4 @@
-"""Run a process of our own to its end."""
+"""Run a child process to completion, and clean up after it."""
 
 import os
 import signal
@@ -12,11 +12,11 @@ _STDERR = 2
 
 
 class ChildError(Exception):
-    """It has not started, or has not ended well."""
+    """The child process could not be started, or it failed."""
 
 
 class ChildTimeout(ChildError):
-    pass
+    """The child process did not finish within its timeout."""
 
 
 def run_child(
@@ -27,10 +27,10 @@ def run_child(
     is_the_users: bool = False,
     is_done: Callable[[], bool] | None = None,
 ) -> list[str]:
-    """The lines that ``command`` prints. The workers that it has started end with it.
+    """Run ``command`` and return its output lines. Any workers that it started are killed when it ends.
 
-    If it ``is_the_users`` program, it keeps our input, and whatever it prints goes to our stderr.
-    Once ``is_done`` returns True, it is ended, and its status does not count.
+    If ``is_the_users`` is true, it inherits our stdin, and its output goes to our stderr instead. Once
+    ``is_done`` returns true, the child is killed and its exit status is ignored.
     """
     try:
         child = subprocess.Popen(

@@ -1,4 +1,4 @@
-"""Warnings that cannot fail a model."""
+"""Issue warnings that never raise into the model, even under ``-W error``."""
 
 import sys
 import warnings

@@ -1,11 +1,11 @@
-"""The error for bad input."""
+"""Define the exception for bad input, and format exceptions for messages."""
 
 
 class InputError(Exception):
-    """A file, a name or a program that cannot be used. The command line prints it and exits with 2."""
+    """A file, a name or a program cannot be used. The command line prints this and exits with status 2."""
 
 
 def describe(error: BaseException) -> str:
-    """An exception in one short line."""
+    """Return the exception's type and the first line of its message, truncated."""
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__

@@ -1,4 +1,4 @@
-"""Read and write the files that users keep."""
+"""Read and write users' JSON and CSV files safely."""
 
 import csv
 import io
@@ -20,13 +20,17 @@ FilePath = str | os.PathLike[str]
 
 
 def _descriptor_of(path: FilePath) -> int | None:
-    """The number in a name such as ``/dev/stdout``. That can lead to a log, which must not be replaced."""
+    """Return the file descriptor that a path such as ``/dev/stdout`` names, or None.
+
+    Such a path may be redirected to a log file, which must not be replaced.
+    """
     name = os.path.abspath(path)
     numbered = re.fullmatch(r"/(?:dev|proc/self)/fd/([0-9]{1,9})", name)
     return int(numbered[1]) if numbered else {"/dev/stdout": 1, "/dev/stderr": 2}.get(name)
 
 
 def is_a_stream(path: FilePath) -> bool:
+    """Return whether the path is a descriptor or exists without being a regular file, as a pipe does."""
     return _descriptor_of(path) is not None or (os.path.exists(path) and not os.path.isfile(path))
 
 
@@ -36,7 +40,7 @@ def _append(path: FilePath, data: bytes) -> None:
             with ignoring(AttributeError, ValueError):
                 stream.flush()
         descriptor = os.dup(descriptor)
-    else:  # a named pipe that nobody reads is an error, and no wait
+    else:  # fail, rather than block, on a named pipe that has no reader
         descriptor = os.open(path, os.O_WRONLY | getattr(os, "O_NONBLOCK", 0))
         if sys.platform != "win32":
             os.set_blocking(descriptor, True)
@@ -45,7 +49,10 @@ def _append(path: FilePath, data: bytes) -> None:
 
 
 def write_atomically(path: FilePath, text: str) -> None:
-    """Leave either the old file or the whole new one."""
+    """Write ``text`` so that a crash leaves either the old file or the complete new one.
+
+    A stream is written to directly.
+    """
     target = Path(os.path.realpath(path))
     temporary = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.tmp")
     data = text.encode(errors="backslashreplace")
@@ -70,6 +77,7 @@ def write_atomically(path: FilePath, text: str) -> None:
 
 
 def require_writable(path: FilePath) -> None:
+    """Raise ``InputError`` if the path is a folder or its folder cannot be written to."""
     target = Path(os.path.abspath(path))
     if os.path.isdir(target):
         raise InputError(f"cannot write {os.fspath(path)}: it is a folder")
@@ -79,6 +87,7 @@ def require_writable(path: FilePath) -> None:
 
 
 def versioned(kind: str, version: int, content: dict[str, Any]) -> dict[str, Any]:
+    """Add the format name and version that ``JsonFile.versioned`` checks."""
     return {"format": f"compat_nvtx {kind}", "version": version, **content}
 
 
@@ -87,16 +96,18 @@ def write_json(path: FilePath, content: object, *, indent: int | None = 2) -> No
 
 
 class JsonFile(NamedTuple):
+    """The parsed content of a JSON file, with its name for error messages."""
+
     name: str
     content: Any
 
     def kind(self) -> str | None:
-        """None for a file that is not one of ours."""
+        """Return the file's declared format without our prefix, or None if it declares none."""
         stated = self.content.get("format") if isinstance(self.content, dict) else None
         return stated.removeprefix("compat_nvtx ") if isinstance(stated, str) else None
 
     def versioned(self, kind: str, newest: int) -> tuple[int, dict[str, Any]]:
-        """The version and the rest of a file of ``versioned``."""
+        """Validate the format and the version, and return the version and the remaining content."""
         if self.kind() != kind:
             raise InputError(
                 f'{self.name} is damaged or of another kind: it lacks "format": "compat_nvtx {kind}"'
@@ -114,16 +125,19 @@ class JsonFile(NamedTuple):
 
 
 def read_up_to(stream: io.BufferedIOBase, limit: int) -> bytearray:
-    """Read in pieces, since ``read(limit)`` would reserve the whole limit. The last may go past it."""
+    """Read until ``limit`` bytes or the end of the stream. The last chunk may exceed the limit.
+
+    This reads in chunks because ``read(limit)`` would allocate the whole limit at once.
+    """
     data = bytearray()
-    with ignoring(EOFError):  # a packed file that was cut off is read as far as it goes
+    with ignoring(EOFError):  # keep what can be read of a truncated compressed file
         while len(data) < limit and (piece := stream.read1(_PIECE_BYTES)):
             data += piece
     return data
 
 
 def read_json(path: FilePath) -> JsonFile:
-    """In any encoding and line ending that an editor gives it. It is read once, so it can be a pipe."""
+    """Read a JSON file in UTF-8, UTF-16 or UTF-32. It is read only once, so it can be a pipe."""
     name = os.fspath(path)
     try:
         with open(path, "rb") as file:
@@ -149,14 +163,17 @@ def write_csv(path: FilePath, header: Sequence[str], rows: Iterable[Sequence[obj
     csv.writer(text, quoting=csv.QUOTE_MINIMAL).writerows(
         [header, *([_cell(value) for value in row] for row in rows)]
     )
-    # Without the mark, Excel reads UTF-8 as the local code page.
+    # Without a byte order mark, Excel reads UTF-8 as the local code page.
     mark = "" if text.getvalue().isascii() else "\ufeff"
     write_atomically(path, mark + text.getvalue())
 
 
 def _cell(value: object) -> object:
-    """A leading apostrophe keeps a spreadsheet from taking text for a formula, a number or a date."""
-    if isinstance(value, str):  # `cat` must not run a name's escape codes
+    """Escape a CSV value.
+
+    A leading apostrophe keeps a spreadsheet from reading text as a formula, a number or a date.
+    """
+    if isinstance(value, str):  # escape control characters, so that printing the file is safe
         value = re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], value)
     if isinstance(value, str) and (
         value.lstrip()[:1] in tuple("=+-@'0123456789") or value[:1] in ("\t", "\r")

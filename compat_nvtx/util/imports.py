@@ -1,4 +1,4 @@
-"""Act when a module is imported. Importing a compiler takes seconds, which we must not make anyone pay."""
+"""Run callbacks when a module is imported, so that we never trigger a slow compiler import ourselves."""
 
 import importlib.util
 import sys
@@ -12,6 +12,8 @@ _actions: dict[str, list[Callable[[], None]]] = {}
 
 
 class _Finder:
+    """An import hook that runs the ``after_import`` callbacks right after a module's body."""
+
     def __init__(self) -> None:
         self._searching: set[tuple[str, int]] = set()
 
@@ -31,7 +33,7 @@ class _Finder:
             execute(module)
             for action in _actions.pop(module.__name__, ()):
                 action()
-            if not _actions:  # another thread may be going through the list, so it is not changed in place
+            if not _actions:  # copy the list, since another thread may be iterating over it
                 sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
 
         loader.exec_module = execute_then_act  # type: ignore[method-assign]
@@ -52,6 +54,6 @@ def after_import(name: str, action: Callable[[], None]) -> None:
 
 
 def is_importing_from(package: str) -> bool:
-    """Whether this thread is running the body of one of the package's modules."""
+    """Return whether this thread is in the middle of importing one of the package's submodules."""
     bodies = (frame for frame, _ in traceback.walk_stack(None) if frame.f_code.co_name == "<module>")
     return any(str(frame.f_globals.get("__name__")).startswith(f"{package}.") for frame in bodies)

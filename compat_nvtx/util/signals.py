@@ -1,6 +1,7 @@
-"""A signal's handler can raise in any Python code of the main thread, and so in ours.
+"""Preserve the exceptions that the user's signal handlers raise.
 
-That exception is the program's. No fallback of ours may catch it, and no callback of ours may lose it.
+A handler can raise inside any Python code on the main thread, including ours. That exception belongs to the
+user's program, so our fallbacks must not catch it and our callbacks must not lose it.
 """
 
 import contextlib
@@ -15,13 +16,13 @@ from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
-_SECONDS_OF_PATIENCE = 10
+_MAX_DEFERRAL_SECONDS = 10
 _FATAL_BY_DEFAULT = ("SIGTERM", "SIGHUP")
 _NO_END = object()
 
 
 def reraise_from_handler(error: BaseException) -> None:
-    """Raise ``error`` again if a signal's handler has raised it. Each broad ``except`` calls this first."""
+    """Re-raise ``error`` if a signal handler raised it. Every broad ``except`` calls this first."""
     handlers = {id(_code_of(signal.getsignal(number))) for number in range(1, signal.NSIG)}
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     for caller, frame in itertools.pairwise(frames):
@@ -38,7 +39,10 @@ def _code_of(handler: Any) -> CodeType | None:
 
 
 def _has_a_handlers_arguments(frame: FrameType, caller: FrameType) -> bool:
-    """A handler may have put another in its place. It was still given a number and the interrupted frame."""
+    """Return whether the frame was passed an int and its caller's frame, as a signal handler is.
+
+    This detects a handler that has since been replaced.
+    """
     names, rest, _, variables = inspect.getargvalues(frame)
     arguments = [variables.get(name) for name in names]
     if rest is not None and type(variables.get(rest)) is tuple:
@@ -48,7 +52,7 @@ def _has_a_handlers_arguments(frame: FrameType, caller: FrameType) -> bool:
 
 @contextlib.contextmanager
 def ignoring(*kinds: type[Exception]) -> Iterator[None]:
-    """As ``contextlib.suppress``, but for what a signal's handler raises."""
+    """Suppress exceptions like ``contextlib.suppress``, except those that a signal handler raised."""
     try:
         yield
     except kinds as error:
@@ -56,24 +60,25 @@ def ignoring(*kinds: type[Exception]) -> Iterator[None]:
 
 
 def results_of(builtin: Callable[[], Any]) -> Iterator[Any]:
-    """Calls ``builtin`` for each item, without end, and runs no Python code."""
+    """Return an endless iterator that calls ``builtin`` for each item and runs no Python code."""
     return iter(builtin, _NO_END)
 
 
 def builtin_callback(*builtins: Callable[[], object]) -> Callable[[object], object]:
-    """A callback of one argument that calls the builtins in turn, and runs no Python code.
+    """Return a one-argument callback that calls the builtins in order and runs no Python code.
 
-    Python drops whatever is raised in a callback of ``gc`` or ``weakref``, or in ``__del__``. A handler runs
-    as soon as a Python function starts, before any ``try``. So only builtins are safe there.
+    Python discards exceptions raised in ``gc`` and ``weakref`` callbacks and in ``__del__``. A signal handler
+    can run as soon as a Python function starts, before any ``try``, so only builtins are safe there.
     """
     return functools.partial(next, zip(*map(results_of, builtins), strict=True))
 
 
 @contextlib.contextmanager
 def postponed() -> Iterator[list[int]]:
-    """Deliver the signals that could end the block only after it. Gives a list of those that have come.
+    """Defer the signals that could interrupt the block until it ends. Yield the list of those received.
 
-    The block may be stuck, as at a full pipe. So a signal that comes again much later gets through.
+    The block may hang, for example on a full pipe. So a signal that is repeated more than ten seconds after
+    it first arrived is delivered immediately.
     """
     arrived: list[int] = []
     first_arrival: dict[int, float] = {}
@@ -83,7 +88,7 @@ def postponed() -> Iterator[list[int]]:
         if number not in first_arrival:
             first_arrival[number] = time.monotonic()
             arrived.append(number)
-        elif time.monotonic() > first_arrival[number] + _SECONDS_OF_PATIENCE:
+        elif time.monotonic() > first_arrival[number] + _MAX_DEFERRAL_SECONDS:
             signal.signal(number, handlers[number])
             signal.raise_signal(number)
 
@@ -99,7 +104,7 @@ def postponed() -> Iterator[list[int]]:
 
 
 def _handlers_that_could_end_us() -> dict[int, Any]:
-    if threading.current_thread() is not threading.main_thread():  # no other may set one, or runs one
+    if threading.current_thread() is not threading.main_thread():  # only the main thread handles signals
         return {}
     found = {}
     for number in signal.Signals:

@@ -1,4 +1,4 @@
-"""Plain-text tables."""
+"""Format plain-text tables, and the numbers and names in them."""
 
 import os
 import unicodedata
@@ -7,7 +7,7 @@ from typing import NamedTuple, TextIO
 
 
 class Cell(NamedTuple):
-    """A text, and the number that it stands for, by which a page can sort."""
+    """The text of a table cell, and the number by which an HTML table can sort it."""
 
     text: str
     number: float | None = None
@@ -17,33 +17,34 @@ class Cell(NamedTuple):
 
 
 def printable(text: object) -> str:
-    """Users' text on one line, with no terminal escapes."""
+    """Return the text on one line, with control characters escaped."""
     text = str(text)
     return text if text.isprintable() else "".join(c if _is_harmless(c) else ascii(c)[1:-1] for c in text)
 
 
 def _is_harmless(character: str) -> bool:
-    """Other spaces, and the joiners of Persian and of emoji, are parts of ordinary names."""
+    """Return whether the character is safe to print, as Unicode spaces and joiners also are."""
     return character.isprintable() or character in "\u200c\u200d" or unicodedata.category(character) == "Zs"
 
 
 def show(text: str, file: TextIO) -> None:
-    """In one write, so that the tables of several processes do not mingle. A reader may have had enough."""
+    """Print ``text`` in one write, so that several processes do not interleave. Ignore a closed pipe."""
     encoding = getattr(file, "encoding", None) or "utf-8"
     try:
         file.write(f"{text}\n".encode(encoding, "backslashreplace").decode(encoding))
         file.flush()
     except BrokenPipeError:
-        with open(os.devnull, "wb") as nowhere:  # or Python would complain when it flushes at exit
+        with open(os.devnull, "wb") as nowhere:  # avoid a second error when Python flushes at exit
             os.dup2(nowhere.fileno(), file.fileno())
 
 
 def _width(text: str) -> int:
+    """Return how many terminal columns the text occupies."""
     return sum(2 if unicodedata.east_asian_width(c) in "WF" else not unicodedata.combining(c) for c in text)
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]], align: str) -> str:
-    """``align`` has a ``<`` or a ``>`` for each column."""
+    """Format an aligned table. ``align`` has one ``<`` (left) or ``>`` (right) for each column."""
     cells = [[printable(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
 
@@ -55,17 +56,18 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]], align: str) -
 
 
 def listed(parts: Sequence[str]) -> str:
-    """As in "a, b, and c"."""
+    """Join the parts as in "a, b, and c"."""
     return f"{', '.join(parts[:-1])}, and {parts[-1]}" if len(parts) > 1 else "".join(parts)
 
 
 def some_of(names: Sequence[str], most: int) -> str:
+    """Join the first ``most`` names, and say how many more there are."""
     shown = ", ".join(shortened(name, 64) for name in names[:most])
     return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
 
 
 def shortened(name: str, width: int = 48) -> str:
-    """The end of a path says the most, so the middle goes."""
+    """Shorten a name to ``width`` by removing its middle, since the end of a path matters most."""
     name = printable(name)
     return name if len(name) <= width else f"{name[: width // 2 - 3]}...{name[-(width - width // 2) :]}"
 
@@ -78,7 +80,7 @@ def _scaled(value: float, step: int, prefixes: Sequence[str]) -> str:
 
 
 def si(value: float) -> str:
-    """To three digits, as in "2.42 G"."""
+    """Format a value with three significant digits and an SI prefix, as in "2.42 G"."""
     return _scaled(value, 1000, ["", *"kMGTPE"]).rstrip()
 
 
@@ -87,11 +89,12 @@ def in_bytes(value: float | None) -> str:
 
 
 def milliseconds(value: float | None) -> str:
+    """Format a value in milliseconds as a duration for a table."""
     return duration(None if value is None else value / 1e3)
 
 
 def in_words(value: float) -> str:
-    """Milliseconds, for a sentence."""
+    """Format a value in milliseconds as a duration for a sentence, without padding."""
     return " ".join(milliseconds(value).split())
 
 
@@ -100,7 +103,7 @@ def time_cell(value: float | None) -> Cell:
 
 
 def time_unit(seconds: float) -> tuple[str, float]:
-    """The unit in which ``seconds`` is from 1 to 1000, and how many of it make a second."""
+    """Return the largest unit in which ``seconds`` is at least 1, and how many of it make a second."""
     return next(
         ((unit, per) for unit, per in (("s", 1.0), ("ms", 1e3), ("us", 1e6)) if seconds * per >= 1),
         ("ns", 1e9),
@@ -108,7 +111,7 @@ def time_unit(seconds: float) -> tuple[str, float]:
 
 
 def duration(seconds: float | None) -> str:
-    """Right-aligned, these line up on the decimal point."""
+    """Format a duration so that right-aligned values line up on the decimal point."""
     if seconds is None:
         return "-"
     unit, per_second = time_unit(seconds)

@@ -1,7 +1,7 @@
-"""Background threads that the program does not notice.
+"""Start background threads that are invisible to the user's program.
 
-``threading`` would list them. gevent and eventlet replace the functions of ``_thread`` and ``time``, and
-would make ours a greenlet for which the program then waits. So these come from new copies of those modules.
+``threading`` would list them. gevent and eventlet patch ``_thread`` and ``time``, which would turn our thread
+into a greenlet that the program waits for. So these functions come from fresh copies of those modules.
 """
 
 import importlib.util
@@ -18,7 +18,7 @@ def _unpatched(name: str) -> Any:
 
 _thread = _unpatched("_thread")
 native_identity: Callable[[], int] = _thread.get_ident
-"""This thread's key in ``sys._current_frames()``."""
+"""Return this thread's key in ``sys._current_frames()``."""
 sleep: Callable[[float], None] = _unpatched("time").sleep
 
 

@@ -1,4 +1,4 @@
-"""Typed dataclasses from JSON, with errors that name the field."""
+"""Build typed dataclasses from parsed JSON, with errors that name the invalid field."""
 
 import dataclasses
 import functools
@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 
 def from_json(kind: type[T], content: object, where: str) -> T:
+    """Convert ``content`` to ``kind``, or raise an ``InputError`` whose message starts with ``where``."""
     built: T = _convert(kind, content, where)
     return built
 

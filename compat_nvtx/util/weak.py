@@ -1,7 +1,7 @@
-"""A table that forgets an object when it dies.
+"""Provide a weak-keyed dictionary that compares keys by identity.
 
-Unlike ``weakref``'s own, it calls no ``__hash__`` or ``__eq__`` of the program's. And it runs no Python code
-when an object dies, where an exception from a signal's handler would be lost.
+Unlike ``weakref.WeakKeyDictionary``, it never calls the user's ``__hash__`` or ``__eq__``. It also runs no
+Python code when a key dies, where an exception from a signal handler would be lost.
 """
 
 import functools
@@ -13,11 +13,13 @@ V = TypeVar("V")
 
 
 class WeakTable(Generic[K, V]):
+    """A mapping that drops an entry when its key is garbage-collected."""
+
     def __init__(self) -> None:
         self._entries: dict[int, tuple[weakref.ref[K], V]] = {}
 
     def __setitem__(self, key: K, value: V) -> None:
-        # The callback gets the dead reference, which `pop` takes for its default.
+        # The callback receives the dead reference, which `pop` treats as its default value.
         forget = functools.partial(self._entries.pop, id(key))
         self._entries[id(key)] = weakref.ref(key, forget), value
 

@@ -1,1 +1,1 @@
-"""The listeners that give an eager backward pass its ranges."""
+"""Create backward ranges for eager backward passes."""

@@ -1,4 +1,4 @@
-"""Which range each of autograd's nodes was made in. A range notes their numbers, and holds none."""
+"""Record which range created each autograd node. Only sequence numbers are stored, never the nodes."""
 
 import bisect
 import operator
@@ -28,7 +28,7 @@ _END = operator.attrgetter("end")
 
 
 class ForwardInterval:
-    """A call of a range, or a piece of one, in which the nodes from ``start`` up to ``end`` were made."""
+    """The autograd sequence numbers, ``start`` up to ``end``, created in one piece of a range's call."""
 
     __slots__ = ("emitter", "end", "in_checkpoint", "is_freed", "parent", "pieces", "start")
 
@@ -37,9 +37,10 @@ class ForwardInterval:
         self.parent: ForwardInterval | None = None
         self.in_checkpoint = is_in_a_checkpoint()
         self.is_freed = False
-        """Whether a backward pass has freed some of its graph."""
+        """This is true once a backward pass has freed part of the interval's graph."""
 
     def path(self) -> tuple["ForwardInterval", ...]:
+        """Return the enclosing intervals and this one, outermost first."""
         found, interval = [self], self.parent
         while interval is not None:
             found.append(interval)
@@ -48,13 +49,15 @@ class ForwardInterval:
 
 
 class _Log:
+    """The recent forward intervals of one thread, searchable by sequence number."""
+
     def __init__(self) -> None:
         self.intervals: list[ForwardInterval] = []
-        """One thread's stretches, in the order in which they ended."""
+        """The intervals are kept in the order in which they ended."""
         self.outermost: list[ForwardInterval] = []
         self.forgotten = 0
         self.is_autograds = current_pass() != -1
-        """Whether the thread is one of autograd's, to judge by its first range."""
+        """A thread counts as an autograd thread if its first logged range ran in a backward pass."""
 
     def add(self, interval: ForwardInterval) -> None:
         while self.outermost and self.outermost[-1].start >= interval.start:
@@ -67,6 +70,7 @@ class _Log:
             self.outermost = [each for each in self.outermost if each.end > self.forgotten]
 
     def find(self, number: int) -> ForwardInterval | None:
+        """Return the innermost interval that contains the sequence number, or None."""
         intervals = self.intervals
         index = bisect.bisect_right(intervals, number, key=_END)
         found = intervals[index] if index < len(intervals) else None
@@ -77,15 +81,17 @@ class _Log:
 
 _by_thread = WeakTable[ThreadState, _Log]()
 _logs: deque[_Log] = deque(maxlen=_MAX_THREADS)
-"""The latest threads' logs, which outlive their threads."""
+"""The logs of the most recent threads are kept here, so that they outlive their threads."""
 
 
 def is_wanted(is_timed: bool) -> bool:
-    """Whether anyone would hear of a backward range."""
+    """Return whether backward ranges are enabled and a timer or profiler would receive them."""
     return SETTINGS.backward and (is_timed or tool.attached or is_profiling() or PROTON in sys.modules)
 
 
 class ForwardLogger(Listener):
+    """The listener that logs the autograd sequence numbers at which each range opens and closes."""
+
     priority = Priority.AUTOGRAD_NODES
 
     def is_listening(self, is_timed: bool) -> bool:
@@ -110,16 +116,16 @@ class ForwardLogger(Listener):
             log.add(ForwardInterval(start, end, call.emitter, call.pieces))
 
     def follow(self, run: Run) -> Iterator[object] | None:
-        """Only code that runs torch's ops one by one has an eager backward pass."""
+        """Follow a compiled run only if autograd records its ops one by one, as in eager mode."""
         is_recorded = run.script.records_gradients and torch.is_grad_enabled() and not is_symbolic()
         return super().follow(run) if is_recorded else None
 
 
 class IntervalFinder:
-    """Finds the stretch of each node of a backward pass that this thread starts.
+    """Find the forward interval of each node in a backward pass that this thread starts.
 
-    Each thread numbers its nodes from 0, and a node does not tell its thread. So a graph is taken for this
-    thread's, unless its root has a number that this thread has not reached.
+    Each thread numbers its nodes from 0, and a node does not record its thread. So a graph is assumed to
+    belong to this thread, unless its root has a number that this thread has not reached.
     """
 
     def __init__(self, root: int) -> None:

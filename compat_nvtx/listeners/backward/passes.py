@@ -1,4 +1,4 @@
-"""The ranges of an eager backward pass. Hooks on some nodes open and close them, and no node is added."""
+"""Open and close the ranges of an eager backward pass with node hooks, without adding autograd nodes."""
 
 import contextlib
 import functools
@@ -27,7 +27,7 @@ from . import forward_log
 from .forward_log import ForwardInterval
 
 _Intervals = tuple[ForwardInterval, ...]
-"""Nested stretches, outermost first."""
+"""A path of nested forward intervals is stored outermost first."""
 
 
 class _BackwardCall(Call):
@@ -37,7 +37,12 @@ class _BackwardCall(Call):
 
 
 class Pass(Listener):
-    """One backward pass. It listens while it runs, to rename what a checkpoint runs again."""
+    """The backward ranges of one eager backward pass.
+
+    ``with_ranges`` creates one per pass. It hooks the autograd nodes, so that each runs inside the backward
+    version of the range that created it. It is also a listener during the pass, in order to mark the ranges
+    that activation checkpointing runs again as recomputation.
+    """
 
     def __init__(self) -> None:
         self._handles: list[Any] = []
@@ -46,10 +51,11 @@ class Pass(Listener):
             lambda: SplitCall(registry.is_timing)
         )
         self._opened: defaultdict[ThreadState, list[_BackwardCall]] = defaultdict(list)
-        """The ranges that this pass has open on each thread."""
+        """This maps each thread to the backward ranges that this pass has open on it."""
         self._step_in: dict[Call, Callable[[], None]] = {}
 
     def hook(self, start: autograd.PassStart) -> None:
+        """Register the node hooks that open and close the backward ranges."""
         order = autograd_graph.execution_order(start.outputs, start.inputs, start.accumulates)
         finder = forward_log.IntervalFinder(order[0][0] if order else 0)
         nodes, found = [node for _, node in order], [finder.find(number) for number, _ in order]
@@ -76,7 +82,7 @@ class Pass(Listener):
                 self._move(path, opens)
 
     def _move(self, path: _Intervals, opens: bool) -> None:
-        """Close what is not on ``path``, and if it ``opens``, open the rest of that."""
+        """Close the ranges that are not on ``path``. If ``opens`` is true, also open the missing ones."""
         opened = self._opened[current.thread]
         while opened and (len(opened) > len(path) or opened[-1].interval is not path[len(opened) - 1]):
             opened.pop().close()
@@ -94,9 +100,10 @@ class Pass(Listener):
         return torch.is_grad_enabled() and autograd_graph.is_run_again_by_a_checkpoint()
 
     def step_out_of_checkpoint(self) -> Callable[[], None]:
-        """Close the backward ranges inside a checkpoint, and return what opens them again.
+        """Close the backward ranges inside a checkpoint, and return a function that reopens them.
 
-        The node that needs a saved tensor sets off the whole checkpoint, which is no work of its range.
+        The first node that needs a saved tensor triggers the recomputation of the whole checkpoint, which
+        should not be charged to that node's range.
         """
         opened = self._opened[current.thread]
         path = tuple(each.interval for each in opened) if next(open_calls(), None) in opened else ()
@@ -117,9 +124,10 @@ class Pass(Listener):
             step_in()
 
     def follow(self, run: object) -> None:
-        """A compiled frame finds out for itself that it is recomputed."""
+        """Do nothing, because a compiled frame detects its own recomputation."""
 
     def end(self, *, frees_graph: bool) -> None:
+        """Remove the hooks, and close any range that is still open."""
         for handle in self._handles:
             handle.remove()
         if frees_graph:
@@ -132,7 +140,7 @@ class Pass(Listener):
 
 @contextlib.contextmanager
 def with_ranges(start: autograd.PassStart) -> Iterator[None]:
-    """Give a backward pass its own ranges if anyone listens, and those that are open around it."""
+    """Add backward ranges to a pass if they are wanted, and nest it in the caller's open ranges."""
     is_real = not (is_symbolic() or autograd_graph.is_compiled_by_autograd())
     backward = Pass() if is_real and forward_log.is_wanted(registry.is_timing) else None
     with contextlib.ExitStack() as undo:

@@ -1,1 +1,1 @@
-"""Time on a CUDA device, and the listener that notes the ranges inside a CUDA graph."""
+"""Time ranges with CUDA events, and record the ranges inside captured CUDA graphs."""

@@ -1,4 +1,4 @@
-"""The ranges inside a CUDA graph. No Python runs when it is replayed, so they are noted at its capture."""
+"""Record the ranges inside a CUDA graph during capture, because no Python code runs during replay."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -20,30 +20,36 @@ from . import captures
 from .tracks import CURRENT_DEVICE, EventTrack
 
 Titles = tuple[Title, ...]
-"""Those of some nested ranges, outermost first."""
+"""A path holds the titles of nested ranges, outermost first."""
 
 
 class Part(NamedTuple):
-    """An eager range, or a run of compiled code."""
+    """One eager range, or one run of compiled code, inside a captured graph."""
 
     paths: Sequence[Titles]
-    """Each range's path, from the outermost range inside the graph."""
+    """Each range's path starts at the outermost range inside the graph."""
     pieces: Sequence[Piece]
     track: EventTrack | None
 
 
 class CapturedRanges:
+    """The ranges inside one CUDA graph.
+
+    ``CaptureListener`` fills it in during capture, and the timer uses it to divide a replay's time among the
+    ranges.
+    """
+
     def __init__(self) -> None:
         self.device = torch.cuda.current_device()
-        """A replay goes to this one's current stream, whichever device is current then."""
+        """A replay runs on this device's current stream, whichever device is current at the time."""
         self.parts: list[Part] = []
         self.slots: list[str | None] = []
-        """If compiled code has captured it, the names that were read for that call."""
+        """If compiled code captured the graph, these are the run-time range names of that call."""
         self.sample: list[float] | None = None
-        """The part of the last replay that was read which each range took, from 0 to 1."""
+        """This is each range's fraction, from 0 to 1, of the last replay that was measured."""
         self.samples = self.replays_since_sample = 0
         self.latest: object = None
-        """What ``replays`` keeps of the last replay, while the events still hold its times."""
+        """``replays`` keeps its record of the last replay here, while the events still hold its times."""
 
     def paths(self) -> list[Titles]:
         return [path for part in self.parts for path in part.paths]
@@ -52,6 +58,7 @@ class CapturedRanges:
         return all(part.track and not part.track.has_failed for part in self.parts)
 
     def read(self) -> list[int]:
+        """Return each range's nanoseconds in the last replay, in the order of ``paths()``."""
         found: list[int] = []
         for paths, pieces, track in self.parts:
             stamps, durations = track.stamps() if track else [], Counter[int]()
@@ -62,6 +69,8 @@ class CapturedRanges:
 
 
 class CaptureListener(Listener):
+    """The listener that records the ranges that open while a CUDA graph is being captured."""
+
     priority = Priority.PROFILERS
 
     def __init__(self) -> None:
@@ -87,7 +96,7 @@ class CaptureListener(Listener):
 
 
 def _note(paths: Sequence[Titles], pieces: Sequence[Piece]) -> EventTrack | None:
-    """Note these ranges if they are being captured. Returns where to mark their boundaries, if wanted."""
+    """Add these ranges to the current capture, if any. Return their event track if they are to be timed."""
     if is_symbolic() or (capture := captures.current_capture()) is None:
         return None
     above = titles_of(calls_since(capture.order))

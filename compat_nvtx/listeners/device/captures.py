@@ -1,4 +1,4 @@
-"""The CUDA graph captures that are going on, on any thread. Asking about an event would ruin them."""
+"""Track the CUDA graph captures in progress on any thread. Querying an event would invalidate them."""
 
 import dataclasses
 import threading
@@ -14,16 +14,18 @@ from ..open_ranges.registry import registry
 
 @dataclasses.dataclass
 class Capture:
+    """One CUDA graph capture in progress."""
+
     stream: Any
     order: int = dataclasses.field(default_factory=next_order)
     thread: int = dataclasses.field(default_factory=threading.get_ident)
     ranges: Any = None
-    """The ``CapturedRanges``, once there are some."""
+    """This becomes a ``CapturedRanges`` when the first range is captured."""
 
 
 in_progress: dict[int, Capture] = {}
 reading = threading.RLock()
-"""Held by whoever asks about an event, so that no capture begins meanwhile."""
+"""Hold this lock while querying a CUDA event, so that no capture begins in the meantime."""
 
 
 def begin(graph: object) -> None:
@@ -39,12 +41,15 @@ def end(graph: object) -> Capture | None:
 
 
 def any_capture() -> bool:
-    """Whether any thread is capturing a CUDA graph. For other threads, the patches must be installed."""
+    """Return whether any thread is capturing. Other threads are seen only if the patches are installed."""
     return bool(in_progress) or is_capturing_cuda_graph()
 
 
 def current_capture() -> Capture | None:
-    """The capture that this thread's kernels go into. Autograd's threads launch into another thread's."""
+    """Return the capture that this thread's kernels go into, or None.
+
+    Autograd's threads launch kernels into a capture that another thread began.
+    """
     captures = list(in_progress.values())
     if not (captures and is_capturing_cuda_graph()):
         return None

@@ -1,4 +1,4 @@
-"""An exported graph runs wherever its tensors are, which may not be where they were when it was traced."""
+"""Find the devices that an exported graph runs on, which may differ from those it was traced on."""
 
 import functools
 import itertools
@@ -16,13 +16,15 @@ from .tracks import Devices
 
 class _CurrentDevices(threading.local):
     devices: tuple[int, ...] = ()
-    """The CUDA devices of the exported graph's call that is running."""
+    """These are the CUDA devices of the exported graph call that is now running."""
 
 
 _thread = _CurrentDevices()
 
 
 def noting_devices(forward: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap ``forward`` so that the devices of its inputs and weights are recorded during each call."""
+
     @functools.wraps(forward)
     @never_compiled
     def call(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -52,7 +54,7 @@ def _devices_of_call(module: torch.nn.Module, arguments: list[object]) -> tuple[
 
 
 def devices_of(script: Script) -> Sequence[Devices]:
-    """Where the kernels after each boundary run in this call."""
+    """Return the devices on which the kernels after each range boundary run in this call."""
     now = _thread.devices
     if now and script.records_gradients and not set(now) <= set(script.devices):
         return [now] * (len(script.outline.moves) - 1)

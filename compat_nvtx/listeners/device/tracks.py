@@ -1,4 +1,4 @@
-"""CUDA events, and the streams to record them on."""
+"""Record pooled CUDA events on the right streams, and convert them to timestamps."""
 
 import ctypes
 import itertools
@@ -16,18 +16,18 @@ from ...util.diagnostics import warn_once
 from ...util.signals import reraise_from_handler
 
 CURRENT_DEVICE = -1
-# A program takes its devices into use early, so at first every range looks.
-_FIRST_LOOKS, _LOOK_EVERY_NS = 1000, 50_000_000
+# Programs start using their devices early, so the first 1000 queries skip the cache.
+_UNCACHED_QUERIES, _QUERY_EVERY_NS = 1000, 50_000_000
 
 
 Devices = int | tuple[int, ...]
 Streams = frozenset[object]
-_Legs = list[list[tuple[Any, int, list[Any]]]]
-"""For each run of intervals on the same streams: each stream, its device and its events."""
+_SegmentEvents = list[list[tuple[Any, int, list[Any]]]]
+"""Each entry is one segment of intervals on the same streams, as a list of (stream, device, events)."""
 
 
 class StreamSegment(NamedTuple):
-    """Some intervals in a row that are timed on the same streams, from one mark to another."""
+    """Consecutive intervals that are timed on the same streams, from mark ``start`` to mark ``end``."""
 
     streams: Streams
     start: int
@@ -35,17 +35,20 @@ class StreamSegment(NamedTuple):
 
 
 class _Pool:
-    """Every event that we have made. None is ever freed: that aborts a forked child, also at its exit."""
+    """A pool of reusable CUDA events.
+
+    None is ever destroyed, because that aborts a forked child, even at exit.
+    """
 
     def __init__(self) -> None:
         self.free: defaultdict[tuple[int, bool], list[Any]] = defaultdict(list)
-        """By the device that they belong to, and whether they are for capture."""
+        """Free events are keyed by their device and by whether they are for graph capture."""
         self._made: list[Any] = []
-        self._lent: dict[weakref.ref[EventTrack], tuple[_Legs, bool]] = {}
+        self._lent: dict[weakref.ref[EventTrack], tuple[_SegmentEvents, bool]] = {}
         self._dead: list[weakref.ref[EventTrack]] = []
 
-    def lend_to(self, track: "EventTrack", legs: "_Legs", external: bool) -> None:
-        """The events that the track puts into ``legs`` are free again once it has died."""
+    def lend_to(self, track: "EventTrack", legs: "_SegmentEvents", external: bool) -> None:
+        """Register ``track``, so that the events in ``legs`` are reused after it is garbage-collected."""
         self._lent[weakref.ref(track, self._dead.append)] = legs, external
         while self._dead:
             try:
@@ -68,17 +71,20 @@ pool = _Pool()
 
 
 class DevicesInUse:
-    """Where eager kernels may run: the devices on which torch has allocated. Asking that is slow."""
+    """The devices on which eager kernels may run: those where torch has allocated memory.
+
+    The query is slow, so its result is cached.
+    """
 
     def __init__(self) -> None:
         self._found: list[int] = []
-        self._next_look = self._looks = 0
+        self._next_query = self._queries = 0
 
     def streams(self) -> list[Any]:
-        """Each device's current stream. There is none before the first context, which we must not create."""
-        if not self._found or self._looks < _FIRST_LOOKS or time.monotonic_ns() > self._next_look:
-            self._looks += 1
-            self._next_look, candidates = time.monotonic_ns() + _LOOK_EVERY_NS, devices_with_a_context()
+        """Return each device's current stream. The list is empty until a CUDA context exists."""
+        if not self._found or self._queries < _UNCACHED_QUERIES or time.monotonic_ns() > self._next_query:
+            self._queries += 1
+            self._next_query, candidates = time.monotonic_ns() + _QUERY_EVERY_NS, devices_with_a_context()
             if len(candidates) > 1 and not set(candidates) <= set(self._found):
                 candidates = list(filter(_has_memory, candidates)) or candidates
             self._found = candidates
@@ -88,7 +94,7 @@ class DevicesInUse:
 def _has_memory(device: int) -> bool:
     try:
         return torch.cuda.memory_reserved(device) > 0
-    except RuntimeError as error:  # an allocator of the user's own keeps no figures
+    except RuntimeError as error:  # a custom allocator has no statistics
         reraise_from_handler(error)
         return True
 
@@ -99,18 +105,24 @@ def warn_of_failure(error: Exception) -> None:
 
 
 class EventTrack:
-    """The events between some intervals of work in a row. One on several streams takes the longest."""
+    """A sequence of CUDA events that times consecutive intervals of GPU work.
+
+    The timer and ``CaptureListener`` call ``begin`` to choose the streams, ``mark`` at each range boundary,
+    and later read ``stamps``. An interval on several streams takes the longest of their times. A CUDA error
+    while recording sets ``has_failed`` instead of reaching the model.
+    """
 
     __slots__ = ("__weakref__", "_capturing", "_external", "_free", "_legs", "has_failed")
 
     def __init__(self, *, capturing: Any = None) -> None:
-        """If ``capturing`` is the stream that began a capture, the events go into that graph."""
+        """Create a track. If ``capturing`` is a capture's stream, the events are recorded in its graph."""
         self._capturing, self._external = capturing, capturing is not None
         self._free, self.has_failed = pool.free, False
-        self._legs: _Legs = []
+        self._legs: _SegmentEvents = []
         pool.lend_to(self, self._legs, self._external)
 
     def begin(self, streams: Sequence[Any]) -> None:
+        """Start a new segment on ``streams``, and record its first events."""
         # On a stream that has joined the capture, an event could come after its last join, which is an error.
         self.has_failed |= self._external and list(streams) != [self._capturing]
         self._legs.append([(stream, stream.device_index, []) for stream in streams])
@@ -131,7 +143,10 @@ class EventTrack:
             self.fail(error)
 
     def boundaries(self, devices: Sequence[Devices], switches_streams: bool) -> Iterator[None]:
-        """An iterator that marks the next boundary of compiled code. ``devices`` has the one after each."""
+        """Return an iterator that marks the next range boundary of compiled code on each step.
+
+        ``devices`` lists the devices in use after each boundary.
+        """
         return itertools.starmap(
             call_without_dynamo, itertools.repeat((self._marks(devices, switches_streams).__next__,))
         )
@@ -164,7 +179,7 @@ class EventTrack:
         return [events[-1] for leg in self._legs for _, _, events in leg]
 
     def streams(self) -> Streams:
-        """Those that it began on. An eager range stays on them."""
+        """Return the streams that the track began on. An eager range stays on these."""
         return frozenset(stream for stream, _, _ in self._legs[0])
 
     def legs(self) -> tuple[StreamSegment, ...]:
@@ -178,7 +193,7 @@ class EventTrack:
         return all(event.query() for event in self.last_events())
 
     def stamps(self) -> list[int]:
-        """Nanoseconds from the first mark to each, once it is done."""
+        """Return the nanoseconds from the first mark to each mark. The events must have completed."""
         intervals: list[float] = []
         for leg in self._legs:
             gaps = [[start.elapsed_time(end) for start, end in itertools.pairwise(each[2])] for each in leg]

@@ -1,1 +1,1 @@
-"""The listener that sends ranges to Nsight, or to another NVTX tool."""
+"""Send ranges to Nsight or another NVTX tool."""

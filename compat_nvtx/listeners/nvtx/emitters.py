@@ -1,4 +1,4 @@
-"""The emitter for a label, for a key, or for the arguments that a user passed."""
+"""Create and cache the ``Emitter`` for a label, a serialized key, or a user's arguments."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -21,16 +21,17 @@ _captured: list[Emitter] = []
 
 
 def _events_for(label: Label) -> Events:
-    # With both switches off, only stored code gets here.
+    # If ranges and timing are both off, only unpickled code gets here.
     return events_for(label) if SETTINGS.enabled or SETTINGS.timing else SILENT
 
 
-def _end_the_silence() -> None:
+def _rebind_cached_emitters() -> None:
+    """Give the cached emitters real NVTX functions once a tool has attached."""
     for label, emitter in list(_by_label.items()):
         emitter.events = _events_for(label)
 
 
-tool.on_attaching.append(_end_the_silence)
+tool.on_attaching.append(_rebind_cached_emitters)
 
 
 def _make(label: Label) -> Emitter:
@@ -50,7 +51,7 @@ def emitter_for_label(label: Label) -> Emitter:
 def emitter_for_key(key: str) -> Emitter:
     found = _by_key.get(key)
     if found is None:
-        call_without_dynamo(tool.look)  # one may have attached since a function was decorated
+        call_without_dynamo(tool.look)  # a tool may have attached since the function was decorated
         found = emitter_for_label(call_without_dynamo(Label.from_key, key))
         remember(_by_key, key, found)
     return found
@@ -64,6 +65,10 @@ def emitter_for_name(name: str) -> Emitter:
 
 
 def emitter_for_arguments(msg: object, args: Sequence[object], kwargs: Mapping[str, object]) -> Emitter:
+    """Return the emitter for a user's arguments.
+
+    The name stays unformatted during CUDA graph capture, or if formatting an argument could be traced.
+    """
     plain = PLAIN_TYPES.issuperset(map(type, (*args, *kwargs.values())))
     # A CUDA graph would show the arguments of its capture in every replay.
     fill_in = (plain or not is_tracing()) and current_capture() is None
@@ -72,6 +77,7 @@ def emitter_for_arguments(msg: object, args: Sequence[object], kwargs: Mapping[s
 
 @never_compiled
 def remember(cache: dict[Any, Any], key: object, found: object) -> bool:
+    """Store ``found`` unless the cache is full, and return whether it was stored."""
     if len(cache) >= MAX_CACHED_RANGES:
         return False
     cache[key] = found

@@ -43,6 +43,7 @@ _groups: set[object] = set()
 
 @cache
 def nvtx_package() -> Any:
+    """Return NVIDIA's ``nvtx`` package, or None if it cannot be imported."""
     try:
         import nvtx
 
@@ -54,7 +55,7 @@ def nvtx_package() -> Any:
 
 
 class _Tool:
-    """Whether anything hears NVTX. A tool may come after our import, so each new range looks again."""
+    """Track whether an NVTX tool is attached. One may attach late, so each new range checks again."""
 
     __slots__ = ("attached", "on_attaching")
 
@@ -63,6 +64,7 @@ class _Tool:
         self.on_attaching: list[Callable[[], None]] = []
 
     def look(self) -> bool:
+        """Return whether a tool is attached, and run ``on_attaching`` when one is first detected."""
         if not self.attached and any(map(os.environ.get, _INJECTION_VARIABLES)):
             self.attached = True
             for action in self.on_attaching:
@@ -82,6 +84,7 @@ tool = _Tool()
 
 
 def warn_if_silent() -> None:
+    """Warn if ranges are on but neither torch nor the ``nvtx`` package can emit them."""
     if SETTINGS.enabled and not torch_has_nvtx() and nvtx_package() is None:
         warn_once(
             "no sink",
@@ -91,11 +94,16 @@ def warn_if_silent() -> None:
 
 
 def prefers_the_package() -> bool:
-    """The package registers names, which is quicker and lets them start a capture. ROCm does not hear it."""
+    """Return whether to emit through the ``nvtx`` package rather than through torch.
+
+    The package registers names, which is faster and lets them trigger a capture. ROCm does not receive its
+    events.
+    """
     return not is_rocm() and nvtx_package() is not None
 
 
 def events_for(label: Label) -> Events:
+    """Return the NVTX functions for a label, or ``SILENT`` if nothing would receive them."""
     if not tool.look():
         return SILENT
     plain = label.payload is None and label[1:4] == (None, None, None) and torch_has_nvtx()
@@ -120,12 +128,14 @@ def events_for(label: Label) -> Events:
 
 
 def _admit(known: set[object], key: object, limit: int) -> bool:
+    """Add ``key`` to ``known`` if there is room, and return whether it is in the set."""
     if len(known) < limit:
         known.add(key)
     return key in known
 
 
 def _generalised(label: Label) -> Label:
+    """Replace the numbers in the name with "#", to limit how many names are registered."""
     name = re.sub("[0-9]+", "#", label.shown_name)
     if not _admit(_generalised_names, (name, label.domain), MAX_GENERALISED_NAMES):
         name = OVERFLOW_NAME
@@ -138,7 +148,7 @@ def _torch_events(name: str) -> Events:
 
 
 def _package_events(nvtx: Any, label: Label) -> Events:
-    """``nvtx`` is the package's inner module, which ``patch_nvtx`` leaves alone."""
+    """Bind the package's functions. ``nvtx`` is its inner module, which ``patch_nvtx`` leaves alone."""
     domain: Any = nvtx.get_domain(label.domain) if hasattr(nvtx, "get_domain") else None
     if not hasattr(domain, "push_range"):  # before 0.2.12
         return _old_package_events(nvtx, label)
@@ -155,7 +165,7 @@ def _package_events(nvtx: Any, label: Label) -> Events:
 
 def _old_package_events(nvtx: Any, label: Label) -> Events:
     arguments: tuple[object, ...] = (label.shown_name, label.color, label.domain, label.category)
-    # It must reject a style now rather than in the model. Only 0.2.10 and up have payloads, and only numbers.
+    # Reject a bad color now rather than inside the model. Payloads need 0.2.10 and must be numbers.
     nvtx_package().colors.color_to_hex(label.color)
     if type(label.payload) in (int, float) and "payload" in inspect.signature(nvtx.mark).parameters:
         arguments += (label.payload,)

@@ -1,10 +1,10 @@
-"""NVTX's stack of each thread.
+"""Keep each thread's NVTX stack in sync with its open ranges.
 
-NVTX can only pop the innermost range. So to close any other, those above it are popped first and then
-pushed again.
+NVTX can pop only the innermost range. To close any other, those above it are popped and pushed again.
 
-Python raises ``KeyboardInterrupt`` only when a function starts, a call returns or a loop turns. The stack
-is therefore changed without a call, right before NVTX's own, and is true whenever an interrupt arrives.
+Python raises ``KeyboardInterrupt`` only when a function starts, a call returns or a loop repeats. Our copy of
+the stack is therefore updated without a call, right before the NVTX call, so that it is correct whenever an
+interrupt arrives.
 """
 
 from functools import partial
@@ -16,7 +16,7 @@ from .events import tool
 
 
 class Pusher(Listener):
-    """A call makes the usual push and pop itself, and comes here with any other."""
+    """The NVTX listener. ``Call`` inlines the common push and pop, and calls this for all other cases."""
 
     priority = Priority.NVTX
 
@@ -45,7 +45,7 @@ class Pusher(Listener):
             _pop_buried(call.thread.nvtx_stack, call)
 
     def follow(self, run: Run) -> None:
-        """Generated code pushes and pops its own ranges. The stack must only know that they are there."""
+        """Add the run to the stack as a placeholder. Generated code pushes and pops its own ranges."""
         stack = run.thread.nvtx_stack
         _pop_closed(stack)
         run.at_end.append(partial(_pop_buried, stack, run))
@@ -65,6 +65,7 @@ def _pop_closed(stack: list[Call]) -> None:
 
 
 def _pop_buried(stack: list[Call], call: Call) -> None:
+    """Pop ``call`` from anywhere in the stack, and push the open calls above it again."""
     position = next((index for index in reversed(range(len(stack))) if stack[index] is call), len(stack))
     above = [each for each in stack[position + 1 :] if each.is_open]
     while len(stack) > position:

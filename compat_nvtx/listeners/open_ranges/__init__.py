@@ -1,1 +1,1 @@
-"""The ranges that are open, and the one way in which a range opens for whoever listens."""
+"""Track the open ranges, and notify the listeners when one opens or closes."""

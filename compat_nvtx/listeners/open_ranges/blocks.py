@@ -1,4 +1,4 @@
-"""The calls that ``__enter__`` opens and ``__exit__`` closes. A range object holds none of them itself."""
+"""Match each ``__exit__`` to the call that ``__enter__`` opened, since range objects keep no such state."""
 
 import contextlib
 import dis
@@ -23,7 +23,7 @@ _CONTEXT_MANAGERS = (
 )
 
 by_frame: dict[object, list["GeneratorCall"]] = {}
-"""A generator can be resumed, and a coroutine destroyed, in any context, so its calls are found by frame."""
+"""Calls in generators and coroutines are looked up by frame, since those can resume or die in any context."""
 
 
 class GeneratorCall(Call):
@@ -61,7 +61,10 @@ def _key(emitter: Emitter, frame: FrameType) -> object:
 
 @functools.lru_cache(256)
 def _yields(code: CodeType) -> frozenset[int]:
-    """Where an async generator stands after a ``yield``. From Python 3.11, an ``await`` yields after SEND."""
+    """Return the bytecode offsets at which an async generator pauses for a ``yield``.
+
+    From Python 3.11, an ``await`` also uses YIELD_VALUE, but right after SEND.
+    """
     return frozenset(
         offset
         for before, each in itertools.pairwise(dis.get_instructions(code))
@@ -72,9 +75,9 @@ def _yields(code: CodeType) -> frozenset[int]:
 
 @never_compiled
 def leave(emitter: Emitter, depth: int, error: object) -> None:
-    """Close the call of the ``with`` that is ``depth`` frames up. It has none if nobody could listen.
+    """Close the call of the ``with`` that is ``depth`` frames up. There is none if no listener was active.
 
-    ``error`` is the type of the exception that ends the block.
+    ``error`` is the type of the exception that ends the block, or None.
     """
     if innermost() is None and not (by_frame or current.thread.open or current.thread.parked):
         return
@@ -88,7 +91,10 @@ def leave(emitter: Emitter, depth: int, error: object) -> None:
 
 @without_dynamo
 def take_entered(emitter: Emitter, caller: FrameType | None = None) -> Call | None:
-    """The call that an exit ends. One that was entered by hand may come from another context."""
+    """Find and return the call that an ``__exit__`` ends.
+
+    After a manual ``__enter__``, that call may belong to another context.
+    """
     if caller is not None and (own := by_frame.get(_key(emitter, caller))):
         call: Call | None = own[-1]
     else:
@@ -101,8 +107,9 @@ def take_entered(emitter: Emitter, caller: FrameType | None = None) -> Call | No
 
 
 def _candidates(caller: FrameType | None) -> Iterator[Call]:
+    """Yield the calls that an ``__exit__`` could end, in order of preference."""
     yield from reversed(current.thread.parked)
     yield from open_calls()
-    # A `with` in a coroutine would have been found by its frame, so the thread's others are other tasks'.
+    # A coroutine's own `with` is found by its frame, so the thread's other calls belong to other tasks.
     if caller is None or not caller.f_code.co_flags & SUSPENDS or caller.f_code.co_name == "__aexit__":
         yield from reversed(current.thread.open.copy())

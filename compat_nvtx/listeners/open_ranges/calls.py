@@ -1,7 +1,7 @@
-"""A call of a range: how it opens and closes, and which calls are open around the running code.
+"""Open and close the calls of ranges, and track which calls enclose the running code.
 
 The open calls of a ``contextvars`` context form a chain, from the innermost outwards. A task or a thread that
-is given a copy of the context goes on in that chain.
+gets a copy of the context continues that chain.
 """
 
 import contextlib
@@ -22,47 +22,50 @@ from .registry import NOBODY, ActiveListeners, registry
 
 _innermost: "contextvars.ContextVar[Call | None]" = contextvars.ContextVar("compat_nvtx", default=None)
 innermost = _innermost.get
-"""The call that opened last in this context. Another context may have closed it since."""
+"""Return the call that opened last in this context. Another context may have closed it since."""
 _orders = itertools.count()
 next_order = _orders.__next__
-"""A number that is higher than the ``order`` of every call so far."""
+"""Return a number that is higher than the ``order`` of every call so far."""
 
 
 class SplitCall:
-    """Ties together the pieces of a call that is interrupted, as by a graph break."""
+    """The state shared by the pieces of an interrupted call, such as one that spans a graph break."""
 
     __slots__ = ("_backward", "is_timed", "numbers")
 
     def __init__(self, is_timed: bool) -> None:
         self.is_timed = is_timed
-        """Whether timing was on when the call began. That holds for all of its pieces."""
+        """This records whether timing was on when the call began, and applies to all of its pieces."""
         self.numbers: dict[object, int] = {}
-        """The call's number in the totals of each path that it has run in."""
+        """This maps the totals of each path that the call has run in to its call number there."""
         self._backward: tuple[int, SplitCall] | None = None
 
     def in_pass(self, backward_pass: int, is_timed: bool) -> "SplitCall":
-        """The pieces of this call's backward range. Each backward pass is a call of its own."""
+        """Return the ``SplitCall`` of this call's backward range. Each backward pass gets a new one."""
         if self._backward is None or self._backward[0] != backward_pass:
             self._backward = backward_pass, SplitCall(is_timed)
         return self._backward[1]
 
 
 class ThreadState:
-    """What one thread has opened. The dicts are ordered sets."""
+    """The ranges that one thread has open. The dicts are used as ordered sets."""
 
     def __init__(self) -> None:
         self.id = threading.get_native_id()
         self.open: dict[Call, None] = {}
         self.pushed: dict[Call, None] = {}
-        """The calls of ``range_push`` that await their pop."""
+        """These are the calls from ``range_push`` that have not been popped yet."""
         self.parked: list[Call] = []
         self.nvtx_stack: list[Call] = []
         self.compile_time = 0
-        """The nanoseconds that it has spent on compilations, or in a range that waited for one."""
+        """This counts the nanoseconds spent compiling, or in a range that waited for a compilation."""
 
 
 _threads: dict[int, ThreadState] = {}
-"""Some of autograd's threads lose their Python state after each hook. The system reuses these keys."""
+"""States are kept by thread id, since some autograd threads lose their thread-locals after each hook.
+
+The operating system reuses these ids.
+"""
 
 
 def all_threads() -> list[ThreadState]:
@@ -83,10 +86,14 @@ current = _Current()
 
 
 class Call:
-    """One use of a range. It can be closed and opened again, each time as a further piece.
+    """One execution of a range, from entry to exit.
 
-    ``open`` and ``close`` are the whole way of an eager range, so they spell out the usual case. Python
-    reads slots much faster than defaults on the class.
+    Ranges create a call only while a listener may be active. The call notifies the listeners, and holds their
+    per-call data, such as the start time. It can be closed and reopened, for example around a graph break;
+    each open period is called a piece.
+
+    ``open`` and ``close`` are the hot path of an eager range, so they inline the common case. Every attribute
+    is a slot, which Python reads much faster than a class-level default.
     """
 
     __slots__ = (
@@ -124,15 +131,15 @@ class Call:
         self.is_open = False
         self.has_failed = False
         self.is_span = False
-        """Whether it may overlap others on its thread. NVTX then starts and ends it, and does not push it."""
+        """A span may overlap other calls on its thread, so it uses NVTX start/end instead of push/pop."""
         self.entered_as: Emitter | None = None
-        """The range whose ``__exit__`` will close it."""
+        """This is the emitter of the range whose ``__exit__`` will close the call."""
         self.parked_in: Call | None = None
-        """The interrupted call with whose next piece this one opens again."""
+        """If set, this call waits to be reopened with the next piece of that interrupted call."""
         self.outer: Call | None = None
         self._token: contextvars.Token[Call | None] | None = None
         self._active = NOBODY
-        # What is noted about the piece that is open:
+        # Listeners store their data about the current piece in these.
         self.first_node: int | None = None
         self.session: Any = None
         self.totals: Any = None
@@ -140,11 +147,14 @@ class Call:
         self.start: int | None = None
         self.compilations: tuple[tuple[int, int], ...] = ()
         self.paused = 0
-        """The nanoseconds that are no part of it, such as those of garbage collections."""
+        """These nanoseconds, such as garbage collection pauses, are excluded from the call's time."""
 
     @without_dynamo
     def open(self, active: ActiveListeners | None = None) -> None:
-        """Python notices Ctrl-C only as a call returns. So NVTX's stack changes right before NVTX's own."""
+        """Begin a piece of the call, and notify the listeners.
+
+        Our NVTX stack is updated right before the NVTX call, so that Ctrl-C cannot come between the two.
+        """
         if active is None:
             if profiler_flags[PROFILING] is not registry.is_profiling:
                 registry.update()
@@ -178,7 +188,7 @@ class Call:
 
     @without_dynamo
     def close(self) -> None:
-        """End its piece. The calls that it still encloses go on outside it, each in a further piece."""
+        """End the current piece. Calls that are still open inside it are reopened outside it."""
         token, outer, inside = self._token, self.outer, None
         if token is not None and innermost() is self and (outer is None or outer.is_open):
             self.is_open = False
@@ -186,7 +196,7 @@ class Call:
             del self.thread.open[self]
             try:
                 _innermost.reset(token)
-                self.outer = None  # only a task that outlives it still has it, and starts paths of its own
+                self.outer = None  # a task that outlives this call starts its own paths
             except ValueError as error:  # this context is a copy of the one that opened it
                 reraise_from_handler(error)
             if innermost() is not outer:
@@ -218,7 +228,7 @@ class Call:
                 call.open()
 
     def _leave_out_of_order(self) -> "list[Call]":
-        """Leave the chain in any case but the usual one. Returns the calls inside it, which it suspends."""
+        """Unlink the call when the fast path does not apply. Suspend and return its inner calls."""
         token, is_innermost = self._token, innermost() is self
         inside = [] if is_innermost or self.is_span or token is None else suspend_inside(self)
         self.is_open, self._token = False, None
@@ -228,9 +238,9 @@ class Call:
         return inside
 
     def _leave_chain(self, token: "contextvars.Token[Call | None]", inside: "list[Call] | None") -> None:
-        """Make this context's chain go past the call, to the open call around it.
+        """Link this context's chain past the call, to the open call around it.
 
-        ``inside`` are the calls that stay open inside it. None means that only other contexts have it.
+        ``inside`` lists the calls that stay open inside it. It is None if the call is not in this chain.
         """
         outer = self.outer = self.outer and _first_open(self.outer)
         if inside:
@@ -242,53 +252,55 @@ class Call:
             _skip_closed(outer)
 
     def suspend(self) -> None:
-        """Close it in such a way that its next piece counts as the same call."""
+        """Close the call so that its next piece still counts as the same call."""
         self.pieces = self.pieces or SplitCall(self.is_timed)
         self.close()
 
     @without_dynamo
     def abandon(self) -> None:
-        """Close it after an exception, which may have come at any point."""
+        """Close the call as failed, after an exception that may have been raised at any point."""
         self.has_failed = True
         self._close_skipped_exits()
         self.close()
 
     def _close_skipped_exits(self) -> None:
-        """Ctrl-C leaves a ``with`` open if it comes just as that starts to exit."""
+        """Close nested ``with`` ranges that Ctrl-C left open by interrupting their exit."""
         for call in reversed(nested_in(self)):
             if call.entered_as is not None:
                 call.close()
 
     def note_pause(self, began: int, ended: int) -> None:
+        """Exclude a pause from the call's time, if it began during the current piece."""
         if self.start is not None and began > self.start:
             self.paused += ended - began
 
     def forget(self) -> None:
-        """Take it for closed, and tell nobody."""
+        """Mark the call as closed without notifying any listener."""
         self.is_open, self.outer, self._active, self._token = False, None, NOBODY, None
 
     def park_in(self, outer: "Call") -> None:
+        """Set the call aside until the next piece of ``outer`` opens."""
         self.parked_in = outer
         self.thread.parked.append(self)
 
     def unpark(self) -> bool:
-        """Returns whether it was parked."""
+        """Undo ``park_in``, and return whether the call was parked."""
         outer, self.parked_in = self.parked_in, None
         if outer is not None:
             self.thread.parked.remove(self)
         return outer is not None
 
     def has_yielded(self) -> bool:
-        """Whether it is open in a generator that has yielded, so that the running code is not inside it."""
+        """Return whether the call is in a suspended generator, and so is not around the running code."""
         return False
 
     def ranges(self) -> list[tuple[Hashable, Emitter]]:
-        """Each range that it has open, outermost first, with what tells that from every other call."""
+        """Return a unique key and the emitter for each range that this call has open, outermost first."""
         return [(self, self.emitter)]
 
 
 def _skip_closed(outer: Call | None) -> None:
-    """If this context's innermost call is closed, make ``outer`` that."""
+    """Make ``outer`` this context's innermost call if the current one is closed."""
     if (restored := innermost()) is not None and not restored.is_open:
         _innermost.set(outer)
 
@@ -300,7 +312,7 @@ def _first_open(call: Call | None) -> Call | None:
 
 
 def _open_inside(outer: Call) -> list[Call] | None:
-    """Outermost first, or None if ``outer`` is not in this context's chain."""
+    """Return the open calls inside ``outer``, outermost first, or None if it is not in this chain."""
     found, call = [], _innermost.get()
     while call is not None and call is not outer:
         if call.is_open:
@@ -310,29 +322,31 @@ def _open_inside(outer: Call) -> list[Call] | None:
 
 
 def nested_in(outer: Call) -> list[Call]:
-    """The calls that this thread has nested in ``outer``, outermost first."""
+    """Return the calls that this thread has nested in ``outer``, outermost first."""
     return [call for call in _open_inside(outer) or () if not call.is_span and call.thread is current.thread]
 
 
 def suspend_inside(outer: Call) -> list[Call]:
+    """Suspend the calls nested in ``outer``, and return them for reopening, outermost first."""
     for call in reversed(inside := nested_in(outer)):
         call.suspend()
     return inside
 
 
 class _BackwardContext(NamedTuple):
-    """What the thread that starts a backward pass lends to the threads that run it."""
+    """The state that the caller of ``backward()`` shares with the autograd threads."""
 
     caller: ThreadState
     innermost: Call | None
     order: int
     outer: "_BackwardContext | None"
-    """The loan of the pass that this one is nested in."""
+    """This is the context of the enclosing backward pass, if there is one."""
     backward: object
 
 
 @contextlib.contextmanager
 def shared_with_autograd(backward: object) -> Iterator[None]:
+    """Make this thread's open calls and ``backward`` visible to autograd's threads."""
     context = _BackwardContext(
         current.thread, _innermost.get(), next_order(), autograd.shared_with_this_thread(), backward
     )
@@ -341,13 +355,13 @@ def shared_with_autograd(backward: object) -> Iterator[None]:
 
 
 def current_pass() -> Any:
-    """The eager backward pass that this code runs in, if that has ranges."""
+    """Return the ``Pass`` of the running eager backward pass, or None if it has no ranges."""
     context: _BackwardContext | None = autograd.shared_with_this_thread()
     return context and context.backward
 
 
 def _innermost_in_a_pass() -> Call | None:
-    """The innermost call, where the context may lack those that the pass has opened on this thread.
+    """Return the innermost call, including backward ranges that are missing from this context.
 
     From 2.13, torch runs a compiled backward graph in the context that the pass began with.
     """
@@ -361,7 +375,10 @@ def _innermost_in_a_pass() -> Call | None:
 
 
 def open_calls() -> Iterator[Call]:
-    """The calls around the running code, innermost first. In a backward pass they go on in its caller's."""
+    """Yield the calls around the running code, innermost first.
+
+    In a backward pass, continue with the calls around ``backward()``.
+    """
     context = autograd.shared_with_this_thread() if autograd.shared_passes else None
     call = _innermost.get() if context is None else _innermost_in_a_pass()
     while True:
@@ -376,7 +393,7 @@ def open_calls() -> Iterator[Call]:
 
 @contextlib.contextmanager
 def outside_of_all() -> Iterator[None]:
-    """The calls that begin in the block are in none of those that are open now."""
+    """Run the block in an empty chain, so that its calls are not nested in those open now."""
     token = _innermost.set(None)
     try:
         yield
@@ -385,7 +402,7 @@ def outside_of_all() -> Iterator[None]:
 
 
 def calls_since(order: int) -> list[Call]:
-    """The calls around the running code that began after ``next_order()`` gave that, outermost first."""
+    """Return the enclosing calls that began after ``next_order()`` gave ``order``, outermost first."""
     return list(itertools.takewhile(lambda call: call.order > order, open_calls()))[::-1]
 
 
@@ -398,7 +415,7 @@ def titles_of(calls: Iterable[Call]) -> tuple[Title, ...]:
 
 
 def note_compilation(began: int, ended: int) -> None:
-    """Its time belongs to the calls around it, and to no call of another thread or task."""
+    """Charge a compilation to the calls around it, and not to those of other threads or tasks."""
     calls = list(open_calls())
     for call in calls:
         call.compilations += ((began, ended),)
@@ -407,7 +424,7 @@ def note_compilation(began: int, ended: int) -> None:
 
 
 def forget_all() -> None:
-    """A forked child neither counts nor ends the calls of its parent process."""
+    """Drop the open calls in a forked child, which must neither time nor close its parent's calls."""
     thread = current.thread
     for call in (*open_calls(), *thread.open):
         call.forget()

@@ -1,4 +1,4 @@
-"""The calls that one function opens and another closes: those of ``range_push`` and ``range_start``."""
+"""Track the calls that one function opens and another closes, as ``range_push`` and ``range_start`` do."""
 
 import itertools
 
@@ -18,9 +18,10 @@ _range_ids = itertools.count(1)
 
 
 def push(emitter: Emitter) -> int:
+    """Open a call for ``range_push``, and return its nesting depth among the pushed calls."""
     pushed = current.thread.pushed
     for outer in open_calls():
-        if outer in outer.thread.pushed:  # its push has told the runs further out
+        if outer in outer.thread.pushed:  # that push already notified the enclosing runs
             break
         if isinstance(outer, Run) and outer.thread is current.thread:
             outer.expect_ranges_left_open()
@@ -31,7 +32,7 @@ def push(emitter: Emitter) -> int:
 
 
 def last_pushed(domain: object = _ANY_DOMAIN) -> Call | None:
-    """The call that a pop ends: this task's last push, or else this thread's."""
+    """Return the call that a pop would end: this task's last push, or else this thread's."""
     pushed = current.thread.pushed
 
     def fits(call: Call) -> bool:
@@ -42,6 +43,7 @@ def last_pushed(domain: object = _ANY_DOMAIN) -> Call | None:
 
 
 def take_pushed(domain: object = _ANY_DOMAIN) -> Call | None:
+    """Remove and return the call that a pop would end, without closing it."""
     if (call := last_pushed(domain)) is not None:
         call.unpark()
         del call.thread.pushed[call]
@@ -49,13 +51,17 @@ def take_pushed(domain: object = _ANY_DOMAIN) -> Call | None:
 
 
 def pop(domain: object = _ANY_DOMAIN) -> int:
-    """The ``nvtx`` package pops by domain, since each domain has a stack of its own."""
+    """Close the last pushed call, and return how many remain.
+
+    The ``nvtx`` package passes ``domain``, because each of its domains has its own stack.
+    """
     if (call := take_pushed(domain)) is not None:
         call.close()
     return len(current.thread.pushed)
 
 
 def start(emitter: Emitter) -> int:
+    """Open a call for ``range_start``, and return its id."""
     if len(_started) >= MAX_STARTED_RANGES:
         for oldest in list(_started)[: MAX_STARTED_RANGES // 2]:
             end(oldest)

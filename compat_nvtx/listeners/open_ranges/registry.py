@@ -1,4 +1,4 @@
-"""The interface of a listener, and the one object that knows who listens."""
+"""Define the listener interface, and the registry that tracks which listeners are active."""
 
 import contextlib
 import enum
@@ -11,43 +11,51 @@ from ...internals.skip_dynamo import never_compiled, without_dynamo
 
 
 class Priority(enum.IntEnum):
-    """The order in which listeners hear of an opening. They hear of a closing in the opposite one."""
+    """The order in which listeners are notified when a range opens. Closing uses the reverse order."""
 
     FIRST = enum.auto()
-    """These can still rename the call. Among them, the latest to join is the earliest."""
+    """These listeners can still rename the call. The most recently added one runs first."""
     NVTX = enum.auto()
     AUTOGRAD_NODES = enum.auto()
     PROFILERS = enum.auto()
     TIMER = enum.auto()
-    """So that the others' work is not in a range's time."""
+    """The timer runs late, so that a range's time excludes the work of the listeners above."""
     AFTER_TIMER = enum.auto()
 
 
 class Listener:
-    """Is told of each ``Call`` and each ``Run`` that begins while it listens."""
+    """The base class for anything that consumes ranges, such as NVTX, a profiler or the timer.
+
+    After ``registry.add``, a listener is notified of each eager ``Call`` and each compiled ``Run`` that
+    begins while ``is_listening`` returns true.
+    """
 
     priority = Priority.FIRST
 
     def is_listening(self, is_timed: bool) -> bool:
-        """Whoever changes the answer must call ``registry.update()``."""
+        """Return whether to be notified. Call ``registry.update()`` whenever the answer changes."""
         return True
 
     def open(self, call: Any) -> None:
-        """A piece of ``call`` begins. The calls that are open now are those around it."""
+        """Handle the start of a piece of ``call``. The calls that are open now are those around it."""
 
     def close(self, call: Any) -> None:
-        """The piece ends, on any thread. After Ctrl-C, this can come twice, or without ``open``."""
+        """Handle the end of a piece, on any thread. After Ctrl-C, this can run twice or without ``open``."""
 
     def follow(self, run: Any) -> Iterator[object] | None:
-        """An iterator that compiled code advances at each boundary. By default it opens and closes calls."""
+        """Return an iterator that compiled code advances at each range boundary, or None.
+
+        The default one calls ``open`` and ``close``, as eager ranges do.
+        """
         followed: Iterator[None] = run.as_calls(self)
         return followed
 
 
 class ActiveListeners:
-    """Those who listen to one call, in their order.
+    """The listeners of one call, sorted and grouped by priority.
 
-    Under Nsight there are only the pusher and the logger of nodes. A call takes their usual steps itself.
+    Under Nsight only the NVTX pusher and the autograd node logger are active. They have their own attributes,
+    so that ``Call`` can inline their common steps.
     """
 
     __slots__ = ("all", "first", "last", "last_reversed", "node_logger", "pusher")
@@ -65,30 +73,39 @@ NOBODY = ActiveListeners([])
 
 
 class ListenerRegistry:
+    """The process-wide set of listeners, available as ``registry``.
+
+    Profilers and the timer add themselves here. It precomputes which of them are active, so that a range only
+    has to read an attribute to decide whether there is any work to do.
+    """
+
     def __init__(self) -> None:
         self.is_timing = False
-        """Whether a call that begins now is timed."""
+        """A call that begins while this is true is timed."""
         self.active = NOBODY, NOBODY
-        """Who listens to a call that is not timed, and to one that is."""
+        """These are the listeners for an untimed call and for a timed call, in that order."""
         self.is_profiling: object = False
-        """The flag of torch's profiler, as it was at the last update. torch does not announce a change."""
+        """This is torch's profiler flag as of the last update. Ranges poll it for changes."""
         self.wants_calls = False
-        """Whether a range needs a call even if torch's profiler is off."""
+        """If this is true, a range needs a ``Call`` even while torch's profiler is off."""
         self._may_start_timing = False
         self._members: list[Listener] = []
         self.renew_lock()
 
     def renew_lock(self) -> None:
-        """A forked child must not wait for a thread that it does not have."""
+        """Replace the lock. In a forked child, the old one may be held by a thread that is gone."""
         self._lock = threading.RLock()
 
     @never_compiled
     def set_timing(self, is_timing: bool) -> None:
-        """Safe in a signal's handler, since it takes no lock."""
+        """Turn timing on or off. This takes no lock, so a signal handler can call it."""
         self.is_timing = is_timing
 
     def expect_timing(self, may_start: bool) -> None:
-        """If timing can start inside any range, the paths under that will need its name."""
+        """Set whether timing may start later.
+
+        If so, untimed ranges are tracked too, since the paths of ranges inside them need their names.
+        """
         self._may_start_timing = may_start
         self.update()
 
@@ -100,11 +117,12 @@ class ListenerRegistry:
 
     @never_compiled
     def could_listen(self) -> bool:
-        """Whether a range that opens now needs a call at all."""
+        """Return whether a range that opens now needs a ``Call`` at all."""
         return bool(self.wants_calls or profiler_flags[PROFILING])
 
     @without_dynamo
     def update(self) -> None:
+        """Ask each listener whether it is active, and cache the answers."""
         with self._lock:
             is_profiling, members = profiler_flags[PROFILING], self._members.copy()
             untimed = ActiveListeners([each for each in members if each.is_listening(False)])
@@ -118,7 +136,7 @@ class ListenerRegistry:
             self.update()
 
     def remove(self, listener: Listener) -> bool:
-        """Returns whether it was a member."""
+        """Remove the listener, and return whether it was registered."""
         with self._lock:
             if is_member := listener in self._members:
                 self._members.remove(listener)

@@ -1,8 +1,9 @@
-"""One run of a generated function while someone listens.
+"""Report the ranges of one run of a compiler-generated function to the listeners.
 
-If that is NVTX alone, generated code makes the bound ``nvtx_calls`` itself. Otherwise each listener has an
-iterator that does its work for the next boundary, and the code advances them all with one ``next`` of
-``moves``. Those of NVTX and the CPU's clock are made of builtins, so that Ctrl-C cannot split a boundary.
+A boundary is a point in the generated code where ranges open or close. If only NVTX is listening, the code
+calls the pre-bound ``nvtx_calls`` directly. Otherwise each listener supplies an iterator that handles the
+next boundary, and the code advances them all with one ``next(moves)``. The iterators for NVTX and the CPU
+clock consist of builtins, so that Ctrl-C cannot interrupt a boundary halfway.
 """
 
 import operator
@@ -23,23 +24,27 @@ _NO_RANGE = Emitter(Label(None), SILENT)
 
 
 class RunsFrame(Protocol):
-    """The compiled frame that a run belongs to. It knows which calls of ranges reach beyond one run."""
+    """The compiled frame that a run belongs to. It tracks the range calls that span several runs."""
 
     def is_continued(self) -> bool:
-        """Whether some of its calls began before the frame, or go on after it."""
+        """Return whether some of its calls began before the frame or continue after it."""
 
     def is_one_run(self) -> bool:
-        """Whether the frame is over, and ran one generated function."""
+        """Return whether the frame has finished after running just one generated function."""
 
     def pieces(self, instance: Hashable, backward_pass: int | None) -> SplitCall: ...
 
 
 class Run(Call):
-    """Stands in the chain of open calls for all the ranges that the generated function has open."""
+    """One execution of a compiler-generated function that contains ranges.
+
+    It takes a single place in the chain of open calls, and represents all the ranges that the function has
+    open. The generated code advances it at each boundary of its ``Script``.
+    """
 
     moves: Iterator[object]
     origin: Any
-    """What the compiler made its script from, for the subgraphs that it calls."""
+    """This is what the compiler built the script from. The subgraphs that the function calls use it."""
 
     @without_dynamo
     def __init__(
@@ -52,11 +57,11 @@ class Run(Call):
         super().__init__(_NO_RANGE)
         self.script, self.frame, self.backward_pass = script, frame, backward_pass
         self.at_end: list[Callable[[], object]] = []
-        """What listeners want called when it ends or is abandoned. After Ctrl-C, one may be called twice."""
+        """Listeners add callbacks here for when the run ends or fails. After Ctrl-C, one may run twice."""
         self.nvtx_calls: Sequence[Callable[[], object]] = ()
         self.pauses: list[tuple[int, int]] = []
         self.made = 0
-        """How many of the ``nvtx_calls`` have begun."""
+        """This counts the ``nvtx_calls`` that have started."""
         outline = script.outline
         self._left = iter(range(len(outline.moves)))
         self.open()
@@ -73,13 +78,14 @@ class Run(Call):
             Call.open(self, NOBODY)  # the listeners follow its boundaries instead
 
     def suspend(self) -> None:
-        """A run has no pieces. If a kernel closes a call around it, the run stays open."""
+        """Do nothing. A run stays open even if a kernel closes a call around it."""
 
     def note_pause(self, began: int, ended: int) -> None:
-        """Which of its ranges that was in shows only from the times of its boundaries."""
+        """Record a pause. It is attributed to a range later, from the timestamps of the boundaries."""
         self.pauses.append((began, ended))
 
     def last_boundary(self) -> int:
+        """Return the index of the boundary that was passed last."""
         outline = self.script.outline
         if self.nvtx_calls:
             return outline.boundary_of_call[self.made - 1]
@@ -94,7 +100,7 @@ class Run(Call):
         return [((self, number), self.script.emitters[number]) for number in numbers]
 
     def as_calls(self, listener: Listener) -> Iterator[None]:
-        """Tell ``listener`` of each piece as of an eager call's."""
+        """Return an iterator that reports each boundary to ``listener`` as eager opens and closes."""
         outline, opened, own = self.script.outline, list[Call](), dict[int, SplitCall]()
 
         def close(count: int) -> None:
@@ -117,14 +123,17 @@ class Run(Call):
         return starmap(partial(call_without_dynamo, move), outline.moves)
 
     def expect_ranges_left_open(self) -> None:
-        """A kernel pushes a range, which may outlast it. Each later boundary must get underneath that."""
+        """Prepare for a kernel that pushes a range and may leave it open.
+
+        Each later boundary then suspends that range, and reopens it afterwards.
+        """
         if self.nvtx_calls and self.nvtx_calls is self.script.nvtx_calls:
-            self.nvtx_calls = [partial(self._under_others, call) for call in self.nvtx_calls]
+            self.nvtx_calls = [partial(self._with_inner_calls_suspended, call) for call in self.nvtx_calls]
         elif not self.nvtx_calls and type(self.moves) is zip:
-            self.moves = starmap(self._under_others, repeat((self.moves.__next__,)))
+            self.moves = starmap(self._with_inner_calls_suspended, repeat((self.moves.__next__,)))
 
     @without_dynamo
-    def _under_others(self, action: Callable[[], object]) -> None:
+    def _with_inner_calls_suspended(self, action: Callable[[], object]) -> None:
         inside = suspend_inside(self)
         action()
         for call in inside:
@@ -132,7 +141,7 @@ class Run(Call):
 
     @never_compiled
     def advance(self) -> None:
-        """Pass a boundary, for code that cannot make the ``nvtx_calls`` itself."""
+        """Pass one boundary, on behalf of code that cannot make the ``nvtx_calls`` itself."""
         if not self.nvtx_calls:
             next(self.moves)
         while self.nvtx_calls:
@@ -143,6 +152,7 @@ class Run(Call):
 
     @never_compiled
     def finish(self) -> None:
+        """Pass the final boundary and close the run."""
         self.advance()
         self._end()
 

@@ -1,4 +1,4 @@
-"""The ranges of one generated function, worked out once, so that a call of it has nothing to decide."""
+"""Precompute the ranges of a compiler-generated function, so that running it needs no decisions."""
 
 import operator
 from collections.abc import Callable, Hashable, Sequence
@@ -9,28 +9,35 @@ from .emitter import SILENT, Emitter
 
 
 class Piece(NamedTuple):
+    """One uninterrupted period in which a range is open in a generated function."""
+
     range: int
     start: int
     end: int
-    """These two are numbers of boundaries."""
+    """``start`` and ``end`` are boundary indices."""
 
 
 class Outline:
-    """Which ranges open and close at each boundary. A range is a number here, and has no name yet."""
+    """The schedule of which ranges open and close at each boundary of a generated function.
+
+    Ranges are only numbers here. A ``Script`` adds their names, so one outline can serve calls whose names
+    differ.
+    """
 
     def __init__(self, paths: Sequence[Sequence[Hashable]], room: Sequence[int]) -> None:
-        """For each boundary, the instances that are open after it, and how many calls its code can make.
+        """Build the schedule, and add a final boundary that closes every range.
 
-        A further boundary closes them all.
+        For each boundary, ``paths`` lists the range instances that are open after it, and ``room`` is how
+        many NVTX calls the generated code can make there.
         """
         self.instances: list[Hashable] = []
         self.parents: list[int | None] = []
         self.open_after: list[tuple[int, ...]] = [()]
-        """For each number of boundaries that have passed."""
+        """Entry ``n`` lists the ranges that are open after ``n`` boundaries."""
         self.moves: list[tuple[tuple[int, ...], tuple[int, ...]]] = []
-        """For each boundary: what closes, innermost first, and what then opens."""
+        """For each boundary, this lists the ranges that close, innermost first, and those that open."""
         self.pieces: list[Piece] = []
-        """In the order in which they close."""
+        """The pieces are listed in the order in which they close."""
         self._numbers: dict[tuple[int | None, Hashable], int] = {}
         starts: dict[int, int] = {}
         for boundary, path in enumerate([*paths, ()]):
@@ -41,16 +48,17 @@ class Outline:
             starts.update(dict.fromkeys(opening, boundary))
             self.moves.append((closing, opening))
             self.open_after.append(after)
-        self._put_calls_in_a_row([*room, 0])
+        self._flatten_nvtx_calls([*room, 0])
 
-    def _put_calls_in_a_row(self, room: list[int]) -> None:
+    def _flatten_nvtx_calls(self, room: list[int]) -> None:
+        """Flatten all boundaries into one sequence of NVTX calls, padded with no-ops."""
         self.order_of_calls: list[int] = []
-        """Where NVTX's calls are in the list [nothing, push of 0, pop of 0, push of 1, ...]."""
+        """Each NVTX call is an index into the list [no-op, push 0, pop 0, push 1, ...]."""
         self.ends_boundary: list[bool] = []
         self.boundary_of_call: list[int] = []
         self.open_after_call: list[tuple[int, ...]] = [()]
         self.fits = True
-        """Whether the generated code can make these calls itself."""
+        """This is true if the generated code has room to make these calls itself."""
         for boundary, ((closing, opening), size) in enumerate(zip(self.moves, room, strict=True)):
             group = [2 * number + 2 for number in closing] + [2 * number + 1 for number in opening] or [0]
             self.fits &= not size or len(group) <= size
@@ -74,7 +82,7 @@ class Outline:
 
 
 class Script:
-    """An outline with an emitter for each range."""
+    """An ``Outline`` together with an emitter for each range. A ``Run`` executes it."""
 
     __slots__ = ("devices", "emitters", "nvtx_calls", "outline", "records_gradients", "switches_streams")
 
@@ -90,14 +98,15 @@ class Script:
         self.devices, self.switches_streams = devices, switches_streams
         self.records_gradients = records_gradients
         self.nvtx_calls: list[Callable[[], object]] = []
-        """Every push and pop in a row, or none if no tool would hear them."""
+        """This lists every push and pop in order. It is empty if no NVTX tool would receive them."""
         if any(emitter.events is not SILENT for emitter in emitters):
-            calls = [SILENT.push]  # for the places where nothing is to be done
+            calls = [SILENT.push]  # index 0 is the no-op
             for emitter in emitters:
                 calls += emitter.events.push, emitter.events.pop
             self.nvtx_calls = [calls[index] for index in outline.order_of_calls]
 
     def paths(self) -> list[tuple[Title, ...]]:
+        """Return the path of each range, starting at the outermost range in this function."""
         found: list[tuple[Title, ...]] = []
         for emitter, parent in zip(self.emitters, self.outline.parents, strict=True):
             around = () if parent is None else found[parent]

@@ -1,4 +1,4 @@
-"""Attach to every Python process that a command starts. ``run`` and the audit of a script both do that."""
+"""Attach to every Python process that a command starts. ``run`` and the script audit both use this."""
 
 import os
 from collections.abc import Mapping
@@ -9,6 +9,6 @@ _VARIABLE = "COMPAT_NVTX_JOB_ATTACH"
 
 
 def attached_by(module: str, environment: Mapping[str, str]) -> dict[str, str]:
-    """Return the variables with which each Python calls ``module.attach()`` once it has imported torch."""
+    """Return an environment in which Python calls ``module.attach()`` once it has imported torch."""
     path = os.pathsep.join(filter(None, [_STARTUP, environment.get("PYTHONPATH")]))
     return {**environment, "PYTHONPATH": path, _VARIABLE: module}

@@ -1,6 +1,6 @@
-"""Python runs this when it starts, because ``compat-nvtx`` has put this folder on ``PYTHONPATH``.
+"""Attach compat_nvtx to this process. Python runs this file because its folder is on ``PYTHONPATH``.
 
-It waits for the import of torch, and until then loads nothing. Any Python of the job may run it, however old.
+It loads nothing until torch is imported. Any Python interpreter in the job may run it, however old.
 """
 
 import os
@@ -11,7 +11,7 @@ _PACKAGE = "compat_nvtx"
 
 
 def _attach() -> None:
-    """The job's folder may have a module with the name of a standard one, which is not for us to import."""
+    """Import and call the ``attach`` function, hiding any job module that shadows a standard one."""
     from importlib.machinery import PathFinder
 
     first, modules = sys.path[:1], sys.modules
@@ -31,12 +31,15 @@ def _attach() -> None:
 
 
 class _Finder:
-    """Attaches once torch is imported. If our own package imports torch, it waits for that too."""
+    """An import hook that attaches after torch is imported.
+
+    If our package is importing torch, the hook waits for that import too.
+    """
 
     importing = 0
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> object:
-        if name == _PACKAGE:  # the release of the command, which this interpreter need not have
+        if name == _PACKAGE:  # use the launcher's copy, which this interpreter may not have installed
             from importlib.machinery import PathFinder
 
             return self._followed(
@@ -83,6 +86,6 @@ class _Finder:
 sys.path[:] = [each for each in sys.path if os.path.abspath(each) != _FOLDER]
 sys.path_importer_cache.pop(_FOLDER, None)
 sys.meta_path.insert(0, _Finder())  # type: ignore[arg-type]
-# The user's own module of this name runs next. If there is none, Python ignores the error, as ever.
+# Run the user's own sitecustomize next. If there is none, Python ignores the ImportError as usual.
 del sys.modules[__name__]
 __import__(__name__)
