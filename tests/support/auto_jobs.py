@@ -7,6 +7,7 @@ import pytest
 
 from compat_nvtx.profiler.record import storing
 from support import processes
+from support.program_files import copy_program
 
 MIB = 1 << 20
 PEAKS = ("--peak", "float32=1e11", "--peak", "bytes=1e10")
@@ -14,11 +15,14 @@ COSTS = ("--costs", *PEAKS)
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the gauge of a CPU's memory is Linux's")
 
 
-def run_in(folder, source, *options, status=0):
-    """Returns the record and the printed report."""
-    (folder / "job.py").write_text("import os, signal, time, torch\n" + textwrap.dedent(source).strip())
-    arguments = ("run", "--auto", *options, "--json", "t.json", "job.py")
-    done = processes.command(*arguments, cwd=folder, status=status, from_scratch=bool(status))
+def run_in(folder, program, *options, arguments=(), status=0):
+    """Returns the record and the printed report. ``program`` is a file, or else its text."""
+    if isinstance(program, str):
+        (folder / "job.py").write_text("import os, signal, time, torch\n" + textwrap.dedent(program).strip())
+    else:
+        copy_program(program, folder)
+    command = ("run", "--auto", *options, "--json", "t.json", "job.py", *arguments)
+    done = processes.command(*command, cwd=folder, status=status, from_scratch=bool(status))
     return storing.load(folder / "t.json"), done.stderr
 
 

@@ -4,6 +4,9 @@ import pytest
 
 from compat_nvtx.profiler.launcher import processes as our_processes
 from support import processes
+from support.program_files import programs_beside
+
+PROGRAMS = programs_beside(__file__)
 
 
 @pytest.mark.parametrize(
@@ -29,15 +32,6 @@ def test_the_launchers_variables(variables, rank, monkeypatch):
 
 @pytest.mark.fresh
 def test_the_rank_outlives_the_process_group(tmp_path):
-    code = """
-        from torch.distributed import destroy_process_group, init_process_group
-        from torch.testing._internal.distributed.fake_pg import FakeStore
-        from compat_nvtx import NVTXRangeDecorator as R, timing
-        init_process_group("fake", store=FakeStore(), rank=3, world_size=4)
-        R("a")(print)()
-        destroy_process_group()
-        timing.write_csv("t.csv")
-    """
     variables = {"COMPAT_NVTX_TIMING": "1", "COMPAT_NVTX_JSON": "t.json", "SLURM_PROCID": "1"}
-    processes.python(code, cwd=tmp_path, **variables)
+    processes.run(PROGRAMS / "destroys_its_process_group.py", cwd=tmp_path, **variables)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["t.rank3.csv", "t.rank3.json"]

@@ -13,10 +13,11 @@ import pytest
 
 from compat_nvtx import timing
 from support import processes
+from support.program_files import copy_program, programs_beside
 
 pytestmark = pytest.mark.fresh
+PROGRAMS = programs_beside(__file__)
 RUN = [sys.executable, "-m", "compat_nvtx", "run"]
-RANGE = "from compat_nvtx import NVTXRangeDecorator as R\n"
 
 
 def start(command, folder, **options):
@@ -62,55 +63,32 @@ def test_a_script_sees_what_it_would_under_python(flags, program, tmp_path):
     assert ours[0] == bare[0] == 1 and ours[2].startswith(bare[2]) and "\nmodel " in ours[2]
 
 
-FAMILY = f"""{RANGE}
-import multiprocessing, os, subprocess, sys, time
-def work(name):
-    with R(name):
-        pass
-if __name__ == "__main__":
-    subprocess.run([sys.executable, "-c", {RANGE + "with R('subprocess'): pass"!r}])
-    for method in ("fork", "spawn"):
-        with multiprocessing.get_context(method).Pool(1) as pool:
-            pool.map(work, ["pool"] * 2)
-            pool.apply_async(time.sleep, (600,))
-            time.sleep(2.5)  # until the worker has saved its record
-    if not os.fork():
-        work("lost"), os._exit(0)
-    os.wait()
-    work("main")
-"""
-
-
-def test_one_report_covers_every_process_of_a_shell_script(tmp_path):
-    (tmp_path / "job.py").write_text(FAMILY)
+@pytest.mark.parametrize("exits_with", [0, 3])
+def test_one_report_covers_every_process_of_a_shell_script(exits_with, tmp_path):
+    copy_program(PROGRAMS / "family.py", tmp_path)
     plain = f'{sys.executable} -c \'import sys; print("torch" in sys.modules, "compat_nvtx" in sys.modules)\''
-    (script := tmp_path / "job.sh").write_text(f"#!/bin/sh\n{plain}\n{sys.executable} job.py\nexit 3")
+    (script := tmp_path / "job.sh").write_text(
+        f"#!/bin/sh\n{plain}\n{sys.executable} job.py\nexit {exits_with}"
+    )
     script.chmod(0o755)
     status, output, report = finish([*RUN, "--json", "t.json", "--", "./job.sh"], tmp_path)
-    assert (status, output) == (3, "False False\n") and report.count("compat_nvtx timing") == 2
+    assert (status, output) == (exits_with, "False False\n") and report.count("compat_nvtx timing") == 2
     main, others = report.split("3 other processes together")
     assert "\nmain " in main and re.search(r"^pool +4 ", others, re.M) and "\nsubprocess " in others
     assert "os._exit or still run: 1" in others
     assert counts(tmp_path / "t.json") == {"main": 1} and len(list(tmp_path.glob("t.pid*.json"))) == 1
-    assert counts(tmp_path / "t.workers.json") == {"pool": 4} and "as a signal ended them: 2" in others
+    assert counts(tmp_path / "t.workers.json") == {"pool": 4}
+    # Only in a job that has succeeded is a worker taken to have been ended by its pool.
+    assert ("as a signal ended them: 2" in others) == (exits_with == 0)
     origin = json.loads((tmp_path / "t.json").read_text())["origin"]
-    assert (origin["script"], origin["exit_status"], origin["threads"]) == ("job.py", 3, 1)
+    assert (origin["script"], origin["exit_status"], origin["threads"]) == ("job.py", exits_with, 1)
 
 
-RANKS = """
-import os, time, torch
-class Layer(torch.nn.Linear):
-    def forward(self, x):
-        time.sleep(0.05 * int(os.environ["RANK"]))
-        return torch.nn.functional.linear(x, self.weight)
-model = torch.nn.ModuleDict({"h": torch.nn.Sequential(*(Layer(2, 2) for _ in range(8)))})["h"]
-for _ in range(3):
-    model(torch.ones(2))
-"""
+RANKS = PROGRAMS / "slow_rank.py"
 
 
 def test_the_ranks_of_torchrun_are_side_by_side(tmp_path):
-    (tmp_path / "job.py").write_text(RANKS)
+    copy_program(RANKS, tmp_path)
     torchrun = "-m torch.distributed.run --nproc-per-node=2 --rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:0"
     command = ["--", sys.executable, *torchrun.split(), "--local-addr=127.0.0.1", "job.py", "secret"]
     status, _, report = finish([*RUN, "--auto", "--json", "t.json", *command], tmp_path)
@@ -120,21 +98,12 @@ def test_the_ranks_of_torchrun_are_side_by_side(tmp_path):
     assert "secret" not in (tmp_path / "t.rank0.json").read_text()
 
 
-COUNTS_SIGNALS = """
-import signal, time
-got = []
-signal.signal(signal.SIGUSR1, lambda *_: got.append(None))
-print(flush=True)
-while not got:
-    time.sleep(0.01)
-time.sleep(1)
-print(len(got))
-"""
+COUNTS_SIGNALS = PROGRAMS / "counts_signals.py"
 
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
 def test_a_signal_reaches_the_job_once(send, tmp_path):
-    (tmp_path / "job.py").write_text(COUNTS_SIGNALS)
+    copy_program(COUNTS_SIGNALS, tmp_path)
     with start([*RUN, "job.py"], tmp_path, start_new_session=True) as job:
         job.stdout.readline()
         send(job.pid, signal.SIGUSR1)
@@ -142,11 +111,7 @@ def test_a_signal_reaches_the_job_once(send, tmp_path):
 
 
 def test_a_scheduler_ends_a_shell_script_whose_last_process_has_the_steps(tmp_path):
-    (tmp_path / "job.py").write_text(
-        f"{RANGE}import sys, time\nfrom compat_nvtx import timing\nR(sys.argv[1])(print)(flush=True)\n"
-        "if sys.argv[1] == 'train': timing.step(), timing.step(), time.sleep(2.5),"
-        " print(flush=True), time.sleep(600)"
-    )
+    copy_program(PROGRAMS / "stage_of_a_script.py", tmp_path)
     script = f"{sys.executable} job.py prepare; {sys.executable} job.py train; true"
     with start([*RUN, "--json", "t.json", "--", "sh", "-c", script], tmp_path, start_new_session=True) as job:
         [job.stdout.readline() for _ in range(3)]
@@ -164,7 +129,7 @@ def test_killing_the_command_ends_the_job(tmp_path):
 
 
 def test_standard_output_is_appended_to_and_a_locked_folder_is_no_obstacle(tmp_path):
-    (tmp_path / "job.py").write_text(f"{RANGE}with R('work\\x1b[2J'): print('today')")
+    copy_program(PROGRAMS / "escape_in_a_name.py", tmp_path)
     (log := tmp_path / "log").write_text("yesterday\n")
     fcntl.flock(folder := os.open(tmp_path, os.O_RDONLY), fcntl.LOCK_EX)
     with log.open("a") as output:
@@ -177,10 +142,12 @@ def test_standard_output_is_appended_to_and_a_locked_folder_is_no_obstacle(tmp_p
     assert counts(tmp_path / "t.json") == counts(tmp_path / "own.json") != {}
 
 
-@pytest.mark.parametrize("obstacle", ["os.mkdir('t.json')", "os.mkfifo('t.json')"])
+@pytest.mark.parametrize("obstacle", ["mkdir", "mkfifo"])
 def test_a_file_that_cannot_be_written_is_a_failure_and_loses_no_other(obstacle, tmp_path):
-    (tmp_path / "job.py").write_text(f"{RANGE}import os\nwith R('work'): {obstacle}")
-    done = processes.command("run", "--json", "t.json", "--csv", "t.csv", "job.py", cwd=tmp_path, status=1)
+    copy_program(PROGRAMS / "blocks_its_file.py", tmp_path)
+    done = processes.command(
+        "run", "--json", "t.json", "--csv", "t.csv", "job.py", obstacle, cwd=tmp_path, status=1
+    )
     assert "cannot write" in done.stderr and "\nwork " in done.stderr and (tmp_path / "t.csv").exists()
 
 
@@ -192,10 +159,7 @@ def test_a_closed_pipe_keeps_the_verdict_and_gives_no_traceback(tmp_path):
 
 
 def test_no_process_overwrites_anothers_file(tmp_path):
-    child = "import sys, compat_nvtx\nwith compat_nvtx.NVTXRangeDecorator(sys.argv[1]): pass"
-    (tmp_path / "launch.py").write_text(
-        f"import subprocess, sys\nfor name in 'ab': subprocess.run([sys.executable, '-c', {child!r}, name])"
-    )
+    copy_program(PROGRAMS / "launches_two.py", tmp_path, "launch.py")
     (tmp_path / "t.json").write_text("from an earlier job")
     command = [sys.executable, "-m", "compat_nvtx", "run", "--json", "t.json", "launch.py"]
     subprocess.run(command, cwd=tmp_path, env=processes.environment(), check=True, capture_output=True)

@@ -10,8 +10,10 @@ import pytest
 from compat_nvtx import timing
 from support import emitted, nsys, processes
 from support.events import marks, paths
+from support.program_files import programs_beside
 
 pytestmark = pytest.mark.fresh
+PROGRAMS = programs_beside(__file__)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGUSR1")
@@ -38,133 +40,64 @@ def test_the_server_of_the_docs_is_toggled_by_a_signal(tmp_path):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs setitimer")
 def test_a_handler_may_interrupt_anything():
-    code = """
-        import io, itertools, signal, torch
-        from compat_nvtx import NVTXRangeDecorator as R, timing
-
-        @torch.compile(backend="eager")
-        def model(x):
-            with R("inner"):
-                x = x + 1
-                torch._dynamo.graph_break()
-                return x + 1
-
-        def stop():
-            timing.stop()
-            timing.print_report(file=io.StringIO())
-            timing.reset()
-
-        def handler(*_, switches=itertools.cycle([timing.start, stop])):
-            next(switches)()
-            signal.setitimer(signal.ITIMER_REAL, 0.0002)
-
-        model(x := torch.ones(1))
-        signal.signal(signal.SIGALRM, handler)
-        handler()
-        for _ in range(10_000):
-            with R("step"), R("call"):
-                model(x)
-        signal.signal(signal.SIGALRM, signal.SIG_IGN)
-        timing.start()
-        with R("step"), R("call"):
-            model(x)
-        print(*("/".join(row.path) for row in timing.report()[:2]), len(timing.report()) <= 3)
-    """
-    assert processes.python(code, on=True).stdout.split() == ["step", "step/call", "True"]
+    assert processes.run(PROGRAMS / "interrupted_by_a_handler.py", on=True).stdout.split() == [
+        "step",
+        "step/call",
+        "True",
+    ]
 
 
 def test_a_program_that_starts_timing_prints_nothing_at_exit_but_writes_its_files(tmp_path):
-    code = "from compat_nvtx import NVTXRangeDecorator as R, timing\ntiming.start()\nwith R('a'): pass"
-    assert "compat_nvtx timing" not in processes.python(code, on=True).stderr
-    processes.python(code, on=True, COMPAT_NVTX_JSON=str(tmp_path / "t.json"))
+    program = PROGRAMS / "starts_timing.py"
+    assert "compat_nvtx timing" not in processes.run(program, on=True).stderr
+    processes.run(program, on=True, COMPAT_NVTX_JSON=str(tmp_path / "t.json"))
     assert [row.path for row in timing.read_json(tmp_path / "t.json")] == [("a",)]
 
 
 def test_the_profiler_needs_neither_timing_nor_its_import():
-    code = """
-        import sys, torch
-        from compat_nvtx import NVTXRangeDecorator as R
-        with R("before"), torch.profiler.profile() as profile:
-            R("decorated")(lambda: R("inner")(torch.ones)(1))()
-        print(*(event.name for event in profile.events()[:3]), "compat_nvtx.timing" in sys.modules)
-    """
-    assert processes.python(code, on=True).stdout.split() == ["decorated", "inner", "aten::ones", "False"]
+    assert processes.run(PROGRAMS / "profiler_without_timing.py", on=True).stdout.split() == [
+        "decorated",
+        "inner",
+        "aten::ones",
+        "False",
+    ]
 
 
 def test_a_range_that_outlasts_a_recording():
     """torch writes to freed memory if such a range ends during a later one, so this has its own process."""
-    code = """
-        import torch
-        from compat_nvtx import NVTXRangeDecorator as R
-        with torch.profiler.profile(schedule=torch.profiler.schedule(wait=1, warmup=1, active=3)) as profile:
-            for _ in range(40):
-                with R("epoch"):
-                    for _ in range(6):
-                        torch.ones(8).sin()
-                        profile.step()
-        print("done")
-    """
-    assert processes.python(code, on=True).stdout == "done\n"
-
-
-LATE = "import os, torch, compat_nvtx as c; os.environ['{}'] = '1'\n"
+    assert processes.run(PROGRAMS / "outlasts_a_recording.py", on=True).stdout == "done\n"
 
 
 @pytest.mark.parametrize(
-    ("code", "named"),
+    ("use", "named"),
     [
-        (LATE + "with c.NVTXRangeDecorator('a'): pass", "ENABLE_NVTX_DECORATOR"),
-        (LATE + "c.annotate_modules(torch.nn.ReLU()); os._exit(0)", "TIME_BENCH"),
-        (LATE + "c.patch_nvtx(); os._exit(0)", "COMPAT_NVTX_TIMING"),
-        (LATE + "from compat_nvtx import timing; timing.start(); timing.report()", "ENABLE_NVTX_DECORATOR"),
-        ("from compat_nvtx import timing; timing.start(); timing.start()", "ENABLE_NVTX_DECORATOR"),
-        (
-            LATE
-            + "torch.compile(lambda x: c.NVTXRangeDecorator('a')(abs)(x), backend='eager')(torch.ones(1))"
-            "; os._exit(0)",
-            "ENABLE_NVTX_DECORATOR",
-        ),
+        ("with", "ENABLE_NVTX_DECORATOR"),
+        ("modules", "TIME_BENCH"),
+        ("patch", "COMPAT_NVTX_TIMING"),
+        ("start and switch", "ENABLE_NVTX_DECORATOR"),
+        ("start", "ENABLE_NVTX_DECORATOR"),
+        ("compile", "ENABLE_NVTX_DECORATOR"),
     ],
-    ids=["with", "modules", "patch", "start and switch", "start", "compile"],
 )
-def test_one_warning_says_that_it_is_too_late(code, named):
-    (warning,) = processes.warnings_in(processes.python(code.format(named), on=False, warns=True))
+def test_one_warning_says_that_it_is_too_late(use, named):
+    done = processes.run(PROGRAMS / "switches_on_too_late.py", use, named, on=False, warns=True)
+    (warning,) = processes.warnings_in(done)
     assert named in warning and "before compat_nvtx is first imported" in warning
 
 
-TRIGGERS = {
-    "with": "with c.NVTXRangeDecorator('go'): c.mark('inside')",
-    "decorator": "c.NVTXRangeDecorator('go')(lambda: c.mark('inside'))()",
-    "patched": "c.patch_nvtx()\nwith nvtx.annotate('go'): c.mark('inside')",
-}
-
-
 @pytest.mark.nsys
-@pytest.mark.parametrize("trigger", TRIGGERS)
+@pytest.mark.parametrize("trigger", ["with", "decorator", "patched"])
 def test_a_range_starts_a_capture(trigger):
-    code = f"import nvtx, compat_nvtx as c\nc.mark('before')\n{TRIGGERS[trigger]}"
-    events = nsys.record("-c", code, options=["-c", "nvtx", "-p", "go", "--capture-range-end=stop"])
+    options = ["-c", "nvtx", "-p", "go", "--capture-range-end=stop"]
+    events = nsys.record(PROGRAMS / "triggers_a_capture.py", trigger, options=options)
     assert [event.name for event in events if event.name != "go"] == ["inside"]
 
 
 @pytest.mark.emits
 def test_a_tool_that_attaches_after_the_import():
-    code = """if True:
-        import os, torch
-        path = os.environ.pop("NVTX_INJECTION64_PATH")
-        import compat_nvtx as c
-        decorated = c.NVTXRangeDecorator("decorated")(lambda: c.mark("here"))
-        os.environ["NVTX_INJECTION64_PATH"] = path
-        decorated()
-    """
-    assert paths(emitted.record("-c", code)) == ["decorated", "decorated/here"]
+    assert paths(emitted.record(PROGRAMS / "tool_attaches_late.py")) == ["decorated", "decorated/here"]
 
 
 @pytest.mark.emits
 def test_a_decorated_function_that_leaves_the_first_push_open():
-    code = """if True:
-        import compat_nvtx as c
-        c.NVTXRangeDecorator("decorated")(lambda: c.range_push("pushed"))()
-        c.mark("here"); c.range_pop()
-    """
-    assert marks(emitted.record("-c", code)) == ["pushed/here"]
+    assert marks(emitted.record(PROGRAMS / "leaves_a_push_open.py")) == ["pushed/here"]

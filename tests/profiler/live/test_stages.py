@@ -9,8 +9,10 @@ from compat_nvtx.profiler.live import stages
 from compat_nvtx.timing import StageTimer
 from support import emitted
 from support.events import START_END
+from support.program_files import programs_beside
 
 pytestmark = pytest.mark.modes("on", "off")
+PROGRAMS = programs_beside(__file__)
 
 
 def test_overlapping_and_unused_stages(capsys, monkeypatch):
@@ -63,12 +65,6 @@ def test_the_timer_never_enters_a_graph(warned):
 @pytest.mark.fresh
 @pytest.mark.modes("on")
 def test_stages_are_emitted_with_the_switch_off():
-    code = """if True:
-        from compat_nvtx.timing import StageTimer
-        timer = StageTimer(["a", "b"])
-        timer.start_profile("a", color="red"), timer.start_profile("b")
-        timer.stop_profile("a"), timer.stop_profile("b")
-    """
-    a, b = emitted.record("-c", code, on=False)
+    a, b = emitted.record(PROGRAMS / "overlapping_stages.py", on=False)
     assert (a.name, b.name, a.kind, a.color & 0xFFFFFF) == ("a", "b", START_END, 0xFF0000)
     assert a.start < b.start < a.end < b.end

@@ -9,7 +9,9 @@ from compat_nvtx import timing
 from compat_nvtx.environment import TORCH
 from compat_nvtx.settings import Steps, read_settings
 from support import emitted, processes
+from support.program_files import copy_program, programs_beside
 
+PROGRAMS = programs_beside(__file__)
 fresh = pytest.mark.fresh
 
 
@@ -45,85 +47,37 @@ def calls(text, name):
     return [int(count) for count in re.findall(rf"^ *{name} +([0-9]+) ", text, re.MULTILINE)]
 
 
-HOOKED = """
-import torch
-from compat_nvtx import NVTXRangeDecorator as R, timing
-model = torch.nn.Linear(2, 2)
-model.forward = R("linear")(model.forward)
-model.register_forward_hook(timing.print_report)
-for _ in range(3):
-    model(torch.ones(2))
-    timing.step()
-"""
+HOOKED = PROGRAMS / "reports_from_a_hook.py"
 
 
 @fresh
 @pytest.mark.parametrize(("level", "expected"), [("0", []), ("1", [1, 2, 3, 3]), ("2", [1, 1, 1])])
 def test_tables_from_a_hook_and_at_exit(level, expected):
     # Silence needs a new interpreter: Triton reports the frozen objects of the preloaded one as leaks.
-    done = processes.python(HOOKED, on=False, from_scratch=not expected, TIME_BENCH=level)
+    done = processes.run(HOOKED, on=False, from_scratch=not expected, TIME_BENCH=level)
     assert calls(done.stderr, "linear") == expected and done.stdout == ""
     assert expected or done.stderr == ""
 
 
-WORKERS = """
-import sys, torch
-from compat_nvtx import NVTXRangeDecorator as R
-
-class Data(torch.utils.data.Dataset):
-    def __len__(self): return 6
-    @R("item")
-    def __getitem__(self, index): return index
-
-if __name__ == "__main__":
-    Data()[0]
-    with R("epoch"):
-        list(torch.utils.data.DataLoader(Data(), num_workers=2, multiprocessing_context=sys.argv[1]))
-"""
+WORKERS = PROGRAMS / "loader_with_workers.py"
 
 
 @fresh
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_workers_report_their_own_calls(tmp_path, method):
-    (tmp_path / "load.py").write_text(WORKERS)
+    copy_program(WORKERS, tmp_path, "load.py")
     done = processes.run("load.py", method, cwd=tmp_path, COMPAT_NVTX_TIMING="1", COMPAT_NVTX_JSON="t.json")
     assert calls(done.stderr, "item") == [3, 3, 1] and calls(done.stderr, "epoch") == [1]
     assert [row.count for row in timing.read_json(tmp_path / "t.workers.json")] == [6]
     assert len(timing.read_json(tmp_path / "t.json")) == 2
 
 
-RANKS = """
-import os, time, torch
-from compat_nvtx.profiler.live import timer
-from compat_nvtx import NVTXRangeDecorator as R, timing
-
-now = [0]
-timer.perf_counter_ns = lambda: now[0]
-torch.distributed.init_process_group("gloo")
-rank = torch.distributed.get_rank()
-model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
-for _ in range(3):
-    with R("load"):
-        now[0] += 10**9 * rank
-    with R("train"):
-        model(torch.ones(2, 2)).sum().backward()
-with R(f"only {rank}"):
-    pass
-report = timing.gather()
-load = report.rows[0]
-assert (load.ranks, load.slowest_rank) == (2, 1)
-assert (load.min_ms, load.median_ms, load.max_ms) == (0, 1500, 3000)
-timing.write_csv("t.csv")
-if rank == 1:
-    time.sleep(2.5)  # until it has saved a record
-    os._exit(0)
-print(report)
-"""
+RANKS = PROGRAMS / "one_rank_dies.py"
 
 
 @fresh
 def test_two_ranks_of_which_one_dies(tmp_path):
-    (tmp_path / "train.py").write_text(RANKS)
+    copy_program(RANKS, tmp_path, "train.py")
     torchrun = [
         "-m",
         "torch.distributed.run",
@@ -145,28 +99,13 @@ def test_two_ranks_of_which_one_dies(tmp_path):
     assert "compat_nvtx timing, rank 0" in done.stderr
 
 
-BOTH_CLOCKS = """
-import torch
-from compat_nvtx import NVTXRangeDecorator as R
-
-def model(x, way):
-    with R("{} small", way):
-        x = x @ x
-    with R("{} large", way):
-        return x @ x @ x @ x
-
-compiled = torch.compile(model, fullgraph=True)
-for _ in range(3):
-    model(torch.eye(4), "eager"), compiled(torch.eye(4), "compiled")
-"""
+BOTH_CLOCKS = PROGRAMS / "eager_and_compiled.py"
 
 
 @fresh
 @pytest.mark.emits
 def test_counts_agree_with_the_profiler(tmp_path):
-    events = emitted.record(
-        "-c", BOTH_CLOCKS, COMPAT_NVTX_TIMING="1", COMPAT_NVTX_JSON=str(tmp_path / "t.json")
-    )
+    events = emitted.record(BOTH_CLOCKS, COMPAT_NVTX_TIMING="1", COMPAT_NVTX_JSON=str(tmp_path / "t.json"))
     rows = timing.read_json(tmp_path / "t.json")
     assert len(rows) == (4 if TORCH >= (2, 6) else 2)
     assert {row.path: row.count for row in rows} == collections.Counter(event.path for event in events)

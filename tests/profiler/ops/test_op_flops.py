@@ -13,9 +13,11 @@ from compat_nvtx.internals import op_kinds
 from compat_nvtx.profiler.ops import op_flops
 from compat_nvtx.profiler.ops.op_events import Argument
 from support import processes
+from support.program_files import programs_beside
 from support.versions import needs
 
 pytestmark = pytest.mark.modes("timed")
+PROGRAMS = programs_beside(__file__)
 ones = torch.ones
 LINEAR_ALGEBRA = re.compile(
     r"(^|_)(add|b|badd|addb|s|sp|hsp|sspadd)?mm(_|$)|matmul|(^|_|add)(mv|v?dot|addr|ger)(_|$)|(?<!upsample_)(?<!bi)linear"
@@ -89,22 +91,13 @@ def test_the_fused_transformer_layer_has_the_flops_of_its_parts():
         assert flops_of(lambda: layer(x)) == 2 * 20 * 16 * (4 * 16 + 2 * 32) + 4 * 2 * 10 * 10 * 16
 
 
-FLEX = """
-import torch
-from torch.nn.attention.flex_attention import create_block_mask, flex_attention
-from compat_nvtx import timing
-
-query, key, value = (torch.ones(1, 2, 256, 16) for _ in range(3))
-attend = torch.compile(flex_attention)
-mask = create_block_mask(lambda b, h, q, k: q >= k, 1, 1, 256, 256, "cpu")
-print(timing.profile(lambda: attend(query, key, value, block_mask=mask), calls=1).rows[0].flops)
-"""
+FLEX = PROGRAMS / "compiled_flex_attention.py"
 
 
 @needs("torch>=2.8", "flex attention did not compile for a CPU")
 @pytest.mark.skipif("AVX" not in torch.backends.cpu.get_cpu_capability(), reason="its kernel needs AVX")
 def test_compiled_flex_attention_skips_the_blocks_that_its_mask_hides():
-    done = processes.python(FLEX, on=True, from_scratch=True, TORCHINDUCTOR_VEC_ISA_OK="1")
+    done = processes.run(FLEX, on=True, from_scratch=True, TORCHINDUCTOR_VEC_ISA_OK="1")
     assert int(done.stdout) == 4 * 2 * 256**2 * 16 * 3 / 4
 
 
@@ -130,25 +123,11 @@ def test_no_op_of_torchs_that_multiplies_or_solves_is_known_to_have_no_flops():
     } == set()
 
 
-SWEEP = """
-import re, sys, torch
-from torch.testing._internal.common_methods_invocations import op_db
-from compat_nvtx import NVTXRangeDecorator as R, timing
-
-multiplies, moves = re.compile(sys.argv[1]), re.compile("interpolate|upsample|fftshift|lu_unpack")
-with timing.costs():
-    for op in op_db:
-        if multiplies.search(op.name) and not moves.search(op.name) and torch.float32 in op.dtypes:
-            samples = [each for each in op.sample_inputs("cpu", torch.float32) if torch.is_tensor(each.input)]
-            for each in sorted(samples, key=lambda each: -each.input.numel())[:3]:
-                R(op.name)(lambda: op(each.input, *each.args, **each.kwargs))()
-rows = timing.report()
-print(len(rows), *(row.path[0] for row in rows if row.flops == 0 or row.measured is None))
-"""
+SWEEP = PROGRAMS / "sweeps_the_op_database.py"
 
 
 def test_torchs_database_of_ops_has_none_that_multiplies_and_reads_zero():
     """Its import changes torch's settings, so it gets a process of its own."""
     pattern = rf"{LINEAR_ALGEBRA.pattern}|fft\.|einsum|tensordot"
-    tried, *zero = processes.run("-c", SWEEP, pattern, on=True, warns=True).stdout.split()
+    tried, *zero = processes.run(SWEEP, pattern, on=True, warns=True).stdout.split()
     assert int(tried) > 60 and zero == []

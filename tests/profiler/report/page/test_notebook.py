@@ -5,22 +5,16 @@ import re
 import pytest
 
 from support import processes
+from support.program_files import programs_beside
 
 pytestmark = pytest.mark.fresh
-EXECUTE = """
-import nbclient, nbformat, sys
-notebook = nbformat.read(sys.argv[1], as_version=4)
-nbclient.execute(notebook, timeout=600)
-outputs = [each.get("data", {}) for cell in notebook.cells for each in cell.get("outputs", ())]
-(shown,) = [each for each in outputs if "<iframe" in each.get("text/html", "")]
-open("cell.html", "w", encoding="utf-8").write(shown["text/html"])
-print(shown["text/plain"])
-"""
+PROGRAMS = programs_beside(__file__)
+EXECUTE = PROGRAMS / "executes_a_notebook.py"
 
 
 def test_a_cell_displays_the_page_with_the_cells_own_lines(tmp_path, opened):
     notebook = processes.ROOT / "examples" / "profile.ipynb"
-    text = processes.run("-c", EXECUTE, notebook, cwd=tmp_path, on=False, from_scratch=True).stdout
+    text = processes.run(EXECUTE, notebook, cwd=tmp_path, on=False, from_scratch=True).stdout
     assert text.startswith("compat_nvtx timing") and "ENABLE_NVTX_DECORATOR=1" in text
     cell = (tmp_path / "cell.html").read_text(encoding="utf-8")
     (tmp_path / "dark.html").write_text(f'<body data-jp-theme-light="false">{cell}', encoding="utf-8")

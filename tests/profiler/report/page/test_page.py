@@ -7,29 +7,19 @@ import pytest
 
 from compat_nvtx.profiler.record import storing
 from support import processes
+from support.program_files import copy_program, line_of, programs_beside
 from support.records import record_of_steps
 
 pytestmark = pytest.mark.fresh
-NASTY = "</script><img src=x onerror=alert(1)><!--$title"
-JOB = f"""
-import sys, torch
-from compat_nvtx import NVTXRangeDecorator as R
-block = lambda: torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.GELU())
-model = torch.nn.Sequential(block(), block(), block())
-optimizer = torch.optim.SGD(model.parameters(), 0.1)
-for _ in range(12):
-    x = torch.ones(256, 256)
-    with R({NASTY!r}):
-        x = x.repeat(int(sys.argv[1]), 1)[:256].clone()  # {NASTY}
-    model(x).sum().backward()
-    optimizer.step()
-"""
+PROGRAMS = programs_beside(__file__)
+NASTY = "</script><img src=x onerror=alert(1)><!--$title"  # as in JOB
+JOB = PROGRAMS / "markup_in_a_name.py"
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pages")
-    (folder / "job.py").write_text(JOB)
+    copy_program(JOB, folder)
     for name, copies in (("a", 1), ("b", 400)):
         files = "--json", f"{name}.json", "--html", f"{name}.html"
         processes.command("run", "--auto", "--costs", *files, "job.py", copies, cwd=folder)
@@ -53,7 +43,7 @@ def test_it_opens_on_the_answer_and_users_text_stays_text(folder, opened):
     assert sections(page) == ["step", "gains", "peak", "ranges", "roofline", "memory", "run"]
     for first in (page.locator("#gains li").first, page.locator("#peak li").nth(1)):
         assert first.bounding_box()["y"] < 600 and NASTY in first.locator(".what > :first-child").inner_text()
-        assert first.locator(".source").inner_text().startswith("job.py:10 x = x.repeat")
+        assert first.locator(".source").inner_text().startswith(f"{line_of(JOB, 'x.repeat')} x = x.repeat")
     assert page.locator("img").count() == 0 and page.locator("#roofline circle").count() == 2
 
 
@@ -96,7 +86,9 @@ def test_search_sort_and_opening_down_to_a_line(folder, opened):
     page.get_by_role("searchbox").fill("ATEN::GELU_B")
     assert names(page) == ["backward", "model (backward)", "* x3", "1"]
     assert re.search(
-        r"aten::gelu_backward.*job.py:11 model\(x\)", page.locator(".kernels").inner_text(), re.S
+        rf"aten::gelu_backward.*{line_of(JOB, 'model(x)')} model\(x\)",
+        page.locator(".kernels").inner_text(),
+        re.S,
     )
     page.get_by_role("searchbox").fill("nothing has this")
     assert names(page) == [] and "match: 0" in page.get_by_role("status").inner_text()
@@ -155,17 +147,11 @@ def test_ranks_show_their_spread(folder, opened):
     assert page.locator(".spread").count() == len(names(page, "ranks"))
 
 
-MANY = """
-from compat_nvtx import NVTXRangeDecorator as R
-for _ in range(2):
-    for number in range(5000):
-        with R("outer{}", number), R("inner{}", number):
-            pass
-"""
+MANY = PROGRAMS / "many_rows.py"
 
 
 def test_10000_rows_are_not_all_built_and_each_can_be_found(tmp_path, opened):
-    (tmp_path / "job.py").write_text(MANY)
+    copy_program(MANY, tmp_path)
     processes.command("run", "--html", "many.html", "job.py", cwd=tmp_path)
     page = opened(tmp_path / "many.html")
     assert len(names(page)) == 150 and page.locator("*").count() < 5000

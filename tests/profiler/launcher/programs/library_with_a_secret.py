@@ -1,0 +1,2 @@
+def send(x):
+    return x.sum(), "secret"  # secret

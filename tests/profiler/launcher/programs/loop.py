@@ -1,0 +1,5 @@
+import torch
+
+model = torch.nn.Linear(4, 4)
+for _ in range(8):
+    model(torch.ones(1, 4))
