@@ -6,8 +6,10 @@ import pytest
 
 from compat_nvtx.environment import TORCH
 from support import processes
+from support.program_files import programs_beside
 
 pytestmark = pytest.mark.fresh
+PROGRAMS = programs_beside(__file__)
 
 NEW = "generator" if TORCH >= (2, 7) else "class"
 QUICK = [
@@ -25,14 +27,7 @@ REST = [
     (None, None, "class"),
 ]
 
-CHECK = """
-import sys, compat_nvtx
-from compiler import test_compile
-for name in ("nested_with_and_control_flow", "decorated_methods", "break_inside_nested_ranges"):
-    test_compile.check(name, "eager")
-assert "torch_tensorrt" not in sys.modules
-print(compat_nvtx.IMPLEMENTATION)
-"""
+CHECK = PROGRAMS / "checks_for_breaks.py"
 
 
 @pytest.mark.parametrize(
@@ -42,5 +37,5 @@ def test_choice_and_zero_breaks(tmp_path, distribution, version, while_off):
     if distribution != "absent":
         processes.install_metadata(tmp_path, distribution, version)
     on = os.environ.get("EMULATE_ALL") and os.environ["ENABLE_NVTX_DECORATOR"] == "1"
-    chosen = processes.python(CHECK, on=bool(on), path=[tmp_path]).stdout.split()[-1]
+    chosen = processes.run(CHECK, on=bool(on), path=[tmp_path]).stdout.split()[-1]
     assert chosen == ("live" if on else while_off)

@@ -10,6 +10,9 @@ from compat_nvtx.environment import UNREADABLE, Environment, parse_release
 from compat_nvtx.selection import choose
 from compat_nvtx.settings import Settings, read_settings
 from support import processes
+from support.program_files import programs_beside
+
+PROGRAMS = programs_beside(__file__)
 
 
 def implementation(torch, tensorrt, on=False):
@@ -76,17 +79,9 @@ def test_another_value_warns_and_means_off():
 @pytest.mark.fresh
 @pytest.mark.parametrize("on", [False, True])
 def test_the_import_is_inert(on):
-    code = """
-        import json, sys, torch
-        hooks, before = list(sys.meta_path), set(sys.modules)
-        from compat_nvtx import NVTXRangeDecorator as R
-        with R("a"):
-            R(lambda: None)()
-        loaded = set(sys.modules) - before
-        import torch._dynamo  # until then, a finder waits for it
-        print(json.dumps([sorted(loaded), sys.meta_path == hooks, torch.cuda.is_initialized()]))
-    """
-    loaded, no_hook, cuda_started = json.loads(processes.python(code, on=on, from_scratch=True).stdout)
+    loaded, no_hook, cuda_started = json.loads(
+        processes.run(PROGRAMS / "lists_what_the_import_loads.py", on=on, from_scratch=True).stdout
+    )
     assert not {"torch._dynamo", "torch._inductor", "torch_tensorrt", "rich"} & set(loaded)
     assert not cuda_started
     assert on or (no_hook and "nvtx" not in loaded)
@@ -94,18 +89,6 @@ def test_the_import_is_inert(on):
 
 @pytest.mark.fresh
 def test_compiling_while_off_patches_nothing():
-    code = """
-        import inspect, sys, torch
-        from compat_nvtx import NVTXRangeDecorator as R
-
-        def model(x):
-            with R("a"):
-                return x + 1
-
-        torch.compile(model, backend="aot_eager")(torch.ones(1))
-        owners = [module for name, module in sys.modules.items() if name.startswith("torch._")]
-        owners += [each for module in owners for each in vars(module).values() if type(each) is type]
-        functions = [each for owner in owners for each in vars(owner).values() if type(each) is type(model)]
-        print(any("compat_nvtx" in function.__code__.co_filename for function in functions))
-    """
-    assert [processes.python(code, on=on).stdout.strip() for on in (False, True)] == ["False", "True"]
+    assert [
+        processes.run(PROGRAMS / "looks_for_patches.py", on=on).stdout.strip() for on in (False, True)
+    ] == ["False", "True"]

@@ -15,9 +15,11 @@ from compat_nvtx.cli import main
 from compat_nvtx.environment import TORCH
 from support import processes, tensorrt
 from support.engines import TOKENS, Bare, Gate, Split
+from support.program_files import copy_program, programs_beside
 from support.versions import needs
 
 pytestmark = [*tensorrt.MARKS, pytest.mark.usefixtures("torch_tensorrt"), pytest.mark.modes("on", "off")]
+PROGRAMS = programs_beside(__file__)
 needs_ranges = pytest.mark.modes("on")
 
 
@@ -197,10 +199,7 @@ def test_a_baseline_fails_when_engines_or_ops_outside_rise(tmp_path):
 @pytest.mark.fresh
 @needs_ranges
 def test_the_command_shows_ranges_while_the_switch_is_off(tmp_path, monkeypatch, capfd):
-    (tmp_path / "model.py").write_text(
-        "from support import engines, tensorrt\ntensorrt.load()\n"
-        "def build(): return engines.Split(), (engines.TOKENS,)\n"
-    )
+    copy_program(PROGRAMS / "split_model.py", tmp_path, "model.py")
     monkeypatch.syspath_prepend(processes.TESTS)
     monkeypatch.setenv("PYTHONPATH", str(processes.TESTS), prepend=":")
     monkeypatch.setenv("ENABLE_NVTX_DECORATOR", "0")

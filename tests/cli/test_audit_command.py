@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import textwrap
 
 import pytest
 
@@ -12,54 +11,18 @@ from compat_nvtx.audit.report import report_from_dict
 from compat_nvtx.environment import TORCH
 from support import audited, emitted, processes
 from support.events import paths
+from support.program_files import copy_program, line_of, programs_beside
 
 pytestmark = pytest.mark.fresh
+PROGRAMS = programs_beside(__file__)
 FIRST = processes.TESTS / "data" / "baseline-1.json"
 
-MODELS = """
-import os, sys, time, torch
-import compat_nvtx
-from compat_nvtx import NVTXRangeDecorator
-
-print("noise")
-X = (torch.ones(2, 2),)
-
-def annotated(x, scale):
-    with NVTXRangeDecorator("a"):
-        return x.sin() * scale
-
-def noisy(x):
-    x = x.sin()
-    os.write(1, b"more noise")
-    return x.cos()
-
-class Counting(torch.nn.Module):
-    mode = "a"
-    def forward(self, x):
-        self.mode += "a"
-        return x + len(self.mode)
-
-@torch.compiler.disable
-def experts(x):
-    for _ in range(int(os.environ["EXPERTS"])):
-        x = x @ x
-    return x
-
-def counting(): return Counting(), X
-def mixture(): return (lambda x: experts(x.sin()).cos()), X
-def clean(): return annotated, X, {"scale": 2}
-def broken(): return noisy, X
-def uneven(): return (lambda x: x + 1 + 1) if compat_nvtx.IMPLEMENTATION == "live" else (lambda x: x + 1), X
-def raises(): raise KeyError("no weights")
-def wrong(): return noisy
-def crashes(): os.abort()
-def hangs(): time.sleep(600)
-"""
+MODELS = PROGRAMS / "models.py"
 
 
 @pytest.fixture
 def command(tmp_path, monkeypatch):
-    (tmp_path / "models.py").write_text(MODELS)
+    copy_program(MODELS, tmp_path, "models.py")
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments, status, **settings):
@@ -95,7 +58,7 @@ def test_a_baseline_survives_moves_and_catches_new_breaks(command, tmp_path):
     moved.mkdir()
     shutil.copy(tmp_path / "base.json", moved)
     (moved / "models.py").write_text(
-        "\n\n" + MODELS.replace("    return x.cos()", "    print(x.shape)\n    return x.cos()")
+        "\n\n" + MODELS.read_text().replace("    return x.cos()", "    print(x.shape)\n    return x.cos()")
     )
     report = command(
         "--json", "--export", "--baseline", "moved/base.json", "moved/models.py:broken", status=1
@@ -145,8 +108,7 @@ def test_max_recompiles(command, tmp_path):
     assert "recompiles: 3, over the limit of 2" in command(
         "--max-recompiles", "2", "models.py:counting", status=1
     )
-    script = "import models, torch\nmodel = torch.compile(models.Counting(), backend='eager')\n"
-    (tmp_path / "loop.py").write_text(script + "for _ in range(4): model(*models.X)")
+    copy_program(PROGRAMS / "calls_a_counting_model.py", tmp_path, "loop.py")
     assert "recompiles: 3, over the limit of 0" in command("--max-recompiles", "0", "loop.py", status=1)
 
 
@@ -207,52 +169,22 @@ def test_what_cannot_be_audited(command, arguments, complaint):
 
 def test_an_endless_script_with_an_installed_library(command, tmp_path, monkeypatch):
     (tmp_path / "site-packages").mkdir()
-    library = 'import torch\ndef layer(x):\n    with torch.cuda.nvtx.range("a"):\n        return x @ x\n'
-    (tmp_path / "site-packages" / "library.py").write_text(library)
-    script = """
-        import sys, torch
-        sys.path.append(sys.argv[1])
-        import library
-        model = torch.compile(lambda x: library.layer(x.sin()).cos(), backend="aot_eager")
-        while __name__ == "__main__":
-            model(torch.ones(2, 2, requires_grad=True)).sum().backward()
-    """
-    (tmp_path / "train.py").write_text(textwrap.dedent(script))
+    copy_program(PROGRAMS / "library.py", tmp_path / "site-packages", "library.py")
+    copy_program(PROGRAMS / "endless_training.py", tmp_path, "train.py")
     text = command("--max-calls", "3", "train.py", str(tmp_path / "site-packages"), status=1)
-    assert "library.py:3" in text and "ops run eagerly: 1 " in text and "patch_nvtx()" in text
+    assert line_of(PROGRAMS / "library.py", "nvtx.range", "library.py") in text
+    assert "ops run eagerly: 1 " in text and "patch_nvtx()" in text
     report = command("--json", "--max-calls", "3", "--patch-nvtx", "train.py", "site-packages", status=0)
     assert (report["calls"], report["captured_ops"], report["eager_ops"]) == (3, 3, 0)
 
 
 def test_a_script_keeps_its_own_profiler(command, tmp_path):
-    script = """
-        import torch
-        model = torch.compile(lambda x: x.sin(), backend="eager")
-        model(torch.ones(2))
-        with torch.profiler.profile() as profile:
-            model(torch.ones(2))
-        assert "aten::sin" in {event.name for event in profile.events()}
-    """
-    (tmp_path / "profiled.py").write_text(textwrap.dedent(script))
+    copy_program(PROGRAMS / "own_profiler.py", tmp_path, "profiled.py")
     report = command("--json", "profiled.py", status=0)
     assert report["eager_ops"] is None and "not counted" in report["warnings"][0]
 
 
 @pytest.mark.emits
 def test_under_a_profiler_the_nvtx_decorator_breaks_and_patch_nvtx_cures_it():
-    code = """if True:
-        import importlib, torch, compat_nvtx
-        from compat_nvtx.audit import audit
-        from support import audited
-
-        (found,) = audit(audited.nvtx_decorator, audited.X).breaks
-        assert (found.lineno, found.cause) == (audited.line_of("nvtx decorator"), "profiling"), found
-        compat_nvtx.patch_nvtx()
-        importlib.reload(audited)
-        compat_nvtx.mark("patched")
-        for name in ("nvtx_decorator", "torch_decorator", "torch_range", "nvtx_range"):
-            model = getattr(audited, name)
-            torch.compile(model, backend="aot_eager", fullgraph=True)(audited.X)
-    """
-    names = paths(emitted.record("-c", code))
+    names = paths(emitted.record(PROGRAMS / "audits_under_a_profiler.py"))
     assert names[names.index("patched") + 1 :] == (["helper", "helper", "a", "a"] if TORCH >= (2, 6) else [])

@@ -5,9 +5,11 @@ import torch
 
 from compat_nvtx.environment import TORCH
 from support import processes
+from support.program_files import copy_program, programs_beside
 from support.versions import inner_ranges
 
 pytestmark = pytest.mark.fresh
+PROGRAMS = programs_beside(__file__)
 
 
 def test_text():
@@ -38,24 +40,10 @@ def test_json_with_a_broken_and_mismatched_tensorrt(tmp_path, body, problem):
 @pytest.mark.parametrize("on", [False, True])
 @pytest.mark.parametrize(
     ("change", "through"),
-    [
-        ("", "nvtx"),
-        ("sys.modules['nvtx'] = None", "torch.cuda.nvtx"),
-        ("torch.version.hip = '7'", "torch.cuda.nvtx"),
-    ],
-    ids=["package", "no package", "ROCm"],
+    [("package", "nvtx"), ("no package", "torch.cuda.nvtx"), ("ROCm", "torch.cuda.nvtx")],
 )
 def test_it_names_what_ranges_would_go_through(on, change, through):
-    code = f"""
-        import sys, torch
-        torch.version.cuda = "12.0"
-        {change}
-        from compat_nvtx.profiler import machine
-        from compat_nvtx.check.installation import examine
-        machine.run_probe = lambda *_, **__: []
-        print(examine()["emits_through"])
-    """
-    assert processes.python(code, on=on, warns=True).stdout.split() == [through]
+    assert processes.run(PROGRAMS / "examines.py", change, on=on, warns=True).stdout.split() == [through]
 
 
 def test_the_check_passes():
@@ -65,21 +53,12 @@ def test_the_check_passes():
     assert set(statuses.values()) == {"ok" if TORCH >= (2, 6) else "skipped"}
 
 
-SABOTAGE = """
-import sys
-if sys.orig_argv[-2:-1] == ["cold"]:
-    from compat_nvtx.compiler.backends import fx, graph_modules
-    from compat_nvtx.check import model
-    fx.after_aot_eager.undo(), graph_modules.follow_calls.undo()
-    model.COLD = model.COLD[1::2][:2]
-elif sys.orig_argv[-2:-1] == ["warm"]:
-    sys.exit("crashed")
-"""
+SABOTAGE = PROGRAMS / "sabotages_the_check.py"
 
 
 @inner_ranges
 def test_the_check_fails_where_ranges_are_lost(tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(SABOTAGE)
+    copy_program(SABOTAGE, tmp_path, "sitecustomize.py")
     lines = processes.command("doctor", "--check", status=1, path=[tmp_path]).stdout.splitlines()
     assert lines[-3].split() == ["eager", "backend", "cpu", "ok"]
     assert lines[-2].split()[:3] == ["aot_eager", "cpu", "failed"] and "step 7 has 0 calls" in lines[-2]

@@ -12,20 +12,12 @@ from compat_nvtx import timing
 from compat_nvtx.environment import TORCH
 from support import nsys, processes
 from support.events import PUSH_POP, paths
+from support.program_files import copy_program, programs_beside
 
 pytestmark = pytest.mark.fresh
+PROGRAMS = programs_beside(__file__)
 
-JOB = """
-import os, sys, time
-from compat_nvtx import NVTXRangeDecorator as R
-
-os.chdir(os.sep)
-with R("job"):
-    with R("done"):
-        pass
-    print(sys.argv[1:], flush=True)
-    {}
-"""
+JOB = PROGRAMS / "ends_as_told.py"
 
 
 def counts(path):
@@ -34,10 +26,10 @@ def counts(path):
 
 @pytest.mark.parametrize(
     ("program", "ending", "status"),
-    [("job.py", "pass", 0), ("-m job", "sys.exit(7)", 7), ("job.py", "1 / 0", 1)],
+    [("job.py", "return", 0), ("-m job", "exit", 7), ("job.py", "exception", 1)],
 )
 def test_it_reports_however_the_program_ends(tmp_path, program, ending, status):
-    (tmp_path / "job.py").write_text(JOB.format(ending))
+    copy_program(JOB, tmp_path)
     files = ["--json", "out/t.json", "--trace", "trace.json", "--csv", "t.csv"]
     done = processes.command(
         "run",
@@ -49,6 +41,7 @@ def test_it_reports_however_the_program_ends(tmp_path, program, ending, status):
         cwd=tmp_path,
         on=False,
         from_scratch=status == 1,
+        ENDING=ending,
     )
     assert done.stdout == "['--json', '-m']\n" and "\njob " in done.stderr and "runpy" not in done.stderr
     assert (
@@ -61,11 +54,11 @@ def test_it_reports_however_the_program_ends(tmp_path, program, ending, status):
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, -signal.SIGTERM)])
 def test_it_reports_after_a_signal(tmp_path, number, status):
-    (tmp_path / "job.py").write_text(JOB.format("time.sleep(3), print(flush=True), time.sleep(600)"))
+    copy_program(JOB, tmp_path)
     with subprocess.Popen(
         [sys.executable, "-m", "compat_nvtx", "run", "job.py"],
         cwd=tmp_path,
-        env=processes.environment(),
+        env=processes.environment(ENDING="wait"),
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -76,58 +69,23 @@ def test_it_reports_after_a_signal(tmp_path, number, status):
         assert "\n  done " in job.communicate(timeout=60)[1] and job.returncode == status
 
 
-UNEDITED = """
-import nvtx, torch
-from torch import nn
-
-class Net(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.body = nn.Sequential(nn.Linear(2, 2))
-    def forward(self, x):
-        with torch.cuda.nvtx.range("theirs"):
-            return self.body(x)
-
-class Whole(Net): pass
-class Inlined(Net): pass
-
-inlined = Inlined()
-options = dict(backend="aot_eager", fullgraph=True)
-for model in (Net(), torch.compile(Whole(), **options), torch.compile(lambda x: inlined(x), **options)):
-    model(torch.ones(2)), model(torch.ones(2))
-"""
+UNEDITED = PROGRAMS / "unedited.py"
 
 
 def test_modules_and_other_libraries_ranges_with_no_edit(tmp_path):
-    (tmp_path / "job.py").write_text(UNEDITED)
+    copy_program(UNEDITED, tmp_path)
     processes.command("run", "--modules", "--patch-nvtx", "--json", "t.json", "job.py", cwd=tmp_path)
     found, inside = counts(tmp_path / "t.json"), ("", "/theirs", "/theirs/body", "/theirs/body/body.0")
     expected = {model + path: 2 for model in ("Net", "Whole", "Inlined") for path in inside}
     assert found == expected if TORCH >= (2, 6) else found["Net/theirs/body/body.0"] == 2
 
 
-STEPS = """
-import torch
-from compat_nvtx import NVTXRangeDecorator as R, timing
-
-@torch.compile(backend="eager", fullgraph=True)
-def model(x):
-    with R("inner"):
-        return x @ x
-
-with R("train"):
-    for step in range(15):
-        with R("step {}", step):
-            model(torch.eye(2))
-        torch._dynamo.config.error_on_recompile = True
-        timing.step()
-raise SystemExit(3)
-"""
+STEPS = PROGRAMS / "numbered_steps.py"
 
 
 @pytest.mark.nsys
 def test_steps_limit_the_table_the_trace_and_the_capture(tmp_path):
-    (tmp_path / "job.py").write_text(STEPS)
+    copy_program(STEPS, tmp_path)
     options = ["--nsys", "--steps", "10:12", "--json", "t.json", "--trace", "trace.json"]
     done = processes.command("run", *options, "job.py", cwd=tmp_path, status=3)
     expected = [

@@ -5,8 +5,10 @@ import re
 import pytest
 
 from support import processes
+from support.program_files import programs_beside
 
 pytestmark = pytest.mark.fresh
+PROGRAMS = programs_beside(__file__)
 STORED = str(processes.TESTS / "data" / "timing-3-costs.json")
 BENCHMARK = str(processes.TESTS / "data" / "benchmark-1.json")
 
@@ -30,27 +32,12 @@ def test_a_command_runs_where_torch_cannot_be_imported(arguments, shown, tmp_pat
     assert re.search(shown, done.stdout)
 
 
-FIRST_USE = """
-import os, sys
-import {first}
-os.environ["ENABLE_NVTX_DECORATOR"] = "x"
-import compat_nvtx, torch
-
-def model(x):
-    with compat_nvtx.NVTXRangeDecorator("inner"):
-        return x.sin()
-
-graphs = []
-backend = lambda graph, _: graphs.append(len(graph.graph.nodes)) or graph
-torch.compile(model, backend=backend, fullgraph=True)(torch.ones(2))
-ours = [finder for finder in sys.meta_path if type(finder).__module__.startswith("compat_nvtx")]
-print(graphs, compat_nvtx.IMPLEMENTATION == "live", bool(ours))
-"""
+FIRST_USE = PROGRAMS / "first_use_is_compiled.py"
 
 
 @pytest.mark.parametrize(
     ("first", "on"), [("compat_nvtx", False), ("compat_nvtx", True), ("compat_nvtx.timing", True)]
 )
 def test_the_switch_is_read_at_import_and_the_first_use_can_be_in_compiled_code(first, on):
-    done = processes.python(FIRST_USE.format(first=first), on=on, from_scratch=True)
+    done = processes.run(FIRST_USE, first, on=on, from_scratch=True)
     assert done.stdout == f"[3] {on} {on}\n"

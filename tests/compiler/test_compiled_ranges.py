@@ -8,6 +8,7 @@ from scenarios.compiled import TRICKY
 from compat_nvtx.environment import TORCH
 from support import emitted, processes
 from support.events import marks, paths
+from support.program_files import programs_beside
 from support.versions import inner_ranges
 
 pytestmark = [
@@ -15,6 +16,7 @@ pytestmark = [
     pytest.mark.fresh,
     inner_ranges,
 ]
+PROGRAMS = programs_beside(__file__)
 
 
 @pytest.fixture(scope="module")
@@ -145,24 +147,12 @@ def test_backends_that_run_the_graph_themselves(backend):
         check_changing_names(found["changing_names"])
 
 
-CACHED = """
-import sys, torch
-from torch._dynamo.utils import counters
-from compat_nvtx import NVTXRangeDecorator as R
-
-for name in sys.argv[2:]:
-    torch._dynamo.reset()
-    def model(x):
-        with R(f"{name}"):
-            return x @ x
-    torch.compile(model)(torch.ones(2, 2))
-assert counters["inductor"]["fxgraph_cache_hit"] == int(sys.argv[1]), counters["inductor"]
-"""
+CACHED = PROGRAMS / "warm_caches.py"
 
 
 def test_warm_caches_are_used_and_never_lie(tmp_path):
     def names(on, hits, *names):
-        return paths(emitted.record("-c", CACHED, hits, *names, on=on, TORCHINDUCTOR_CACHE_DIR=str(tmp_path)))
+        return paths(emitted.record(CACHED, hits, *names, on=on, TORCHINDUCTOR_CACHE_DIR=str(tmp_path)))
 
     assert names(False, 0, "a") == []
     assert names(True, 1, "a", "b", "a") == ["a", "b", "a"]

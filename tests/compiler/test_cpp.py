@@ -15,9 +15,11 @@ from compat_nvtx.listeners.open_ranges.runs import Run
 from support import emitted, processes
 from support.counted import compiled, counts_of
 from support.events import paths
+from support.program_files import copy_program, programs_beside
 from support.versions import inner_ranges
 
 pytestmark = inner_ranges
+PROGRAMS = programs_beside(__file__)
 needs_header = pytest.mark.skipif(not cpp.find_header(), reason="needs nvidia-nvtx")
 WAYS = ["aot_eager", "Inductor", "cpp_wrapper", "export", "AOTInductor"]
 
@@ -47,32 +49,16 @@ def test_every_way_gives_the_eager_tree(recorded, way):
     assert paths(recorded[f"{way} raises"]) == ["model", "model/lookup", "raised"]
 
 
-ELSEWHERE = """
-import sys, threading, torch
-sys.modules["compat_nvtx"] = sys.modules["nvtx"] = None
-models = [torch._inductor.aoti_load_package(sys.argv[1]) for _ in range(3)]
-def serve(model):
-    for _ in range(20):
-        model(torch.full((4,), 2.0), torch.eye(8))
-threads = [threading.Thread(target=serve, args=(model,)) for model in models]
-[thread.start() for thread in threads], [thread.join() for thread in threads]
-"""
+ELSEWHERE = PROGRAMS / "serves_a_package.py"
 
 
 @whole_processes
 def test_a_package_needs_nothing_of_ours_and_runs_on_several_threads(recorded, package):
-    events = emitted.record("-c", ELSEWHERE, package, on=False)
+    events = emitted.record(ELSEWHERE, package, "compat_nvtx", "nvtx", on=False)
     assert sorted(paths(events)) == sorted(paths(recorded["eager"]) * 60)
 
 
-LOADER = """
-#include <torch/csrc/inductor/aoti_package/model_package_loader.h>
-#include <ATen/ops/eye.h>
-#include <ATen/ops/full.h>
-int main(int, char** arguments) {
-  torch::inductor::AOTIModelPackageLoader(arguments[1]).run({at::full({4}, 2.0), at::eye(8)});
-}
-"""
+LOADER = PROGRAMS / "loads_a_package.cpp"
 
 
 @whole_processes
@@ -88,8 +74,7 @@ def test_a_package_in_a_process_without_python(recorded, package, tmp_path):
     command = [
         "c++",
         "-std=c++20",
-        "-xc++",
-        "-",
+        LOADER,
         "-o",
         program,
         *flags,
@@ -98,16 +83,16 @@ def test_a_package_in_a_process_without_python(recorded, package, tmp_path):
         "-ltorch_cpu",
         "-lc10",
     ]
-    subprocess.run(command, input=LOADER, text=True, check=True)
+    subprocess.run(command, check=True)
     events = emitted.record("-c", "import os, sys; os.execv(sys.argv[1], sys.argv[1:])", program, package)
     assert paths(events) == paths(recorded["eager"])
 
 
 @whole_processes
 def test_the_tables_of_a_program_that_runs_a_package(recorded, package, tmp_path):
-    (tmp_path / "job.py").write_text(ELSEWHERE.replace('sys.modules["compat_nvtx"] = ', ""))
+    copy_program(ELSEWHERE, tmp_path)
     options = ["--nsys"] * bool(shutil.which("nsys"))
-    stderr = processes.command("run", *options, "job.py", package, cwd=tmp_path).stderr
+    stderr = processes.command("run", *options, "job.py", package, "nvtx", cwd=tmp_path).stderr
     assert "cannot see inside a package" in stderr and "No range was timed" not in stderr
     assert not options or "\nscores " in stderr.partition("Nsight Systems, ")[2]
 

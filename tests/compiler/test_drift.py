@@ -27,9 +27,11 @@ from compat_nvtx.listeners.open_ranges.registry import registry
 from support import processes
 from support.autograd_threads import backward_on_autograds_thread
 from support.counted import compiled, counts_of, take_counts
+from support.program_files import programs_beside
 from support.versions import END_OF_CAPTURE, inner_ranges
 
 pytestmark = [pytest.mark.modes("timed"), inner_ranges]
+PROGRAMS = programs_beside(__file__)
 
 
 class Model(torch.nn.Module):
@@ -441,32 +443,7 @@ def test_a_model_without_ranges_is_not_affected_by_a_failure():
     assert counters["inductor"]["fxgraph_cache_hit"] == hits + 1
 
 
-USE = """
-from compat_nvtx import NVTXRangeDecorator as R, timing
-
-def model(x, step):
-    with R("step {}", step):
-        return x @ x
-
-x = torch.eye(2, requires_grad=True)
-with torch.profiler.profile(), R("{}", x.shape):
-    model(x, 1)
-torch.compile(model, backend="aot_eager", fullgraph=True)(x, 1).sum().backward()
-assert x.grad.sum() == 8
-"""
-
-
-class Without(types.ModuleType):
-    """A module that hides one name from compat_nvtx alone."""
-
-    def __getattribute__(self, name):
-        if sys._getframe(1).f_globals.get("__name__", "").startswith("compat_nvtx"):
-            hidden = super().__getattribute__("__dict__")["_hidden"]
-            if name == hidden:
-                raise AttributeError(name)
-            if name == "__dict__":
-                return {key: value for key, value in super().__getattribute__(name).items() if key != hidden}
-        return super().__getattribute__(name)
+USE = PROGRAMS / "hides_a_private_name.py"
 
 
 @pytest.mark.fresh
@@ -484,10 +461,6 @@ class Without(types.ModuleType):
     ],
 )
 def test_a_private_name_that_is_gone(name):
-    module, _, attribute = name.partition(":")
-    hide = f"import sys, types, torch, torch._dynamo\n{inspect.getsource(Without)}\n"
-    hide += f"module = sys.modules.get({module!r}) or {module}\n"
-    hide += f"module._hidden, module.__class__ = {attribute!r}, Without\n"
-    done = processes.python(hide + USE, COMPAT_NVTX_TIMING="1", warns=True)
+    done = processes.run(USE, name, COMPAT_NVTX_TIMING="1", warns=True)
     (warning,) = processes.warnings_in(done)
     assert "not as expected" in warning

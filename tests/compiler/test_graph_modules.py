@@ -13,9 +13,11 @@ from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx.environment import TORCH
 from support import processes
 from support.counted import assert_as_eager, compiled, counts_of, take_counts
+from support.program_files import programs_beside
 from support.versions import inner_ranges, needs
 
 pytestmark = [pytest.mark.modes("timed"), inner_ranges]
+PROGRAMS = programs_beside(__file__)
 
 
 class Layer(torch.nn.Module):
@@ -183,12 +185,7 @@ def test_a_module_that_has_run_still_scripts_and_loads_without_this_package(tmp_
     strip_overloads(module)
     assert counts_of(module) == LAYER
     (tmp_path / "module.pickle").write_bytes(pickle.dumps(module))
-    code = """
-        import pickle, sys, torch, torch._dynamo  # torch 2.13 cannot load such a module without it
-        sys.modules["compat_nvtx"] = None
-        print(pickle.load(open("module.pickle", "rb"))(torch.zeros(2, 2)).sum().item())
-    """
-    assert processes.python(code, cwd=tmp_path).stdout == "2.0\n"
+    assert processes.run(PROGRAMS / "loads_a_pickled_module.py", cwd=tmp_path).stdout == "2.0\n"
     if hasattr(torch.jit, "script"):
         assert torch.jit.script(module)(torch.zeros(2, 2)).sum() == 2
 

@@ -9,12 +9,14 @@ import compat_nvtx
 from compat_nvtx import NVTXRangeDecorator as R
 from support import processes
 from support.fusion import compile_and_watch
+from support.program_files import programs_beside
 from support.versions import inner_ranges
 
 pytestmark = [
     pytest.mark.skipif(compat_nvtx.IMPLEMENTATION != "live", reason="needs ranges to be on"),
     inner_ranges,
 ]
+PROGRAMS = programs_beside(__file__)
 
 
 def test_the_same_fusion_outputs_and_gradients():
@@ -63,10 +65,7 @@ def test_an_exported_program_loads_without_this_package(tmp_path):
         torch.export.save(
             torch.export.export(Small(), (torch.ones(2),), strict=strict), tmp_path / f"{strict}.pt2"
         )
-    code = """
-        import sys, torch
-        sys.modules["compat_nvtx"] = None
-        for strict in (True, False):
-            print(torch.export.load(f"{strict}.pt2").module()(torch.zeros(2)).sum().item())
-    """
-    assert processes.python(code, cwd=tmp_path).stdout.split() == ["2.0", "2.0"]
+    assert processes.run(PROGRAMS / "loads_exported_programs.py", cwd=tmp_path).stdout.split() == [
+        "2.0",
+        "2.0",
+    ]

@@ -8,6 +8,7 @@ import compat_nvtx
 from support import emitted, hub
 from support.fusion import compile_and_watch
 from support.observe import ops
+from support.program_files import programs_beside
 from support.versions import inner_ranges
 
 pytestmark = [
@@ -15,6 +16,7 @@ pytestmark = [
     pytest.mark.skipif(compat_nvtx.IMPLEMENTATION != "live", reason="needs ranges to be on"),
     inner_ranges,
 ]
+PROGRAMS = programs_beside(__file__)
 
 
 @pytest.mark.parametrize("name", hub.NAMES)
@@ -52,19 +54,9 @@ def test_distilgpt2_trains_with_the_same_fusion_and_gradients():
 
 @pytest.mark.emits
 def test_every_matmul_of_distilgpt2_is_in_its_module():
-    code = """if True:
-        import compat_nvtx, torch
-        from torch._inductor.select_algorithm import extern_kernels
-        from support import hub
-
-        addmm = extern_kernels.addmm
-        extern_kernels.addmm = lambda *args, **kwargs: (compat_nvtx.mark("addmm"), addmm(*args, **kwargs))[1]
-        model, x = hub.load("distilgpt2")
-        compat_nvtx.annotate_modules(model)
-        with torch.no_grad():
-            torch.compile(model, fullgraph=True)(x)
-    """
-    found = [event.path for event in emitted.record("-c", code) if event.name == "addmm"]
+    found = [
+        event.path for event in emitted.record(PROGRAMS / "marks_each_matmul.py") if event.name == "addmm"
+    ]
     assert found == [
         (f"h.{i}", f"h.{i}.{part}", f"h.{i}.{part}.{layer}", "addmm")
         for i in range(6)

@@ -16,9 +16,11 @@ from compat_nvtx.internals import patches
 from support import processes, tensorrt
 from support.counted import take_counts
 from support.engines import TOKENS, Bare, Block, Split, six_ops
+from support.program_files import programs_beside
 from support.versions import needs
 
 pytestmark = [*tensorrt.MARKS, pytest.mark.modes("timed")]
+PROGRAMS = programs_beside(__file__)
 WAYS = ["ir=dynamo", "backend"]
 SPLIT = {"body": 1, "body/mixed: a + b": 1, "body/gate": 1, "mixed: body/c + head": 1, "head": 1}
 
@@ -151,15 +153,7 @@ def test_a_saved_module_loads_without_us(compiled, torch_tensorrt, tmp_path):
     assert counts_of(module) == SPLIT and "body" in counts_of(copy.deepcopy(module))
     torch.save((module, TOKENS, module(TOKENS)), tmp_path / "module.pt")
     torch_tensorrt.save(module, str(tmp_path / "module.ep"), arg_inputs=[TOKENS], retrace=True)
-    processes.python(
-        f"""
-        import sys, torch
-        sys.modules["compat_nvtx"] = None
-        module, x, expected = torch.load("{tmp_path}/module.pt", weights_only=False)
-        torch.testing.assert_close(module(x), expected)
-        torch.testing.assert_close(torch.export.load("{tmp_path}/module.ep").module()(x), expected)
-        """
-    )
+    processes.run(PROGRAMS / "loads_tensorrt_modules.py", tmp_path)
 
 
 def test_a_partitioner_that_we_do_not_see_is_not_silent(compiled, torch_tensorrt, monkeypatch, warned):

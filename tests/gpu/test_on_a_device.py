@@ -27,8 +27,10 @@ from support import processes
 from support.counted import compiled, take_counts
 from support.engines import TOKENS, Block
 from support.kernels import DEVICE, HAS_ARITHMETIC, recording, synchronize
+from support.program_files import copy_program, programs_beside
 from support.versions import inner_ranges, needs
 
+PROGRAMS = programs_beside(__file__)
 ON_GPU = DEVICE == "cuda"
 # A matmul must take much longer than its launch.
 WIDTH = 4096 if ON_GPU else 64
@@ -264,28 +266,14 @@ def test_cuspy_puts_ranges_on_the_gpus_rows(device, tmp_path):
     assert {"light", "heavy"} <= {each["name"] for each in events if each.get("cat") == "gpu_user_annotation"}
 
 
-PROTON = """
-import torch, triton.profiler as proton
-from compat_nvtx import NVTXRangeDecorator as R
-
-@torch.compile(fullgraph=True)
-def model(x):
-    with R("matmul"):
-        return x @ x
-
-model(x := torch.eye(256, device="cuda"))
-proton.start("profile")
-with R("step"):
-    model(x)
-proton.finalize()
-"""
+PROTON = PROGRAMS / "under_proton.py"
 
 
 @pytest.mark.fresh
 @only_there
 @real_gpu
 def test_proton_has_each_kernel_under_its_range_once(device, tmp_path):
-    processes.run("-c", PROTON, cwd=tmp_path, on=True, from_scratch=True)
+    processes.run(PROTON, cwd=tmp_path, on=True, from_scratch=True)
     node = json.loads((tmp_path / "profile.hatchet").read_text())[0]
     for name in ("step", "matmul"):
         (node,) = (each for each in node["children"] if each["frame"]["name"] == name)
@@ -324,34 +312,13 @@ def test_a_graph_that_was_exported_on_the_cpu_is_timed_where_it_runs(device):
     assert [(name, row.clock) for name, row in rows().items()] == [("light", device), ("heavy", device)]
 
 
-WORKERS = """
-import ctypes, gc, os, sys, torch
-from compat_nvtx import NVTXRangeDecorator as R, timing
-
-class Data(torch.utils.data.Dataset):
-    def __len__(self): return 4
-    @R("item")
-    def __getitem__(self, index): return gc.collect() * 0 + index
-
-x, timer = torch.eye(64, device=sys.argv[1]), timing.StageTimer(["work"])
-for _ in range(400):
-    with R("work"), timer.stage("work"):
-        x @ x
-with R("epoch"):
-    loader = torch.utils.data.DataLoader(Data(), num_workers=2, multiprocessing_context="fork")
-    print(len(list(loader)), flush=True)
-    if not (child := os.fork()):
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(x))  # whether torch can free it here is not ours to test
-        del timer
-        sys.exit(gc.collect() * 0)
-    print(os.waitpid(child, 0)[1], timing.report()[0].clock)
-"""
+WORKERS = PROGRAMS / "forks_workers.py"
 
 
 @pytest.mark.fresh
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 def test_forked_workers_live(device):
-    done = processes.run("-c", WORKERS, device, COMPAT_NVTX_TIMING="1")
+    done = processes.run(WORKERS, device, COMPAT_NVTX_TIMING="1")
     assert done.stdout.split() == ["4", "0", device] and done.stderr.count("\nitem ") == 2
 
 
@@ -386,30 +353,14 @@ def test_doctor(device):
     )
 
 
-JOB = """
-import sys, torch
-from compat_nvtx import NVTXRangeDecorator as R
-
-@torch.compile(fullgraph=True, mode="reduce-overhead")
-def model(x):
-    with R("first"):
-        x = x @ x
-    with R("second"):
-        return x @ x
-
-for name, calls in (("warm-up", 3), ("steady", 7)):
-    with R(name):
-        for _ in range(calls):
-            torch.compiler.cudagraph_mark_step_begin()
-            model(torch.eye(256, device=sys.argv[1]))
-"""
+JOB = PROGRAMS / "replays_graphs.py"
 
 
 @pytest.mark.fresh
 @pytest.mark.nsys
 @real_gpu
 def test_the_table_of_nsight_systems(device, tmp_path):
-    (tmp_path / "job.py").write_text(JOB)
+    copy_program(JOB, tmp_path)
     table = processes.command("run", "--nsys", "job.py", device, cwd=tmp_path).stderr.partition(
         "Nsight Systems, "
     )[2]

@@ -1,23 +1,21 @@
 """The registry: whatever a hook does, the function that it wraps runs once and gives its own result."""
 
+import importlib.util
 import sys
-import types
 
 import pytest
 
 from compat_nvtx.internals.patches import Instead, around, installed, temporarily
+from support.program_files import programs_beside
+
+PROGRAMS = programs_beside(__file__)
 
 
 @pytest.fixture
 def library(monkeypatch):
-    module = types.ModuleType("library")
-    module.calls = []
-    exec(
-        "def function(x, **options):\n    calls.append(x)\n    return x() if callable(x) else x\n"
-        "class Base:\n    def method(self): return 1\n    static = staticmethod(function)\n"
-        "class Derived(Base): pass",
-        vars(module),
-    )
+    spec = importlib.util.spec_from_file_location("library", PROGRAMS / "library.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
     monkeypatch.setitem(sys.modules, "library", module)
     return module
 

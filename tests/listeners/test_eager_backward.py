@@ -20,8 +20,10 @@ from support import emitted, processes
 from support.autograd_threads import backward_on_autograds_thread
 from support.counted import compiled, counts_of, take_counts
 from support.events import paths
+from support.program_files import programs_beside
 from support.versions import inner_ranges, needs
 
+PROGRAMS = programs_beside(__file__)
 timed = pytest.mark.modes("timed")
 
 
@@ -311,15 +313,7 @@ def test_distributed_models(wrapper, tmp_path, monkeypatch):
     assert backward_counts(found) == {"0": 2, "1": 2, "1/1.0": 2}
 
 
-STEP = """
-import torch
-from compat_nvtx import NVTXRangeDecorator as R
-x = torch.eye(2, requires_grad=True)
-for _ in range(2):
-    with R("with"):
-        loss = R("decorated")(lambda: x @ x)().sum()
-    loss.backward()
-"""
+STEP = PROGRAMS / "two_backward_passes.py"
 
 
 @pytest.mark.fresh
@@ -327,9 +321,9 @@ for _ in range(2):
 def test_a_profiler_sees_it_from_the_first_step_unless_it_is_turned_off():
     forward = ["with", "with/decorated"]
     backward = ["with (backward)", "with (backward)/decorated (backward)"]
-    assert paths(emitted.record("-c", STEP)) == (forward + backward) * 2
-    assert paths(emitted.record("-c", STEP, COMPAT_NVTX_BACKWARD="0")) == forward * 2
-    assert "backward" not in processes.python(STEP, COMPAT_NVTX_TIMING="1", COMPAT_NVTX_BACKWARD="0").stderr
+    assert paths(emitted.record(STEP)) == (forward + backward) * 2
+    assert paths(emitted.record(STEP, COMPAT_NVTX_BACKWARD="0")) == forward * 2
+    assert "backward" not in processes.run(STEP, COMPAT_NVTX_TIMING="1", COMPAT_NVTX_BACKWARD="0").stderr
 
 
 def test_what_a_pass_gives_to_its_threads_is_released_exactly_once():
@@ -350,15 +344,8 @@ def test_what_a_pass_gives_to_its_threads_is_released_exactly_once():
 
 @pytest.mark.fresh
 def test_dynamo_is_offered_nothing_of_ours_where_compiled_code_calls_backward():
-    code = """
-        import torch
-        from torch._dynamo.utils import counters
-        from compat_nvtx import NVTXRangeDecorator as R
-
-        x = torch.eye(2, requires_grad=True)
-        with R("step"):
-            torch.compile(lambda loss: loss.backward(), backend="eager")((x @ x).sum())
-        print(counters["frames"]["total"])
-    """
-    timed, off = (processes.python(code, on=False, COMPAT_NVTX_TIMING=each).stdout for each in "10")
+    timed, off = (
+        processes.run(PROGRAMS / "compiled_call_of_backward.py", on=False, COMPAT_NVTX_TIMING=each).stdout
+        for each in "10"
+    )
     assert timed == off

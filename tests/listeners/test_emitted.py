@@ -7,9 +7,11 @@ from packaging.version import Version
 
 from support import emitted, nsys, processes, recorder
 from support.events import MARK, START_END, marks, paths
+from support.program_files import programs_beside
 from support.versions import needs
 
 pytestmark = [pytest.mark.emits, pytest.mark.fresh]
+PROGRAMS = programs_beside(__file__)
 
 
 @pytest.fixture(scope="module")
@@ -104,8 +106,7 @@ def test_markers_stay_balanced_across_compiled_code(recorded):
 
 
 def test_off_emits_nothing():
-    code = "import compat_nvtx as c, nvtx\nwith c.NVTXRangeDecorator('a'): c.mark('b'); nvtx.mark('control')"
-    assert paths(emitted.record("-c", code, on=False)) == ["control"]
+    assert paths(emitted.record(PROGRAMS / "emits_a_control.py", on=False)) == ["control"]
 
 
 def test_doctor_sees_the_profiler():
@@ -114,30 +115,16 @@ def test_doctor_sees_the_profiler():
 
 
 def test_names_past_the_limit_of_the_nvtx_package():
-    code = """if True:
-        import torch; torch.version.cuda = None
-        import compat_nvtx
-        from compat_nvtx.listeners.nvtx import events
-        events.MAX_REGISTERED_NAMES = events.MAX_GENERALISED_NAMES = 1
-        for name in ("step 1", "step 2", "other", "step 1"):
-            compat_nvtx.mark(name)
-    """
-    assert paths(emitted.record("-c", code, warns=True)) == ["step 1", "step #", "(too many names)", "step 1"]
+    assert paths(emitted.record(PROGRAMS / "too_many_names.py", warns=True)) == [
+        "step 1",
+        "step #",
+        "(too many names)",
+        "step 1",
+    ]
 
 
 def test_ever_new_names_keep_memory_bounded():
-    code = """if True:
-        import gc, sys
-        from compat_nvtx import NVTXRangeDecorator as R
-
-        def blocks_after(names):
-            for i in names:
-                with R(f"name {i}"), R("name {}", -i, color="red"):
-                    pass
-            gc.collect()
-            return sys.getallocatedblocks()
-
-        assert abs(blocks_after(range(40_000)) - blocks_after(range(40_000, 80_000))) < 1000
-    """
-    done = processes.python(code, on=True, warns=True, NVTX_INJECTION64_PATH=recorder.library())
+    done = processes.run(
+        PROGRAMS / "ever_new_names.py", on=True, warns=True, NVTX_INJECTION64_PATH=recorder.library()
+    )
     assert ["cannot start a capture" in each for each in processes.warnings_in(done)] == [True]

@@ -14,7 +14,10 @@ from compat_nvtx import range_end, range_pop, range_push, range_start
 from compat_nvtx.environment import TORCH
 from support import processes
 from support.counted import compiled
+from support.program_files import programs_beside
 from support.versions import inner_ranges, needs
+
+PROGRAMS = programs_beside(__file__)
 
 
 class Observer:
@@ -93,32 +96,7 @@ def test_cuspys_stack_stays_true_whatever_the_order_of_closing():
 
 
 # Proton's own `start` asks for a GPU. Its sessions, scopes and tree are the real ones.
-PROTON = """
-import json, torch
-from compat_nvtx import NVTXRangeDecorator as R
-
-@torch.compile(backend="aot_eager", fullgraph=True)
-def model(x):
-    with R("compiled", color="red"):
-        return x @ x
-
-def step():
-    with R("step"):
-        model(torch.eye(2))
-
-def paths(node, above=()):
-    for child in node["children"]:
-        yield "/".join(path := (*above, child["frame"]["name"]))
-        yield from paths(child, path)
-
-step()
-import triton.profiler as proton
-from triton._C.libproton import proton as native
-with R("open before"):
-    session = native.start("profile", "shadow", "tree", "instrumentation", "cuda")
-    proton.flags.flags.profiling_on = True
-"""
-REPORT = "\nproton.finalize()\nprint(json.dumps(list(paths(json.load(open('profile.hatchet'))[0]))))"
+PROTON = PROGRAMS / "under_proton.py"
 
 
 def with_proton(test):
@@ -127,32 +105,28 @@ def with_proton(test):
     return needs("triton>=3.8", "an earlier Proton needs a GPU")(inner_ranges(pytest.mark.fresh(test)))
 
 
-def run_with_proton(source, folder, **options):
-    done = processes.run("-c", PROTON + source + REPORT, cwd=folder, on=True, **options)
+def run_with_proton(case, folder, **options):
+    done = processes.run(PROTON, case, cwd=folder, on=True, **options)
     return json.loads(done.stdout), processes.warnings_in(done)
 
 
 @with_proton
 def test_proton_hears_eager_and_compiled_ranges_among_its_own_scopes(tmp_path):
-    found, _ = run_with_proton("with proton.scope('theirs'): step()", tmp_path)
+    found, _ = run_with_proton("in a scope", tmp_path)
     assert found == ["theirs", "theirs/step", "theirs/step/compiled"]
 
 
 @with_proton
 def test_proton_hears_an_eager_backward_pass(tmp_path):
-    source = "with R('forward'): loss = torch.ones(2, requires_grad=True).sum()\nloss.backward()"
-    assert run_with_proton(source, tmp_path)[0] == ["forward", "forward (backward)"]
+    assert run_with_proton("backward", tmp_path)[0] == ["forward", "forward (backward)"]
 
 
 @with_proton
 def test_a_range_across_protons_activation_warns_and_does_not_raise(tmp_path):
-    source = "proton.deactivate(session)\nwith R('across'): proton.activate(session)\nstep()"
-    found, (warning,) = run_with_proton(source, tmp_path, warns=True)
+    found, (warning,) = run_with_proton("across the activation", tmp_path, warns=True)
     assert found == ["step", "step/compiled"] and "Proton" in warning
 
 
 @with_proton
 def test_a_range_that_proton_can_hear_through_nvtx_is_no_scope_too(tmp_path):
-    through_torch = "from compat_nvtx.listeners.nvtx import events\nevents.nvtx_package = lambda: None\n"
-    through_torch += "import os\nos.environ['NVTX_INJECTION64_PATH'] = os.devnull\nevents.tool.look()\n"
-    assert run_with_proton(through_torch + "with proton.scope('theirs'): step()", tmp_path)[0] == ["theirs"]
+    assert run_with_proton("through NVTX", tmp_path)[0] == ["theirs"]

@@ -20,8 +20,10 @@ from compat_nvtx import NullContextDecoratorCompat, nullcontext_decorator
 from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx.labels import MAX_NAME_LENGTH, Label, make_label
 from support import processes
+from support.program_files import programs_beside
 
 pytestmark = pytest.mark.modes("on", "off")
+PROGRAMS = programs_beside(__file__)
 
 
 def documented(a: int, /, b: str = "b", *rest, c: float, d=4, **more) -> tuple:
@@ -197,30 +199,12 @@ def test_a_model_can_be_copied(clone):
 @pytest.mark.modes("on")
 @pytest.mark.parametrize("load_on", [False, True])
 def test_cloudpickle_from_main_into_another_process(tmp_path, load_on):
-    dump = """
-        import cloudpickle, torch
-        from compat_nvtx import NVTXRangeDecorator as R
-
-        class Model(torch.nn.Module):
-            kept = R("kept")
-
-            @R("forward")
-            def forward(self, x):
-                with R("inner"):
-                    x = x + 1
-                    torch._dynamo.graph_break()
-                    return x * 2
-
-        cloudpickle.dump(Model(), open("model", "wb"))
-    """
-    load = """
-        import pickle, torch
-        model = pickle.load(open("model", "rb"))
-        print(model(torch.ones(1)).item(), torch._dynamo.explain(model)(torch.ones(1)).graph_count)
-        print(type(model.kept).__name__ == "LiveRange")
-    """
-    processes.python(dump, on=True, cwd=tmp_path)
-    assert processes.python(load, on=load_on, cwd=tmp_path).stdout.split() == ["4.0", "2", str(load_on)]
+    processes.run(PROGRAMS / "dumps_a_model.py", on=True, cwd=tmp_path)
+    assert processes.run(PROGRAMS / "loads_a_model.py", on=load_on, cwd=tmp_path).stdout.split() == [
+        "4.0",
+        "2",
+        str(load_on),
+    ]
 
 
 class Samples(torch.utils.data.Dataset):

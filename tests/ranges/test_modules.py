@@ -14,8 +14,10 @@ from compat_nvtx import annotate_modules
 from compat_nvtx.compiler.plan import module_ranges
 from support import processes
 from support.observe import assert_same, observe
+from support.program_files import programs_beside
 from support.versions import inner_ranges
 
+PROGRAMS = programs_beside(__file__)
 LIVE = compat_nvtx.IMPLEMENTATION == "live"
 pytestmark = pytest.mark.modes("on", "off")
 
@@ -186,30 +188,14 @@ def test_a_module_whose_class_changes(change, pushed):
     assert pushed == ["0"] * LIVE
 
 
-COMPILED_FIRST = """
-import pickle, torch
-from compat_nvtx import annotate_modules, timing
-from ranges.test_modules import Block, X
-
-model = torch.nn.Sequential(Block(), Block())
-for block in model:
-    block.compile(backend="eager")
-model(X)
-own, stored = model[0]._compiled_call_impl, pickle.dumps(model)
-with annotate_modules(model), annotate_modules(model):
-    model(X)
-    assert pickle.dumps(model) == stored
-assert model[0]._compiled_call_impl is own
-model(X)
-print(*(f"{row.path[-1]}:{row.count}" for row in timing.report()))
-"""
+COMPILED_FIRST = PROGRAMS / "compiled_before_annotation.py"
 
 
 @pytest.mark.fresh
 @pytest.mark.modes("on")
 @inner_ranges
 def test_blocks_that_were_compiled_before_the_first_annotation_of_the_process():
-    found = processes.python(COMPILED_FIRST, COMPAT_NVTX_TIMING="1").stdout.split()
+    found = processes.run(COMPILED_FIRST, COMPAT_NVTX_TIMING="1").stdout.split()
     assert found == [f"{block}{part}:1" for block in "01" for part in ("", ".linear", ".act")]
 
 

@@ -14,8 +14,10 @@ from compat_nvtx.environment import TORCH
 from support import emitted
 from support.counted import assert_as_eager, compiled, counts_of, take_counts
 from support.observe import assert_same, observe
+from support.program_files import programs_beside
 from support.versions import inner_ranges, needs
 
+PROGRAMS = programs_beside(__file__)
 timed = pytest.mark.modes("timed")
 ORIGINAL = nvtx.annotate
 
@@ -195,12 +197,8 @@ def test_what_cannot_be_read_is_a_blank_in_the_text():
 @pytest.mark.fresh
 @pytest.mark.emits
 def test_styles_reach_the_profiler():
-    code = """if True:
-        import nvtx, compat_nvtx
-        compat_nvtx.patch_nvtx()
-        mine = nvtx.get_domain("mine")
-        mine.end_range(mine.start_range(mine.get_event_attributes("a", "red"), category="io"))
-        nvtx.end_range(nvtx.start_range("b", domain="mine"))
-    """
-    found = [(each.name, each.domain, each.category, each.end > 0) for each in emitted.record("-c", code)]
+    found = [
+        (each.name, each.domain, each.category, each.end > 0)
+        for each in emitted.record(PROGRAMS / "styled_ranges.py")
+    ]
     assert found == [("a", "mine", "io", True), ("b", "mine", None, True)]

@@ -21,9 +21,11 @@ from compat_nvtx.labels import MAX_NAME_LENGTH
 from support import processes
 from support.counted import take_counts
 from support.observe import assert_same, observe
+from support.program_files import programs_beside
 from support.versions import needs, skip_unless
 
 pytestmark = pytest.mark.modes("on")
+PROGRAMS = programs_beside(__file__)
 CLONES = [
     copy.copy,
     copy.deepcopy,
@@ -288,22 +290,4 @@ def test_a_copy_keeps_its_name(name, clone, pushed):
 
 @pytest.mark.fresh
 def test_what_takes_a_functions_place_in_main_is_stored_as_that_would_be():
-    code = """
-        import cloudpickle, pickle, sys
-        from compat_nvtx import NVTXRangeDecorator as R
-
-        def counted(function):
-            function.calls = 0
-            return function
-
-        @R("a")
-        @counted
-        def double(x):
-            return 2 * x
-
-        assert pickle.loads(pickle.dumps(double)) is double
-        stored = cloudpickle.dumps(double)
-        del double
-        print(pickle.loads(stored)(2))
-    """
-    assert processes.python(code, on=True).stdout == "4\n"
+    assert processes.run(PROGRAMS / "pickles_a_proxy.py", on=True).stdout == "4\n"

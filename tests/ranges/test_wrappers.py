@@ -17,8 +17,10 @@ from compat_nvtx.environment import TORCH
 from compat_nvtx.ranges import null_generator
 from support import processes
 from support.observe import assert_same, observe
+from support.program_files import copy_program, programs_beside
 from support.versions import needs, skip_unless
 
+PROGRAMS = programs_beside(__file__)
 LIVE = compat_nvtx.IMPLEMENTATION == "live"
 pytestmark = pytest.mark.modes("on", "off")
 X = torch.ones(2, requires_grad=True)
@@ -240,31 +242,14 @@ def test_the_generator_is_suspended_while_the_body_runs():
         assert list(map(inspect.getgeneratorstate, running)) == [inspect.GEN_CLOSED] * 2
 
 
-PRECOMPILED = """
-import torch
-torch._dynamo.config.caching_precompile = True
-from torch._dynamo.precompile_context import PrecompileContext
-from compat_nvtx import NVTXRangeDecorator as R, timing
-
-@R("decorated")
-def decorated(x):
-    return x @ x
-
-def model(x, options):
-    with R("step {}", options.get("step")):
-        return decorated(x)
-
-result = torch.compile(model)(torch.eye(2), {"step": 1})
-print(result.sum().item(), len(torch._dynamo.utils.counters["stats"]) == 0)
-PrecompileContext.save_to_dynamo_cache()
-"""
+PRECOMPILED = PROGRAMS / "precompiled.py"
 
 
 @pytest.mark.fresh
 @pytest.mark.modes("on")
 @needs("torch>=2.11", "this torch does not save precompiled code on request")
 def test_precompile_caches_serve_on_and_off(tmp_path):
-    (tmp_path / "job.py").write_text(PRECOMPILED)
+    copy_program(PRECOMPILED, tmp_path)
     for on, is_warm in [(False, False), (True, False), (True, True), (False, True)]:
         settings = {"COMPAT_NVTX_TIMING": str(int(on)), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
         done = processes.run("job.py", cwd=tmp_path, on=on, **settings)

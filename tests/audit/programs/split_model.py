@@ -1,0 +1,7 @@
+from support import engines, tensorrt
+
+tensorrt.load()
+
+
+def build():
+    return engines.Split(), (engines.TOKENS,)
