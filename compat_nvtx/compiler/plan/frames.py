@@ -205,16 +205,17 @@ def resume(frame: Frame, number: int, goes_on: bool) -> Resumed:
 @without_dynamo
 def take_pushed() -> Call | None:
     """Suspend and return the pushed call that the graph will pop. The graph reopens it until the pop."""
-    return _take(paired.take_pushed())
+    return _take_over_eager_range(paired.take_pushed())
 
 
 @without_dynamo
 def take_entered(emitter: Emitter) -> Call | None:
     """Suspend the call that the graph will end by calling ``__exit__``."""
-    return _take(blocks.take_entered(emitter))
+    return _take_over_eager_range(blocks.take_entered(emitter))
 
 
-def _take(call: Call | None) -> Call | None:
+def _take_over_eager_range(call: Call | None) -> Call | None:
+    """Suspend a range that eager code opened, so that compiled code can continue and close it."""
     if call is not None and nested_in(call):
         cannot_follow("compiled code closes a range from before it, while a later one is still open")
         call.close()

@@ -17,7 +17,7 @@ _STAGE = "Inductor's passes"
 
 class _RewriteState(threading.local):
     def __init__(self) -> None:
-        self.true_tags: dict[Any, str | None] = {}
+        self.original_tags: dict[Any, str | None] = {}
         self.depth = self.patterns_seen = 0
 
 
@@ -40,26 +40,26 @@ def watch_passes(gm: Any, *_: object, **__: object) -> Hook:
     if _thread.depth or not tags.has_tags(gm):
         return None
     inputs = {node: node.all_input_nodes for node in tags.nodes_of(gm)}
-    _thread.true_tags = {node: node.meta.get(tags.KEY) for node in inputs}
+    _thread.original_tags = {node: node.meta.get(tags.KEY) for node in inputs}
     _thread.patterns_seen, patterns_before = 0, _patterns_applied()
     _thread.depth += 1
     try:
         yield
     finally:
-        true_tags, _thread.true_tags = _thread.true_tags, {}
+        original_tags, _thread.original_tags = _thread.original_tags, {}
         _thread.depth -= 1
     for node in reversed(list(tags.nodes_of(gm))):
-        if node in true_tags:
-            _set(node, true_tags[node])
+        if node in original_tags:
+            _set(node, original_tags[node])
         elif node.op.startswith("call_") and tags.KEY not in node.meta:
-            _set(node, tags.merge(_tags_served_by(node, inputs, true_tags)) or None)
+            _set(node, tags.merge(_tags_served_by(node, inputs, original_tags)) or None)
     if _patterns_applied() - patterns_before > _thread.patterns_seen:
         _PATTERNS[0].fail("a pattern was applied unseen")
     return None
 
 
 def _tags_served_by(
-    node: Any, old_inputs: dict[Any, list[Any]], true_tags: dict[Any, str | None]
+    node: Any, old_inputs: dict[Any, list[Any]], original_tags: dict[Any, str | None]
 ) -> list[str]:
     """Return the tags for a new node: those of the nodes it replaced, or else those of its new users."""
     replaced = [
@@ -72,7 +72,7 @@ def _tags_served_by(
         # Several new nodes replaced several old ones. The pairing is unknown, so take all their tags.
         for old in replaced:
             replaced += [each for each in old_inputs[old] if not each.users and each not in replaced]
-    found = [true_tags[old] for old in replaced] or [
+    found = [original_tags[old] for old in replaced] or [
         user.meta.get(tags.KEY) for user in node.users if user not in old_inputs
     ]
     return [tag for tag in found if tag is not None]
@@ -81,17 +81,17 @@ def _tags_served_by(
 def _watch_pattern(entry: Any, match: Any, graph: Any, *_: object, **__: object) -> Hook:
     """Tag the nodes that a pattern replacement creates, and preserve the tags of its inputs."""
     _thread.patterns_seen += 1
-    true_tags = _thread.true_tags
+    original_tags = _thread.original_tags
     matched = list(match.nodes)
     for node in matched:
-        if node in true_tags:
-            _set(node, true_tags[node])
+        if node in original_tags:
+            _set(node, original_tags[node])
     tag = tag_of_replacement(matched)
     if tag is None:
         return None
     # A pattern may hand back one of its inputs, and then copy the matched node's metadata over it.
     sources = (source for node in matched for source in node.all_input_nodes)
-    assigned = {source: true_tags.get(source, source.meta.get(tags.KEY)) for source in sources}
+    assigned = {source: original_tags.get(source, source.meta.get(tags.KEY)) for source in sources}
     working = sorted((node for node in matched if not is_free(node)), key=is_anchor, reverse=True)
     traces, created = traced_lines.traces_of(working), []
     create_node, is_overridden = graph.create_node, "create_node" in vars(graph)
@@ -114,7 +114,7 @@ def _watch_pattern(entry: Any, match: Any, graph: Any, *_: object, **__: object)
     for node in created:
         node.meta[traced_lines.REPLACED] = traces
     if _thread.depth:
-        true_tags.update(assigned)
+        original_tags.update(assigned)
     return None
 
 

@@ -27,7 +27,7 @@ _SegmentEvents = list[list[tuple[Any, int, list[Any]]]]
 
 
 class StreamSegment(NamedTuple):
-    """Consecutive intervals that are timed on the same streams, from mark ``start`` to mark ``end``."""
+    """A part of an ``EventTrack`` on one set of streams. ``start`` and ``end`` index the track's CUDA events."""
 
     streams: Streams
     start: int

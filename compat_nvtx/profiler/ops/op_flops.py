@@ -197,6 +197,10 @@ def has_a_formula(name: str) -> bool:
 
 
 def needs_scalars(name: str) -> bool:
+    """Return whether the op's FLOPs depend on non-tensor arguments, such as a stride or ``is_causal``.
+
+    An op without a formula of ours may have one in torch's registry, which takes all arguments.
+    """
     return name not in _FORMULAS or bool(re.search("conv|attention|rnn", name))
 
 

@@ -166,7 +166,7 @@ def _take_collections(closing: Call | None = None) -> None:
 class _CollectionCounter(Listener):
     """This listener subtracts garbage collections from a call just before the timer counts the call."""
 
-    turn = Priority.AFTER_TIMER
+    priority = Priority.AFTER_TIMER
 
     def is_listening(self, is_timed: bool) -> bool:
         return is_timed

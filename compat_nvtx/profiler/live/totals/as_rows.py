@@ -39,6 +39,7 @@ def _overlapped(summary: Summary, parent: Summary | None) -> int:
 
 
 def _row(summary: Summary, own: int, overlapped: int) -> Row:
+    """Convert one path's totals to a row. Warm-up, compiled and profiled calls are left out of its averages."""
     steady_count, left_out = summary.count - summary.left_out_count, summary.left_out.total()
     quantiles, kind = summary.quantiles, summary.title.kind
     return Row(
