@@ -78,5 +78,7 @@ def _with_costs(records: list[Record], options: argparse.Namespace) -> Record:
     if others:
         raise InputError("--range and --peak take one file")
     require_costs(record, options.files[0])
+    if not options.peak:
+        return record
     costs = record.costs and record.costs.with_given_peaks(dict(options.peak))
     return with_step_work(dataclasses.replace(record, costs=costs))

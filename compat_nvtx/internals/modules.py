@@ -53,7 +53,7 @@ def has_parameters(module: torch.nn.Module) -> bool:
 
 
 def is_training(module: torch.nn.Module) -> bool:
-    own = _own_attributes(module)
+    own = object.__getattribute__(module, "__dict__")
     return bool(own["training"] if "training" in own else module.training)  # TorchScript keeps it elsewhere
 
 

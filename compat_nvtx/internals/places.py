@@ -39,6 +39,12 @@ def is_framework_file(file: str) -> bool:
     return file.startswith(_TOOLS) or (file.startswith(_STANDARD) and "-packages" not in file)
 
 
+@functools.lru_cache(4096)
+def is_users_file(file: str) -> bool:
+    """Return whether the file is the user's own, and no part of an installed package."""
+    return not is_framework_file(file) and "-packages" not in file and "torchinductor_" not in file
+
+
 def short_file(file: str) -> str:
     """Return the file's path relative to its import root or the working directory, for display.
 

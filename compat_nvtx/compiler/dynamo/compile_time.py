@@ -68,7 +68,9 @@ def _timed(callbacks: Any, is_new_code: bool) -> Iterator[Any]:
 def _around_compilation(*arguments: object, **__: object) -> Hook:
     """Time a compilation. Autotuning and CUDA graph recording are timed but do not count as new code."""
     triggers = {getattr(each, "name", None) for each in arguments}
-    return Instead(_timed((yield), triggers.isdisjoint({"TRITON_AUTOTUNING", "CUDAGRAPH_RECORDING"})))
+    return Instead(
+        _timed((yield), triggers.isdisjoint({"TRITON_AUTOTUNING", "CUDAGRAPH_RECORDING", "LAZY_BACKWARD"}))
+    )
 
 
 @around(
@@ -80,7 +82,7 @@ def _around_compilation(*arguments: object, **__: object) -> Hook:
     loss=_LOSS,
 )
 def _around_backward_compilation(*_: object, **__: object) -> Hook:
-    return Instead(_timed((yield), is_new_code=True))
+    return Instead(_timed((yield), is_new_code=False))
 
 
 def _around_tuning(*_: object, **__: object) -> Hook:

@@ -32,7 +32,7 @@ tool.on_attaching.append(_scripts.clear)
 
 
 class LoadedPlan:
-    """The runtime form of a ``Plan``, which lists the boundaries in generated code where ranges open and close.
+    """The runtime form of a ``Plan``: the boundaries in generated code where ranges open and close.
 
     The generated function calls ``begin`` each time it starts. If a listener is active, ``begin`` binds the
     plan to this call's range names and returns a ``Run``, which the function advances at each boundary.

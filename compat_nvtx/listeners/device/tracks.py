@@ -27,7 +27,7 @@ _SegmentEvents = list[list[tuple[Any, int, list[Any]]]]
 
 
 class StreamSegment(NamedTuple):
-    """A part of an ``EventTrack`` on one set of streams. ``start`` and ``end`` index the track's CUDA events."""
+    """A part of an ``EventTrack`` on one set of streams. ``start`` and ``end`` index its CUDA events."""
 
     streams: Streams
     start: int

@@ -59,6 +59,8 @@ class ThreadState:
         self.nvtx_stack: list[Call] = []
         self.compile_time = 0
         """This counts the nanoseconds spent compiling, or in a range that waited for a compilation."""
+        self.overhead = 0
+        """This counts the nanoseconds that the profiler's own hooks have taken on this thread."""
 
 
 _threads: dict[int, ThreadState] = {}

@@ -96,7 +96,7 @@ def _speed_up_when_steady(row: Row, kernels: Sequence[Kernel]) -> float:
     """Return the factor by which profiled kernels must be faster in steady state to fit in the
     range's mean.
     """
-    if not row.mean_ms:
+    if not row.mean_ms or (row.measured and row.measured.is_estimate):
         return 1
     ratio = sum(kernel.time_ms or 0 for kernel in kernels) / row.mean_ms
     return ratio if 1 < ratio < _QUICKER_WHEN_STEADY else 1

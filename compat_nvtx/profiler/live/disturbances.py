@@ -6,8 +6,9 @@ import math
 from collections.abc import Iterator
 from time import perf_counter_ns
 
-from ...listeners.open_ranges.calls import open_calls
+from ...listeners.open_ranges.calls import current, open_calls
 from ..record.rows import Compilations
+from .step_log import Profile
 from .totals.sums import Reason
 
 
@@ -21,9 +22,23 @@ class Disturbances:
         """A reset does not clear this count."""
         self.paused = 0
         """This is the profiler's own time in nanoseconds, which is excluded from every step."""
+        self.paused_until: float = 0
+        self.profile: Profile | None = None
+        """This stands for the latest recording of costs."""
+        self._thread = current.thread
         self.clear()
 
+    def own_time(self) -> int:
+        """Return what the profiler's pauses and hooks have taken on the session's thread since the reset."""
+        return self.paused + self._thread.overhead - self._own_time_before
+
+    def compiled_before(self, time: int) -> int:
+        return sum(duration for ended, duration in self._earliest if ended <= time)
+
     def clear(self) -> None:
+        self._own_time_before = self.paused + self._thread.overhead
+        self._earliest: list[tuple[int, int]] = []
+        """These are the ends and the durations of the compilations before any step has ended."""
         self.by_steps = self.by_calls = Compilations()
         """Without marked steps, the first step ends when an outermost range is called a second time."""
 
@@ -44,24 +59,31 @@ class Disturbances:
         """Subtract the time of the enclosed profiler work from the open calls and the step."""
         began = perf_counter_ns()
         self.begin_measuring()
+        self.paused_until = math.inf
         try:
             yield
         finally:
             self.end_measuring()
-            ended = perf_counter_ns()
+            ended = self.paused_until = perf_counter_ns()
             self.paused += ended - began
             for call in open_calls():
                 call.note_pause(began, ended)
 
-    def add_compilation(self, duration: int, *, steps_before: int, calls_before: int) -> None:
-        """Count a compilation. ``steps_before`` and ``calls_before`` are 0 if it compiled no new code."""
+    def add_compilation(
+        self, duration: int, *, is_new_code: bool, steps_before: int, calls_before: int
+    ) -> None:
         self.compilations_so_far += 1
-        self.by_steps = _with_one_more(self.by_steps, duration / 1e6, steps_before)
-        self.by_calls = _with_one_more(self.by_calls, duration / 1e6, calls_before)
+        if not steps_before:
+            self._earliest.append((perf_counter_ns(), duration))
+        self.by_steps = _with_one_more(self.by_steps, duration / 1e6, steps_before, is_new_code)
+        self.by_calls = _with_one_more(self.by_calls, duration / 1e6, calls_before, is_new_code)
 
 
-def _with_one_more(so_far: Compilations, milliseconds: float, before: int) -> Compilations:
-    total_ms = so_far.total_ms + milliseconds
-    if before > 0:
-        return Compilations(total_ms, so_far.later_count + 1, so_far.later_ms + milliseconds, before)
-    return dataclasses.replace(so_far, total_ms=total_ms)
+def _with_one_more(so_far: Compilations, milliseconds: float, before: int, is_new_code: bool) -> Compilations:
+    """A backward graph, or a kernel's tuning, adds to the time of the compilation that it belongs to."""
+    so_far = dataclasses.replace(so_far, total_ms=so_far.total_ms + milliseconds)
+    if before > 0 and is_new_code:
+        so_far = dataclasses.replace(so_far, later_count=so_far.later_count + 1, last_step=before)
+    if before > 0 and so_far.last_step == before:
+        so_far = dataclasses.replace(so_far, later_ms=so_far.later_ms + milliseconds)
+    return so_far

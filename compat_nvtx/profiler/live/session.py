@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import threading
+import time
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -11,6 +12,7 @@ from ...internals.skip_dynamo import never_compiled
 from ...listeners.device.tracks import EventTrack
 from ...listeners.open_ranges.registry import registry
 from ...settings import SETTINGS
+from ..launcher.processes import start_time
 from ..record.incidents import CompilerEvent
 from ..record.rows import Compilations
 from .auto.loop import Loop
@@ -18,7 +20,7 @@ from .auto.shapes import Shapes
 from .device_clock import DeviceClock
 from .disturbances import Disturbances
 from .failed_calls import FailedCalls
-from .step_clock import StepClock, StepSummaries
+from .step_clock import StepClock, StepsSoFar
 from .totals.replays import Replays
 from .totals.stamps import StampQueue, Stamps
 from .totals.sums import Reason, Summary, Totals
@@ -34,7 +36,7 @@ _EVENTS_WITH_THEIR_STEPS, _MAX_EVENTS = 50, 200
 
 class Summaries(NamedTuple):
     paths: list[Summary]
-    steps: StepSummaries
+    steps: StepsSoFar
     overflow: int
     """The calls past the limits."""
     skipped: int
@@ -42,6 +44,14 @@ class Summaries(NamedTuple):
 
 
 class Session:
+    """Everything that is being measured: the totals of the ranges, the steps, the compiler's events, the
+    costs.
+
+    The timer and the hooks of ``--auto`` write to the current session, and ``snapshot`` turns it into a
+    record.
+    A process has one. ``timing.profile`` runs another on top of it, so that the two do not mix.
+    """
+
     def __init__(self, *, is_on: bool, forked_from: "Session | None" = None) -> None:
         self.is_on = self.has_been_on = is_on
         self.tree, self.timeline = TotalsTree(), Timeline()
@@ -56,14 +66,18 @@ class Session:
         self.loop: Loop | None = None
         """What finds the steps, under ``--auto``."""
         self.costs: Collected | None = None
+        self.range_cost = 0.0
+        """These are the nanoseconds that timing one eager range takes, if that was measured."""
+        self.began = time.perf_counter_ns() - round((time.time() - (start_time() or time.time())) * 1e9)
         if forked_from is not None:
             self.has_been_on, self.shapes = forked_from.has_been_on, forked_from.shapes
+            self.range_cost = forked_from.range_cost
             self.clock = forked_from.clock.for_a_forked_child(self.device, self.disturbances)
             if forked_from.loop is not None:
-                forked_from.loop.gaps.sampler.stop()
+                forked_from.loop.sampler.stop()
                 self.find_steps()
         # The skipped steps may have used up the paths.
-        self.clock.before_chosen_steps.append(functools.partial(self.summarise, clear=True))
+        self.clock.before_chosen_steps.append(self.clear)
 
     @property
     def step_if_marked(self) -> int | None:
@@ -111,8 +125,9 @@ class Session:
         ]
         self.disturbances.add_compilation(
             duration,
-            steps_before=self.clock.steps_timed + self.clock.chosen.start if is_new_code else 0,
-            calls_before=max(top_calls, default=0) - 1 if is_new_code else 0,
+            is_new_code=is_new_code,
+            steps_before=self.clock.steps_timed + self.clock.chosen.start,
+            calls_before=max(top_calls, default=0) - 1,
         )
 
     def add_compiler_event(self, event: CompilerEvent) -> None:
@@ -133,7 +148,7 @@ class Session:
         self.catch_up()
         for totals in calls:
             self.tree.leave_out_the_latest(totals, Reason.UNFINISHED)
-        self.clock.leave_out_this_step()
+        self.clock.open_step.is_disturbed = True
 
     def compilations(self) -> Compilations:
         return self.disturbances.by_steps if self.clock.step else self.disturbances.by_calls
@@ -151,17 +166,22 @@ class Session:
             self.stamps.count()
         skipped = self.device.count_skipped(clear=clear)
         paths, overflow = self.tree.summarise(clear=clear)
-        steps = self.clock.summaries(clear=clear)
+        is_whole = self.loop is not None and self.loop.is_step_whole
+        steps = self.clock.steps_so_far(is_open_step_whole=is_whole, clear=clear)
         if clear:
             self.stamps.forget_layouts()
             self.replays.forget()
             self.disturbances.clear()
+            self.began = time.perf_counter_ns()
             if self.loop is not None:
-                self.loop.gaps.sampler.clear()
+                self.loop.sampler.restart()
         return Summaries(paths, steps, overflow, skipped)
 
-    def reset(self, skip: int = 0) -> None:
+    def clear(self) -> None:
         self.summarise(clear=True)
+
+    def reset(self, skip: int = 0) -> None:
+        self.clear()
         self.timeline.clear()
         if self.costs is not None:
             self.costs.clear()

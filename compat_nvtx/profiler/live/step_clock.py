@@ -1,197 +1,183 @@
-"""The one clock of steps: which step it is, whether that is timed, and how long whole steps take."""
+"""Keep track of which step it is and whether that is timed, and put each step's time into the log."""
 
+import copy
 import functools
 import threading
 from collections.abc import Callable
 from time import perf_counter_ns
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple
 
-from ...kinds import WHOLE_STEP, Title
 from ...labels import Label
-from ...listeners.device.tracks import EventTrack, Streams
+from ...listeners.device.tracks import EventTrack
 from ...listeners.nvtx.events import events_for
-from ...listeners.open_ranges.calls import SplitCall, ThreadState, current
+from ...listeners.open_ranges.calls import current, innermost, next_order
 from ...listeners.open_ranges.registry import registry
 from ...settings import CAPTURE_RANGE, Steps
 from .device_clock import DeviceClock
 from .disturbances import Disturbances
-from .totals.sums import Reason, Summary, Totals
-from .totals.tree import TotalsTree
+from .step_log import Activity, LoggedStep, StepLog, StepPart, StepSums
+from .totals.sums import Totals
 
-_WHOLE_STEP, _USUAL_STEP, _PACE = Title(WHOLE_STEP), Title("usual step"), Title("pace")
-_FIXED_WORK = range(300)
-
-
-class StepWatcher(Protocol):
-    """What ``--auto`` does with the time between the ranges of a step."""
-
-    def piece_begins(self, *, is_timed: bool) -> None: ...
-
-    def piece_ends(self, *, is_steady: bool) -> None: ...
+_ALL_STEPS = Steps()
 
 
-class StepSummaries(NamedTuple):
-    whole: Summary | None
-    usual: Summary | None
-    """The same, but a step with an evaluation is in no average."""
-    pace: Summary | None
-    """Of the fixed work after each step, which tells how fast the machine ran."""
-
-
-class _Piece(NamedTuple):
-    start: int
-    thread: ThreadState
-    threads_compile_time: int
-    compilations_before: int
-    paused_before: int
-    track: EventTrack | None
-    is_timed: bool
+class StepsSoFar(NamedTuple):
+    sums: StepSums
+    logged: list[LoggedStep]
+    streams: frozenset[object]
+    """These are the CUDA streams on which the steps were timed."""
 
 
 class StepClock:
-    """It times a step piece by piece, so that what a script does after its last work is in no step."""
+    """A session's clock of steps. ``timing.step()`` or the loop of ``--auto`` tells it where they end.
+
+    It times a step lap by lap. A lap is counted only once some work has ended it, so what a script does
+    after its last work is in no step.
+    """
 
     def __init__(self, device: DeviceClock, disturbances: Disturbances, step: int = 0) -> None:
-        self.step, self.chosen, self.is_in_chosen_steps = step, Steps(), True
-        self.steps_timed = 0
-        self.steps_with_work = 0
-        """The timed steps that the host has begun, whether or not the device ever gives their times."""
-        self._last_with_work: SplitCall | None = None
-        self.has_counted = self._has_evaluated = False
+        self.step, self.chosen, self.is_in_chosen_steps = step, _ALL_STEPS, True
+        self.steps_timed = self.steps_with_work = 0
+        self.first_lap = self.last_lap = 0
+        """These are the start of the first timed lap and the end of the last one, by ``perf_counter_ns``."""
+        self.is_running = self.has_counted = self.uses_the_device = False
         self.before_chosen_steps: list[Callable[[], object]] = []
         self.between_steps: list[Callable[[], object]] = []
         self._device, self._disturbances = device, disturbances
-        self._watcher: StepWatcher | None = None
-        self._times, self._lock = TotalsTree(), threading.RLock()
-        self._piece: _Piece | None = None
-        self._pieces = SplitCall(is_timed=True)
-        self._just_ended: SplitCall | None = None
-        """The pieces of the timed step before, until this one has work that counts."""
+        self._log, self._lock, self._streams = StepLog(), threading.RLock(), frozenset[object]()
+        self._track: EventTrack | None = None
         self._end_capture: Callable[[], object] | None = None
-
-    @property
-    def is_running(self) -> bool:
-        return self._piece is not None
+        self._open_step()
 
     @property
     def is_timing(self) -> bool:
         return registry.is_timing and self.is_in_chosen_steps
-
-    def be_watched_by(self, watcher: StepWatcher) -> None:
-        """From now on it goes by the device's clock too, since the rows must add up to its times."""
-        self._watcher = watcher
 
     def choose(self, steps: Steps) -> None:
         with self._lock:
             self.chosen = steps
             self._follow_chosen_steps()
 
-    def begin_piece(self) -> None:
-        """The time since the last piece was counted is in no step."""
-        is_timed, track = self.is_timing, None
-        if self._watcher is not None:
-            self._watcher.piece_begins(is_timed=is_timed)
-            track = self._device.start() if is_timed else None
-        self._piece = _Piece(
-            start=perf_counter_ns(),
-            thread=current.thread,
-            threads_compile_time=current.thread.compile_time,
-            compilations_before=self._disturbances.compilations_so_far,
-            paused_before=self._disturbances.paused,
-            track=track,
-            is_timed=is_timed,
-        )
+    def _open_step(self) -> None:
+        self.open_step, self._first_order = LoggedStep(self.step), next_order()
+        self.activity: Activity | Literal["loading"] | None = None
 
-    def note_an_evaluation(self) -> None:
-        self._has_evaluated = True
+    def part(self) -> StepPart:
+        """Return the part of the open step that work is now booked on."""
+        parts = self.open_step.parts
+        return parts.get(self.activity) or parts.setdefault(self.activity, StepPart())
 
-    def count_so_far(self) -> None:
-        self._just_ended = None
-        self._count_and_go_on(self._pieces)
+    def begin_activity(self, activity: Activity | None) -> None:
+        """Book the time from now on to this activity, and with it the loading that has led up to it."""
+        if activity != self.activity and self.open_step.parts:
+            self.count_lap()
+        self.activity = activity
+        if (loading := self.open_step.parts.pop("loading", None)) is not None:
+            loading.merge_into(self.part())
 
-    def count_to_last_work(self) -> None:
-        """Count the time so far, into the step before if this one has had no work yet."""
-        self._count_and_go_on(self._just_ended or self._pieces)
+    def is_outermost(self, parent: Totals | None) -> bool:
+        """Return whether a range under ``parent`` is in no other range that began in this step."""
+        if parent is None or parent.parent is None:
+            return True
+        outer = innermost()
+        return outer is not None and outer.order < self._first_order and outer.totals is parent
+
+    def note_outermost(self, *, is_profiled: bool) -> StepPart:
+        """Note that an outermost range has ended, and return the part that is to take its time."""
+        step, profile = self.open_step, self._disturbances.profile if is_profiled else None
+        if profile is not None and profile not in step.seen_by:
+            profile.steps.append(step)
+        step.seen_by.add(profile)
+        return self.part()
+
+    def begin_lap(self) -> None:
+        """Start a lap. The time since the last lap was counted is in no step."""
+        thread, disturbances = current.thread, self._disturbances
+        self.is_running, self._is_timed = True, registry.is_timing and self.is_in_chosen_steps
+        self._track = self._device.start() if self._is_timed and self.uses_the_device else None
+        self._thread, self._compile_time, self._overhead = thread, thread.compile_time, thread.overhead
+        self._compilations, self._paused = disturbances.compilations_so_far, disturbances.paused
+        self._start = perf_counter_ns()
+
+    def count_lap(self, *, or_into_the_step_before: bool = False) -> None:
+        """Count the time so far and start the next lap. Optionally, a step without work is passed over."""
+        if not self.is_running:
+            return
+        if or_into_the_step_before and not self.open_step.is_timed and self._log.recent:
+            before = self._log.recent[-1]
+            self.open_step.parts.pop("loading", None)
+            self._count(before, before.parts.setdefault(None, StepPart()))
+        else:
+            self._count(self.open_step, self.part())
+        self.begin_lap()
+
+    def _count(self, step: LoggedStep, part: StepPart) -> None:
+        self.has_counted = True
+        if not self._is_timed:
+            return
+        end, disturbances = perf_counter_ns(), self._disturbances
+        self.first_lap, self.last_lap = self.first_lap or self._start, end
+        if not step.is_timed:
+            step.is_timed = True
+            self.steps_with_work += 1
+        paused, overhead = disturbances.paused - self._paused, self._thread.overhead - self._overhead
+        compiling = 0
+        if disturbances.compilations_so_far > self._compilations:
+            compiling, step.is_disturbed = self._thread.compile_time - self._compile_time, True
+            step.compiling += compiling
+        if self._start < disturbances.measured_until:
+            step.is_profiled = True
+        step.overhead += overhead
+        on_host = end - self._start - paused - overhead
+        part.host += on_host - compiling
+        if (track := self._track) is None:
+            part.time += on_host
+            return
+        step.is_on_device = True
+        step.awaited += 1
+        self._device.stop(track, functools.partial(self._add_device_time, step, part, track, paused))
+        if track.has_failed:  # as during the capture of a CUDA graph
+            step.awaited -= 1
+            step.is_disturbed = True
+
+    def _add_device_time(
+        self, step: LoggedStep, part: StepPart, track: EventTrack, paused: int, time: int
+    ) -> None:
+        (part.merged_into or part).time += max(time - paused, 0)
+        step.awaited -= 1
+        self._streams |= track.streams()
 
     def end_step(self) -> None:
         with self._lock:
-            was_timed = self._piece is not None and self._piece.is_timed
-            self._count(self._pieces)
-            self._just_ended = self._pieces if self.is_timing else None
-            self._pieces, self.has_counted = SplitCall(is_timed=True), True
-            self._has_evaluated = False
+            if self.is_running:
+                self._count(self.open_step, self.part())
+            if self.open_step.is_timed:
+                self._log.add(self.open_step)
+            self.has_counted = True
             self.step += 1
+            self._open_step()
             if self.is_timing:
                 self.steps_timed += 1
-            if was_timed:
-                self._time_fixed_work()
-            self._follow_chosen_steps()
+            if self.chosen is not _ALL_STEPS:
+                self._follow_chosen_steps()
             for action in self.between_steps:
                 action()
-            self.begin_piece()
+            self.begin_lap()
 
-    def leave_out_this_step(self) -> None:
-        """It will never end."""
-        for totals in (self._totals(_WHOLE_STEP), self._totals(_USUAL_STEP)):
-            if totals in self._pieces.numbers:
-                self._times.leave_out_the_latest(totals, Reason.UNFINISHED)
-
-    def summaries(self, *, clear: bool) -> StepSummaries:
-        found = {each.title: each for each in self._times.summarise(clear=clear)[0] if each.count}
-        if clear:
-            self.steps_timed = self.steps_with_work = 0
-            self._last_with_work = None
-            if self._watcher is None:
-                self._piece = None
-        return StepSummaries(found.get(_WHOLE_STEP), found.get(_USUAL_STEP), found.get(_PACE))
-
-    def _totals(self, title: Title) -> Totals:
-        return self._times.child(self._times.root, title)
-
-    def _count_and_go_on(self, pieces: SplitCall) -> None:
-        if self._piece is not None:
-            self._count(pieces)
-            self.begin_piece()
-
-    def _count(self, pieces: SplitCall) -> None:
-        piece, whole, usual = self._piece, self._totals(_WHOLE_STEP), self._totals(_USUAL_STEP)
-        if piece is None or not piece.is_timed:
-            self._times.skip_first_call(whole)
-            self._times.skip_first_call(usual)
-        if piece is None:
-            return
-        self.has_counted = True
-        if piece.is_timed and pieces is not self._last_with_work:
-            self.steps_with_work += 1
-            self._last_with_work = pieces
-        paused, track = self._disturbances.paused - piece.paused_before, piece.track
-        on_host = max(perf_counter_ns() - piece.start - paused, 0)
-        has_compiled = self._disturbances.compilations_so_far > piece.compilations_before
-        reason = self._disturbances.reason_for(piece.start, has_compiled=has_compiled)
-        compiling = piece.thread.compile_time - piece.threads_compile_time
-        unusual = Reason.EVALUATED if self._has_evaluated else None
-
-        def add(duration: int, host: int | None = None, streams: Streams | None = None) -> None:
-            self._times.add(whole, duration, reason, compiling, pieces, host, streams)
-            self._times.add(usual, duration, reason or unusual, pieces=pieces)
-
-        if track is not None:
-            self._device.stop(
-                track, lambda time: add(max(time - paused, 0), host=on_host, streams=track.streams())
-            )
-        elif piece.is_timed:
-            add(on_host)
-        if self._watcher is not None:
-            is_measured = piece.start < self._disturbances.measured_until
-            self._watcher.piece_ends(is_steady=piece.is_timed and not is_measured)
-
-    def _time_fixed_work(self) -> None:
-        sum(_FIXED_WORK)  # so that the step's effect on the caches is not timed
-        start = perf_counter_ns()
-        sum(_FIXED_WORK)
-        duration = perf_counter_ns() - start
-        self._times.skip_first_call(totals := self._totals(_PACE))
-        self._times.add(totals, duration)
+    def steps_so_far(self, *, is_open_step_whole: bool, clear: bool = False) -> StepsSoFar:
+        with self._lock:
+            log, last = self._log, copy.copy(self.open_step)
+            last.is_disturbed |= not is_open_step_whole
+            recent = [*log.recent, last] if last.is_timed else list(log.recent)
+            sums = copy.deepcopy(log.sums)
+            for step in recent:
+                sums.add(step)
+            so_far = StepsSoFar(sums, [*log.kept, *recent], self._streams)
+            if clear:
+                self.steps_timed = self.steps_with_work = self.first_lap = 0
+                self._log, self.open_step = StepLog(), LoggedStep(self.step)
+                self.is_running &= self.uses_the_device
+            return so_far
 
     def _follow_chosen_steps(self) -> None:
         is_chosen = self.chosen.holds(self.step)
@@ -200,7 +186,7 @@ class StepClock:
                 action()
         self.is_in_chosen_steps = is_chosen
         # Nsight Systems starts and stops its capture with this range.
-        if self.is_timing and self._end_capture is None and self.chosen != Steps():
+        if self.is_timing and self._end_capture is None and self.chosen != _ALL_STEPS:
             events = events_for(Label(CAPTURE_RANGE))
             self._end_capture = functools.partial(events.end, events.start())
         elif not is_chosen and self._end_capture is not None:
@@ -209,7 +195,7 @@ class StepClock:
             end_capture()
 
     def for_a_forked_child(self, device: DeviceClock, disturbances: Disturbances) -> "StepClock":
-        """It is in its parent's step, and has timed nothing."""
+        """Return a clock that is in its parent's step, and has timed nothing."""
         clock = StepClock(device, disturbances, self.step)
         clock.chosen, clock.is_in_chosen_steps = self.chosen, self.is_in_chosen_steps
         return clock

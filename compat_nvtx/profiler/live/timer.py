@@ -10,15 +10,18 @@ from ...compiler.backends import cuda_graphs
 from ...compiler.dynamo import compile_time
 from ...internals import autograd
 from ...internals.flags import dispatch_modes, is_symbolic
+from ...labels import Label
 from ...listeners.device.captured import CapturedRanges
 from ...listeners.device.moved import devices_of
 from ...listeners.device.tracks import EventTrack
 from ...listeners.open_ranges.calls import Call, innermost
-from ...listeners.open_ranges.registry import Listener, Priority, registry
+from ...listeners.open_ranges.emitter import SILENT, Emitter
+from ...listeners.open_ranges.registry import ActiveListeners, Listener, Priority, registry
 from ...listeners.open_ranges.runs import Run
 from ...settings import SETTINGS
 from .session import Session, sessions
 from .totals.stamps import Stamps
+from .totals.sums import Reason
 
 
 class Timer(Listener):
@@ -58,6 +61,7 @@ class Timer(Listener):
             call.track = session.device.start()
         elif session.device.skips_a_capture(calls=1):
             return
+        call.paused = -call.thread.overhead  # `close` adds what that has risen to
         call.start = perf_counter_ns()
 
     def close(self, call: Call) -> None:
@@ -67,14 +71,19 @@ class Timer(Listener):
                 session.tree.skip_first_call(call.totals)
             return
         call.start = None
-        duration, compiling, reason = end - start - call.paused, 0, None
+        duration, compiling, reason = max(end - start - call.paused - call.thread.overhead, 0), 0, None
         if call.compilations or start < session.disturbances.measured_until:
             compiling = sum(ended - began for began, ended in call.compilations)
             reason = session.disturbances.reason_for(start, has_compiled=compiling > 0)
         if call.has_failed:
             session.failed_calls.add(call.totals, duration)
         thread = None if call.is_span else call.thread.id
+        clock, part = session.clock, None
+        if clock.is_running and clock.is_outermost(call.totals.parent):
+            part = clock.note_outermost(is_profiled=reason is Reason.MEASURED)
         if call.track is None:
+            if part is not None:
+                part.add_range(call.totals.path, duration)
             session.tree.add(call.totals, duration, reason, compiling, call.pieces)
             session.timeline.calls.append((call.emitter.name, start, end, thread, None))
             return
@@ -87,35 +96,38 @@ class Timer(Listener):
             pieces=call.pieces,
             host=duration,
         )
-        timed = call.emitter.name, start, end, thread
-        session.device.stop(track, functools.partial(_count_on_device, session, count, timed, track))
+        timed, path = (call.emitter.name, start, end, thread), call.totals.path
+        paused = end - start - duration if reason is Reason.MEASURED else 0
+
+        def on_result(time: int) -> None:
+            count(time := max(time - paused, 0), streams=track.streams())
+            session.timeline.calls.append((*timed, time))
+            if part is not None:
+                part.add_range(path, time)
+
+        session.device.stop(track, on_result)
 
     def follow(self, run: Run) -> Iterator[object] | None:
         if is_symbolic():
             return None
         session, script = sessions.current, run.script
-        layout, size = session.stamps.layout(script, session.tree.innermost()), len(script.outline.pieces)
+        layout, size = (
+            session.stamps.layout(script, parent := session.tree.innermost()),
+            len(script.outline.pieces),
+        )
         if not session.clock.is_in_chosen_steps or session.device.skips_a_capture(calls=size):
             layout.skip_first_calls()
             return None
         stamps = Stamps(layout, run.thread.id, run.frame, run.backward_pass, size)
+        if session.clock.is_running and layout.outermost and session.clock.is_outermost(parent):
+            is_profiled = perf_counter_ns() < session.disturbances.measured_until
+            stamps.step_part = session.clock.note_outermost(is_profiled=is_profiled)
         run.at_end.append(functools.partial(_count_run, session, run, [stamps]))
         clock = map(stamps.host.append, starmap(perf_counter_ns, repeat(())))
         if not (session.device.is_on and (devices := devices_of(script))):
             return clock
         stamps.track = EventTrack()
         return zip(clock, stamps.track.boundaries(devices, script.switches_streams), strict=False)
-
-
-def _count_on_device(
-    session: Session,
-    count: Callable[..., None],
-    timed: tuple[str, int, int, int | None],
-    track: EventTrack,
-    time: int,
-) -> None:
-    count(time, streams=track.streams())
-    session.timeline.calls.append((*timed, time))
 
 
 def _count_run(session: Session, run: Run, uncounted: list[Stamps]) -> None:
@@ -129,9 +141,24 @@ def _count_run(session: Session, run: Run, uncounted: list[Stamps]) -> None:
     session.add_run(stamps)
 
 
-def _begin_replay(graph: CapturedRanges, slots: Callable[[], list[str | None]]) -> Callable[[], None] | None:
+def begin_replay(graph: CapturedRanges, slots: Callable[[], list[str | None]]) -> Callable[[], None] | None:
     session = sessions.current
     return session.replays.begin(graph, slots()) if session.clock.is_timing else None
+
+
+def range_cost() -> float:
+    """Return the nanoseconds that timing an empty range takes at the least. No profiler sees these ranges."""
+    emitter, listeners, times = Emitter(Label("empty"), SILENT), ActiveListeners([Timer()]), []
+    end_session = sessions.begin(Session(is_on=True))
+    try:
+        for _ in range(50):
+            began = perf_counter_ns()
+            (call := Call(emitter)).open(listeners)
+            call.close()
+            times.append(perf_counter_ns() - began)
+    finally:
+        end_session()
+    return min(times)
 
 
 def _add_compilation(duration: int, is_new_code: bool) -> None:
@@ -141,7 +168,7 @@ def _add_compilation(duration: int, is_new_code: bool) -> None:
 @functools.cache
 def install() -> None:
     registry.add(Timer())
-    cuda_graphs.replay_timers.append(_begin_replay)
+    cuda_graphs.replay_timers.append(begin_replay)
     compile_time.counters.append(_add_compilation)
     sessions.of_the_process.clock.choose(SETTINGS.steps)
     if hasattr(os, "register_at_fork"):

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ...internals.modules import is_a_built_module, named_children
 from ...internals.places import locals_of, without_collections
 from ...util.signals import ignoring
 
@@ -30,15 +31,20 @@ class Stored(NamedTuple):
 
 
 class Census:
-    """Take it where no mode of the user's sees it."""
+    """A count of the tensors of some modules and optimizers, or of all that Python can reach.
 
-    def __init__(self) -> None:
+    Take it where no mode of the user's sees it.
+    """
+
+    def __init__(self, owners: Iterable[object] | None = None) -> None:
+        self.borrowed = 0
+        """These are the bytes on the CPU that a file or an array holds, and not torch's allocator."""
         self.sizes = defaultdict[str, Counter[str]](Counter)
         """For each device, the bytes of each kind."""
         self.owned: list[Stored] = []
         """The storages whose ends free their memory."""
         self._found: dict[int, Stored] = {}
-        objects = [*_objects_whose_type(issubclass, _OF_INTEREST), *_frozen.objects()]
+        objects = _in_the_heap() if owners is None else _with_submodules(owners)
         tensors = _instances(objects, torch.Tensor)
         weights = _instances(tensors, torch.nn.Parameter)
         for module in _instances(objects, torch.nn.Module):
@@ -50,10 +56,11 @@ class Census:
         self._note(map(_gradient_of, [*tensors, *_instances(weights, torch.Tensor)]), GRADIENTS)
         for optimizer in _instances(objects, torch.optim.Optimizer):
             states = object.__getattribute__(optimizer, "__dict__").get("state", {})
+            self._note(states.keys(), WEIGHTS)
             for state in _instances(states.values(), dict):
                 self._note(state.values(), OPTIMIZER_STATE)
         self._note(tensors, OTHER)
-        for stored in _frozen.storages():
+        for stored in _frozen.storages() if owners is None else ():
             self._found.setdefault(id(stored.storage), stored)
         self._add_up()
 
@@ -62,7 +69,8 @@ class Census:
             if (storage := _storage_of(tensor)) is not None:
                 self._found.setdefault(id(storage), Stored(storage, kind))
             elif type(tensor) is not torch.Tensor and kind != OTHER:  # it wraps other tensors
-                inner = _instances(object.__getattribute__(tensor, "__dict__").values(), torch.Tensor)
+                fields = [*object.__getattribute__(tensor, "__dict__").values(), _local_shard_of(tensor)]
+                inner = _instances(fields, torch.Tensor)
                 self._note((each for each in inner if each is not tensor), kind)
 
     def _add_up(self) -> None:
@@ -85,8 +93,43 @@ class Census:
         for storage, kind in sorted(borrowed, key=lambda each: each.storage.data_ptr()):
             start, end = storage.data_ptr(), storage.data_ptr() + storage.nbytes()
             if kind != OTHER or not mapped.holds(start):
-                self.sizes["cpu"][kind] += max(end - max(start, counted_to), 0)
+                self.sizes["cpu"][kind] += (size := max(end - max(start, counted_to), 0))
+                self.borrowed += size
                 counted_to = max(counted_to, end)
+
+
+def _in_the_heap() -> list[object]:
+    return [*_objects_whose_type(issubclass, _OF_INTEREST), *_frozen.objects()]
+
+
+def owners_in_the_heap() -> list[object]:
+    """Return all modules and optimizers. It takes a tenth of a second for each million objects."""
+    return [each for each in _in_the_heap() if not _instances([each], torch.Tensor)]
+
+
+def held_by_python() -> list[object]:
+    """Return the heap's modules, optimizers and tensors, but for the tensors that C++ holds too, as
+    a graph does.
+    """
+    return [
+        each for each in _in_the_heap() if not _instances([each], torch.Tensor) or _Base._use_count(each) == 1
+    ]
+
+
+def _with_submodules(owners: Iterable[object]) -> list[object]:
+    pending, found = list(owners), dict[int, object]()
+    while pending:
+        if id(owner := pending.pop()) not in found:
+            found[id(owner)] = owner
+            pending += [child for _, child in named_children(owner)] if is_a_built_module(owner) else []
+    return list(found.values())
+
+
+def _local_shard_of(tensor: object) -> object:
+    """A ``DTensor`` keeps this rank's part in a slot."""
+    with ignoring(AttributeError):
+        return object.__getattribute__(tensor, "_local_tensor")
+    return None
 
 
 class _MappedFiles:

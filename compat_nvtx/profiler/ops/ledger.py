@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from ...kinds import RangePath
+from ..record.costs import Held
 from .generated_code import Lines, work_of
 from .levels import Levels
 from .marks import (
@@ -118,6 +119,7 @@ class CostLedger:
         self._levels, self._first_node = levels, first_node
         self._open: dict[Hashable, CallCosts] = {}
         self._lines, self._since = Lines(), 0
+        self._caller: str | None = None
         self._made_at: dict[NodeId, Lines] = {}
         self._nodes: list[tuple[NodeId, Lines]] = []
         """These are the running autograd nodes, each with the line that started its backward pass."""
@@ -146,7 +148,8 @@ class CostLedger:
                     self._running[-1].in_ops += time or 0
             case Allocated():
                 line = next(iter(self._source), None)
-                self._hold(event.device, self._levels.add(event, self._innermost.path, line))
+                held = Held(self._innermost.path, event.size, line, self._caller)
+                self._hold(event.device, self._levels.add(event, held))
             case MadeNode(node):
                 self._made_at[node] = self._source
 
@@ -166,8 +169,8 @@ class CostLedger:
             self._innermost.host_time[self._source] += time - self._since
         self._since = time
         match mark:
-            case At(lines):
-                self._lines = lines
+            case At(lines, caller):
+                self._lines, self._caller = lines, caller
             case Paused(is_paused):
                 self._is_paused = is_paused
             case Freed():

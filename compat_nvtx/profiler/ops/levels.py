@@ -26,35 +26,37 @@ class _Change(NamedTuple):
 
 
 class _DeviceLevels:
-    def __init__(self, older: Mapping[str, int], *, counts_itself: bool) -> None:
-        """A GPU's allocator knows its level. A CPU's knows only the blocks that it has reported."""
+    def __init__(self, older: Mapping[str, int], *, counts_itself: bool, uncounted: int = 0) -> None:
+        """Unless it ``counts_itself``, the level is the allocator's, plus the ``uncounted`` bytes."""
+        self._uncounted = uncounted
         self._older, self._counts_itself = older, counts_itself
         self._level = self._before = sum(older.values())
         self._has_reported = False
         self._live: set[int] = set()
         self._changes: list[_Change] = []
 
-    def add(self, block: Allocated, path: RangePath, line: str | None) -> int:
+    def add(self, block: Allocated, held: Held) -> int:
+        if block.device == "cpu" and not block.in_all and (block.size > 0 or block.address not in self._live):
+            return 0  # shared memory, which comes when a worker has a batch ready
         if self._counts_itself:
             # For a block from before this recording, the CPU's profiler reports nothing, or a stale size.
             if block.size < 0 and block.address not in self._live:
                 return 0
-            if block.size > 0 and not block.in_all:
-                # Shared memory, which comes when a worker has a batch ready.
-                return 0
-            (self._live.add if block.size > 0 else self._live.discard)(block.address)
             self._level += block.size
         else:
             if not self._has_reported:
-                self._before, self._has_reported = block.in_all - block.size, True
-            self._level = block.in_all
-        self._changes.append(_Change(block.start, block.address, Held(path, block.size, line), self._level))
+                self._before, self._has_reported = block.in_all + self._uncounted - block.size, True
+            self._level = block.in_all + self._uncounted
+        (self._live.add if block.size > 0 else self._live.discard)(block.address)
+        self._changes.append(_Change(block.start, block.address, held, self._level))
         return block.size
 
     def free_older(self, freed: Freed, path: RangePath, time: int) -> int:
         size = -freed.size if self._counts_itself else 0
         self._level += size
-        self._changes.append(_Change(time, None, Held(path, -freed.size), self._level, freed.kind))
+        # Before the allocator has reported, the level is not known.
+        level = self._level if self._counts_itself or self._has_reported else 0
+        self._changes.append(_Change(time, None, Held(path, -freed.size), max(level, 0), freed.kind))
         return size
 
     def memory(self) -> Memory | None:
@@ -68,7 +70,7 @@ class _DeviceLevels:
                 older[each.freed_kind] += each.block.size
         return Memory(
             before=self._before,
-            peak=Held(change.block.path, max(change.level, self._before), change.block.line),
+            peak=dataclasses.replace(change.block, size=max(change.level, self._before)),
             holders=_holders(so_far),
             levels=tuple(self._over_time()),
             span_ms=(self._changes[-1].time - self._changes[0].time) / 1e6,
@@ -119,31 +121,38 @@ def _remove_the_nearest(ordered: list[int], position: int) -> None:
 
 def _holders(changes: list[_Change]) -> tuple[Held, ...]:
     """What is still held after these. Each range has the line that has allocated the most of it."""
-    by_path = defaultdict[RangePath, Counter[str | None]](Counter)
+    by_path = defaultdict[RangePath, Counter[tuple[str | None, str | None]]](Counter)
     for block in {change.address: change.block for change in changes}.values():
         if block.size > 0:
-            by_path[block.path][block.line] += block.size
-    found = (Held(path, lines.total(), lines.most_common(1)[0][0]) for path, lines in by_path.items())
+            by_path[block.path][block.line, block.caller] += block.size
+    found = (Held(path, lines.total(), *lines.most_common(1)[0][0]) for path, lines in by_path.items())
     return tuple(sorted(found, key=lambda each: -each.size))
 
 
 class Levels:
-    def __init__(self, older: Mapping[str, Mapping[str, int]] | None = None) -> None:
-        """``older`` has the tensors that each device held at the start, by their kinds. A file has none."""
-        self._older = older
+    def __init__(
+        self, older: Mapping[str, Mapping[str, int]] | None = None, uncounted_on_cpu: int | None = None
+    ) -> None:
+        """``older`` has the tensors that each device held at the start, by their kinds. A file has none.
+
+        ``uncounted_on_cpu`` is None unless the CPU's allocator knows its level, but for that many bytes.
+        """
+        self._older, self._uncounted_on_cpu = older, uncounted_on_cpu or 0
+        self.counts_cpu_itself = older is not None and uncounted_on_cpu is None
         self._devices: dict[str, _DeviceLevels] = {}
 
     def _of(self, device: str) -> _DeviceLevels:
         if device not in self._devices:
-            counts_itself = device == "cpu" and self._older is not None
             self._devices[device] = _DeviceLevels(
-                (self._older or {}).get(device, {}), counts_itself=counts_itself
+                (self._older or {}).get(device, {}),
+                counts_itself=device == "cpu" and self.counts_cpu_itself,
+                uncounted=self._uncounted_on_cpu if device == "cpu" else 0,
             )
         return self._devices[device]
 
-    def add(self, block: Allocated, path: RangePath, line: str | None) -> int:
-        """Returns by how much the level has changed."""
-        return self._of(block.device).add(block, path, line)
+    def add(self, block: Allocated, held: Held) -> int:
+        """Return by how much the level has changed."""
+        return self._of(block.device).add(block, held)
 
     def free_older(self, freed: Freed, path: RangePath, time: int) -> int:
         return self._of(freed.device).free_older(freed, path, time)

@@ -11,6 +11,7 @@ class At(NamedTuple):
     """The ops that follow belong to these source lines."""
 
     lines: Lines
+    caller: str | None = None
 
 
 class Opened(NamedTuple):

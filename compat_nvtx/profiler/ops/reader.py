@@ -97,10 +97,19 @@ class Reader:
             if schema is not None and not _is_split(op):
                 yield from self._of_kernel(op, schema, arguments)
                 return
+            if op_flops.has_a_formula(op.name) and _has_no_data(arguments):
+                yield from self._of_wrapper(op)
+                return
         elif _CUSTOM_OP.fullmatch(op.name) and not any(isinstance(each, Op | Launch) for each in op.children):
             # This op is from a library that is not loaded.
             yield OpRan(Work(op.name, (op.name,), device="cpu"), op.end - op.start)
         yield from self._children(op)
+
+    def _of_wrapper(self, op: Op) -> Iterator[Event]:
+        """A tensor subclass passes a matmul on to its inner tensors. A fake tensor computes nothing."""
+        yield from (events := list(self._children(op)))
+        if not any(isinstance(each, OpRan | UnattributedKernel) and each.work.flops != 0 for each in events):
+            yield OpRan(Work(f"{op.name} on fake tensors", (op.name,), bytes_moved=0), None)
 
     def _of_kernel(self, op: Op, schema: Any, arguments: Arguments | None) -> Iterator[Event]:
         inside = list(descendants(op))
@@ -175,6 +184,10 @@ def _is_passed_on(op: Op, arguments: Arguments | None) -> bool:
         isinstance(each, Op) and (each.name == op.name or each.name in _REDISPATCHES) for each in op.children
     ):
         return True
+    return _has_no_data(arguments)
+
+
+def _has_no_data(arguments: Arguments | None) -> bool:
     return any(tensor.is_a_wrapper for each in arguments or () for tensor in op_costs.tensors_in(each))
 
 

@@ -76,16 +76,16 @@ class Measured:
     """The range's own time in that call, by the host's clock."""
     slowest_line: str | None
     """The line at which the host spent the most of that."""
-    calls_in_step: int = 0
-    """Its calls in the step that ``run --costs`` has measured. 0 if it was measured apart from that."""
+    calls_in_step: float = 0
+    """These are its calls in the reported profile of a step. 0 if it was profiled apart from that."""
     is_evaluation: bool = False
-    """Whether it is, or lies in, an evaluation that a step's time and FLOPs leave out."""
+    """This is whether it is, or lies in, an evaluation that a step's time and FLOPs leave out."""
     is_estimate: bool = False
-    """Whether its costs are scaled to the mean size of the model's inputs, or it is uneven."""
-    is_uneven: bool = False
-    """Whether measured calls had different FLOPs, for no known reason. It then has no rates."""
-    timed_scale: float = 1
-    """The mean size of its steady calls, over that of all. Rates go by the steady ones."""
+    """This is True if its costs are only a sample, since its calls differ in their inputs or their work."""
+    flops_range: tuple[int, ...] = ()
+    """These are the fewest and the most FLOPs of the profiled calls, if those differ."""
+    inputs: tuple[int, ...] = ()
+    """For a model, these are the dimensions of the tensors that its first profiled call was given."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,6 +95,8 @@ class Held:
     path: RangePath
     size: int
     line: str | None = None
+    caller: str | None = None
+    """This is the user's own line, in another file, that led to ``line``."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,6 +110,7 @@ class Growth:
     held: Held
     """What a step adds. It has no line if the place is not known."""
     is_exact: bool
+    is_held_by_a_graph: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -144,8 +147,14 @@ class Memory:
     step: int | None = None
     during: Literal["training", "evaluation"] | None = None
     """These two say when the peak came."""
-    margin: int = 0
-    """How far off the peak may be. 0 if it is exact."""
+    is_lower_bound: bool = False
+    """A CPU's allocator keeps no peak, so one inside a range of an unprofiled step goes unseen."""
+    process_peak: int | None = None
+    process_peak_step: int | None = None
+    """On a CPU, these are the process's highest resident memory, and the step in which that rose most."""
+    reserved: int | None = None
+    retries: int = 0
+    """On a GPU, these are the most that the allocator has reserved, and how often it emptied its cache."""
     growth: Growth | None = None
     over_the_run: tuple[Level, ...] = ()
 
@@ -156,20 +165,45 @@ class Memory:
             holders=tuple(map(changed, self.holders)),
             levels=tuple(map(changed, self.levels)),
             outliving=tuple(map(changed, self.outliving)),
-            growth=self.growth and Growth(changed(self.growth.held), self.growth.is_exact),
+            growth=self.growth and dataclasses.replace(self.growth, held=changed(self.growth.held)),
         )
 
 
 @dataclasses.dataclass(frozen=True)
+class Flops:
+    kind: str
+    """This is the kind of peak that they are held to, such as "bfloat16"."""
+    device_index: int | None
+    count: int
+
+
+@dataclasses.dataclass(frozen=True)
+class ProfiledStep:
+    number: int
+    flops: tuple[Flops, ...]
+    """These are the model's own FLOPs, without those that it computes again."""
+    recomputed: int
+    is_whole: bool
+    """This is False if some kernels' FLOPs are not known."""
+
+    @property
+    def total(self) -> int:
+        return sum(each.count for each in self.flops)
+
+
+@dataclasses.dataclass(frozen=True)
 class StepWork:
-    flops: int
-    """The model's own, without those that it computes again."""
+    flops: int | None
+    """These are the model's own FLOPs in each step. None if the steps differ."""
     recomputed_flops: int
     mfu: float | None
-    """The share of the peak that ``flops`` reach in the time of a step, from 0 to 1."""
+    """This is the share of the peak FLOP/s that the steps like the profiled ones reach, from 0 to 1."""
     is_whole: bool
-    """False for lower bounds."""
+    """This is False for lower bounds."""
     is_estimate: bool
+    """This is True if the profiled steps are only samples."""
+    share_of_steps: float = 1
+    """This is the share of the steady steps that the MFU is of."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -200,7 +234,10 @@ class Costs:
     """These two ran in no row of the record."""
     sources: tuple[Source, ...] = ()
     notes: tuple[str, ...] = ()
+    profiled: tuple[ProfiledStep, ...] = ()
+    inputs_vary: bool = False
     step: StepWork | None = None
+    """This is derived from the two before it, and from the step log."""
     counted_by: str | None = None
     """The release that has counted these, if its rules were not today's. The loader sets it."""
     is_partial: bool = False

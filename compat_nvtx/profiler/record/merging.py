@@ -71,6 +71,7 @@ def _with_merged_costs(merged: Row, rows: Sequence[Row]) -> Row:
         weighted = zip(lists, weights, strict=True)
         return merge_kernels(kernel.times(weight) for kernels, weight in weighted for kernel in kernels)
 
+    spread = [flops for each in measured for flops in each.flops_range]
     peaks = [row.peak_bytes for row in rows if row.peak_bytes is not None]
     return dataclasses.replace(
         merged,
@@ -89,8 +90,7 @@ def _with_merged_costs(merged: Row, rows: Sequence[Row]) -> Row:
             calls_in_step=sum(each.calls_in_step for each in measured),
             is_evaluation=all(each.is_evaluation for each in measured),
             is_estimate=any(each.is_estimate for each in measured),
-            is_uneven=any(each.is_uneven for each in measured),
-            timed_scale=mean(each.timed_scale for each in measured),
+            flops_range=(min(spread), max(spread)) if spread else (),
         ),
     )
 

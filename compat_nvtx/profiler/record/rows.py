@@ -1,13 +1,16 @@
 """A timing record and its rows."""
 
 import dataclasses
+import math
+import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from ...kinds import Phase, RangePath, Role, suffix_of
 from .costs import Costs, Kernel, Measured
 from .incidents import CompilerEvent, Ending
+from .step_log import Generation, HotLine, Overhead, Step, WallTime
 
 MAX_SAMPLES, MAX_SLOWEST = 32, 3
 Clock = Literal["cpu", "cuda", "mixed"]
@@ -80,18 +83,6 @@ class Row:
 
 
 @dataclasses.dataclass(frozen=True)
-class Function:
-    """A function that holds some of the time outside ranges."""
-
-    name: str
-    file: str
-    line: int
-    samples: int
-    share: float
-    """Of the time outside ranges, from 0 to 1."""
-
-
-@dataclasses.dataclass(frozen=True)
 class Compilations:
     """How long torch has compiled while timing was on."""
 
@@ -138,14 +129,17 @@ class Record:
     untimed_device: str | None = None
     """The kind of device, if any, on which the rows have only the time of launching the work."""
     whole_step: Row | None = None
-    pace: Row | None = None
-    """The time of a fixed piece of work after each step."""
+    """Its totals hold all the time of the steps. Its averages leave out evaluation and rollouts."""
+    step_log: tuple[Step, ...] = dataclasses.field(default=(), repr=False)
+    """A long run has a sample of its steps."""
+    wall_time: WallTime | None = None
+    overhead: Overhead | None = None
+    hot_lines: tuple[HotLine, ...] = ()
+    generation: Generation | None = None
+    """Only ``--auto`` knows these four."""
     compilations: Compilations | None = None
-    outside: tuple[Function, ...] = ()
     origin: Origin | None = None
     costs: Costs | None = None
-    usual_step_ms: float | None = None
-    """The mean of a step without the evaluations, if there were any."""
     ending: Ending | None = None
     compiler_events: tuple[CompilerEvent, ...] = ()
     world_size: int | None = None
@@ -166,6 +160,33 @@ class Record:
 
     def has_costs(self) -> bool:
         return self.costs is not None and any(row.measured for row in self.rows)
+
+
+def row_of_times(path: RangePath, steady_times: Iterable[float], **fields: Any) -> Row:
+    """Return a row with the quantiles of these calls.
+
+    Unless ``fields`` say more, they are all of its calls.
+    """
+    times = sorted(steady_times)
+    total, samples = sum(times), min(len(times), MAX_SAMPLES)
+    row = Row(
+        path=path,
+        count=len(times),
+        total_ms=total,
+        self_ms=total,
+        mean_ms=total / len(times) if times else None,
+        median_ms=statistics.median(times) if times else None,
+        p95_ms=times[math.ceil(len(times) * 95 / 100) - 1] if times else None,
+        share=None,
+        first_count=0,
+        first_ms=0,
+        compile_ms=0,
+        clock="cpu",
+        steady_ms=total,
+        samples_ms=tuple(times[int((index + 0.5) * len(times) / samples)] for index in range(samples)),
+        slowest_ms=tuple(times[-MAX_SLOWEST:]),
+    )
+    return dataclasses.replace(row, **fields)
 
 
 def in_tree_order(paths: Iterable[RangePath]) -> Iterator[RangePath]:
@@ -198,8 +219,6 @@ def with_shares(rows: Sequence[Row]) -> tuple[Row, ...]:
     def share(row: Row) -> float | None:
         parent = by_path.get(row.path[:-1])
         if row.unsplit_count or (parent and parent.unsplit_count):
-            return None
-        if row.kind == "outside" and row.total_ms and not row.steady_ms:  # its steady time is not known
             return None
         whole = parent.steady_ms if parent else of_all
         return min(row.steady_ms / whole, 1.0) if whole else 0.0

@@ -44,7 +44,8 @@ class _Lines:
         return tuple(dataclasses.replace(each, lines=tuple(map(self._line, each.lines))) for each in kernels)
 
     def _held(self, held: Held) -> Held:
-        return held if held.line is None else dataclasses.replace(held, line=self._line(held.line))
+        line, caller = (each and self._line(each) for each in (held.line, held.caller))
+        return dataclasses.replace(held, line=line, caller=caller)
 
     def of_row(self, row: Row) -> Row:
         if row.kernels:

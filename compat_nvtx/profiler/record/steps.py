@@ -1,172 +1,83 @@
-"""What one step does: which rows are in it and how often, its FLOPs, and its MFU."""
+"""Derive a step's FLOPs and MFU from the profiled steps and the step log. Nothing is ever scaled."""
 
 import dataclasses
+import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
 
-from ...kinds import RangePath
-from .costs import Costs, Kernel, StepWork
-from .rows import Record, Row, top_rows, unmeasured
-
-_NEARLY_ALL = 0.9
+from .costs import Costs, Flops, Kernel, ProfiledStep, StepWork
+from .rows import Record
+from .step_log import LIKE, Step
 
 
-class CallsInAStep(NamedTuple):
-    row: Row
-    calls: float
-    is_rare: bool
-
-
-def has_a_measured_step(record: Record) -> bool:
-    return any(row.measured and row.measured.calls_in_step for row in record.rows)
-
-
-def calls_in_a_step(record: Record, steps: int) -> list[CallsInAStep]:
-    """Each measured row, with its calls and whether they are rare, however long the run was."""
-    found: dict[RangePath, CallsInAStep] = {}
-    has_a_step = has_a_measured_step(record)
-    for row in record.rows:
-        if not (row.measured and row.count):
-            continue
-        parent = found.get(row.path[:-1])
-        if row.measured.calls_in_step:
-            found[row.path] = CallsInAStep(row, row.measured.calls_in_step, is_rare=False)
-        elif parent is None or row.kind == "shape":
-            is_rare = has_a_step or row.count / steps <= 0.5
-            # A trace has measured every call. Elsewhere, one call more in a longer run must not count.
-            calls = row.count / steps if record.is_a_trace else round(row.count / steps)
-            found[row.path] = CallsInAStep(row, 1 if is_rare else calls, is_rare)
-        elif (has_a_step and not parent.is_rare) or (_is_steady(parent.row) and not _is_steady(row)):
-            # It is no part of its parent's measured call.
-            found[row.path] = CallsInAStep(row, 0, parent.is_rare)
-        else:
-            found[row.path] = CallsInAStep(row, parent.calls * row.count / parent.row.count, parent.is_rare)
-    return list(found.values())
-
-
-def _is_steady(row: Row) -> bool:
-    return row.measured is not None and row.measured.is_steady
-
-
-def _is_evaluation(row: Row) -> bool:
-    return row.measured is not None and row.measured.is_evaluation
-
-
-def step_ms(record: Record) -> float | None:
-    """The mean time of a steady step. An evaluation is no part of that."""
-    step = record.whole_step
-    if step is None or step.mean_ms is None:
-        return None
-    if record.is_a_trace:
-        return (step.host_ms or 0) / step.count
-    return record.usual_step_ms or step.mean_ms
-
-
-class _StepFlops:
-    def __init__(self) -> None:
-        self.own = self.recomputed = 0.0
-        self.is_whole = True
-        self.timed_by_kind = Counter[tuple[str, int | None]]()
-        """The own FLOPs at the size of the timed calls, for each kind of peak and each device."""
-
-    def add(
-        self, kernels: Iterable[Kernel], calls: float = 1, timed_scale: float = 1, is_recomputed: bool = False
-    ) -> None:
-        for kernel in kernels:
-            if kernel.flops is None:
-                self.is_whole = False
-                continue
-            flops = kernel.flops * calls
-            recomputed = flops if is_recomputed else flops * kernel.recomputed
-            self.recomputed += recomputed
-            self.own += flops - recomputed
-            self.timed_by_kind[kernel.kind_of_peak, kernel.device_index] += round(
-                (flops - recomputed) * timed_scale
-            )
-
-
-def _mfu(
-    flops: Mapping[tuple[str, int | None], int], costs: Costs, milliseconds: float | None
-) -> float | None:
-    """The mean over the devices that multiply, each against its own peak."""
-    seconds_at_the_peak, devices = 0.0, set[int | None]()
-    for (kind, device), count in flops.items():
-        if count:
-            if (rate := costs.peak_rate(kind, device)) is None:
-                return None
-            seconds_at_the_peak += count / rate
-            devices.add(device)
-    if not milliseconds or not devices:
-        return None
-    return seconds_at_the_peak / (milliseconds / 1e3) / max(len(devices - {None}), 1)
-
-
-def _shares_of_steps(found: Iterable[CallsInAStep], record: Record) -> dict[RangePath, float | None]:
-    """In what share of the steps each row's calls come, since a step's time is the mean of them all.
-
-    None stands for work in some steps, of which it is not known whether they are in that mean.
-    """
-    shares: dict[RangePath, float | None] = {}
-    is_rare: dict[RangePath, bool] = {}
-    for each in found:
-        path, parent = each.row.path, each.row.path[:-1]
-        is_rare[path] = each.is_rare
-        goes_with_its_parent = each.row.kind != "shape" and is_rare.get(parent) == each.is_rare
-        shares[path] = shares[parent] if goes_with_its_parent else _own_share(each, record)
-    return shares
-
-
-def _own_share(each: CallsInAStep, record: Record) -> float | None:
-    row = each.row
-    if not each.is_rare:
-        whole_steps = record.steps_in_rows - 1  # the last may be only a part of one
-        if row.count >= _NEARLY_ALL * each.calls * whole_steps:
-            return 1
-        return row.count / record.steps_in_rows / each.calls
-    if not row.steady_count:
-        return 0
-    if row.kind == "shape" and record.whole_step is not None:  # such as the prefills of later prompts
-        return row.steady_count / max(record.whole_step.steady_count, 1)
-    return None
-
-
-def _recomputed_paths(rows: Iterable[Row]) -> set[RangePath]:
-    paths: set[RangePath] = set()
-    for row in rows:
-        if row.phase == "recompute" or row.path[:-1] in paths:
-            paths.add(row.path)
-    return paths
+def profiled_step(number: int, kernels: Iterable[tuple[Kernel, float, bool]]) -> ProfiledStep:
+    """Add up a step's FLOPs. Each kernel comes with its range's calls, and whether that range recomputes."""
+    own = Counter[tuple[str, int | None]]()
+    recomputed, is_whole = 0, True
+    for kernel, calls, is_recomputed in kernels:
+        if kernel.flops is None:
+            is_whole = False
+        elif kernel.flops:
+            flops = round(kernel.flops * calls)
+            again = flops if is_recomputed else round(flops * kernel.recomputed)
+            recomputed += again
+            own[kernel.kind_of_peak, kernel.device_index] += flops - again
+    flops_by_kind = tuple(Flops(kind, device, count) for (kind, device), count in own.items() if count)
+    return ProfiledStep(number, flops_by_kind, recomputed, is_whole)
 
 
 def with_step_work(record: Record) -> Record:
-    """Call it again whenever the peaks have changed."""
-    if record.costs is None or not record.has_costs() or not record.steps_in_rows:
+    """Return the record with its step's FLOPs and MFU. Call it again whenever the peaks have changed."""
+    if (costs := record.costs) is None:
         return record
-    found = [each for each in calls_in_a_step(record, record.steps_in_rows) if not _is_evaluation(each.row)]
-    if not any(each.calls and not each.is_rare for each in found):
-        return record
-    shares, recomputed = _shares_of_steps(found, record), _recomputed_paths(record.rows)
-    flops, is_estimate, is_uneven = _StepFlops(), False, False
-    flops.add(record.costs.kernels)
-    for row, calls, _ in found:
-        assert row.measured is not None
-        kernels, share = row.kernels or (), shares[row.path]
-        has_flops = any(kernel.flops != 0 for kernel in kernels)
-        if share is None and has_flops:
-            flops.is_whole = False
-        if not (share and calls):
-            continue
-        flops.add(kernels, calls * share, row.measured.timed_scale, row.path in recomputed)
-        is_estimate |= row.measured.is_estimate or (has_flops and share != 1)
-        # Inner rows, such as experts, may only share the same work in another way.
-        is_uneven |= row.measured.is_uneven and len(row.path) == 1
-    misses_a_range = any(row.count > record.steps_in_rows / 2 for row in unmeasured(top_rows(record.rows)))
-    step = StepWork(
-        flops=round(flops.own),
-        recomputed_flops=round(flops.recomputed),
-        mfu=None if is_uneven else _mfu(flops.timed_by_kind, record.costs, step_ms(record)),
-        is_whole=flops.is_whole and not (record.costs.is_partial or misses_a_range),
-        is_estimate=is_estimate,
-    )
-    return dataclasses.replace(record, costs=dataclasses.replace(record.costs, step=step))
+    if not costs.profiled:  # an MFU that was stored without them would be of other peaks
+        step = costs.step and dataclasses.replace(costs.step, mfu=None)
+    else:
+        first = costs.profiled[0]
+        is_exact = not costs.inputs_vary and all(each.total == first.total for each in costs.profiled)
+        mfu, share = _mfu(costs, record.step_log)
+        step = StepWork(
+            flops=first.total if is_exact else None,
+            recomputed_flops=first.recomputed if is_exact else 0,
+            mfu=mfu,
+            is_whole=all(each.is_whole for each in costs.profiled),
+            is_estimate=not is_exact,
+            share_of_steps=share,
+        )
+    return dataclasses.replace(record, costs=dataclasses.replace(costs, step=step))
+
+
+def like_steps(step: Step, log: Sequence[Step]) -> list[Step]:
+    """Return the steady steps that have this one's ranges, and inputs of about its sizes."""
+    return [each for each in log if each.is_steady and each.is_like(step)]
+
+
+def _mfu(costs: Costs, log: Sequence[Step]) -> tuple[float | None, float]:
+    """Return the MFU of the steady steps that are like a profiled one, and their share of all
+    steady steps.
+    """
+    logged = {step.number: step for step in log}
+    samples = [(logged[each.number], each) for each in costs.profiled if each.number in logged]
+    at_the_peak: dict[Step, float] = {}
+    for step, profiled in samples:
+        twins = [other for other_step, other in samples if other_step.inputs == step.inputs]
+        if not all(math.isclose(profiled.total, other.total, rel_tol=LIKE) for other in twins):
+            continue  # the work depends on something that the log does not see, such as a growing cache
+        if (milliseconds := _ms_at_the_peak(profiled, costs)) is not None:
+            for each in like_steps(step, log):
+                if each not in at_the_peak or each.inputs == step.inputs:
+                    at_the_peak[each] = milliseconds
+    if not (taken := sum(step.ms for step in at_the_peak)):
+        return None, 0
+    return sum(at_the_peak.values()) / taken, len(at_the_peak) / sum(step.is_steady for step in log)
+
+
+def _ms_at_the_peak(step: ProfiledStep, costs: Costs) -> float | None:
+    """Return how long the step's FLOPs would take at the peak, as a mean over the devices that multiply."""
+    seconds = 0.0
+    for flops in step.flops:
+        if (rate := costs.peak_rate(flops.kind, flops.device_index)) is None:
+            return None
+        seconds += flops.count / rate
+    devices = {flops.device_index for flops in step.flops} - {None}
+    return seconds * 1e3 / max(len(devices), 1) or None

@@ -62,7 +62,7 @@ def _counts_of_kernels(kernels: Iterable[Kernel]) -> list[float | None]:
 def _counts_of(costs: Costs) -> list[float | None]:
     counts = _counts_of_kernels((*costs.kernels, *costs.graphs))
     if (memory := costs.memory) is not None:
-        counts += [memory.margin, memory.peak.size, *(held.size for held in memory.holders)]
+        counts += [memory.peak.size, *(held.size for held in memory.holders)]
         counts.append(None if memory.growth is None else memory.growth.held.size)
     return counts
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from ...kinds import COLLECTIVE, GARBAGE, MIXED, OUTSIDE, OVERFLOW, REPLAY, Phase, suffix_of
 from ...util.blanking import blanked_line
+from ...util.signals import ignoring
 from ...util.typed_json import from_json
 from .rows import Compilations, Record, Row, top_rows
 from .sources import with_sources
@@ -22,6 +23,8 @@ def upgraded(content: dict[str, Any], version: int, where: str) -> Record:
         _rename_endings(content)
     if version <= 4 and isinstance(costs := content.get("costs"), dict):
         costs["counted_by"] = "0.3" if costs.pop("counting", 1) == 2 else "0.2"
+    if version <= 4:
+        _without_guesses(content)
     record = from_json(Record, content, where)
     if version <= 1:
         record = dataclasses.replace(record, rows=_with_host_and_steady_times(record.rows))
@@ -31,6 +34,36 @@ def upgraded(content: dict[str, Any], version: int, where: str) -> Record:
         record = dataclasses.replace(record, rows=tuple(map(_with_kind, record.rows)))
         record = _without_secrets(record, short_files)
     return record
+
+
+def _dicts(value: object) -> list[dict[str, Any]]:
+    """Return the objects in a JSON value. Anything else is left for the parser to refuse."""
+    return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, dict)]
+
+
+def _without_guesses(content: dict[str, Any]) -> None:
+    """These formats had no step log.
+
+    They scaled costs, gauged a CPU's memory and timed the machine's pace.
+    """
+    content.pop("pace", None)
+    usual_step_ms, functions = content.pop("usual_step_ms", None), _dicts(content.pop("outside", None))
+    for step in _dicts(content.get("whole_step")):
+        step["mean_ms"] = usual_step_ms or step.get("mean_ms")
+    for row in _dicts(content.get("rows")):
+        for measured in _dicts(row.get("measured")):
+            measured.pop("timed_scale", None), measured.pop("is_uneven", None)
+        if functions and row.get("path") == [OUTSIDE.name]:
+            with ignoring(KeyError, TypeError):
+                content["hot_lines"] = [_hot_line(each, row["self_ms"]) for each in functions]
+    for costs in _dicts(content.get("costs")):
+        for memory in _dicts(costs.get("memory")):
+            memory["is_lower_bound"] = bool(memory.pop("margin", 0))
+
+
+def _hot_line(function: dict[str, Any], outside_ms: float) -> dict[str, object]:
+    source = {"line": f"{function['file']}:{function['line']}", "text": ""}
+    return {"path": [], "ms": function["share"] * outside_ms, "function": function["name"], "source": source}
 
 
 def _rename_endings(content: dict[str, Any]) -> None:

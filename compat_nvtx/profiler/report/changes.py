@@ -39,6 +39,7 @@ class Readings(NamedTuple):
     mean: Reading
     quartile: Reading
     recurring: Reading
+    paired: Reading
 
 
 @dataclasses.dataclass(eq=False)
@@ -60,6 +61,8 @@ class Change:
     members: list["Change"] = dataclasses.field(default_factory=list)
     """Each range of a folded group."""
     rows: Sequence[RangePath] = ()
+    paired: Reading | None = None
+    """This is by the ratios of like steps, for the whole step and its outermost ranges."""
     has_rare_work: bool = True
     """False if the whole step has not changed. A row's few slow calls then only came from another row."""
 
@@ -68,16 +71,18 @@ class Change:
         before, after = self.before or Estimate(), self.after or Estimate()
         mean = Reading(before.mean, after.mean)
         recurring = Reading(before.recurring, after.recurring) if self.has_rare_work else mean
-        return Readings(mean, Reading(before.quartile, after.quartile), recurring)
+        return Readings(mean, Reading(before.quartile, after.quartile), recurring, self.paired or mean)
 
     @property
     def reading(self) -> Reading:
-        """The one with the greatest significant rise, or else a significant one, or else the mean."""
+        """Return a significant one that agrees with the figures shown, or any significant one, or
+        the mean.
+        """
         significant = [reading for reading in self.readings if reading.is_significant]
         if not significant:
             return self.readings.mean
-        steepest = max(significant, key=lambda reading: reading.ratio)
-        return steepest if steepest.ratio > 1 else significant[0]
+        agreeing = [reading for reading in significant if reading.rise * self.rise >= 0] or significant
+        return max(agreeing, key=lambda reading: reading.ratio) if self.rise > 0 else agreeing[0]
 
     @property
     def rise(self) -> float:
@@ -120,6 +125,8 @@ class Change:
             return "partly fused"
         if not self.reading.is_significant:
             return "within noise"
+        if self.reading.rise * self.rise < 0:  # most calls went one way, and a few pulled the mean the other
+            return "unclear"
         return "slower" if self.reading.rise > 0 else "faster"
 
     def walk(self) -> Iterator["Change"]:
@@ -136,6 +143,7 @@ def regressions(whole: Change, percent: float) -> list[Change]:
         _MATTERS * step.mean.value,
         _MATTERS * step.quartile.value,
         max(_MATTERS, percent / 100) * step.mean.value,
+        _MATTERS * step.mean.value,
     ]
 
     def has_regressed(change: Change, parent: Change) -> bool:

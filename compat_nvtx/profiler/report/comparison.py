@@ -11,12 +11,12 @@ from ...util.errors import InputError
 from ..record.merging import regroup
 from ..record.rows import Compilations, Origin, Record, Row, in_tree_order, top_rows
 from . import estimates
-from .changes import Change
-from .estimates import Estimate, Slowness, around, summed
+from .changes import Change, Reading
+from .estimates import Estimate, around, summed
 from .folding import Folding, Group
+from .like_steps import LikeSteps, PairedTimes
 
 RECOMPILING = "(recompiling)"
-_SAME_PACE = 0.05
 
 
 class Unit(NamedTuple):
@@ -59,16 +59,13 @@ def differences(before: Record, after: Record) -> list[Difference]:
 class _Side:
     """The times of one record's rows in one unit."""
 
-    def __init__(
-        self, record: Record, units: int, other: Record, others_units: int, slowness: Slowness
-    ) -> None:
+    def __init__(self, record: Record, units: int, other: Record, others_units: int) -> None:
         self.record, self.units = record, units
         self.rows = {row.path: row for row in record.rows}
         self._others_counts = {row.path: row.count for row in other.rows}
         self._most_units = max(units, others_units)
         self._has_samples = _has_samples(record) and _has_samples(other)
-        self._slowness = slowness
-        self._times = {path: time.at_pace(slowness) for path, time in self._times_of_rows().items()}
+        self._times = self._times_of_rows()
 
     def _times_of_rows(self) -> dict[RangePath, Estimate]:
         found: dict[RangePath, Estimate] = {}
@@ -114,7 +111,7 @@ class _Side:
         step = self.record.whole_step
         if step is None or not step.samples_ms:
             return None
-        return estimates.by_samples(step).at_pace(self._slowness)
+        return estimates.by_samples(step)
 
 
 def _has_samples(record: Record) -> bool:
@@ -129,10 +126,9 @@ class Comparison:
         if not any(row.count and row.path in later_paths for row in before.rows):
             raise InputError("the two records have no range in common")
         self.before, self.after, self.unit = before, after, unit_of(before, after)
-        self.slowness = _slowness(before, after)
-        """B's times are divided by this."""
-        self._a = _Side(before, self.unit.count_before, after, self.unit.count_after, Slowness())
-        self._b = _Side(after, self.unit.count_after, before, self.unit.count_before, self.slowness)
+        self.like_steps = LikeSteps(before.step_log, after.step_log)
+        self._a = _Side(before, self.unit.count_before, after, self.unit.count_after)
+        self._b = _Side(after, self.unit.count_after, before, self.unit.count_before)
         self._fused = {path for path, _ in _fusions(before) ^ _fusions(after)}
         self._either = self._b.rows | self._a.rows
         self._folding = Folding([self._either[path] for path in in_tree_order(self._either)])
@@ -149,7 +145,7 @@ class Comparison:
         return {change.path}
 
     def _change(self, name: str, shown_path: str, paths: Sequence[RangePath]) -> Change:
-        return Change(
+        change = Change(
             name,
             shown_path,
             before=self._a.time_of(paths),
@@ -160,6 +156,17 @@ class Comparison:
             is_remainder=self._either[paths[0]].kind == "outside",
             rows=paths,
         )
+        return self._with_pairs(change, self.like_steps.of_ranges(paths))
+
+    def _with_pairs(self, change: Change, times: PairedTimes | None) -> Change:
+        """Where the inputs vary, only the paired steps are judged and shown."""
+        if times is None or change.before is None or change.after is None or not self.unit.is_a_step:
+            return change
+        change.paired = paired = Reading(around(times.before).mean, times.ratio.times(times.before))
+        if self.like_steps.inputs_vary:
+            change.before = Estimate(paired.before, paired.before, change.before.recurring, times.before)
+            change.after = Estimate(paired.after, paired.after, change.after.recurring, times.after)
+        return change
 
     def _of_group(self, group: Group) -> Change:
         paths = [row.path for row in group.rows]
@@ -184,7 +191,8 @@ class Comparison:
             inside.append(recompiling)
             before = summed([before, recompiling.before or Estimate()])
             after = summed([after, recompiling.after or Estimate()])
-        return Change(WHOLE_STEP, WHOLE_STEP, before, after, inside=inside, rows=[()])
+        whole = Change(WHOLE_STEP, WHOLE_STEP, before, after, inside=inside, rows=[()])
+        return whole if recompiling else self._with_pairs(whole, self.like_steps.of_steps())
 
     def _recompiling(self) -> Change | None:
         """The time of compilations varies, so it counts only where their number has changed."""
@@ -234,18 +242,6 @@ def with_paired_roots(before: Record, after: Record) -> Record:
         costs = dataclasses.replace(costs, memory=memory)
     rows = tuple(dataclasses.replace(row, path=renamed(row.path)) for row in after.rows)
     return dataclasses.replace(after, rows=rows, costs=costs)
-
-
-def _slowness(before: Record, after: Record) -> Slowness:
-    def by_the_cpu(record: Record) -> dict[RangePath, Row]:
-        return {row.path: row for row in record.rows if row.samples_ms and row.clock == "cpu"}
-
-    later = by_the_cpu(after)
-    pairs = [(row, later[path]) for path, row in by_the_cpu(before).items() if path in later]
-    if not (before.pace and after.pace and pairs):
-        return Slowness()
-    found = estimates.slowness((before.pace, after.pace), pairs)
-    return found if max(abs(factor - 1) for factor in found) > _SAME_PACE else Slowness()
 
 
 def _shapes(record: Record) -> set[str]:

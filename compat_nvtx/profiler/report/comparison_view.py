@@ -8,7 +8,7 @@ from .changes import Change
 from .comparison import Comparison, Difference, differences, goes_on
 from .counts import CountComparison
 from .document import Block, Column, Entry, Node, Notes, Ranking, Section, Table, Tree
-from .estimates import Estimate, Slowness
+from .estimates import Estimate
 from .refusals import refusals_of_times
 
 _COLUMNS = (
@@ -95,13 +95,12 @@ class ComparisonView:
         return Ranking("reasons", "How the work has changed", entries[: top + 1])
 
     def _method(self) -> Iterator[str]:
-        unit, slowness = self._comparison.unit, self._comparison.slowness
+        unit, like_steps = self._comparison.unit, self._comparison.like_steps
         counts = f"{unit.count_before:,} and {unit.count_after:,}"
         yield f"A and B are the mean time in {shortened(unit.name, 72)}, of {counts}."
-        if slowness != Slowness():
-            factor = max(slowness, key=lambda each: abs(each - 1))
-            change = f"{factor - 1:.0%} slower" if factor > 1 else f"{1 - factor:.0%} faster"
-            yield f"The machine ran {change} during B. The verdicts allow for that."
+        if like_steps.inputs_vary and self._comparison.whole.paired:
+            pairs = len(like_steps.pairs)
+            yield f"The inputs vary, so the step and its top rows are of {pairs:,} pairs of like steps."
 
     def _notes(self) -> Iterator[str]:
         before, after = self._comparison.before, self._comparison.after

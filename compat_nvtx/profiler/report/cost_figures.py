@@ -4,12 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ...util.tables import shortened, some_of
+from ...util.tables import shortened, si, some_of
 from ..record.costs import BYTES, Costs, Kernel, Memory
 from ..record.merging import merge_rows
 from ..record.rows import unmeasured
 from .folding import Folding, Group
-from .limits import Gain, Limits
+from .limits import Limits, time_of
 
 
 class Amount(NamedTuple):
@@ -34,6 +34,7 @@ class Holder(NamedTuple):
     size: int
     line: str | None = None
     group: Group | None = None
+    caller: str | None = None
 
 
 class CostFigures:
@@ -48,10 +49,10 @@ class CostFigures:
         row = group.merged if len(rows) == len(group.rows) else merge_rows(rows, ())
         assert row.measured is not None
         measured, load = row.measured, self._limits.load(group)
-        time = 0 if measured.is_uneven else row.steady_ms  # which would be that of other work
+        time = time_of(group) if measured.is_estimate else row.steady_ms
 
         def amount(known: int, whole: int | None) -> Amount:
-            a_second = known * measured.timed_scale * row.count / time * 1e3 if time else None
+            a_second = known * row.count / time * 1e3 if time else None
             return Amount(known, a_second, is_whole=whole is not None, is_estimate=measured.is_estimate)
 
         return Figures(
@@ -63,24 +64,17 @@ class CostFigures:
             kept_bytes=row.kept_bytes,
         )
 
-    def gains(self, top: int) -> list[tuple[Group, Gain]]:
-        gains = {}
-        for group in self._folding.groups:
-            if (gain := self._limits.gain(group)) and gain.milliseconds:
-                gains[group] = gain
-        largest = sorted(gains, key=lambda group: -gains[group].milliseconds)[:top]
-        return [(group, gains[group]) for group in largest]
-
     def holders(self, memory: Memory, top: int) -> list[Holder]:
         """What made up the peak of memory, largest first. Numbered siblings are one."""
         sizes_by_line = defaultdict[str, Counter[str | None]](Counter)
-        groups = {}
+        groups, callers = {}, {held.line: held.caller for held in reversed(memory.holders)}
         for held in memory.holders:
             sizes_by_line[self._folding.name_at(held.path)][held.line] += held.size
             groups[self._folding.name_at(held.path)] = self._folding.group_of.get(held.path)
         holders = [
-            Holder(name, sizes.total(), max(sizes, key=sizes.__getitem__), groups[name])
+            Holder(name, sizes.total(), line, groups[name], callers[line])
             for name, sizes in sizes_by_line.items()
+            for line, _ in sizes.most_common(1)
         ]
         holders.sort(key=lambda holder: -holder.size)
         older = [Holder(part.name, part.size) for part in memory.older]
@@ -113,8 +107,13 @@ class CostFigures:
             yield "Code compiled with ranges off, or by torch before 2.6, does not say what it costs."
         rows = [row for group in groups for row in group.rows if row.count and row.kind != "garbage"]
         short_path = self._folding.short_path
-        if uneven := [short_path(row.path) for row in rows if row.measured and row.measured.is_uneven]:
-            yield f"Calls differ in their work, so ~ marks one call's, with no rates: {some_of(uneven, 1)}."
+        if samples := [row for row in rows if row.measured and row.measured.is_estimate]:
+            spread = next((row for row in samples if row.measured and row.measured.flops_range), None)
+            text = "~ marks one profiled call's costs, as calls differ. Its rates go by its kernels' times."
+            if spread and spread.measured:
+                low, high = map(si, spread.measured.flops_range)
+                text += f" {shortened(short_path(spread.path))} had {low} to {high} FLOPs."
+            yield text
         elif any(self._limits.load(group).is_impossible(group.merged.steady_ms) for group in groups):
             yield "Some FLOP/s are far above the peak: the measured call was large, or the peak is wrong."
         early = dict.fromkeys(row.path for row in rows if row.measured and not row.measured.is_steady)

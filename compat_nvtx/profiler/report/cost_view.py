@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from ...util.tables import Cell, in_bytes, milliseconds, si
+from ...util.tables import Cell, in_bytes, si
 from ..record.costs import BYTES, Costs, Memory
 from .cost_figures import Amount, CostFigures
 from .document import Chart, Column, Entry, Node, Ranking
@@ -64,35 +64,16 @@ class CostView:
         if missing := self._figures.missing_peaks():
             yield f"No peak is known for {', '.join(missing)}; give it as in `--peak {missing[0]}=2e12`."
 
-    def gains(self, nodes: Mapping[Group, Node], whole_ms: float, steps: int, top: int) -> Ranking:
-        entries = [
-            Entry(
-                figures=[
-                    f"{gain.milliseconds / (whole_ms or 1):.1%}",
-                    milliseconds(gain.milliseconds / max(steps, 1)),
-                ],
-                name=group.path,
-                node=nodes[group],
-                bound=gain.bound or "?",
-                sources=self._costs.sources_at(gain.lines),
-            )
-            for group, gain in self._figures.gains(top)
-        ]
-        hint = "by a range's own time less what its matmuls need at the peak"
-        return Ranking(
-            "gains", "Most time to gain in a step" if steps > 1 else "Most time to gain", entries, hint
-        )
-
     def peak(self, memory: Memory, nodes: Mapping[Group, Node], top: int) -> Ranking:
         where = f"on {memory.device or self._costs.device}, in {self._folding.name_at(memory.peak.path)}"
-        size = f"~{in_bytes(memory.peak.size)}" if memory.margin else in_bytes(memory.peak.size)
-        lead = Entry([size], where, sources=self._costs.sources_at([memory.peak.line]))
+        size = f">={in_bytes(memory.peak.size)}" if memory.is_lower_bound else in_bytes(memory.peak.size)
+        lead = Entry([size], where, sources=self._costs.sources_at([memory.peak.caller, memory.peak.line]))
         entries = [
             Entry(
                 figures=[in_bytes(holder.size)],
                 name=holder.name,
                 node=None if holder.group is None else nodes[holder.group],
-                sources=self._costs.sources_at([holder.line]),
+                sources=self._costs.sources_at([holder.caller, holder.line]),
             )
             for holder in self._figures.holders(memory, top)
         ]

@@ -71,7 +71,7 @@ class Culprit(NamedTuple):
 class CountComparison:
     def __init__(self, before: Record, after: Record, only: Collection[RangePath] | None = None) -> None:
         """With ``only``, it counts those ranges and the ones inside them."""
-        self.before, self.after = before, after
+        self.before, self.after, self._only = before, after, only
         self.unit = unit_of(_without_a_lone_step(before), _without_a_lone_step(after))
         self._a = Tally(before, self.unit.count_before, only)
         self._b = Tally(after, self.unit.count_after, only)
@@ -87,7 +87,21 @@ class CountComparison:
         usual = [self._count(Counted(name)) for name in names]
         rare = [self._count(Counted(name, is_rare=True)) for name in names]
         usual = [count for count in usual if count.counted.name != GROWTH or count.before or count.after]
-        return usual + [count for count in rare if count.before or count.after]
+        return usual + self._of_later_steps() + [count for count in rare if count.before or count.after]
+
+    def _of_later_steps(self) -> list[Count]:
+        """The rows are of the first profiled step, and work that starts late shows only in the last."""
+        first, second = (
+            {each.number: each.total for each in (side.costs or Costs()).profiled}
+            for side in (self.before, self.after)
+        )
+        common = sorted(first.keys() & second.keys())
+        if self._only is not None or all(
+            len({side[number] for number in common}) < 2 for side in (first, second)
+        ):
+            return []
+        last = common[-1]
+        return [Count(Counted(FLOPS), first[last], second[last], title=f"FLOPs of step {last:,}")]
 
     def _count(self, counted: Counted) -> Count:
         before, after = self._a.amounts[counted], self._b.amounts[counted]
@@ -190,7 +204,4 @@ def _gaps(record: Record) -> Iterator[str]:
     if missed := unmeasured(rows):
         yield f"ranges that were not measured: {len(missed):,}."
     costs = record.costs or Costs()
-    growth = costs.memory and costs.memory.growth
-    if growth and not growth.held.line and costs.device == "cpu":
-        yield f"memory grows by {in_bytes(growth.held.size)} a step. It has no line, and so is not judged."
     yield from costs.notes

@@ -89,7 +89,6 @@ class Entry:
     name: str
     node: Node | None = None
     """This is the tree row that the entry refers to."""
-    bound: str | None = None
     remark: str = ""
     sources: Sequence[Source] = ()
 

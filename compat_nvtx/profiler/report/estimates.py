@@ -2,12 +2,12 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..record.rows import Row
 
-_Z = 2.58  # for an interval of 99%
+Z = 2.58  # for an interval of 99%
 _TRIMMED = 0.1
 _FEWEST_CALLS, _MARGIN_OF_FEW = 5, 1.25
 # For a normal distribution: half the interquartile range, over the distance from the median to p95.
@@ -25,13 +25,6 @@ class Interval(NamedTuple):
     def plus(self, other: "Interval") -> "Interval":
         """The margins add up too, since the calls of one run have met the same machine."""
         return Interval(self.low + other.low, self.value + other.value, self.high + other.high)
-
-
-class Slowness(NamedTuple):
-    """How many times as long the machine took in one run as in another, by two statistics."""
-
-    mean: float = 1
-    quartile: float = 1
 
 
 class Estimate(NamedTuple):
@@ -55,14 +48,6 @@ class Estimate(NamedTuple):
             self.shown * factor,
         )
 
-    def at_pace(self, slowness: Slowness) -> "Estimate":
-        return Estimate(
-            mean=self.mean.times(1 / slowness.mean),
-            quartile=self.quartile.times(1 / slowness.quartile),
-            recurring=self.recurring.times(1 / slowness.mean),
-            shown=self.shown,
-        )
-
 
 def around(value: float, margin: float = 0) -> Estimate:
     interval = Interval(value - margin, value, value + margin)
@@ -79,25 +64,6 @@ def summed(estimates: Iterable[Estimate]) -> Estimate:
             shown=total.shown + each.shown,
         )
     return total
-
-
-def slowness(pace: tuple[Row, Row], rows: Sequence[tuple[Row, Row]]) -> Slowness:
-    """What both the fixed work and the typical row show, since either alone can change for other reasons."""
-    of_pace, of_rows = _slowness_of(*pace), [_slowness_of(*pair) for pair in rows]
-    return Slowness(
-        mean=statistics.median([1, of_pace.mean, statistics.median(each.mean for each in of_rows)]),
-        quartile=statistics.median(
-            [1, of_pace.quartile, statistics.median(each.quartile for each in of_rows)]
-        ),
-    )
-
-
-def _slowness_of(before: Row, after: Row) -> Slowness:
-    def ratio(one: Interval, other: Interval) -> float:
-        return other.value / one.value if one.value and other.value else 1
-
-    first, second = by_samples(before), by_samples(after)
-    return Slowness(ratio(first.mean, second.mean), ratio(first.quartile, second.quartile))
 
 
 def by_mean(row: Row) -> Estimate:
@@ -131,11 +97,11 @@ def _trimmed_mean(samples: tuple[float, ...]) -> Interval:
     clamped = [min(max(sample, kept[0]), kept[-1]) for sample in samples]
     centre, mean = statistics.fmean(clamped), statistics.fmean(kept)
     error = math.sqrt(sum((each - centre) ** 2 for each in clamped) / (len(kept) * (len(kept) - 1)))
-    return Interval(mean - _Z * error, mean, mean + _Z * error)
+    return Interval(mean - Z * error, mean, mean + Z * error)
 
 
 def _lower_quartile(samples: tuple[float, ...]) -> Interval:
     """The interval is by the ranks alone, so it assumes no distribution."""
-    rank, margin = (len(samples) - 1) / 4, _Z * math.sqrt(len(samples) * 3 / 16)
+    rank, margin = (len(samples) - 1) / 4, Z * math.sqrt(len(samples) * 3 / 16)
     low, high = max(math.floor(rank - margin), 0), min(math.ceil(rank + margin), len(samples) - 1)
     return Interval(samples[low], samples[round(rank)], samples[high])

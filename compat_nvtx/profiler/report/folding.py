@@ -57,6 +57,14 @@ class Group:
         inside = sum(row.steady_ms * row.part_in_parent for group in self.inside for row in group.rows)
         return max(self.merged.steady_ms - inside, 0)
 
+    def holds_backward(self) -> bool:
+        """Return whether this is the range around a backward pass, at whose end DDP waits for its
+        gradients.
+        """
+        return self.merged.phase != "backward" and any(
+            each.merged.phase == "backward" for each in self.inside
+        )
+
     def slow_sibling(self) -> str | None:
         """Return the sibling that is much slower than the others, if there is one."""
         usual, at_least = defaultdict[str, float](float), defaultdict[str, float](float)

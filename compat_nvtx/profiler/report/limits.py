@@ -1,4 +1,4 @@
-"""How far a group of rows is from the hardware's limits, and how much of its time could be gained."""
+"""Tell what bounds a group of rows, and how far it is from the hardware's limits."""
 
 import dataclasses
 import math
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..record.costs import BYTES, Costs, Kernel
 from ..record.rows import Row
-from .folding import Group
+from .folding import Group, walk
 
 _LAUNCH_MS = 0.005
 """About what it takes to launch a kernel or an op. One whose work needs less is overhead."""
@@ -66,7 +66,7 @@ class Load:
             return "transfer" if self.transfer > self.communication else "communication"
         is_near_a_limit = self._on_each_device(max(self.compute, self.memory)) > milliseconds / 2 > 0
         if in_kernels < taken / 2 and not is_near_a_limit:
-            return "overhead"
+            return "host"
         if self.unjudged >= self.judged and (self.unjudged or not is_near_a_limit):
             return None
         return "compute" if self.compute >= self.memory else "memory"
@@ -80,15 +80,13 @@ class Load:
         return min(self._on_each_device(max(self.compute, self.memory)) / milliseconds, 1)
 
 
-class Gain(NamedTuple):
-    milliseconds: float
-    bound: str | None
-    lines: tuple[str, ...]
-
-
-def _calls(row: Row) -> float:
-    """What one call's kernels are multiplied by, to be the work of the row's steady time."""
-    return row.count * (row.measured.timed_scale if row.measured else 1)
+def time_of(group: Group, *, is_own: bool = False) -> float:
+    """Return the time to hold a group's costs against. For a sample, only its own kernels' times will do."""
+    if not any(row.measured and row.measured.is_estimate for row in group.rows):
+        return group.own_ms if is_own else group.merged.steady_ms
+    groups = [group] if is_own else walk([group])
+    rows = [row for each in groups for row in each.rows]
+    return sum((kernel.time_ms or 0) * row.count for row in rows for kernel in row.kernels or ())
 
 
 def _holds_replays(group: Group) -> bool:
@@ -109,28 +107,19 @@ class Limits:
                 self._loads[group].unjudged = math.inf
         return self._loads[group]
 
-    def gain(self, group: Group) -> Gain | None:
-        """Of its own time. None if nothing is known of that."""
-        if _holds_replays(group):
-            return None
-        needed = 0.0
-        by_kernels = defaultdict[tuple[str, ...], float](float)
-        by_host = defaultdict[tuple[str, ...], float](float)
+    def own_bound(self, group: Group) -> str | None:
+        time = time_of(group, is_own=True)
+        return self._own_load(group).bound(time) if time and not _holds_replays(group) else None
+
+    def slowest_lines(self, group: Group, bound: str | None) -> tuple[str, ...]:
+        """Return the lines at which the profiled call spent the most of the group's own time."""
+        times = defaultdict[tuple[str, ...], float](float)
         for row in group.rows:
-            if row.measured is None or row.unsplit_count:
-                return None
-            for kernel in row.kernels or ():
-                least = self._needed_ms(kernel)
-                if least is None or (least and row.measured.is_uneven):
-                    return None
-                needed += least * _calls(row)
-                taken = kernel.time_ms or max(self._at_the_peak(kernel, kernel.kind_of_peak) or [0])
-                by_kernels[kernel.lines] += (taken - least) * _calls(row)
-            if row.measured.slowest_line:
-                by_host[(row.measured.slowest_line,)] += row.self_ms
-        bound = self._own_load(group).bound(group.own_ms)
-        by_lines = by_host if bound == "overhead" else by_kernels
-        return Gain(max(group.own_ms - needed, 0), bound, max(by_lines, key=by_lines.__getitem__, default=()))
+            if bound == "host" and row.measured and row.measured.slowest_line:
+                times[(row.measured.slowest_line,)] += row.self_ms
+            for kernel in () if bound == "host" else row.kernels or ():
+                times[kernel.lines] += (kernel.time_ms or 0) * row.count
+        return max(times, key=times.__getitem__, default=())
 
     def _at_the_peak(self, kernel: Kernel, dtype: str) -> AtThePeak | None:
         if kernel.flops is None or kernel.bytes_moved is None or kernel.device != self._device:
@@ -144,7 +133,9 @@ class Limits:
     def _own_load(self, group: Group) -> Load:
         load = Load()
         for row in group.rows:
-            if row.measured and self._device == "cpu":
+            if row.kind == "collective":
+                load.communication += row.steady_ms
+            elif row.measured and self._device == "cpu":
                 load.measured += row.measured.host_ms * row.count
             for kernel in row.kernels or ():
                 load += self._load_of(kernel, row)
@@ -152,27 +143,17 @@ class Limits:
 
     def _load_of(self, kernel: Kernel, row: Row) -> Load:
         if kernel.route == "transfer":
-            return Load(transfer=(kernel.time_ms or 0) * _calls(row))
+            return Load(transfer=(kernel.time_ms or 0) * row.count)
         if kernel.route == "communication":
-            return Load(communication=(kernel.time_ms or 0) * _calls(row))
+            return Load(communication=(kernel.time_ms or 0) * row.count)
         least, launching = self._at_the_peak(kernel, kernel.kind_of_peak), _LAUNCH_MS * kernel.count
         if least is None:
             if kernel.time_ms is None:
                 return Load(unjudged=math.inf)
-            return Load(unjudged=kernel.time_ms * _calls(row)) if kernel.time_ms >= launching else Load()
-        load = Load(compute=least.compute * _calls(row), memory=least.memory * _calls(row))
+            return Load(unjudged=kernel.time_ms * row.count) if kernel.time_ms >= launching else Load()
+        load = Load(compute=least.compute * row.count, memory=least.memory * row.count)
         load.devices = frozenset([kernel.device_index])
         if max(least) >= launching:
             # With no time, a kernel may have taken all of the range's.
-            load.judged = row.steady_ms if kernel.time_ms is None else kernel.time_ms * _calls(row)
+            load.judged = row.steady_ms if kernel.time_ms is None else kernel.time_ms * row.count
         return load
-
-    def _needed_ms(self, kernel: Kernel) -> float | None:
-        """Only matmuls are needed, in float32 at most. Any other kernel could be fused into one, or go."""
-        if kernel.flops == 0:
-            return 0
-        dtype = kernel.kind_of_peak
-        least = self._at_the_peak(kernel, "float32" if dtype == "float64" else dtype)
-        if least is None:
-            return kernel.time_ms
-        return max(least.compute, least.memory / 2 if dtype == "float64" else least.memory)

@@ -4,10 +4,10 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
-from ...kinds import OUTSIDE
 from ...util.tables import Cell, milliseconds, shortened, time_cell
 from ..record.rows import Origin, Record
 from . import cost_view, notes, summary
+from .advice import Advice
 from .cost_view import CostView
 from .document import (
     Block,
@@ -26,7 +26,6 @@ from .document import (
 from .folding import Folding, Group
 from .kernels_view import kernel_entries
 
-_WORTH_A_LOOK = 0.05
 _HINT = "A total is of all calls, and a share is of the parent. Costs are of one call, with all inside it."
 _NEGLIGIBLE_MS, _NEGLIGIBLE_SHARE = 0.02, 0.001
 _FIRST_CALLS = Column("", is_text=True, spare=9, shows_in="text")
@@ -63,6 +62,7 @@ class _Overview:
         self._whole_ms = sum(group.merged.steady_ms for group in self._folding.top)
         self._clocks = {row.clock for row in record.rows if row.count} or {"cpu"}
         self._costs = None if record.costs is None else CostView(record.costs, self._folding)
+        self._advice = Advice(record, self._folding)
         self._nodes: dict[Group, Node] = {}
         self.top_nodes = [self._node(group) for group in self._folding.top]
 
@@ -81,20 +81,19 @@ class _Overview:
 
     def summary(self) -> list[Statement]:
         record, name_at = self._record, self._folding.name_at
-        statements = [*summary.of_ending(record, name_at), *summary.of_step(record)]
+        statements = list(summary.of_ending(record, name_at))
+        if self._options.top and self._has_steady_times():
+            statements += summary.of_advice(self._advice)
+        statements += [*summary.of_wall_time(record), *summary.of_step(record)]
         if record.costs and record.costs.memory:
             statements += summary.of_memory(record.costs, record.costs.memory, name_at)
-        statements += summary.of_compiler(record)
-        if (
-            self._costs
-            and self._options.top
-            and (gains := self._costs.gains(self._nodes, self._whole_ms, 1, 1).entries)
-        ):
-            (first,) = gains
-            why = "" if first.bound in (None, "?") else f", which is bound by {first.bound}"
-            text = f"Look first at {shortened(first.name, 56)}{why}. Up to {first.figures[0]} can go."
-            statements.append(Statement(text, first.sources[:1]))
-        return statements
+        return [*statements, *summary.of_compiler(record)]
+
+    def _has_steady_times(self) -> bool:
+        """A job that has died in its first step gives no grounds for advice."""
+        return self._record.ending is None or any(
+            row.steady_count for row in self._record.rows if row.kind == "range"
+        )
 
     def _compiler_events(self) -> Ranking:
         events, entries = self._record.compiler_events, []
@@ -112,13 +111,7 @@ class _Overview:
 
     def blocks(self) -> list[Block]:
         top, costs = self._options.top, self._record.costs
-        blocks: list[Block] = [self._tree(), Notes(self._notes()), self._functions_outside()]
-        gains = (
-            self._costs.gains(self._nodes, self._whole_ms, self._record.steps_in_rows, top)
-            if self._costs
-            else None
-        )
-        blocks.append(gains if gains and gains.entries else self._largest_self_times())
+        blocks: list[Block] = [self._tree(), Notes(self._notes()), self._largest_parts()]
         if self._costs and costs and costs.memory and top:
             blocks.append(self._costs.peak(costs.memory, self._nodes, top))
         blocks.append(self._compiler_events())
@@ -233,28 +226,14 @@ class _Overview:
             lines += self._costs.notes()
         return lines
 
-    def _largest_self_times(self) -> Ranking:
-        groups = [
-            each for each in self._folding.groups if each.merged.count and not each.merged.unsplit_count
-        ]
-        entries, steps = [], max(self._record.steps_in_rows, 1)
-        if len(groups) > 1:
-            for group in sorted(groups, key=lambda group: -group.own_ms)[: self._options.top]:
-                sibling = group.slow_sibling()
-                name = f"{group.path} ! {shortened(sibling, 16)}" if sibling else group.path
-                figures = [f"{group.own_ms / (self._whole_ms or 1):.1%}", milliseconds(group.own_ms / steps)]
-                entries.append(Entry(figures, name, self._nodes[group]))
+    def _largest_parts(self) -> Ranking:
+        advice, entries = self._advice, []
+        for part in (
+            advice.parts[: self._options.top] if len(advice.parts) > 1 and self._has_steady_times() else ()
+        ):
+            figures = [f"{part.ms / advice.whole_ms:.1%}", milliseconds(part.ms)]
+            node = self._nodes[part.group] if part.group else None
+            entries.append(Entry(figures, part.name, node, remark=part.remark, sources=part.sources))
         return Ranking(
-            "self", "Largest self times", entries, "in a steady step" if steps > 1 else "at the steady rate"
+            "parts", f"Largest parts of {advice.whole}", entries, "each without the ranges inside it"
         )
-
-    def _functions_outside(self) -> Ranking:
-        """A function with a sample or two may be chance."""
-        share = next((row.share for row in self._record.rows if row.kind == "outside"), None)
-        entries = []
-        if (share or 0) >= _WORTH_A_LOOK:
-            for function in self._record.outside[: self._options.top]:
-                if function.samples > 2 and function.share >= _WORTH_A_LOOK:
-                    place = shortened(f"{function.file}:{function.line}", 60)
-                    entries.append(Entry([f"{function.share:.0%}"], function.name, remark=place))
-        return Ranking("outside", f"Most of {OUTSIDE.name}", entries, "by samples of the stack")

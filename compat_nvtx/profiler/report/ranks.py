@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ...kinds import RangePath
-from ...util.tables import Cell, milliseconds, some_of, time_cell
+from ...util.tables import Cell, in_words, milliseconds, shortened, some_of, time_cell
 from ..record.merging import regroup
 from ..record.rows import Record, Row, in_tree_order
 from . import notes, summary, text
@@ -44,18 +44,24 @@ class RankReport:
 
     def __init__(self, records: Mapping[int, Record]) -> None:
         self._records = dict(sorted(records.items()))
+        self._rows = _over_the_same_steps(self._records)
         self.world_size = len(records)
-        self.rows = _rank_rows({rank: record.rows for rank, record in self._records.items()})
+        self.rows = _rank_rows(self._rows)
 
     def __repr__(self) -> str:
         return text.render(Document(self.sections(Options())))
 
     def sections(self, options: Options) -> list[Section]:
         """Their spread, and then the slowest rank in full if it has costs. The page has further ones too."""
-        slowest = _slowest_rank({rank: record.rows for rank, record in self._records.items()})
+        blamed = _slowest_rank(self._rows)
+        slowest = min(self._records) if blamed is None else blamed
         sections = [self._spread(options)]
         if self._records[slowest].has_costs() or options.has_details:
-            section = overview(self._records[slowest], options, f"rank {slowest}, the slowest")
+            section = overview(
+                self._records[slowest],
+                options,
+                f"rank {slowest}" + ("" if blamed is None else ", the slowest"),
+            )
             sections.append(
                 dataclasses.replace(
                     section, is_a_detail=not self._records[slowest].has_costs(), is_a_choice=True
@@ -106,6 +112,27 @@ class RankReport:
             statements += summary.of_ending(self._records[rank], folding.short_path, f"Rank {rank}")
         if not endings:  # each record has the exit status of the whole job
             statements += summary.of_ending(next(iter(self._records.values())), folding.short_path)
+        if (slowest := _slowest_rank(self._rows)) is not None:
+            lead = max(
+                (row for row in self.rows if row.lead_rank == slowest),
+                key=lambda row: row.lead_ms,
+                default=None,
+            )
+            text = f"Rank {slowest} is the slowest"
+            hot = None
+            if lead is not None:
+                where = shortened(folding.short_path(lead.path), 64)
+                text += f": it takes {in_words(lead.lead_ms)} longer than the others in {where}"
+                outside = folding.group_of[lead.path].merged.kind == "outside"
+                hot = next(
+                    (
+                        each
+                        for each in self._records[slowest].hot_lines
+                        if each.path == (() if outside else lead.path)
+                    ),
+                    None,
+                )
+            statements.append(Statement(f"{text}.", hot.sources() if hot else ()))
         return statements
 
     def _nodes(self, folding: Folding) -> dict[Group, Node]:
@@ -113,8 +140,8 @@ class RankReport:
         for number, group in enumerate(folding.groups):
             keys[group] = (*keys[group.parent], str(number))
         folded = {
-            rank: regroup(record.rows, lambda path: keys[folding.group_of[path]])
-            for rank, record in self._records.items()
+            rank: regroup(rows, lambda path: keys[folding.group_of[path]])
+            for rank, rows in self._rows.items()
         }
         rows = {row.path: row for row in _rank_rows(folded)}
         longest = max((row.max_ms for row in rows.values()), default=0) or 1
@@ -170,13 +197,39 @@ def _rank_rows(ranks: Mapping[int, Sequence[Row]]) -> tuple[RankRow, ...]:
     return tuple(_rank_row(path, by_path[path], len(ranks), behind) for path in in_tree_order(by_path))
 
 
-def _slowest_rank(ranks: Mapping[int, Sequence[Row]]) -> int:
-    """By all of its work."""
+def _over_the_same_steps(records: Mapping[int, Record]) -> dict[int, Sequence[Row]]:
+    """Return each rank's rows, with the steady times of the steps that all ranks have done."""
+    if len({record.steps_in_rows for record in records.values()}) == 1:
+        return {rank: record.rows for rank, record in records.items()}
+    fewest = min(record.steps_in_rows for record in records.values())
+    common = set.intersection(
+        *({step.number for step in each.step_log if step.is_steady} for each in records.values())
+    )
 
-    def work(rank: int) -> float:
-        return sum(times.work for path, times in _times_of(ranks[rank]).items() if len(path) == 1)
+    def shortened_run(record: Record) -> list[Row]:
+        steps = [step for step in record.step_log if step.number in common]
+        logged = {each.path for step in steps for each in step.ranges}
+        factors = {RangePath(): fewest / record.steps_in_rows if fewest else 1}
+        for row in record.rows:
+            factors[row.path] = factors[row.path[:-1]]
+            if row.path in logged and row.steady_ms:
+                factors[row.path] = (
+                    statistics.fmean(step.ms_in({row.path}) for step in steps) * fewest / row.steady_ms
+                )
+        return [dataclasses.replace(row, steady_ms=row.steady_ms * factors[row.path]) for row in record.rows]
 
-    return max(ranks, key=work)
+    return {rank: shortened_run(record) for rank, record in records.items()}
+
+
+def _slowest_rank(ranks: Mapping[int, Sequence[Row]]) -> int | None:
+    """Return the rank with the most work, without its waits. If no rank stands out, blame nobody."""
+    work = {
+        rank: sum(times.work for path, times in _times_of(rows).items() if len(path) == 1)
+        for rank, rows in ranks.items()
+    }
+    slowest = max(work, key=work.__getitem__)
+    others = [time for rank, time in work.items() if rank != slowest]
+    return slowest if others and work[slowest] > (1 + _WORTH_LISTING) * statistics.median(others) else None
 
 
 def missing_ranks(records: Mapping[int, Record]) -> list[int]:
@@ -212,7 +265,7 @@ def _times_of(rows: Sequence[Row]) -> dict[RangePath, _Times]:
     return found
 
 
-def _rank_row(path: RangePath, by_rank: dict[int, _Times], ranks: int, behind: int) -> RankRow:
+def _rank_row(path: RangePath, by_rank: dict[int, _Times], ranks: int, behind: int | None) -> RankRow:
     """``behind`` is the slowest rank of the job."""
     if not by_rank:  # it is still open, or replayed, everywhere
         return RankRow(path, ranks=0)
@@ -220,8 +273,12 @@ def _rank_row(path: RangePath, by_rank: dict[int, _Times], ranks: int, behind: i
     longest, slowest = max(totals, key=totals.__getitem__), max(by_rank, key=lambda rank: by_rank[rank].work)
     is_a_wait = any(times.row.kind == "collective" for times in by_rank.values())
     if is_a_wait:  # the last rank to arrive waits the least
-        slowest = min(totals, key=totals.__getitem__)
-    elif totals[longest] - by_rank[longest].work > (totals[longest] - min(totals.values())) / 2:
+        quickest = min(totals, key=totals.__getitem__)
+        slowest = quickest if quickest == behind else longest
+    elif (
+        behind is not None
+        and totals[longest] - by_rank[longest].work > (totals[longest] - min(totals.values())) / 2
+    ):
         is_a_wait, slowest = longest != behind, behind
     leader = max(by_rank, key=lambda rank: by_rank[rank].own_work)
     others = [times.own_work for rank, times in by_rank.items() if rank != leader]

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterator
 
 from ...kinds import RangePath, with_those_around
-from ...util.tables import some_of
+from ...util.tables import shortened, some_of
 from ..record.costs import Costs, Kernel
 from ..record.rows import Origin, Record, Row, unmeasured
-from ..record.steps import has_a_measured_step
 from .folding import Folding
+from .tallies import has_a_profiled_step
 
 
 def refusals_of_times(before: Record, after: Record) -> Iterator[str]:
@@ -31,14 +31,35 @@ def refusals_of_counts(before: Record, after: Record, only: Collection[RangePath
             yield f"{side}'s measurement stopped early. {' '.join(costs.notes)}"
         elif record.is_a_trace and not any(kernel.shapes for kernel in _kernels(record, None)):
             yield f"{side} is a trace with no shapes. Record it with record_shapes=True."
-    if has_a_measured_step(before) and not has_a_measured_step(after):
+    if has_a_profiled_step(before) and not has_a_profiled_step(after):
         yield f"A has a whole measured step, and B has none. {' '.join(second.notes)}".strip()
     if (first.memory is None) != (second.memory is None):
         yield f"{'A' if first.memory is None else 'B'} has no peak of memory."
     never_measured = {row.path for row in unmeasured(before.rows)}
     if missed := [row.path for row in unmeasured(_chosen(after, only)) if row.path not in never_measured]:
         yield f"B did not measure {some_of(list(map(Folding(after.rows).short_path, missed)), 3)}."
+    yield from _of_other_inputs(before, after)
     yield from _of_new_unknowns(_kernels(before, only), _kernels(after, only))
+
+
+def _of_other_inputs(before: Record, after: Record) -> Iterator[str]:
+    """Counts can only be compared for the same inputs, and batches that are shuffled differ by chance."""
+
+    def inputs(record: Record) -> dict[str, tuple[int, ...]]:
+        profiled = {each.number for each in (record.costs or Costs()).profiled}
+        of_steps = {
+            f"step {step.number:,}": step.inputs for step in record.step_log if step.number in profiled
+        }
+        return of_steps | {"/".join(row.path): row.measured.inputs for row in record.rows if row.measured}
+
+    second = inputs(after)
+    for name, sizes in inputs(before).items():
+        if sizes and (other := second.get(name)) and other != sizes:
+            yield (
+                f"The profiled inputs differ: {shortened(name)} had the sizes {list(sizes[:8])} in A, and"
+                f" {list(other[:8])} in B. Give both runs the same batches, in the same order."
+            )
+            return
 
 
 def _failure(record: Record) -> str | None:

@@ -1,4 +1,4 @@
-"""The few lines with which a report opens: the ending, the step, memory, the compiler, and what to change."""
+"""Write the few sentences with which a report opens: the ending, the advice, the time, and the memory."""
 
 import signal
 from collections.abc import Callable, Iterator
@@ -9,11 +9,13 @@ from ...util.tables import in_bytes, in_words, listed, shortened, si
 from ..record.costs import Costs, Memory
 from ..record.incidents import Ending
 from ..record.rows import Origin, Record
-from ..record.steps import step_ms
 from . import notes
+from .advice import Advice
 from .document import Statement
 
-_NAME_WIDTH, _WORTH_A_BOUND = 64, 0.001
+_NAME_WIDTH = 64
+_WORTH_SAYING = 0.1
+"""Our own overhead, or memory beyond the tensors, is mentioned once it is this share of the whole."""
 
 
 def of_ending(
@@ -59,39 +61,99 @@ def _what_happened(ending: Ending, status: int | None) -> str:
     return "was killed, or called os._exit. Seconds before, it was last seen"
 
 
-def of_step(record: Record) -> Iterator[Statement]:
-    time, work = step_ms(record), record.costs and record.costs.step
-    if time is None and not (work and work.flops):
+def of_advice(advice: Advice) -> Iterator[Statement]:
+    if not advice.parts:
         return
-    parts = [] if time is None else [f"takes {in_words(time)}"]
-    if work and work.flops:
-        mark = "" if work.is_whole else "at least "
-        if work.is_estimate and work.is_whole:
-            mark = "about "
-        parts.append(f"does {mark}{si(work.flops)} FLOPs")
-        text = f"A step {listed(parts)}"
-        if work.mfu is not None and (work.is_whole or work.mfu >= _WORTH_A_BOUND):
-            text += f": an MFU of {mark}{work.mfu:.1%}"
+    part = advice.parts[0]
+    name, share = shortened(part.name, _NAME_WIDTH), f"{part.ms / advice.whole_ms:.0%}"
+    if not advice.stands_out():
+        yield Statement(f"Nothing stands out: the largest part, {name}, takes {share} of {advice.whole}.")
+        return
+    remark = f" ({part.remark})" if part.remark else ""
+    yield Statement(f"Look first at {name}{remark}: it takes {share} of {advice.whole}.", part.sources)
+
+
+def of_wall_time(record: Record) -> Iterator[Statement]:
+    if (wall := record.wall_time) is None:
+        return
+    parts = {
+        "start-up": wall.start_up_ms,
+        "compiling": wall.compiling_ms,
+        "steps": wall.steps_ms,
+        "evaluation": wall.evaluation_ms,
+        "rollouts and other calls without gradients": wall.rollouts_ms,
+        "the rest": wall.rest_ms,
+        "the profiler's own": wall.profiler_ms,
+    }
+    shares = {name: f"{time / (wall.total_ms or 1):.0%}" for name, time in parts.items()}
+    split = ", ".join(f"{name} {share}" for name, share in shares.items() if share != "0%")
+    yield Statement(f"The run took {in_words(wall.total_ms)}: {split}.")
+
+
+def of_step(record: Record) -> Iterator[Statement]:
+    time = record.whole_step.mean_ms if record.whole_step else None
+    if (tokens := record.generation) is not None:
+        cold = " (with the model's warm-up)" if tokens.is_first_cold else ""
+        first, later = in_words(tokens.first_token_ms), in_words(tokens.later_token_ms)
+        yield Statement(f"Time to the first token: {first}{cold}. Each later token: {later}.")
+    sentences = [] if time is None else [f"A step takes {in_words(time)}."]
+    if record.costs is not None:
+        sentences += _of_work(record.costs)
+    if sentences:
+        yield Statement(" ".join(sentences))
+    if time and record.overhead and record.overhead.step_ms > _WORTH_SAYING * time:
+        figures = "its time and MFU suffer" if record.costs else "its time suffers"
+        yield Statement(
+            f"Timing itself adds at least {in_words(record.overhead.step_ms)} to a step, so {figures}."
+            " Without --auto, only your own ranges are timed."
+        )
+
+
+def _of_work(costs: Costs) -> Iterator[str]:
+    if (work := costs.step) is None:
+        return
+    mark = "" if work.is_whole else "at least "
+    totals = sorted(each.total for each in costs.profiled)
+    if work.flops:
+        yield f"FLOPs a step: {mark or ('about ' if work.is_estimate else '')}{si(work.flops)}."
         if work.recomputed_flops:
-            text += f". It recomputes {si(work.recomputed_flops)} more"
-        yield Statement(f"{text}.")
-    else:
-        yield Statement(f"A step {parts[0]}.")
+            yield f"Kernels that recompute add {si(work.recomputed_flops)}."
+    elif any(totals):
+        spread = " to ".join(dict.fromkeys(map(si, (totals[0], totals[-1]))))
+        yield f"Steps differ; FLOPs in the {len(totals)} profiled: {mark}{spread}."
+    if work.mfu is not None and (work.is_whole or f"{work.mfu:.1%}" != "0.0%"):
+        steps = "" if work.share_of_steps == 1 else f" in the {work.share_of_steps:.0%} of steps like those"
+        yield f"MFU: {mark}{work.mfu:.1%}{steps}."
 
 
 def of_memory(costs: Costs, memory: Memory, name_at: Callable[[RangePath], str]) -> Iterator[Statement]:
     when = "" if memory.step is None else f" in step {memory.step:,}"
     if memory.during is not None:
         when += f", during {memory.during}"
-    size = f"about {in_bytes(memory.peak.size)}" if memory.margin else in_bytes(memory.peak.size)
+    size = f"{'at least ' if memory.is_lower_bound else ''}{in_bytes(memory.peak.size)}"
     name = shortened(name_at(memory.peak.path), _NAME_WIDTH)
-    yield Statement(f"Memory peaks at {size}{when}, in {name}.")
+    yield Statement(f"Peak memory of tensors: {size}{when}, in {name}.")
+    if memory.process_peak:
+        when = (
+            ""
+            if memory.process_peak_step is None
+            else f", with its largest rise in step {memory.process_peak_step:,}"
+        )
+        yield Statement(f"Peak memory of the whole process: {in_bytes(memory.process_peak)}{when}.")
+    unused = (memory.reserved or 0) - memory.peak.size
+    if memory.retries or unused > max(_WORTH_SAYING * memory.peak.size, 1 << 30):
+        text = f"The allocator reserved {in_bytes(memory.reserved)}"
+        if memory.retries:
+            text += f", and ran short {memory.retries:,} times; each retry waits for the GPU"
+        yield Statement(f"{text}.", is_bad=bool(memory.retries))
     if (growth := memory.growth) is not None:
         held = growth.held
         text = f"Memory grows by {'' if growth.is_exact else 'about '}{in_bytes(held.size)} a step"
         if held.line is not None:
-            text += f", allocated in {shortened(name_at(held.path), _NAME_WIDTH)} at {held.line}"
-        yield Statement(f"{text}.", costs.sources_at([held.line]), is_bad=True)
+            text += f", allocated in {shortened(name_at(held.path), _NAME_WIDTH)}"
+        if growth.is_held_by_a_graph:
+            text += ". Autograd's graph holds it: a result is kept without detach()"
+        yield Statement(f"{text}.", costs.sources_at([held.caller, held.line]), is_bad=True)
 
 
 def of_compiler(record: Record) -> Iterator[Statement]:

@@ -1,13 +1,12 @@
 """What one record's step does, counted by range and by line."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ...kinds import OUTSIDE, RangePath, with_those_around
 from ..record.costs import Costs, Kernel, Memory, Source, dtype_of
-from ..record.rows import Record
-from ..record.steps import calls_in_a_step
+from ..record.rows import Record, Row
 
 COUNTS = (
     "FLOPs",
@@ -35,6 +34,34 @@ class Place(NamedTuple):
     """Those of some lines. Their numbers change with every edit above them."""
 
 
+def has_a_profiled_step(record: Record) -> bool:
+    return any(row.measured and row.measured.calls_in_step for row in record.rows)
+
+
+def _calls_in_a_step(record: Record, steps: int) -> Iterator[tuple[Row, float, bool]]:
+    """Yield each row that has costs, with its calls in a step and whether it is rare.
+
+    A rare call counts once.
+    """
+    found: dict[RangePath, tuple[Row, float, bool]] = {}
+    has_a_step = has_a_profiled_step(record)
+    for row in record.rows:
+        if not (row.measured and row.count):
+            continue
+        parent = found.get(row.path[:-1])
+        if row.measured.calls_in_step:
+            found[row.path] = row, row.measured.calls_in_step, False
+        elif parent is None or row.kind == "shape":
+            calls = 0 if has_a_step else round(row.count / steps)
+            found[row.path] = row, calls or 1, not calls
+        else:
+            around, calls_around, is_rare = parent
+            is_in_that_call = around.measured and around.measured.is_steady <= row.measured.is_steady
+            is_counted = is_in_that_call and (is_rare or not has_a_step)
+            found[row.path] = row, calls_around * row.count / around.count if is_counted else 0, is_rare
+        yield found[row.path]
+
+
 class Tally:
     def __init__(self, record: Record, steps: int, only: Collection[RangePath] | None) -> None:
         """With ``only``, it counts those ranges and the ones inside them."""
@@ -48,7 +75,7 @@ class Tally:
         self.lower_bounds: set[Counted] = set()
         self.rare_ranges: list[str] = []
         self._costs, self._only = record.costs or Costs(), only
-        for row, calls, is_rare in calls_in_a_step(record, steps):
+        for row, calls, is_rare in _calls_in_a_step(record, steps):
             assert row.measured is not None
             if is_rare and len(row.path) == 1:
                 self.rare_ranges.append(row.path[0])
@@ -68,9 +95,7 @@ class Tally:
             - sum(part.size for part in memory.older)
         )
         self._note(Counted(PEAK), ("(tensors from before the step)",), [], rest)
-        self.margins[PEAK] = memory.margin
-        # With no line, it may be no growth of tensors at all.
-        if (growth := memory.growth) is not None and (growth.held.line or self._costs.device != "cpu"):
+        if (growth := memory.growth) is not None:
             held = growth.held
             self._note(Counted(GROWTH), held.path or (OUTSIDE.name,), [held.line], held.size)
             self.margins[GROWTH] = max(

@@ -98,7 +98,7 @@ def _ranking(ranking: Ranking) -> Iterator[str]:
     else:
         yield printable(", ".join(filter(None, [ranking.title, ranking.hint])) + ":")
     rows = [_entry(entry) for entry in ranking.entries]
-    align = ">" * len(ranking.entries[0].figures) + "<<<"
+    align = ">" * len(ranking.entries[0].figures) + "<<"
     texts = table([""] * len(rows[0]), rows, align).splitlines()[1:]
     for text, entry in zip(texts, ranking.entries, strict=True):
         yield text
@@ -109,9 +109,7 @@ def _ranking(ranking: Ranking) -> Iterator[str]:
 
 def _entry(entry: Entry) -> list[str]:
     name = shortened(entry.name, 50 if entry.remark else 84)
-    if entry.bound is None:
-        return [*entry.figures, name, entry.remark]
-    return [*entry.figures, entry.bound, name, entry.remark]
+    return [*entry.figures, name, entry.remark]
 
 
 def _table(block: Table) -> Iterator[str]:

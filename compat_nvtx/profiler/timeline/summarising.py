@@ -3,7 +3,6 @@
 import bisect
 import dataclasses
 import os
-import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -16,8 +15,9 @@ from ..ops.ledger import CallCosts
 from ..ops.op_events import Op
 from ..record import boards
 from ..record.costs import Costs, Source
-from ..record.rows import MAX_SAMPLES, MAX_SLOWEST, Origin, Record, Row, in_tree_order, top_rows, with_shares
-from ..record.steps import with_step_work
+from ..record.rows import Origin, Record, Row, in_tree_order, row_of_times, top_rows, with_shares
+from ..record.step_log import Step
+from ..record.steps import profiled_step, with_step_work
 from .parsing import TraceFile
 from .walking import Walk
 
@@ -55,6 +55,7 @@ class _Rows:
         properties = (header.get("deviceProperties") or []) if self._trace.has_kernels else []
         names = {each.get("id", index): str(each.get("name", "")) for index, each in enumerate(properties)}
         kernels = [kernel for row in rows for kernel in row.kernels or ()]
+        in_a_step = [(each, row.count / self._steps, False) for row in rows for each in row.kernels or ()]
         board = next(iter(names.values()), "")
         costs = Costs(
             device=self._device,
@@ -63,6 +64,7 @@ class _Rows:
             sources=tuple(Source(line, f"in {name}") for line, name in self._walk.functions.items()),
             notes=tuple(self._notes()),
             is_partial=self._trace.is_cut_off,
+            profiled=(profiled_step(0, in_a_step),) if self._trace.steps else (),
         )
         rank = (header.get("distributedInfo") or {}).get("rank")
         return Record(
@@ -71,37 +73,22 @@ class _Rows:
             rank=rank if type(rank) is int else None,
             step_count=len(self._trace.steps),
             whole_step=self._whole_step(),
+            step_log=tuple(Step(number, time / 1e6) for number, time in enumerate(self._on_host)),
             origin=Origin(script=title, device=board or None, is_a_trace=True),
             costs=costs,
         )
 
     def _row(self, path: RangePath, on_host: Sequence[int], on_device: Sequence[int]) -> Row:
-        times = sorted(time / 1e6 for time in (on_device if self._trace.has_kernels else on_host))
-        total, samples = sum(times), min(len(times), MAX_SAMPLES)
-        return Row(
-            path=path,
-            count=len(times),
-            total_ms=total,
-            self_ms=total,
-            mean_ms=total / len(times),
-            median_ms=statistics.median(times),
-            p95_ms=times[len(times) * 95 // 100],
-            share=None,
-            first_count=0,
-            first_ms=0,
-            compile_ms=0,
-            clock="cuda" if self._trace.has_kernels else "cpu",
-            host_ms=sum(on_host) / 1e6,
-            steady_ms=total,
-            samples_ms=tuple(times[int((index + 0.5) * len(times) / samples)] for index in range(samples)),
-            slowest_ms=tuple(times[-MAX_SLOWEST:]),
-        )
+        times = (time / 1e6 for time in (on_device if self._trace.has_kernels else on_host))
+        clock = "cuda" if self._trace.has_kernels else "cpu"
+        return row_of_times(path, times, clock=clock, host_ms=sum(on_host) / 1e6)
 
     def _with_costs(self, row: Row, accounts: Sequence[CallCosts]) -> Row:
         costs = average(accounts, row.count, self._memory_of, can_be_changed=lambda _: True)
         if self._memory_of not in self._walk.levels.kinds() or row.kind == "outside":
             costs = costs._replace(peak_bytes=None, kept_bytes=None)
-        return costs.added_to(row)
+        measured = dataclasses.replace(costs.measured, calls_in_step=row.count / self._steps)
+        return costs._replace(measured=measured).added_to(row)
 
     def _rows_of_calls(self) -> Iterator[Row]:
         accounts = defaultdict[RangePath, list[CallCosts]](list)

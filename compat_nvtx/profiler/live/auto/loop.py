@@ -1,35 +1,48 @@
-"""Where each step of ``run --auto`` ends."""
+"""Find where each step of ``run --auto`` ends."""
 
 from ....util.weak import WeakTable
 from ..disturbances import Disturbances
 from ..step_clock import StepClock
+from ..step_log import Activity
 from ..totals.timeline import Timeline
 from ..totals.tree import TotalsTree
-from .gaps import Gaps
+from . import garbage
+from .sampling import Sampler
 
 
 class Loop:
-    """A step ends where the next one's work begins, so that several optimizers in a row are one."""
+    """The job's main loop, as the hooks of ``--auto`` see it.
+
+    They tell it when loading, a model or an optimizer begins and ends, and it drives the step clock. A step
+    ends where the next one's work begins, so that several optimizers in a row make one step.
+    """
 
     def __init__(
         self, clock: StepClock, tree: TotalsTree, timeline: Timeline, disturbances: Disturbances
     ) -> None:
-        self.gaps = Gaps(clock, tree, timeline, disturbances)
-        self._clock = clock
-        clock.be_watched_by(self.gaps)
+        self.sampler = Sampler(clock, disturbances)
+        self.collections = garbage.CollectionCounter(clock, tree, timeline, disturbances)
+        self._clock, clock.uses_the_device = clock, True
         self._has_optimizer = self._is_marked_by_hand = False
-        self._awaited = WeakTable[object, None]()
-        """The optimizers that take turns. The last of them to step ends the step."""
+        self.has_trained = False
+        """Until a backward pass or an optimizer has run, no call counts as an evaluation."""
+        self.awaited = WeakTable[object, None]()
+        """These are the optimizers that take turns. The last of them to step ends the step."""
         self._seen: set[int] = set()
-        """The ids of the optimizers, or with none of the models, of this step."""
+        """These are the ids of this step's optimizers, or of its models if there is no optimizer."""
         self.optimizers_turns = 0
         self._is_over = False
         self._has_work = False
-        """Whether this step has loaded data or called a model outside compiled code."""
+        """This is whether the step has loaded data or called a model outside compiled code."""
+        self._activity: Activity | None = None
 
     @property
     def goes_by_models(self) -> bool:
         return not (self._has_optimizer or self._is_marked_by_hand)
+
+    @property
+    def is_step_whole(self) -> bool:
+        return self._is_over or self.goes_by_models or not (self._clock.step or self._is_marked_by_hand)
 
     @property
     def finished_steps(self) -> int:
@@ -38,38 +51,58 @@ class Loop:
     def expect(self, optimizer: object) -> None:
         if not self._has_optimizer:
             self._has_optimizer, self._seen = True, set()
-        self._awaited[optimizer] = None
+        self.awaited[optimizer] = None
         if not self._clock.is_running:  # a step that is compiled whole shows no other beginning
-            self._clock.begin_piece()
+            self._begin_first_step()
 
     def begin_loading(self) -> None:
+        """Hold the loader's time back, until the model that it feeds shows which activity it is part of."""
         if not self._has_optimizer:
             self._is_over = bool(self._seen)
         self._begin_work()
+        if self._clock.activity is not None:
+            self._clock.count_lap()
+        self._clock.activity = "loading"
 
-    def begin_model(self, model: object) -> None:
-        if not self._has_optimizer:
-            self._is_over = id(model) in self._seen
-        self._begin_work()
-        if not self._has_optimizer:
-            self._seen.add(id(model))
+    def end_loading(self, *, is_used_up: bool) -> None:
+        """A loader that is used up begins no step, so the wait for that belongs to the one before."""
+        self.end_work(or_into_the_step_before=is_used_up)
+        self._clock.activity = self._activity
+
+    def begin_model(self, model: object | None, activity: Activity | None) -> None:
+        """``model`` is None for a further layer of a method that is already running."""
+        if model is not None:
+            if not self._has_optimizer:
+                self._is_over = id(model) in self._seen
+            self._begin_work()
+            if not self._has_optimizer:
+                self._seen.add(id(model))
+        self._activity = activity
+        self._clock.begin_activity(activity)
+
+    def begin_training(self) -> None:
+        self.has_trained, self._activity = True, None
+        self._clock.begin_activity(None)
 
     def _begin_work(self) -> None:
         if self._is_over and not self._is_marked_by_hand:
             self._end_step()
         elif not (self._has_work or self._clock.has_counted):
-            self._clock.begin_piece()
+            self._begin_first_step()
         self._has_work = True
 
-    def end_work(self) -> None:
-        self._clock.count_so_far()
+    def _begin_first_step(self) -> None:
+        garbage.unread.clear()
+        self._clock.begin_lap()
+        self.sampler.restart()
 
-    def end_loader(self) -> None:
-        """A loader that is used up begins no step, so the wait for that belongs to the one before."""
-        self._clock.count_to_last_work()
+    def end_work(self, *, or_into_the_step_before: bool = False) -> None:
+        if garbage.unread:
+            self.collections.take()
+        self._clock.count_lap(or_into_the_step_before=or_into_the_step_before)
 
     def end_optimizer(self, optimizer: object) -> None:
-        self._has_optimizer = True
+        self._has_optimizer = self.has_trained = True
         self.optimizers_turns += 1
         if self._is_marked_by_hand:
             self.end_work()
@@ -77,19 +110,24 @@ class Loop:
         if id(optimizer) in self._seen:
             self._end_step_late(optimizer)
         self._seen.add(id(optimizer))
-        if len(self._seen) >= len(self._awaited):  # a job can have an optimizer for each weight
-            self._is_over |= self._seen.issuperset(map(id, self._awaited.keys()))
+        if len(self._seen) >= len(self.awaited):  # a job can have an optimizer for each weight
+            self._is_over |= self._seen.issuperset(map(id, self.awaited.keys()))
         if self._is_over and not self._has_work:
             self._end_step()
         else:
             self.end_work()
 
+    def end_replayed_step(self) -> None:
+        """A CUDA graph that holds the optimizer has been replayed, which is a whole step."""
+        self._is_over = not self._is_marked_by_hand
+        self.end_work()
+
     def _end_step_late(self, optimizer: object) -> None:
-        """It steps again, so the others have missed their turn."""
-        for other in self._awaited.keys():
+        """This optimizer steps again, so the others have missed their turn."""
+        for other in self.awaited.keys():
             if id(other) not in self._seen:
-                self._awaited.discard(other)
-        self._awaited[optimizer] = None
+                self.awaited.discard(other)
+        self.awaited[optimizer] = None
         has_work = self._has_work and not self._is_over
         self._end_step()
         self._has_work = has_work
@@ -99,9 +137,12 @@ class Loop:
         self._end_step()
 
     def _end_step(self) -> None:
-        self._seen = set()
+        self._seen, self._activity = set(), None
         self._is_over = self._has_work = False
+        if garbage.unread:
+            self.collections.take()
         self._clock.end_step()
+        self.sampler.follow_the_clock()
 
     def what_ends_a_step(self) -> str:
         if self._is_marked_by_hand:

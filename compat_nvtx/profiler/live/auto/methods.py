@@ -12,6 +12,8 @@ from ....internals.places import is_framework_file, locals_of, may_take_its_loca
 
 _SEEN = ".compat_nvtx"
 """This key marks a frame as seen. It cannot clash with a variable name."""
+_TORCHS_CALLS = ("_call_impl", "_wrapped_call_impl", "in_its_range")
+"""Reading a frame's variables is slow, and these only lead to ``forward``."""
 
 
 class MethodCall(NamedTuple):
@@ -24,7 +26,7 @@ def method_around(layer: torch.nn.Module) -> MethodCall | None:
     owner, found = None, None
     frame: FrameType | None = sys._getframe()
     while frame is not None:
-        module = _module_of(frame)
+        module = None if frame.f_code.co_name in _TORCHS_CALLS else _module_of(frame)
         if module is layer and not is_framework_file(frame.f_code.co_filename):
             return None
         if module is not None and module is not layer and (owner is None or module is owner):

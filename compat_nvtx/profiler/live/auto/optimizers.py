@@ -11,12 +11,12 @@ from ....compiler.dynamo.handoff import hand_off_live
 from ....internals.patches import Hook
 from ....internals.skip_dynamo import call_without_dynamo, never_compiled, without_dynamo
 from ....listeners.open_ranges import paired
-from ....listeners.open_ranges.calls import Call, open_calls
+from ....listeners.open_ranges.calls import Call, current, open_calls
 from ....ranges import range_pop, range_push
 from ..session import sessions
 from . import training
 
-_NAME = "optimizer"
+NAME = "optimizer"
 _OURS = 0x6E767478
 """This category distinguishes our range from a user's range with the same name."""
 
@@ -29,8 +29,8 @@ def _open_range() -> Call | None:
 @without_dynamo
 def step_out() -> list[Call]:
     """Suspend the optimizer's ranges if they are innermost, and return them for ``step_in``."""
-    interrupted = []
-    while (call := _open_range()) is not None:
+    interrupted: list[Call] = []
+    while current.thread.pushed and (call := _open_range()) is not None:
         if not training.is_in_an_optimizers_step():  # it has raised
             paired.pop()
         elif call is next(open_calls(), None):
@@ -53,7 +53,9 @@ def step_in(interrupted: list[Call]) -> None:
 @never_compiled
 def _before_step(stepping: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Open the optimizer's range, and exclude the closure from it if no user code would see the wrapper."""
-    range_push(_NAME, category=_OURS)
+    if not is_dynamo_compiling() and (loop := sessions.current.loop):
+        call_without_dynamo(loop.begin_training)
+    range_push(NAME, category=_OURS)
     if is_dynamo_compiling():
         return None
     closure = args[1] if len(args) > 1 else kwargs.get("closure")

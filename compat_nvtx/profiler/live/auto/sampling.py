@@ -1,112 +1,136 @@
-"""Which functions hold the time outside ranges. Samples of the main thread's stack change no graph."""
+"""Sample the main thread's stack, to find the lines at which the time passes. Sampling changes no graph."""
 
-import dataclasses
 import math
 import random
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from time import perf_counter_ns
 from types import CodeType, FrameType
+from typing import NamedTuple
 
 from ....compiler.dynamo.compile_time import is_compiling
-from ....internals.places import is_framework_file, short_file, without_collections
-from ....listeners.open_ranges.calls import ThreadState
+from ....internals.places import is_framework_file, is_users_file, short_file, without_collections
+from ....kinds import MAX_PATHS, RangePath
+from ....listeners.open_ranges.calls import ThreadState, current
 from ....util import threads
-from ...record.rows import Function
+from ...record.costs import Source
+from ...record.step_log import HotLine
+from ..disturbances import Disturbances
+from ..line_texts import text_if_unedited
+from ..step_clock import StepClock
 
-MAX_FUNCTIONS = 10
+MAX_LINES = 40
 _MEAN_SECONDS = 0.005
 # A thread that waits for Python's lock gets it where the other lets go, which is mostly in an op of torch's,
 # or after this long. At Python's 5 ms, shorter functions would never be seen.
 _SWITCH_SECONDS = 0.0005
 _AGAINST_TRUNCATION = 1e-7  # Python keeps whole microseconds
+_PACKAGE = f"{__name__.partition('.')[0]}."
 
-_Place = tuple[CodeType, int]
+
+class _Line(NamedTuple):
+    code: CodeType
+    number: int
+
+    def source(self) -> Source:
+        file = self.code.co_filename
+        return Source(f"{short_file(file)}:{self.number}", text_if_unedited(file, self.number))
 
 
-@dataclasses.dataclass
-class _Sampling:
-    """One period of sampling. Its thread ends with it."""
-
-    programs_interval: float
+class _Sample(NamedTuple):
+    path: RangePath
+    innermost: _Line
+    """This is the innermost line that is not torch's, Python's or ours."""
+    users: _Line
+    """This is the innermost line that is in no installed package either."""
 
 
 class Sampler:
-    def __init__(self) -> None:
-        self._sampling: _Sampling | None = None
-        self._pending: Counter[_Place] = Counter()
-        self.clear()
+    """A thread that notes, every few milliseconds, the range and the line that the main thread is in.
 
-    def start(self, main: ThreadState) -> None:
-        if self._sampling is None:
-            self._sampling = sampling = _Sampling(programs_interval=sys.getswitchinterval())
-            sys.setswitchinterval(min(sampling.programs_interval, _SWITCH_SECONDS))
-            threads.start(self._sample, sampling, main, threads.native_identity())
+    Each sample stands for the time since the one before, so a long call that holds Python's lock counts
+    fully.
+    """
+
+    def __init__(self, clock: StepClock, disturbances: Disturbances) -> None:
+        self._clock, self._disturbances = clock, disturbances
+        self._running: object | None = None
+        self._programs_interval = 0.0
+        self._times = Counter[_Sample]()
+
+    def restart(self) -> None:
+        self._times = Counter()
+        self.follow_the_clock()
+
+    def follow_the_clock(self) -> None:
+        """Sample while the steps are timed, and only then."""
+        if not self._clock.is_timing:
+            self.stop()
+        elif self._running is None:
+            self._running, self._programs_interval = object(), sys.getswitchinterval()
+            sys.setswitchinterval(min(self._programs_interval, _SWITCH_SECONDS))
+            threads.start(self._sample, self._running, current.thread, threads.native_identity())
 
     def stop(self) -> None:
-        sampling, self._sampling = self._sampling, None
-        if sampling is None or not math.isclose(sys.getswitchinterval(), _SWITCH_SECONDS):
-            return  # the program has set another meanwhile
-        sys.setswitchinterval(sampling.programs_interval + _AGAINST_TRUNCATION)
+        running, self._running = self._running, None
+        # The program may have set another interval meanwhile.
+        if running is not None and math.isclose(sys.getswitchinterval(), _SWITCH_SECONDS):
+            sys.setswitchinterval(self._programs_interval + _AGAINST_TRUNCATION)
 
-    def _sample(self, sampling: "_Sampling", main: ThreadState, identity: int) -> None:
-        chance = random.Random(0)  # or the samples could fall in step with the loop
-        while True:
+    def _sample(self, running: object, main: ThreadState, identity: int) -> None:
+        chance, now = random.Random(0), perf_counter_ns()  # or the samples could fall in step with the loop
+        while self._running is running:
             threads.sleep(chance.uniform(0, 2 * _MEAN_SECONDS))
-            if self._sampling is not sampling:
-                return
-            if not (main.open or is_compiling(identity)) and (place := _safely_place_of(identity)):
-                self._pending[place] += 1
+            before, now = max(now, self._disturbances.paused_until), perf_counter_ns()
+            if before < now and not is_compiling(identity) and (sample := _safely_sample(main, identity)):
+                if len(self._times) < MAX_PATHS or sample in self._times:
+                    self._times[sample] += int(now - before)
 
-    def drop(self) -> None:
-        """The time since the last ``keep`` is in no timed step."""
-        self._pending = Counter()
-
-    def keep(self, *, is_later: bool) -> None:
-        if self._pending:
-            pending, self._pending = self._pending, Counter()
-            kept = self._of_later_steps if is_later else self._of_the_first_step
-            kept.update(dict(pending))
-
-    def clear(self) -> None:
-        self._of_the_first_step, self._of_later_steps = Counter[_Place](), Counter[_Place]()
-
-    def largest(self) -> tuple[Function, ...]:
-        """Each with the line that has the most of its samples."""
-        places = Counter(dict(self._of_later_steps or self._of_the_first_step))
-        counts, lines = Counter[CodeType](), dict[CodeType, int]()
-        for (code, line), count in places.most_common():
-            counts[code] += count
-            lines.setdefault(code, line)
-        return tuple(
-            Function(
-                getattr(code, "co_qualname", code.co_name),
-                short_file(code.co_filename),
-                lines[code],
-                count,
-                count / places.total(),
-            )
-            for code, count in counts.most_common(MAX_FUNCTIONS)
-        )
+    def hot_lines(self, shown: Mapping[RangePath, RangePath]) -> tuple[HotLine, ...]:
+        """Return the user's lines with the most time, each with the library's line that has most of that."""
+        by_users_line = defaultdict[tuple[RangePath, _Line], Counter[_Line]](Counter)
+        for sample, time in dict(self._times).items():
+            by_users_line[shown.get(sample.path, sample.path), sample.users][sample.innermost] += time
+        found = []
+        for (path, users), lines in sorted(by_users_line.items(), key=lambda pair: -pair[1].total())[
+            :MAX_LINES
+        ]:
+            line = max(lines, key=lines.__getitem__)
+            function = getattr(users.code, "co_qualname", users.code.co_name)
+            caller = None if line == users else users.source()
+            found.append(HotLine(path, lines.total() / 1e6, function, line.source(), caller))
+        return tuple(found)
 
 
-def _safely_place_of(thread: int) -> _Place | None:
+def _safely_sample(main: ThreadState, thread: int) -> _Sample | None:
     if sys.version_info[:2] != (3, 11):
-        return _place_of(thread)
+        return _sample_of(main, thread)
     with without_collections():
-        return _place_of(thread)
+        return _sample_of(main, thread)
 
 
-def _place_of(thread: int) -> _Place | None:
-    """The innermost line that is not torch's, Python's or ours. If there is none, the innermost line."""
-    innermost = frame = sys._current_frames().get(thread)
-    while frame is not None and _is_framework_frame(frame):
+def _sample_of(main: ThreadState, thread: int) -> _Sample | None:
+    """Return None while our own code runs, or compiled code, whose lines are generated."""
+    frame = sys._current_frames().get(thread)
+    call = next(reversed(list(main.open)), None)
+    totals = call and call.totals
+    if frame is None or _module_of(frame).startswith(_PACKAGE) or (call is not None and totals is None):
+        return None
+    innermost = None
+    while frame is not None:
+        file = frame.f_code.co_filename
+        # torch makes some of its functions from strings, so those have no file of its own.
+        if not (
+            is_framework_file(file) or _module_of(frame).startswith("torch.") or "torchinductor_" in file
+        ):
+            line = _Line(frame.f_code, frame.f_lineno or frame.f_code.co_firstlineno)
+            innermost = innermost or line
+            if is_users_file(file):
+                return _Sample(totals.path if totals else (), innermost, line)
         frame = frame.f_back
-    frame = frame or innermost
-    return None if frame is None else (frame.f_code, frame.f_lineno or frame.f_code.co_firstlineno)
+    return innermost and _Sample(totals.path if totals else (), innermost, innermost)
 
 
-def _is_framework_frame(frame: FrameType) -> bool:
-    """torch makes some of its functions from strings, so those have no file of its own."""
-    return is_framework_file(frame.f_code.co_filename) or str(frame.f_globals.get("__name__")).startswith(
-        "torch."
-    )
+def _module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))

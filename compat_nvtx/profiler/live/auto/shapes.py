@@ -4,20 +4,24 @@ Sizes alone make no kind. A kind is a pattern of which dimensions are 1, such as
 """
 
 import dataclasses
-import weakref
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal, NamedTuple
+
+import torch
 
 from ....kinds import Kind, RangePath, suffix_of
 from ....labels import Label
+from ....listeners.nvtx.emitters import emitter_for_label
+from ....util.weak import WeakTable
 from ...record.merging import merge_rows, without_own_work
 from ...record.rows import Row, in_tree_order, with_shares
+from ..step_log import Activity
 from ..totals.sums import Summary
-from .sizes import Sizes
+from . import training
 
 MAX_SHAPES = 4
-_NEARLY_ALL, _TOO_FEW_TO_TELL = 0.75, 2
 _VARIES, _OTHER_SHAPES = "*", "other shapes"
 
 
@@ -36,59 +40,75 @@ def _with_sizes(name: str, sizes: Sequence[object]) -> str:
     return f"{name} [{', '.join(map(str, sizes))}]"
 
 
+class Pattern:
+    """The calls of one model whose first input has a size of 1 in the same dimensions."""
+
+    def __init__(self, name: str, shape: list[object], *, holds_tokens: bool) -> None:
+        self.emitter, self.holds_tokens = emitter_for_label(Label(name, kind=Kind("shape"))), holds_tokens
+        self.shape = shape
+        """This is the first input's shape, with a star where that has varied."""
+        self.latest: tuple[int, ...] | None = None
+        """These are the dimensions of all tensor inputs of the latest call."""
+        self.varies = False
+
+
 class Shapes:
+    """The kinds of call that each model has had. ``--auto`` gives each kind a row of its own."""
+
     def __init__(self) -> None:
-        self._sizes = defaultdict[_Calls, dict[str, list[object]]](dict)
-        """The name of each pattern that the calls have had, and its sizes so far."""
-        self.sizes: dict[str, Sizes] = {}
-        """By the name of a pattern."""
-        self._latest_step: dict[_Calls, int] = {}
-        self._steps_with = Counter[_Calls]()
-        self._models: dict[str, weakref.ref[object]] = {}
-        self.models_replaced = 0
-        """How often a model has taken over the rows of another, as in a sweep."""
+        self._sizes = defaultdict[_Calls, dict[str, Pattern]](dict)
+        self.patterns: dict[str, Pattern] = {}
+        self.models = WeakTable[object, None]()
+        self._latest: tuple[object, Pattern, tuple[int, ...]] | None = None
 
-    def note_model(self, name: str, model: object) -> None:
-        known = self._models.get(name)
-        if known is not None and known() is not model:
-            self.models_replaced += 1
-        self._models[name] = weakref.ref(model)
+    def note_call(
+        self, model: object, name: str, tensors: Sequence[torch.Tensor], *, is_evaluation: bool
+    ) -> tuple[Pattern, tuple[int, ...]]:
+        """Return the call's pattern, and the dimensions of all its tensor inputs."""
+        shapes = training.shapes_of(tensors)
+        key = id(model), name, is_evaluation, shapes
+        if self._latest is None or self._latest[0] != key or model not in self.models:
+            self.models.setdefault(model, None)
+            pattern = self._pattern(_Calls(name, is_evaluation), shapes[0] if shapes else (), tensors)
+            sizes = tuple(itertools.chain(*shapes))
+            pattern.varies |= pattern.latest not in (None, sizes)
+            pattern.latest, self._latest = sizes, (key, pattern, sizes)
+        return self._latest[1:]
 
-    def label_of_call(self, model: str, shape: Sequence[int], step: int, *, is_evaluation: bool) -> Label:
-        calls, sizes = _Calls(model, is_evaluation), list[object](shape)
-        if self._latest_step.get(calls) != step:
-            self._latest_step[calls] = step
-            self._steps_with[calls] += 1
-        pattern = [1 if size == 1 else _VARIES for size in shape]
+    def _pattern(self, calls: _Calls, shape: Sequence[int], tensors: Sequence[torch.Tensor]) -> Pattern:
+        ones, sizes = [1 if size == 1 else _VARIES for size in shape], list[object](shape)
         if len(shape) > 1:  # the first is the batch, and an epoch's last batch may hold one item
-            pattern[0] = _VARIES
-        name, known = _with_sizes(calls.name, pattern), self._sizes[calls]
+            ones[0] = _VARIES
+        name, known = _with_sizes(calls.name, ones), self._sizes[calls]
         if name not in known and len(known) >= MAX_SHAPES:
             name, sizes = _with_sizes(calls.name, [_OTHER_SHAPES]), [_OTHER_SHAPES]
-        if known.setdefault(name, sizes) != sizes:
-            known[name] = [
-                old if old == new else _VARIES for old, new in zip(known[name], sizes, strict=True)
-            ]
-        if name not in self.sizes:
-            self.sizes[name] = Sizes(tuple(shape))
-        self.sizes[name].begin_call(shape)
-        return Label(name, kind=Kind("shape"))
+        if name not in known:
+            holds_tokens = len(sizes) == 2 and training.holds_tokens(tensors[0])
+            known[name] = self.patterns[name] = Pattern(name, sizes, holds_tokens=holds_tokens)
+        pattern = known[name]
+        pattern.shape = [
+            old if old == new else _VARIES for old, new in zip(pattern.shape, sizes, strict=True)
+        ]
+        return pattern
+
+    def varying(self) -> set[str]:
+        return {name for name, pattern in self.patterns.copy().items() if pattern.varies}
+
+    def patterns_of(self, activities: Collection[Activity]) -> set[str]:
+        return {name for each in activities for name in list(self._sizes.get(_Calls(each.model, True), ()))}
+
+    def of_generation(self) -> tuple[list[str], list[str]]:
+        """Return the patterns of prompts, and those of single tokens."""
+        of_tokens = {name: each for name, each in self.patterns.copy().items() if each.holds_tokens}
+        decodes = [name for name, pattern in of_tokens.items() if pattern.shape[1] == 1]
+        return [name for name in of_tokens if name not in decodes], decodes
 
     def of_evaluations(self) -> set[str]:
-        """The patterns of the models that also train."""
+        """Return the evaluation patterns of the models that also train."""
         found = set[str]()
         for calls, patterns in list(self._sizes.items()):
             if calls.is_evaluation and _Calls(calls.model, is_evaluation=False) in self._sizes:
                 found.update(patterns)
-        return found
-
-    def between_steps(self) -> set[str]:
-        """Those evaluations that are no part of a step. A pass that each step makes, as in DPO, is one."""
-        found = self.of_evaluations()
-        for calls, steps in list(self._steps_with.items()):
-            steps_of_training = self._steps_with[_Calls(calls.model, is_evaluation=False)]
-            if calls.is_evaluation and steps > max(_NEARLY_ALL * steps_of_training, _TOO_FEW_TO_TELL):
-                found.difference_update(list(self._sizes[calls]))
         return found
 
     def activity_of(self, patterns: set[str]) -> Literal["training", "evaluation"] | None:
@@ -100,22 +120,14 @@ class Shapes:
             return "evaluation"
         return "training" if patterns.isdisjoint(evaluations) else None
 
-    def notes(self) -> Iterator[str]:
-        for name, shown in self._names_shown().items():
-            if (sizes := self.sizes.get(name)) and sizes.vary:
-                yield (
-                    f"The input of {shown[-1]} varies from {list(sizes.smallest)} to {list(sizes.largest)}."
-                    " ~ marks costs that are scaled from a measured call to the mean size."
-                )
-
     def _names_shown(self) -> dict[str, tuple[str, ...]]:
         """For the name of each pattern: that of the whole, and then its own if the whole has several."""
         shown: dict[str, tuple[str, ...]] = {}
         for calls, patterns in list(self._sizes.items()):
             also_trains = _Calls(calls.model, is_evaluation=False) in self._sizes
             whole = calls.name if also_trains else calls.model
-            for name, sizes in list(patterns.items()):
-                shown[name] = (whole, _with_sizes(whole, sizes)) if len(patterns) > 1 else (whole,)
+            for name, pattern in list(patterns.items()):
+                shown[name] = (whole, _with_sizes(whole, pattern.shape)) if len(patterns) > 1 else (whole,)
         return shown
 
     def shown_paths(self, summaries: Sequence[Summary]) -> dict[RangePath, RangePath]:

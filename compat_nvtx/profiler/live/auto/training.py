@@ -2,7 +2,7 @@
 
 import itertools
 import sys
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -45,16 +45,33 @@ _FUNCTIONAL: dict[str | None, str] = {
     None: "wait_tensor wait_tensors",
 }
 _FUNCTIONAL_SPACES = ("_c10d_functional", "_c10d_functional_autograd", "_dtensor")
+_MAX_INPUTS = 16
 _SCRIPT_LOSS = "TorchScript may refuse a functional collective under --auto"
 
 
-def first_shape(values: Iterable[Any]) -> Sequence[int] | None:
-    """Return the first tensor's shape, without triggering ``__torch_function__`` overrides or modes."""
+def tensors_among(values: Iterable[Any]) -> list[torch.Tensor]:
+    """Return the tensors among a call's arguments, and those directly inside its lists and dicts."""
+    found = []
     for value in values:
         if issubclass(type(value), torch.Tensor):
-            with torch._C.DisableTorchFunction():
-                return None if value.is_nested else value.shape
-    return None
+            found.append(value)
+        elif type(value) in (list, tuple, dict):
+            inner = value.values() if type(value) is dict else value
+            found += [
+                each for each in itertools.islice(inner, _MAX_INPUTS) if issubclass(type(each), torch.Tensor)
+            ]
+    return found
+
+
+def shapes_of(tensors: Iterable[torch.Tensor]) -> list[tuple[int, ...]]:
+    """Return the shapes in a way that no subclass and no mode notices."""
+    with torch._C.DisableTorchFunction():
+        return [() if tensor.is_nested else tuple(tensor.shape) for tensor in tensors]
+
+
+def holds_tokens(tensor: torch.Tensor) -> bool:
+    with torch._C.DisableTorchFunction():
+        return tensor.dtype in (torch.int32, torch.int64)
 
 
 def only_torch_sees_the_closure(stepping: torch.optim.Optimizer) -> bool:
@@ -85,6 +102,7 @@ def collectives() -> Iterator[tuple[str, str | None]]:
                 if hasattr(torch.distributed.ProcessGroup, method):  # releases differ in which they have
                     yield f"torch.distributed:ProcessGroup.{method}", name
         yield "torch.distributed:Work.wait", None
+        yield "torch.distributed:_broadcast_coalesced", "broadcast"  # DDP sends its buffers with it
         for kind, ops in _FUNCTIONAL.items():
             for space, op in itertools.product(_FUNCTIONAL_SPACES, ops.split()):
                 if hasattr(getattr(torch.ops, space), op):

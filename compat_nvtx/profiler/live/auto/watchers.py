@@ -4,10 +4,12 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Iterator
+from time import perf_counter_ns
 from typing import Any
 
 import torch
 
+from ....compiler.backends import cuda_graphs
 from ....compiler.dynamo import compile_time
 from ....compiler.plan import module_ranges
 from ....internals import autograd
@@ -16,17 +18,19 @@ from ....internals.modules import has_parameters, is_training, unwrapped
 from ....internals.patches import Hook, around
 from ....internals.skip_dynamo import call_without_dynamo, never_compiled, without_dynamo
 from ....labels import Label
-from ....listeners.nvtx.emitters import emitter_for_label
-from ....listeners.open_ranges.calls import Call, SplitCall
+from ....listeners.device.captured import CapturedRanges
+from ....listeners.open_ranges.calls import Call, SplitCall, current, innermost
 from ....listeners.open_ranges.registry import Listener, Priority, registry
 from ....listeners.open_ranges.runs import Run
+from ....util.weak import WeakTable
+from .. import timer
 from ..session import sessions
+from ..step_log import Activity
 from . import collectives, garbage, optimizers, training
 from .every_model import annotate_every_model
 from .loop import Loop
 from .methods import method_around
 from .model_names import name_of
-from .sizes import Sizes
 from .wrapping import in_range
 
 _LOADING, _BACKWARD = Label("data loading"), Label("backward")
@@ -38,6 +42,7 @@ class _WatcherState(threading.local):
 
 
 _thread = _WatcherState()
+_models = WeakTable[torch.nn.Module, str]()
 
 
 @without_dynamo
@@ -68,12 +73,12 @@ def _load(loader: object, *_: object, **__: object) -> Hook:
         _thread.is_in_a_loader = True
         yield from in_range(_LOADING, pieces)
     except BaseException:
-        _tell_the_loop(Loop.end_loader)
+        _tell_the_loop(functools.partial(Loop.end_loading, is_used_up=True))
         raise
     finally:
         _thread.is_in_a_loader = False
         optimizers.step_in(interrupted)
-    _tell_the_loop(Loop.end_work)
+    _tell_the_loop(functools.partial(Loop.end_loading, is_used_up=False))
     return None
 
 
@@ -83,6 +88,8 @@ def _backward(_: object) -> Iterator[None]:
         yield
         return
     interrupted = optimizers.step_out()
+    if _is_in_the_loop() and not _thread.is_in_a_model:
+        _tell_the_loop(Loop.begin_training)
     try:
         yield from in_range(_BACKWARD)
     finally:
@@ -110,60 +117,104 @@ def _note_optimizer(made: object, *_: object, **__: object) -> None:
 def _call_module(module: Any, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if _thread.is_in_a_model or _thread.is_in_a_loader:
         return call(module, args, kwargs)
-    if (model := call_without_dynamo(_model_of_the_loop, module)) is None:
+    if (interrupted := _begin_model(module, args, kwargs)) is None:
         return call(module, args, kwargs)
-    interrupted = optimizers.step_out()
     try:
-        _tell_the_loop(_begin_model, model)
-        sizes = call_without_dynamo(_name_the_call, model, args, kwargs)
         _thread.is_in_a_model = True
-        result = call(module, args, kwargs)
-        call_without_dynamo(sizes.end_call)
-        return result
+        return call(module, args, kwargs)
     finally:
         _thread.is_in_a_model = False
+        _end_model(interrupted)
+
+
+@without_dynamo
+def _begin_model(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Call] | None:
+    """Label the call of a model, and log its inputs.
+
+    Return the suspended ranges, or None if it is no model.
+    """
+    began, session = perf_counter_ns(), sessions.current
+    if not _is_in_the_loop() or (found := _model_in(module)) is None:
+        return None
+    (model, name), thread = found, current.thread
+    overhead, paused = thread.overhead, session.disturbances.paused
+    tensors = training.tensors_among([*args, *kwargs.values()])
+    activity = _activity_of(model, name)
+    pattern, sizes = session.shapes.note_call(model, name, tensors, is_evaluation=activity is not None)
+    module_ranges.show_as(model, pattern.emitter)
+    interrupted = optimizers.step_out()
+    if (loop := session.loop) is not None:
+        method = method_around(model) if loop.goes_by_models else None
+        if method is None:
+            loop.begin_model(model, activity)
+        else:
+            loop.begin_model(method.code if method.is_new else None, activity)
+        session.clock.part().add_inputs(name, sizes)
+    thread.overhead = overhead + perf_counter_ns() - began - (session.disturbances.paused - paused)
+    return interrupted
+
+
+@without_dynamo
+def _end_model(interrupted: list[Call]) -> None:
+    began, thread = perf_counter_ns(), current.thread
+    overhead = thread.overhead
+    if interrupted:
         optimizers.step_in(interrupted)
-        _tell_the_loop(Loop.end_work)
+    if (loop := sessions.current.loop) is not None:
+        loop.end_work()
+    thread.overhead = overhead + perf_counter_ns() - began
 
 
-def _begin_model(loop: Loop, model: torch.nn.Module) -> None:
-    method = method_around(model) if loop.goes_by_models else None
-    if method is None:
-        loop.begin_model(model)
-    elif method.is_new:
-        loop.begin_model(method.code)
-
-
-def _model_of_the_loop(module: torch.nn.Module) -> torch.nn.Module | None:
+def _model_in(module: torch.nn.Module) -> tuple[torch.nn.Module, str] | None:
+    """Return the model that a module is or wraps, with its name. A module without parameters is none."""
+    if (name := _models.get(module)) is not None:
+        return module, name
     model: torch.nn.Module = unwrapped(module)
     module_ranges.emitter_of(model)  # this names the model on its first call
-    if _is_in_the_loop() and name_of(model) is not None and has_parameters(model):
-        return model
-    return None
+    if (name := name_of(model)) is None or not (model in _models or has_parameters(model)):
+        return None
+    _models[model] = name
+    return model, name
 
 
-def _name_the_call(model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sizes:
-    """Label the model's range by its input shape and by whether it is training or evaluating."""
-    shape = training.first_shape([*args, *kwargs.values()]) or ()
-    is_evaluation = not (is_training(model) and torch.is_grad_enabled())
-    shapes, clock = sessions.current.shapes, sessions.current.clock
-    name = str(name_of(model))
-    shapes.note_model(name, model)
-    label = shapes.label_of_call(name, shape, clock.step, is_evaluation=is_evaluation)
-    if is_evaluation and label.shown_name in shapes.of_evaluations():
-        clock.note_an_evaluation()
-    module_ranges.show_as(model, emitter_for_label(label))
-    return shapes.sizes[label.shown_name]
+def _activity_of(model: torch.nn.Module, name: str) -> Activity | None:
+    if is_training(model):
+        return None if torch.is_grad_enabled() else Activity(name, "no gradients")
+    return Activity(name, "eval with gradients" if torch.is_grad_enabled() else "eval")
+
+
+def _around_a_replay(
+    graph: CapturedRanges, slots: Callable[[], list[str | None]]
+) -> Callable[[], None] | None:
+    """A CUDA graph that the script itself replays is a call of a model, or a step if it holds the
+    optimizer.
+    """
+    loop = sessions.current.loop
+    if loop is None or _thread.is_in_a_model or innermost() is not None or not _is_in_the_loop():
+        return None
+    holds_a_step = any(path[-1].name == optimizers.NAME for path in graph.paths() if len(path) == 1)
+    loop.begin_model(graph, None)
+    finish = timer.begin_replay(graph, slots)
+
+    def end() -> None:
+        if finish is not None:
+            finish()
+        if holds_a_step:
+            loop.end_replayed_step()
+        else:
+            loop.end_work()
+
+    return end
 
 
 def _take_collections(closing: Call | None = None) -> None:
     if (loop := sessions.current.loop) is None:
         garbage.unread.clear()
     else:
-        loop.gaps.take_collections(closing)
+        loop.collections.take(closing)
 
 
-class _CollectionCounter(Listener):
+class _CollectionListener(Listener):
     """This listener subtracts garbage collections from a call just before the timer counts the call."""
 
     priority = Priority.AFTER_TIMER
@@ -191,8 +242,10 @@ def activate() -> None:
     """Install all of the hooks of ``run --auto``."""
     annotate_every_model(by_owner=True)
     sessions.of_the_process.find_steps()
+    sessions.of_the_process.range_cost = timer.range_cost()
+    cuda_graphs.replay_timers.insert(0, _around_a_replay)
     garbage.watch()
-    registry.add(_CollectionCounter())
+    registry.add(_CollectionListener())
     compile_time.watchers.append(_at_compilation)
     module_ranges.watch_calls(_call_module)
     optimizers.watch()

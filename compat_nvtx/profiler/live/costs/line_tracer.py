@@ -2,13 +2,14 @@
 
 import sys
 import traceback
+from time import perf_counter_ns
 from types import CodeType, FrameType
 from typing import Any, Protocol
 
 import torch
 
 from ....internals.fallbacks import warn_of_lost_feature
-from ....internals.places import is_framework_file, locals_of, shares_its_variables
+from ....internals.places import is_framework_file, is_users_file, locals_of, shares_its_variables
 from ....internals.skip_dynamo import call_without_dynamo, never_compiled
 from ...ops import generated_code
 from ...ops.generated_code import GeneratedCode, Lines
@@ -43,6 +44,16 @@ def _hands_work_to_a_thread(frame: Any) -> bool:
     return any(each is torch or each is torch.nn for each in frame.f_globals.values())
 
 
+def _users_line_behind(line: str, frame: FrameType | None) -> str | None:
+    """Return the innermost line of the user's own that has led to ``line`` from another file."""
+    file = line.rpartition(":")[0]
+    while frame := frame and frame.f_back:
+        own = frame.f_code.co_filename
+        if own != file and is_users_file(own):
+            return f"{own}:{frame.f_lineno}"
+    return None
+
+
 class Marker(Protocol):
     """This is the interface through which a ``LineTracer`` controls the active recording."""
 
@@ -51,6 +62,8 @@ class Marker(Protocol):
     def mark(self, mark: Mark) -> None: ...
 
     def count(self, events: int) -> None: ...
+
+    def note_overhead(self, began: float) -> None: ...
 
     def hold(self, mark: Mark) -> Any: ...
 
@@ -155,6 +168,7 @@ class LineTracer:
         return was_read or (_COPIES_EVERY_FRAME and not shares_its_variables(frame.f_code))
 
     def _at_event(self, frame: FrameType, event: str) -> Any:
+        began = perf_counter_ns()
         try:
             if self._parent is not None and self._parent._has_ended:
                 self.end()  # only its own thread can remove a tracer
@@ -179,6 +193,8 @@ class LineTracer:
         except Exception as error:  # it would be raised in the user's code
             self._marker.spoil()
             warn_of_lost_feature("costs", error, LOSS)
+        finally:
+            self._marker.note_overhead(began)
         return None
 
     def _is_followed(self, frame: FrameType) -> bool:
@@ -239,7 +255,7 @@ class LineTracer:
         code = frame.f_code
         if generated := self._files.get(code.co_filename):
             variables = frame.f_locals if generated.reads_locals else {}
-            self._move_to(generated.lines.get(frame.f_lineno) or self._caller_of(frame))
+            self._move_to(generated.lines.get(frame.f_lineno) or self._caller_of(frame), frame)
             if launch := generated.launches.get(frame.f_lineno):
                 symbols = tuple((name, variables[name]) for name in launch.symbols if name in variables)
                 self._held.append((frame, self._marker.hold(Launched(launch, symbols))))
@@ -250,7 +266,7 @@ class LineTracer:
         if self._counts.is_new(code):
             self._move_to(())  # do not charge this slow setup to the user's line
             self._counts.add(code)
-        self._move_to((f"{code.co_filename}:{frame.f_lineno}",))
+        self._move_to((f"{code.co_filename}:{frame.f_lineno}",), frame)
         self._marker.count(self._counts.visit(frame))
         frame.f_trace_lines = not self._counts.is_plain(code)
 
@@ -259,16 +275,16 @@ class LineTracer:
             self._marker.mark(OpaqueRegionEnded())
         elif self._files.get(frame.f_code.co_filename) and generated_code.is_a_graph(frame):
             self._marker.mark(GraphEnded())
-        self._move_to(self._caller_of(frame))
+        self._move_to(self._caller_of(frame), frame)
 
     def _release(self, frame: FrameType) -> None:
         if self._held[-1][0] is frame and (mark := self._held.pop()[1]) is not None:
             mark.__exit__(None, None, None)
 
-    def _move_to(self, lines: Lines) -> None:
+    def _move_to(self, lines: Lines, frame: FrameType | None = None) -> None:
         if lines != self._lines:
             self._lines = lines
-            self._marker.mark(At(lines))
+            self._marker.mark(At(lines, _users_line_behind(lines[0], frame) if lines else None))
 
     def _caller_of(self, frame: Any) -> Lines:
         while frame := frame.f_back:

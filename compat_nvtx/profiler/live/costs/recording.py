@@ -5,11 +5,10 @@ import contextlib
 import gc
 import itertools
 import os
-import statistics
 import threading
 import weakref
-from collections import defaultdict
 from collections.abc import Callable, Iterator
+from time import perf_counter_ns
 from typing import Any, cast
 
 from ....compiler.dynamo import compile_time
@@ -22,8 +21,9 @@ from ....internals.places import without_collections
 from ....internals.skip_dynamo import call_without_dynamo, without_dynamo
 from ....listeners.device.captures import any_capture
 from ....listeners.nvtx.events import tool
+from ....listeners.open_ranges.calls import current
 from ....util import signals
-from ...ops import op_recorder
+from ...ops import cpu_allocator, op_recorder
 from ...ops.census import Census
 from ...ops.ledger import CostLedger
 from ...ops.levels import Levels
@@ -32,6 +32,7 @@ from ...ops.reader import EdgePassed, Reader
 from ..device_clock import SECONDS_AT_EXIT
 from ..line_texts import LineTexts
 from ..session import Session, sessions
+from ..step_log import Profile
 from .collected import ProfileResult
 from .line_tracer import LineTracer
 
@@ -80,8 +81,8 @@ class Recording:
     def __init__(self, session: Session, limit: int) -> None:
         self.session, self._costs = session, session.keep_costs()
         self.thread, self.is_marking, self.has_compiled = threading.get_ident(), True, False
-        self.is_a_step = False
-        """Whether it has turned out to be one whole step."""
+        self.is_scheduled, self.profile = False, Profile()
+        session.disturbances.profile = self.profile
         self.block: weakref.ref[object] | None = None
         """The ``with`` block that is to end it, if there is one."""
         self._limit, self._marks, self._notes = limit, dict[int, Mark](), dict[str, None]()
@@ -92,16 +93,12 @@ class Recording:
         self._failure: str | None = None
         self._limit_reached: int | None = None
         self._step = session.step_if_marked
-        self._sizes = defaultdict[str, list[int]](list)
+        self._inputs: dict[str, tuple[int, ...]] = {}
         self._reader, self._line_tracer = Reader(has_allocations=True), LineTracer(self)
         self._line_tracers = {self.thread: self._line_tracer}
         try:
             with self.session.disturbances.pausing(), op_recorder.unobserved():
-                if gc.isenabled():
-                    gc.collect()  # or the figures would depend on when Python last did
-                if self._costs.run_memory is not None:
-                    self._costs.run_memory.on_cpu.pause()
-                self._levels = Levels(self._watch_older_tensors())
+                self._levels = self._levels_now()
                 self._ledger = CostLedger(self._levels, autograd_graph.next_number())
                 op_recorder.start(on_cuda=self._uses_cupti)
             sessions.set_recording(self)
@@ -116,12 +113,18 @@ class Recording:
             self._clean_up()
             raise
 
-    def _watch_older_tensors(self) -> dict[str, Any]:
-        census, self._watchers = Census(), list[object]()
+    def _levels_now(self) -> Levels:
+        """Count the tensors that exist. If the allocators know their levels, only the models' are named."""
+        run_memory = self._costs.run_memory if cpu_allocator.level() is not None else None
+        if run_memory is None and gc.isenabled():
+            gc.collect()  # or the figures would depend on when Python last did
+        census, self._watchers = Census(run_memory.known_owners() if run_memory else None), list[object]()
         for storage, kind in census.owned:
             number = self._number_of(Freed(str(storage.device), storage.nbytes(), kind))
             self._watchers.append(weakref.ref(storage, op_recorder.marking_callback(number)))
-        return census.sizes
+        if run_memory is not None:
+            run_memory.borrowed = census.borrowed
+        return Levels(census.sizes, uncounted_on_cpu=census.borrowed if run_memory else None)
 
     def _number_of(self, mark: Mark) -> int:
         self._marks[number := next(self._mark_numbers)] = mark
@@ -147,10 +150,14 @@ class Recording:
             if self.is_marking and self.runs_here():
                 self._line_tracer_here()
 
-    def note_input(self, pattern: str) -> None:
-        if (sizes := self.session.shapes.sizes.get(pattern)) is not None:
-            self._sizes[pattern].append(sizes.latest)
-            sizes.note_that_latest_is_measured()
+    def note_input(self, name: str) -> None:
+        if (pattern := self.session.shapes.patterns.get(name)) is not None:
+            self._inputs.setdefault(name, pattern.latest or ())
+
+    def note_overhead(self, began: float) -> None:
+        """Book the line tracer's time as the profiler's own. A pause inside it is booked already."""
+        began = max(began, self.session.disturbances.paused_until)
+        current.thread.overhead += int(max(perf_counter_ns() - began, 0))
 
     def count(self, events: int) -> None:
         self._events += events
@@ -303,8 +310,6 @@ class Recording:
 
     def _clean_up(self) -> None:
         op_recorder.discard()
-        if self._costs.run_memory is not None:
-            self._costs.run_memory.on_cpu.resume()
         _before_fork.undo()
         self._marks.clear()
 
@@ -332,11 +337,12 @@ class Recording:
             texts=LineTexts(self._line_tracer.codes),
             notes=notes,
             has_compiled=self.has_compiled,
-            is_a_step=self.is_a_step,
+            is_scheduled=self.is_scheduled,
+            profile=self.profile,
             is_cut_short=self._is_cut_short,
             limit_reached=self._limit_reached,
             step=self._step,
-            sizes={name: statistics.fmean(sizes) for name, sizes in self._sizes.items()},
+            inputs=self._inputs,
         )
 
 

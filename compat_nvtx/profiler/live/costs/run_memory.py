@@ -1,131 +1,171 @@
-"""Memory over the whole run: a cheap gauge after each step and each outermost range.
-
-A recording tells exactly what one step holds. The gauge tells how far the other steps are above that.
-"""
+"""Follow the memory over the whole run, by the allocator's own count after each step and outermost range."""
 
 import dataclasses
-import time
-from collections import deque
-from collections.abc import Mapping
+import weakref
+from collections.abc import Sequence
+from typing import NamedTuple
 
+from ....internals.cuda import has_started
 from ....kinds import RangePath
-from ...record.costs import Growth, Held, Memory
-from ..disturbances import Disturbances
+from ...ops import cpu_allocator
+from ...ops.census import Census, held_by_python, owners_in_the_heap
+from ...ops.op_recorder import unobserved
+from ...record.costs import Growth, Held, Level, Memory
+from ..session import Session
+from ..step_log import LoggedStep
 from . import gauges
-from .cpu_gauge import NOISE, NOISY_SHARE, CpuGauge, margin_of, noise_of
-from .memory_history import High, MemoryHistory, Reading
 
-_QUICK_SECONDS = 100e-6
-_PAUSE_AFTER_A_SLOW_READING = 200
-"""As a multiple of its time. glibc walks all of its free blocks."""
+_WORTH_SAYING = 1 << 20
 
 
-class _Throttle:
-    """A CPU's gauge can be slow. It is then read less often, unless the process has grown."""
-
-    def __init__(self) -> None:
-        self._seconds = deque([0.0], maxlen=3)  # one reading can be slow by chance
-        self._due = 0.0
-        self._highest_resident = 0
-
-    def allows_a_reading(self) -> bool:
-        if time.perf_counter() >= self._due:
-            return True
-        if (resident := gauges.resident()) <= self._highest_resident:
-            return False
-        self._highest_resident = resident + NOISE
-        return True
-
-    def note_a_reading(self, began: float) -> None:
-        self._seconds.append(time.perf_counter() - began)
-        if min(self._seconds) > _QUICK_SECONDS:
-            self._due = began + min(min(self._seconds) * _PAUSE_AFTER_A_SLOW_READING, 1)
+class High(NamedTuple):
+    size: int = 0
+    step: int = 0
+    path: RangePath = ()
 
 
 class RunMemory:
-    def __init__(self, disturbances: Disturbances) -> None:
-        self.on_cpu = CpuGauge()
-        self._disturbances = disturbances
-        self._history = MemoryHistory()
-        self._is_on_cuda = False
-        self._for_ranges, self._for_steps = _Throttle(), _Throttle()
-        self._left_behind = 0
-        """By the latest recording."""
+    """The memory of a job under ``run --costs``.
 
-    def after_recording(self, memory: Memory) -> None:
-        self.on_cpu.after_recording(memory)
-        self._left_behind = sum(held.size for held in memory.outliving)
-        self._history.note_level(memory.peak.size)
+    A profiled step tells exactly what holds its memory. For all other steps this notes the level at their
+    start, which shows a leak, and the highest level so far with the range in which it came.
+    """
 
-    def before_range(self, step: int) -> None:
-        """A GPU's allocator has a peak, which may be from before the range."""
-        if (reading := self._read_cuda()) is not None:
-            self._history.note_range(reading, step, ())
+    def __init__(self, session: Session) -> None:
+        cpu_allocator.start_counting()
+        self._session, self._high, self._process_rise = session, High(), High()
+        self._cuda: gauges.CudaMemory | None = None
+        self._reserved = self._process_peak = 0
+        self._owners: list[weakref.ref[object]] | None = None
+        self.borrowed = 0
+        """These are the bytes of weights that a file or an array holds, which the allocator does not count.
+        """
+        self._is_held_by_a_graph: bool | None = None
 
-    def after_range(self, step: int, path: RangePath) -> None:
-        if (reading := self._read(self._for_ranges)) is not None:
-            self._history.note_range(reading, step, path)
+    def known_owners(self) -> list[object]:
+        """Return the job's models and optimizers. Without ``--auto``, the heap is searched for them once."""
+        if (loop := self._session.loop) is not None:
+            return [*self._session.shapes.models.keys(), *loop.awaited.keys()]
+        if self._owners is None:
+            self._owners = list(map(weakref.ref, owners_in_the_heap()))
+        return [owner for reference in self._owners if (owner := reference()) is not None]
 
-    def before_step(self, step: int) -> None:
-        if (reading := self._read(self._for_steps)) is not None:
-            self._history.note_step(reading, step)
-
-    def _read_cuda(self) -> Reading | None:
-        allocated = gauges.of_cuda()
-        if allocated is None or not allocated.peak:
-            return None
-        if not self._is_on_cuda:
-            self._is_on_cuda, self._history = True, MemoryHistory()
-        return Reading(allocated.now, allocated.peak, by_the_gauge=allocated.now)
-
-    def _read(self, throttle: _Throttle) -> Reading | None:
-        if (on_cuda := self._read_cuda()) is not None or self._is_on_cuda:
-            return on_cuda
-        if self.on_cpu.is_paused or not throttle.allows_a_reading():
-            return None
-        began = time.perf_counter()
-        reading = self.on_cpu.read()
-        throttle.note_a_reading(began)
-        # No census sees what a graph has saved, so a leak that explains a new high goes for a proof.
-        if (
-            reading
-            and self.on_cpu.doubts(reading)
-            and not self._history.has_lately_risen_by(self._left_behind)
-        ):
-            with self._disturbances.pausing():
-                return self.on_cpu.confirmed(reading)
-        return reading
-
-    def of_the_job(self, largest: Memory, steady: Memory, by_range: Mapping[RangePath, Memory]) -> Memory:
-        """From the recording that has held the most, that of a steady step, and that of each range."""
-        growth = self._history.growth(steady.outliving, is_noisy=not self._is_on_cuda)
-        in_a_step = steady.peak.size - steady.before
-        memory = dataclasses.replace(largest, growth=growth, over_the_run=self._history.levels(in_a_step))
-        high, recorded = self._history.high, largest.peak.size
-        if self._is_on_cuda:
-            if high.size < recorded * (1 + NOISY_SHARE):  # a step like the recorded one
-                peak = dataclasses.replace(largest.peak, size=max(high.size, recorded))
-                return dataclasses.replace(memory, peak=peak)
-            margin = 0
+    def read(self, path: RangePath = (), *, steps_back: int = 0) -> int | None:
+        """Note a new peak, which came in the range at ``path``, and return the level."""
+        if has_started() and (cuda := gauges.of_cuda()) is not None and cuda.peak:
+            if self._cuda is None:
+                self._high = High()
+            self._cuda, self._reserved = cuda, max(self._reserved, cuda.reserved)
+            level, peak = cuda.now, cuda.peak
+        elif self._cuda is None and (counted := cpu_allocator.level()) is not None:
+            level = peak = counted
         else:
-            if growth is not None and growth.held.line is not None:
-                start = self._history.high_between_steps
-                high = max(high, High(start.size + in_a_step, start.step, steady.peak.path))
-            if high.size <= recorded + noise_of(recorded):
-                return memory
-            margin = margin_of(high.size)
-        holders = _holders_at(high, largest, growth, by_range.get(high.path))
-        return dataclasses.replace(
-            memory, peak=Held(high.path, high.size), step=high.step, holders=holders, margin=margin
-        )
+            return None
+        step = self._session.clock.open_step
+        step.highest = max(step.highest, level)
+        if peak > self._high.size:
+            self._high = High(peak, max(step.number - steps_back, 0), path)
+        return level
+
+    def at_step(self) -> None:
+        step = self._session.clock.open_step
+        step.level = self.read(steps_back=1)
+        self._read_the_process(step.number - 1)
+
+    def _read_the_process(self, step: int) -> None:
+        """Note the step in which the process's peak has risen the most, after start-up."""
+        if self._cuda is None:
+            before, self._process_peak = self._process_peak, gauges.process_peak()
+            if self._process_peak - before > self._process_rise.size:
+                self._process_rise = High(self._process_peak - before if before else 0, step)
+
+    def after_recording(self, memory: Memory, device: str) -> None:
+        """Once a leak shows, find out whether Python can reach what it holds. If not, a graph holds it."""
+        if self._is_held_by_a_graph is not None or not memory.outliving:
+            return
+        levels = self._levels(self._session.clock.steps_so_far(is_open_step_whole=False).logged)
+        if (growth := _growth(levels, memory.outliving)) and (level := self.read()) is not None:
+            with unobserved():
+                sizes = Census(held_by_python()).sizes
+            reached = max(
+                (each.total() for name, each in sizes.items() if name.startswith(device)), default=0
+            )
+            leaked = growth.held.size * (levels[-1].step - levels[0].step)
+            self._is_held_by_a_graph = level + self._offset - reached > leaked / 2
+
+    @property
+    def _offset(self) -> int:
+        return self.borrowed if self._cuda is None else 0
+
+    def _levels(self, logged: Sequence[LoggedStep]) -> list[Level]:
+        return [
+            Level(step.number, step.level + self._offset, step.highest + self._offset)
+            for step in logged
+            if step.level is not None
+        ]
+
+    def of_the_job(self, fullest: Memory, latest: Memory, logged: Sequence[LoggedStep]) -> Memory:
+        """Combine the readings with the profile that has held the most, and with the latest steady one."""
+        self._read_the_process(self._session.clock.step)
+        levels = self._levels(logged)
+        if (growth := _growth(levels, latest.outliving)) is not None:
+            growth = dataclasses.replace(growth, is_held_by_a_graph=bool(self._is_held_by_a_graph))
+        memory = dataclasses.replace(fullest, growth=growth)
+        if self._cuda is not None:
+            memory = dataclasses.replace(memory, reserved=self._reserved, retries=self._cuda.retries)
+        else:
+            has_steps = self._session.step_if_marked is not None
+            memory = dataclasses.replace(
+                memory,
+                is_lower_bound=True,
+                process_peak=self._process_peak,
+                process_peak_step=self._process_rise.step if has_steps else None,
+            )
+        high = self._high._replace(size=self._high.size + self._offset)
+        if high.size > fullest.peak.size:
+            holders = fullest.holders if high.path[:1] == fullest.peak.path[:1] else ()
+            step = None if fullest.step is None else high.step
+            memory = dataclasses.replace(memory, peak=Held(high.path, high.size), step=step, holders=holders)
+        if growth is not None and growth.held.line is not None:
+            unnamed = (
+                memory.peak.size
+                - sum(each.size for each in memory.holders)
+                - sum(each.size for each in memory.older)
+            )
+            leaked = dataclasses.replace(
+                growth.held, size=max(min(growth.held.size * (memory.step or 0), unnamed), 0)
+            )
+            memory = dataclasses.replace(memory, holders=(leaked, *memory.holders))
+        return dataclasses.replace(memory, over_the_run=_with_the_peak(levels, memory))
 
 
-def _holders_at(
-    high: High, largest: Memory, growth: Growth | None, of_its_range: Memory | None
-) -> tuple[Held, ...]:
-    """What the recordings tell of a high that none of them has seen."""
-    if growth is not None and growth.held.line is not None:
-        return (dataclasses.replace(growth.held, size=high.size - largest.peak.size), *largest.holders)
-    if of_its_range is not None and of_its_range.outliving:  # its results pile up
-        return (dataclasses.replace(of_its_range.outliving[0], size=high.size - of_its_range.before),)
-    return largest.holders if high.path[:1] == largest.peak.path[:1] else ()
+def _with_the_peak(levels: Sequence[Level], memory: Memory) -> tuple[Level, ...]:
+    """Return the levels with the peak in its step, so that a chart of them agrees with the summary."""
+    if not levels or memory.step is None:
+        return tuple(levels)
+    by_step = {level.step: level for level in levels}
+    at_start = by_step[memory.step].at_start if memory.step in by_step else None
+    nearest = min(levels, key=lambda level: abs(level.step - (memory.step or 0)))
+    at_start = min(nearest.at_start if at_start is None else at_start, memory.peak.size)
+    by_step[memory.step] = Level(memory.step, at_start, memory.peak.size)
+    return tuple(by_step[step] for step in sorted(by_step))
+
+
+def _growth(levels: Sequence[Level], outliving: Sequence[Held]) -> Growth | None:
+    """Return what each step adds, if all thirds of the run show that. A single jump is no growth."""
+    if not (third := len(levels) // 3):
+        return None
+    thirds = levels[-3 * third : -2 * third], levels[-2 * third : -third], levels[-third:]
+    first, middle, last = (min(part, key=lambda level: level.at_start) for part in thirds)
+    early, late = middle.at_start - first.at_start, last.at_start - middle.at_start
+    in_a_step = (early + late) // (last.step - first.step)
+    if (
+        min(early, late) <= (early + late) / 4
+        or in_a_step * (levels[-1].step - levels[0].step) < _WORTH_SAYING
+    ):
+        return None
+    left_behind = sum(held.size for held in outliving)
+    if left_behind < in_a_step / 2:
+        return Growth(Held((), in_a_step), is_exact=False)
+    likeliest = min(outliving, key=lambda held: abs(held.size - in_a_step))
+    return Growth(dataclasses.replace(likeliest, size=in_a_step), is_exact=left_behind == in_a_step)

@@ -1,238 +1,226 @@
-"""Which calls ``run --costs`` measures.
+"""Decide which calls ``run --costs`` profiles. The schedule looks at no input.
 
-A range may be called only once, as a prefill often is, so its first call is measured: that is in no average
-anyway. Its third call, or the third step, is then measured in its place. A recording runs to the end of the
-step, or until one of its outermost ranges is called again, so that it holds the backward pass too.
-Where inputs vary, a typical one is measured too, and each that is larger than all before it.
-A job whose steps come to call more, or another model, has another step measured.
+It profiles the first call of each outermost range, which may be its only one and is in no average anyway.
+Then it profiles a few ever more distant steps. A range that is in none of those follows the same schedule by
+its own calls. That sees a growing cache, experts and work that starts late, with no rule for any of them.
 """
 
+import bisect
 import contextlib
-import enum
 import threading
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
-from ....compiler.dynamo import compile_time
+import torch
+
 from ....internals import autograd
+from ....internals.cuda import has_started
 from ....internals.fallbacks import warning_on_failure
 from ....internals.flags import is_capturing_cuda_graph, is_symbolic
 from ....kinds import RangePath
 from ....listeners.open_ranges.calls import Call, innermost
 from ....listeners.open_ranges.registry import registry
 from ....listeners.open_ranges.runs import Run
-from ...ops.op_recorder import LOSS
+from ...ops import op_recorder
 from ..session import Session, sessions
 from ..totals.sums import Totals
-from .collected import TYPICAL
 from .range_marks import RangeMarker, call_of, totals_of, totals_of_run
 from .recording import MAX_EVENTS, TAKEN, Recording, begin
-from .step_calls import StepCalls
+from .run_memory import RunMemory
 
-MAX_RECORDINGS, MAX_TRIES = 24, 4
-_CALLS_BEFORE_STEADY = 2
-_LARGER = (1.03,) * 6 + (1.1,) * 4 + (1.25,) * 4 + (2,) * 4
-"""By how much an input must exceed all measured ones, each time, to be measured for the peak of memory."""
+PROFILED = (2, 9, 37, 149, 597, 2389)
+"""These are the numbers of the steps, or of a range's calls, that are profiled."""
+MAX_RECORDINGS, MAX_TRIES = 32, 4
 _FOR_FIRST_CALLS = 20_000
 """A first call may be that of a range around the whole job, which must not take every step from the times."""
-
-
-class _Purpose(enum.Enum):
-    """What a recording is for, if not for the call of one range."""
-
-    STEP = enum.auto()
-    BACKWARD = enum.auto()
-    """A backward pass that no recording has seen, in a job with no steps."""
-    TYPICAL_SIZE = enum.auto()
-    LARGEST_SIZE = enum.auto()
 
 
 def _is_on_the_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
-def _read_memory(read: Callable[[], None]) -> None:
-    if _is_on_the_main_thread() and not (is_symbolic() or is_capturing_cuda_graph()):
-        with warning_on_failure("costs", "the peak of memory will be that of the measured steps"):
-            read()
-
-
 class Schedule(RangeMarker):
-    """It is idle in a forked child, which is mostly a loader's worker, and during ``profile``."""
+    """The listener that starts and ends the recordings of ``run --costs``.
+
+    A recording runs to the end of the step, or until one of its outermost ranges is called again, so that
+    it holds the backward pass too. The schedule is idle in a forked child, and during ``profile``.
+    """
 
     def __init__(self, session: Session) -> None:
         self._session, self._clock, self._costs = session, session.clock, session.keep_costs()
+        self._memory = RunMemory(session)
+        self._costs.run_memory = self._memory
         self._recording: Recording | None = None
         self._begun_by: Hashable = None
         self._recorded: set[RangePath] = set()
-        """The paths that the recording has met at the depth at which it began."""
-        self._depth = 0
-        self._shapes: set[RangePath] = set()
-        self._calls, self._tries = Counter[RangePath](), Counter[RangePath | _Purpose]()
-        self._step_calls = StepCalls()
+        """These are the paths that the recording has met at the depth at which it began."""
+        self._depth = self._recordings = 0
+        self._covered: set[Totals] = set()
+        """These ranges have costs, so the ranges inside them need no recordings of their own."""
+        self._calls, self._tries = Counter[RangePath](), Counter[RangePath | None]()
+        self._done: dict[RangePath | None, int] = {}
+        """For a path, or under None for the steps, this counts the numbers of the schedule that are done."""
         self._last_calls: dict[RangePath, Hashable] = {}
-        self._memory = self._costs.follow_memory(session.disturbances)
-        self._largest: dict[RangePath, int] = {}
-        """For each model, its largest input that has been measured."""
-        self._for_sizes = Counter[_Purpose]()
-        self._is_in_a_step = self._lacks_backward = self._awaits_backward = False
+        self._is_in_a_step = self._lacks_backward = self._awaits_backward = self._has_tried_backward = False
 
     @property
     def _is_recording(self) -> bool:
         return self._recording is not None and self._recording.is_marking
 
-    @property
-    def _is_active(self) -> bool:
-        return sessions.current.tree is self._session.tree
-
     def open(self, call: Call) -> None:
-        if not self._is_active:
+        outer = innermost()
+        is_covered = outer is not None and outer.totals in self._covered
+        if is_covered and sessions.recording is None and call.emitter.title.kind.role != "shape":
             return
-        if innermost() is None:
-            _read_memory(lambda: self._memory.before_range(self._clock.step))
+        if sessions.current.tree is not self._session.tree:
+            return
+        if (
+            outer is None and has_started()
+        ):  # a GPU's allocator has a peak, which may be from before the range
+            self._read_memory(())
         if not call.is_span:
-            with warning_on_failure("costs", LOSS):
-                self._meet({totals_of(call): call.pieces}, call.order)
+            self._meet({totals_of(call): call.pieces}, call.order)
         super().open(call)
 
     def close(self, call: Call) -> None:
-        if not self._is_active:
+        outer = innermost()
+        if sessions.recording is None and outer is not None and outer.totals in self._covered:
+            return
+        if sessions.current.tree is not self._session.tree:
             return
         super().close(call)
         if call.pieces is not None:
             self._last_calls[totals_of(call).path] = call.pieces
         self._leave(call.order)
-        if innermost() is None:
-            _read_memory(lambda: self._memory.after_range(self._clock.step, totals_of(call).path))
-
-    def at_compilation(self, begins: bool) -> None:
-        if sessions.recording is not None:
-            return
-        if begins:
-            self._memory.on_cpu.pause()
-        else:
-            self._memory.on_cpu.resume()
+        if outer is None and call.totals is not None:
+            self._read_memory(call.totals.path)
 
     def follow(self, run: Run) -> Iterator[object] | None:
-        if not self._is_active:
+        if sessions.current.tree is not self._session.tree:
             return None
         run.at_end.append(lambda: self._leave(run.order))
-        with warning_on_failure("costs", LOSS):
+        with warning_on_failure("costs", op_recorder.LOSS):
             totals = totals_of_run(run)
             outermost = (number for number, parent in enumerate(run.script.outline.parents) if parent is None)
             self._meet({totals[number]: call_of(run, number) for number in outermost}, run.order)
         return super().follow(run)
 
+    def _read_memory(self, path: RangePath) -> None:
+        if not (has_started() and is_capturing_cuda_graph()):
+            self._memory.read(path)
+
     def _meet(self, opening: Mapping[Totals, Hashable], order: int) -> None:
         """Some ranges are about to open. Those that go on with an earlier call begin and end nothing."""
         if not self._clock.is_in_chosen_steps or is_symbolic():
             return
-        calls = {totals.path: call for totals, call in opening.items()}
-        self._step_calls.note(calls.keys())
-        self._shapes.update(totals.path for totals in opening if totals.title.kind.role == "shape")
+        paths, is_new = [], True
+        for totals, call in opening.items():
+            is_new &= call is None or call is not self._last_calls.get(totals.path)
+            self._last_calls[totals.path] = call
+            if (
+                totals.parent is not None
+                and self._costs.has(totals.path[:-1])
+                and totals.title.kind.role != "shape"
+            ):
+                self._covered.add(totals.parent)
+            else:
+                paths.append(totals.path)
         if autograd.is_in_a_backward_pass():
-            is_missed = not (self._is_recording or self._clock.step or all(map(self._costs.has, calls)))
-            self._lacks_backward |= is_missed and not self._tries[_Purpose.BACKWARD]
-            return
-        paths = [
-            path for path, call in calls.items() if call is None or call is not self._last_calls.get(path)
-        ]
-        is_new = len(paths) == len(calls)
-        self._last_calls.update(calls)
-        is_called_again = is_new and not self._recorded.isdisjoint(paths)
-        if is_called_again and not (self._is_in_a_step or self._awaits_backward):
-            self.end()
-        if is_new and not self._is_recording:
-            self._begin_if_wanted(paths)
-            self._begun_by, self._depth = order, min(map(len, paths), default=0)
-        self._calls.update(paths)
-        for path in paths:
-            if self._is_recording and (sizes := self._session.shapes.sizes.get(path[-1])):
-                self._largest[path] = max(self._largest.get(path, 0), sizes.latest)
-        self._recorded.update(path for path in paths if self._is_recording and len(path) <= self._depth)
+            is_missed = not (self._is_recording or self._clock.step or all(map(self._costs.has, paths)))
+            self._lacks_backward |= is_missed and not self._has_tried_backward
+        elif is_new and paths:
+            if self._is_recording or self._lacks_backward or any(map(self._is_wanted, paths)):
+                self._record(paths, order)
+            for path in paths:
+                self._calls[path] += 1
+
+    def _record(self, paths: Sequence[RangePath], order: int) -> None:
+        with warning_on_failure("costs", op_recorder.LOSS):
+            if not (self._recorded.isdisjoint(paths) or self._is_in_a_step or self._awaits_backward):
+                self.end()
+            if not self._is_recording:
+                self._begin_if_wanted(paths)
+                self._begun_by, self._depth = order, min(map(len, paths))
+            if self._is_recording:
+                self._recorded.update(path for path in paths if len(path) <= self._depth)
+                for path in paths:
+                    if self._is_in_a_step:
+                        self._done[path] = len(PROFILED)  # from now on it is profiled with the steps
 
     def _begin_if_wanted(self, paths: Sequence[RangePath]) -> None:
-        if self._lacks_backward and self._begin(_Purpose.BACKWARD, MAX_EVENTS):
-            self._lacks_backward, self._awaits_backward = False, True
-            return
-        for path in paths:
-            if (purpose := self._why_its_size_is_wanted(path)) is not None:
-                self._for_sizes[purpose] += 1
-                self._start(MAX_EVENTS)
-                return
-        for path in paths:
-            if self._is_wanted(path):
-                self._begin(path, MAX_EVENTS if self._calls[path] else _FOR_FIRST_CALLS)
-                return
+        if self._lacks_backward and self._begin(MAX_EVENTS):
+            self._lacks_backward, self._awaits_backward, self._has_tried_backward = False, True, True
+        elif wanted := [path for path in paths if self._is_wanted(path)]:
+            if self._begin(MAX_EVENTS if self._calls[wanted[0]] else _FOR_FIRST_CALLS):
+                self._tries.update(wanted)
 
-    def _why_its_size_is_wanted(self, path: RangePath) -> _Purpose | None:
-        sizes = self._session.shapes.sizes.get(path[-1])
-        if sizes is None or not sizes.vary or path not in self._largest:
-            return None
-        # Batches that come sorted by length must not have every step measured.
-        so_far = self._for_sizes[_Purpose.LARGEST_SIZE]
-        if so_far < len(_LARGER) and sizes.latest > self._largest[path] * _LARGER[so_far]:
-            return _Purpose.LARGEST_SIZE
-        is_due = sizes.calls > _CALLS_BEFORE_STEADY and self._for_sizes[_Purpose.TYPICAL_SIZE] < MAX_TRIES
-        has_one = any(sizes.distance_of(size) < TYPICAL for size in self._costs.steady_sizes(path))
-        if is_due and not has_one and sizes.distance_of(sizes.latest) < TYPICAL:
-            return _Purpose.TYPICAL_SIZE
-        return None
+    def _is_due(self, path: RangePath | None, number: int) -> bool:
+        done = self._done.get(path, 0)
+        return done < len(PROFILED) and number >= PROFILED[done]
 
     def _is_wanted(self, path: RangePath) -> bool:
-        if self._tries[path] >= MAX_TRIES:
+        if not (calls := self._calls[path]):
+            return not self._costs.has(path)
+        if not self._is_due(path, calls):
             return False
-        if self._evaluated_only_before_training(path):
-            return True
-        if self._costs.has(path, steady=True):
+        is_a_step_next = (self._clock.step or self._session.loop) and self._clock.step <= PROFILED[0]
+        if is_a_step_next and (self._clock.step or calls < PROFILED[1]):
             return False
-        if self._costs.has(path[:-1]) and path not in self._shapes:  # it is measured with its parent
-            return False
-        is_a_step_next = 0 < self._clock.step <= _CALLS_BEFORE_STEADY and not self._costs.has_a_steady_step
-        return not self._calls[path] or (self._calls[path] >= _CALLS_BEFORE_STEADY and not is_a_step_next)
+        if self._costs.steady_profiles[path] > self._done.get(path, 0) or self._tries[path] >= MAX_TRIES:
+            self._done[path], self._tries[path] = self._done.get(path, 0) + 1, 0
+        return self._is_due(path, calls)
 
-    def _evaluated_only_before_training(self, path: RangePath) -> bool:
-        if not (self._costs.has_a_steady_step and self._costs.has_only_before_training(path)):
+    def _begin(self, limit: int) -> bool:
+        if self._recordings >= MAX_RECORDINGS and not self._is_in_a_step:
             return False
-        return path[-1] in self._session.shapes.of_evaluations()
-
-    def _begin(self, purpose: RangePath | _Purpose, limit: int) -> bool:
-        if self._tries.total() >= MAX_RECORDINGS or not self._start(limit):
-            return False
-        self._tries[purpose] += 1
-        return True
-
-    def _start(self, limit: int) -> bool:
         if isinstance(found := begin(self._session, limit), str):
             if found == TAKEN:
                 self._costs.note(found)
             return False
         self._recorded.clear()
-        self._is_in_a_step = self._awaits_backward = False
-        self._recording = found
+        self._recording, self._awaits_backward = found, False
+        self._recordings += 1
+        found.is_scheduled = True
         return True
 
     def _leave(self, order: int) -> None:
-        """Another thread than the main one may end, or wait for ever, before it calls a range again."""
-        if order == self._begun_by and not _is_on_the_main_thread():
-            self.end()
+        """End a recording with its range if no backward pass can follow, or if its thread may end."""
+        if order == self._begun_by and self._is_recording and not self._is_in_a_step:
+            is_an_evaluation = self._clock.step > PROFILED[0] and not torch.is_grad_enabled()
+            if is_an_evaluation or not _is_on_the_main_thread():
+                self.end()
 
     def end(self) -> None:
         if self._recording is not None and self._recording.thread == threading.get_ident():
             self._recording.end()
 
+    def finish(self) -> None:
+        self.end()
+        if _is_on_the_main_thread():
+            self._read_memory(())
+
     def at_step(self) -> None:
-        with warning_on_failure("costs", LOSS):
-            if (recording := self._recording) and self._is_in_a_step and recording.is_marking:
-                recording.is_a_step = True
-            self.end()
-            _read_memory(lambda: self._memory.before_step(self._clock.step))
-            is_due = self._clock.step >= _CALLS_BEFORE_STEADY and self._clock.is_timing
-            self._step_calls.end_step(self._session.shapes.models_replaced, was_measured=self._is_in_a_step)
-            is_wanted = not self._costs.has_a_steady_step or self._step_calls.have_changed
-            self._is_in_a_step = False
-            if is_due and is_wanted and self._tries[_Purpose.STEP] < MAX_TRIES and _is_on_the_main_thread():
-                self._is_in_a_step = self._begin(_Purpose.STEP, MAX_EVENTS)
+        if self._is_recording or self._is_in_a_step:
+            with warning_on_failure("costs", op_recorder.LOSS):
+                self._end_with_the_step()
+        if not (has_started() and is_capturing_cuda_graph()):
+            self._memory.at_step()
+        if self._is_due(None, self._clock.step) and self._clock.is_timing and _is_on_the_main_thread():
+            with warning_on_failure("costs", op_recorder.LOSS):
+                self._is_in_a_step = True
+                self._is_in_a_step = self._begin(MAX_EVENTS)
+
+    def _end_with_the_step(self) -> None:
+        """A step that compiled, or that was not seen whole, is made up for by the next one."""
+        recording, was_a_step, self._is_in_a_step = self._recording, self._is_in_a_step, False
+        is_steady = recording and recording.is_marking and not recording.has_compiled
+        self.end()
+        if was_a_step:
+            self._tries[None] += 1
+            if (is_steady and recording and recording.profile.has_whole_steps()) or self._tries[
+                None
+            ] >= MAX_TRIES:
+                self._done[None], self._tries[None] = bisect.bisect_left(PROFILED, self._clock.step), 0
 
     @contextlib.contextmanager
     def around_backward(self, _: object) -> Iterator[None]:
@@ -244,10 +232,10 @@ class Schedule(RangeMarker):
 
 def activate(given_peaks: Mapping[str, float]) -> None:
     session = sessions.of_the_process
+    op_recorder.find_other_profilers()  # now, while the heap that it searches is small
     schedule, costs = Schedule(session), session.keep_costs()
     costs.give_peaks(given_peaks)
-    costs.finish_with(schedule.end)
+    costs.finish_with(schedule.finish)
     registry.add(schedule)
-    compile_time.watchers.append(schedule.at_compilation)
     session.clock.between_steps.append(schedule.at_step)
     autograd.wrap_each_pass(schedule.around_backward)

@@ -1,7 +1,7 @@
 """Convert the summaries of a totals tree into the rows of a record."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from ....kinds import RangePath
 from ...record.rows import Clock, Row, in_tree_order, with_shares
@@ -9,15 +9,17 @@ from ...record.steady import FirstCalls, with_steady_times
 from .sums import Reason, Summary
 
 
-def as_rows(summaries: Sequence[Summary], around_all: Summary | None = None) -> tuple[Row, ...]:
-    """Return rows for ``summaries``, which lists parents first. ``around_all`` is the top rows' parent."""
+def as_rows(summaries: Sequence[Summary], streams_of_steps: Collection[object] = ()) -> tuple[Row, ...]:
+    """Return rows for ``summaries``, which lists parents first."""
     by_path = {summary.path: summary for summary in summaries}
     rows: dict[RangePath, Row] = {}
     inside: Counter[RangePath] = Counter()
     for summary in reversed(summaries):
         path = summary.path
         if summary.count or summary.unsplit or path in inside:
-            overlapped = _overlapped(summary, by_path.get(path[:-1], around_all))
+            parent = by_path.get(path[:-1])
+            around = streams_of_steps if parent is None else frozenset().union(*parent.by_streams)
+            overlapped = _overlapped(summary, around)
             busy = summary.total - summary.compiling if summary.count else inside[path]
             inside[path[:-1]] += max(busy - overlapped, 0)
             # Ranges that overlap can add up to more than their parent.
@@ -30,16 +32,15 @@ def as_rows(summaries: Sequence[Summary], around_all: Summary | None = None) -> 
     return with_shares(with_steady_times(ordered, first_calls))
 
 
-def _overlapped(summary: Summary, parent: Summary | None) -> int:
-    """Return the time spent on streams that the parent did not use, or 0 if the parent has only CPU time."""
-    if parent is None or not parent.by_streams:
+def _overlapped(summary: Summary, parents_streams: Collection[object]) -> int:
+    """Return the time on other streams than the parent's. A parent with only the CPU's clock has none."""
+    if not parents_streams:
         return 0
-    parents_streams = frozenset().union(*parent.by_streams)
-    return sum(time for streams, time in summary.by_streams.items() if not streams <= parents_streams)
+    return sum(time for streams, time in summary.by_streams.items() if not streams.issubset(parents_streams))
 
 
 def _row(summary: Summary, own: int, overlapped: int) -> Row:
-    """Convert one path's totals to a row. Warm-up, compiled and profiled calls are left out of its averages."""
+    """Convert one path's totals to a row. Its averages leave out warm-up, compiled and profiled calls."""
     steady_count, left_out = summary.count - summary.left_out_count, summary.left_out.total()
     quantiles, kind = summary.quantiles, summary.title.kind
     return Row(

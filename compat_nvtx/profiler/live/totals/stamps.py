@@ -13,6 +13,7 @@ from ....listeners.device.tracks import EventTrack, StreamSegment
 from ....listeners.open_ranges.calls import SplitCall
 from ....listeners.open_ranges.runs import RunsFrame
 from ....listeners.open_ranges.scripts import Piece, Script
+from ..step_log import StepPart
 from .sums import Reason, Totals
 from .timeline import TimedCall, Timeline
 from .tree import TotalsTree
@@ -34,6 +35,9 @@ class Layout:
         """This lists the pieces of each range."""
         for piece in script.outline.pieces:
             self.pieces[piece.range].append(piece)
+        self.outermost = [
+            each for each in script.outline.pieces if script.outline.parents[each.range] is None
+        ]
 
     def skip_first_calls(self) -> None:
         if self.is_new:
@@ -59,6 +63,16 @@ class Stamps:
     is_measured: bool = False
     compilations: Sequence[tuple[int, int]] = ()
     pauses: Sequence[tuple[int, int]] = ()
+    step_part: StepPart | None = None
+    """This takes the time of its outermost ranges, if no range of the step is around it."""
+
+    def log_outermost(self) -> None:
+        if (part := self.step_part) is None:
+            return
+        times = self.device or self.host
+        for number, start, end in self.layout.outermost:
+            if end < len(times):
+                part.add_range(self.layout.totals[number].path, times[end] - times[start])
 
     def cut_short(self, now: int) -> None:
         self.is_whole = False
@@ -102,6 +116,7 @@ class StampQueue:
         self._layouts.clear()
 
     def add(self, run: Stamps) -> None:
+        run.log_outermost()
         if run.frame is not None and run.frame.is_continued():  # other pieces are counted when they end
             with self._tree.lock:
                 self._add_one_by_one(run)

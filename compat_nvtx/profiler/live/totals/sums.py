@@ -22,8 +22,6 @@ _SIGNIFICANT_BITS = 7  # so a quantile is within 1%
 class Reason(enum.IntEnum):
     """This says why a call is excluded from the averages. If several reasons apply, the highest wins."""
 
-    EVALUATED = enum.auto()
-    """This applies only to steps."""
     FIRST_CALL = enum.auto()
     COMPILED = enum.auto()
     MEASURED = enum.auto()
@@ -61,6 +59,7 @@ class Summary:
     estimated: int
     unsplit: int
     began_late: bool
+    eager_calls: int
     by_streams: dict[Streams, int]
 
 
@@ -183,6 +182,7 @@ class Totals:
             estimated=self.estimated,
             unsplit=self.unsplit,
             began_late=self.began_late,
+            eager_calls=min(self.calls_begun, taken + len(recent)),
             by_streams=dict(self.by_streams),
         )
 

@@ -89,7 +89,6 @@ class _SectionData:
             "figures": list(map(_tidy, entry.figures)),
             "name": printable(entry.name),
             "place": entry.node and self._places.get(entry.node),
-            "bound": entry.bound,
             "remark": _tidy(entry.remark),
             "lines": _lines(entry.sources),
         }

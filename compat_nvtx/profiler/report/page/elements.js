@@ -24,7 +24,7 @@ function panel(id, title, hint, ...children) {
   );
 }
 
-const BOUNDS = ["compute", "memory", "overhead", "transfer", "communication"];
+const BOUNDS = ["compute", "memory", "host", "transfer", "communication"];
 
 function boundClass(bound) {
   return BOUNDS.includes(bound) ? bound : "plain";
@@ -53,7 +53,7 @@ function breakable(path) {
 
 // A ranked list. `reveal` is called with the place in the tree of an entry that is chosen.
 function ranking(entries, reveal) {
-  const items = entries.map(({ figures: [figure, detail], name, place, bound, lines, remark }) =>
+  const items = entries.map(({ figures: [figure, detail], name, place, lines, remark }) =>
     element(
       "li",
       {},
@@ -64,7 +64,6 @@ function ranking(entries, reveal) {
         place
           ? element("button", { class: "link", onclick: () => reveal(place) }, breakable(name))
           : element("span", {}, breakable(name)),
-        bound && badge(bound),
         remark && element("div", { class: "hint" }, remark),
         sourceLines(lines),
       ),

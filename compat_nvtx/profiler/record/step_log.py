@@ -1,0 +1,97 @@
+"""Define the raw facts that a run logs about its steps and its wall time."""
+
+import dataclasses
+import math
+from collections.abc import Collection
+
+from ...kinds import RangePath
+from .costs import Source
+
+LIKE = 0.1
+"""Two sizes, or two counts of FLOPs, are alike if they differ by less than this share."""
+
+
+@dataclasses.dataclass(frozen=True)
+class RangeTime:
+    path: RangePath
+    ms: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Step:
+    """One entry of the step log. It leaves out the evaluation and rollouts that fell into the step."""
+
+    number: int
+    ms: float
+    is_steady: bool = True
+    """This is False for the warm-up, and for a step that compiled, was profiled or did not finish."""
+    ranges: tuple[RangeTime, ...] = ()
+    """These are the step's outermost ranges."""
+    inputs: tuple[int, ...] = ()
+    """These are the dimensions of all tensors that its models were given, each summed over the calls."""
+
+    def ms_in(self, paths: Collection[RangePath]) -> float:
+        return sum(each.ms for each in self.ranges if each.path in paths)
+
+    def layout(self) -> tuple[frozenset[RangePath], int]:
+        """Return what two steps must share before their sizes can be compared."""
+        return frozenset(each.path for each in self.ranges), len(self.inputs)
+
+    def has_sizes_like(self, other: "Step") -> bool:
+        pairs = zip(self.inputs, other.inputs, strict=True)
+        return all(math.isclose(mine, theirs, rel_tol=LIKE) for mine, theirs in pairs)
+
+    def is_like(self, other: "Step") -> bool:
+        return self.layout() == other.layout() and self.has_sizes_like(other)
+
+
+@dataclasses.dataclass(frozen=True)
+class WallTime:
+    """How the time that passed on the host divides. The parts add up to the run."""
+
+    start_up_ms: float
+    compiling_ms: float
+    steps_ms: float
+    evaluation_ms: float
+    rollouts_ms: float
+    """This is the time of calls in training mode without gradients, as an RL loop makes."""
+    rest_ms: float
+    profiler_ms: float
+
+    @property
+    def total_ms(self) -> float:
+        return float(sum(dataclasses.astuple(self)))
+
+
+@dataclasses.dataclass(frozen=True)
+class Overhead:
+    """What timing adds to a step that is not profiled. Both figures are lower bounds."""
+
+    step_ms: float
+    range_ms: float
+
+
+@dataclasses.dataclass(frozen=True)
+class HotLine:
+    """A line at which samples of the main thread's stack found the job."""
+
+    path: RangePath
+    """This is the innermost open range. It is empty outside all ranges."""
+    ms: float
+    function: str
+    source: Source
+    caller: Source | None = None
+    """If ``source`` is in a library, this is the user's own line that led there."""
+
+    def sources(self) -> tuple[Source, ...]:
+        return (self.source,) if self.caller is None else (self.caller, self.source)
+
+
+@dataclasses.dataclass(frozen=True)
+class Generation:
+    """The latencies of a language model that generates tokens."""
+
+    first_token_ms: float
+    later_token_ms: float
+    is_first_cold: bool
+    """This is True if the only prompt was the model's warm-up call."""

@@ -1,0 +1,101 @@
+"""Rank the parts of a run's time. The largest is where a reader should look first."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ...kinds import OUTSIDE
+from ..record.costs import Source
+from ..record.rows import Record
+from ..record.step_log import HotLine
+from .folding import Folding, Group
+from .limits import Limits
+
+_STANDS_OUT = 0.1
+_BOUNDS = {"compute": "its own kernels are compute-bound", "memory": "its own kernels are memory-bound"}
+
+
+class TimePart(NamedTuple):
+    """A range's own time, a line outside all ranges, garbage collection, or recompiling."""
+
+    name: str
+    ms: float
+    group: Group | None = None
+    sources: tuple[Source, ...] = ()
+    remark: str = ""
+
+
+class Advice:
+    """The parts of one record's time, largest first, and the whole that they are shares of."""
+
+    def __init__(self, record: Record, folding: Folding) -> None:
+        self._record, self._folding = record, folding
+        self._limits = None if record.costs is None else Limits(record.costs)
+        found = [*self._of_ranges(), *self._of_lines(), *self._of_recompiling()]
+        self.parts = sorted((part for part in found if part.ms > 0), key=lambda part: -part.ms)
+        self.whole = "the run" if record.wall_time else "the time in ranges"
+        self._of_the_job = sum(part.ms for part in found)
+        in_ranges = sum(group.merged.steady_ms for group in folding.top)
+        self.whole_ms = max(record.wall_time.total_ms if record.wall_time else in_ranges, self._of_the_job)
+
+    def stands_out(self) -> bool:
+        return bool(self.parts) and self.parts[0].ms >= _STANDS_OUT * self._of_the_job
+
+    def _of_ranges(self) -> Iterator[TimePart]:
+        overhead = self._record.overhead
+        for group in self._folding.groups:
+            row = group.merged
+            if not row.count or row.unsplit_count or (row.kind == "outside" and self._lines_outside()):
+                continue
+            # Its total holds what profiling has added, and its steady time may spread a few slow calls.
+            own = min(group.own_ms, row.self_ms)
+            if overhead is not None and row.clock == "cpu":
+                own -= overhead.range_ms * sum(inner.merged.count for inner in group.inside)
+            bound = self._limits.own_bound(group) if self._limits else None
+            remark = self._wait_in(group) or _BOUNDS.get(bound or "", "")
+            yield TimePart(group.path, own, group, self._sources_of(group, bound), remark)
+
+    def _sources_of(self, group: Group, bound: str | None) -> tuple[Source, ...]:
+        """Prefer the samples of the whole run.
+
+        A device's time is that of its kernels, wherever the host is.
+        """
+        paths, costs = {row.path for row in group.rows}, self._record.costs
+        hot = next((line for line in self._record.hot_lines if line.path in paths), None)
+        if hot is not None and (group.merged.clock == "cpu" or bound == "host"):
+            return hot.sources()
+        if costs is None or self._limits is None:
+            return ()
+        return tuple(costs.sources_at(self._limits.slowest_lines(group, bound)))
+
+    def _wait_in(self, group: Group) -> str:
+        if group.merged.kind == "collective":
+            return "waits for other ranks"
+        return (
+            "includes the wait for other ranks" if self._record.world_size and group.holds_backward() else ""
+        )
+
+    def _lines_outside(self) -> list[HotLine]:
+        return [line for line in self._record.hot_lines if not line.path]
+
+    def _of_lines(self) -> Iterator[TimePart]:
+        """The samples only divide the time outside ranges. By a device's clock, a wait for it takes none."""
+        lines, wall = self._lines_outside(), self._record.wall_time
+        group = next((each for each in self._folding.top if each.merged.kind == "outside"), None)
+        if group is None or not lines:
+            return
+        outside = group.merged.self_ms + (wall.rest_ms if wall and group.merged.clock == "cpu" else 0)
+        share = min(outside / (sum(line.ms for line in lines) or 1), 1)
+        for line in lines:
+            name = (line.caller or line.source).line
+            remark = OUTSIDE.name.strip("()") if line.function == "<module>" else f"in {line.function}"
+            yield TimePart(name, line.ms * share, group, line.sources(), remark)
+
+    def _of_recompiling(self) -> Iterator[TimePart]:
+        compilations = self._record.compilations
+        if compilations is not None and compilations.later_count:
+            events = [each for each in self._record.compiler_events if each.kind == "compilation"]
+            slowest = sorted(events, key=lambda event: -event.seconds)[:1]
+            sources = tuple(event.source for event in slowest)
+            yield TimePart(
+                "recompiling", compilations.later_ms, None, sources, f"{compilations.later_count:,} times"
+            )
