@@ -57,7 +57,7 @@ def register(commands: Any) -> None:
 
 def run(options: argparse.Namespace) -> int:
     check_output("--html", options.html, [options.before, options.after])
-    before, after = opening.read(options.before), opening.read(options.after)
+    before, after = map(opening.read, map(_file_of, (options.before, options.after)))
     needs_timing = options.costs or options.html is not None
     if (
         isinstance(before, Record)
@@ -71,6 +71,11 @@ def run(options: argparse.Namespace) -> int:
     depth = None if options.depth is None else options.depth + 1  # the whole step is no level of ranges
     show(markdown.render(document) if options.markdown else text.render(document, depth=depth), sys.stdout)
     return 1 if document.failure else 0
+
+
+def _file_of(path: str) -> str:
+    """Of a folder of ranks, the first is compared. Their collectives keep all ranks' steps equally long."""
+    return opening.files_among([path])[0]
 
 
 def _of_timing_files(before: Record, after: Record, options: argparse.Namespace) -> Document:

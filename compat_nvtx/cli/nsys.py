@@ -1,15 +1,20 @@
-"""Run a program under Nsight Systems, and print its table of ranges."""
+"""Run a program under Nsight Systems, and show what that has recorded."""
 
-import contextlib
 import itertools
-import tempfile
+import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from ..profiler.launcher.processes import rank_from_launcher, with_tag
-from ..profiler.report import text
-from ..profiler.report.document import Document
+from ..profiler.record.storing import save_json
+from ..profiler.report import page, text
+from ..profiler.report.document import Options
+from ..profiler.report.overview import document_of
+from ..profiler.timeline.opening import read_record
 from ..settings import CAPTURE_RANGE, Steps, read_settings
-from ..util.children import ChildError, run_child
+from ..util.errors import InputError
+from ..util.files import write_atomically
+from ..util.tables import show
 
 
 def new_report(program: str) -> Path:
@@ -30,20 +35,22 @@ def prefix(report: Path, environment: dict[str, str]) -> list[str]:
     return nsys
 
 
-def range_table(report: Path) -> str:
-    import sqlite3
+def report_on(report: Path, files: Mapping[str, str]) -> bool:
+    """Print the report, and write its record and its page if ``files`` has them.
 
-    from ..profiler.report import nsight, nsight_view
-
-    if not report.exists():
-        return "Nsight Systems wrote no report."
-    with tempfile.TemporaryDirectory() as folder:
-        export = Path(folder, "export.sqlite")
-        try:
-            run_child(["nsys", "export", "--type=sqlite", f"--output={export}", str(report)], timeout=None)
-            with contextlib.closing(sqlite3.connect(export)) as database:
-                return text.render(Document([nsight_view.nsight_view(nsight.read(database), str(report))]))
-        except ChildError as error:
-            return f"nsys export failed on {report}: {error}"
-        except sqlite3.Error as error:
-            return f"This nsys has other tables ({error}); see `nsys stats {report}`."
+    Return whether that worked.
+    """
+    try:
+        if not report.exists():
+            raise InputError("Nsight Systems wrote no report")
+        record = read_record(report)
+        show(text.render(document_of(record, Options(), f"by Nsight Systems, in {report}")), sys.stderr)
+        if "json" in files:
+            save_json(with_tag(files["json"], "rank", rank_from_launcher()), record)
+        if "html" in files:
+            html = page.render(document_of(record, Options(has_details=True)))
+            write_atomically(with_tag(files["html"], "rank", rank_from_launcher()), html)
+    except (InputError, OSError) as error:
+        show(f"compat-nvtx: {error}", sys.stderr)
+        return not files
+    return True

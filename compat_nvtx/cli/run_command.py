@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import signal
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -19,7 +18,6 @@ from ..util import signals
 from ..util.attaching import attached_by
 from ..util.errors import InputError
 from ..util.files import is_a_stream
-from ..util.tables import show
 from . import nsys
 from .options import add_html, add_peak, check_output
 
@@ -40,9 +38,9 @@ def register(commands: Any) -> None:
     add("--auto", action="store_true", help="both of the next, and steps, and rows that add up to them")
     add("--modules", action="store_true", help="give a range to each module that the script calls")
     add("--patch-nvtx", action="store_true", help="take in the ranges of torch.cuda.nvtx and nvtx.annotate")
-    add("--costs", action="store_true", help="measure kernels, lines, FLOPs, bytes and memory in one step")
+    add("--costs", action="store_true", help="measure kernels, lines, FLOPs, bytes and memory in a few steps")
     add_peak(parser)
-    add("--nsys", action="store_true", help="run under Nsight Systems, and end with its table")
+    add("--nsys", action="store_true", help="run under Nsight Systems, and report on its timeline")
     add("-m", dest="module", action="store_true", help="the program is a module")
     add("words", nargs=argparse.REMAINDER, metavar="PROGRAM", help="the program, and its arguments")
     parser.set_defaults(run=run)
@@ -64,6 +62,12 @@ def run(options: argparse.Namespace) -> int:
         raise InputError("--peak needs --costs")
     scripts = [program, *(each for each in words if each.endswith(".py"))]
     files = _files(options, scripts)
+    # Nsight's record has the GPU's timeline, but only the job's own has costs.
+    of_nsight: dict[str, str] = {
+        kind: files.pop(kind)
+        for kind in ("json", "html")
+        if kind in files and options.nsys and not options.costs
+    }
     environment = _environment(options, files)
     profile = nsys.new_report(program) if options.nsys else None
     if profile is not None:
@@ -93,7 +97,7 @@ def run(options: argparse.Namespace) -> int:
         if files and not all(inbox.lost):  # a main process or a rank has no file
             is_written = False
     if profile is not None:
-        show(nsys.range_table(profile), sys.stderr)
+        is_written &= nsys.report_on(profile, of_nsight)
     return supervising.exit_status(status) or int(not is_written)
 
 

@@ -2,9 +2,8 @@
 
 import functools
 import re
+from collections.abc import Callable
 from typing import Any
-
-import torch
 
 from ..util.signals import ignoring
 
@@ -52,6 +51,8 @@ def communicates(name: str) -> bool:
 @functools.lru_cache(4096)
 def packet_of(name: str) -> Any:
     """Return the ``torch.ops`` overload packet for a name such as ``aten::add``, or None."""
+    import torch  # a trace is read without it
+
     namespace, _, short = name.partition("::")
     return getattr(getattr(torch.ops, namespace), short, None) if short else None
 
@@ -59,12 +60,14 @@ def packet_of(name: str) -> Any:
 def is_pointwise(name: str) -> bool:
     packet = packet_of(name)
     with ignoring(AttributeError, RuntimeError):
-        return any(torch.Tag.pointwise in getattr(packet, each).tags for each in packet.overloads())
+        return any(
+            tag.name == "pointwise" for each in packet.overloads() for tag in getattr(packet, each).tags
+        )
     return False
 
 
 @functools.lru_cache(4096)
-def has_no_flops(name: str) -> bool:
+def has_no_flops(name: str, is_pointwise: Callable[[str], bool] = is_pointwise) -> bool:
     """Return whether the op is known to be pointwise, a reduction, or data movement."""
     namespace, _, short = name.partition("::")
     if namespace != "aten":

@@ -1,6 +1,7 @@
 """Format plain-text tables, and the numbers and names in them."""
 
 import os
+import sys
 import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple, TextIO
@@ -36,6 +37,25 @@ def show(text: str, file: TextIO) -> None:
     except BrokenPipeError:
         with open(os.devnull, "wb") as nowhere:  # avoid a second error when Python flushes at exit
             os.dup2(nowhere.fileno(), file.fileno())
+
+
+class Progress:
+    """One line on a terminal's stderr, which each message overwrites and the end of the block erases."""
+
+    def __init__(self, title: str) -> None:
+        self._title, self._is_shown = shortened(title), False
+
+    def show(self, message: str) -> None:
+        if sys.stderr is not None and sys.stderr.isatty():
+            self._is_shown = True
+            print(f"\r\x1b[K{self._title}: {message}", end="", file=sys.stderr, flush=True)
+
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._is_shown:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
 def _width(text: str) -> int:

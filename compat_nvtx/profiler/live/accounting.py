@@ -11,6 +11,7 @@ from ..record.step_log import Generation, Overhead, RangeTime, Step, WallTime
 from .session import Session
 from .step_clock import StepsSoFar
 from .step_log import Activity, LoggedStep
+from .totals.sums import Summary
 
 
 class Accounts:
@@ -71,8 +72,11 @@ class Accounts:
         in_ranges = sum(time for part in parts for path, time in part.ranges.copy().items() if len(path) == 1)
         return max(sum(part.time for part in parts) - in_ranges, 0) / 1e6
 
-    def overhead(self, eager_calls: int, all_calls: int) -> Overhead:
-        in_ranges = eager_calls * self._session.range_cost / 1e6
+    def overhead(self, paths: Sequence[Summary]) -> Overhead:
+        evaluations = self._session.shapes.patterns_of(self.apart)
+        in_steps = [each for each in paths if evaluations.isdisjoint(each.path)]
+        in_ranges = sum(each.eager_calls for each in in_steps) * self._session.range_cost / 1e6
+        all_calls = sum(each.count for each in in_steps)
         in_hooks = self._sums.steady_overhead / max(self._sums.steady_count, 1) / 1e6
         return Overhead(in_hooks + in_ranges / max(self._sums.count, 1), in_ranges / max(all_calls, 1))
 
@@ -95,15 +99,13 @@ class Accounts:
 
 
 def generation(
-    rows: Sequence[Row], log: Sequence[Step], prefills: Collection[str], decodes: Collection[RangePath]
+    log: Sequence[Step], prefills: Collection[RangePath], decodes: Collection[RangePath]
 ) -> Generation | None:
-    """Return the latencies of the tokens.
-
-    ``rows`` have the names of patterns, and ``log`` the shown paths.
-    """
-    first = next((row for row in rows if row.path[-1] in prefills and row.count), None)
-    later = [step.ms for step in log if step.is_steady and any(each.path in decodes for each in step.ranges)]
-    if first is None or not later:
+    """Return the latencies of the tokens, from the steps that call the model with a prompt or a token."""
+    prompts = [step for step in log if step.ms_in(prefills)]
+    first = [step.ms for step in prompts if step.is_steady]
+    later = [step.ms for step in log if step.is_steady and step.ms_in(decodes)]
+    if not (prompts and later):
         return None
-    first_token_ms = first.mean_ms or first.steady_ms / first.count
-    return Generation(first_token_ms, statistics.median(later), is_first_cold=first.mean_ms is None)
+    first_token_ms = statistics.median(first or [step.ms for step in prompts])
+    return Generation(first_token_ms, statistics.median(later), is_first_cold=not first)

@@ -144,7 +144,8 @@ def _is_out_of_memory(error: BaseException) -> bool:
 
 def _held_memory() -> tuple[Part, ...]:
     """Return live tensor memory by category, while the exception's frames still hold their tensors."""
-    from ..ops.census import OTHER, Census
+    from ..ops.census import Census
+    from ..ops.marks import OTHER
     from ..ops.op_recorder import unobserved
 
     with unobserved():

@@ -55,15 +55,16 @@ def snapshot(
     )
     if loop is not None and whole_step is not None:
         eager_calls = sum(summary.eager_calls for summary in summaries.paths)
-        prefills, decodes = shapes.of_generation() if not loop.has_trained else ((), ())
+        prefills, decodes = (
+            {shown[row.path] for row in rows if row.path[-1] in patterns}
+            for patterns in shapes.of_generation()
+        )
         record = dataclasses.replace(
             record,
             wall_time=None if clear else accounts.wall_time(eager_calls, compilations.total_ms),
-            overhead=accounts.overhead(eager_calls, sum(row.count for row in rows)),
+            overhead=accounts.overhead(summaries.paths),
             hot_lines=loop.sampler.hot_lines(shown),
-            generation=generation(
-                rows, step_log, prefills, [shown[row.path] for row in rows if row.path[-1] in decodes]
-            ),
+            generation=None if loop.has_trained else generation(step_log, prefills, decodes),
         )
         rows = with_outside(rows, whole_step, accounts.outside_in_the_warm_up())
     costs, texts = None, dict[str, str]()

@@ -46,6 +46,7 @@ def average(
         known_flops=round(sums.flops / calls),
         known_bytes=round(sums.bytes_moved / calls),
         graphs=_kernels((graph for account in accounts for graph in account.graphs), calls),
+        syncs=_kernels((sync for account in accounts for sync in account.syncs), calls),
         is_steady=True,
         host_ms=round(host_time.total() / calls / 1e6, 6),
         slowest_line=next((line for line, _ in host_time.most_common() if can_be_changed(line)), None),

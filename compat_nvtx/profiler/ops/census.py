@@ -18,8 +18,9 @@ import torch
 from ...internals.modules import is_a_built_module, named_children
 from ...internals.places import locals_of, without_collections
 from ...util.signals import ignoring
+from .marks import OTHER
 
-WEIGHTS, GRADIENTS, OPTIMIZER_STATE, OTHER = "weights", "gradients", "optimizer state", "other tensors"
+WEIGHTS, GRADIENTS, OPTIMIZER_STATE = "weights", "gradients", "optimizer state"
 _OF_INTEREST = (torch.Tensor, torch.nn.Module, torch.optim.Optimizer)
 _FROZEN_BY_PYTHON_ITSELF = 1000
 _Base: Any = torch._C.TensorBase  # through which no subclass runs code of its own

@@ -18,6 +18,7 @@ from ...internals.places import is_framework_file
 from ..record.costs import dtype_of
 from ..record.merging import sum_if_known
 from . import op_flops
+from .marks import Lines
 from .op_costs import Work, call_of
 from .op_events import Argument
 from .op_results import allows_tf32
@@ -32,8 +33,6 @@ _OPAQUE = {
     ("torch.export.pt2_archive._package", "boxed_run"): _PACKAGE,
     ("torch._inductor.package.package", "__call__"): _PACKAGE,
 }
-
-Lines = tuple[str, ...]
 
 
 class GeneratedLaunch(NamedTuple):
@@ -154,7 +153,7 @@ def work_of(launch: GeneratedLaunch, variables: Mapping[str, Any]) -> Work:
 
     def argument(value: Any) -> Any:
         if isinstance(value, dict) and "shape" in value:
-            return Argument(tuple(map(size, value["shape"])), None, getattr(torch, value["dtype"]))
+            return Argument(tuple(map(size, value["shape"])), None, value["dtype"])
         return list(map(argument, value)) if isinstance(value, list) else value
 
     ops, buffers, matmuls, products = (
@@ -184,7 +183,7 @@ def work_of(launch: GeneratedLaunch, variables: Mapping[str, Any]) -> Work:
 
 def _flops_of(name: str, arguments: list[Any], variables: Mapping[str, Any]) -> int | None:
     if name not in (op_kinds.FLEX, op_kinds.FLEX_BACKWARD):
-        return op_flops.flops_of(name, *call_of(name, arguments))
+        return op_flops.flops_of(name, call_of(name, arguments))
     query, key, value, mask = arguments[:4]
     blocks = _share_of_blocks(mask, key.shape[-2], variables) if isinstance(mask, dict) else None
     return op_flops.flops_of(name, {"query": query, "key": key, "value": value, "blocks": blocks})

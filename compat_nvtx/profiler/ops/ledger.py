@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from ...kinds import RangePath
 from ..record.costs import Held
-from .generated_code import Lines, work_of
 from .levels import Levels
 from .marks import (
     At,
@@ -16,6 +15,7 @@ from .marks import (
     GraphBegan,
     GraphEnded,
     Launched,
+    Lines,
     Mark,
     OpaqueRegion,
     OpaqueRegionEnded,
@@ -25,7 +25,7 @@ from .marks import (
 )
 from .op_costs import Work
 from .op_events import Allocated, NodeId
-from .reader import Event, InNode, MadeNode, OpRan, UnattributedKernel, kind_of
+from .reader import Event, InNode, MadeNode, OpRan, Synced, UnattributedKernel, kind_of
 
 _GRAPH = Work("compiled graph", flops=0, bytes_moved=0)
 
@@ -70,6 +70,7 @@ class CallCosts:
     kept: Counter[str] = dataclasses.field(default_factory=Counter)
     """Both ``peak`` and ``kept`` are keyed by device."""
     graphs: list[KernelCharge] = dataclasses.field(default_factory=list)
+    syncs: list[KernelCharge] = dataclasses.field(default_factory=list)
     kernels: list[KernelCharge] = dataclasses.field(default_factory=list)
     host_time: Counter[Lines] = dataclasses.field(default_factory=Counter)
 
@@ -79,6 +80,7 @@ class CallCosts:
             self.peak[device] = max(self.peak[device], self.kept[device] + piece.peak[device])
             self.kept[device] += kept
         self.graphs += piece.graphs
+        self.syncs += piece.syncs
         self.kernels += piece.kernels
         self.host_time.update(piece.host_time)
 
@@ -150,6 +152,10 @@ class CostLedger:
                 line = next(iter(self._source), None)
                 held = Held(self._innermost.path, event.size, line, self._caller)
                 self._hold(event.device, self._levels.add(event, held))
+            case Synced(op):
+                self._innermost.syncs.append(
+                    KernelCharge(Work(op, flops=0, bytes_moved=0), self._source, None)
+                )
             case MadeNode(node):
                 self._made_at[node] = self._source
 
@@ -212,6 +218,8 @@ class CostLedger:
         # A tensor among the variables must not be compared by its values.
         key = id(mark.launch), *(value if type(value) is int else id(value) for _, value in mark.variables)
         if key not in self._launches:
+            from .generated_code import work_of  # it needs torch, and a trace has no such marks
+
             self._launches[key] = work_of(mark.launch, dict(mark.variables))
         return self._launches[key]
 

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from ...kinds import RangePath
 from ..record.costs import Held, Memory, Part
-from .census import OTHER
-from .marks import Freed
+from .marks import OTHER, Freed
 from .op_events import Allocated
 from .reader import kind_of
 

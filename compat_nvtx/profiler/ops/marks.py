@@ -1,10 +1,17 @@
 """Define the marks that a recording inserts between ops, to tell afterwards where each op ran."""
 
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ...kinds import RangePath
-from .generated_code import GeneratedLaunch, Lines
+
+if TYPE_CHECKING:
+    from .generated_code import GeneratedLaunch
+
+Lines = tuple[str, ...]
+"""Each is ``FILE:LINE``. A fused kernel has several."""
+OTHER = "other tensors"
+"""This is the kind of a tensor that is no weight, gradient or optimizer state."""
 
 
 class At(NamedTuple):
@@ -29,7 +36,7 @@ class Closed(NamedTuple):
 class Launched(NamedTuple):
     """This mark stays open while a generated kernel runs."""
 
-    launch: GeneratedLaunch
+    launch: "GeneratedLaunch"
     variables: tuple[tuple[str, object], ...]
 
 

@@ -1,20 +1,18 @@
 """Decide which torch ops are kernels, and compute their FLOPs and bytes from their argument shapes."""
 
 import functools
+import itertools
+import math
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import torch
-
-from ...internals import op_kinds
-from ...util.signals import ignoring
 from ..record.costs import Route
-from . import op_flops
+from . import op_flops, schemas
 from .op_events import Argument, Arguments
+from .schemas import Parameter, Schema
 
-_C: Any = torch._C
-_TORCHS_OWN = {"aten", "prims", "inductor", "c10d", "c10d_functional", "_c10d_functional", "_dtensor", "fsdp"}
+_COMPARES = re.compile(r"aten::(eq|ne|[lg][te]|logical_\w+|is\w+)$")
 _MADE_OF_OPS = re.compile(
     r"aten::(_transformer_encoder_layer_fwd|_native_multi_head_attention|_trilinear|_euclidean_dist)$"
     r"|inductor::_mm_plus_mm$"
@@ -51,43 +49,36 @@ class Work(NamedTuple):
     device_index: int | None = None
 
 
-@functools.lru_cache(4096)
 def is_an_op(name: str) -> bool:
-    return bool(re.fullmatch(r"\w+::\w+", name, re.ASCII) and _C._jit_get_schemas_for_operator(name))
-
-
-def _full_name(schema: Any) -> str:
-    return ".".join(filter(None, (schema.name, schema.overload_name)))
+    return bool(schemas.overloads_of(name))
 
 
 @functools.lru_cache(4096)
-def _schema(name: str, tensors: tuple[bool, ...] | None, device: str) -> Any:
+def _schema(name: str, tensors: tuple[bool, ...] | None, device: str) -> Schema | None:
     """Return the overload that matches which arguments are tensors, or None if it only calls other ops."""
 
-    def fits(schema: Any) -> bool:
-        types = [str(each.type) for each in schema.arguments]
+    def fits(schema: Schema) -> bool:
         return (
             tensors is not None
-            and len(types) == len(tensors)
+            and len(schema.parameters) == len(tensors)
             and all(
-                "Tensor" in kind if is_tensor else kind != "Tensor" or name.endswith("backward")
-                for kind, is_tensor in zip(types, tensors, strict=True)
+                "Tensor" in each.type if is_tensor else each.type != "Tensor" or name.endswith("backward")
+                for each, is_tensor in zip(schema.parameters, tensors, strict=True)
             )
         )
 
-    def has_a_kernel(schema: Any) -> bool:
-        has = functools.partial(_C._dispatch_has_kernel_for_dispatch_key, _full_name(schema))
-        return not has("CompositeImplicitAutograd") or (device in ("cpu", "cuda") and has(device.upper()))
+    def has_a_kernel(schema: Schema) -> bool:
+        return not schema.is_composite or device in schema.own_kernels
 
-    known = [
-        each for each in _C._jit_get_schemas_for_operator(name) if _C._dispatch_has_kernel(_full_name(each))
-    ]
+    known = schemas.overloads_of(name)
     if tensors is not None:
-        fitting = list(filter(fits, known)) or [each for each in known if len(each.arguments) == len(tensors)]
+        fitting = list(filter(fits, known)) or [
+            each for each in known if len(each.parameters) == len(tensors)
+        ]
         if fitting:
             return next(filter(has_a_kernel, fitting), None)
     # Shapes were not recorded, or another release of torch had other arguments.
-    usual = next((each for each in known if not any(one.is_out for one in each.arguments)), None)
+    usual = next((each for each in known if not any(one.is_out for one in each.parameters)), None)
     return usual if usual is not None and has_a_kernel(usual) else None
 
 
@@ -99,7 +90,7 @@ def device_of(arguments: Arguments) -> str:
     return next((each.device for one in arguments for each in tensors_in(one) if each.device != "cpu"), "cpu")
 
 
-def kernel_schema(name: str, arguments: Arguments | None) -> Any:
+def kernel_schema(name: str, arguments: Arguments | None) -> Schema | None:
     """Return the op's schema, or None if it is a composite of other ops, such as ``linear``."""
     if _MADE_OF_OPS.match(name):
         return None
@@ -108,38 +99,37 @@ def kernel_schema(name: str, arguments: Arguments | None) -> Any:
     return _schema(name, tuple(each is not None for each in arguments), device_of(arguments))
 
 
-def call_of(name: str, values: Sequence[object]) -> tuple[op_flops.Call, Sequence[Any]]:
-    """Return a graph node's arguments by name, and the parameters of the op's schema."""
-    if not is_an_op(name):
-        return {}, ()
-    for schema in _C._jit_get_schemas_for_operator(name):
+def call_of(name: str, values: Sequence[object]) -> op_flops.Call:
+    """Return a graph node's arguments by name."""
+    for schema in schemas.torchs_schemas(name) if is_an_op(name) else ():
         if len(schema.arguments) >= len(values):
             call = {each.name: each.default_value for each in schema.arguments}
-            return call | dict(zip(call, values, strict=False)), schema.arguments
-    return {}, ()
+            return call | dict(zip(call, values, strict=False))
+    return {}
 
 
-def moves_nothing(schema: Any) -> bool:
-    is_a_view = any(each.alias_info and not each.alias_info.is_write for each in schema.arguments)
-    return schema.name.partition("::")[0] in _TORCHS_OWN and bool(
-        is_a_view or _MOVES_NOTHING.search(schema.name)
-    )
+@functools.lru_cache(4096)
+def moves_nothing(schema: Schema) -> bool:
+    is_a_view = any(each.alias == "view" for each in schema.parameters)
+    is_torchs = schema.name.partition("::")[0] in schemas.TORCHS_OWN
+    return is_torchs and bool(is_a_view or _MOVES_NOTHING.search(schema.name))
 
 
-def must_allocate(schema: Any) -> bool:
+@functools.lru_cache(4096)
+def must_allocate(schema: Schema) -> bool:
     """Return whether this is an ATen op that returns a new tensor."""
-    returns_one = any(str(each.type) == "Tensor" and not each.alias_info for each in schema.returns)
-    return returns_one and schema.name.startswith("aten::") and not any(map(_is_written, schema.arguments))
+    is_written = any(map(_is_written, schema.parameters))
+    return schema.returns_a_new_tensor and schema.name.startswith("aten::") and not is_written
 
 
 def work_of(
-    schema: Any, arguments: Arguments | None, scalars: Sequence[object], made: int | None, device: str
+    schema: Schema, arguments: Arguments | None, scalars: Sequence[object], made: int | None, device: str
 ) -> Work:
     """Return an op's work. ``made`` is its output size in bytes, and ``scalars`` its non-tensor arguments."""
-    name, parameters = schema.name, schema.arguments
+    name, parameters = schema.name, schema.parameters
     work = Work(name, (name,), device=device, recomputed=op_flops.recomputed_share(name))
     if arguments is None or len(arguments) > len(parameters):
-        return work._replace(flops=0 if op_kinds.has_no_flops(name) else None)
+        return work._replace(flops=0 if op_flops.has_no_flops(name) else None)
     call: dict[str, Any] = dict.fromkeys(each.name for each in parameters)
     call.update(zip(list(call), scalars, strict=False))
     call.update((key, each) for key, each in zip(list(call), arguments, strict=False) if each is not None)
@@ -151,15 +141,15 @@ def work_of(
     is_whole = made is not None and () not in _lists_that_matter(name, arguments)
     return work._replace(
         shapes=tuple(each.shape for each in shown),
-        dtypes=tuple(str(each.dtype or "?").removeprefix("torch.") for each in shown),
-        flops=op_flops.flops_of(name, call, parameters),
+        dtypes=tuple(each.dtype or "?" for each in shown),
+        flops=op_flops.flops_of(name, call),
         bytes_moved=_bytes_moved(schema, tensors, made or 0, device) if is_whole else None,
     )
 
 
 def _is_a_number(tensor: Argument) -> bool:
     """Return whether this looks like a Python number, which reaches an op as a 0-dim tensor."""
-    return not tensor.shape and tensor.device == "cpu" and tensor.dtype in (torch.float64, torch.int64)
+    return not tensor.shape and tensor.device == "cpu" and tensor.dtype in ("float64", "int64")
 
 
 def _lists_that_matter(name: str, arguments: Arguments) -> Arguments:
@@ -170,24 +160,26 @@ def _lists_that_matter(name: str, arguments: Arguments) -> Arguments:
     return arguments[:1] if "_fused_" in name else arguments
 
 
-def _size_of_result(schema: Any, call: op_flops.Call) -> int | None:
+def _size_of_result(schema: Schema, call: op_flops.Call) -> int | None:
     """Infer the output size in bytes for a trace without allocations, if it follows from the shapes."""
     if not must_allocate(schema):
         return 0
-    if op_flops.has_a_formula(schema.name) or op_kinds.is_pointwise(schema.name):
-        with ignoring(Exception):
-            if any(isinstance(each, Argument) for each in call.values()):
-                return int(op_flops.result_on_meta(schema.name, call, schema.arguments).nbytes)
-    return None
+    tensors = [each for each in call.values() if isinstance(each, Argument) and not _is_a_number(each)]
+    if schema.is_pointwise and tensors:
+        shapes = itertools.zip_longest(*(reversed(each.shape) for each in tensors), fillvalue=1)
+        itemsize = 1 if _COMPARES.match(schema.name) else max(each.itemsize() for each in tensors)
+        return math.prod(map(max, shapes)) * itemsize
+    elements = op_flops.elements_of_result(schema.name, call)
+    return None if elements is None else elements * tensors[0].itemsize()
 
 
-def _is_written(parameter: Any) -> bool:
-    return bool(parameter.alias_info and parameter.alias_info.is_write)
+def _is_written(parameter: Parameter) -> bool:
+    return parameter.alias == "written"
 
 
-def _bytes_moved(schema: Any, tensors: list[tuple[int, Argument]], made: int, device: str) -> int | None:
+def _bytes_moved(schema: Schema, tensors: list[tuple[int, Argument]], made: int, device: str) -> int | None:
     """Estimate the bytes that an op reads and writes, or return None if they cannot be known."""
-    name, parameters = schema.name, schema.arguments
+    name, parameters = schema.name, schema.parameters
     is_unreported = not made and device != "cpu" and must_allocate(schema)
     if (
         is_unreported

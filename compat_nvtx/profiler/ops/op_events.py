@@ -1,11 +1,35 @@
 """Define the events that torch's profiler records, live or in a file. Times are in nanoseconds."""
 
 import bisect
+import functools
 import math
+import re
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-import torch
+COMMUNICATION = re.compile(
+    r"[nr]ccl|msccl|nvshmem|deep_ep::|ep::(inter|intra)node|cross_device_reduce|multimem_all|shot_all_reduce",
+    re.I,
+)
+"""This matches the names of the kernels that talk to other ranks."""
+_SYNC = re.compile(r"(Stream|Device|Event|Ctx)Synchronize|^(cuda|hip)Memcpy(WithStream)?(_v\d+)?$")
+
+
+@functools.lru_cache(1024)
+def is_a_sync(api_call: str) -> bool:
+    """Return whether this call of the CUDA or HIP API always waits for the device."""
+    return bool(_SYNC.search(api_call))
+
+
+@functools.lru_cache(256)
+def itemsize_of(dtype: str) -> int:
+    """Return the bytes of an element, from the bits in its dtype's name.
+
+    Smaller types are packed in a byte.
+    """
+    bits = re.search(r"\d+", dtype)
+    return max(int(bits[0]) // 8, 1) if bits else 1
 
 
 class Argument(NamedTuple):
@@ -14,7 +38,7 @@ class Argument(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...] | None
     """This is None if strides were not recorded."""
-    dtype: torch.dtype | None
+    dtype: str | None
     """Trace files omit the dtype of tensors in a list."""
     device: str = "cpu"
     is_dense: bool = True
@@ -25,7 +49,7 @@ class Argument(NamedTuple):
         return math.prod(self.shape)
 
     def itemsize(self) -> int:
-        return 0 if self.dtype is None else self.dtype.itemsize
+        return 0 if self.dtype is None else itemsize_of(self.dtype)
 
     def size(self) -> int:
         """Return the size in bytes, counting a broadcast dimension as one element."""
@@ -46,6 +70,7 @@ class DeviceWork(NamedTuple):
     device: str
     duration: int
     device_index: int | None = None
+    start: int = 0
 
 
 class NodeId(NamedTuple):
@@ -63,6 +88,12 @@ class Launch(NamedTuple):
 
     start: int
     kernels: Sequence[DeviceWork]
+
+
+class Sync(NamedTuple):
+    """This is a call in which the host waits for the device."""
+
+    start: int
 
 
 class Allocated(NamedTuple):
@@ -113,7 +144,18 @@ class Op:
         raise NotImplementedError
 
 
-Item = Op | Launch | Allocated | Edge
+Item = Op | Launch | Sync | Allocated | Edge
+
+
+def busy_times(launches: Iterable[Launch]) -> Counter[int | None]:
+    """Return for each device how long it computed or copied. A collective's kernel is mostly a wait."""
+    kernels = [each for launch in launches for each in launch.kernels if not COMMUNICATION.search(each.name)]
+    busy, counted_to = Counter[int | None](), Counter[int | None]()
+    for kernel in sorted(kernels, key=lambda kernel: kernel.start):
+        device, end = kernel.device_index, kernel.start + kernel.duration
+        busy[device] += max(end - max(kernel.start, counted_to[device]), 0)
+        counted_to[device] = max(counted_to[device], end)
+    return busy
 
 
 def nested(items: Sequence[Item]) -> list[Item]:

@@ -9,10 +9,10 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-import torch
-
-from ...internals.op_kinds import FLEX, FLEX_BACKWARD, has_no_flops, packet_of
+from ...internals import op_kinds
+from ...internals.op_kinds import FLEX, FLEX_BACKWARD, packet_of
 from ...util.signals import ignoring
+from . import schemas
 from .op_events import Argument
 
 Call = Mapping[str, Any]
@@ -187,9 +187,29 @@ _FORMULAS: dict[str, Callable[[Call], int]] = {
 }
 
 
+def elements_of_result(name: str, call: Call) -> int | None:
+    """Return the size of a forward matmul's, convolution's or attention's result, for a trace that
+    lacks it.
+    """
+    with ignoring(ArithmeticError, LookupError, AttributeError, TypeError, ValueError):
+        if re.fullmatch("aten::(add|b|badd|baddb)?mm", name):
+            left, right = _tensors(call)[-2:]
+            return math.prod(left.shape[:-1]) * right.shape[-1]
+        if re.fullmatch("aten::_?convolution", name) and not call["transposed"]:
+            weight = _tensors(call)[1]
+            return _convolution(call) // (2 * weight.numel()) * weight.shape[0]
+        if "attention" in name and "backward" not in name:
+            return int(math.prod(call["query"].shape[:-1]) * call["value"].shape[-1])
+    return None
+
+
 def recomputed_share(name: str) -> float:
     is_attention = name in _FORMULAS and "attention" in name
     return RECOMPUTED_IN_ATTENTION if is_attention and name.endswith("backward") else 0
+
+
+def has_no_flops(name: str) -> bool:
+    return op_kinds.has_no_flops(name, schemas.is_pointwise)
 
 
 def has_a_formula(name: str) -> bool:
@@ -215,23 +235,23 @@ def _has_a_registered_formula(name: str) -> bool:
     """Return whether a registered formula is usable. torch's attention and convolution formulas are not,
     since they ignore masks, lengths and groups.
     """
-    if not re.fullmatch(r"\w+::\w+", name, re.ASCII) or packet_of(name) not in _registry():
+    if not (schemas.has_torch() and schemas.overloads_of(name)) or packet_of(name) not in _registry():
         return False
     return not re.match(r"aten::.*(conv|attention)|torch_attn::", name)
 
 
-def flops_of(name: str, call: Call, parameters: Sequence[Any] = ()) -> int | None:
-    """Return the op's FLOPs, or None if they are unknown. ``parameters`` come from the op's schema."""
+def flops_of(name: str, call: Call) -> int | None:
+    """Return the op's FLOPs, or None if they are unknown."""
     tensors = list(_all_tensors(call.values()))
     if not has_a_formula(name):
         return 0 if has_no_flops(name) else None
     if not all(each.is_dense for each in tensors):  # a sparse matrix's FLOPs depend on its values
         return None
     if name not in _FORMULAS:
-        return _by_a_registered_formula(name, call, parameters)
+        return _by_a_registered_formula(name, call)
     # A formula raises if the recording lacks one of its arguments.
     with ignoring(ArithmeticError, LookupError, AttributeError, TypeError, ValueError):
-        is_complex = any(each.dtype is not None and each.dtype.is_complex for each in tensors)
+        is_complex = any(each.dtype is not None and each.dtype.startswith("complex") for each in tensors)
         return _FORMULAS[name](call) * (4 if is_complex else 1)
     return None
 
@@ -245,10 +265,13 @@ def _all_tensors(values: Iterable[object]) -> Iterable[Argument]:
 
 
 def on_meta(value: Any) -> Any:
+    import torch
+
     if isinstance(value, Argument):
+        dtype = getattr(torch, value.dtype) if value.dtype else None
         if value.strides is None:
-            return torch.empty(value.shape, dtype=value.dtype, device="meta")
-        return torch.empty_strided(value.shape, value.strides, dtype=value.dtype, device="meta")
+            return torch.empty(value.shape, dtype=dtype, device="meta")
+        return torch.empty_strided(value.shape, value.strides, dtype=dtype, device="meta")
     return list(map(on_meta, value)) if isinstance(value, tuple) else value
 
 
@@ -269,17 +292,14 @@ def as_dispatched(call: Call, parameters: Sequence[Any]) -> tuple[list[object], 
     return [on_meta(call.get(each.name)) for each in positional], named
 
 
-def result_on_meta(name: str, call: Call, parameters: Sequence[Any]) -> Any:
-    args, kwargs = as_dispatched(call, parameters)
-    return packet_of(name)(*args, **kwargs)
-
-
-def _by_a_registered_formula(name: str, call: Call, parameters: Sequence[Any]) -> int | None:
+def _by_a_registered_formula(name: str, call: Call) -> int | None:
+    overloads = (each.arguments for each in schemas.torchs_schemas(name))
+    parameters = next((each for each in overloads if [one.name for one in each] == list(call)), ())
     formula = _registry()[packet_of(name)]
     # Finding a result's shape imports much of the compiler, so the formula is first tried without it.
     for has_result in (False, True):
         with ignoring(Exception):
             args, kwargs = as_dispatched(call, parameters)
-            result = result_on_meta(name, call, parameters) if has_result else None
+            result = packet_of(name)(*args, **kwargs) if has_result else None
             return int(formula(*args, **kwargs, out_val=result))
     return None

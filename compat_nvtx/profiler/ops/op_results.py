@@ -23,6 +23,8 @@ from .op_events import (
     Launch,
     NodeId,
     Op,
+    Sync,
+    is_a_sync,
     nested,
     with_backward_threads,
 )
@@ -74,7 +76,8 @@ class KinetoResults:
                     by_thread[event.start_tid] += self._items_of(event)
         for op, launch in self._launches() if self._has_a_device else ():
             by_thread[thread_of_op.get(op, recorded_thread)].append(launch)
-            self.launches.append(launch)
+            if isinstance(launch, Launch):
+                self.launches.append(launch)
         own = nested(by_thread.pop(recorded_thread, []))
         return with_backward_threads(own, (root for items in by_thread.values() for root in nested(items)))
 
@@ -87,7 +90,7 @@ class KinetoResults:
             return [Edge(start, number), Edge(event.end_time_ns, number, is_end=True)]
         return [_RecordedOp(event, self)]
 
-    def _launches(self) -> Iterator[tuple[int, Launch]]:
+    def _launches(self) -> Iterator[tuple[int, Launch | Sync]]:
         """Yield each launch with the id of its enclosing op, which may be the mark around the recording."""
         kernels, calls = defaultdict[int, list[DeviceWork]](list), list[Any]()
         for event in self._flat_events:
@@ -97,12 +100,16 @@ class KinetoResults:
             if (device := event.device_type().name.lower()) == "cpu":
                 calls.append(event)
             else:
-                work = DeviceWork(event.name(), device, event.duration_ns(), event.device_index())
+                work = DeviceWork(
+                    event.name(), device, event.duration_ns(), event.device_index(), event.start_ns()
+                )
                 kernels[event.correlation_id()].append(work)
         for call in {call.correlation_id(): call for call in calls}.values():
             launched = kernels.get(call.correlation_id(), [])
             if launched or _LAUNCHES_A_KERNEL.search(call.name()):
                 yield call.linked_correlation_id(), Launch(call.start_ns(), launched)
+            if is_a_sync(call.name()):
+                yield call.linked_correlation_id(), Sync(call.start_ns())
 
 
 def _is_an_op(flat_event: Any) -> bool:
@@ -163,4 +170,11 @@ def _argument(value: Any) -> Any:
     shape, strides, device = tuple(value.sizes), tuple(value.strides), value.device.type
     is_dense = value.layout is torch.strided and len(shape) == len(strides)
     has_no_data = is_dense and device in ("cpu", "cuda") and not value.storage_data_ptr and all(shape)
-    return Argument(shape, strides if is_dense else None, value.dtype, device, is_dense, has_no_data)
+    return Argument(
+        shape,
+        strides if is_dense else None,
+        str(value.dtype).removeprefix("torch."),
+        device,
+        is_dense,
+        has_no_data,
+    )

@@ -8,13 +8,12 @@ from ...internals import op_kinds
 from ..record.costs import Route, dtype_of
 from . import op_costs, op_flops
 from .op_costs import Work
-from .op_events import Allocated, Arguments, DeviceWork, Edge, Item, Launch, NodeId, Op
+from .op_events import COMMUNICATION, Allocated, Arguments, DeviceWork, Edge, Item, Launch, NodeId, Op, Sync
 
 NODE = "autograd::engine::evaluate_function"
 _UNKNOWN_NODE = NodeId(None, -1)
 _REDISPATCHES = ("PythonSubclass", "PythonDispatchMode")
 _TRANSFER = re.compile(r"Memcpy (HtoD|DtoH|PtoP)")
-_COMMUNICATION = re.compile(r"[nr]ccl(Dev)?Kernel")
 _NO_FLOPS = re.compile(
     r"Mem(cpy|set)|[nr]ccl|triton_(poi|red|per|for)_(?!.*(mm|mv|dot))"
     r"|void at::native::(\w*elementwise_kernel|reduce_kernel)"
@@ -39,6 +38,12 @@ class EdgePassed(NamedTuple):
     is_in_a_kernel: bool
 
 
+class Synced(NamedTuple):
+    """The host has waited for the device in this op."""
+
+    op: str
+
+
 class MadeNode(NamedTuple):
     """An op may have created this autograd node. If several ops claim it, the last one did."""
 
@@ -51,7 +56,7 @@ class InNode(NamedTuple):
     node: NodeId | None
 
 
-Event = OpRan | UnattributedKernel | EdgePassed | Allocated | MadeNode | InNode
+Event = OpRan | UnattributedKernel | EdgePassed | Allocated | MadeNode | InNode | Synced
 
 
 class Reader:
@@ -75,6 +80,8 @@ class Reader:
         elif isinstance(item, Launch):
             for kernel in item.kernels:
                 yield UnattributedKernel(_loose_work(kernel, around), kernel.duration)
+        elif isinstance(item, Sync):
+            yield Synced(around or "synchronize")
         elif item.name.startswith(NODE):
             # Read the number from the child: this event lacks it if a hook emitted a mark first.
             nodes = (each.node() for each in item.children if isinstance(each, Op) and each.is_a_node())
@@ -123,7 +130,7 @@ class Reader:
         # Activation checkpointing can abort an op after the profiler has already recorded it.
         never_ran = not blocks and device in self._reporting and op_costs.must_allocate(schema)
         if device == "meta":
-            if not (op_costs.moves_nothing(schema) or op_kinds.has_no_flops(op.name)):
+            if not (op_costs.moves_nothing(schema) or op_flops.has_no_flops(op.name)):
                 yield OpRan(Work(f"{op.name} on the meta device", (op.name,), bytes_moved=0), None)
         elif kernels or not (never_ran or op_costs.moves_nothing(schema)):
             size = sum(block.size for block in made) if self._has_allocations else None
@@ -146,6 +153,8 @@ class Reader:
                 yield each
             elif isinstance(each, Edge):
                 yield EdgePassed(each, is_in_a_kernel=True)
+            elif isinstance(each, Sync):
+                yield Synced(op.name)
 
     def _work_of(
         self, op: Op, schema: Any, arguments: Arguments | None, made: int | None, device: str
@@ -198,7 +207,7 @@ def _is_split(op: Op) -> bool:
 
 
 def _route(op: str, kernels: Sequence[DeviceWork]) -> Route | None:
-    if op_kinds.communicates(op) or any(_COMMUNICATION.match(kernel.name) for kernel in kernels):
+    if op_kinds.communicates(op) or any(COMMUNICATION.search(kernel.name) for kernel in kernels):
         return "communication"
     in_transfers = sum(kernel.duration for kernel in kernels if _TRANSFER.match(kernel.name))
     return "transfer" if in_transfers > sum(kernel.duration for kernel in kernels) / 2 else None

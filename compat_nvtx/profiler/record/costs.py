@@ -84,6 +84,8 @@ class Measured:
     """This is True if its costs are only a sample, since its calls differ in their inputs or their work."""
     flops_range: tuple[int, ...] = ()
     """These are the fewest and the most FLOPs of the profiled calls, if those differ."""
+    syncs: tuple[Kernel, ...] = ()
+    """These are the range's own waits for the device, each with its op and its line."""
     inputs: tuple[int, ...] = ()
     """For a model, these are the dimensions of the tensors that its first profiled call was given."""
 
@@ -185,6 +187,8 @@ class ProfiledStep:
     recomputed: int
     is_whole: bool
     """This is False if some kernels' FLOPs are not known."""
+    busy_ms: float | None = None
+    """This is how long its busiest GPU computed or copied, if the kernels' times are known."""
 
     @property
     def total(self) -> int:
@@ -202,6 +206,8 @@ class StepWork:
     """This is False for lower bounds."""
     is_estimate: bool
     """This is True if the profiled steps are only samples."""
+    busy: float | None = None
+    """This is the share of those steps' time in which the GPU computes or copies."""
     share_of_steps: float = 1
     """This is the share of the steady steps that the MFU is of."""
 
@@ -231,7 +237,8 @@ class Costs:
     memory: Memory | None = None
     kernels: tuple[Kernel, ...] = ()
     graphs: tuple[Kernel, ...] = ()
-    """These two ran in no row of the record."""
+    syncs: tuple[Kernel, ...] = ()
+    """These three ran in no row of the record."""
     sources: tuple[Source, ...] = ()
     notes: tuple[str, ...] = ()
     profiled: tuple[ProfiledStep, ...] = ()

@@ -84,6 +84,7 @@ def _with_merged_costs(merged: Row, rows: Sequence[Row]) -> Row:
             known_flops=round(mean(each.known_flops for each in measured)),
             known_bytes=round(mean(each.known_bytes for each in measured)),
             graphs=mean_kernels(each.graphs for each in measured),
+            syncs=mean_kernels(each.syncs for each in measured),
             is_steady=all(each.is_steady for each in measured),
             host_ms=mean(each.host_ms for each in measured),
             slowest_line=measured[0].slowest_line,
@@ -132,7 +133,7 @@ def without_own_work(row: Row) -> Row:
     """The row as its part in a parent that holds nothing else."""
     if row.measured is None:
         return dataclasses.replace(row, self_ms=0.0)
-    measured = dataclasses.replace(row.measured, graphs=(), host_ms=0, slowest_line=None)
+    measured = dataclasses.replace(row.measured, graphs=(), syncs=(), host_ms=0, slowest_line=None)
     return dataclasses.replace(row, self_ms=0.0, kernels=(), measured=measured)
 
 

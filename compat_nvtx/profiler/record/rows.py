@@ -11,6 +11,7 @@ from ...kinds import Phase, RangePath, Role, suffix_of
 from .costs import Costs, Kernel, Measured
 from .incidents import CompilerEvent, Ending
 from .step_log import Generation, HotLine, Overhead, Step, WallTime
+from .timeline import DeviceTimeline
 
 MAX_SAMPLES, MAX_SLOWEST = 32, 3
 Clock = Literal["cpu", "cuda", "mixed"]
@@ -143,6 +144,8 @@ class Record:
     ending: Ending | None = None
     compiler_events: tuple[CompilerEvent, ...] = ()
     world_size: int | None = None
+    timeline: tuple[DeviceTimeline, ...] = ()
+    """A trace of a GPU has one for each device."""
 
     @property
     def steps_in_rows(self) -> int:

@@ -55,10 +55,15 @@ class _Lines:
         slowest_line = measured.slowest_line and self._line(measured.slowest_line)
         graphs = self._kernels(measured.graphs)
         return dataclasses.replace(
-            row, measured=dataclasses.replace(measured, graphs=graphs, slowest_line=slowest_line)
+            row,
+            measured=dataclasses.replace(
+                measured, graphs=graphs, syncs=self._kernels(measured.syncs), slowest_line=slowest_line
+            ),
         )
 
     def of_costs(self, costs: Costs) -> Costs:
         memory = costs.memory and costs.memory.with_each_held(self._held)
         kernels, graphs = self._kernels(costs.kernels), self._kernels(costs.graphs)
-        return dataclasses.replace(costs, memory=memory, kernels=kernels, graphs=graphs)
+        return dataclasses.replace(
+            costs, memory=memory, kernels=kernels, graphs=graphs, syncs=self._kernels(costs.syncs)
+        )

@@ -94,4 +94,4 @@ class Generation:
     first_token_ms: float
     later_token_ms: float
     is_first_cold: bool
-    """This is True if the only prompt was the model's warm-up call."""
+    """This is True if each prompt was the model's warm-up call, or was profiled."""

@@ -3,9 +3,10 @@
 import dataclasses
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from .costs import Costs, Flops, Kernel, ProfiledStep, StepWork
+from .merging import sum_if_known
 from .rows import Record
 from .step_log import LIKE, Step
 
@@ -35,41 +36,43 @@ def with_step_work(record: Record) -> Record:
     else:
         first = costs.profiled[0]
         is_exact = not costs.inputs_vary and all(each.total == first.total for each in costs.profiled)
-        mfu, share = _mfu(costs, record.step_log)
+        like = _like_steps(costs, record.step_log)
+        steady = sum(each.is_steady for each in record.step_log)
+        busy = _share_of_time(like, lambda each: each.busy_ms)
         step = StepWork(
             flops=first.total if is_exact else None,
             recomputed_flops=first.recomputed if is_exact else 0,
-            mfu=mfu,
+            mfu=_share_of_time(like, lambda each: _ms_at_the_peak(each, costs)),
+            busy=busy and min(busy, 1),
             is_whole=all(each.is_whole for each in costs.profiled),
             is_estimate=not is_exact,
-            share_of_steps=share,
+            share_of_steps=len(like) / max(steady, 1),
         )
     return dataclasses.replace(record, costs=dataclasses.replace(costs, step=step))
 
 
-def like_steps(step: Step, log: Sequence[Step]) -> list[Step]:
-    """Return the steady steps that have this one's ranges, and inputs of about its sizes."""
-    return [each for each in log if each.is_steady and each.is_like(step)]
-
-
-def _mfu(costs: Costs, log: Sequence[Step]) -> tuple[float | None, float]:
-    """Return the MFU of the steady steps that are like a profiled one, and their share of all
-    steady steps.
-    """
+def _like_steps(costs: Costs, log: Sequence[Step]) -> dict[Step, ProfiledStep]:
+    """Pair each steady step with a profiled one that has its ranges, and inputs of about its sizes."""
     logged = {step.number: step for step in log}
     samples = [(logged[each.number], each) for each in costs.profiled if each.number in logged]
-    at_the_peak: dict[Step, float] = {}
+    pairs: dict[Step, ProfiledStep] = {}
     for step, profiled in samples:
         twins = [other for other_step, other in samples if other_step.inputs == step.inputs]
         if not all(math.isclose(profiled.total, other.total, rel_tol=LIKE) for other in twins):
             continue  # the work depends on something that the log does not see, such as a growing cache
-        if (milliseconds := _ms_at_the_peak(profiled, costs)) is not None:
-            for each in like_steps(step, log):
-                if each not in at_the_peak or each.inputs == step.inputs:
-                    at_the_peak[each] = milliseconds
-    if not (taken := sum(step.ms for step in at_the_peak)):
-        return None, 0
-    return sum(at_the_peak.values()) / taken, len(at_the_peak) / sum(step.is_steady for step in log)
+        for each in log:
+            if each.is_steady and each.is_like(step) and (each not in pairs or each.inputs == step.inputs):
+                pairs[each] = profiled
+    return pairs
+
+
+def _share_of_time(
+    pairs: dict[Step, ProfiledStep], needed_ms: Callable[[ProfiledStep], float | None]
+) -> float | None:
+    """Return what the profiled steps need, as a share of what the steps like them took."""
+    needed = sum_if_known(map(needed_ms, pairs.values()))
+    taken = sum(step.ms for step in pairs)
+    return needed / taken if needed and taken else None
 
 
 def _ms_at_the_peak(step: ProfiledStep, costs: Costs) -> float | None:

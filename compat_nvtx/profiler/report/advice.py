@@ -1,5 +1,6 @@
 """Rank the parts of a run's time. The largest is where a reader should look first."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,8 +10,10 @@ from ..record.rows import Record
 from ..record.step_log import HotLine
 from .folding import Folding, Group
 from .limits import Limits
+from .tallies import syncs_in_a_step
 
 _STANDS_OUT = 0.1
+_WAITS = re.compile(r"\.(item|cpu|tolist|synchronize)\(")
 _BOUNDS = {"compute": "its own kernels are compute-bound", "memory": "its own kernels are memory-bound"}
 
 
@@ -30,6 +33,7 @@ class Advice:
     def __init__(self, record: Record, folding: Folding) -> None:
         self._record, self._folding = record, folding
         self._limits = None if record.costs is None else Limits(record.costs)
+        self._hot_lines = _without_waits(record)
         found = [*self._of_ranges(), *self._of_lines(), *self._of_recompiling()]
         self.parts = sorted((part for part in found if part.ms > 0), key=lambda part: -part.ms)
         self.whole = "the run" if record.wall_time else "the time in ranges"
@@ -60,7 +64,7 @@ class Advice:
         A device's time is that of its kernels, wherever the host is.
         """
         paths, costs = {row.path for row in group.rows}, self._record.costs
-        hot = next((line for line in self._record.hot_lines if line.path in paths), None)
+        hot = next((line for line in self._hot_lines if line.path in paths), None)
         if hot is not None and (group.merged.clock == "cpu" or bound == "host"):
             return hot.sources()
         if costs is None or self._limits is None:
@@ -75,7 +79,7 @@ class Advice:
         )
 
     def _lines_outside(self) -> list[HotLine]:
-        return [line for line in self._record.hot_lines if not line.path]
+        return [line for line in self._hot_lines if not line.path]
 
     def _of_lines(self) -> Iterator[TimePart]:
         """The samples only divide the time outside ranges. By a device's clock, a wait for it takes none."""
@@ -99,3 +103,15 @@ class Advice:
             yield TimePart(
                 "recompiling", compilations.later_ms, None, sources, f"{compilations.later_count:,} times"
             )
+
+
+def _without_waits(record: Record) -> list[HotLine]:
+    """Return the hot lines. On a GPU the samples pile up at a sync, which is a wait and no cause."""
+    if record.whole_step is None or record.whole_step.clock == "cpu":
+        return list(record.hot_lines)
+    syncs = {source.line for sync in syncs_in_a_step(record) for source in sync.sources}
+    return [
+        each
+        for each in record.hot_lines
+        if each.source.line not in syncs and not _WAITS.search(each.source.text)
+    ]

@@ -111,7 +111,7 @@ class _Side:
         step = self.record.whole_step
         if step is None or not step.samples_ms:
             return None
-        return estimates.by_samples(step)
+        return estimates.by_samples(step).times(1 if self.record.step_count else 1 / self.units)
 
 
 def _has_samples(record: Record) -> bool:
@@ -185,7 +185,7 @@ class Comparison:
     def _whole_step(self) -> Change:
         inside = [self._of_group(group) for group in self._folding.top]
         before, after = self._a.time_of_a_step(), self._b.time_of_a_step()
-        if before is None or after is None or not self.unit.is_a_step:
+        if before is None or after is None or not (self.unit.is_a_step or self._have_timelines()):
             before, after = self._a.time_of_top_rows(), self._b.time_of_top_rows()
         if recompiling := self._recompiling():
             inside.append(recompiling)
@@ -193,6 +193,12 @@ class Comparison:
             after = summed([after, recompiling.after or Estimate()])
         whole = Change(WHOLE_STEP, WHOLE_STEP, before, after, inside=inside, rows=[()])
         return whole if recompiling else self._with_pairs(whole, self.like_steps.of_steps())
+
+    def _have_timelines(self) -> bool:
+        """Return whether both are traces of a GPU that mark no steps, and so are judged by their
+        whole time.
+        """
+        return all(record.timeline and not record.step_count for record in (self.before, self.after))
 
     def _recompiling(self) -> Change | None:
         """The time of compilations varies, so it counts only where their number has changed."""

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from ...util.tables import Cell, in_words, shortened, time_cell
-from . import notes
+from . import notes, timeline_view
 from .changes import Change
 from .comparison import Comparison, Difference, differences, goes_on
 from .counts import CountComparison
-from .document import Block, Column, Entry, Node, Notes, Ranking, Section, Table, Tree
+from .document import Block, Column, Entry, Node, Notes, Ranking, Section, Statement, Table, Tree
 from .estimates import Estimate
 from .refusals import refusals_of_times
 
@@ -52,7 +52,16 @@ class ComparisonView:
         ]
         if found := differences(self._comparison.before, self._comparison.after):
             blocks.append(table_of_differences("The runs differ", found))
-        return Section(blocks, headline=self._headline())
+        summary = [Statement(self._headline())]
+        before, after = self._comparison.before.timeline, self._comparison.after.timeline
+        if before and after:
+            summary.append(Statement(timeline_view.of_change(before[0], after[0])))
+            blocks.insert(0, timeline_view.table_of_splits("The GPU's step", {"A": before[0], "B": after[0]}))
+        failures = [
+            Statement(line, is_bad=True)
+            for line in refusals_of_times(self._comparison.before, self._comparison.after)
+        ]
+        return Section(blocks, summary=[*failures, *summary])
 
     def _node(self, change: Change, *, is_a_member: bool = False) -> Node:
         cells = _cells(change)
@@ -116,7 +125,6 @@ class ComparisonView:
                     yield f"{side}: {line}"
         if len({row.clock for row in (*before.rows, *after.rows) if row.count}) > 1:
             yield "The rows are by different clocks."
-        yield from refusals_of_times(before, after)
 
 
 def _cells(change: Change) -> list[Cell]:

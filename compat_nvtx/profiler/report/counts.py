@@ -11,7 +11,7 @@ from ...util.tables import in_bytes, listed, shortened, si
 from ..record.costs import Costs, Source
 from ..record.rows import Record, unmeasured
 from .comparison import differences, unit_of
-from .tallies import COUNTS, EAGER, FLOPS, GRAPHS, GROWTH, KERNELS, MOVED, PEAK, Counted, Place, Tally
+from .tallies import COUNTS, EAGER, FLOPS, GRAPHS, GROWTH, KERNELS, MOVED, PEAK, SYNCS, Counted, Place, Tally
 
 _ROUNDING = 1e-6
 """The mean of several calls is rounded, so work that moves can change a total by this share."""
@@ -28,12 +28,18 @@ class Count(NamedTuple):
     title: str = ""
     is_whole: bool = True
     """False if either side has kernels for which it is not known."""
+    is_comparable: bool = True
+    """This is False if those kernels differ, so that work may only have moved into or out of them."""
 
     def cells(self) -> list[str]:
         if self.is_whole:
             return [self.title, self.shown(self.before), self.shown(self.after), self.change()]
         sides = [f">={self.shown(value)}" if value else "?" for value in (self.before, self.after)]
-        change = f"{self.change()}, as far as known" if self.before or self.after else "not known"
+        change = (
+            f"{self.change()}, as far as known"
+            if self.is_comparable and (self.before or self.after)
+            else "not known"
+        )
         return [self.title, *sides, change]
 
     def shown(self, value: float) -> str:
@@ -86,7 +92,11 @@ class CountComparison:
             names.remove(PEAK)
         usual = [self._count(Counted(name)) for name in names]
         rare = [self._count(Counted(name, is_rare=True)) for name in names]
-        usual = [count for count in usual if count.counted.name != GROWTH or count.before or count.after]
+        usual = [
+            count
+            for count in usual
+            if count.counted.name not in (GROWTH, SYNCS) or count.before or count.after
+        ]
         return usual + self._of_later_steps() + [count for count in rare if count.before or count.after]
 
     def _of_later_steps(self) -> list[Count]:
@@ -109,8 +119,9 @@ class CountComparison:
         if counted.is_rare:
             ranges = {*self._a.rare_ranges, *self._b.rare_ranges}
             title += f" of {shortened(ranges.pop(), 32)}" if len(ranges) == 1 else " of the rarer calls"
-        is_whole = counted not in self._a.lower_bounds | self._b.lower_bounds
-        return Count(counted, math.fsum(before.values()), math.fsum(after.values()), margin, title, is_whole)
+        first, second = ({name for _, name in side.unknown[counted]} for side in (self._a, self._b))
+        totals = math.fsum(before.values()), math.fsum(after.values())
+        return Count(counted, *totals, margin, title, not (first or second), is_comparable=first == second)
 
     def culprits(self, count: Count, top: int) -> list[Culprit]:
         """Where the count has risen, or if it has fallen, where that is from."""
@@ -151,7 +162,7 @@ class CountComparison:
         for name in (KERNELS, GRAPHS, FLOPS, MOVED):
             count = Count(Counted(name), _sum_inside(self._a, paths, name), _sum_inside(self._b, paths, name))
             noun = name.removesuffix(" moved")
-            if count.is_the_same():
+            if count.is_the_same() or _unknown_in(self._a, paths, name) != _unknown_in(self._b, paths, name):
                 continue
             if name in (KERNELS, GRAPHS) or not count.before:
                 noun = noun.removesuffix("s") if count.before == 1 else noun
@@ -186,6 +197,11 @@ def _true_rises(before: dict[Place, float], after: dict[Place, float]) -> dict[P
         place: min(rise, by_path[place.path], by_texts[place.texts]) for place, rise in rises.items()
     }
     return true_rises if any(rise > 0 for rise in true_rises.values()) else rises
+
+
+def _unknown_in(tally: Tally, paths: Sequence[RangePath], name: str) -> set[str]:
+    unknown = tally.unknown[Counted(name)] | tally.unknown[Counted(name, is_rare=True)]
+    return {kernel for path, kernel in unknown if any(path[: len(each)] == each for each in paths)}
 
 
 def _sum_inside(tally: Tally, paths: Sequence[RangePath], name: str) -> float:

@@ -17,7 +17,7 @@ def counts_view(comparison: CountComparison, top: int, title: str, refusals: Seq
     rows = [count.cells() for count in counts]
     findings = []
     for count in counts:
-        if not count.is_the_same():
+        if count.is_comparable and not count.is_the_same():
             sign = "+" if count.has_risen() else "-"
             for culprit in comparison.culprits(count, min(top, _MAX_CULPRITS)):
                 where = (folding if culprit.path in known_to_b else folding_of_a).short_path(culprit.path)

@@ -130,7 +130,7 @@ class KernelList:
 class Chart:
     """Only the HTML page draws a chart. A ``Node`` in the data becomes a link to its row."""
 
-    id: Literal["step", "roofline", "memory", "run"]
+    id: Literal["split", "step", "roofline", "memory", "run"]
     title: str
     data: dict[str, Any]
     hint: str = ""

@@ -2,11 +2,12 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+from ...kinds import OUTSIDE, RangePath
 from ...util.tables import Cell, milliseconds, shortened, time_cell
 from ..record.rows import Origin, Record
-from . import cost_view, notes, summary
+from . import cost_view, notes, summary, timeline_view
 from .advice import Advice
 from .cost_view import CostView
 from .document import (
@@ -25,7 +26,10 @@ from .document import (
 )
 from .folding import Folding, Group
 from .kernels_view import kernel_entries
+from .tallies import syncs_in_a_step
+from .timeline_view import TimelineView
 
+_MAX_DEVICES = 4
 _HINT = "A total is of all calls, and a share is of the parent. Costs are of one call, with all inside it."
 _NEGLIGIBLE_MS, _NEGLIGIBLE_SHARE = 0.02, 0.001
 _FIRST_CALLS = Column("", is_text=True, spare=9, shows_in="text")
@@ -64,6 +68,9 @@ class _Overview:
         self._costs = None if record.costs is None else CostView(record.costs, self._folding)
         self._advice = Advice(record, self._folding)
         self._nodes: dict[Group, Node] = {}
+        self._timeline = None
+        if record.timeline:
+            self._timeline = TimelineView(record.timeline[0], self._folding.name_at, self._node_at)
         self.top_nodes = [self._node(group) for group in self._folding.top]
 
     def _one_clock(self) -> str | None:
@@ -82,12 +89,26 @@ class _Overview:
     def summary(self) -> list[Statement]:
         record, name_at = self._record, self._folding.name_at
         statements = list(summary.of_ending(record, name_at))
-        if self._options.top and self._has_steady_times():
+        if self._timeline is not None:
+            statements += self._of_timelines(self._timeline)
+        elif self._options.top and self._has_steady_times():
             statements += summary.of_advice(self._advice)
         statements += [*summary.of_wall_time(record), *summary.of_step(record)]
         if record.costs and record.costs.memory:
             statements += summary.of_memory(record.costs, record.costs.memory, name_at)
         return [*statements, *summary.of_compiler(record)]
+
+    def _of_timelines(self, first: TimelineView) -> Iterator[Statement]:
+        timelines, has_steps = self._record.timeline, bool(self._record.step_count)
+        for each in timelines[:_MAX_DEVICES]:
+            yield timeline_view.of_split(each, has_steps=has_steps, is_named=len(timelines) > 1)
+        yield from first.advice()
+        if late := timeline_view.straggler({each.device: each for each in timelines}):
+            yield late.statement()
+
+    def _node_at(self, path: RangePath) -> Node | None:
+        group = self._folding.group_of.get(path or (OUTSIDE.name,))
+        return self._nodes[group] if group else None
 
     def _has_steady_times(self) -> bool:
         """A job that has died in its first step gives no grounds for advice."""
@@ -111,11 +132,17 @@ class _Overview:
 
     def blocks(self) -> list[Block]:
         top, costs = self._options.top, self._record.costs
-        blocks: list[Block] = [self._tree(), Notes(self._notes()), self._largest_parts()]
+        blocks: list[Block] = [self._tree(), Notes(self._notes())]
+        if self._timeline is not None:
+            blocks += self._timeline.rankings(top)
+        else:
+            blocks += [self._largest_parts(), self._syncs()]
         if self._costs and costs and costs.memory and top:
             blocks.append(self._costs.peak(costs.memory, self._nodes, top))
         blocks.append(self._compiler_events())
         if self._options.has_details:
+            if self._timeline is not None:
+                blocks.append(self._timeline.chart())
             blocks.append(Chart("step", "Where the time goes", {}))
             if self._costs:
                 blocks += self._costs.charts(self._nodes)
@@ -225,6 +252,19 @@ class _Overview:
         if self._costs:
             lines += self._costs.notes()
         return lines
+
+    def _syncs(self) -> Ranking:
+        entries = [
+            Entry(
+                [f"{sync.times:,.4g} a step"],
+                self._folding.name_at(sync.path),
+                self._node_at(sync.path),
+                sync.op,
+                sync.sources,
+            )
+            for sync in syncs_in_a_step(self._record)[: self._options.top]
+        ]
+        return Ranking("syncs", "Syncs", entries, "in which the host waits for the GPU")
 
     def _largest_parts(self) -> Ranking:
         advice, entries = self._advice, []

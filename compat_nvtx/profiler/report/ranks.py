@@ -10,7 +10,7 @@ from ...kinds import RangePath
 from ...util.tables import Cell, in_words, milliseconds, shortened, some_of, time_cell
 from ..record.merging import regroup
 from ..record.rows import Record, Row, in_tree_order
-from . import notes, summary, text
+from . import notes, summary, text, timeline_view
 from .document import Column, Document, Entry, Node, Notes, Options, Ranking, Section, Statement, Tree
 from .folding import Folding, Group
 from .overview import overview
@@ -53,6 +53,8 @@ class RankReport:
 
     def sections(self, options: Options) -> list[Section]:
         """Their spread, and then the slowest rank in full if it has costs. The page has further ones too."""
+        if all(record.timeline for record in self._records.values()):
+            return self._of_timelines(options)
         blamed = _slowest_rank(self._rows)
         slowest = min(self._records) if blamed is None else blamed
         sections = [self._spread(options)]
@@ -71,6 +73,33 @@ class RankReport:
             for rank in [rank for rank in self._records if rank != slowest][: _MAX_IN_FULL - 1]:
                 section = overview(self._records[rank], options, f"rank {rank}")
                 sections.append(dataclasses.replace(section, is_a_detail=True, is_a_choice=True))
+        return sections
+
+    def _of_timelines(self, options: Options) -> list[Section]:
+        """Return each rank's split, and then the straggler in full, or the first rank if none stands out."""
+        ranks = {f"Rank {rank}": rank for rank in self._records}
+        timelines = {name: self._records[rank].timeline[0] for name, rank in ranks.items()}
+        late, statements = timeline_view.straggler(timelines), of_missing_ranks(self._records)
+        first = min(self._records) if late is None else ranks[late.name]
+        if late is None:
+            statements.append(Statement("No rank stands out as the one that the others wait for."))
+        else:
+            view = timeline_view.TimelineView(
+                timelines[late.name], Folding(self._records[first].rows).name_at, lambda _: None
+            )
+            statements += [late.statement(), *view.of_idle_time(f"The GPU of rank {first} idles")]
+        table = timeline_view.table_of_splits("Each rank's step", timelines)
+        sections = [Section([table], scope=[f"{self.world_size} ranks"], summary=statements)]
+        others = (
+            [rank for rank in self._records if rank != first][: _MAX_IN_FULL - 1]
+            if options.has_details
+            else []
+        )
+        for rank in [first, *others]:
+            section = overview(self._records[rank], options, f"rank {rank}")
+            sections.append(
+                dataclasses.replace(section, is_a_detail=late is not None or rank != first, is_a_choice=True)
+            )
         return sections
 
     def _spread(self, options: Options) -> Section:

@@ -12,6 +12,7 @@ from ..record.rows import Origin, Record
 from . import notes
 from .advice import Advice
 from .document import Statement
+from .tallies import syncs_in_a_step
 
 _NAME_WIDTH = 64
 _WORTH_SAYING = 0.1
@@ -93,20 +94,36 @@ def of_wall_time(record: Record) -> Iterator[Statement]:
 def of_step(record: Record) -> Iterator[Statement]:
     time = record.whole_step.mean_ms if record.whole_step else None
     if (tokens := record.generation) is not None:
-        cold = " (with the model's warm-up)" if tokens.is_first_cold else ""
+        cold = " (in the warm-up, or while profiled)" if tokens.is_first_cold else ""
         first, later = in_words(tokens.first_token_ms), in_words(tokens.later_token_ms)
         yield Statement(f"Time to the first token: {first}{cold}. Each later token: {later}.")
-    sentences = [] if time is None else [f"A step takes {in_words(time)}."]
+    sentences = [] if time is None or record.timeline else [f"A step takes {in_words(time)}."]
     if record.costs is not None:
         sentences += _of_work(record.costs)
     if sentences:
         yield Statement(" ".join(sentences))
+    yield from _of_the_gpu(record)
     if time and record.overhead and record.overhead.step_ms > _WORTH_SAYING * time:
         figures = "its time and MFU suffer" if record.costs else "its time suffers"
         yield Statement(
             f"Timing itself adds at least {in_words(record.overhead.step_ms)} to a step, so {figures}."
             " Without --auto, only your own ranges are timed."
         )
+
+
+def _of_the_gpu(record: Record) -> Iterator[Statement]:
+    """Say how busy a live job's GPU is, and where the host waits for it."""
+    work, syncs = record.costs and record.costs.step, () if record.timeline else syncs_in_a_step(record)
+    sentences = []
+    if work and work.busy is not None:
+        rest = "idle, or waiting for other ranks," if record.world_size else "idle"
+        sentences.append(
+            f"The GPU is busy for {work.busy:.0%} of a step, and {rest} for {1 - work.busy:.0%}."
+        )
+    if syncs:
+        sentences.append(f"Syncs a step: {sum(each.times for each in syncs):,.4g}.")
+    if sentences:
+        yield Statement(" ".join(sentences), [source for each in syncs[:2] for source in each.sources])
 
 
 def _of_work(costs: Costs) -> Iterator[str]:

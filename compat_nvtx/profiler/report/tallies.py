@@ -16,8 +16,9 @@ COUNTS = (
     "kernels",
     "compiled graphs",
     "ops outside graphs",
+    "syncs",
 )
-FLOPS, MOVED, PEAK, GROWTH, KERNELS, GRAPHS, EAGER = COUNTS
+FLOPS, MOVED, PEAK, GROWTH, KERNELS, GRAPHS, EAGER, SYNCS = COUNTS
 _GROWTH_THAT_MAY_GO_UNSEEN = 2 << 20
 """In a whole run."""
 
@@ -62,6 +63,25 @@ def _calls_in_a_step(record: Record, steps: int) -> Iterator[tuple[Row, float, b
         yield found[row.path]
 
 
+class StepSync(NamedTuple):
+    path: RangePath
+    op: str
+    times: float
+    sources: Sequence[Source]
+
+
+def syncs_in_a_step(record: Record) -> list[StepSync]:
+    """Return the lines at which the profiled step waits for the device, the most frequent first."""
+    costs, found = record.costs or Costs(), dict[tuple[str, ...], StepSync]()
+    for row in record.rows:
+        if not (row.measured and row.measured.calls_in_step):
+            continue
+        for sync in row.measured.syncs:
+            so_far = found.get(sync.lines) or StepSync(row.path, sync.name, 0, costs.sources_at(sync.lines))
+            found[sync.lines] = so_far._replace(times=so_far.times + sync.count * row.measured.calls_in_step)
+    return sorted(found.values(), key=lambda sync: -sync.times)
+
+
 class Tally:
     def __init__(self, record: Record, steps: int, only: Collection[RangePath] | None) -> None:
         """With ``only``, it counts those ranges and the ones inside them."""
@@ -72,7 +92,8 @@ class Tally:
         self.sources: dict[tuple[str, ...], list[Source]] = {}
         self.margins = defaultdict[str, float](float)
         """How far off each count may be."""
-        self.lower_bounds: set[Counted] = set()
+        self.unknown = defaultdict[Counted, set[tuple[RangePath, str]]](set)
+        """These are the kernels that a count lacks, each with its range."""
         self.rare_ranges: list[str] = []
         self._costs, self._only = record.costs or Costs(), only
         for row, calls, is_rare in _calls_in_a_step(record, steps):
@@ -80,9 +101,15 @@ class Tally:
             if is_rare and len(row.path) == 1:
                 self.rare_ranges.append(row.path[0])
             self._add(row.path, row.kernels or (), row.measured.graphs, calls, is_rare)
+            self._add_syncs(row.path, row.measured.syncs, calls, is_rare)
         self._add((OUTSIDE.name,), self._costs.kernels, self._costs.graphs, calls=1, is_rare=False)
+        self._add_syncs((OUTSIDE.name,), self._costs.syncs, calls=1, is_rare=False)
         if self._costs.memory is not None:
             self._add_memory(self._costs.memory, steps)
+
+    def _add_syncs(self, path: RangePath, syncs: Sequence[Kernel], calls: float, is_rare: bool) -> None:
+        for sync in syncs:
+            self._note(Counted(SYNCS, is_rare), path, sync.lines, sync.count * calls)
 
     def _add_memory(self, memory: Memory, steps: int) -> None:
         for held in memory.holders:
@@ -120,9 +147,9 @@ class Tally:
             for name, amount in amounts.items():
                 self._note(Counted(name, is_rare), path, kernel.lines, amount * calls)
             if kernel.flops is None and self._is_chosen(path):
-                self.lower_bounds.add(Counted(FLOPS, is_rare))
+                self.unknown[Counted(FLOPS, is_rare)].add((path, kernel.name))
             if kernel.bytes_moved is None and self._is_chosen(path):
-                self.lower_bounds.add(Counted(MOVED, is_rare))
+                self.unknown[Counted(MOVED, is_rare)].add((path, kernel.name))
             if kernel.flops:
                 for around in with_those_around(path):
                     self.flops_by_dtype[around][dtype_of(kernel.dtypes)] += round(kernel.flops * calls)

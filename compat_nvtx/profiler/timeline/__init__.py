@@ -1,1 +1,1 @@
-"""Read a Chrome trace of ``torch.profiler`` as a record. It is the one way of reading that imports torch."""
+"""Read a trace of ``torch.profiler`` or a report of Nsight Systems as a record, without torch."""

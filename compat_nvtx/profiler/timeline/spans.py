@@ -23,18 +23,21 @@ class Span:
 
 
 def span_of_annotation(name: str, start: int, end: int) -> Span:
-    # The graph's hash would keep two runs from having a row in common.
-    return Span("annotation", "compiled graph" if _OF_THE_COMPILER.fullmatch(name) else name, start, end)
+    if _OF_THE_COMPILER.fullmatch(name):  # the graph's hash would keep two runs from having a row in common
+        name = "compiled graph"
+    elif name.startswith("enumerate(DataLoader)"):
+        name = "data loading (no workers)" if "_SingleProcess" in name else "data loading"
+    return Span("annotation", name, start, end)
 
 
-def span_of_function(name: str, start: int, end: int) -> Span | None:
-    """None for what is Python's or torch's."""
-    if module := _MODULE.fullmatch(name):
-        return Span("module", module[1], start, end, identity=name)
+def span_of_function(name: str) -> Span | None:
+    """Return a span without its times, or None for a function of Python's or torch's."""
+    if name.startswith("nn.Module: ") and (module := _MODULE.fullmatch(name)):
+        return Span("module", module[1], 0, 0, identity=name)
     if (place := _place_of(name)) is None:
         return None
     line, function = place
-    return Span("function", function, start, end, identity=line)
+    return Span("function", function, 0, 0, identity=line)
 
 
 @functools.lru_cache(1 << 16)

@@ -2,8 +2,10 @@
 
 import dataclasses
 import heapq
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import chain, pairwise, repeat
 from typing import NamedTuple, cast
 
 from ...kinds import MAX_DEPTH, MAX_PATHS, Phase, RangePath, suffix_of
@@ -12,7 +14,8 @@ from ..ops.levels import Levels
 from ..ops.marks import At, Closed, Opened
 from ..ops.op_events import Edge, Item, Launch, NodeId, Op, nested, with_backward_threads
 from ..ops.reader import NODE, EdgePassed, Event, InNode, MadeNode, OpRan, Reader, UnattributedKernel
-from .parsing import TraceFile
+from ..record.costs import Source
+from .model import Thread, Trace
 from .spans import Span
 
 
@@ -26,34 +29,55 @@ class TracedCall:
     on_device: int = 0
 
 
-class DeviceTime(NamedTuple):
-    launched: int
-    duration: int
-    is_in_a_row: bool
+class Place(NamedTuple):
+    """Where a thread of the host is: in which row, and in which function."""
+
+    path: RangePath = ()
+    source: Source | None = None
 
 
 class Walk:
-    def __init__(self, trace: TraceFile) -> None:
+    """One pass over a trace. It gives the calls and the costs of the rows, and where each thread was when."""
+
+    def __init__(self, trace: Trace) -> None:
         self.levels, self.ledgers = Levels(), list[CostLedger]()
         self.calls: dict[RangePath, list[TracedCall]] = {}
-        self.device_times: list[DeviceTime] = []
         self.functions: dict[str, str] = {}
-        """The name of the function at each line."""
-        self.overflow = 0
-        self._reader = Reader(has_allocations=trace.has_allocations)
-        threads = _with_their_backward_passes([nested(items) for items in trace.threads.values()])
-        streams = [self._stream_of(roots) for roots in threads]
+        """This is the name of the function at each line."""
+        self.overflow = self.outside_rows = 0
+        """These are the calls past the limits, and the time of the kernels in no row."""
+        self._hosts: dict[Thread, HostWalk] = {}
+        reader, streams = Reader(has_allocations=trace.has_allocations), []
+        by_process = defaultdict[Hashable, dict[Thread, list[Item]]](dict)
+        for thread, items in trace.threads.items():
+            by_process[thread.process][thread] = nested(items)
+        for threads in by_process.values():
+            streams += [self._stream_of(*each) for each in _with_their_backward_passes(threads)]
         if trace.unlaunched:
-            streams.append(self._stream_of([Launch(0, trace.unlaunched)]))
-        # Memory is shared by the threads.
-        for thread, root in heapq.merge(*streams, key=lambda pair: pair[1].start):
-            for event in self._reader.events(root):
-                thread.take(event, root)
+            streams.append(self._stream_of([], [Launch(0, trace.unlaunched)]))
+        # Memory is shared by the threads, so only then does their order matter.
+        merged = (
+            heapq.merge(*streams, key=lambda pair: pair[1].start)
+            if trace.has_allocations
+            else chain(*streams)
+        )
+        for host, root in merged:
+            if type(root) is Edge:
+                host.pass_edge(root)
+            else:
+                for event in reader.events(root):
+                    host.take(event, root)
 
-    def _stream_of(self, roots: Sequence[Item]) -> Iterator[tuple["_ThreadWalk", Item]]:
-        thread = _ThreadWalk(self, _names_of_modules(roots))
-        self.ledgers.append(thread.ledger)
-        return ((thread, root) for root in roots)
+    def _stream_of(
+        self, threads: Sequence[Thread], roots: Sequence[Item]
+    ) -> Iterator[tuple["HostWalk", Item]]:
+        host = HostWalk(self, roots)
+        self._hosts.update(dict.fromkeys(threads, host))
+        self.ledgers.append(host.ledger)
+        return zip(repeat(host), roots)
+
+    def host_of(self, thread: Thread) -> "HostWalk":
+        return self._hosts[thread]
 
     def new_call(self, path: RangePath, phase: Phase) -> TracedCall | None:
         if path not in self.calls and (len(self.calls) >= MAX_PATHS or len(path) > MAX_DEPTH):
@@ -63,10 +87,15 @@ class Walk:
         return call
 
 
-class _ThreadWalk:
-    def __init__(self, walk: Walk, module_names: dict[Span, str]) -> None:
+class HostWalk:
+    """One thread of the host, with the autograd threads that it waits for."""
+
+    def __init__(self, walk: Walk, roots: Sequence[Item]) -> None:
         self.ledger = CostLedger(walk.levels)
-        self._walk, self._module_names = walk, module_names
+        self._walk, self._module_names = walk, _names_of_modules(roots)
+        self._ops = [root for root in roots if isinstance(root, Op)]
+        self._times: list[int] = [0]
+        self._places: list[tuple[RangePath, Span | None]] = [((), None)]
         self._open: dict[Hashable, TracedCall] = {}
         self._functions: dict[Span, None] = {}
         self._made_in: dict[NodeId, tuple[TracedCall, ...]] = {}
@@ -74,10 +103,30 @@ class _ThreadWalk:
         self._nodes: list[list[Hashable]] = []
         """For each autograd node that is running, the pieces that it has opened."""
 
+    def op_at(self, time: int) -> str | None:
+        index = bisect_right(self._ops, time, key=lambda op: op.start)
+        return self._ops[index - 1].name if index and time <= self._ops[index - 1].end else None
+
+    def place_at(self, time: int) -> Place:
+        path, function = self._places[max(bisect_right(self._times, time) - 1, 0)]
+        return Place(path, Source(function.identity, f"in {function.name}") if function else None)
+
+    def places_during(self, start: int, end: int) -> Iterator[tuple[Place, int]]:
+        changes = self._times[bisect_right(self._times, start) : bisect_right(self._times, end)]
+        return (
+            (self.place_at(first), last - first)
+            for first, last in pairwise([start, *changes, end])
+            if last > first
+        )
+
+    def _note_place(self, time: int) -> None:
+        self._times.append(max(time, self._times[-1]))
+        self._places.append((self._path(), next(reversed(self._functions), None)))
+
     def take(self, event: Event, root: Item) -> None:
         match event:
             case EdgePassed(edge):
-                self._pass(edge)
+                self.pass_edge(edge)
                 return
             case MadeNode(node):
                 self._made_in[node] = tuple(self._open.values())
@@ -89,12 +138,13 @@ class _ThreadWalk:
                 for piece in reversed(self._nodes.pop()):
                     self._close(piece, cast(Op, root).end)
             case OpRan(work, int(time)) | UnattributedKernel(work, time) if work.device != "cpu":
-                self._walk.device_times.append(DeviceTime(root.start, time, bool(self._open)))
+                if not self._open:
+                    self._walk.outside_rows += time
                 for call in self._open.values():
                     call.on_device += time
         self.ledger.take(event)
 
-    def _pass(self, edge: Edge) -> None:
+    def pass_edge(self, edge: Edge) -> None:
         span = cast(Span, edge.of)
         if span.kind == "function":
             if edge.is_end:
@@ -103,6 +153,7 @@ class _ThreadWalk:
                 self._functions[span], self._walk.functions[span.identity] = None, span.name
             innermost = next(reversed(self._functions), None)
             self.ledger.at_mark(At(() if innermost is None else (innermost.identity,)), edge.start)
+            self._note_place(edge.start)
         elif edge.is_end:
             self._close(span, edge.start)
         elif call := self._walk.new_call((*self._path(), self._module_names.get(span, span.name)), "forward"):
@@ -115,10 +166,12 @@ class _ThreadWalk:
     def _begin(self, piece: Hashable, call: TracedCall, time: int) -> None:
         self._open[piece] = call
         self.ledger.at_mark(Opened(piece, call.path, is_first=False), time)
+        self._note_place(time)
 
     def _close(self, piece: Hashable, time: int) -> None:
         if (call := self._open.pop(piece, None)) is not None:
             self.ledger.at_mark(Closed(piece, call), time)
+            self._note_place(time)
 
     def _open_backward(self, node: NodeId, root: Item) -> list[Hashable]:
         """A node is the work of the rows in which its forward op ran, if those have since ended."""
@@ -138,15 +191,17 @@ class _ThreadWalk:
         return pieces
 
 
-def _with_their_backward_passes(threads: list[list[Item]]) -> list[list[Item]]:
+def _with_their_backward_passes(
+    threads: dict[Thread, list[Item]],
+) -> Iterator[tuple[list[Thread], list[Item]]]:
     """On a GPU, autograd has threads of its own. Their work belongs to the thread that waits for them."""
-    ops = [[root for root in roots if isinstance(root, Op)] for roots in threads]
-    of_autograd = {index for index, each in enumerate(ops) if each and each[0].name.startswith(NODE)}
-    others = [index for index in range(len(threads)) if index not in of_autograd]
-    busiest = max(reversed(others), key=lambda index: len(ops[index]), default=None)
-    backward = (root for index in of_autograd for root in threads[index])
-    merged = with_backward_threads([] if busiest is None else threads[busiest], backward)
-    return [merged, *(threads[index] for index in others if index != busiest)]
+    ops = {thread: [root for root in roots if isinstance(root, Op)] for thread, roots in threads.items()}
+    of_autograd = [thread for thread, each in ops.items() if each and each[0].name.startswith(NODE)]
+    others = [thread for thread in threads if thread not in of_autograd]
+    busiest = sorted(others, key=lambda thread: len(ops[thread]))[-1:]
+    backward = (root for thread in of_autograd for root in threads[thread])
+    yield [*busiest, *of_autograd], with_backward_threads(threads[busiest[0]] if busiest else [], backward)
+    yield from (([thread], threads[thread]) for thread in others if thread not in busiest)
 
 
 def _names_of_modules(roots: Sequence[Item]) -> dict[Span, str]:

@@ -49,6 +49,7 @@ class ProfileResult(NamedTuple):
     profile: Profile
     inputs: dict[str, tuple[int, ...]]
     """These are the sizes of the first input that it saw for each pattern of a model's calls."""
+    busy_ms: float | None
 
     def device(self) -> str:
         """Return the kind of device that its kernels ran on."""
@@ -68,6 +69,7 @@ class _Recorded:
     """This is None if it was cut short."""
     inputs: dict[str, tuple[int, ...]]
     has_compiled: bool
+    busy_ms: float | None
     texts: dict[str, str] = dataclasses.field(default_factory=dict)
     entries: dict[RangePath, "_Entry"] = dataclasses.field(default_factory=dict)
     """The empty path stands for what ran in no range."""
@@ -153,6 +155,7 @@ class Collected:
             profile=None if found.is_cut_short else found.profile,
             inputs=found.inputs,
             has_compiled=found.has_compiled,
+            busy_ms=found.busy_ms,
         )
         calls = found.ledger.by_path(is_cut_short=found.is_cut_short)
         if not found.is_cut_short:
@@ -249,7 +252,9 @@ class Collected:
         )
         if () in self._best and not any(row.kind == "outside" and row.path in used for row in rows):
             outside = self._best[()].average
-            costs = dataclasses.replace(costs, kernels=outside.kernels, graphs=outside.measured.graphs)
+            costs = dataclasses.replace(
+                costs, kernels=outside.kernels, graphs=outside.measured.graphs, syncs=outside.measured.syncs
+            )
         return with_costs, costs.with_given_peaks(self._given_peaks)
 
     def _profiles_of_steps(self) -> list[_Recorded]:
@@ -296,7 +301,10 @@ def _profiled_step(recorded: _Recorded, rows: Sequence[Row], evaluations: set[st
         if evaluations.isdisjoint(path)
         for kernel in entry.average.kernels
     )
-    return profiled_step(recorded.steps[0].number, kernels)
+    step = profiled_step(recorded.steps[0].number, kernels)
+    if recorded.busy_ms is None or not all(map(evaluations.isdisjoint, recorded.entries)):
+        return step
+    return dataclasses.replace(step, busy_ms=recorded.busy_ms / len(recorded.steps))
 
 
 def _sampled_paths(rows: Sequence[Row], varying: Collection[str]) -> set[RangePath]:
@@ -332,7 +340,11 @@ def _entry(accounts: Sequence[CallCosts], found: ProfileResult, recorded: _Recor
 def _lines_of(recorded: _Recorded) -> Iterable[str]:
     def lines() -> Iterator[str | None]:
         for entry in recorded.entries.values():
-            for kernel in (*entry.average.kernels, *entry.average.measured.graphs):
+            for kernel in (
+                *entry.average.kernels,
+                *entry.average.measured.graphs,
+                *entry.average.measured.syncs,
+            ):
                 yield from kernel.lines
             yield entry.average.measured.slowest_line
         if (memory := recorded.memory) is not None:

@@ -12,8 +12,18 @@ from ....internals.fallbacks import warn_of_lost_feature
 from ....internals.places import is_framework_file, is_users_file, locals_of, shares_its_variables
 from ....internals.skip_dynamo import call_without_dynamo, never_compiled
 from ...ops import generated_code
-from ...ops.generated_code import GeneratedCode, Lines
-from ...ops.marks import At, GraphBegan, GraphEnded, Launched, Mark, OpaqueRegion, OpaqueRegionEnded, Unseen
+from ...ops.generated_code import GeneratedCode
+from ...ops.marks import (
+    At,
+    GraphBegan,
+    GraphEnded,
+    Launched,
+    Lines,
+    Mark,
+    OpaqueRegion,
+    OpaqueRegionEnded,
+    Unseen,
+)
 from ...ops.op_recorder import CALLERS_OF_OPS, LOSS, TRANSFORMS
 from .line_counts import LineCounts
 

@@ -7,6 +7,7 @@ import itertools
 import os
 import threading
 import weakref
+from collections import Counter
 from collections.abc import Callable, Iterator
 from time import perf_counter_ns
 from typing import Any, cast
@@ -28,6 +29,7 @@ from ...ops.census import Census
 from ...ops.ledger import CostLedger
 from ...ops.levels import Levels
 from ...ops.marks import Freed, Launched, Mark, OpaqueRegion, Opened, Paused
+from ...ops.op_events import busy_times
 from ...ops.reader import EdgePassed, Reader
 from ..device_clock import SECONDS_AT_EXIT
 from ..line_texts import LineTexts
@@ -93,6 +95,7 @@ class Recording:
         self._failure: str | None = None
         self._limit_reached: int | None = None
         self._step = session.step_if_marked
+        self._busy = Counter[int | None]()
         self._inputs: dict[str, tuple[int, ...]] = {}
         self._reader, self._line_tracer = Reader(has_allocations=True), LineTracer(self)
         self._line_tracers = {self.thread: self._line_tracer}
@@ -222,6 +225,7 @@ class Recording:
                 elif not event.is_in_a_kernel:
                     self._ledger.at_end_of_mark(event.edge.start)
         self._has_launches |= bool(results.launches)
+        self._busy.update(busy_times(results.launches))
         if not all(launch.kernels for launch in results.launches):
             self._notes[_UNFINISHED] = None
         return True
@@ -343,6 +347,7 @@ class Recording:
             limit_reached=self._limit_reached,
             step=self._step,
             inputs=self._inputs,
+            busy_ms=None if _UNFINISHED in notes else max(self._busy.values(), default=0) / 1e6 or None,
         )
 
 

@@ -114,12 +114,15 @@ class RunMemory:
         if self._cuda is not None:
             memory = dataclasses.replace(memory, reserved=self._reserved, retries=self._cuda.retries)
         else:
-            has_steps = self._session.step_if_marked is not None
+            # Profiling takes memory too, so a rise in a profiled step says nothing of the job.
+            rise = self._process_rise.step
+            is_profiled = any(each.is_profiled and 0 <= each.number - rise <= 1 for each in logged)
+            is_the_jobs = self._session.step_if_marked is not None and not is_profiled
             memory = dataclasses.replace(
                 memory,
                 is_lower_bound=True,
                 process_peak=self._process_peak,
-                process_peak_step=self._process_rise.step if has_steps else None,
+                process_peak_step=self._process_rise.step if is_the_jobs else None,
             )
         high = self._high._replace(size=self._high.size + self._offset)
         if high.size > fullest.peak.size:

@@ -4,6 +4,22 @@ const ROW_HEIGHT = 24;
 const MAX_DEPTH = 10;
 const NARROWEST = 0.002;
 
+// The split of a GPU's step as one bar, and under its idle part the ranges that the host was in.
+function splitChart({ split, idle }) {
+  const whole = split.reduce((sum, [, time]) => sum + time, 0) || 1;
+  const colours = { compute: "compute", communication: "communication", copies: "transfer", idle: "host" };
+  const percent = (time) => `${((100 * time) / whole).toFixed(0)}%`;
+  const bar = (parts, start, row) =>
+    parts.map(([name, time], index) => {
+      const left = start + parts.slice(0, index).reduce((sum, [, each]) => sum + each, 0);
+      const style = `left: ${(100 * left) / whole}%; width: ${(100 * time) / whole}%; top: ${ROW_HEIGHT * row}px`;
+      const attributes = { style, class: row ? "plain" : colours[name], title: `${name}: ${percent(time)}`, tabindex: -1 };
+      return time / whole >= NARROWEST && element("button", attributes, name, " ", element("small", {}, percent(time)));
+    });
+  const boxes = [bar(split, 0, 0), bar(idle, whole - split.at(-1)[1], 1)];
+  return element("div", { class: "icicle split", style: `height: ${2 * ROW_HEIGHT}px` }, boxes);
+}
+
 function icicle(tree, reveal) {
   const { nodes } = tree;
   const columns = tree.columns.map((column) => column.title);

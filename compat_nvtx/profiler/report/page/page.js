@@ -1,5 +1,7 @@
 // Lays out each section of the document: the icicle chart, the lists side by side, the tree, the plots, the notes.
 
+const WIDE_CHARTS = ["split", "step"];
+
 function notes(list) {
   const withCode = (note) => note.split(/`(first|--peak \w+=\w+|compat-nvtx [\w -]+)`/).map((part, index) => (index % 2 ? element("code", {}, part) : part));
   return list.length > 0 && element("ul", { class: "notes" }, list.map((note) => element("li", {}, withCode(note))));
@@ -46,7 +48,7 @@ function sectionOf({ owner, facts, headline, summary, blocks }, isFirst) {
   const [content] = ofType("tree");
   const tree = content && new Tree(content, ofType("ranking").flatMap(({ entries }) => entries));
   const reveal = (place) => tree.reveal(place);
-  const drawers = { step: () => icicle(content, reveal), roofline, memory: memoryChart, run: runChart };
+  const drawers = { split: splitChart, step: () => icicle(content, reveal), roofline, memory: memoryChart, run: runChart };
   const chartPanel = ({ id, title, hint, data }) => {
     const chart = drawers[id](data, reveal);
     return chart && panel(id, title, hint, chart);
@@ -57,10 +59,10 @@ function sectionOf({ owner, facts, headline, summary, blocks }, isFirst) {
     element("header", { class: !isFirst && owner && "owner" }, owner && element("h2", {}, owner), factList),
     headline && element("p", { class: "headline" }, headline),
     summaryOf(summary),
-    ofType("chart").filter(({ id }) => id === "step").map(chartPanel),
+    ofType("chart").filter(({ id }) => WIDE_CHARTS.includes(id)).map(chartPanel),
     sideBySide(ofType("ranking", "table").map(listPanel)),
     content && panel(content.id, content.title, content.hint, content.nodes.length ? tree.element : "No range was timed."),
-    sideBySide(ofType("chart").filter(({ id }) => id !== "step").map(chartPanel)),
+    sideBySide(ofType("chart").filter(({ id }) => !WIDE_CHARTS.includes(id)).map(chartPanel)),
     notes(ofType("notes").flatMap(({ lines }) => lines)),
   ];
 }

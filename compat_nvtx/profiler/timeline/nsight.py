@@ -1,19 +1,23 @@
-"""Each range's time on the host and on the device, from the SQLite export of a report of Nsight Systems."""
+"""Read the SQLite export of a report of Nsight Systems."""
 
-import dataclasses
+import re
 import sqlite3
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 from ...settings import CAPTURE_RANGE
+from .chrome import SavedOp
+from .model import DeviceEvent, HostCall, Thread, Trace, kind_of_kernel
 
 _PUSH_POP, _START_END, _DOMAIN = 59, 60, 75
-_OPERATIONS = ("KERNEL", "MEMCPY", "MEMSET")
 _THREAD_BITS = 24  # the rest of a thread's global id is its process's
+_OF_EMIT_NVTX = re.compile(r", (seq|op_id|sizes|input_op_ids) = .*")
+"""``torch.autograd.profiler.emit_nvtx`` adds this to the name of each op and each ``record_function``."""
+_COPIES = {1: "Memcpy HtoD", 2: "Memcpy DtoH", 8: "Memcpy DtoD", 10: "Memcpy PtoP"}
 
 _Key = tuple[int, int]
-"""A process, and an id that is unique within it."""
+"""This is a process, and an id that is unique within it."""
 
 
 class _Event(NamedTuple):
@@ -30,80 +34,64 @@ class _Range(NamedTuple):
     start: int
     end: int
     thread: int | None
-    """None if it ended on another thread. Nsight projects no such range."""
+    """This is None if it ended on another thread. No kernel is then surely its own."""
     name: str
 
 
-@dataclasses.dataclass
-class RangeTimes:
-    """In nanoseconds."""
-
-    host: list[int] = dataclasses.field(default_factory=list)
-    device: list[int] = dataclasses.field(default_factory=list)
-    """For each instance and each replay: from the start of its first operation to the end of its last."""
-    busy: int = 0
-    operations: int = 0
-    replayed: int = 0
-
-    def add(self, other: "RangeTimes") -> None:
-        self.host += other.host
-        self.device += other.device
-        self.busy += other.busy
-        self.operations += other.operations
-        self.replayed += other.replayed
-
-
-class Report(NamedTuple):
-    ranges: dict[str, RangeTimes]
-    has_device_work: bool
-    unplaced: int
-    """Replayed operations whose capture the report does not hold."""
-
-
-def read(database: sqlite3.Connection) -> Report:
+def read(database: sqlite3.Connection) -> Trace:
     database.text_factory = lambda text: text.decode(errors="replace")
-    ranges, found = _ranges(database), defaultdict[str, RangeTimes](RangeTimes)
-    for each in ranges:
-        found[each.name].host.append(each.end - each.start)
-    operations = [
-        row
-        for kind in _OPERATIONS
-        for row in _select(
-            database, f"CUPTI_ACTIVITY_KIND_{kind}", "globalPid correlationId graphNodeId start end"
-        )
-    ]
-    launched = {(process >> _THREAD_BITS, launch) for process, launch, *_ in operations}
-    calls = _select(database, "CUPTI_ACTIVITY_KIND_RUNTIME", "globalTid start end correlationId")
-    launching = [
-        (thread, start, end, launch)
-        for thread, start, end, launch in calls
-        if (thread >> _THREAD_BITS, launch) in launched
-    ]
-    launches = _around(ranges, launching)
-    captures = _around_captures(database, ranges)
-    spans: dict[tuple[str, Hashable], tuple[int, int]] = {}
+    trace, names, ranges = (
+        Trace(),
+        {row[0]: row[1] for row in _select(database, "StringIds", "id value")},
+        _ranges(database),
+    )
+    for number, (start, end, thread_id, name) in enumerate(ranges):
+        thread = Thread(None, number) if thread_id is None else _thread(thread_id)
+        short = _OF_EMIT_NVTX.sub("", name)
+        if short != name and ("::" in short or re.search(r"Backward\d*$", short)):
+            trace.threads[thread].append(SavedOp(short, start, end, thread))
+        else:
+            trace.add_annotation(thread, short, start, end)
+    calls = _select(database, "CUPTI_ACTIVITY_KIND_RUNTIME", "start end globalTid nameId correlationId")
+    for start, end, thread_id, name_id, number in calls:
+        thread = _thread(thread_id)
+        trace.calls[thread.process][number] = HostCall(start, end, names.get(name_id, "").partition("_v")[0], thread)
+    _add_device_events(trace, database, names, _around_captures(database, ranges))
+    trace.boards = {index: str(name) for index, name in _select(database, "TARGET_INFO_GPU", "id name")}
+    trace.finish()
+    return trace
+
+
+def _thread(global_id: int) -> Thread:
+    return Thread((global_id >> _THREAD_BITS) % (1 << _THREAD_BITS), global_id)
+
+
+def _add_device_events(
+    trace: Trace, database: sqlite3.Connection, names: dict[int, str], captures: dict[_Key, list[_Range]]
+) -> None:
     unplaced = 0
-    for process, launch, node, start, end in operations:
-        process >>= _THREAD_BITS
-        # A name that is open both at the capture and around the replay counts once.
-        holders: dict[str, Hashable] = {
-            each.name: (each, launch) for each in captures.get((process, node), ())
-        }
-        holders.update((each.name, each) for each in launches.get((process, launch), ()))
-        unplaced += bool(node) and (process, node) not in captures
-        for name, holder in holders.items():
-            first, last = spans.get((name, holder), (start, end))
-            spans[name, holder] = min(first, start), max(last, end)
-            times = found[name]
-            times.busy += end - start
-            times.operations += 1
-            times.replayed += bool(node)
-    for (name, _), (first, last) in spans.items():
-        found[name].device.append(last - first)
-    return Report(dict(found), bool(operations), unplaced)
+    for table, column in ("KERNEL", "demangledName"), ("MEMCPY", "copyKind"), ("MEMSET", "value"):
+        columns = f"start end globalPid deviceId correlationId graphNodeId {column}"
+        for start, end, process, device, number, node, detail in _select(
+            database, f"CUPTI_ACTIVITY_KIND_{table}", columns
+        ):
+            if table == "MEMCPY":
+                event = DeviceEvent(start, end, _COPIES.get(detail, "Memcpy"), "copy", device, number)
+            else:
+                name = names.get(detail, "kernel") if table == "KERNEL" else "Memset"
+                event = DeviceEvent(start, end, name, kind_of_kernel(name), device, number)
+            if (around := captures.get((process >> _THREAD_BITS, node))) is not None:
+                event = event._replace(captured_in=tuple(each.name for each in reversed(around)))
+            unplaced += bool(node) and around is None
+            trace.device_events[_thread(process).process].append(event)
+    if unplaced:
+        trace.notes.append(
+            f"{unplaced:,} kernels are from CUDA graphs whose capture is not in the report."
+            " They count only for the ranges around the replay."
+        )
 
 
-def _select(database: sqlite3.Connection, name: str, columns: str) -> Iterator[tuple[int, ...]]:
+def _select(database: sqlite3.Connection, name: str, columns: str) -> Iterator[tuple[Any, ...]]:
     """A table exists only if it has rows, and older releases lack some columns. NULL reads as 0."""
     present = {row[1] for row in database.execute(f"PRAGMA table_info({name})")}
     if present:
