@@ -18,7 +18,7 @@ BENCHMARK = str(processes.TESTS / "data" / "benchmark-1.json")
     [
         (["--help"], "usage"),
         (["--version"], r"compat-nvtx \S+"),
-        (["report", STORED, "--peak", "bytes=1e9", "--html", "p.html"], "Most time to gain"),
+        (["report", STORED, "--peak", "bytes=1e9", "--html", "p.html"], "Look first"),
         (["compare", STORED, STORED, "--markdown"], "within noise"),
         (["compare", BENCHMARK, BENCHMARK], "within noise"),
         (["run", "--costs", "--json", "t.json", "--", "echo", "ran"], "ran"),

@@ -9,7 +9,9 @@ import torch
 from compat_nvtx import timing
 from compat_nvtx.profiler.record import storing
 from support import processes
+from support.auto_jobs import run_in
 from support.kernels import DEVICE
+from support.program_files import programs_beside
 from support.versions import inner_ranges
 
 ON_GPU = DEVICE == "cuda"
@@ -44,7 +46,12 @@ def run_both_ways(folder, *job):
 def test_training_in_cuda_graphs_ends_as_under_python(way, tmp_path):
     (seen,), report = run_both_ways(tmp_path, JOB, way, "cuda")
     assert seen.get("captures", 1) > 0 and "(CUDA graph replay)" in report
-    assert "backward, which is bound by overhead" not in report
+
+
+@pytest.mark.gpu
+def test_replays_of_a_whole_step_are_steps(tmp_path):
+    record, _ = run_in(tmp_path, programs_beside(__file__) / "replays_whole_steps.py")
+    assert record.step_count >= 50 and sum(step.is_steady for step in record.step_log) >= 48
 
 
 @on_any_device

@@ -12,7 +12,7 @@ from support.program_files import copy_program
 MIB = 1 << 20
 PEAKS = ("--peak", "float32=1e11", "--peak", "bytes=1e10")
 COSTS = ("--costs", *PEAKS)
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the gauge of a CPU's memory is Linux's")
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a CPU's memory")
 
 
 def run_in(folder, program, *options, arguments=(), status=0):

@@ -6,6 +6,7 @@ from collections import defaultdict
 
 from compat_nvtx.profiler.record.rows import Compilations, Origin, Record, Row, with_shares
 from compat_nvtx.profiler.record.steady import with_steady_times
+from compat_nvtx.profiler.record.step_log import RangeTime, Step
 
 OUTSIDE = {"kind": "outside"}
 
@@ -46,7 +47,7 @@ def record_of(rows, **fields):
     return Record(with_shares(with_steady_times(rows, {})), **defaults | fields)
 
 
-def record_of_steps(costs, steps=10, *, kinds=None, around=("step",), pace=0.002, **fields):
+def record_of_steps(costs, steps=10, *, kinds=None, around=("step",), **fields):
     """``costs`` has each path's own milliseconds in a step, or a function of the step's number for that.
 
     ``kinds`` has further fields for the rows of some names.
@@ -64,5 +65,19 @@ def record_of_steps(costs, steps=10, *, kinds=None, around=("step",), pace=0.002
         row_of(path, times, sum(times) - own[path], **(kinds or {}).get(path[-1], {}))
         for path, times in calls.items()
     ]
-    timed = {"whole_step": row_of(("whole step",), whole), "pace": row_of(("pace",), [pace] * steps)}
-    return record_of(rows, step_count=steps, **timed | fields)
+    return record_of(rows, step_count=steps, **{"whole_step": row_of(("whole step",), whole)} | fields)
+
+
+def logged_record(costs, steps=10, *, inputs=lambda step: (), **fields):
+    """Like ``record_of_steps``, with a step log of outermost ranges. ``inputs`` gives a step's sizes."""
+    times = {
+        name: [cost(step) if callable(cost) else cost for step in range(steps)]
+        for name, cost in costs.items()
+    }
+
+    def logged(number):
+        ranges = tuple(RangeTime((name,), each[number]) for name, each in times.items())
+        return Step(number, sum(each.ms for each in ranges), number > 0, ranges, inputs(number))
+
+    costs = {name: each.__getitem__ for name, each in times.items()}
+    return record_of_steps(costs, steps, around=(), step_log=tuple(map(logged, range(steps))), **fields)

@@ -6,6 +6,7 @@ Under ``compat-nvtx run``, the process submits its record instead, and the launc
 import atexit
 import contextlib
 import dataclasses
+import mmap
 import multiprocessing.util
 import os
 import sys
@@ -25,6 +26,9 @@ from .snapshot import snapshot
 
 _FILES = outputs.asked_for_by_variables()
 _finished_in: int | None = None
+_RESERVE_BYTES = 16 << 20
+_reserve: list[mmap.mmap] = []
+"""This address space is never touched. A job that has run out of memory needs it back to save its record."""
 
 
 def finish() -> None:
@@ -34,6 +38,7 @@ def finish() -> None:
     # A program that has started the timing itself also prints it itself.
     if has_finished() or not (SETTINGS.timing or (session.has_been_on and _FILES)):
         return
+    _reserve.clear()
     _finished_in = os.getpid()
     # Leave a worker's signals alone. torch gives DataLoader workers signal handlers that Python
     # cannot see, and so could not restore.
@@ -103,6 +108,8 @@ def _in_worker(_: object = None) -> None:
 
 def register() -> None:
     atexit.register(finish)
+    with signals.ignoring(OSError):
+        _reserve.append(mmap.mmap(-1, _RESERVE_BYTES, access=mmap.ACCESS_COPY))
     multiprocessing.util.register_after_fork(_in_worker, _in_worker)
     # A spawned process imports its script before multiprocessing knows it for a child.
     if processes.worker() or "--multiprocessing-fork" in sys.orig_argv:

@@ -77,6 +77,11 @@ class LoggedStep:
     def parts_without(self, apart: Collection[Activity]) -> list[StepPart]:
         return [part for activity, part in self.parts.copy().items() if activity not in apart]
 
+    def has_only(self, apart: Collection[Activity]) -> bool:
+        """Return whether all its work is apart from training, like an evaluation after the last step."""
+        others = self.parts_without(apart)
+        return len(others) < len(self.parts) and not any(part.ranges for part in others)
+
 
 class Profile:
     """The steps in which one recording of costs has seen ranges."""

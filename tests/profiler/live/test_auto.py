@@ -5,6 +5,7 @@ import re
 import pytest
 
 from compat_nvtx import timing
+from compat_nvtx.profiler.record import storing
 from support import processes
 from support.program_files import copy_program, programs_beside
 from support.versions import inner_ranges, needs
@@ -131,8 +132,9 @@ def test_the_hidden_time_has_names(tmp_path):
     )
     assert top_rows(rows) == each_step | {"net (eval)": 3, "torch.save": 3}
     assert rows[GARBAGE].total_ms > 15 * 50
-    named = re.findall(r"^ *\d+%  (\w+) +job\.py:\d+$", done.stderr, re.M)
-    assert sorted(named[:2]) == ["in_python", "waits"] and "torch compiled for" not in done.stderr
+    outside = {line.function for line in storing.load(tmp_path / "t.json").hot_lines if not line.path}
+    assert outside >= {"in_python", "waits"} and "in waits" in done.stderr
+    assert "torch compiled for" not in done.stderr
 
 
 def test_a_collection_is_no_part_of_the_range_that_it_interrupts(tmp_path):
@@ -143,7 +145,7 @@ def test_a_collection_is_no_part_of_the_range_that_it_interrupts(tmp_path):
 def test_the_collections_of_the_first_step_are_no_steady_ones(tmp_path):
     _, rows = run_auto(tmp_path, program=PROGRAMS / "collects_most_at_first.py")
     assert rows[GARBAGE].first_count == 500 and rows[GARBAGE].steady_ms == pytest.approx(
-        rows[GARBAGE].mean_ms * 19 * 21 / 20
+        rows[GARBAGE].mean_ms * 19
     )
 
 

@@ -84,5 +84,5 @@ def test_compilations_after_the_first_step_are_counted():
 def test_a_whole_step_runs_from_one_end_to_the_next(spend):
     for step in range(5):
         spend(100 if step == 0 else 3), R("work")(spend)(2), timing.step()
-    whole = sessions.current.summarise().steps.whole
-    assert (whole.count, round(whole.total / 1e6)) == (4, 20)
+    sums = sessions.current.summarise().steps.sums
+    assert (sums.count, round(sums.time.total() / 1e6)) == (4, 20)

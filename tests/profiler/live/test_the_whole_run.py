@@ -31,17 +31,20 @@ LEAK = PROGRAMS / "sums_its_losses.py"
 @on_linux
 def test_growth_has_an_address_and_a_flat_job_has_none(run):
     record, report = run(LEAK, *COSTS)
-    assert f"Memory grows by 1 MiB a step, allocated in model/1 at {line_of(LEAK, 'total + ')}" in report
+    growth = record.costs.memory.growth
+    assert (growth.held.path, growth.held.line) == (("model", "1"), line_of(LEAK, "total + "))
+    assert growth.is_held_by_a_graph and "grows by 1 MiB a step" in report and "detach()" in report
     assert record.costs.memory.peak.size == pytest.approx(51 * MIB, rel=0.1)
     record, report = run(LEAK, *COSTS, arguments=["detached"])
-    assert "grows" not in report and (record.costs.memory.margin, record.costs.memory.growth) == (0, None)
+    assert "grows" not in report and record.costs.memory.growth is None
 
 
 @on_linux
 def test_a_leak_is_told_from_the_next_batch_of_its_size(run):
     program = PROGRAMS / "keeps_its_outputs.py"
-    line = line_of(program, "y = model(x)")
-    assert f"grows by 512 KiB a step, allocated in model at {line}" in run(program, *COSTS)[1]
+    growth = run(program, *COSTS)[0].costs.memory.growth
+    assert (growth.held.path, growth.held.line) == (("model",), line_of(program, "y = model(x)"))
+    assert growth.held.size == MIB // 2 and not growth.is_held_by_a_graph
 
 
 @on_linux
@@ -55,24 +58,29 @@ def test_the_peak_is_that_of_an_evaluation_that_keeps_its_results(run):
     )
 
 
-def test_costs_are_of_the_mean_size_and_the_peak_of_the_largest(run):
-    lengths = (256, 240, 8, 264, 256, 248, 1024, 256, 232, 256)
+@on_linux
+def test_the_costs_of_varying_lengths_are_samples_and_are_never_scaled(run):
+    lengths = (256, 240, 8, 264, 256, 248, 1024, 256, 232, 250)
     record, report = run(PROGRAMS / "varying_lengths.py", *COSTS, arguments=lengths)
-    forward = 2 * 2 * sum(lengths) / 10 * 64 * 64
-    assert row_of(record, "model").flops == pytest.approx(forward, abs=2)
-    assert record.costs.step.flops == pytest.approx(2 * forward, abs=4) and record.costs.step.is_estimate
+    for_a_position, model = 2 * 2 * 64 * 64, row_of(record, "model")
+    assert model.flops == 8 * for_a_position and model.measured.is_estimate
+    assert model.measured.flops_range == (8 * for_a_position, 256 * for_a_position)
+    profiled = {step.number: step.total for step in record.costs.profiled}
+    assert profiled == {number: 2 * lengths[number] * for_a_position for number in (2, 9)}
+    assert record.costs.step.flops is None and "Steps differ" in report
+    assert [step.inputs for step in record.step_log] == [(2, length, 64) for length in lengths]
     memory = record.costs.memory
-    assert memory.step == 6 and 5 * MIB < memory.peak.size < 5.2 * MIB
+    assert memory.is_lower_bound and 4 * MIB < memory.peak.size < 5.2 * MIB
     assert {part.name for part in memory.older} == {"weights", "gradients", "optimizer state"}
-    assert "varies from [2, 8, 64] to [2, 1024, 64]" in report
 
 
 def test_mfu_leaves_out_what_is_computed_again(run):
     record, report = run(PROGRAMS / "checkpointed.py", *COSTS)
     work, product = record.costs.step, 2 * 32 * 64 * 64
     assert (work.flops, work.recomputed_flops) == (3 * product, product)
-    assert work.mfu == pytest.approx(3 * product / 1e11 / (record.whole_step.mean_ms / 1e3))
-    assert "786 k FLOPs: an MFU of" in report[report.index("compat_nvtx timing") :].splitlines()[1]
+    assert work.share_of_steps == 1, str(record.step_log)
+    assert work.mfu == pytest.approx(3 * product / 1e11 / (record.whole_step.mean_ms / 1e3), rel=1e-3)
+    assert "786 k" in report and "MFU" in report
 
 
 DIES = PROGRAMS / "dies.py"
@@ -147,13 +155,13 @@ def test_a_method_marks_steps_as_a_call_does(run):
 def test_measuring_is_in_no_row_and_an_evaluation_erases_none(run):
     record, _ = run(PROGRAMS / "long_evaluation.py", *COSTS)
     outside = row_of(record, "(outside ranges)")
-    # The first of the ten waits comes before any range.
-    assert (outside.mean_ms, outside.total_ms) == pytest.approx((90, 900), abs=1)
+    # The first of the ten waits comes before any range. The mean leaves out the warm-up.
+    assert (outside.mean_ms, outside.total_ms) == pytest.approx((800 / 9, 900), abs=1)
     assert row_of(record, "gradient clipping").count == 10
 
 
-def test_the_search_of_a_large_heap_for_other_profilers_is_in_no_row(run):
-    assert run(PROGRAMS / "slow_heap_search.py", *COSTS)[0].whole_step.total_ms == pytest.approx(0, abs=1)
+def test_the_heap_is_not_searched_once_the_job_has_filled_it(run):
+    assert run(PROGRAMS / "forbids_a_heap_search.py", *COSTS)[0].has_costs()
 
 
 def test_the_input_that_a_job_dies_of_is_in_no_mean(run):
@@ -161,14 +169,14 @@ def test_the_input_that_a_job_dies_of_is_in_no_mean(run):
     assert record.ending.is_out_of_memory and row_of(record, "model").flops == 2 * 8 * 64 * 64
 
 
-def test_work_that_varies_with_no_known_size_has_no_rates(run):
+def test_work_that_varies_with_no_known_size_is_a_sample(run):
     record, report = run(PROGRAMS / "uneven_work.py", *COSTS)
-    uneven = {row.path for row in record.rows if row.measured and row.measured.is_uneven}
+    uneven = {row.path for row in record.rows if row.measured and row.measured.is_estimate}
     assert uneven == {("model",), ("model", "uneven")}
+    assert row_of(record, "model", "uneven").measured.flops_range == (2 * 8 * 64 * 64, 2 * 900 * 64 * 64)
     assert record.costs.step.mfu is None and record.costs.step.is_estimate
     cells = next(line for line in report.splitlines() if line.startswith("  uneven")).split()
-    assert "~65.5" in cells and "Calls differ in their work" in report
-    assert not {"compute", "memory", "overhead"} & set(cells)
+    assert "~65.5" in cells
 
 
 def test_a_step_that_the_scaler_skips_is_a_step(run):

@@ -5,6 +5,7 @@ import contextlib
 import csv
 import gc
 import io
+import itertools
 import json
 import sys
 import threading
@@ -85,7 +86,8 @@ def test_the_table(spend):
                 spend(1500)
             with R("short"):
                 spend(0.25)
-    title, _, step, odd, short, *_ = printed().splitlines()
+    title, *lines = printed().splitlines()
+    step, odd, short, *_ = itertools.dropwhile(lambda line: not line.startswith("step "), lines)
     assert "clock: CPU" in title and odd.startswith(r"  漢字\x1b[0m\n ")
     assert step.index("3.00  s") + 1 == short.index("500.00 us") + 3 == odd.index("3.00  s") + 3
     assert step.endswith("100.0%  ##########") and short.endswith("0.0%")

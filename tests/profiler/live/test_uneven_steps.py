@@ -1,13 +1,20 @@
 """Jobs whose steps are not all alike: they evaluate, prefill, take turns or change as they go."""
 
+import dataclasses
 import functools
+import re
 
 import pytest
 
-from compat_nvtx.profiler.record.steps import step_ms
+from compat_nvtx.profiler.record import storing
+from support import processes
 from support.auto_jobs import COSTS, MIB, on_linux, row_of, run_in
+from support.program_files import copy_program, line_of, programs_beside
+from support.versions import inner_ranges, needs
 
 pytestmark = pytest.mark.modes("on")
+PROGRAMS = programs_beside(__file__)
+PRODUCT = 2 * 64**3
 
 
 @pytest.fixture
@@ -15,190 +22,144 @@ def run(tmp_path):
     return functools.partial(run_in, tmp_path)
 
 
-EVALUATES_BETWEEN_STEPS = """
-from compat_nvtx import NVTXRangeDecorator as R
-model = torch.nn.Linear(4, 4096)
-optimizer = torch.optim.SGD(model.parameters(), 0.1)
-for step in range(8):
-    if step == 5:
-        with torch.no_grad():
-            {evaluation}
-        kept = None
-    model(torch.ones(64, 4)).sum().backward()
-    optimizer.step()
-"""
-
-
-@on_linux
 @pytest.mark.parametrize(
-    ("evaluation", "during"),
-    [
-        ("model(torch.ones(8192, 4))", "evaluation"),
-        ("with R('validate'): kept = [model(torch.ones(256, 4)) for _ in range(40)]", "evaluation"),
-        ("model(torch.ones(8, 4)).repeat(1024, 1)", None),
-    ],
-    ids=["in the model", "in a range around it", "in no range"],
+    ("kind", "step_ms", "evaluation_ms", "rollouts_ms"),
+    [("teacher", 20, 0, 0), ("validation", 10, 600, 0), ("rollouts", 10, 0, 600)],
 )
-def test_a_peak_in_an_evaluation_between_steps_is_not_called_one_of_training(run, evaluation, during):
-    memory = run(EVALUATES_BETWEEN_STEPS.format(evaluation=evaluation), *COSTS)[0].costs.memory
-    assert memory.peak.size > 120 * MIB and (memory.step, memory.during) == (5, during)
+def test_the_wall_time_adds_up_and_only_a_teacher_is_in_the_step(
+    run, kind, step_ms, evaluation_ms, rollouts_ms
+):
+    record, _ = run(PROGRAMS / "calls_a_second_model.py", arguments=[kind])
+    wall = record.wall_time
+    assert (record.step_count, record.whole_step.mean_ms) == (24, pytest.approx(step_ms, abs=0.1))
+    # The profiler's own cost was measured by the real clock, and is taken from the other parts.
+    expected = (24 * step_ms, evaluation_ms, rollouts_ms, 500)
+    parts = wall.steps_ms, wall.evaluation_ms, wall.rollouts_ms, wall.rest_ms
+    assert parts == pytest.approx(expected, abs=wall.profiler_ms + 1)
+    assert sum(dataclasses.astuple(wall)) - wall.start_up_ms == pytest.approx(
+        sum(expected), abs=wall.profiler_ms + 1
+    )
 
 
-def test_a_measurement_that_reached_its_limit_is_no_news_if_every_range_has_costs(run):
-    evaluation = "x = model(torch.ones(8, 4))\n            for _ in range(12_000): x = x + 1"
-    record, report = run(EVALUATES_BETWEEN_STEPS.format(evaluation=evaluation), *COSTS)
-    assert row_of(record, "model (eval)").flops == 2 * 8 * 4 * 4096 and "stopped" not in report
+@pytest.mark.parametrize(("kind", "products"), [("teacher", 3), ("validation", 2)])
+def test_the_time_and_the_flops_of_a_step_are_of_the_same_work(run, kind, products):
+    record, _ = run(PROGRAMS / "calls_a_second_model.py", *COSTS, arguments=[kind])
+    work = record.costs.step
+    assert work.flops == products * PRODUCT and not work.is_estimate
+    assert work.mfu == pytest.approx(work.flops / 1e8 / record.whole_step.mean_ms, rel=0.01)
 
 
-@on_linux
-def test_an_evaluation_before_training_is_measured_again_on_top_of_the_optimizers_state(run):
-    source = """
-    model = torch.nn.Sequential(torch.nn.Linear(1024, 4096), torch.nn.Linear(4096, 1))
-    optimizer = torch.optim.Adam(model.parameters(), fused=True)
-    for step in range(8):
-        if step in (0, 6):
-            with torch.no_grad():
-                for _ in range(4):
-                    model(torch.ones(2048, 1024))
-        model(torch.ones(2, 1024)).sum().backward()
-        optimizer.step()
-        optimizer.zero_grad()
-    """
-    memory = run(source, *COSTS)[0].costs.memory
-    assert memory.peak.size == pytest.approx((3 * 16 + 8 + 32) * MIB, rel=0.01)
-    assert (memory.step, memory.during) == (6, "evaluation")
+def test_generation_has_the_time_to_the_first_token_and_to_each_later_one(run):
+    record, report = run(PROGRAMS / "generates_tokens.py")
+    tokens = record.generation
+    assert (tokens.first_token_ms, tokens.later_token_ms) == pytest.approx((50, 4), abs=0.1)
+    assert not tokens.is_first_cold and "first token" in report
 
 
-WORKS_NOW_AND_THEN = """
-from compat_nvtx import NVTXRangeDecorator as R
-class Model(torch.nn.Linear):
-    def forward(self, x):
-        time.sleep(0.01 if torch.is_grad_enabled() else 0.3)
-        return super().forward(x)
-model, x = Model(64, 64), torch.ones(64, 64)
-optimizer = torch.optim.SGD(model.parameters(), 0.1)
-for step in range(8):
-    model(x).sum().backward()
-    if step % {period} == 0:
-        with torch.no_grad(): {work}
-    optimizer.step()
-"""
+def test_the_costs_of_a_growing_cache_are_samples(run):
+    record, _ = run(PROGRAMS / "growing_cache.py", *COSTS)
+    measured, for_a_key = row_of(record, "model").measured, 2 * 2 * 8 * 16
+    assert measured.is_estimate and measured.flops_range == (for_a_key, 38 * for_a_key)
+    assert (record.costs.step.flops, record.costs.step.mfu) == (None, None)
+
+
+@pytest.mark.parametrize("job", ["training", "inference"])
+def test_any_input_that_varies_makes_samples_though_the_profiled_steps_agree(run, job):
+    lengths = (20, 90, 20, 130, 75, 160, 110, 45, 180, 20, 140, 60)
+    record, _ = run(PROGRAMS / "second_input_varies.py", *COSTS, arguments=[job, *lengths])
+    assert [step.inputs for step in record.step_log] == [(2, 32, 2, length, 16) for length in lengths]
+    assert record.costs.step.flops is None and row_of(record, "model").measured.is_estimate
+
+
+def test_the_gate_on_counts_gives_no_verdict_on_shuffled_batches(run, tmp_path):
+    for name, lengths in (("a.json", (8, 16, 32, 64)), ("b.json", (8, 32, 64, 16))):
+        run(PROGRAMS / "second_input_varies.py", *COSTS, arguments=["training", *lengths])
+        (tmp_path / "t.json").rename(tmp_path / name)
+    done = processes.command(
+        "compare", "a.json", "b.json", "--costs", "--fail-above=1", cwd=tmp_path, status=2
+    )
+    assert "inputs differ" in done.stdout + done.stderr
 
 
 @pytest.mark.parametrize(
-    ("period", "work", "matmuls", "has_an_evaluation"),
-    [
-        (2, "model(x)", 2, False),
-        (2, "R('validate')(lambda: model(x))()", 2, False),
-        (1, "model(x)", 3, True),
-        (2, "R('whiten')(lambda: x @ x)()", 2.5, False),
-    ],
-    ids=["evaluation", "evaluation in a range", "reference pass in each step", "other work"],
+    ("change", "early", "late"), [("nothing", 5, 5), ("unfreezes", 3, 5), ("accumulates", 5, 20)]
 )
-def test_the_time_and_the_flops_of_a_step_are_of_the_same_work(run, period, work, matmuls, has_an_evaluation):
-    record, _ = run(WORKS_NOW_AND_THEN.format(period=period, work=work), *COSTS)
-    assert record.costs.step.flops == matmuls * 2 * 64**3
-    assert (step_ms(record) > 150) == has_an_evaluation
+def test_work_that_starts_late_is_profiled_too(run, change, early, late):
+    record, _ = run(PROGRAMS / "changes_its_work.py", *COSTS, arguments=[change])
+    assert {step.number: step.total / PRODUCT for step in record.costs.profiled} == {2: early, 9: late}
+    assert record.costs.step.flops == (early * PRODUCT if early == late else None)
+    assert row_of(record, "model (eval)").flops == 2 * PRODUCT  # its profile ran until the exit
 
 
-def test_a_steps_time_has_neither_the_setup_nor_what_an_evaluation_does_around_the_model(run):
-    source = """
-    from compat_nvtx import NVTXRangeDecorator
-    model = torch.nn.Linear(4, 4)
-    optimizer = torch.optim.SGD(model.parameters(), 0.1)
-    NVTXRangeDecorator("setup")(time.sleep)(2)
-    for step in range(8):
-        if step % 2:
-            with torch.no_grad():
-                model(torch.ones(4))
-            time.sleep(0.5)
-        model(torch.ones(4)).sum().backward()
-        time.sleep(0.01)
-        optimizer.step()
-    """
-    assert 10 < step_ms(run(source)[0]) < 200
+@pytest.mark.parametrize("slow", ["logger", "metric", "garbage"])
+def test_the_advice_names_what_is_slow_only_now_and_then(run, slow):
+    program = PROGRAMS / "slow_now_and_then.py"
+    advice = run(program, arguments=[slow])[1].partition("Look first")[2].splitlines()[0]
+    assert ("garbage collection" if slow == "garbage" else line_of(program, f"# the {slow}")) in advice
 
 
-def test_the_prefills_that_are_in_a_steps_time_are_in_its_flops(run):
-    source = """
-    model = torch.nn.Linear(64, 64)
-    with torch.no_grad():
-        for prompt in range(40):
-            model(torch.ones(1, 401, 64))
-            for token in range(3):
-                model(torch.ones(1, 1, 64))
-    """
-    work = run(source, *COSTS)[0].costs.step
-    assert work.flops == pytest.approx(101 * 2 * 64 * 64, rel=0.06) and work.is_estimate
+def test_the_report_owns_up_to_its_overhead(run):
+    record, report = run(PROGRAMS / "tiny_policy.py")
+    assert record.wall_time.profiler_ms > 0 and record.overhead.step_ms > 20 * record.overhead.range_ms > 0
+    assert ("Timing itself adds" in report) == (record.overhead.step_ms > 0.1 * record.whole_step.mean_ms)
 
 
-def test_a_step_in_which_nothing_ran_is_not_the_measured_one(run):
-    source = """
-    generator, critic = torch.nn.Linear(64, 64), torch.nn.Linear(64, 64)
-    optimizers = [torch.optim.SGD(each.parameters(), 0.1) for each in (generator, critic)]
-    for step in range(20):
-        critic(torch.ones(64, 64)).sum().backward()
-        optimizers[1].step()
-        if step % 5 == 0:
-            generator(torch.ones(64, 64)).sum().backward()
-            optimizers[0].step()
-    """
-    work = run(source, *COSTS)[0].costs.step
-    assert (work.flops, work.is_whole) == (2 * 2 * 64**3, False)
+@inner_ranges
+def test_a_recompilation_with_its_backward_graph_counts_once(run):
+    assert run(PROGRAMS / "recompiles_in_training.py")[0].compilations.later_count == 2
 
 
-def test_a_measurement_that_runs_until_the_exit_is_kept(run):
-    source = """
-    model = torch.nn.Linear(64, 64)
-    optimizer = torch.optim.SGD(model.parameters(), 0.1)
-    for step in range(4):
-        model(torch.ones(64, 64)).sum().backward()
-        optimizer.step()
-    with torch.no_grad():
-        model(torch.ones(64, 64))
-    """
-    record, report = run(source, *COSTS)
-    assert row_of(record, "model (eval)").flops == 2 * 64**3 and "dropped" not in report
+@on_linux
+@pytest.mark.parametrize("where", ["in the model", "in a range around it"])
+def test_a_peak_in_an_evaluation_between_steps_is_not_called_one_of_training(run, where):
+    memory = run(PROGRAMS / "evaluation_needs_more.py", *COSTS, arguments=[where])[0].costs.memory
+    assert memory.peak.size > 120 * MIB and (memory.step, memory.during) == (5, "evaluation")
 
 
-def test_a_job_that_accumulates_more_batches_later_is_measured_again(run):
-    source = """
-    model = torch.nn.Linear(64, 64)
-    optimizer = torch.optim.SGD(model.parameters(), 0.1)
-    for step in range(12):
-        for _ in range(1 if step < 6 else 4):
-            model(torch.ones(64, 64)).sum().backward()
-        optimizer.step()
-    """
-    work = run(source, *COSTS)[0].costs.step
-    assert work.flops == 2.5 * 2 * 2 * 64**3 and work.is_estimate
+@on_linux
+@inner_ranges
+def test_a_compiled_job_that_leaks_has_the_peak_of_its_eager_twin(run):
+    compiled, eager = (
+        run(PROGRAMS / "compiled_leak.py", *COSTS, arguments=[how])[0].costs.memory
+        for how in ("compiled", "eager")
+    )
+    assert compiled.peak.size == pytest.approx(eager.peak.size, rel=0.2)
+    assert min(level.size for level in compiled.levels) >= 0
+    assert not (compiled.growth.is_held_by_a_graph or eager.growth.is_held_by_a_graph)
 
 
-def test_a_model_that_takes_the_name_of_an_earlier_one_is_measured_too(run):
-    source = """
-    for width in (16, 4096):
-        model = torch.nn.Linear(256, width)
-        optimizer = torch.optim.SGD(model.parameters(), 0.1)
-        for step in range(6):
-            model(torch.ones(256, 256)).sum().backward()
-            optimizer.step()
-    """
-    record, report = run(source, *COSTS)
-    assert "Calls differ in their work" in report and record.costs.step.mfu is None
-    assert record.costs.memory.peak.size > 12 * MIB and not record.costs.memory.margin
+@on_linux
+def test_a_leak_in_another_file_has_the_scripts_line_too(run, tmp_path):
+    copy_program(PROGRAMS / "network.py", tmp_path, "network.py")
+    program = PROGRAMS / "leaks_through_a_module.py"
+    record, report = run(program, *COSTS)
+    held = record.costs.memory.growth.held
+    assert held.line == line_of(PROGRAMS / "network.py", "tanh", "network.py")
+    assert held.caller == line_of(program, "total + ") and held.caller in report
 
 
-def test_a_job_that_unfreezes_a_layer_is_measured_again(run):
-    source = """
-    model = torch.nn.Sequential(torch.nn.Linear(1024, 1024), torch.nn.Linear(1024, 1))
-    optimizer = torch.optim.Adam(model.parameters(), fused=True)
-    for step in range(12):
-        model[0].requires_grad_(step >= 5)
-        model(torch.ones(2048, 1024)).sum().backward()
-        optimizer.step()
-    """
-    record, _ = run(source, *COSTS)
-    assert row_of(record, "backward", "model (backward)", "0 (backward)").flops == 2 * 2048 * 1024**2
-    assert record.costs.step.is_estimate and record.costs.step.mfu is None
+@on_linux
+def test_a_short_lived_peak_shows_in_that_of_the_process(run):
+    record, report = run(PROGRAMS / "short_lived_peak.py", *COSTS)
     memory = record.costs.memory
-    assert (memory.step, memory.margin) == (7, 0) and memory.peak.size > 40 * MIB
+    assert memory.is_lower_bound and "at least" in report
+    assert memory.process_peak > 256 * MIB and memory.process_peak_step == 5
+
+
+@on_linux
+@needs("torch>=2.6", "fully_shard was not public")
+def test_sharded_weights_and_state_are_named(tmp_path):
+    copy_program(PROGRAMS / "sharded_state.py", tmp_path)
+    command = "run", "--auto", *COSTS, "--json", "t.json", "job.py"
+    processes.command(*command, cwd=tmp_path, GLOO_SOCKET_IFNAME="lo")
+    older = {part.name: part.size for part in storing.load(min(tmp_path.glob("t*.json"))).costs.memory.older}
+    assert older["optimizer state"] == pytest.approx(8 * MIB, rel=0.01) and older["weights"] >= 4 * MIB
+
+
+@on_linux
+def test_a_rank_that_waits_in_the_broadcast_of_buffers_is_not_blamed(tmp_path):
+    copy_program(PROGRAMS / "one_rank_logs.py", tmp_path)
+    report = processes.command("run", "--auto", "job.py", cwd=tmp_path, from_scratch=True).stderr
+    assert set(
+        re.findall(r"Rank (\d) is the slowest", report) + re.findall(r"waits for rank (\d)", report)
+    ) == {"0"}

@@ -30,6 +30,9 @@ def only_the_fields_of(stored, opened):
 def test_the_later_formats_of_records_open_whole(name):
     stored = processes.TESTS / "data" / f"{name}.json"
     rows = json.loads(re.sub(r'"/[^"]*/([^"/]*:\d+")', r'"\1', stored.read_text()))["rows"]
+    for measured in filter(None, (row.get("measured") for row in rows)):
+        for field in ("timed_scale", "is_uneven"):  # costs are no longer scaled
+            measured.pop(field, None)
     assert only_the_fields_of(rows, as_json(rows_of(stored))) == rows != []
 
 

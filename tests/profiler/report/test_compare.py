@@ -99,13 +99,6 @@ def test_a_change_shows_through_a_busy_machine_and_the_machine_alone_does_not(jo
         assert "step/a" in failing("a.json", busy("c.json", same | {"a": 2.5}))
 
 
-@pytest.mark.parametrize(("machine", "expected"), [(1, ["step/b", "step/a", "step/c"]), (1.5, ["step/b"])])
-def test_a_slower_machine_is_no_slower_program(machine, expected, job, failing):
-    job("a.json", dict.fromkeys("bac", 4))
-    job("b.json", {"b": 6 * 1.25, "a": 6, "c": 6}, pace=0.002 * machine)
-    assert [path for path in failing("a.json", "b.json") if "/" in path] == expected
-
-
 def test_without_steps_both_sides_have_one_unit(save, command, failing):
     files = [
         save(

@@ -1,4 +1,4 @@
-"""Bounds, shares of a limit and time to gain, from records whose figures are made by hand."""
+"""Bounds and shares of a limit, from records whose figures are made by hand."""
 
 import dataclasses
 
@@ -9,6 +9,7 @@ from compat_nvtx.profiler.record.merging import merge_rows
 from compat_nvtx.profiler.record.rows import Row
 from compat_nvtx.profiler.report.cost_figures import CostFigures
 from compat_nvtx.profiler.report.folding import Folding
+from compat_nvtx.profiler.report.limits import Limits
 
 # In a millisecond: 1,000 FLOPs in float32, and 100 bytes.
 COSTS = Costs(peaks=(Peak("bytes", 1e5, ""), Peak("float32", 1e6, ""), Peak("float64", 5e5, "")))
@@ -26,26 +27,25 @@ def row(time, *kernels, count=1):
 
 
 @pytest.mark.parametrize(
-    ("time", "kernels", "bound", "share", "gain", "line"),
+    ("time", "kernels", "bound", "share", "line"),
     [
-        (10, [kernel(8000, 100, 10)], "compute", 0.8, 2, "a.py:1"),
-        (10, [kernel(1000, 900, 10)], "memory", 0.9, 1, "a.py:1"),
-        (10, [kernel(0, 900, 10)], "memory", 0.9, 10, "a.py:1"),
-        (10, [kernel(0, 5000, 10)], "memory", 1, 10, "a.py:1"),  # from a cache
-        (10, [kernel(5000, 100, 10, dtype="float64")], "compute", 1, 5, "a.py:1"),
-        (10, [kernel(0, 100, 9, count=5000)], "overhead", 0.1, 10, "a.py:2"),
-        (10, [kernel(0, 900, 9, count=5000)], "memory", 0.9, 10, "a.py:1"),
-        (10, [kernel(1000, 10, 1)], "overhead", 0.1, 9, "a.py:2"),
-        (10, [kernel(None, 100, 9)], None, None, 1, "a.py:1"),
-        (10, [kernel(1000, 10, 9, dtype="bfloat16")], None, None, 1, "a.py:1"),  # it has no peak
+        (10, [kernel(8000, 100, 10)], "compute", 0.8, "a.py:1"),
+        (10, [kernel(1000, 900, 10)], "memory", 0.9, "a.py:1"),
+        (10, [kernel(0, 900, 10)], "memory", 0.9, "a.py:1"),
+        (10, [kernel(0, 5000, 10)], "memory", 1, "a.py:1"),  # from a cache
+        (10, [kernel(5000, 100, 10, dtype="float64")], "compute", 1, "a.py:1"),
+        (10, [kernel(0, 100, 9, count=5000)], "host", 0.1, "a.py:2"),
+        (10, [kernel(0, 900, 9, count=5000)], "memory", 0.9, "a.py:1"),
+        (10, [kernel(1000, 10, 1)], "host", 0.1, "a.py:2"),
+        (10, [kernel(None, 100, 9)], None, None, "a.py:1"),
+        (10, [kernel(1000, 10, 9, dtype="bfloat16")], None, None, "a.py:1"),  # it has no peak
     ],
 )
-def test_the_bound_its_share_and_the_gain(time, kernels, bound, share, gain, line):
+def test_the_bound_its_share_and_its_line(time, kernels, bound, share, line):
     folding = Folding([row(time, *kernels, count=3)])
-    answer = CostFigures(COSTS, folding)
-    figures, ((_, found),) = answer.of_group(folding.top[0]), answer.gains(5)
+    figures = CostFigures(COSTS, folding).of_group(folding.top[0])
     assert (figures.bound, figures.share_of_limit) == (bound, pytest.approx(share))
-    assert found == (pytest.approx(3 * gain), bound, (line,))
+    assert Limits(COSTS).slowest_lines(folding.top[0], bound) == (line,)
 
 
 def test_several_rows_as_one_have_the_mean_of_their_calls():

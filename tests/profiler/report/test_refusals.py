@@ -7,9 +7,18 @@ import pytest
 
 from compat_nvtx.cli import main
 from compat_nvtx.profiler.record import storing
-from compat_nvtx.profiler.record.costs import Costs, Growth, Held, Kernel, Measured, Memory, Source
+from compat_nvtx.profiler.record.costs import (
+    Costs,
+    Growth,
+    Held,
+    Kernel,
+    Measured,
+    Memory,
+    ProfiledStep,
+    Source,
+)
 from compat_nvtx.profiler.record.rows import Origin
-from compat_nvtx.profiler.record.steps import with_step_work
+from compat_nvtx.profiler.record.step_log import Step
 from compat_nvtx.profiler.report.ranks import RankReport
 from support.records import record_of_steps
 
@@ -18,12 +27,12 @@ MATMUL = Kernel("aten::mm", (), (), ("float32",), "cpu", 1, 1000, 100, 1.0, ("jo
 FFT = dataclasses.replace(MATMUL, name="aten::_fft_r2c", flops=None)
 
 
-def record(kernels=(MATMUL,), peak=100 * MIB, origin=None, margin=0, growth=None, **costs):
+def record(kernels=(MATMUL,), peak=100 * MIB, origin=None, growth=None, **costs):
     base = record_of_steps({"model": 1, "loss": 1}, around=(), origin=origin or Origin(threads=1))
     measured = Measured(1000, 100, (), True, 1, None, calls_in_step=1)
     model, loss = (dataclasses.replace(row, kernels=(), measured=measured) for row in base.rows)
     model = base.rows[0] if kernels is None else dataclasses.replace(model, kernels=kernels)
-    memory = Memory(0, Held(("model",), peak), (), (), margin=margin, growth=growth)
+    memory = Memory(0, Held(("model",), peak), (), (), growth=growth)
     sources = (Source("job.py:3", "x @ x"),)
     return dataclasses.replace(base, rows=(model, loss), costs=Costs(memory=memory, sources=sources, **costs))
 
@@ -105,15 +114,20 @@ def with_rows(base, **fields):
     return dataclasses.replace(base, rows=tuple(dataclasses.replace(row, **fields) for row in base.rows))
 
 
-def test_a_trace_counts_work_that_only_some_steps_repeat():
-    measured = Measured(1000, 100, (), True, 1, None)
-    trace = with_rows(record(origin=Origin(is_a_trace=True)), count=14, measured=measured)
-    assert with_step_work(trace).costs.step.flops == 1400
+def with_inputs_in_a_step(*sizes):
+    profiled = record(profiled=(ProfiledStep(2, (), 0, True),))
+    return dataclasses.replace(profiled, step_log=(Step(2, 1, False, (), sizes),))
 
 
-def test_a_step_with_a_range_that_was_not_measured_is_a_lower_bound():
-    assert with_step_work(record()).costs.step.is_whole
-    assert not with_step_work(record(kernels=None)).costs.step.is_whole
+def with_inputs_in_a_row(*sizes):
+    return with_rows(record(), measured=dataclasses.replace(record().rows[0].measured, inputs=sizes))
+
+
+@pytest.mark.parametrize("with_inputs", [with_inputs_in_a_step, with_inputs_in_a_row])
+def test_counts_of_other_inputs_give_no_verdict(gate, with_inputs):
+    assert gate(with_inputs(4, 64), with_inputs(4, 64))[0] == 0
+    status, output = gate(with_inputs(4, 64), with_inputs(4, 65))
+    assert status == 2 and "inputs differ" in output and "[4, 65]" in output
 
 
 def test_markdown_keeps_the_name_of_a_rare_range_as_text(gate):
@@ -131,11 +145,6 @@ def test_the_report_over_ranks_says_what_is_missing():
     stuck = dataclasses.replace(record(origin=Origin(exit_status=3)), unfinished=4)
     report = repr(RankReport({0: record(origin=Origin(exit_status=3)), 1: stuck}))
     assert "4 calls are left out" in report and "exit status 3" in report
-
-
-def test_an_estimated_peak_fails_only_beyond_its_margin(gate):
-    assert gate(record(), record(peak=103 * MIB, margin=6 * MIB))[0] == 0
-    assert gate(record(), record(peak=110 * MIB, margin=6 * MIB))[0] == 1
 
 
 def test_a_peak_that_has_only_moved_blames_nobody(gate):

@@ -11,16 +11,24 @@ LAYERS = {
 }
 
 
+def row_named(name, lines):
+    return next(line for line in lines if line.split()[:1] == [name])
+
+
 def test_numbered_siblings_fold_and_the_odd_one_is_named(job, command):
     job("a.json", LAYERS | {"h.7/h.7.mlp": 15})
-    _, _, _, _, block, attention, mlp, *rest = command("report", "a.json")
+    lines = command("report", "a.json")
+    block, attention, mlp = (row_named(name, lines) for name in ("h.*", "attn", "mlp"))
     assert block.split()[:3] == ["h.*", "x12", "120"] and block.endswith("! h.7") and mlp.endswith("! h.7")
     assert attention.split()[0] == "attn" and attention.endswith("20.0%  ##")
-    assert rest[-4].split() == ["80.0%", "48.00", "ms", "step/h.*/mlp", "!", "h.7"]
+    assert any("Look first at step/h.*/mlp" in line for line in lines)
     assert (
         len(storing.load("a.json").rows)
         == 37
-        == sum("%" in line for line in command("report", "--unfold", "--top=0", "a.json"))
+        == sum(
+            "%" in line and "Look first" not in line
+            for line in command("report", "--unfold", "--top=0", "a.json")
+        )
     )
     assert not any("attn" in line for line in command("report", "--depth=2", "--top=0", "a.json"))
 
@@ -30,7 +38,10 @@ def test_mixed_names_keep_what_tells_them_apart_and_no_control_character_is_show
     parts = [[*shared, f"model.encoder.layer.{own}"] for own in ("first", "second")]
     kinds = {f"mixed: {' + '.join(each)}": mixed(*each) for each in parts}
     lines = command("report", job("a.json", dict.fromkeys([*kinds, "a\x1b[2J\r\x9b"], 1), kinds=kinds))
-    assert [line.split()[1] for line in lines[4:6]] == ["layer.first", "layer.second"]
+    assert [line.split()[1] for line in lines if line.startswith("  mixed")] == [
+        "layer.first",
+        "layer.second",
+    ]
     assert all(line.isprintable() and len(line) <= 120 for line in lines)
 
 
@@ -42,7 +53,10 @@ def test_a_rank_that_waits_is_not_the_straggler(job, command):
             rank=rank,
             kinds={"collective: all_reduce": {"kind": "collective"}},
         )
-    _, _, step, layer, collective, _, first, *_ = command("report", "0.json", "1.json", "2.json")
+    lines = command("report", "0.json", "1.json", "2.json")
+    step, layer, collective, first = (
+        row_named(name, lines) for name in ("step", "layer", "collective:", "80.00")
+    )
     assert step.endswith(" rank 1") and layer.endswith(" rank 1") and collective.endswith("waits for rank 1")
     assert first.split() == ["80.00", "ms", "rank", "1", "step/layer"]
     assert "is of rank 0 too" in command("report", "0.json", "0.json", status=2)[0]
@@ -51,10 +65,12 @@ def test_a_rank_that_waits_is_not_the_straggler(job, command):
 def test_the_table_keeps_every_top_row(job, command):
     layers = {f"model/{''.join(name)}": 5 for name in itertools.product("abcdefgh", repeat=2)}
     lines = command("report", job("t.json", layers | {"optimizer": 1}, around=()))
-    assert sum(line.startswith("optimizer ") for line in lines) == 1 and "20 smaller rows" in lines[49]
+    assert sum(line.startswith("optimizer ") for line in lines) == 1 and any(
+        "20 smaller rows" in line for line in lines
+    )
 
 
 def test_files_of_version_one_are_shown_and_compared(command):
     stored = str(processes.TESTS / "data" / "timing-1.json")
-    assert command("report", stored)[3].split()[:2] == ["attn", "6"]
+    assert row_named("attn", command("report", stored)).split()[1] == "6"
     assert command("compare", stored, stored, "--fail-above=0")[1].endswith("within noise")

@@ -204,7 +204,7 @@ class Collected:
     ) -> tuple[Sequence[Row], Costs]:
         """Return the rows with their costs. ``shown`` has the path under which each row will be shown."""
         evaluations, varying = shapes.patterns_of(apart), shapes.varying()
-        of_steps = self._profiles_of_steps()
+        of_steps = self._profiles_of_steps(apart)
         step = next(iter(of_steps), None)
         samples = _sampled_paths(rows, varying)
         used: dict[RangePath, _Entry] = {}
@@ -252,7 +252,7 @@ class Collected:
             costs = dataclasses.replace(costs, kernels=outside.kernels, graphs=outside.measured.graphs)
         return with_costs, costs.with_given_peaks(self._given_peaks)
 
-    def _profiles_of_steps(self) -> list[_Recorded]:
+    def _profiles_of_steps(self, apart: Collection[Activity]) -> list[_Recorded]:
         """Return the steady profiles of whole steps.
 
         The warm-up stands in if CUDA graphs hide their kernels.
@@ -262,7 +262,7 @@ class Collected:
             sees_all = all(entry.sees_all_kernels for entry in recorded.entries.values())
             return sees_all, not recorded.has_compiled and recorded.steps[0].number > 0
 
-        whole = [recorded for recorded in self._of_steps if recorded.steps]
+        whole = [each for each in self._of_steps if not all(step.has_only(apart) for step in each.steps)]
         best = max(map(quality, whole), default=None)
         return sorted((each for each in whole if quality(each) == best), key=lambda each: -each.order)
 

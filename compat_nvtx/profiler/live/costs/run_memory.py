@@ -6,16 +6,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ....internals.cuda import has_started
+from ....internals.fallbacks import warning_on_failure
 from ....kinds import RangePath
 from ...ops import cpu_allocator
 from ...ops.census import Census, held_by_python, owners_in_the_heap
 from ...ops.op_recorder import unobserved
 from ...record.costs import Growth, Held, Level, Memory
-from ..session import Session
+from ..session import Session, sessions
 from ..step_log import LoggedStep
 from . import gauges
 
 _WORTH_SAYING = 1 << 20
+_LOSS = "the report will not say whether a graph holds a leak"
 
 
 class High(NamedTuple):
@@ -41,6 +43,8 @@ class RunMemory:
         """These are the bytes of weights that a file or an array holds, which the allocator does not count.
         """
         self._is_held_by_a_graph: bool | None = None
+        self._left_behind: tuple[Sequence[Held], str] | None = None
+        """This is what the latest profile has left behind, and its device, until a step's start reads it."""
 
     def known_owners(self) -> list[object]:
         """Return the job's models and optimizers. Without ``--auto``, the heap is searched for them once."""
@@ -71,6 +75,10 @@ class RunMemory:
         step = self._session.clock.open_step
         step.level = self.read(steps_back=1)
         self._read_the_process(step.number - 1)
+        if self._left_behind is not None and sessions.recording is None:
+            (outliving, device), self._left_behind = self._left_behind, None
+            with self._session.disturbances.pausing(), warning_on_failure("costs", _LOSS):
+                self._look_for_a_graph(outliving, device)
 
     def _read_the_process(self, step: int) -> None:
         """Note the step in which the process's peak has risen the most, after start-up."""
@@ -80,11 +88,18 @@ class RunMemory:
                 self._process_rise = High(self._process_peak - before if before else 0, step)
 
     def after_recording(self, memory: Memory, device: str) -> None:
+        """Leave the census to the start of a step.
+
+        A recording can stop in the middle of the next step, whose graph is no leak. It then stops in the
+        line tracer, where reading the traced frame's variables would clear them.
+        """
+        if self._is_held_by_a_graph is None and memory.outliving:
+            self._left_behind = memory.outliving, device
+
+    def _look_for_a_graph(self, outliving: Sequence[Held], device: str) -> None:
         """Once a leak shows, find out whether Python can reach what it holds. If not, a graph holds it."""
-        if self._is_held_by_a_graph is not None or not memory.outliving:
-            return
         levels = self._levels(self._session.clock.steps_so_far(is_open_step_whole=False).logged)
-        if (growth := _growth(levels, memory.outliving)) and (level := self.read()) is not None:
+        if (growth := _growth(levels, outliving)) and (level := self.read()) is not None:
             with unobserved():
                 sizes = Census(held_by_python()).sizes
             reached = max(

@@ -12,9 +12,11 @@ from compat_nvtx import annotate_modules, timing
 from support import hub, processes
 from support.counted import compiled, table
 from support.lines import texts_of
+from support.program_files import line_of, programs_beside
 from support.versions import inner_ranges, needs
 
 pytestmark = pytest.mark.modes("timed")
+PROGRAMS = programs_beside(__file__)
 WEIGHT = torch.ones(64, 64, requires_grad=True)
 
 
@@ -132,20 +134,6 @@ def test_the_block_is_no_graph_break(warned):
     assert "around the call" in warned()[0]
 
 
-CACHED = """
-import torch
-from compat_nvtx import NVTXRangeDecorator as R
-def f(x):
-    y = x.sin()
-    return y + 3  # as it was
-f = torch.compile(f)
-for _ in range(4):
-    with R("f"):
-        f(torch.ones(100))
-print(torch._dynamo.utils.counters["inductor"]["fxgraph_cache_hit"])
-"""
-
-
 @pytest.mark.fresh
 @pytest.mark.modes("on")
 @inner_ranges
@@ -160,10 +148,17 @@ def test_a_warm_cache_gives_the_lines_where_they_are_now(tmp_path):
         lines = [line.rpartition("/")[2] for kernel in (row["kernels"] or [])[1:] for line in kernel["lines"]]
         return int(done.stdout), row["bytes_moved"], lines, "has since changed" in done.stderr
 
-    assert run("a.py", CACHED) == (0, None, [], False)
-    assert run("a.py", CACHED, "--costs") == (1, 1200, ["a.py:5", "a.py:6"], False)
-    assert run("b.py", f"\n\n{CACHED}", "--costs") == (1, 1200, ["b.py:7", "b.py:8"], False)
-    assert run("a.py", CACHED.replace("+ 3", "+ (3)"), "--costs") == (1, 1200, ["a.py:5"], True)
+    program = PROGRAMS / "hits_the_cache.py"
+    source, first = program.read_text(), int(line_of(program, "x.sin()").partition(":")[2])
+    assert run("a.py", source) == (0, None, [], False)
+    assert run("a.py", source, "--costs") == (1, 1200, [f"a.py:{first}", f"a.py:{first + 1}"], False)
+    assert run("b.py", f"\n\n{source}", "--costs") == (
+        1,
+        1200,
+        [f"b.py:{first + 2}", f"b.py:{first + 3}"],
+        False,
+    )
+    assert run("a.py", source.replace("+ 3", "+ (3)"), "--costs") == (1, 1200, [f"a.py:{first}"], True)
 
 
 @pytest.mark.models

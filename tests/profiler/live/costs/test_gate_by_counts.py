@@ -12,9 +12,11 @@ from compat_nvtx import timing
 from compat_nvtx.cli import main
 from support import processes
 from support.counted import compiled
+from support.program_files import copy_program, programs_beside
 from support.versions import inner_ranges
 
 pytestmark = pytest.mark.modes("timed")
+PROGRAMS = programs_beside(__file__)
 X, WEIGHT = torch.ones(4096, 64), torch.ones(64, 64, requires_grad=True)
 
 
@@ -110,25 +112,11 @@ def test_a_break_that_sends_a_function_back_to_eager_fails(saved, compare):
     assert "ops outside graphs" in compare(*files, *GATE, status=1).rpartition("FAIL")[2]
 
 
-EVALUATES = """
-import sys, torch
-steps, batches = map(int, sys.argv[1:])
-data = torch.ones(20, 8)
-model = torch.nn.Sequential(torch.nn.Sequential(torch.nn.Linear(8, 8)))
-optimizer = torch.optim.SGD(model.parameters(), 0.1)
-for x in torch.utils.data.DataLoader(data[:steps]):
-    model(x).sum().backward(), optimizer.step()
-with torch.no_grad():
-    for x in torch.utils.data.DataLoader(data[:batches]):
-        model(x)
-"""
-
-
 @pytest.mark.fresh
 @pytest.mark.modes("on")
 @pytest.mark.parametrize("runs", [((20, 20), (6, 20)), ((0, 5), (0, 12))], ids=["evaluation", "no steps"])
 def test_the_length_of_a_loop_changes_no_count(runs, tmp_path, compare):
-    (tmp_path / "job.py").write_text(EVALUATES)
+    copy_program(PROGRAMS / "trains_and_evaluates.py", tmp_path)
     for name, sizes in zip("ab", runs, strict=True):
         processes.command("run", "--auto", "--costs", "--json", name, "job.py", *sizes, cwd=tmp_path)
     for only in ([], ["--only", "model/0/0"] * bool(runs[0][0])):

@@ -3,15 +3,18 @@
 import pandas
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
 
 from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx import annotate_modules, timing
 from compat_nvtx.compiler.plan import module_ranges
 from support import processes
 from support.counted import take_counts
+from support.program_files import copy_program, programs_beside
 from support.versions import inner_ranges, needs
 
 pytestmark = pytest.mark.modes("timed")
+PROGRAMS = programs_beside(__file__)
 X = torch.ones(4, 8)
 
 
@@ -32,8 +35,19 @@ def test_a_module_gives_steady_times_and_costs_again_and_again():
         report = timing.profile(model, X, calls=6)
         assert flops_of(report) == EXPECTED
         assert {(row.count, row.first_count, row.measured.is_steady) for row in report.rows} == {(7, 1, True)}
-    assert "Most time to gain" in str(report) and "Only modules" not in str(report)
+    assert "Look first" in str(report) and "Only modules" not in str(report)
     assert list(pandas.DataFrame(report.rows)["flops"]) == [128, 128, 0]
+
+
+def test_fake_tensors_are_not_said_to_cost_nothing():
+    with (mode := FakeTensorMode()):
+        model, x = torch.nn.Conv1d(4, 8, 3), torch.ones(2, 4, 12)
+
+    def call():
+        with mode:
+            model(x)
+
+    assert timing.profile(call, calls=1).rows[0].flops in (None, 2 * (2 * 8 * 10) * (4 * 3))
 
 
 def test_a_methods_modules_are_named_by_their_paths():
@@ -112,60 +126,19 @@ def test_bad_arguments_are_refused(arguments):
         timing.profile(**{"model": network(), "args": X, **arguments})
 
 
-IN_A_JOB = """
-import torch
-from compat_nvtx import timing
-
-model, other = torch.nn.Linear(8, 2), torch.nn.Linear(8, 2)
-optimizer, x = torch.optim.SGD(model.parameters(), 0.1), torch.ones(4, 8)
-for number in range(4):
-    model(x).sum().backward()
-    optimizer.step()
-    if number == 1:
-        report = timing.profile(lambda: (other(x).sum().backward(), optimizer.step()), calls=3)
-        assert [(row.path, row.count) for row in report.rows if len(row.path) == 1] == [(("call",), 4)]
-"""
-
-
 @pytest.mark.fresh
 @pytest.mark.modes("on")
 def test_inside_a_job_it_changes_neither_the_jobs_steps_nor_its_rows(tmp_path):
-    (tmp_path / "job.py").write_text(IN_A_JOB)
+    copy_program(PROGRAMS / "profiles_inside_a_job.py", tmp_path)
     shown = processes.command("run", "--auto", "--json", "job.json", "job.py", cwd=tmp_path).stderr
     counts = {row.path: row.count for row in timing.read_json(tmp_path / "job.json")}
     assert "4 steps" in shown and ("call",) not in counts
     assert counts["(outside ranges)",] == counts["optimizer",] == counts["backward",] == 4
 
 
-OFF = """
-import torch
-from compat_nvtx import NVTXRangeDecorator, timing
-from compat_nvtx.internals import patches
-
-class Model(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.layer = torch.nn.Linear(8, 2)
-
-    def forward(self, x):
-        with NVTXRangeDecorator("mine"):
-            return self.layer(x)
-
-model, x = {wrap}(Model()), torch.ones(4, 8)
-expected = model(x)
-assert not patches.installed()
-report = timing.profile(model, x, calls=2)
-assert {{row.path: row.flops for row in report.rows}} == {{("Model",): 128, ("Model", "layer"): 128}}
-assert torch.equal(model(x), expected)
-print(report)
-"""
-
-
 @pytest.mark.fresh
 @pytest.mark.modes("on")
-@pytest.mark.parametrize(
-    "wrap", ["", pytest.param("torch.compile(backend='aot_eager', fullgraph=True)", marks=inner_ranges)]
-)
-def test_with_ranges_off_the_modules_have_rows(wrap):
-    shown = processes.python(OFF.format(wrap=wrap), on=False).stdout
+@pytest.mark.parametrize("how", ["eager", pytest.param("compiled", marks=inner_ranges)])
+def test_with_ranges_off_the_modules_have_rows(how):
+    shown = processes.run(PROGRAMS / "profiles_with_ranges_off.py", how, on=False).stdout
     assert "set ENABLE_NVTX_DECORATOR=1" in shown.splitlines()[-1]
