@@ -37,7 +37,7 @@ def register(commands: Any) -> None:
     )
     add("--json", metavar="FILE", help="save the record, which opens far more quickly than a trace")
     add("--depth", type=whole_number(1), metavar="N", help="only this many levels of ranges")
-    add("--unfold", action="store_true", help="every row and column, with whole names")
+    add("--unfold", action="store_true", help="every row, column and list, with whole names")
     add("--top", type=whole_number(0), default=5, metavar="N", help="how many of the largest to end with")
     add(
         "--range",
@@ -71,7 +71,12 @@ def run(options: argparse.Namespace) -> int:
     if options.range and record.costs:
         chosen = matching_rows(records, options.range, "--range")
         document = Document([kernels_view(record.rows, record.costs, chosen, is_folded=view.is_folded)])
-    show(text.render(document, depth=options.depth, is_trimmed=view.is_folded), sys.stdout)
+    show(
+        text.render(
+            document, depth=options.depth, is_trimmed=view.is_folded, fits=options.top <= Options().top
+        ),
+        sys.stdout,
+    )
     return 0
 
 

@@ -52,16 +52,13 @@ class ComparisonView:
         ]
         if found := differences(self._comparison.before, self._comparison.after):
             blocks.append(table_of_differences("The runs differ", found))
-        summary = [Statement(self._headline())]
+        summary = []
         before, after = self._comparison.before.timeline, self._comparison.after.timeline
         if before and after:
             summary.append(Statement(timeline_view.of_change(before[0], after[0])))
             blocks.insert(0, timeline_view.table_of_splits("The GPU's step", {"A": before[0], "B": after[0]}))
-        failures = [
-            Statement(line, is_bad=True)
-            for line in refusals_of_times(self._comparison.before, self._comparison.after)
-        ]
-        return Section(blocks, summary=[*failures, *summary])
+        failures = refusals_of_times(self._comparison.before, self._comparison.after)
+        return Section(blocks, headline=" ".join([*failures, self._headline()]), summary=summary)
 
     def _node(self, change: Change, *, is_a_member: bool = False) -> Node:
         cells = _cells(change)

@@ -8,6 +8,7 @@ from ...util.tables import shortened, si, some_of
 from ..record.costs import BYTES, Costs, Kernel, Memory
 from ..record.merging import merge_rows
 from ..record.rows import unmeasured
+from .document import Note
 from .folding import Folding, Group
 from .limits import Limits, time_of
 
@@ -96,10 +97,12 @@ class CostFigures:
             kernel for group in self._folding.groups for row in group.rows for kernel in row.kernels or ()
         ]
 
-    def notes(self) -> Iterator[str]:
+    def notes(self) -> Iterator[str | Note]:
         groups, kernels = self._folding.groups, self._kernels()
-        yield from _of_unknown("FLOPs", [kernel for kernel in kernels if kernel.flops is None])
-        yield from _of_unknown("bytes", [kernel for kernel in kernels if kernel.bytes_moved is None])
+        yield from _of_unknown("FLOPs", "FLOPs", [kernel for kernel in kernels if kernel.flops is None])
+        yield from _of_unknown(
+            "bytes", "bytes/s", [kernel for kernel in kernels if kernel.bytes_moved is None]
+        )
         if any(
             each.is_compiled and each.name.startswith(("cpp_", "triton_")) and not each.ops
             for each in kernels
@@ -109,22 +112,23 @@ class CostFigures:
         short_path = self._folding.short_path
         if samples := [row for row in rows if row.measured and row.measured.is_estimate]:
             spread = next((row for row in samples if row.measured and row.measured.flops_range), None)
-            text = "~ marks one profiled call's costs, as calls differ. Its rates go by its kernels' times."
+            text = "~ marks the costs of one profiled call, as the calls differ."
             if spread and spread.measured:
                 low, high = map(si, spread.measured.flops_range)
                 text += f" {shortened(short_path(spread.path))} had {low} to {high} FLOPs."
-            yield text
+            yield Note("~", text)
+            yield Note("FLOP/s", "The rates of such a row go by the times of that call's own kernels.")
         elif any(self._limits.load(group).is_impossible(group.merged.steady_ms) for group in groups):
-            yield "Some FLOP/s are far above the peak: the measured call was large, or the peak is wrong."
+            yield Note("FLOP/s", "Some FLOP/s are far above the peak FLOP/s, which may be wrong.")
         early = dict.fromkeys(row.path for row in rows if row.measured and not row.measured.is_steady)
         if names := [short_path(path) for path in early if path[:-1] not in early]:
-            yield f"Measured only in a first call, or in one in which torch compiled: {some_of(names, 1)}."
+            yield Note("warm-up", f"Profiled only in the warm-up: {some_of(names, 1)}.")
         if missed := [short_path(row.path) for row in unmeasured(rows)]:
-            yield f"No costs, since no call lay wholly inside a measurement: {some_of(missed, 1)}."
+            yield f"No costs, since none of their calls was profiled whole: {some_of(missed, 1)}."
         yield from self.costs.notes
 
 
-def _of_unknown(what: str, kernels: Sequence[Kernel]) -> Iterator[str]:
+def _of_unknown(what: str, column: str, kernels: Sequence[Kernel]) -> Iterator[Note]:
     if names := list(dict.fromkeys(kernel.name for kernel in kernels)):
-        some = some_of([shortened(name, 40) for name in names], 4)
-        yield f">= marks a lower bound: the {what} of {some} are not known."
+        some = some_of([shortened(name, 40) for name in names], 2)
+        yield Note(column, f">= and ? mean that {what} are missing: those of {some} are not known.")

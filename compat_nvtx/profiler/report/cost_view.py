@@ -6,18 +6,18 @@ from collections.abc import Iterator, Mapping
 from ...util.tables import Cell, in_bytes, si
 from ..record.costs import BYTES, Costs, Memory
 from .cost_figures import Amount, CostFigures
-from .document import Chart, Column, Entry, Node, Ranking
+from .document import Chart, Column, Entry, Node, Note, Ranking
 from .folding import Folding, Group
 
 COLUMNS = (
     Column("FLOPs"),
-    Column("bytes", spare=3),
+    Column("bytes", spare=3, shows_in="full views"),
     Column("FLOP/s", spare=1, shows_in="full views"),
     Column("bytes/s", spare=1, shows_in="full views"),
     Column("bound", is_text=True),
-    Column("of limit"),
-    Column("peak"),
-    Column("kept", spare=2),
+    Column("of limit", shows_in="full views"),
+    Column("peak memory"),
+    Column("kept memory", spare=2, shows_in="full views"),
 )
 _MAX_POINTS = 200
 
@@ -33,10 +33,12 @@ def _cell(amount: Amount, value: float | None) -> Cell:
 class CostView:
     def __init__(self, costs: Costs, folding: Folding) -> None:
         self._costs, self._folding, self._figures = costs, folding, CostFigures(costs, folding)
+        self._has_a_host_bound_row = False
 
     def cells(self, group: Group) -> list[Cell]:
         if (figures := self._figures.of_group(group)) is None:
             return [Cell("-") for _ in COLUMNS]
+        self._has_a_host_bound_row |= figures.bound == "host"
         flops, moved, share = figures.flops, figures.bytes_moved, figures.share_of_limit
         return [
             _cell(flops, flops.for_a_call),
@@ -49,7 +51,12 @@ class CostView:
             Cell(in_bytes(figures.kept_bytes), figures.kept_bytes),
         ]
 
-    def notes(self) -> Iterator[str]:
+    def notes(self) -> Iterator[str | Note]:
+        if self._has_a_host_bound_row:
+            yield Note(
+                "  host  ",
+                "Bound by the host: the time goes to Python, launches or I/O, not kernels.",
+            )
         yield from self._figures.notes()
         by_source = defaultdict(list)
         for peak in self._costs.peaks:
@@ -57,12 +64,12 @@ class CostView:
             unit = "B/s" if peak.kind == BYTES else f"FLOP/s in {peak.kind}"
             by_source[peak.source].append(f"{amount} {prefix}{unit}")
         for source, amounts in by_source.items():
-            yield f"Peaks, {source}: {', '.join(amounts)}."
+            yield Note("of limit", f"Peak FLOP/s and bandwidth, {source}: {', '.join(amounts)}.")
         if self._costs.memory is not None:
             for device in self._costs.memory.other_devices:
-                yield f"The peak of memory on {device.name} is {in_bytes(device.size)}."
+                yield f"Peak memory on {device.name}: {in_bytes(device.size)}."
         if missing := self._figures.missing_peaks():
-            yield f"No peak is known for {', '.join(missing)}; give it as in `--peak {missing[0]}=2e12`."
+            yield f"The peak rate for {', '.join(missing)} is not known; give it as in `--peak {missing[0]}=2e12`."
 
     def peak(self, memory: Memory, nodes: Mapping[Group, Node], top: int) -> Ranking:
         where = f"on {memory.device or self._costs.device}, in {self._folding.name_at(memory.peak.path)}"
@@ -77,7 +84,7 @@ class CostView:
             )
             for holder in self._figures.holders(memory, top)
         ]
-        return Ranking("peak", "Peak of memory", entries, "At that moment, these held it", lead)
+        return Ranking("peak", "Peak memory", entries, "At that moment, these held it", lead=lead)
 
     def charts(self, nodes: Mapping[Group, Node]) -> Iterator[Chart]:
         yield self._roofline(nodes)

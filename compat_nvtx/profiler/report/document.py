@@ -26,7 +26,7 @@ class Column:
     """When space is short, columns with the highest value are dropped first. A value of 0 is never
     dropped.
     """
-    shows_in: Literal["all", "text", "not text", "full views"] = "all"
+    shows_in: Literal["all", "not text", "full views"] = "all"
     """The full views are the HTML page and untrimmed text."""
 
 
@@ -68,10 +68,10 @@ class Tree:
     columns: Sequence[Column]
     nodes: Sequence[Node]
     hint: str = ""
-    left_out: str = "smaller rows are in the files; see `compat-nvtx report --unfold`."
+    left_out: str = "smaller rows are left out; `compat-nvtx report --unfold` and the page have them."
     """This text follows the count of rows that did not fit."""
     levels_kept: int = 1
-    """This many top levels are always shown."""
+    """The rows of that many levels are shown before any deeper one."""
     unfolded: Sequence[Node] = ()
 
     def walk(self) -> Iterator[tuple[int, Node]]:
@@ -100,6 +100,8 @@ class Ranking:
     entries: Sequence[Entry]
     hint: str = ""
     """The hint continues the title's sentence."""
+    is_a_detail: bool = False
+    """Trimmed text leaves it out."""
     lead: Entry | None = None
     """This is the entry that the others explain. The hint is then shown between it and them."""
 
@@ -116,8 +118,19 @@ class Table:
 
 
 @dataclasses.dataclass(frozen=True)
+class Note:
+    """This explains a column or a mark, and is shown only if a table has that."""
+
+    mark: str
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclasses.dataclass(frozen=True)
 class Notes:
-    lines: Sequence[str]
+    lines: Sequence[str | Note]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -37,7 +37,10 @@ class Group:
 
     @property
     def title(self) -> str:
-        return f"{self.name} x{self.siblings:,}" if self.siblings > 1 else self.name
+        if self.siblings == 1:
+            return self.name
+        name = "numbered layers" if self.name == "*" else self.name  # as a Sequential has
+        return f"{name} ({self.siblings:,} merged)"
 
     @functools.cached_property
     def path(self) -> str:
@@ -198,7 +201,7 @@ class Folding:
         parts_of = {group: self._short_parts(group.members[0].row) for group in groups}
         for group in groups:
             if group.siblings > 1:
-                parts_of[group] = list(map(without_numbers, parts_of[group]))
+                parts_of[group] = list(dict.fromkeys(map(without_numbers, parts_of[group])))
         sharing = Counter(part for parts in parts_of.values() for part in set(parts))
         for group, parts in parts_of.items():
             if len(group.name) <= _MAX_MIXED_WIDTH:
@@ -206,11 +209,12 @@ class Folding:
             kept: list[str] = []
             for part in sorted(parts, key=sharing.__getitem__):
                 end = ".".join(part.split(".")[-2:])
+                if end in kept:
+                    continue
                 if not kept or len(MIXED + " + ".join([*kept, end, "..."])) <= _MAX_MIXED_WIDTH:
                     kept.append(end)
-            if len(kept) < len(parts):
-                kept.append("...")
-            group.name = MIXED + " + ".join(kept)
+            more = len(parts) - len(kept)
+            group.name = MIXED + " + ".join(kept) + (f" + {more} more" if more else "")
 
 
 def without_numbers(name: str) -> str:

@@ -19,6 +19,7 @@ def render(document: Document) -> str:
 def _section(section: Section) -> Iterator[str]:
     if section.headline:
         yield _text(section.headline)
+    yield from (_text(statement.text) for statement in section.summary)
     for block in section.blocks:
         if isinstance(block, Tree):
             yield _tree(block, [each for each in section.blocks if isinstance(each, Ranking)])
@@ -27,13 +28,13 @@ def _section(section: Section) -> Iterator[str]:
             if block.findings:
                 yield "\n".join(map(_finding, block.findings))
         elif isinstance(block, Notes):
-            yield from map(_text, block.lines)
+            yield from (_text(str(line)) for line in block.lines)
 
 
 def _tree(tree: Tree, rankings: Sequence[Ranking]) -> str:
     """Render the top-level rows and those that a ranking names, without the optional columns."""
     ranked = [entry.node for ranking in rankings for entry in ranking.entries if entry.node]
-    columns = [column for column in tree.columns if not column.spare and column.shows_in != "text"]
+    columns = [column for column in tree.columns if not column.spare]
     indices = [tree.columns.index(column) for column in columns]
     rows = [
         [_code(shortened(node.path, 90)), *(_text(node.cells[index].text) for index in indices)]

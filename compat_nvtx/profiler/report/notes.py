@@ -2,27 +2,37 @@
 
 from collections.abc import Iterator
 
-from ...kinds import MAX_DEPTH, MAX_PATHS, OVERFLOW, REPLAY
+from ...kinds import MAX_DEPTH, MAX_PATHS, MIXED, OVERFLOW, REPLAY
 from ...settings import TIME_GRAPHS
 from ...util.tables import in_words
 from ..record.rows import Compilations, Record
+from .document import Note
 
 CLOCKS = {"cpu": "CPU (monotonic)", "cuda": "CUDA events"}
 
 
-def of_record(record: Record, *, has_slow_siblings: bool) -> Iterator[str]:
+def of_record(record: Record) -> Iterator[str | Note]:
     rows = record.rows
     if any(row.first_count for row in rows):
-        reasons = "torch compiled" if record.costs is None else "torch compiled or costs were measured"
-        yield f"Averages and shares leave out `first`: a range's first call, and any in which {reasons}."
+        reasons = ["torch compiled"] if record.costs is None else ["torch compiled", "costs were profiled"]
         if record.ending is not None and record.ending.cause == "exception" and record.ending.open:
-            yield "The calls that the exception has ended count as `first` too."
-    if has_slow_siblings:
-        yield "! names one that takes far longer than its siblings."
+            reasons.append("the exception came")
+        when = " or ".join(reasons)
+        text = f"Means and shares leave out the warm-up: a first call, or one in which {when}."
+        yield Note("warm-up", text)
+    if any(row.kind == "mixed" for row in rows):
+        yield Note(
+            MIXED, "A mixed row has the kernels into which the compiler fused the work of several ranges."
+        )
     if any(row.unsplit_count for row in rows):
-        yield f"Replayed calls are not in their rows, but in {REPLAY.name}. {TIME_GRAPHS}=1 splits that."
+        yield Note(
+            "replay",
+            f"Replayed calls are not in their rows, but in {REPLAY.name}. {TIME_GRAPHS}=1 splits that.",
+        )
     if any(row.estimated_count for row in rows):
-        yield "~ marks ranges in CUDA graphs: some replays were measured, and the rest divided alike."
+        yield Note(
+            "~", "~ marks ranges in CUDA graphs: some replays were measured, and the rest divided alike."
+        )
     yield from of_what_is_missing(record)
 
 
@@ -48,7 +58,7 @@ def of_compiling(compilations: Compilations | None) -> Iterator[str]:
     later = f"Compilations after the first step: {compilations.later_count:,}"
     if compilations.later_count:
         later += f", which took {in_words(compilations.later_ms)}"
-    yield f"torch compiled for {in_words(compilations.total_ms)}, which self times leave out. {later}."
+    yield f"torch compiled for {in_words(compilations.total_ms)}. {later}."
 
 
 def of_untimed_device(device: str) -> str:

@@ -17,6 +17,7 @@ from .document import (
     Document,
     Entry,
     Node,
+    Note,
     Notes,
     Options,
     Ranking,
@@ -30,9 +31,9 @@ from .tallies import syncs_in_a_step
 from .timeline_view import TimelineView
 
 _MAX_DEVICES = 4
-_HINT = "A total is of all calls, and a share is of the parent. Costs are of one call, with all inside it."
+_HINT = "A total is of all calls, and a share is of the parent."
+_HINT_ON_COSTS = " Costs are of one call, with all inside it."
 _NEGLIGIBLE_MS, _NEGLIGIBLE_SHARE = 0.02, 0.001
-_FIRST_CALLS = Column("", is_text=True, spare=9, shows_in="text")
 
 
 def overview(record: Record, options: Options, owner: str = "") -> Section:
@@ -132,14 +133,13 @@ class _Overview:
 
     def blocks(self) -> list[Block]:
         top, costs = self._options.top, self._record.costs
-        blocks: list[Block] = [self._tree(), Notes(self._notes())]
-        if self._timeline is not None:
-            blocks += self._timeline.rankings(top)
-        else:
-            blocks += [self._largest_parts(), self._syncs()]
+        rankings = self._timeline.rankings(top) if self._timeline else [self._largest_parts(), self._syncs()]
         if self._costs and costs and costs.memory and top:
-            blocks.append(self._costs.peak(costs.memory, self._nodes, top))
-        blocks.append(self._compiler_events())
+            rankings.append(self._costs.peak(costs.memory, self._nodes, top))
+        rankings.append(self._compiler_events())
+        main = self._most_useful([each for each in rankings if each.entries])
+        blocks: list[Block] = [self._tree(), Notes(self._notes())]
+        blocks += [dataclasses.replace(each, is_a_detail=each is not main) for each in rankings]
         if self._options.has_details:
             if self._timeline is not None:
                 blocks.append(self._timeline.chart())
@@ -148,24 +148,41 @@ class _Overview:
                 blocks += self._costs.charts(self._nodes)
         return blocks
 
+    def _most_useful(self, rankings: Sequence[Ranking]) -> Ranking | None:
+        """Return the one list that bears on the first thing to change."""
+        record, wanted = self._record, None
+        memory = record.costs.memory if record.costs else None
+        if (record.ending and record.ending.is_out_of_memory) or (memory and memory.growth):
+            wanted = "peak"
+        elif self._advice.parts and self._advice.parts[0].group is None:
+            wanted = "compiler"
+        return next((each for each in rankings if each.id == wanted), next(iter(rankings), None))
+
     def _tree(self) -> Tree:
         unfolded: Sequence[Node] = ()
         if self._options.has_details and len(self._folding.groups) < len(self._record.rows):
             unfolded = _Overview(self._record, dataclasses.replace(self._options, is_folded=False)).top_nodes
-        return Tree("ranges", "All ranges", self._columns(), self.top_nodes, _HINT, unfolded=unfolded)
+        return Tree(
+            "ranges",
+            "All ranges",
+            self._columns(),
+            self.top_nodes,
+            _HINT + (_HINT_ON_COSTS if self._costs else ""),
+            unfolded=unfolded,
+        )
 
     def _columns(self) -> list[Column]:
         has_costs = self._costs is not None
         columns = [Column("calls"), Column("total")]
         if self._clocks != {"cpu"}:
-            columns.append(Column("host", spare=6 if has_costs else 0))
+            columns.append(Column("host time", spare=4 if has_costs else 0))
         columns += [
             Column("self", spare=5 if has_costs else 0),
             Column("mean", spare=0 if has_costs else 1),
-            Column("median", spare=10),
-            Column("p95", spare=11),
-            Column("first", spare=8),
-            _FIRST_CALLS,
+            Column("median", spare=10, shows_in="full views"),
+            Column("p95", spare=11, shows_in="full views" if has_costs else "all"),
+            Column("warm-up", spare=8, shows_in="full views"),
+            Column("warm-up calls", spare=9, shows_in="full views"),
             Column("share"),
         ]
         if has_costs:
@@ -191,7 +208,7 @@ class _Overview:
             time(row.median_ms if is_one_row else None),
             time(row.p95_ms if is_one_row else None),
             time(row.first_ms if row.first_count else None),
-            Cell(f"({row.first_count})" if row.first_count > len(group.rows) else ""),
+            Cell(f"{row.first_count:,}", row.first_count),
             Cell("-" if share is None else f"{share:.1%}", share),
         ]
         if self._costs:
@@ -237,18 +254,17 @@ class _Overview:
         if group.merged.overlapped_ms:
             marks.append("other stream")
         if sibling := self._slow_sibling(group):
-            marks.append(f"! {shortened(sibling, 16)}")
+            marks.append(f"{shortened(sibling, 16)} is far slower than the others")
         return marks
 
     def _slow_sibling(self, group: Group) -> str | None:
         return group.slow_sibling() if group.merged.steady_ms > 0.01 * self._whole_ms else None
 
-    def _notes(self) -> list[str]:
-        lines = []
+    def _notes(self) -> list[str | Note]:
+        lines: list[str | Note] = []
         if not (self._record.rows or self._record.has_package):
             lines.append("No range was timed.")
-        has_slow_siblings = any(map(self._slow_sibling, self._folding.groups))
-        lines += notes.of_record(self._record, has_slow_siblings=has_slow_siblings)
+        lines += notes.of_record(self._record)
         if self._costs:
             lines += self._costs.notes()
         return lines

@@ -99,7 +99,7 @@ def of_step(record: Record) -> Iterator[Statement]:
         yield Statement(f"Time to the first token: {first}{cold}. Each later token: {later}.")
     sentences = [] if time is None or record.timeline else [f"A step takes {in_words(time)}."]
     if record.costs is not None:
-        sentences += _of_work(record.costs)
+        sentences += _of_work(record.costs, has_checkpoints=_has_checkpoints(record))
     if sentences:
         yield Statement(" ".join(sentences))
     yield from _of_the_gpu(record)
@@ -126,21 +126,29 @@ def _of_the_gpu(record: Record) -> Iterator[Statement]:
         yield Statement(" ".join(sentences), [source for each in syncs[:2] for source in each.sources])
 
 
-def _of_work(costs: Costs) -> Iterator[str]:
+def _has_checkpoints(record: Record) -> bool:
+    """Attention's backward pass recomputes a small share of its FLOPs too, which no user has chosen."""
+    kernels = (kernel for row in record.rows for kernel in row.kernels or ())
+    return any(row.phase == "recompute" for row in record.rows) or any(
+        each.recomputed > 0.5 for each in kernels
+    )
+
+
+def _of_work(costs: Costs, *, has_checkpoints: bool) -> Iterator[str]:
     if (work := costs.step) is None:
         return
     mark = "" if work.is_whole else "at least "
     totals = sorted(each.total for each in costs.profiled)
     if work.flops:
         yield f"FLOPs a step: {mark or ('about ' if work.is_estimate else '')}{si(work.flops)}."
-        if work.recomputed_flops:
-            yield f"Kernels that recompute add {si(work.recomputed_flops)}."
+        if work.recomputed_flops and has_checkpoints:
+            yield f"Activation checkpointing recomputes {si(work.recomputed_flops)} more."
     elif any(totals):
         spread = " to ".join(dict.fromkeys(map(si, (totals[0], totals[-1]))))
         yield f"Steps differ; FLOPs in the {len(totals)} profiled: {mark}{spread}."
-    if work.mfu is not None and (work.is_whole or f"{work.mfu:.1%}" != "0.0%"):
+    if work.mfu is not None and (work.is_whole or work.mfu >= 0.001):
         steps = "" if work.share_of_steps == 1 else f" in the {work.share_of_steps:.0%} of steps like those"
-        yield f"MFU: {mark}{work.mfu:.1%}{steps}."
+        yield f"MFU: {mark}{work.mfu:.1%} of peak FLOP/s{steps}."
 
 
 def of_memory(costs: Costs, memory: Memory, name_at: Callable[[RangePath], str]) -> Iterator[Statement]:

@@ -1,53 +1,87 @@
 """Render a document as plain text."""
 
+import dataclasses
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from ...util.tables import printable, shortened, table
 from ..record.costs import Source
-from .document import Chart, Column, Document, Entry, KernelList, Node, Notes, Ranking, Section, Table, Tree
+from .document import Column, Document, Entry, KernelList, Node, Notes, Ranking, Section, Table, Tree
 
-MAX_ROWS, MAX_WIDTH = 46, 120
-_BAR_WIDTH, _INDENT, _SOURCES_IN_A_RANKING = 10, " " * 8, 3
+MAX_LINES, MAX_WIDTH = 38, 120
+"""With the lines that name the files written, a report fits in 40."""
+_FEWEST_ROWS, _FEW_ENTRIES = 6, 3
+_BAR_WIDTH, _INDENT, _SOURCES_IN_A_RANKING = 10, " " * 8, 2
 
 
-def render(document: Document, *, depth: int | None = None, is_trimmed: bool = True) -> str:
-    """Return the document as text. With ``is_trimmed=False``, keep all rows, columns and full names."""
-    lines: list[str] = []
-    for section in document.sections:
-        if not section.is_a_detail:
-            lines += _section(section, depth, is_trimmed)
+class _Room(NamedTuple):
+    """How much a trimmed text may show of each table and each list."""
+
+    rows: int = MAX_LINES
+    entries: int | None = None
+
+
+def render(
+    document: Document, *, depth: int | None = None, is_trimmed: bool = True, fits: bool = True
+) -> str:
+    """Return the document as text. With ``is_trimmed=False``, keep all rows, columns, lists and full names.
+
+    If it ``fits``, a trimmed report gives up entries of its list, and then rows, to stay within
+    ``MAX_LINES``.
+    """
+    sections = [section for section in document.sections if not section.is_a_detail]
+
+    def lines_in(room: _Room | None) -> list[str]:
+        return [line for section in sections for line in _section(section, depth, room)]
+
+    lines = lines_in(_Room() if is_trimmed else None)
+    if is_trimmed and fits and any(section.scope for section in sections):
+        rooms = [_Room(rows, _FEW_ENTRIES) for rows in range(MAX_LINES, _FEWEST_ROWS - 1, -2)]
+        for room in [*rooms, _Room(_FEWEST_ROWS, 1), _Room(_FEWEST_ROWS, 0)]:
+            if len(lines) <= MAX_LINES:
+                break
+            lines = lines_in(room)
     if document.failure:
         lines += ["", printable(f"FAIL: {document.failure}")]
     return "\n".join(lines)
 
 
-def _section(section: Section, depth: int | None, is_trimmed: bool) -> Iterator[str]:
+def _section(section: Section, depth: int | None, room: _Room | None) -> Iterator[str]:
     if section.scope:
         yield printable(", ".join(filter(None, ["compat_nvtx timing", section.owner, *section.scope])))
+    if section.headline:
+        yield printable(section.headline)
     for statement in section.summary:
         yield printable(statement.text)
         yield from _sources(statement.sources)
+    shown = ""
     for block in section.blocks:
         match block:
             case Tree():
-                yield from _tree(block, depth, is_trimmed)
-            case Ranking():
-                yield from _ranking(block)
+                shown = "\n".join(_tree(block, depth, room))
+                yield from shown.splitlines()
+            case Ranking() if room is None or not block.is_a_detail:
+                yield from _ranking(
+                    dataclasses.replace(block, entries=block.entries[: room.entries if room else None])
+                )
             case Table():
-                yield from _table(block)
+                yield from "\n".join(_table(block)).splitlines()
             case Notes():
-                yield from map(printable, block.lines)
+                yield from (
+                    printable(note) for note in block.lines if isinstance(note, str) or note.mark in shown
+                )
             case KernelList():
                 yield from _kernels(block)
-            case Chart():
-                pass
 
 
-def _tree(tree: Tree, depth: int | None, is_trimmed: bool) -> Iterator[str]:
-    rows = [(level, node) for level, node in tree.walk() if depth is None or level < depth]
+def _tree(tree: Tree, depth: int | None, room: _Room | None) -> Iterator[str]:
+    rows, is_trimmed = (
+        [(level, node) for level, node in tree.walk() if depth is None or level < depth],
+        room is not None,
+    )
     if not rows:
         return
-    shown = _largest(rows, tree.levels_kept) if is_trimmed else rows
+    shown = rows if room is None else _largest(rows, tree.levels_kept, room.rows)
     hidden = ("not text", "full views") if is_trimmed else ("not text",)
     columns = [column for column in tree.columns if column.shows_in not in hidden]
     text = _aligned(tree, shown, columns, is_trimmed)
@@ -59,16 +93,15 @@ def _tree(tree: Tree, depth: int | None, is_trimmed: bool) -> Iterator[str]:
         yield f"{len(rows) - len(shown):,} {tree.left_out}"
 
 
-def _largest(rows: list[tuple[int, Node]], levels_kept: int) -> list[tuple[int, Node]]:
-    """Return the largest rows that fit. A parent ranks as high as its largest child, so it is kept too."""
+def _largest(rows: list[tuple[int, Node]], levels_kept: int, room: int) -> list[tuple[int, Node]]:
+    """Return the largest rows that fit. A parent ranks as high as its largest child, so it stays too."""
     sizes: dict[Node, float] = {}
     for _, node in reversed(rows):
         sizes[node] = max([node.size, *(sizes.get(inner, 0) for inner in node.inside)])
-    optional = [node for level, node in rows if level >= levels_kept]
-    room = max(MAX_ROWS - (len(rows) - len(optional)), 0)
-    left_out = set(sorted(optional, key=lambda node: -sizes[node])[room:])
-    left_out.update(node for node in optional if node.is_negligible)
-    return [(level, node) for level, node in rows if node not in left_out]
+    candidates = [(level, node) for level, node in rows if level < levels_kept or not node.is_negligible]
+    ranked = sorted(candidates, key=lambda row: (row[0] >= levels_kept, -sizes[row[1]]))
+    kept = {node for _, node in ranked[:room]}
+    return [(level, node) for level, node in rows if node in kept]
 
 
 def _aligned(tree: Tree, rows: list[tuple[int, Node]], columns: list[Column], is_trimmed: bool) -> str:
@@ -104,7 +137,7 @@ def _ranking(ranking: Ranking) -> Iterator[str]:
         yield text
         yield from _sources(entry.sources[:_SOURCES_IN_A_RANKING])
         if (more := len(entry.sources) - _SOURCES_IN_A_RANKING) > 0:
-            yield f"{_INDENT}and {more:,} more in the same kernel"
+            yield f"{_INDENT}and {more:,} more lines"
 
 
 def _entry(entry: Entry) -> list[str]:

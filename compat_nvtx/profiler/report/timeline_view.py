@@ -11,7 +11,7 @@ from ..record.costs import Source
 from ..record.timeline import Cause, DeviceTimeline, IdleTime, KernelTime
 from .document import Chart, Column, Entry, Node, Ranking, Statement, Table
 
-_NAME_WIDTH = 56
+_NAME_WIDTH = 50
 _WORTH_SAYING, _WASTEFUL = 0.05, 0.25
 _CAUSES: dict[Cause, str] = {
     "host": "the host is busy",

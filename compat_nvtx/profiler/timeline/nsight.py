@@ -55,7 +55,9 @@ def read(database: sqlite3.Connection) -> Trace:
     calls = _select(database, "CUPTI_ACTIVITY_KIND_RUNTIME", "start end globalTid nameId correlationId")
     for start, end, thread_id, name_id, number in calls:
         thread = _thread(thread_id)
-        trace.calls[thread.process][number] = HostCall(start, end, names.get(name_id, "").partition("_v")[0], thread)
+        trace.calls[thread.process][number] = HostCall(
+            start, end, names.get(name_id, "").partition("_v")[0], thread
+        )
     _add_device_events(trace, database, names, _around_captures(database, ranges))
     trace.boards = {index: str(name) for index, name in _select(database, "TARGET_INFO_GPU", "id name")}
     trace.finish()

@@ -58,7 +58,7 @@ class _SectionData:
 
     def _block(self, block: Block) -> Data:
         if isinstance(block, Notes):
-            return {"type": "notes", "lines": list(map(_tidy, block.lines))}
+            return {"type": "notes", "lines": [_tidy(str(line)) for line in block.lines]}
         if isinstance(block, KernelList):
             return {
                 "type": "kernels",
@@ -104,12 +104,8 @@ class _SectionData:
 
 
 def _tree(tree: Tree) -> Data:
-    columns = [column for column in tree.columns if column.shows_in != "text"]
-    indices = [tree.columns.index(column) for column in columns]
-
     def node_data(node: Node) -> Data:
         """What it lacks is left out, since a page may have 10,000 rows."""
-        cells = [node.cells[index] for index in indices]
         optional = {
             "inside": list(map(node_data, node.inside)),
             "size": _rounded(node.size),
@@ -120,13 +116,15 @@ def _tree(tree: Tree) -> Data:
         return {
             "name": printable(node.name),
             "path": printable(node.path),
-            "texts": [_tidy(cell.text) for cell in cells],
-            "numbers": [_rounded(cell.number) for cell in cells],
+            "texts": [_tidy(cell.text) for cell in node.cells],
+            "numbers": [_rounded(cell.number) for cell in node.cells],
             **{key: value for key, value in optional.items() if value},
         }
 
     return {
-        "columns": [{"title": each.title, "isText": each.is_text, "spare": each.spare} for each in columns],
+        "columns": [
+            {"title": each.title, "isText": each.is_text, "spare": each.spare} for each in tree.columns
+        ],
         "nodes": list(map(node_data, tree.nodes)),
         "unfolded": list(map(node_data, tree.unfolded)),
         "levelsKept": tree.levels_kept,
