@@ -1,91 +1,110 @@
-"""What `--costs` adds to a training run of distilgpt2, and what its facts add to every cold compile.
+"""What `--auto` and `--costs` add to a job, and what the facts for `--costs` add to every cold compile.
 
-python benchmarks/costs.py
+python benchmarks/costs.py [--rounds 5] [--only PART]
+
+Jobs run on one thread and are measured in CPU time, so that other programs move the figures little.
 """
 
+import argparse
 import os
+import resource
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
+from pathlib import Path
+from typing import NamedTuple
 
-PAIRS = 5
-TRAIN = """
-import torch, transformers
-model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=6)).train()
-optimizer = torch.optim.AdamW(model.parameters())
-for _ in range(6):
-    ids = torch.randint(50_000, (2, 64))
-    model(ids, labels=ids).loss.backward()
-    optimizer.step(), optimizer.zero_grad()
-"""
-# Two compilations differ by more than the facts cost, so their time is read inside one.
-COMPILE = """
-import time, torch, transformers, compat_nvtx
-from compat_nvtx.compiler.backends import inductor
-from compat_nvtx.compiler.plan import traced_lines
-spent = []
-def timed(function):
-    def call(*args):
-        start, result = time.perf_counter(), function(*args)
-        spent.append(time.perf_counter() - start)
-        return result
-    return call
-inductor.write_facts, traced_lines.note = timed(inductor.write_facts), timed(traced_lines.note)
-model = transformers.GPT2Model(transformers.GPT2Config(n_layer=6, use_cache=False)).eval()
-compat_nvtx.annotate_modules(model)
-torch.compile(torch.sin)(torch.ones(1)), spent.clear()
-start = time.perf_counter()
-with torch.no_grad():
-    torch.compile(model)(torch.ones(1, 32, dtype=torch.long))
-whole = time.perf_counter() - start
-print(whole / (whole - sum(spent)))
-"""
-LOOP = """
-import resource, time, torch
-from compat_nvtx import NVTXRangeDecorator, timing
-x, before = torch.ones(8), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-with timing.costs():
-    x + 1
-start = time.perf_counter()
-with timing.costs(), NVTXRangeDecorator("loop"):
-    for _ in range({turns}):
-        x = x + 1
-print(time.perf_counter() - start, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024)
-"""
+PROGRAMS = Path(__file__).with_name("programs")
+AUTO, COSTS = ("--auto",), ("--auto", "--costs")
+HEAP = 5_000_000
 
 
-def python(*arguments, **variables):
-    """The seconds that it takes, and what it prints."""
-    began, environment = time.perf_counter(), {**os.environ, "ENABLE_NVTX_DECORATOR": "1", **variables}
-    done = subprocess.run(
-        [sys.executable, *arguments], env=environment, capture_output=True, text=True, check=True
-    )
-    return time.perf_counter() - began, done.stdout
+class Done(NamedTuple):
+    seconds: float
+    """This is the CPU time of the job, the launcher and the process that measures the CPU's peaks."""
+    printed: list[float]
+
+
+def cpu_seconds_of_children():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def python(program, *arguments, under=(), **variables):
+    """Run one of the programs, plainly or under `compat-nvtx run` with the options in `under`."""
+    command = [sys.executable, str(PROGRAMS / program), *map(str, arguments)]
+    if under:
+        command = [sys.executable, "-m", "compat_nvtx", "run", *under, "--", *command]
+    environment = {**os.environ, "ENABLE_NVTX_DECORATOR": "1", "OMP_NUM_THREADS": "1", **variables}
+    before = cpu_seconds_of_children()
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+    return Done(cpu_seconds_of_children() - before, list(map(float, done.stdout.split())))
+
+
+def spread(values):
+    """The median, and the extremes."""
+    values = sorted(values)
+    return f"{statistics.median(values):.2f} ({values[0]:.2f} to {values[-1]:.2f})"
+
+
+def policy(rounds):
+    times = [
+        [python("policy.py", under=each).printed[0] for each in ((), AUTO, COSTS)] for _ in range(rounds)
+    ]
+    for title, column in zip(("plain", "--auto", "--auto --costs"), zip(*times, strict=True), strict=True):
+        print(f"a policy's call in us, {title}: {spread(column)}")
+    print(f"--auto over plain: {spread(auto / plain for plain, auto, _ in times)}; at most 3")
+    print(f"--costs over --auto: {spread(costs / auto for _, auto, costs in times)}; at most 1.25")
+
+
+def training(rounds):
+    with tempfile.TemporaryDirectory() as folder:
+        record, page = Path(folder, "t.json"), Path(folder, "t.html")
+        files = "--json", str(record), "--html", str(page)
+        pairs = [
+            [python("distilgpt2.py", under=(*each, *files)).seconds for each in (AUTO, COSTS)]
+            for _ in range(rounds)
+        ]
+        print(f"seconds of a training run: {spread(auto for auto, _ in pairs)}")
+        print(f"seconds that --costs adds: {spread(costs - auto for auto, costs in pairs)}; at most 3")
+        print(f"its page: {page.stat().st_size / 1e6:.2f} MB; at most 1")
+        print(f"its file: {record.stat().st_size / 1e6:.2f} MB; at most 1")
+
+
+def heap(rounds):
+    def added_by_the_heap(under):
+        small, large = (python("large_heap.py", objects, under=under) for objects in (0, HEAP))
+        return (large.seconds - large.printed[0]) - (small.seconds - small.printed[0])
+
+    # Python itself takes time to collect and free the heap, which the plain runs show.
+    pairs = [(added_by_the_heap(()), added_by_the_heap(COSTS)) for _ in range(rounds)]
+    print(f"seconds that {HEAP:,} objects add once built, plain: {spread(plain for plain, _ in pairs)}")
+    print(f"further seconds under --costs: {spread(costs - plain for plain, costs in pairs)}; at most 2")
+
+
+def compiling(_):
+    with tempfile.TemporaryDirectory() as cache:
+        done = python("cold_compile.py", TORCHINDUCTOR_CACHE_DIR=cache, TORCHINDUCTOR_COMPILE_THREADS="1")
+    print(f"a cold compile with the facts, over one without: {done.printed[0]:.3f}; at most 1.02")
+
+
+def loops(_):
+    for turns in (2_000, 20_000, 2_000_000):
+        seconds, mebibytes = python("tiny_ops.py", turns).printed
+        print(f"measuring a loop of {turns:,} tiny ops: {seconds:.1f} s, {mebibytes:.0f} MiB")
+
+
+PARTS = {part.__name__: part for part in (policy, training, heap, compiling, loops)}
 
 
 def main():
-    with tempfile.TemporaryDirectory() as folder:
-        record = os.path.join(folder, "t.json")
-
-        def train(*options):
-            run = "-m", "compat_nvtx", "run", "--auto", "--json", record, "--html", f"{record}.html"
-            return python(*run, *options, "--", sys.executable, "-c", TRAIN)[0]
-
-        pairs = [(train(), train("--costs")) for _ in range(PAIRS)]
-        added = sorted(measured - plain for plain, measured in pairs)
-        print(f"a training run: {statistics.median(plain for plain, _ in pairs):.1f} s")
-        print(f"--costs adds {statistics.median(added):.1f} s ({added[0]:.1f} to {added[-1]:.1f}); at most 3")
-        print(f"its page: {os.path.getsize(f'{record}.html') / 1e6:.2f} MB; at most 1")
-        print(f"its file: {os.path.getsize(record) / 1e6:.2f} MB; at most 1")
-        ratio = float(
-            python("-c", COMPILE, TORCHINDUCTOR_CACHE_DIR=folder, TORCHINDUCTOR_COMPILE_THREADS="1")[1]
-        )
-        print(f"a cold compile with the facts, over one without: {ratio:.3f}; at most 1.02")
-    for turns in (2_000, 20_000, 2_000_000):
-        seconds, mebibytes = map(float, python("-c", LOOP.format(turns=turns))[1].split())
-        print(f"measuring a loop of {turns:,} tiny ops: {seconds:.1f} s, {mebibytes:.0f} MiB")
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--only", choices=PARTS, help="run only this part")
+    options = parser.parse_args()
+    for name in [options.only] if options.only else PARTS:
+        PARTS[name](options.rounds)
 
 
 if __name__ == "__main__":

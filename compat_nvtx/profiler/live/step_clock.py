@@ -158,7 +158,7 @@ class StepClock:
             self._open_step()
             if self.is_timing:
                 self.steps_timed += 1
-            if self.chosen is not _ALL_STEPS:
+            if self.chosen != _ALL_STEPS:
                 self._follow_chosen_steps()
             for action in self.between_steps:
                 action()

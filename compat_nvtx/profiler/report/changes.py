@@ -11,6 +11,7 @@ from .estimates import Estimate, Interval
 
 _MATTERS = 0.02
 """The part of the step that a rise must be, to fail."""
+_SLOWER_IN_MOST = "slower in most steps"
 _STANDS_OUT, _WORTH_A_ROW, _MAX_STANDING_OUT = 1.25, 0.2, 5
 
 
@@ -62,7 +63,7 @@ class Change:
     """Each range of a folded group."""
     rows: Sequence[RangePath] = ()
     paired: Reading | None = None
-    """This is by the ratios of like steps, for the whole step and its outermost ranges."""
+    """This is by the ratios of like steps, for the whole step and its outermost ranges, or of like calls."""
     has_rare_work: bool = True
     """False if the whole step has not changed. A row's few slow calls then only came from another row."""
 
@@ -126,7 +127,8 @@ class Change:
         if not self.reading.is_significant:
             return "within noise"
         if self.reading.rise * self.rise < 0:  # most calls went one way, and a few pulled the mean the other
-            return "unclear"
+            paired = self.paired
+            return _SLOWER_IN_MOST if paired and paired.is_significant and paired.rise > 0 else "unclear"
         return "slower" if self.reading.rise > 0 else "faster"
 
     def walk(self) -> Iterator["Change"]:
@@ -149,7 +151,7 @@ def regressions(whole: Change, percent: float) -> list[Change]:
     def has_regressed(change: Change, parent: Change) -> bool:
         # A new range may only be a new name for old work, so it counts if its parent has grown by it.
         judge = parent if change.is_remainder or change.before is None else change
-        if judge.verdict != "slower":
+        if judge.verdict not in ("slower", _SLOWER_IN_MOST):
             return False
         for judged, own, least in zip(judge.readings, change.readings, least_rises, strict=True):
             is_large = min(judged.rise, own.rise) > max(judged.before.value * percent / 100, least)

@@ -94,15 +94,15 @@ class _Side:
             return row.count / self._most_units
         return row.count / self.units
 
-    def _timed(self, paths: Sequence[RangePath]) -> list[Row]:
+    def timed(self, paths: Sequence[RangePath]) -> list[Row]:
         return [self.rows[path] for path in paths if path in self.rows and not self.rows[path].unsplit_count]
 
     def time_of(self, paths: Sequence[RangePath]) -> Estimate | None:
-        rows = self._timed(paths)
+        rows = self.timed(paths)
         return summed(self._times[row.path] for row in rows) if rows else None
 
     def calls_of(self, paths: Sequence[RangePath]) -> float:
-        return sum(map(self._calls_of, self._timed(paths)))
+        return sum(map(self._calls_of, self.timed(paths)))
 
     def time_of_top_rows(self) -> Estimate:
         return summed(time for path, time in self._times.items() if len(path) == 1)
@@ -133,6 +133,9 @@ class Comparison:
         self._either = self._b.rows | self._a.rows
         self._folding = Folding([self._either[path] for path in in_tree_order(self._either)])
         self.whole = self._whole_step()
+        for top in self.whole.inside:
+            if top.paired is not None and top.paired.is_significant:
+                self._pair_calls_inside(top)
         if self.whole.verdict == "within noise":
             for group in self.whole.walk():
                 for change in (group, *group.members):
@@ -167,6 +170,15 @@ class Comparison:
             change.before = Estimate(paired.before, paired.before, change.before.recurring, times.before)
             change.after = Estimate(paired.after, paired.after, change.after.recurring, times.after)
         return change
+
+    def _pair_calls_inside(self, top: Change) -> None:
+        """Pairs by rank are not independent, so they only locate a change that like steps have shown."""
+        for change in (each for group in top.walk() for each in (group, *group.members)):
+            if change.paired is None and change.before is not None and change.after is not None:
+                before, after = self._a.timed(change.rows), self._b.timed(change.rows)
+                if len(before) == len(after) and (times := self.like_steps.of_calls(before, after)):
+                    shown = change.before.shown
+                    change.paired = Reading(around(shown).mean, times.ratio.times(shown))
 
     def _of_group(self, group: Group) -> Change:
         paths = [row.path for row in group.rows]

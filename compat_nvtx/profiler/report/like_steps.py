@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ...kinds import RangePath
+from ..record.rows import Row
 from ..record.step_log import Step
 from .estimates import Interval, Z
 
@@ -29,6 +30,8 @@ class LikeSteps:
     """
 
     def __init__(self, before: Sequence[Step], after: Sequence[Step]) -> None:
+        batches = [[(step.number, step.inputs) for step in log] for log in (before, after)]
+        self._are_batches_the_same = batches[0] == batches[1]
         before, after = ([step for step in log if step.is_steady] for log in (before, after))
         self.inputs_vary = len({step.inputs for step in (*before, *after)}) > 1
         in_a, in_b = ({each.path for step in log for each in step.ranges} for log in (before, after))
@@ -62,16 +65,28 @@ class LikeSteps:
             return None
         return self._paired(lambda step: step.ms_in(set(paths)))
 
-    def _paired(self, time_of: Callable[[Step], float]) -> PairedTimes | None:
-        times = [(time_of(before), time_of(after)) for before, after in self.pairs]
-        ratios = sorted(after / before for before, after in times if before)
-        if len(ratios) < _FEWEST_PAIRS:
+    def of_calls(self, before: Sequence[Row], after: Sequence[Row]) -> PairedTimes | None:
+        """Pair the calls of inner ranges by rank: with the same batches, the n-th longest are alike."""
+        if not (self.inputs_vary and self._are_batches_the_same):
             return None
-        rank = max(math.floor((len(ratios) - Z * math.sqrt(len(ratios))) / 2), 0)
-        before, after = map(statistics.fmean, zip(*times, strict=True))
-        return PairedTimes(
-            before, after, Interval(ratios[rank], statistics.median(ratios), ratios[-rank - 1])
+        if len({(row.count, len(row.samples_ms)) for row in (*before, *after)}) != 1:
+            return None
+        in_a, in_b = (
+            map(sum, zip(*(row.samples_ms for row in rows), strict=True)) for rows in (before, after)
         )
+        return _of_pairs(list(zip(in_a, in_b, strict=True)))
+
+    def _paired(self, time_of: Callable[[Step], float]) -> PairedTimes | None:
+        return _of_pairs([(time_of(before), time_of(after)) for before, after in self.pairs])
+
+
+def _of_pairs(times: Sequence[tuple[float, float]]) -> PairedTimes | None:
+    ratios = sorted(after / before for before, after in times if before)
+    if len(ratios) < _FEWEST_PAIRS:
+        return None
+    rank = max(math.floor((len(ratios) - Z * math.sqrt(len(ratios))) / 2), 0)
+    before, after = map(statistics.fmean, zip(*times, strict=True))
+    return PairedTimes(before, after, Interval(ratios[rank], statistics.median(ratios), ratios[-rank - 1]))
 
 
 def _size(step: Step) -> tuple[int, int]:
