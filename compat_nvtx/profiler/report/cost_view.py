@@ -69,7 +69,7 @@ class CostView:
             for device in self._costs.memory.other_devices:
                 yield f"Peak memory on {device.name}: {in_bytes(device.size)}."
         if missing := self._figures.missing_peaks():
-            yield f"The peak rate for {', '.join(missing)} is not known; give it as in `--peak {missing[0]}=2e12`."
+            yield f"No peak rate is known for {', '.join(missing)}; give it as `--peak {missing[0]}=2e12`."
 
     def peak(self, memory: Memory, nodes: Mapping[Group, Node], top: int) -> Ranking:
         where = f"on {memory.device or self._costs.device}, in {self._folding.name_at(memory.peak.path)}"
