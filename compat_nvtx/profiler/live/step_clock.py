@@ -99,6 +99,13 @@ class StepClock:
         self._compilations, self._paused = disturbances.compilations_so_far, disturbances.paused
         self._start = perf_counter_ns()
 
+    def leave_hook(self, began: int) -> None:
+        """If a lap has begun inside this hook, start it now. The hook's earlier time was never in it."""
+        if self.is_running and self._start > began:
+            self.open_step.overhead += self._thread.overhead - self._overhead
+            self._overhead, self._paused = self._thread.overhead, self._disturbances.paused
+            self._start = perf_counter_ns()
+
     def count_lap(self, *, or_into_the_step_before: bool = False) -> None:
         """Count the time so far and start the next lap. Optionally, a step without work is passed over."""
         if not self.is_running:

@@ -98,6 +98,12 @@ def test_the_advice_names_what_is_slow_only_now_and_then(run, slow):
     assert ("garbage collection" if slow == "garbage" else line_of(program, f"# the {slow}")) in advice
 
 
+def test_the_profilers_time_between_two_steps_is_not_taken_from_the_next(run):
+    record, _ = run(PROGRAMS / "held_up_between_steps.py")
+    assert [step.ms for step in record.step_log] == pytest.approx([10] * 6, abs=0.1)
+    assert record.wall_time.profiler_ms >= 5 * 30
+
+
 def test_the_report_owns_up_to_its_overhead(run):
     record, report = run(PROGRAMS / "tiny_policy.py")
     assert record.wall_time.profiler_ms > 0 and record.overhead.step_ms > 20 * record.overhead.range_ms > 0

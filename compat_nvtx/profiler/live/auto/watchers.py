@@ -145,12 +145,15 @@ def _begin_model(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     interrupted = optimizers.step_out()
     if (loop := session.loop) is not None:
         method = method_around(model) if loop.goes_by_models else None
+        # The lap that may end here must not hold the hook's time so far.
+        thread.overhead = overhead + perf_counter_ns() - began - (session.disturbances.paused - paused)
         if method is None:
             loop.begin_model(model, activity)
         else:
             loop.begin_model(method.code if method.is_new else None, activity)
         session.clock.part().add_inputs(name, sizes)
     thread.overhead = overhead + perf_counter_ns() - began - (session.disturbances.paused - paused)
+    session.clock.leave_hook(began)
     return interrupted
 
 
@@ -163,6 +166,7 @@ def _end_model(interrupted: list[Call]) -> None:
     if (loop := sessions.current.loop) is not None:
         loop.end_work()
     thread.overhead = overhead + perf_counter_ns() - began
+    sessions.current.clock.leave_hook(began)
 
 
 def _model_in(module: torch.nn.Module) -> tuple[torch.nn.Module, str] | None:
