@@ -29,7 +29,9 @@ def top_rows(rows):
 
 
 def first_of_the_largest(table):
-    return re.search(r"^(?:Largest parts|Where one rank).*\n(.*)", table, re.M)[1]
+    """In jobs this short, one recompilation can take longer than anything else, so it is passed over."""
+    entries = re.search(r"(?m)^(?:Largest parts|Where one rank).*\n((?s:.*))", table)[1].splitlines()
+    return next(line for line in entries if "recompiling" not in line and not line.startswith(" " * 8))
 
 
 @pytest.mark.models
