@@ -35,7 +35,12 @@ def with_step_work(record: Record) -> Record:
         step = costs.step and dataclasses.replace(costs.step, mfu=None)
     else:
         first = costs.profiled[0]
-        is_exact = not costs.inputs_vary and all(each.total == first.total for each in costs.profiled)
+        has_samples = any(
+            row.measured and row.measured.is_estimate and row.measured.calls_in_step for row in record.rows
+        )
+        is_exact = not (costs.inputs_vary or has_samples) and all(
+            each.total == first.total for each in costs.profiled
+        )
         like = _like_steps(costs, record.step_log)
         steady = sum(each.is_steady for each in record.step_log)
         busy = _share_of_time(like, lambda each: each.busy_ms)

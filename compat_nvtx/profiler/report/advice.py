@@ -41,6 +41,11 @@ class Advice:
         in_ranges = sum(group.merged.steady_ms for group in folding.top)
         self.whole_ms = max(record.wall_time.total_ms if record.wall_time else in_ranges, self._of_the_job)
 
+    @property
+    def after_start_up_ms(self) -> float:
+        wall = self._record.wall_time
+        return max(self.whole_ms - (wall.start_up_ms if wall else 0), self._of_the_job)
+
     def stands_out(self) -> bool:
         return bool(self.parts) and self.parts[0].ms >= _STANDS_OUT * self._of_the_job
 
@@ -101,7 +106,11 @@ class Advice:
             slowest = sorted(events, key=lambda event: -event.seconds)[:1]
             sources = tuple(event.source for event in slowest)
             yield TimePart(
-                "recompiling", compilations.later_ms, None, sources, f"{compilations.later_count:,} times"
+                "recompiling",
+                compilations.later_ms,
+                None,
+                sources,
+                f"compilations after the first step: {compilations.later_count:,}",
             )
 
 

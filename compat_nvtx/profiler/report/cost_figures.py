@@ -11,6 +11,7 @@ from ..record.rows import unmeasured
 from .document import Note
 from .folding import Folding, Group
 from .limits import Limits, time_of
+from .timeline_view import kernel_name
 
 
 class Amount(NamedTuple):
@@ -130,5 +131,5 @@ class CostFigures:
 
 def _of_unknown(what: str, column: str, kernels: Sequence[Kernel]) -> Iterator[Note]:
     if names := list(dict.fromkeys(kernel.name for kernel in kernels)):
-        some = some_of([shortened(name, 40) for name in names], 2)
+        some = some_of([kernel_name(name, 32) for name in names], 2)
         yield Note(column, f">= and ? mean that {what} are missing: those of {some} are not known.")

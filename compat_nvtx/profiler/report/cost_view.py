@@ -55,8 +55,9 @@ class CostView:
         if self._has_a_host_bound_row:
             yield Note(
                 "  host  ",
-                "Bound by the host: the time goes to Python, launches or I/O, not kernels.",
+                "Where bound says host, the time goes to Python, launches or I/O.",
             )
+        yield Note("peak memory", "FLOPs are of one call, and peak memory is the most that one call adds.")
         yield from self._figures.notes()
         by_source = defaultdict(list)
         for peak in self._costs.peaks:
@@ -69,7 +70,7 @@ class CostView:
             for device in self._costs.memory.other_devices:
                 yield f"Peak memory on {device.name}: {in_bytes(device.size)}."
         if missing := self._figures.missing_peaks():
-            yield f"No peak rate is known for {', '.join(missing)}; give it as `--peak {missing[0]}=2e12`."
+            yield f"No peak is known for {', '.join(missing)}; give each as in `--peak {missing[0]}=2e12`."
 
     def peak(self, memory: Memory, nodes: Mapping[Group, Node], top: int) -> Ranking:
         where = f"on {memory.device or self._costs.device}, in {self._folding.name_at(memory.peak.path)}"

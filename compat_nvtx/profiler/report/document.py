@@ -68,7 +68,7 @@ class Tree:
     columns: Sequence[Column]
     nodes: Sequence[Node]
     hint: str = ""
-    left_out: str = "smaller rows are left out; `compat-nvtx report --unfold` and the page have them."
+    left_out: str = "smaller rows are left out; `compat-nvtx report --unfold` and `--html` have them."
     """This text follows the count of rows that did not fit."""
     levels_kept: int = 1
     """The rows of that many levels are shown before any deeper one."""

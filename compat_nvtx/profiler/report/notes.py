@@ -13,13 +13,13 @@ CLOCKS = {"cpu": "CPU (monotonic)", "cuda": "CUDA events"}
 
 def of_record(record: Record) -> Iterator[str | Note]:
     rows = record.rows
-    if any(row.first_count for row in rows):
-        reasons = ["torch compiled"] if record.costs is None else ["torch compiled", "costs were profiled"]
-        if record.ending is not None and record.ending.cause == "exception" and record.ending.open:
-            reasons.append("the exception came")
-        when = " or ".join(reasons)
-        text = f"Means and shares leave out the warm-up: a first call, or one in which {when}."
-        yield Note("warm-up", text)
+    if record.timeline:
+        yield Note(
+            "share", "Times are sums of the GPU's kernels, except host time. A share is of the parent row."
+        )
+    elif any(row.first_count for row in rows):
+        text = "A share is of the parent row. Means and shares omit first, compiled and profiled calls."
+        yield Note("share", text)
     if any(row.kind == "mixed" for row in rows):
         yield Note(
             MIXED, "A mixed row has the kernels into which the compiler fused the work of several ranges."

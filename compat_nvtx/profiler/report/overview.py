@@ -90,9 +90,12 @@ class _Overview:
     def summary(self) -> list[Statement]:
         record, name_at = self._record, self._folding.name_at
         statements = list(summary.of_ending(record, name_at))
+        if record.costs and record.costs.memory:
+            statements += summary.of_leak(record.costs, record.costs.memory, name_at)
+        has_crashed = record.ending is not None and record.ending.cause == "exception"
         if self._timeline is not None:
             statements += self._of_timelines(self._timeline)
-        elif self._options.top and self._has_steady_times():
+        elif self._options.top and self._has_steady_times() and not has_crashed:
             statements += summary.of_advice(self._advice)
         statements += [*summary.of_wall_time(record), *summary.of_step(record)]
         if record.costs and record.costs.memory:

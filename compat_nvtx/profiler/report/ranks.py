@@ -15,7 +15,13 @@ from .document import Column, Document, Entry, Node, Notes, Options, Ranking, Se
 from .folding import Folding, Group
 from .overview import overview
 
-_COLUMNS = (Column("ranks"), Column("min"), Column("median"), Column("max"), Column("slowest", is_text=True))
+_COLUMNS = (
+    Column("ranks"),
+    Column("min"),
+    Column("median"),
+    Column("max"),
+    Column("longest in", is_text=True),
+)
 _WORTH_LISTING = 0.05
 _MAX_ENDINGS, _MAX_NOTES, _MAX_IN_FULL, _MAX_RANKS = 4, 8, 8, 1 << 16
 

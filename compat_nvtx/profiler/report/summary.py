@@ -33,6 +33,8 @@ def of_ending(
         where += f", in {shortened(name_at(innermost.path), _NAME_WIDTH)}"
         if innermost.seconds is not None:
             where += f", which had been open for {in_words(innermost.seconds * 1e3)}"
+    if ending.cause == "exception" and not ending.is_out_of_memory:
+        where += ". Its traceback has the message"
     sources = [] if ending.source is None else [ending.source]
     yield Statement(
         f"{who} {_what_happened(ending, status)}{where}.", sources, is_bad=ending.cause != "running"
@@ -43,7 +45,7 @@ def of_ending(
         if each.seconds
     ]
     if around:
-        yield Statement(f"Open around it: {listed(around[:4])}.")
+        yield Statement(f"The ranges around that had been open longer: {listed(around[:4])}.")
     if ending.is_out_of_memory and not ending.held:
         yield Statement("No memory was left to count what its tensors held.")
     if ending.held:
@@ -71,7 +73,10 @@ def of_advice(advice: Advice) -> Iterator[Statement]:
         yield Statement(f"Nothing stands out: the largest part, {name}, takes {share} of {advice.whole}.")
         return
     remark = f" ({part.remark})" if part.remark else ""
-    yield Statement(f"Look first at {name}{remark}: it takes {share} of {advice.whole}.", part.sources)
+    text = f"Look first at {name}{remark}: it takes {share} of {advice.whole}"
+    if (later := f"{part.ms / advice.after_start_up_ms:.0%}") != share:
+        text += f", or {later} without start-up"
+    yield Statement(f"{text}.", part.sources)
 
 
 def of_wall_time(record: Record) -> Iterator[Statement]:
@@ -83,7 +88,7 @@ def of_wall_time(record: Record) -> Iterator[Statement]:
         "steps": wall.steps_ms,
         "evaluation": wall.evaluation_ms,
         "rollouts and other calls without gradients": wall.rollouts_ms,
-        "the rest": wall.rest_ms,
+        "the rest (in no step)": wall.rest_ms,
         "the profiler's own": wall.profiler_ms,
     }
     shares = {name: f"{time / (wall.total_ms or 1):.0%}" for name, time in parts.items()}
@@ -145,9 +150,9 @@ def _of_work(costs: Costs, *, has_checkpoints: bool) -> Iterator[str]:
             yield f"Activation checkpointing recomputes {si(work.recomputed_flops)} more."
     elif any(totals):
         spread = " to ".join(dict.fromkeys(map(si, (totals[0], totals[-1]))))
-        yield f"Steps differ; FLOPs in the {len(totals)} profiled: {mark}{spread}."
+        yield f"FLOPs vary by step; the {len(totals)} profiled had {mark}{spread}."
     if work.mfu is not None and (work.is_whole or work.mfu >= 0.001):
-        steps = "" if work.share_of_steps == 1 else f" in the {work.share_of_steps:.0%} of steps like those"
+        steps = "" if work.share_of_steps == 1 else f" in the {work.share_of_steps:.0%} of steps like them"
         yield f"MFU: {mark}{work.mfu:.1%} of peak FLOP/s{steps}."
 
 
@@ -171,6 +176,9 @@ def of_memory(costs: Costs, memory: Memory, name_at: Callable[[RangePath], str])
         if memory.retries:
             text += f", and ran short {memory.retries:,} times; each retry waits for the GPU"
         yield Statement(f"{text}.", is_bad=bool(memory.retries))
+
+
+def of_leak(costs: Costs, memory: Memory, name_at: Callable[[RangePath], str]) -> Iterator[Statement]:
     if (growth := memory.growth) is not None:
         held = growth.held
         text = f"Memory grows by {'' if growth.is_exact else 'about '}{in_bytes(held.size)} a step"

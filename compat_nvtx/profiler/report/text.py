@@ -32,7 +32,7 @@ def render(
     sections = [section for section in document.sections if not section.is_a_detail]
 
     def lines_in(room: _Room | None) -> list[str]:
-        return [line for section in sections for line in _section(section, depth, room)]
+        return [line for section in sections for line in ("", *_section(section, depth, room))][1:]
 
     lines = lines_in(_Room() if is_trimmed else None)
     if is_trimmed and fits and any(section.scope for section in sections):

@@ -32,10 +32,10 @@ class _Times(dict[K, float]):
         return sorted(self.items(), key=lambda pair: -pair[1])[:count]
 
 
-def kernel_name(name: str) -> str:
+def kernel_name(name: str, width: int = _NAME_WIDTH) -> str:
     """Return the start of a C++ name, which says the most."""
     name = re.sub(r"^void |\(anonymous namespace\)::|at::native::", "", name)
-    return name if len(name) <= _NAME_WIDTH else f"{name[: _NAME_WIDTH - 3]}..."
+    return name if len(name) <= width else f"{name[: width - 3]}..."
 
 
 def of_split(timeline: DeviceTimeline, *, has_steps: bool, is_named: bool = False) -> Statement:
