@@ -1,4 +1,4 @@
-"""distilgpt2 reads a few batches of tokens. docs/walkthrough.md makes it quicker. It needs transformers."""
+"""distilgpt2 reads a few batches of tokens. With --fused, its GELU is one op. It needs transformers."""
 
 import sys
 

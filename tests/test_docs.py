@@ -12,7 +12,7 @@ import pytest
 
 from support import processes
 
-PAGES = [processes.ROOT / "README.md", *sorted((processes.ROOT / "docs").glob("*.md"))]
+PAGES = [processes.ROOT / "README.md", *sorted((processes.ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -52,7 +52,10 @@ def test_the_code_runs(page, tmp_path):
             run_line(line, shown, tmp_path)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+DOCUMENTS = [*PAGES, processes.ROOT / "CHANGELOG.md", processes.ROOT / "CONTRIBUTING.md"]
+
+
+@pytest.mark.parametrize("page", DOCUMENTS, ids=lambda page: page.name)
 def test_the_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         target = page.parent / file if file else page
@@ -60,3 +63,10 @@ def test_the_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.M)
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_readme_leads_to_every_page():
+    readme, *others = PAGES
+    index = readme.read_text(encoding="utf-8").partition("\n## Manual\n")[2]
+    listed = {processes.ROOT / file for file in re.findall(r"\]\((docs/[^)#]*)", index)}
+    assert listed == set(others)

@@ -18,7 +18,7 @@ PROGRAMS = programs_beside(__file__)
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGUSR1")
 def test_the_server_of_the_docs_is_toggled_by_a_signal(tmp_path):
-    page = (processes.ROOT / "docs" / "production.md").read_text(encoding="utf-8")
+    page = (processes.ROOT / "docs" / "profiler" / "production.md").read_text(encoding="utf-8")
     (tmp_path / "server.py").write_text(re.search(r"```python\n(# server.py\n.*?)```", page, re.S)[1])
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(
