@@ -1,6 +1,6 @@
 """Provide a weak-keyed dictionary that compares keys by identity.
 
-Unlike ``weakref.WeakKeyDictionary``, it never calls the user's ``__hash__`` or ``__eq__``. It also runs no
+Unlike the standard library's, it never calls the user's ``__hash__`` or ``__eq__``. It also runs no
 Python code when a key dies, where an exception from a signal handler would be lost.
 """
 

@@ -10,7 +10,6 @@ from ...util.files import FilePath
 from ..launcher import processes
 from ..record import storing
 from ..record.rows import Row
-from ..timeline.opening import read_record
 from . import process
 from .control import warn_if_off
 from .session import Session, sessions
@@ -51,6 +50,8 @@ def read_json(path: FilePath) -> list[Row]:
     >>> timing.read_json(timing.write_json("times.json")) == timing.report()
     True
     """
+    from ..timeline.opening import read_record  # a job that only times needs no reader of traces
+
     return list(read_record(path).rows)
 
 

@@ -93,7 +93,7 @@ def test_the_ranks_of_torchrun_are_side_by_side(tmp_path):
     command = ["--", sys.executable, *torchrun.split(), "--local-addr=127.0.0.1", "job.py", "secret"]
     status, _, report = finish([*RUN, "--auto", "--json", "t.json", *command], tmp_path)
     assert status == 0 and report.count("compat_nvtx timing") == 1 and "over 2 ranks" in report
-    assert re.search(r"^  \* x8 +2 .* rank 1$", report, re.M)
+    assert re.search(r"^  numbered layers \(8 merged\) +2 .* rank 1$", report, re.M)
     assert [counts(tmp_path / f"t.rank{rank}.json")["model/7"] for rank in (0, 1)] == [3, 3]
     assert "secret" not in (tmp_path / "t.rank0.json").read_text()
 

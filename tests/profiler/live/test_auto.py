@@ -49,7 +49,7 @@ def test_what_is_planted_is_the_top_row(job, found, tmp_path):
     done, rows = run_auto(tmp_path, PLANTED, *job.split())
     assert found in first_of_the_largest(done.stderr) and rows["(outside ranges)"].count == 6
     assert ("(recompute)" in done.stderr) == ("checkpointed" in job)
-    assert ("! h.1" in done.stderr) or "loader" in job
+    assert ("h.1 is far slower" in done.stderr) or "loader" in job
     if "generate" in job:
         assert top_rows(rows) == {"gpt": 6, "(outside ranges)": 6}
         assert [rows[f"gpt/gpt [1, {length}]"].count for length in (5, 1)] == [1, 5]

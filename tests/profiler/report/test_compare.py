@@ -31,7 +31,8 @@ def cells(lines):
 def test_the_whole_step_comes_first_and_then_the_tree(job, command, failing):
     before = job("a.json", {"same": lambda step: 10 + step % 2, "slower": 4, "gone": 1})
     after = job("b.json", {"same": lambda step: 10.2 + step % 2, "slower": 8, "new": 2}, steps=20)
-    lines = command("compare", before, after)
+    headline, *lines = command("compare", before, after)
+    assert headline.startswith("The time in a step is") and headline.endswith("slower.")
     found = cells(lines[1:7])
     assert list(found)[:2] == ["whole step", "step"] and found["whole step"][-1] == "slower"
     assert found["slower"] == ["4.00 ms", "8.00 ms", "2.000", "4.00 ms", "8.00 ms", "slower"]
@@ -42,14 +43,14 @@ def test_the_whole_step_comes_first_and_then_the_tree(job, command, failing):
         "ms",
         "step/slower",
     ]
-    assert len(command("compare", before, after, "--depth=1", "--top=0")) == 4
+    assert len(command("compare", before, after, "--depth=1", "--top=0")) == 5
     assert failing(before, after, limit=50) == ["step/slower"]
 
 
 def test_layers_fold_and_one_of_them_can_fail(job, command, failing):
     layers = {f"h.{layer}/h.{layer}.mlp": 3 for layer in range(12)}
     before, after = job("a.json", layers), job("b.json", layers | {"h.7/h.7.mlp": 5})
-    assert cells(command("compare", before, after))["h.* x12"][:5:3] == ["36.00 ms", "3.00 ms"]
+    assert cells(command("compare", before, after))["h.* (12 merged)"][:5:3] == ["36.00 ms", "3.00 ms"]
     assert failing(before, after) == ["step/h.7/mlp", "step/h.7"]
 
 

@@ -45,7 +45,13 @@ def test_steps_of_other_sizes_are_not_paired():
 
 @pytest.mark.parametrize(
     ("shown", "of_pairs", "verdict"),
-    [(12, 12, "slower"), (8, 8, "faster"), (8, 12, "unclear"), (12, 10, "within noise")],
+    [
+        (12, 12, "slower"),
+        (8, 8, "faster"),
+        (8, 12, "slower in most steps"),
+        (12, 8, "unclear"),
+        (12, 10, "within noise"),
+    ],
 )
 def test_a_verdict_agrees_with_the_figures_beside_it(shown, of_pairs, verdict):
     def noisy(value):

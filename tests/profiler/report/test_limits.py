@@ -57,4 +57,4 @@ def test_several_rows_as_one_have_the_mean_of_their_calls():
 def test_flops_far_above_the_peak_are_not_shown_as_a_share_of_it():
     folding = Folding([row(10, kernel(50_000, 100, 50))])
     answer = CostFigures(COSTS, folding)
-    assert answer.of_group(folding.top[0])[2:4] == (None, None) and "far above" in next(answer.notes())
+    assert answer.of_group(folding.top[0])[2:4] == (None, None) and "far above" in str(next(answer.notes()))

@@ -19,7 +19,8 @@ def test_numbered_siblings_fold_and_the_odd_one_is_named(job, command):
     job("a.json", LAYERS | {"h.7/h.7.mlp": 15})
     lines = command("report", "a.json")
     block, attention, mlp = (row_named(name, lines) for name in ("h.*", "attn", "mlp"))
-    assert block.split()[:3] == ["h.*", "x12", "120"] and block.endswith("! h.7") and mlp.endswith("! h.7")
+    assert block.split()[:4] == ["h.*", "(12", "merged)", "120"]
+    assert all(line.endswith("h.7 is far slower than the others") for line in (block, mlp))
     assert attention.split()[0] == "attn" and attention.endswith("20.0%  ##")
     assert any("Look first at step/h.*/mlp" in line for line in lines)
     assert (
@@ -65,12 +66,12 @@ def test_a_rank_that_waits_is_not_the_straggler(job, command):
 def test_the_table_keeps_every_top_row(job, command):
     layers = {f"model/{''.join(name)}": 5 for name in itertools.product("abcdefgh", repeat=2)}
     lines = command("report", job("t.json", layers | {"optimizer": 1}, around=()))
-    assert sum(line.startswith("optimizer ") for line in lines) == 1 and any(
-        "20 smaller rows" in line for line in lines
-    )
+    assert sum(line.startswith("optimizer ") for line in lines) == 1 and len(lines) <= 40
+    shown = sum(line.startswith("  ") and "%" in line and "model/" not in line for line in lines)
+    assert any(line.startswith(f"{64 - shown} smaller rows") for line in lines)
 
 
 def test_files_of_version_one_are_shown_and_compared(command):
     stored = str(processes.TESTS / "data" / "timing-1.json")
     assert row_named("attn", command("report", stored)).split()[1] == "6"
-    assert command("compare", stored, stored, "--fail-above=0")[1].endswith("within noise")
+    assert command("compare", stored, stored, "--fail-above=0")[2].endswith("within noise")

@@ -47,14 +47,16 @@ def test_the_scheduled_steps_are_profiled_and_are_in_no_average(run, tmp_path):
         "(outside ranges)": (1, True, 9),
     }
     assert rows["optimizer"].kept_bytes == 0  # in the first step, it makes its state
-    assert "as given: 1 GB/s" in table and "measured on this CPU with 1 thread:" in table
+    unfolded = processes.command("report", "--unfold", "t.json", cwd=tmp_path).stdout
+    assert "as given: 1 GB/s" in unfolded and "measured on this CPU with 1 thread:" in unfolded
+    assert "as given" not in table  # which shows no column that the peaks explain
     first = next(csv.DictReader((tmp_path / "t.csv").read_text(encoding="utf-8-sig").splitlines()))
     assert (first["flops"], first["kept_bytes"]) == (str(PRODUCT), "256") and "kernels" not in first
 
 
 def test_each_kind_of_call_is_measured(run):
     rows, table = run("prefills_and_decodes", "--auto")
-    assert "on cpu, in layer/layer [1, 8, 8]" in table
+    assert "in step 0, in layer/layer [1, 8, 8]" in table
     found = summary(rows)
     assert (found["layer/layer [1, 8, 8]"], found["layer/layer [1, 1, 8]"]) == (
         (1, False, 0),
