@@ -150,7 +150,7 @@ def _of_work(costs: Costs, *, has_checkpoints: bool) -> Iterator[str]:
             yield f"Activation checkpointing recomputes {si(work.recomputed_flops)} more."
     elif any(totals):
         spread = " to ".join(dict.fromkeys(map(si, (totals[0], totals[-1]))))
-        yield f"FLOPs vary by step; the {len(totals)} profiled had {mark}{spread}."
+        yield f"Steps differ in their inputs or work; FLOPs in the {len(totals)} profiled: {mark}{spread}."
     if work.mfu is not None and (work.is_whole or work.mfu >= 0.001):
         steps = "" if work.share_of_steps == 1 else f" in the {work.share_of_steps:.0%} of steps like them"
         yield f"MFU: {mark}{work.mfu:.1%} of peak FLOP/s{steps}."

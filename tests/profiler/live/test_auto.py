@@ -61,7 +61,7 @@ def test_what_is_planted_is_the_top_row(job, found, tmp_path):
 def test_a_twelve_layer_step_fits_a_screen_and_has_the_bare_result(tmp_path):
     done, _ = run_auto(tmp_path, PLANTED, "trainer", "nothing")
     table = done.stderr[done.stderr.index("compat_nvtx timing") :].splitlines()[:-1]
-    assert len(table) <= 60 and max(map(len, table)) <= 120 and "Largest parts" in done.stderr
+    assert len(table) <= 40 and max(map(len, table)) <= 120 and "Largest parts" in done.stderr
     assert [line.split()[1] for line in table if line.split()[0] in ("attn", "mlp")] == ["72"] * 4
     bare = processes.run(PLANTED, "trainer", "nothing", cwd=tmp_path, on=False)
     assert done.stdout.splitlines()[-1] == bare.stdout.splitlines()[-1]
