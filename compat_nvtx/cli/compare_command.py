@@ -2,14 +2,14 @@
 
 import argparse
 import dataclasses
-import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from ..profiler.record import benchmarks, storing
 from ..profiler.record.rows import Record
-from ..profiler.report import markdown, page, text
+from ..profiler.report import markdown, page, summary, text
 from ..profiler.report.benchmarks_view import benchmarks_view, pair_up
 from ..profiler.report.changes import regressions
 from ..profiler.report.comparison import Comparison, with_paired_roots
@@ -17,6 +17,7 @@ from ..profiler.report.comparison_view import ComparisonView
 from ..profiler.report.counts import CountComparison
 from ..profiler.report.counts_view import counts_view
 from ..profiler.report.document import Document, Options, Section
+from ..profiler.report.folding import Folding
 from ..profiler.report.matching import matching_names, matching_rows
 from ..profiler.report.overview import overview, title_of
 from ..profiler.report.refusals import difference_of_threads, refusals_of_counts, refusals_of_times
@@ -100,11 +101,28 @@ def _of_timing_files(before: Record, after: Record, options: argparse.Namespace)
     document = Document([judged], title_of(after), _failure(failed, options))
     if options.html is not None:
         run_b = overview(after, Options(top=options.top, has_details=True), "Run B")
-        first, *others = (section for section in (of_times, of_counts, run_b) if section)
-        names = [f"A is {os.path.basename(options.before)}", f"B is {os.path.basename(options.after)}"]
-        sections = [dataclasses.replace(first, facts=names), *others]
+        sections = [_opening(before, after, options), *filter(None, (of_times, of_counts, run_b))]
         files.write_atomically(options.html, page.render(dataclasses.replace(document, sections=sections)))
     return document
+
+
+def _opening(before: Record, after: Record, options: argparse.Namespace) -> Section:
+    """Name the two files, and say before any verdict if a run did not come to its end."""
+    first, second = _distinct_names(options.before, options.after)
+    endings = [
+        statement
+        for side, record in (("B", after), ("A", before))
+        for statement in summary.of_ending(record, Folding(record.rows).name_at, side)
+    ]
+    return Section([], facts=[f"A is {first}", f"B is {second}"], summary=endings)
+
+
+def _distinct_names(*paths: str) -> list[str]:
+    """Return as little of the paths' ends as tells them apart, since a page is shared."""
+    parts = [Path(path).absolute().parts for path in paths]
+    lengths = range(1, max(map(len, parts)) + 1)
+    length = next((each for each in lengths if len({path[-each:] for path in parts}) > 1), 1)
+    return [Path(*path[-length:]).as_posix() for path in parts]
 
 
 def _counts(before: Record, after: Record, options: argparse.Namespace) -> tuple[Section, list[str]]:

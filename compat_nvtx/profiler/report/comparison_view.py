@@ -7,7 +7,7 @@ from . import notes, timeline_view
 from .changes import Change
 from .comparison import Comparison, Difference, differences, goes_on
 from .counts import CountComparison
-from .document import Block, Column, Entry, Node, Notes, Ranking, Section, Statement, Table, Tree
+from .document import Block, Column, Entry, Node, Note, Notes, Ranking, Section, Statement, Table, Tree
 from .estimates import Estimate
 from .refusals import refusals_of_times
 
@@ -67,7 +67,10 @@ class ComparisonView:
         inside = [self._node(member, is_a_member=True) for member in change.standing_out]
         if not is_a_member:
             inside += [self._node(inner) for inner in change.inside]
-        self._nodes[change] = Node(change.name, change.path, cells, abs(change.rise), inside)
+        aliases = {name for each in (change, *change.members) for name in self._comparison.spellings(each)}
+        self._nodes[change] = Node(
+            change.name, change.path, cells, abs(change.rise), inside, aliases=sorted(aliases - {change.path})
+        )
         return self._nodes[change]
 
     def _why(self, change: Change) -> str:
@@ -108,7 +111,12 @@ class ComparisonView:
             pairs = len(like_steps.pairs)
             yield f"The inputs vary, so the step and its top rows are of {pairs:,} pairs of like steps."
 
-    def _notes(self) -> Iterator[str]:
+    def _notes(self) -> Iterator[str | Note]:
+        yield Note(
+            "partly fused",
+            "A partly fused row has no verdict: in one run, some of its work is in a mixed row. Compare the"
+            " row around both.",
+        )
         before, after = self._comparison.before, self._comparison.after
         unit = self._comparison.unit
         for side, compilations, steps in (

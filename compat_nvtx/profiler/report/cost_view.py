@@ -74,7 +74,9 @@ class CostView:
     def peak(self, memory: Memory, nodes: Mapping[Group, Node], top: int) -> Ranking:
         where = f"on {memory.device or self._costs.device}, in {self._folding.name_at(memory.peak.path)}"
         size = f">={in_bytes(memory.peak.size)}" if memory.is_lower_bound else in_bytes(memory.peak.size)
-        lead = Entry([size], where, sources=self._costs.sources_at([memory.peak.caller, memory.peak.line]))
+        group = self._folding.group_of.get(memory.peak.path)
+        sources = self._costs.sources_at([memory.peak.caller, memory.peak.line])
+        lead = Entry([size], where, None if group is None else nodes[group], sources=sources)
         entries = [
             Entry(
                 figures=[in_bytes(holder.size)],
@@ -88,15 +90,24 @@ class CostView:
 
     def charts(self, nodes: Mapping[Group, Node]) -> Iterator[Chart]:
         yield self._roofline(nodes)
-        if (memory := self._costs.memory) and memory.levels:
-            name_at = self._folding.name_at
-            levels = [[held.size, name_at(held.path[:1]), name_at(held.path)] for held in memory.levels]
-            data = {"before": memory.before, "levels": levels, "milliseconds": memory.span_ms}
+        if (memory := self._costs.memory) is None:
+            return
+        name_at = self._folding.name_at
+        peak = {
+            "size": memory.peak.size,
+            "step": memory.step,
+            "name": name_at(memory.peak.path),
+            "isLowerBound": memory.is_lower_bound,
+        }
+        # A level can be counted below zero, where tensors older than the counting were freed.
+        if memory.levels:
+            levels = [[max(held.size, 0), name_at(held.path[:1]), name_at(held.path)] for held in memory.levels]
+            data = {"levels": levels, "milliseconds": memory.span_ms, "peak": peak}
             yield Chart("memory", "Memory over a step", data, "All tensors, the older ones too.")
-        if memory and len(memory.over_the_run) > 1:
-            run = [[level.step, level.at_start, level.highest] for level in memory.over_the_run]
-            hint = "At the start of each step, and the most within it."
-            yield Chart("run", "Memory over the run", {"levels": run}, hint)
+        if len(memory.over_the_run) > 1:
+            run = [[each.step, max(each.at_start, 0), max(each.highest, 0)] for each in memory.over_the_run]
+            hint = "The darker part is held at the start of a step, and the lighter is the most within it."
+            yield Chart("run", "Memory over the run", {"levels": run, "peak": peak}, hint)
 
     def _roofline(self, nodes: Mapping[Group, Node]) -> Chart:
         """It has the ranges that multiply in kernels of their own. Their parents would only repeat them."""
@@ -113,8 +124,10 @@ class CostView:
                         "flops": figures.flops.a_second,
                         "bytes": figures.bytes_moved.a_second,
                         "bound": figures.bound,
+                        "lacksFlops": not figures.flops.is_whole,
+                        "lacksBytes": not figures.bytes_moved.is_whole,
                     }
                 )
         peaks = {peak.kind: peak.per_second for peak in self._costs.peaks if peak.per_second > 0}
-        hint = "Each range with matmuls of its own. A larger dot takes more time."
+        hint = "Each range with matmuls of its own, with all the ranges inside it. A larger dot takes more time."
         return Chart("roofline", "Roofline", {"points": points[:_MAX_POINTS], "peaks": peaks}, hint)

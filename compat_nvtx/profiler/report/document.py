@@ -59,6 +59,8 @@ class Node:
     kernels: Sequence[KernelEntry] = ()
     is_negligible: bool = False
     """Trimmed text omits negligible rows."""
+    aliases: Sequence[str] = ()
+    """These are the other spellings of its path, by which the HTML page finds it too."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -32,7 +32,7 @@ from .timeline_view import TimelineView
 
 _MAX_DEVICES = 4
 _HINT = "A total is of all calls, and a share is of the parent."
-_HINT_ON_COSTS = " Costs are of one call, with all inside it."
+_HINT_ON_COSTS = " Costs and the bound are of one call, with all the ranges inside it."
 _NEGLIGIBLE_MS, _NEGLIGIBLE_SHARE = 0.02, 0.001
 
 
@@ -61,9 +61,11 @@ def _facts(record: Record) -> list[str]:
 
 
 class _Overview:
-    def __init__(self, record: Record, options: Options) -> None:
+    def __init__(self, record: Record, options: Options, folded: Folding | None = None) -> None:
+        """``folded`` is the arrangement that this one is shown in place of."""
         self._record, self._options = record, options
         self._folding = Folding(record.rows, is_folded=options.is_folded)
+        self._spellings = (folded or self._folding).spellings
         self._whole_ms = sum(group.merged.steady_ms for group in self._folding.top)
         self._clocks = {row.clock for row in record.rows if row.count} or {"cpu"}
         self._costs = None if record.costs is None else CostView(record.costs, self._folding)
@@ -113,9 +115,14 @@ class _Overview:
 
     def _has_steady_times(self) -> bool:
         """A job that has died in its first step gives no grounds for advice."""
-        return self._record.ending is None or any(
-            row.steady_count for row in self._record.rows if row.kind == "range"
-        )
+        if (ending := self._record.ending) is None:
+            return True
+        # A layer that is used twice has a steady call even in the first step.
+        ranges = [row for row in self._record.rows if row.kind == "range"]
+        repeated = [row.total_ms for row in ranges if row.steady_count]
+        if ending.step == 0 or not repeated:
+            return False
+        return self._record.step_count > 1 or 2 * sum(repeated) >= max(row.total_ms for row in ranges)
 
     def _compiler_events(self) -> Ranking:
         events, entries = self._record.compiler_events, []
@@ -161,7 +168,8 @@ class _Overview:
     def _tree(self) -> Tree:
         unfolded: Sequence[Node] = ()
         if self._options.has_details and len(self._folding.groups) < len(self._record.rows):
-            unfolded = _Overview(self._record, dataclasses.replace(self._options, is_folded=False)).top_nodes
+            options = dataclasses.replace(self._options, is_folded=False)
+            unfolded = _Overview(self._record, options, self._folding).top_nodes
         return Tree(
             "ranges",
             "All ranges",
@@ -242,6 +250,9 @@ class _Overview:
             marks=self._marks(group),
             bar=None if self._costs else self._share(group),
         )
+        if self._options.has_details:
+            paths = [row.path for each in chain for row in each.rows]
+            node.aliases = sorted({name for path in paths for name in self._spellings(path)} - {node.path})
         if self._options.has_details and self._record.costs:
             node.kernels = kernel_entries(innermost.merged.kernels or (), self._record.costs)
         self._nodes.update(dict.fromkeys(chain, node))
@@ -267,7 +278,17 @@ class _Overview:
         lines += notes.of_record(self._record)
         if self._costs:
             lines += self._costs.notes()
+        if self._options.has_details and not self._record.is_a_trace:
+            lines += self._how_to_learn_more()
         return lines
+
+    def _how_to_learn_more(self) -> Iterator[str]:
+        if not self._record.rows:
+            yield "`compat-nvtx run --auto` times a model's modules, with no ranges in its code."
+        elif not self._has_steady_times():
+            yield "The job ended before it had warmed up, so these times are of cold calls."
+        elif self._costs is None:
+            yield "`compat-nvtx run --costs` adds each range's kernels, FLOPs and memory."
 
     def _syncs(self) -> Ranking:
         entries = [

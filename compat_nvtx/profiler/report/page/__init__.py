@@ -9,7 +9,7 @@ from ....util.tables import printable
 from ..document import Document
 from .content import as_data
 
-_SCRIPTS = ("elements.js", "tree.js", "charts.js", "page.js")
+_SCRIPTS = ("elements.js", "search.js", "tree.js", "charts.js", "page.js")
 
 
 def render(document: Document) -> str:

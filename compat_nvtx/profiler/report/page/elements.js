@@ -2,6 +2,18 @@
 
 const SHAPES = new Set(["svg", "g", "path", "line", "circle", "rect", "text", "title"]);
 
+const RIGHT_TO_LEFT = "\\u0590-\\u08ff\\ufb1d-\\ufdff\\ufe70-\\ufefc\\u{10800}-\\u{10fff}\\u{1e800}-\\u{1efff}";
+const RUN_TO_THE_LEFT = new RegExp(`([${RIGHT_TO_LEFT}](?:[${RIGHT_TO_LEFT} \\u200c\\u200d]*[${RIGHT_TO_LEFT}])?)`, "u");
+
+// Right-to-left words are set apart, or they would take the figures and punctuation beside them along.
+function isolated(text, tag) {
+  const apart = (run) => {
+    if (SHAPES.has(tag) || tag === "option") return `\u2068${run}\u2069`;
+    return Object.assign(document.createElement("bdi"), { textContent: run });
+  };
+  return text.split(RUN_TO_THE_LEFT).map((part, index) => (index % 2 ? apart(part) : part));
+}
+
 function element(tag, attributes = {}, ...children) {
   const made = SHAPES.has(tag)
     ? document.createElementNS("http://www.w3.org/2000/svg", tag)
@@ -10,7 +22,8 @@ function element(tag, attributes = {}, ...children) {
     if (name.startsWith("on")) made.addEventListener(name.slice(2), value);
     else if (value != null && value !== false) made.setAttribute(name, value);
   }
-  made.append(...children.flat(Infinity).filter((child) => child || child === 0));
+  const present = children.flat(Infinity).filter((child) => child || child === 0);
+  made.append(...present.flatMap((child) => (typeof child === "string" ? isolated(child, tag) : child)));
   return made;
 }
 
@@ -46,12 +59,12 @@ function sourceLines(lines = []) {
   );
 }
 
-// A path may break after each of its slashes, and keeps its order around right-to-left names.
+// A path may break after each of its slashes.
 function breakable(path) {
-  return path.split("/").map((part, index) => [index > 0 && ["/", element("wbr")], element("bdi", {}, part)]);
+  return path.split("/").map((part, index) => [index > 0 && ["/", element("wbr")], part]);
 }
 
-// A ranked list. `reveal` is called with the place in the tree of an entry that is chosen.
+// A ranked list. `reveal` is called with the place in the tree of an entry that is chosen, and its lines.
 function ranking(entries, reveal) {
   const items = entries.map(({ figures: [figure, detail], name, place, lines, remark }) =>
     element(
@@ -62,7 +75,7 @@ function ranking(entries, reveal) {
         "div",
         { class: "what" },
         place
-          ? element("button", { class: "link", onclick: () => reveal(place) }, breakable(name))
+          ? element("button", { class: "link", onclick: () => reveal(place, lines) }, breakable(name))
           : element("span", {}, breakable(name)),
         remark && element("div", { class: "hint" }, remark),
         sourceLines(lines),

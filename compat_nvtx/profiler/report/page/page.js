@@ -3,7 +3,7 @@
 const WIDE_CHARTS = ["split", "step"];
 
 function notes(list) {
-  const withCode = (note) => note.split(/`(first|--peak \w+=\w+|compat-nvtx [\w -]+)`/).map((part, index) => (index % 2 ? element("code", {}, part) : part));
+  const withCode = (note) => note.split(/`(--peak \w+=\w+|compat-nvtx [\w -]+)`/).map((part, index) => (index % 2 ? element("code", {}, part) : part));
   return list.length > 0 && element("ul", { class: "notes" }, list.map((note) => element("li", {}, withCode(note))));
 }
 
@@ -27,10 +27,11 @@ function tablePanel({ id, title, columns, rows, entries }, reveal) {
   return panel(id, title, null, element("table", { class: "counts" }, head, body), ranking(entries, reveal));
 }
 
-function summaryOf(statements) {
-  const items = statements.map(({ text, lines, isBad }) =>
-    element("li", {}, element("span", { class: isBad && "bad" }, breakable(text)), sourceLines(lines)),
-  );
+function summaryOf(statements, reveal) {
+  const items = statements.map(({ text, parts: [before, name, after] = [text], place, lines, isBad }) => {
+    const link = place && element("a", { class: "link", href: "#", onclick: (event) => (event.preventDefault(), reveal(place, lines)) }, breakable(name));
+    return element("li", {}, element("span", { class: isBad && "bad" }, breakable(before), link, after), sourceLines(lines));
+  });
   return items.length > 0 && element("ul", { class: "summary", "aria-label": "Summary" }, items);
 }
 
@@ -43,11 +44,17 @@ function choiceOf(sections) {
   return [element("header", { class: "owner" }, element("h2", {}, "In full:"), select), shown];
 }
 
-function sectionOf({ owner, facts, headline, summary, blocks }, isFirst) {
+// What in a section may lead to a row.
+function entriesOf({ summary, blocks }) {
+  return [...summary, ...blocks.flatMap(({ lead, entries = [] }) => [lead, ...entries])];
+}
+
+function sectionOf({ index, leadsTo, owner, facts, headline, summary, blocks }, isFirst) {
   const ofType = (...types) => blocks.filter((block) => types.includes(block.type));
   const [content] = ofType("tree");
-  const tree = content && new Tree(content, ofType("ranking").flatMap(({ entries }) => entries));
-  const reveal = (place) => tree.reveal(place);
+  const tree = content && new Tree(content, data.sections.filter((each) => each.leadsTo === index).flatMap(entriesOf));
+  trees[index] = tree;
+  const reveal = (place, lines) => trees[leadsTo].reveal(place, lines);
   const drawers = { split: splitChart, step: () => icicle(content, reveal), roofline, memory: memoryChart, run: runChart };
   const chartPanel = ({ id, title, hint, data }) => {
     const chart = drawers[id](data, reveal);
@@ -58,16 +65,17 @@ function sectionOf({ owner, facts, headline, summary, blocks }, isFirst) {
   return [
     element("header", { class: !isFirst && owner && "owner" }, owner && element("h2", {}, owner), factList),
     headline && element("p", { class: "headline" }, headline),
-    summaryOf(summary),
+    summaryOf(summary, reveal),
     ofType("chart").filter(({ id }) => WIDE_CHARTS.includes(id)).map(chartPanel),
     sideBySide(ofType("ranking", "table").map(listPanel)),
-    content && panel(content.id, content.title, content.hint, content.nodes.length ? tree.element : "No range was timed."),
+    content?.nodes.length > 0 && panel(content.id, content.title, content.hint, tree.element),
     sideBySide(ofType("chart").filter(({ id }) => !WIDE_CHARTS.includes(id)).map(chartPanel)),
     notes(ofType("notes").flatMap(({ lines }) => lines)),
   ];
 }
 
 const data = JSON.parse(document.getElementById("data").textContent);
+const trees = [];
 const choices = data.sections.filter((each) => each.isChoice);
 document.querySelector("main").append(
   element(

@@ -9,18 +9,20 @@ class Tree {
   // `entries` are those of the lists that lead to its rows. Their texts can be searched for too.
   constructor({ title, columns, nodes, unfolded, levelsKept }, entries) {
     this.entries = new Map();
-    for (const entry of entries.filter(({ place }) => place)) {
-      const node = entry.place.reduce((around, index) => around.inside[index], { inside: nodes });
-      this.entries.set(node, [...(this.entries.get(node) ?? []), entry]);
+    for (const entry of entries.filter((each) => each?.place)) {
+      const { path } = entry.place.reduce((around, index) => around.inside[index], { inside: nodes });
+      this.entries.set(path, [...(this.entries.get(path) ?? []), { remark: "", name: "", ...entry }]);
     }
     const label = title.toLowerCase();
     const depthOpen = nodes.length === 1 || levelsKept > 1 ? levelsKept : 0;
-    Object.assign(this, { depthOpen, allColumns: columns, query: "", order: null });
+    Object.assign(this, { depthOpen, allColumns: columns, query: new Query(""), order: null });
     this.table = element("table", { role: "treegrid", "aria-label": label, onkeydown: (event) => this.onKey(event) });
     this.status = element("p", { class: "hint", role: "status" });
+    this.elsewhere = element("div", { class: "elsewhere" });
+    this.scroll = element("div", { class: "scroll" }, this.table);
     const search = element("input", {
       type: "search",
-      placeholder: "Search names, kernels and lines",
+      placeholder: "Search",
       "aria-label": `Search ${label}`,
       oninput: () => this.search(search.value),
     });
@@ -28,7 +30,7 @@ class Tree {
     const allColumns = checkbox("All columns", (isOn) => this.showAllColumns(isOn));
     this.unfold = unfolded.length > 0 && checkbox("Each numbered layer", (isOn) => this.show(isOn ? unfolded : nodes));
     const tools = element("div", { class: "tools" }, search, allColumns, this.unfold);
-    this.element = element("div", {}, tools, element("div", { class: "scroll" }, this.table), this.status);
+    this.element = element("div", {}, tools, element("div", { class: "results" }, this.status, this.elsewhere), this.scroll);
     this.show(nodes);
   }
 
@@ -47,42 +49,49 @@ class Tree {
     this.nodes = nodes;
     const filled = (index) => (node) => node.texts[index] || node.inside?.some(filled(index));
     this.columns = [...this.allColumns.entries()].filter(([index]) => nodes.some(filled(index)));
-    this.search(this.query);
+    this.search(this.searchBox.value);
     const open = (node) => {
       if (node.inside && wasOpen.some((path) => `${path}/`.startsWith(`${likeness(node)}/`))) this.keptOpen.add(node);
       node.inside?.forEach(open);
     };
-    if (wasOpen.length && !this.query) {
+    if (wasOpen.length && !this.query.text) {
       nodes.forEach(open);
       this.draw();
     }
   }
 
   // A row shows if it matches, or a row inside it does. The rows that lead to a match are open.
-  search(query) {
-    this.query = query = query.trim().toLowerCase();
+  search(text) {
+    const query = (this.query = new Query(text));
     Object.assign(this, { toggled: new Map(), limits: new Map(), leading: new Set(), matches: new Set(), keptOpen: new Set() });
-    const has = (text) => text.toLowerCase().includes(query);
-    const isInLines = (lines) => lines.some((line) => has(line.join(" ")));
-    this.isHit = (kernel) => Boolean(query) && (has(kernel.name) || has(kernel.detail) || isInLines(kernel.lines));
-    const visit = (node, above) => {
-      const isInList = this.entries.get(node)?.some(({ name, lines }) => name.toLowerCase() === query || isInLines(lines));
-      if (node.kernels?.some(this.isHit)) this.toggled.set(node, true);
-      if (this.toggled.has(node) || isInList || has(node.name) || (has(node.path) && !has(above))) this.matches.add(node);
-      if ((node.inside ?? []).filter((each) => visit(each, node.path)).length) this.leading.add(node);
+    Object.assign(this, { chosen: null, lines: new Map() });
+    const isInCell = (cell, index) => (this.allColumns[index].isText ? query.isIn(cell) : query.is(cell));
+    const visit = (node, isInPathAbove) => {
+      const paths = [node.path, ...(node.aliases ?? [])];
+      const isInPath = paths.some((path) => query.isIn(path));
+      const entries = paths.flatMap((path) => this.entries.get(path) ?? []).filter((entry) => query.isInEntry(entry, paths));
+      if (node.kernels?.some((kernel) => query.isInKernel(kernel))) this.toggled.set(node, true);
+      else this.lines.set(node, entries.map(({ lines }) => lines).find((lines) => query.isInLines(lines)));
+      const isInRow = [node.name, ...(node.marks ?? [])].some((each) => query.isIn(each)) || node.texts.some(isInCell);
+      if (this.toggled.has(node) || entries.length || isInRow || (isInPath && !isInPathAbove)) this.matches.add(node);
+      if ((node.inside ?? []).filter((each) => visit(each, isInPath)).length) this.leading.add(node);
       return this.matches.has(node) || this.leading.has(node);
     };
-    if (query) for (const node of this.nodes) visit(node, "");
-    this.status.textContent = query && `Rows that match: ${this.matches.size.toLocaleString("en")}`;
+    if (query.text) for (const node of this.nodes) visit(node, false);
+    const places = query.text && !this.matches.size ? query.places() : [];
+    const others = places.length ? `. Elsewhere on the page: ${places.length.toLocaleString("en")}` : "";
+    this.status.textContent = query.text && `Rows that match: ${this.matches.size.toLocaleString("en")}${others}`;
+    this.elsewhere.replaceChildren(...linksTo(places));
     this.draw();
   }
 
   isOpen(node, depth) {
-    const isOpenAtFirst = this.query ? this.leading.has(node) : this.keptOpen.has(node) || (depth < this.depthOpen && Boolean(node.inside));
+    const isOpenAtFirst = this.query.text ? this.leading.has(node) : this.keptOpen.has(node) || (depth < this.depthOpen && Boolean(node.inside));
     return this.toggled.get(node) ?? isOpenAtFirst;
   }
 
-  reveal(place) {
+  // Opens one row, and marks it. The rows around it show only their ranges.
+  reveal(place, lines = []) {
     if (this.unfold?.control?.checked) this.unfold.control.click();
     this.searchBox.value = "";
     this.search("");
@@ -91,10 +100,21 @@ class Tree {
       const siblings = node.inside;
       node = siblings[index];
       this.limits.set(siblings, Math.max(AT_A_TIME, this.sorted(siblings).indexOf(node) + 1));
-      this.toggled.set(node, true);
+      this.keptOpen.add(node);
     }
+    this.chosen = node;
+    this.toggled.set(node, true);
+    this.lines.set(node, lines);
     this.draw(node);
     document.activeElement.scrollIntoView({ block: "center" });
+  }
+
+  // The names stay at the left edge, so a browser may think that a column under them is in view.
+  scrollTo(heading) {
+    if (!heading) return void (this.scroll.scrollLeft = 0);
+    const [names, column, frame] = [this.table.querySelector("th"), heading, this.scroll].map((each) => each.getBoundingClientRect());
+    if (column.left === names.left) this.scroll.scrollLeft = 0;
+    else this.scroll.scrollLeft += Math.min(column.left - names.right, Math.max(column.right - frame.right, 0));
   }
 
   sorted(nodes) {
@@ -112,7 +132,9 @@ class Tree {
     const sign = this.order?.index === index ? this.order.sign - 2 : 1;
     this.order = sign < -1 ? null : { index, sign };
     this.draw();
-    this.table.querySelector(`[data-column="${index}"]`).focus();
+    const button = this.table.querySelector(`[data-column="${index}"]`);
+    button.focus();
+    this.scrollTo(button.parentNode);
   }
 
   classOf({ title, isText, spare }) {
@@ -123,11 +145,16 @@ class Tree {
   draw(focused) {
     const heading = (index, column) => {
       const direction = this.order?.index === index && (this.order.sign > 0 === column.isText ? "ascending" : "descending");
-      const button = element("button", { "data-column": index, onclick: () => this.sortBy(index) }, column.title);
+      const handlers = {
+        onclick: () => this.sortBy(index),
+        onfocus: ({ target }) => target.matches(":focus-visible") && this.scrollTo(target.parentNode),
+        onblur: ({ relatedTarget }) => relatedTarget?.dataset.column || this.scrollTo(this.table.querySelector("[aria-sort]")),
+      };
+      const button = element("button", { "data-column": index, ...handlers }, column.title);
       return element("th", { scope: "col", class: this.classOf(column), "aria-sort": direction }, button);
     };
     this.rows = new Map();
-    const body = element("tbody", {}, this.rowsOf(this.nodes, 0, null, !this.query));
+    const body = element("tbody", {}, this.rowsOf(this.nodes, 0, null, !this.query.text));
     const headings = [heading(-1, { title: "range", isText: true }), this.columns.map(([index, column]) => heading(index, column))];
     this.table.replaceChildren(element("thead", {}, element("tr", {}, headings)), body);
     const rows = [...this.rows.keys()];
@@ -143,11 +170,12 @@ class Tree {
       const isOpen = this.isOpen(node, depth);
       const row = this.rowOf(node, depth, isOpen);
       this.rows.set(row, { node, parent, isOpen });
-      if (!isOpen) return row;
+      const lines = this.lines.get(node)?.length > 0 && this.wide(depth + 1, element("div", { class: "lines" }, sourceLines(this.lines.get(node))));
+      if (!isOpen) return [row, this.query.text && lines];
       const showsInside = showsAll || !this.leading.has(node);
       const inside = this.rowsOf(node.inside ?? [], depth + 1, node, showsInside);
       const isAsked = this.toggled.get(node) && node.kernels;
-      return [row, isAsked && this.wide(depth + 1, kernelTable(node.kernels, this.isHit)), inside];
+      return [row, lines, isAsked && this.wide(depth + 1, kernelTable(node.kernels, (kernel) => this.query.isInKernel(kernel))), inside];
     });
     const more = () => {
       this.limits.set(nodes, 4 * limit);
@@ -168,8 +196,8 @@ class Tree {
       "th",
       { scope: "row", style: `--depth: ${depth}`, title: node.name },
       element("span", { class: this.matches.has(node) ? "name match" : "name" }, element("bdi", { dir: "ltr" }, node.name)),
-      node.marks?.map((mark) => element("span", { class: "mark" }, mark)),
       node.spread && spreadBar(node.spread),
+      node.marks?.map((mark) => element("span", { class: "mark" }, mark)),
     );
     const cells = this.columns.map(([index, column]) => {
       const { title } = column;
@@ -178,7 +206,7 @@ class Tree {
       const shown = title === "bound" && BOUNDS.includes(text) ? badge(text) : text;
       return element("td", { class: this.classOf(column), style: bar, "data-verdict": title === "verdict" && text }, shown);
     });
-    const state = { "aria-level": depth + 1, "aria-expanded": canOpen && String(isOpen), tabindex: -1 };
+    const state = { "aria-level": depth + 1, "aria-expanded": canOpen && String(isOpen), "aria-selected": node === this.chosen && "true", tabindex: -1 };
     return element("tr", { ...state, onclick: (event) => canOpen && !isSelecting(event) && this.toggle(node, isOpen) }, name, cells);
   }
 
