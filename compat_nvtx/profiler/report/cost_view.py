@@ -101,7 +101,9 @@ class CostView:
         }
         # A level can be counted below zero, where tensors older than the counting were freed.
         if memory.levels:
-            levels = [[max(held.size, 0), name_at(held.path[:1]), name_at(held.path)] for held in memory.levels]
+            levels = [
+                [max(held.size, 0), name_at(held.path[:1]), name_at(held.path)] for held in memory.levels
+            ]
             data = {"levels": levels, "milliseconds": memory.span_ms, "peak": peak}
             yield Chart("memory", "Memory over a step", data, "All tensors, the older ones too.")
         if len(memory.over_the_run) > 1:
@@ -129,5 +131,7 @@ class CostView:
                     }
                 )
         peaks = {peak.kind: peak.per_second for peak in self._costs.peaks if peak.per_second > 0}
-        hint = "Each range with matmuls of its own, with all the ranges inside it. A larger dot takes more time."
+        hint = (
+            "Each range with matmuls of its own, with all the ranges inside it. A larger dot takes more time."
+        )
         return Chart("roofline", "Roofline", {"points": points[:_MAX_POINTS], "peaks": peaks}, hint)

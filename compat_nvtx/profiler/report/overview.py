@@ -150,7 +150,8 @@ class _Overview:
         if self._options.has_details:
             if self._timeline is not None:
                 blocks.append(self._timeline.chart())
-            blocks.append(Chart("step", "Where the time goes", {}))
+            time = "time" if self._timeline is None else "kernels' time"
+            blocks.append(Chart("step", f"Where the {time} goes", {}))
             if self._costs:
                 blocks += self._costs.charts(self._nodes)
         return blocks

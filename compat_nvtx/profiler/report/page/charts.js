@@ -127,9 +127,11 @@ function roofline({ points, peaks: { bytes, ...speeds } }, reveal) {
   const y = logAxis([...points.map((each) => each.flops), ...Object.values(speeds)], PLOT.bottom, PLOT.top);
   const start = Math.max(x.low, y.low / bytes);
   let below = Infinity;  // labels of peaks that lie close together move up
+  const labelled = [];  // circles that cover those labels
   const lines = roofs.sort(([, a], [, b]) => a - b).map(([dtype, speed]) => {
     const corners = [[start, start * bytes], [speed / bytes, speed], [x.high, speed]];
     const label = { x: PLOT.right, y: (below = Math.min(y.at(speed) - 6, below - LINE)), "text-anchor": "end" };
+    for (let left = 0; left < 6.2 * `${dtype} peak`.length; left += LINE / 2) labelled.push([label.x - left, label.y - 4, 6]);
     return [
       element("path", { d: `M${corners.map(([a, b]) => `${x.at(a)},${y.at(b)}`).join("L")}`, class: "roof" }),
       element("text", label, `${dtype} peak`),
@@ -157,7 +159,7 @@ function roofline({ points, peaks: { bytes, ...speeds } }, reveal) {
     });
   });
   const named = points.slice(0, NAMED_DOTS);
-  const numbers = numbersBeside(circles.map((each) => ["cx", "cy", "r"].map((name) => Number(each.getAttribute(name)))), named.length);
+  const numbers = numbersBeside(circles.map((each) => ["cx", "cy", "r"].map((name) => Number(each.getAttribute(name)))), named.length, labelled);
   const names = named.map(({ name, place }) => element("li", {}, element("button", { class: "link", onclick: () => reveal(place) }, breakable(name))));
   const partial = points.some(isPartial) && element("p", { class: "hint" }, "A dashed dot is a lower bound: some of its FLOPs or bytes are not known.");
   const key = [legend(points.map(({ bound }) => bound)), partial, element("ol", { class: "dots" }, names)];
@@ -168,8 +170,8 @@ function roofline({ points, peaks: { bytes, ...speeds } }, reveal) {
 }
 
 // Each of the first dots gets its number at the nearest free spot, and a line from there to its centre.
-function numbersBeside(dots, count) {
-  const taken = [...dots];
+function numbersBeside(dots, count, labelled) {
+  const taken = [...dots, ...labelled];
   const isFree = ([x, y]) =>
     x > PLOT.left + 6 && x < PLOT.right - 6 && y > PLOT.top && y < PLOT.bottom - 6 && taken.every(([a, b, r]) => Math.hypot(x - a, y - b) > r + 8);
   const turns = [2, 1, 3, 0, 4, 5, 7, 6].map((eighth) => (eighth * Math.PI) / 4);

@@ -35,7 +35,9 @@ _AFTER_A_NAME = re.compile(r"[,:)]|\.$|\. | \(| takes ")
 def as_data(document: Document) -> Data:
     rows = [_Rows(section) for section in document.sections]
     # A section with no tree of its own leads to the last one that is always shown.
-    shown = [index for index, each in enumerate(document.sections) if rows[index].places and not each.is_a_choice]
+    shown = [
+        index for index, each in enumerate(document.sections) if rows[index].places and not each.is_a_choice
+    ]
     sections = []
     for index, section in enumerate(document.sections):
         target = index if rows[index].places or section.is_a_choice or not shown else shown[-1]

@@ -3,7 +3,9 @@
 const AT_A_TIME = 150;
 // Columns that are at least this spare make way until all are asked for. Less spare ones do on a narrow page.
 const MINOR = 2;
-const SPARE = ["calls", "total", "of limit", "ranks"];
+const SPARE = ["calls", "self", "of limit", "ranks"];
+// On a phone, these leave their room to the verdict and the slowest rank.
+const TIGHT = ["A", "B", "min", "median"];
 
 class Tree {
   // `entries` are those of the lists that lead to its rows. Their texts can be searched for too.
@@ -138,7 +140,9 @@ class Tree {
   }
 
   classOf({ title, isText, spare }) {
-    const room = spare >= MINOR ? "minor" : spare || SPARE.includes(title) ? "spare" : "";
+    const hasMeans = this.allColumns.some((each) => each.title === "mean" && !each.spare);
+    const isSpare = spare || SPARE.includes(title) || (title === "total" && hasMeans);
+    const room = spare >= MINOR ? "minor" : isSpare ? "spare" : TIGHT.includes(title) ? "tight" : "";
     return `${isText ? "words" : "number"} ${room} ${title === "why" ? "why" : ""}`;
   }
 

@@ -4,6 +4,9 @@ import shutil
 
 import pytest
 
+from support import processes
+from support.program_files import copy_program, programs_beside
+
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 
 
@@ -13,6 +16,17 @@ def tools():
         (pytest.fail if os.environ.get("REQUIRE_CHROMIUM") else pytest.skip)(
             "needs Chromium and the pages extra"
         )
+
+
+@pytest.fixture(scope="session")
+def folder(tmp_path_factory):
+    """It has the records and pages of two runs with costs. B has one wasteful line."""
+    folder = tmp_path_factory.mktemp("pages")
+    copy_program(programs_beside(__file__) / "markup_in_a_name.py", folder)
+    for name, copies in (("a", 1), ("b", 400)):
+        files = "--json", f"{name}.json", "--html", f"{name}.html"
+        processes.command("run", "--auto", "--costs", *files, "job.py", copies, cwd=folder)
+    return folder
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 """The example notebook, in a real kernel whose user has never set the switch."""
 
+import json
 import re
 
 import pytest
@@ -26,6 +27,16 @@ def test_a_cell_displays_the_page_with_the_cells_own_lines(tmp_path, opened):
     assert frame.locator("html").evaluate("each => each.scrollHeight <= innerHeight")
     # Jupyter takes these out of a notebook that it does not trust.
     assert not notebook.locator("pre").is_visible()
-    notebook.locator("style, script, iframe").evaluate_all("all => all.forEach(each => each.remove())")
-    assert notebook.locator("pre").inner_text().startswith("compat_nvtx timing")
+    # The style of a trusted notebook that is open beside it still applies, as does JupyterLab's own.
+    notebook.locator("script, iframe").evaluate_all("all => all.forEach(each => each.remove())")
+    notebook.add_style_tag(content="body pre { white-space: pre-wrap; word-break: break-all }")
+    table = notebook.locator("pre")
+    assert table.is_visible() and table.inner_text().startswith("compat_nvtx timing")
+    assert table.evaluate("each => getComputedStyle(each).whiteSpace") == "pre"
     assert (tmp_path / "before.html").exists()
+
+
+def test_it_imports_only_what_is_installed_with_the_library():
+    cells = json.loads((processes.ROOT / "examples" / "profile.ipynb").read_text())["cells"]
+    code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    assert set(re.findall(r"^(?:import|from) (\w+)", code, re.M)) == {"torch", "compat_nvtx"}

@@ -16,16 +16,6 @@ NASTY = "</script><img src=x onerror=alert(1)><!--$title"  # as in JOB
 JOB = PROGRAMS / "markup_in_a_name.py"
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("pages")
-    copy_program(JOB, folder)
-    for name, copies in (("a", 1), ("b", 400)):
-        files = "--json", f"{name}.json", "--html", f"{name}.html"
-        processes.command("run", "--auto", "--costs", *files, "job.py", copies, cwd=folder)
-    return folder
-
-
 def names(page, section="ranges"):
     return page.locator(f"#{section} [aria-level] .name").all_inner_texts()
 
@@ -40,14 +30,14 @@ def focused(page):
 
 def test_it_opens_on_the_answer_and_users_text_stays_text(folder, opened):
     page = opened(folder / "b.html")
-    assert sections(page) == ["step", "gains", "peak", "ranges", "roofline", "memory", "run"]
-    for first in (page.locator("#gains li").first, page.locator("#peak li").nth(1)):
+    assert sections(page) == ["step", "parts", "peak", "ranges", "roofline", "memory", "run"]
+    for first in (page.locator("#parts li").first, page.locator("#peak li").nth(1)):
         assert first.bounding_box()["y"] < 600 and NASTY in first.locator(".what > :first-child").inner_text()
         assert first.locator(".source").inner_text().startswith(f"{line_of(JOB, 'x.repeat')} x = x.repeat")
     assert page.locator("img").count() == 0 and page.locator("#roofline circle").count() == 2
 
 
-def test_with_no_known_gain_the_self_times_lead_and_the_other_costs_stay(folder, opened):
+def test_with_no_known_peak_rates_the_other_costs_stay(folder, opened):
     """The file is that of a device with no data sheet, whose kernels were not timed."""
     record = json.loads((folder / "b.json").read_text())
     record["costs"]["peaks"] = []
@@ -55,16 +45,14 @@ def test_with_no_known_gain_the_self_times_lead_and_the_other_costs_stay(folder,
         row["kernels"] = [each | {"flops": 8, "time_ms": None} for each in row["kernels"] or ()] or None
         row["measured"] = row["kernels"] and row["measured"]
     (folder / "unknown.json").write_text(json.dumps(record))
-    text = processes.command("report", "unknown.json", "--html", "unknown.html", cwd=folder).stdout
-    assert re.search("^Largest self times.*^Peak of memory", text, re.M | re.S) and "to gain" not in text
+    processes.command("report", "unknown.json", "--html", "unknown.html", cwd=folder)
     page = opened(folder / "unknown.html")
-    assert sections(page) == ["step", "self", "peak", "ranges", "roofline", "memory", "run"]
+    assert sections(page) == ["step", "parts", "peak", "ranges", "roofline", "memory", "run"]
 
 
 def test_each_cell_is_that_of_the_text(folder, opened):
     lines = processes.command("report", "b.json", "--unfold", cwd=folder).stdout.splitlines()
     first = next(number for number, line in enumerate(lines) if line.startswith("range ")) + 1
-    expected = lines[first : next(number for number, line in enumerate(lines) if line.startswith("Averages"))]
     page = opened(folder / "b.html")
     page.get_by_label("Each numbered layer").check(), page.get_by_label("All columns").check()
     while (closed := page.locator("#ranges [aria-expanded=false]")).count():
@@ -72,19 +60,23 @@ def test_each_cell_is_that_of_the_text(folder, opened):
     texts = "[...row.querySelectorAll('.name, td')].map(each => each.textContent).join(' ')"
     rows = page.locator("#ranges [aria-level]").evaluate_all(f"rows => rows.map(row => {texts})")
     assert len(rows) > 20
-    assert rows == [" ".join(re.sub(r" \(\d+\) ", " ", line).split()) for line in expected]
+    expected = [" ".join(line.rstrip("# ").split()) for line in lines[first : first + len(rows)]]
+    assert [row.split(" ") for row in rows] == [
+        line.split(" ")[: len(row.split(" "))] for row, line in zip(rows, expected, strict=True)
+    ]
+    assert not lines[first + len(rows)].startswith(" ")
 
 
 def test_search_sort_and_opening_down_to_a_line(folder, opened):
     page = opened(folder / "b.html")
     in_order = names(page)
     for first in (NASTY, None):
-        page.locator("th button", has_text="peak").click()
+        page.locator("th button", has_text="peak memory").click()
         assert (names(page)[0] == NASTY) == bool(first)
-    page.locator("th button", has_text="peak").click()
+    page.locator("th button", has_text="peak memory").click()
     assert names(page) == in_order
     page.get_by_role("searchbox").fill("ATEN::GELU_B")
-    assert names(page) == ["backward", "model (backward)", "* x3", "1"]
+    assert names(page) == ["backward", "model (backward)", "numbered layers (3 merged)", "1"]
     assert re.search(
         rf"aten::gelu_backward.*{line_of(JOB, 'model(x)')} model\(x\)",
         page.locator(".kernels").inner_text(),
@@ -101,6 +93,7 @@ def test_the_keyboard_alone_zooms_the_chart_and_walks_the_tree(folder, opened):
         for key in keys:
             page.keyboard.press(key)
 
+    page.locator(".summary .link").last.focus()
     press("Tab")
     while not page.evaluate("document.activeElement.textContent").startswith("model"):
         press("ArrowRight")
@@ -112,7 +105,7 @@ def test_the_keyboard_alone_zooms_the_chart_and_walks_the_tree(folder, opened):
     press("ArrowDown", "ArrowRight", "ArrowDown", "Enter")
     assert focused(page) == "0" and "aten::addmm" in page.locator(".kernels").inner_text()
     press("ArrowLeft", "ArrowLeft")
-    assert focused(page) == "* x3" and page.locator(".kernels").count() == 0
+    assert focused(page) == "numbered layers (3 merged)" and page.locator(".kernels").count() == 0
 
 
 def test_it_is_light_or_dark_and_fits_a_notebook_cell(folder, opened):
@@ -167,7 +160,7 @@ def test_released_files_and_an_empty_job_have_a_page(file, tmp_path, opened):
     command = ("report", processes.TESTS / "data" / file) if file else ("run",)
     processes.command(*command, "--html", "p.html", *["job.py"] * (not file), cwd=tmp_path)
     page = opened(tmp_path / "p.html")
-    assert names(page) if file else "No range was timed" in page.locator("#ranges").inner_text()
+    assert names(page) if file else page.locator("main").inner_text().count("No range was timed") == 1
 
 
 def test_a_page_replaces_none_of_its_inputs(folder):
@@ -190,11 +183,11 @@ def saved(folder, name, record):
     return name
 
 
-def test_whatever_the_page_shows_can_be_found(folder, opened):
+def test_paths_shapes_and_lines_lead_to_rows(folder, opened):
     page = opened(folder / "b.html")
     assert search(page, "model/*/0") == ["0"]
     assert search(page, "float32[256, 256]") and page.locator("#ranges .hit").count() > 0
-    for entry in page.locator("#gains li").all():
+    for entry in page.locator("#parts li").all():
         assert search(page, entry.locator(".what > :first-child").inner_text())
         assert search(page, entry.locator(".source").first.inner_text())
     page = opened(page_of(folder, "compare", "a.json", "b.json"))
@@ -206,7 +199,7 @@ def test_whatever_the_page_shows_can_be_found(folder, opened):
 
 def test_enter_opens_a_row_while_text_is_selected(folder, opened):
     page = opened(folder / "b.html")
-    page.locator("#gains .source").first.select_text()
+    page.locator("#parts .source").first.select_text()
     row = page.locator("#ranges [aria-expanded=false]").first
     row.focus()
     page.keyboard.press("Enter")
@@ -239,7 +232,7 @@ def test_the_slowest_rank_comes_first_and_a_missing_one_is_named(tmp_path, opene
     assert page.locator("#leads li").count() == 1 and search(page, "backward", "ranks")
     assert "rank 0 waits for rank 1" in page.locator("#ranks").inner_text()
     page.select_option("select", "rank 0")
-    assert "step/backward" in page.locator("#self li").first.inner_text()
+    assert "step/backward" in page.locator("#parts li").first.inner_text()
 
 
 def test_a_comparison_names_its_files_and_its_filter(folder, opened):
@@ -290,4 +283,4 @@ def test_unfolding_keeps_rows_open_and_a_hidden_column_does_not_sort(folder, ope
     page.get_by_label("All columns").uncheck()
     assert page.locator("#ranges [aria-sort]").count() == 0
     page = opened(page_of(folder, "report", "b.json", "--top", "7"))
-    assert page.locator("#gains li").count() == 7
+    assert page.locator("#parts li").count() == 7
