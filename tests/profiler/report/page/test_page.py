@@ -33,7 +33,9 @@ def test_it_opens_on_the_answer_and_users_text_stays_text(folder, opened):
     assert sections(page) == ["step", "parts", "peak", "ranges", "roofline", "memory", "run"]
     for first in (page.locator("#parts li").first, page.locator("#peak li").nth(1)):
         assert first.bounding_box()["y"] < 600 and NASTY in first.locator(".what > :first-child").inner_text()
-        assert first.locator(".source").inner_text().startswith(f"{line_of(JOB, 'x.repeat')} x = x.repeat")
+        assert (
+            first.locator(".source").last.inner_text().startswith(f"{line_of(JOB, 'x.repeat')} x = x.repeat")
+        )
     assert page.locator("img").count() == 0 and page.locator("#roofline circle").count() == 2
 
 
@@ -227,7 +229,7 @@ def test_the_slowest_rank_comes_first_and_a_missing_one_is_named(tmp_path, opene
         )
 
     page = opened(page_of(tmp_path, "report", rank(0, 1), rank(1, 9)))
-    assert page.locator(".summary").first.inner_text() == "There is no record of rank 2."
+    assert page.locator(".summary li").first.inner_text() == "There is no record of rank 2."
     assert page.locator("option").all_inner_texts() == ["rank 1, the slowest", "rank 0"]
     assert page.locator("#leads li").count() == 1 and search(page, "backward", "ranks")
     assert "rank 0 waits for rank 1" in page.locator("#ranks").inner_text()

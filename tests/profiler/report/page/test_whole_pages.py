@@ -47,8 +47,8 @@ SEARCH = """(box, text) => {
 }"""
 TEXTS = """main => {
     const walker = document.createTreeWalker(main, NodeFilter.SHOW_TEXT), texts = [];
-    while (walker.nextNode()) if (walker.currentNode.parentNode.checkVisibility()) texts.push(walker.currentNode.data);
-    const wholes = main.querySelectorAll(".source, .link, .name, .summary li > span, .notes li, .headline, .caption");
+    for (let node; (node = walker.nextNode()); ) if (node.parentNode.checkVisibility()) texts.push(node.data);
+    const wholes = main.querySelectorAll(".source, .link, .name, li > span, .notes li, .headline, .caption");
     return [...new Set([...texts, ...[...wholes].map(each => each.textContent)])].filter(each => each.trim());
 }"""
 
@@ -150,7 +150,8 @@ def test_each_link_opens_one_marked_row_with_its_lines(kind, pages, opened):
                 return above !== row;
             });
             const isShown = promised.every(each => lines(row.nextElementSibling).includes(each));
-            return [row.ariaSelected, table.querySelectorAll("[aria-selected]").length, others.length, isShown];
+            const marked = table.querySelectorAll("[aria-selected]");
+            return [row.ariaSelected, marked.length, others.length, isShown];
         })"""
     )
     assert results and results == [["true", 1, 0, True]] * len(results)
@@ -214,7 +215,8 @@ def test_the_roofline_marks_lower_bounds_and_numbers_dots_that_overlap(pages, op
     page = opened(pages["costs"])
     page.evaluate(
         """() => {
-            const point = (index) => ({ name: `r${index}`, place: [0], time: 1, flops: 1e9, bytes: 1e8, lacksFlops: !index });
+            const alike = { place: [0], time: 1, flops: 1e9, bytes: 1e8 };
+            const point = (index) => ({ ...alike, name: `r${index}`, lacksFlops: !index });
             const chart = roofline({ points: [0, 1, 2, 3, 4].map(point), peaks: {} });
             document.querySelector("#roofline").replaceChildren(element("div", {}, chart));
         }"""
@@ -232,7 +234,8 @@ def test_a_right_to_left_name_leaves_the_sentence_in_order(tmp_path, opened):
     page = opened(written(tmp_path / "p.html", record_of_steps({f"{name}/{name}": 9, "net": 1})))
     lefts = page.locator(".summary li").first.evaluate(
         """item => {
-            const walker = document.createTreeWalker(item, NodeFilter.SHOW_TEXT), range = new Range(), lefts = [];
+            const walker = document.createTreeWalker(item, NodeFilter.SHOW_TEXT);
+            const range = new Range(), lefts = [];
             while (walker.nextNode()) {
                 range.selectNode(walker.currentNode);
                 if (walker.currentNode.data) lefts.push(range.getBoundingClientRect().left);
