@@ -196,10 +196,11 @@ class Tree {
 
   rowOf(node, depth, isOpen) {
     const canOpen = Boolean(node.inside?.length || node.kernels);
+    const [stem, merged] = node.name.split(/( \([\d,]+ merged\))$/);
     const name = element(
       "th",
       { scope: "row", style: `--depth: ${depth}`, title: node.name },
-      element("span", { class: this.matches.has(node) ? "name match" : "name" }, element("bdi", { dir: "ltr" }, node.name)),
+      element("span", { class: this.matches.has(node) ? "name match" : "name" }, element("bdi", { dir: "ltr" }, stem, merged && element("span", { class: "merged" }, merged))),
       node.spread && spreadBar(node.spread),
       node.marks?.map((mark) => element("span", { class: "mark" }, mark)),
     );

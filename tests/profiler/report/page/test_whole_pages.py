@@ -299,6 +299,17 @@ def test_work_that_has_moved_to_a_mixed_row_is_not_faster(tmp_path, opened):
     assert "some of its work is in a mixed row" in page.locator(".notes").first.inner_text()
 
 
+def test_a_folded_row_is_not_faster_for_a_layer_that_was_fused_whole(tmp_path, opened):
+    eager = {f"net/{number}/{number}.{name}": 2 for number in (0, 1) for name in ("norm", "mlp")}
+    compiled = {path: time for path, time in eager.items() if not path.endswith("1.norm")}
+    kinds = {"mixed: 0 + 1.norm": mixed("0", "1.norm")}
+    after = record_of_steps(compiled | {"net/mixed: 0 + 1.norm": 2}, kinds=kinds)
+    page = opened(compared(tmp_path, record_of_steps(eager), after))
+    rows_found(page, "norm")
+    row = page.locator("#changes tr", has=page.get_by_text("norm", exact=True))
+    assert row.locator("[data-verdict]").inner_text() == "partly fused"
+
+
 def test_each_verdict_agrees_with_its_ratio(tmp_path, opened):
     before = {"spike": 2, "calm": lambda step: 900 if step == 7 else 1, "up": 1, "down": 2}
     after = {"spike": lambda step: 900 if step == 7 else 1, "calm": 2, "up": 2, "down": 1}
