@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ...kinds import WHOLE_STEP, RangePath, suffix_of
@@ -129,8 +129,8 @@ class Comparison:
         self.like_steps = LikeSteps(before.step_log, after.step_log)
         self._a = _Side(before, self.unit.count_before, after, self.unit.count_after)
         self._b = _Side(after, self.unit.count_after, before, self.unit.count_before)
-        self._fused = {path for path, _ in _fusions(before) ^ _fusions(after)}
         self._either = self._b.rows | self._a.rows
+        self._fused = {path for path, _ in _fusions(before, self._either) ^ _fusions(after, self._either)}
         self._folding = Folding([self._either[path] for path in in_tree_order(self._either)])
         self.whole = self._whole_step()
         for top in self.whole.inside:
@@ -285,8 +285,8 @@ def _without_shapes(record: Record) -> Record:
     return dataclasses.replace(record, rows=regroup(rows, new_paths.__getitem__))
 
 
-def _fusions(record: Record) -> set[tuple[RangePath, RangePath]]:
-    """Each range that has lost work to a mixed row, with that row."""
+def _fusions(record: Record, paths: Iterable[RangePath]) -> set[tuple[RangePath, RangePath]]:
+    """Return each of these ranges that has lost some or all of its work to a mixed row, with that row."""
     mixed_rows: dict[tuple[RangePath, str], RangePath] = {}
     for row in record.rows:
         if row.kind == "mixed":
@@ -295,8 +295,8 @@ def _fusions(record: Record) -> set[tuple[RangePath, RangePath]]:
                 for module in itertools.accumulate(name.split("."), "{}.{}".format):
                     mixed_rows.setdefault((row.path[:-1], module + suffix_of(row.phase)), row.path)
     found = set()
-    for row in record.rows:
-        for depth in range(len(row.path)):
-            if mixed := mixed_rows.get((row.path[:depth], row.path[-1])):
-                found.add((row.path, mixed))
+    for path in paths:
+        for depth in range(len(path)):
+            if mixed := mixed_rows.get((path[:depth], path[-1])):
+                found.add((path, mixed))
     return found

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from ...kinds import suffix_of
 from ...util.tables import Cell, in_words, shortened, time_cell
 from . import notes, timeline_view
 from .changes import Change
@@ -35,13 +34,6 @@ class ComparisonView:
         """``counts`` tells why a row has changed."""
         self._comparison, self._counts = comparison, counts
         self._nodes: dict[Change, Node] = {}
-        self._mixed_in_b = {
-            name
-            for row in comparison.after.rows
-            if row.kind == "mixed"
-            for part in row.parts
-            for name in part
-        }
 
     def section(self, top: int) -> Section:
         whole = self._comparison.whole
@@ -69,7 +61,7 @@ class ComparisonView:
         return Section(blocks, headline=" ".join([*failures, self._headline()]), summary=summary)
 
     def _node(self, change: Change, *, is_a_member: bool = False) -> Node:
-        cells = _cells(change, self._verdict(change))
+        cells = _cells(change)
         if self._counts is not None:
             cells.append(Cell(self._why(change)))
         inside = [self._node(member, is_a_member=True) for member in change.standing_out]
@@ -80,15 +72,6 @@ class ComparisonView:
             change.name, change.path, cells, abs(change.rise), inside, aliases=sorted(aliases - {change.path})
         )
         return self._nodes[change]
-
-    def _verdict(self, change: Change) -> str:
-        """A folded row is no faster for a layer that has gone wholly into a mixed row."""
-        gone = (member.rows[0][-1] for member in change.members if member.after is None)
-        if change.verdict == "faster" and any(
-            name.removesuffix(suffix_of("backward")) in self._mixed_in_b for name in gone
-        ):
-            return "partly fused"
-        return change.verdict
 
     def _why(self, change: Change) -> str:
         return "" if self._counts is None or change.is_fused else self._counts.reason(change.rows)
@@ -103,9 +86,7 @@ class ComparisonView:
 
     def _largest_changes(self, ranked: Sequence[Change], top: int) -> Ranking:
         changed = [
-            each
-            for each in ranked
-            if self._verdict(each) not in ("within noise", "partly fused") and each.own_rise
+            each for each in ranked if each.verdict not in ("within noise", "partly fused") and each.own_rise
         ]
         entries = []
         for change in changed[:top]:
@@ -151,7 +132,7 @@ class ComparisonView:
             yield "The rows are by different clocks."
 
 
-def _cells(change: Change, verdict: str) -> list[Cell]:
+def _cells(change: Change) -> list[Cell]:
     before = None if change.before is None else change.before.shown
     after = None if change.after is None else change.after.shown
 
@@ -164,5 +145,5 @@ def _cells(change: Change, verdict: str) -> list[Cell]:
         Cell(f"{after / before:.3f}", after / before) if before and after is not None else Cell("-"),
         for_a_call(before, change.calls_before),
         for_a_call(after, change.calls_after),
-        Cell("" if change.is_remainder else verdict),
+        Cell("" if change.is_remainder else change.verdict),
     ]
