@@ -102,10 +102,10 @@ def test_compiled_flex_attention_skips_the_blocks_that_its_mask_hides():
 
 
 def test_formulas_of_ops_that_only_a_gpu_has():
-    def tensor(*shape, dtype=torch.float8_e4m3fn):
+    def tensor(*shape, dtype="float8_e4m3fn"):
         return Argument(shape, None, dtype)
 
-    scaled = {"self": tensor(32, 16), "mat2": tensor(16, 8), "scale_a": tensor(dtype=torch.float32)}
+    scaled = {"self": tensor(32, 16), "mat2": tensor(16, 8), "scale_a": tensor(dtype="float32")}
     assert op_flops.flops_of("aten::_scaled_mm", scaled) == 2 * 32 * 16 * 8
     layer = {"input": tensor(10, 2, 16), "weight": (tensor(128, 16), tensor(128, 32), tensor(128))}
     assert op_flops.flops_of("aten::_cudnn_rnn", layer) == 2 * 20 * 128 * 48

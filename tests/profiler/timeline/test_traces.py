@@ -111,10 +111,10 @@ def test_the_commands_take_a_trace(saved, tmp_path, capsys):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('{"traceEvents": [{"ph": "X", "cat": "cpu_op", "ts": 1', "no op, kernel or annotation"),
+        ('{"traceEvents": [{"ph": "X", "cat": "cpu_op", "ts": 1', "no op, kernel or range"),
         ('{"traceEvents": [{"ph": "X", "cat": oops}, {"ph": "X"}]}', "damaged"),
         ('{"traceEvents": [{"ph": "X", "cat": "cpu_op", "ts": "soon", "dur": 1}]}', "damaged"),
-        ('{"traceEvents": []}', "no op, kernel or annotation"),
+        ('{"traceEvents": []}', "no op, kernel or range"),
     ],
 )
 def test_a_bad_trace_names_its_cause(tmp_path, text, cause):

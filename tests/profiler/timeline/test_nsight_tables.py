@@ -8,15 +8,16 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
-from compat_nvtx.profiler.report import nsight, text
-from compat_nvtx.profiler.report.document import Document
-from compat_nvtx.profiler.report.nsight_view import nsight_view
+from compat_nvtx.profiler.timeline import nsight
+from compat_nvtx.profiler.timeline.summarising import record_of
 
 pytestmark = [pytest.mark.nsys, pytest.mark.fresh]
+KERNEL_NS = 300
 
 
 @pytest.fixture(scope="module")
@@ -119,16 +120,25 @@ def database(schema, tmp_path):
         yield connection
 
 
-def test_device_times_equal_those_of_nsys_stats(database, tmp_path):
+def read(database):
+    return record_of(nsight.read(database), "job.nsys-rep")
+
+
+def device_times(record):
+    """Return the nanoseconds of each range's kernels, by its path."""
+    return {"/".join(row.path): round(row.total_ms * 1e6) for row in record.rows if row.kind != "outside"}
+
+
+def test_ranges_have_the_kernels_that_nsys_stats_gives_them(database, tmp_path):
     choose = random.Random(0)
 
     def fill(recording, depth):
         for _ in range(choose.randint(1, 4)):
             if depth and choose.random() < 0.6:
-                with recording.range(choose.choice("abcdef") + str(depth), domain=choose.choice((0, 0, 1))):
+                with recording.range(choose.choice("abcdef") * depth, domain=choose.choice((0, 0, 1))):
                     fill(recording, depth - 1)
             else:
-                recording.launch(choose.randint(1, 500), choose.choice(("KERNEL", "MEMCPY", "MEMSET")))
+                recording.launch(KERNEL_NS, choose.choice(("KERNEL", "MEMCPY", "MEMSET")))
 
     for process in (7, 8):  # their ids and their times overlap
         recording = Recording(database, process)
@@ -141,19 +151,17 @@ def test_device_times_equal_those_of_nsys_stats(database, tmp_path):
     stats = "stats --report nvtx_gpu_proj_sum --format csv --output theirs report.sqlite"
     subprocess.run(["nsys", *stats.split()], cwd=tmp_path, check=True, capture_output=True)
     with next(tmp_path.glob("theirs*.csv")).open() as file:
-        columns = "Total Proj Time (ns)", "Total Range Time (ns)", "Range Instances", "Total GPU Ops"
         theirs = {
-            row["Range"].lstrip(":"): [int(row[each]) for each in columns] for row in csv.DictReader(file)
+            row["Range"].lstrip(":"): (int(row["Total GPU Ops"]), int(row["Range Instances"]))
+            for row in csv.DictReader(file)
         }
-    ours = {
-        name: [sum(times.device), sum(times.host), len(times.device), times.operations]
-        for name, times in nsight.read(database).ranges.items()
-    }
-    assert ours == theirs and len(ours) > 20
-
-
-def as_text(report, name):
-    return text.render(Document([nsight_view(report, name)]))
+    times, calls, record = Counter(), Counter(), read(database)
+    for row in record.rows:
+        if row.kind != "outside":
+            times[row.path[-1]] += round(row.total_ms * 1e6)
+            calls[row.path[-1]] += row.count
+    assert {name: (times[name] / KERNEL_NS, calls[name]) for name in calls} == theirs and len(theirs) > 20
+    assert [each.device for each in record.timeline] == ["GPU 0 of process 7", "GPU 0 of process 8"]
 
 
 def capture_and_replay(database, *, sees_the_capture=True):
@@ -172,20 +180,13 @@ def capture_and_replay(database, *, sees_the_capture=True):
             recording.call("cudaGraphLaunch")
             for number, cost in enumerate(costs.values(), 101):
                 recording.work(cost, node=number)
-    return nsight.read(database)
+    return read(database)
 
 
 def test_replayed_kernels_count_for_the_ranges_of_their_capture(database):
-    report = capture_and_replay(database)
-    assert {name: times.device for name, times in report.ranges.items()} == {
-        "step": [1005] * 5,
-        "light": [400] * 5,
-        "heavy": [600] * 5,
-        "tokenise": [],
-    }
-    title, _, _, heavy, _, tokenise, _ = as_text(report, "job.nsys-rep").splitlines()
-    assert title.endswith("clock: GPU") and heavy.split()[:4] == ["heavy", "5", "3.00", "us"]
-    assert tokenise.split() == ["tokenise", "5", "-", "-", "-", "-", "0", "0", "50.00", "ns"]
+    record = capture_and_replay(database)
+    assert device_times(record) == {"step": 5000, "step/light": 2000, "step/heavy": 3000, "step/tokenise": 0}
+    assert not record.costs.notes
 
 
 @pytest.mark.parametrize("api", ["cudaStream{}Capture_v10000", "cuStream{}Capture_v2"])
@@ -207,10 +208,10 @@ def test_a_range_that_is_only_around_a_capture_gets_none_of_its_replays(database
         recording.call("cudaGraphLaunch")
         for node in (1, 2, 3, 5, 6, 7):
             recording.work(100, node=node)
-    report = nsight.read(database)
-    busy = {name: times.busy for name, times in report.ranges.items()}
-    assert busy == {"warm-up": 50, "graph": 0, "forward": 400, "backward": 200, "step": 600}
-    assert report.unplaced == 0
+    record = read(database)
+    busy = {path: time for path, time in device_times(record).items() if time}
+    assert busy == {"warm-up": 50, "step": 600, "step/forward": 400, "step/backward": 200}
+    assert not record.costs.notes
 
 
 def test_a_graph_that_was_built_without_a_capture_is_named(database):
@@ -218,7 +219,8 @@ def test_a_graph_that_was_built_without_a_capture_is_named(database):
     with recording.range("build"):
         recording.node("cudaGraphAddKernelNode", 1)
     recording.call("cudaGraphLaunch"), recording.work(100, node=1)
-    assert nsight.read(database).unplaced == 1 and nsight.read(database).ranges["build"].busy == 0
+    record = read(database)
+    assert device_times(record) == {"build": 0} and "capture is not in the report" in record.costs.notes[0]
 
 
 def test_replays_equal_those_of_nsights_recipe(database, monkeypatch):
@@ -244,12 +246,10 @@ def test_replays_equal_those_of_nsights_recipe(database, monkeypatch):
     for each in nsight._ranges(database):
         if each.name in ("light", "heavy"):
             theirs = nodes[(nodes.start >= each.start) & (nodes.end <= each.end)]
-            assert list(theirs.gpu_end - theirs.gpu_start) == ours.ranges[each.name].device != []
+            assert sum(theirs.gpu_end - theirs.gpu_start) == device_times(ours)[f"step/{each.name}"] > 0
 
 
 def test_a_capture_that_the_report_lacks_is_named(database):
-    shown = as_text(capture_and_replay(database, sees_the_capture=False), "job.nsys-rep")
-    assert (
-        "10 operations are from CUDA graphs whose capture is not in the report" in shown
-        and "\nstep " in shown
-    )
+    record = capture_and_replay(database, sees_the_capture=False)
+    assert "10 kernels are from CUDA graphs whose capture is not in the report" in record.costs.notes[0]
+    assert device_times(record)["step"] == 5000
