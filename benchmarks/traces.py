@@ -146,7 +146,10 @@ def main():
     for size in options.sizes:
         with tempfile.TemporaryDirectory() as folder:
             write_trace(trace := Path(folder, "trace.json"), size)
-            commands = [sys.executable, "-m", "compat_nvtx", "report", trace], [options.peer_python, PEER, folder]
+            commands = (
+                [sys.executable, "-m", "compat_nvtx", "report", trace],
+                [options.peer_python, PEER, folder],
+            )
             runs = [[*cost_of(commands[0]), *cost_of(commands[1])] for _ in range(options.repeats)]
             ours, our_peak, theirs, their_peak = map(statistics.median, zip(*runs, strict=True))
             print(

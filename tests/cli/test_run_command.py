@@ -86,17 +86,19 @@ STEPS = PROGRAMS / "numbered_steps.py"
 @pytest.mark.nsys
 def test_steps_limit_the_table_the_trace_and_the_capture(tmp_path):
     copy_program(STEPS, tmp_path)
-    options = ["--nsys", "--steps", "10:12", "--json", "t.json", "--trace", "trace.json"]
+    options = ["--nsys", "--steps", "10:12", "--json", "t.json", "--html", "t.html", "--trace", "trace.json"]
     done = processes.command("run", *options, "job.py", cwd=tmp_path, status=3)
     expected = [
         f"step {step}{inner}" for step in (10, 11) for inner in ("", "/inner")[: 1 + (TORCH >= (2, 6))]
     ]
-    assert counts(tmp_path / "t.json") == {"train": 0} | {f"train/{path}": 1 for path in expected}
+    assert counts(tmp_path / "t.json") == dict.fromkeys([*expected, "(outside ranges)"], 1)
+    assert counts(tmp_path / "t.json") == counts(tmp_path / "job.nsys-rep")
+    assert "step 10" in (tmp_path / "t.html").read_text()
     assert len(json.loads((tmp_path / "trace.json").read_text())["traceEvents"]) == 1 + len(expected)
     with nsys.export(tmp_path / "job.nsys-rep") as database:
         assert paths(event for event in nsys.read_events(database) if event.kind == PUSH_POP) == expected
-    table = done.stderr.partition("Nsight Systems, job.nsys-rep")[2]
-    assert "\nstep 10 " in table and "step 12" not in table and "compat_nvtx_steps" not in table
+    table = done.stderr.partition("Nsight Systems, in job.nsys-rep")[2]
+    assert re.search(r"^step \* +2 ", table, re.M) and "compat_nvtx_steps" not in table
 
 
 @pytest.mark.parametrize(
@@ -119,5 +121,6 @@ def test_bad_input_is_refused_before_the_job_starts(tmp_path, arguments, complai
 def test_nsys_captures_the_steps_of_an_unedited_job(tmp_path):
     options = ["--auto", "--nsys", "--steps", "3:5", processes.ROOT / "examples" / "train.py"]
     done = processes.run("-m", "compat_nvtx", "run", *options, cwd=tmp_path, from_scratch=True)
-    table = done.stderr.partition("Nsight Systems, train.nsys-rep")[2]
+    table = done.stderr.partition("Nsight Systems, in train.nsys-rep")[2]
     assert all(re.search(rf"^{name} +2 ", table, re.M) for name in ("data loading", "backward", "optimizer"))
+    assert "FLOPs" not in table and "Bound by the host" not in table  # it has seen no op

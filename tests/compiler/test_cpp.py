@@ -94,7 +94,7 @@ def test_the_tables_of_a_program_that_runs_a_package(recorded, package, tmp_path
     options = ["--nsys"] * bool(shutil.which("nsys"))
     stderr = processes.command("run", *options, "job.py", package, "nvtx", cwd=tmp_path).stderr
     assert "cannot see inside a package" in stderr and "No range was timed" not in stderr
-    assert not options or "\nscores " in stderr.partition("Nsight Systems, ")[2]
+    assert not options or " scores " in stderr.partition("Nsight Systems, ")[2].replace("\n", " ")
 
 
 class Small(torch.nn.Module):

@@ -364,8 +364,8 @@ def test_the_table_of_nsight_systems(device, tmp_path):
     table = processes.command("run", "--nsys", "job.py", device, cwd=tmp_path).stderr.partition(
         "Nsight Systems, "
     )[2]
-    assert f"clock: {'GPU' if ON_GPU else 'CPU'}" in table
-    assert re.findall(r"^(?:first|second) +(\d+)", table, re.M) == ["10", "10"]
+    assert f"clock: {'sums of kernels' if ON_GPU else 'CPU'}" in table
+    assert re.findall(r"^ *(?:first|second) +(\d+)", table, re.M) == ["3", "3", "7", "7"]
     assert (
         re.findall(r"^(?:warm-up|steady) +(\d+)", table, re.M) == ["1", "1"]
         and "not in the report" not in table

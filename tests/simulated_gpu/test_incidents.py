@@ -105,7 +105,11 @@ def test_while_off_a_stage_timer_patches_only_captures_and_only_on_cuda():
 
 
 @pytest.mark.nsys
-@pytest.mark.parametrize(("options", "events"), [((), 0), (("--json", "t.json"), 2)], ids=["alone", "a file"])
+@pytest.mark.parametrize(
+    ("options", "events"),
+    [((), 0), (("--json", "t.json"), 0), (("--trace", "t.json"), 2)],
+    ids=["alone", "its record", "the job's trace"],
+)
 def test_nsys_records_no_cuda_events_unless_a_file_needs_them(options, events, tmp_path):
     done = processes.command("run", "--nsys", *options, JOBS, "that_counts_its_events", cwd=tmp_path)
     assert f"events: {events}" in done.stdout

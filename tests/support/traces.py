@@ -30,7 +30,9 @@ class MadeTrace:
     def function(self, name, start, length):
         self.span("python_function", name, start, length)
 
-    def launch(self, at, *kernels, op=None, call="cudaLaunchKernel", takes=0.01, thread=7, device=0, **details):
+    def launch(
+        self, at, *kernels, op=None, call="cudaLaunchKernel", takes=0.01, thread=7, device=0, **details
+    ):
         """Each kernel is a name, a start and a length. With none, it is only a call of the API."""
         number = next(self._ids)
         if op:

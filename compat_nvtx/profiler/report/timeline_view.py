@@ -65,6 +65,9 @@ class TimelineView:
     def _share(self, time: float) -> str:
         return f"{time / (self._timeline.step_ms or 1):.0%}"
 
+    def _in_range(self, path: RangePath) -> str:
+        return f" in {shortened(self._name_at(path), _NAME_WIDTH)}" if path else ""
+
     def advice(self) -> Iterator[Statement]:
         if self.largest_part == "idle":
             yield from self.of_idle_time("Look first at the idle time")
@@ -77,7 +80,9 @@ class TimelineView:
             yield Statement(f"{text}: {', and '.join(names)}.")
         else:
             share = self._share(self._timeline.split()[self.largest_part])
-            most = "".join(f", mostly {kernel_name(kernel.name)}" for kernel in kernels[:1])
+            most = "".join(
+                f", mostly {kernel_name(kernel.name)}{self._in_range(kernel.path)}" for kernel in kernels[:1]
+            )
             yield Statement(
                 f"Look first at the {self.largest_part} that no compute hides: {share} of the step{most}."
             )
@@ -100,7 +105,7 @@ class TimelineView:
                     " torch.compile, or replay them as a CUDA graph"
                 )
             elif path:
-                text += f" in {shortened(self._name_at(path), _NAME_WIDTH)}"
+                text += self._in_range(path)
             elif cause == "host" and source is None:
                 text += " outside all ranges"
             yield Statement(f"{text}.", [source] if source and cause != "launches" else [])
@@ -108,7 +113,7 @@ class TimelineView:
         for site in timeline.syncs[:1]:
             if site.idle_ms >= _WORTH_SAYING * timeline.step_ms:
                 share = self._share(site.idle_ms)
-                where = f" in {shortened(self._name_at(site.path), _NAME_WIDTH)}" if site.path else ""
+                where = self._in_range(site.path)
                 text = f"A sync ({site.op}{where}) holds the host back, which explains {share} of the step."
                 yield Statement(text, [site.source] if site.source else [])
 
@@ -242,7 +247,8 @@ def straggler(timelines: Mapping[str, DeviceTimeline]) -> Straggler | None:
                 caused[late] += (sum(times) - len(times) * min(times)) / (len(times) - 1)
             last[late] += 1
     for name, wait in caused.largest(1):
-        timeline = timelines[name]
-        if wait / timeline.steps > _WORTH_SAYING * timeline.step_ms and last[name] > last.total() / 2:
-            return Straggler(name, wait / timeline.steps, last[name], last.total())
+        timeline, total = timelines[name], last.total()
+        in_a_step = wait / (total - 1) * total / timeline.steps  # the first counts as a mean one
+        if in_a_step > _WORTH_SAYING * timeline.step_ms and last[name] > total / 2:
+            return Straggler(name, in_a_step, last[name], total)
     return None

@@ -35,6 +35,10 @@ class _Summary:
         first = next(iter(self._analyses.values()), None)
         self._step_times = self._on_host if first is None else first.step_times()
         self._steps = len(self._step_times)
+        self._has_costs = bool(trace.device_events or trace.notes or trace.is_cut_off) or any(
+            isinstance(item, Op) for items in trace.threads.values() for item in items
+        )
+        """Nsight's report of a job on a CPU has only ranges. What ran in them is unknown, and not nothing."""
 
     def _span_on_the_host(self) -> int:
         items = [item for items in self._trace.threads.values() for item in items]
@@ -82,7 +86,7 @@ class _Summary:
             whole_step=whole_step if trace.steps or timeline else None,
             step_log=tuple(map(Step, range(self._steps), times)) if trace.steps else (),
             origin=Origin(script=title, device=board or None, is_a_trace=True),
-            costs=costs,
+            costs=costs if self._has_costs else None,
             timeline=timeline,
         )
 
@@ -93,6 +97,8 @@ class _Summary:
         )
 
     def _with_costs(self, row: Row, accounts: Sequence[CallCosts]) -> Row:
+        if not self._has_costs:
+            return row
         costs = average(accounts, row.count, self._memory_of, can_be_changed=lambda _: True)
         if self._memory_of not in self._walk.levels.kinds() or row.kind == "outside":
             costs = costs._replace(peak_bytes=None, kept_bytes=None)

@@ -62,7 +62,9 @@ def busy():
 def trace(step):
     plan = torch.profiler.schedule(wait=0, warmup=1, active=3, repeat=1)
     with torch.profiler.profile(
-        schedule=plan, with_stack=True, on_trace_ready=lambda p: p.export_chrome_trace(f"{step.__name__}.json")
+        schedule=plan,
+        with_stack=True,
+        on_trace_ready=lambda p: p.export_chrome_trace(f"{step.__name__}.json"),
     ) as profiler:
         for _ in range(4):
             step()

@@ -5,7 +5,8 @@ import pytest
 from compat_nvtx.profiler.ops import schemas
 
 COMMON = """mm bmm addmm baddbmm linear matmul convolution convolution_backward relu gelu silu tanh add_ mul
-    _softmax native_layer_norm native_batch_norm embedding cat copy_ view t transpose sum index_select""".split()
+    _softmax native_layer_norm native_batch_norm embedding cat copy_ view t transpose sum
+    index_select""".split()
 
 
 @pytest.mark.parametrize("name", COMMON)

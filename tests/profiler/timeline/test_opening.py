@@ -57,7 +57,8 @@ def test_a_bad_database_names_its_cause(command, tmp_path, damage, cause):
     with contextlib.closing(sqlite3.connect(path := tmp_path / "a job?.sqlite")) as database:
         database.executescript(
             "CREATE TABLE StringIds (id, value);"
-            "CREATE TABLE NVTX_EVENTS (eventType, start, end, globalTid, endGlobalTid, domainId, text, textId);"
+            "CREATE TABLE NVTX_EVENTS"
+            " (eventType, start, end, globalTid, endGlobalTid, domainId, text, textId);"
             "INSERT INTO NVTX_EVENTS VALUES (59, 10, 5000, 1, NULL, 0, 'work', NULL);"
         )
     assert "\nwork " in command("report", path)

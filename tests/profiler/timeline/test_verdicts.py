@@ -45,7 +45,7 @@ def test_only_what_compute_does_not_hide_is_advice(command, name, part, is_hidde
         trace.launch(now + 1.1, (name, now + 19.9, 80))
     said = opening(command("report", trace))
     assert (f"Look first at the {part}" in said) != is_hidden
-    assert not is_hidden or (f"{part} 0%" in said and name not in said and "exchange" not in said)
+    assert (f"{part} 0%" in said, f"{name} in exchange" not in said) == (is_hidden, is_hidden)
 
 
 def test_steps_that_are_named_by_their_batch_are_one_row(command):
@@ -95,7 +95,10 @@ def test_a_missing_rank_is_named(command):
 
 @pytest.mark.parametrize(
     ("after", "change"),
-    [({"loading": 45}, "idle rose by 40.00 ms."), ({"loading": 5, "compute": 30}, "compute rose by 20.00 ms.")],
+    [
+        ({"loading": 45}, "idle rose by 40.00 ms."),
+        ({"loading": 5, "compute": 30}, "compute rose by 20.00 ms."),
+    ],
 )
 def test_compare_judges_the_real_step_and_names_the_part(command, after, change):
     quick, slow = loading_job(5, steps=12), loading_job(**after, steps=12)
