@@ -66,6 +66,14 @@ def test_a_busy_gpu_is_not_said_to_idle(read):
     assert timeline.compute_ms == pytest.approx(200, rel=0.01) and "Look first at the top kernels" in opening
 
 
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_checkpointed_layer_gets_its_own_backward_work(traces, number):
+    """It has two matmuls forward and four backward, and at most two that are made again."""
+    rows = read_record(traces / "checkpointed.json").rows
+    flops = sum(row.flops for row in rows if len(row.path) == 1 and row.path[0].startswith(f"layer{number}"))
+    assert 6 <= flops / (2 * 256**3 * number**3) <= 8
+
+
 def test_a_live_job_says_how_busy_the_gpu_is_and_its_syncs_are_gated(tmp_path, capsys):
     for syncs in "1", "2":
         (tmp_path / syncs).mkdir()

@@ -1,11 +1,14 @@
 """Jobs that need a process of their own: for its contexts, its allocator's figures, or its end."""
 
+import os
+
 import pytest
 
-from compat_nvtx.profiler.live.costs.memory_history import MAX_PERIODS
+from compat_nvtx.profiler.live.step_log import MAX_LOGGED
 from compat_nvtx.profiler.record import storing
 from compat_nvtx.profiler.record.costs import Held
 from support import processes
+from support.program_files import programs_beside
 from support.versions import END_OF_CAPTURE, needs
 
 pytestmark = [pytest.mark.simulated, pytest.mark.modes("on"), pytest.mark.fresh]
@@ -78,7 +81,7 @@ def test_a_long_leak_has_its_size_and_few_levels(run):
     done, record = run("with_a_long_leak")
     memory = record.costs.memory
     assert (memory.growth.held.size, memory.peak.size) == (4096, int(done.stdout.split()[0]))
-    assert len(memory.over_the_run) <= MAX_PERIODS
+    assert len(memory.over_the_run) <= MAX_LOGGED + 1  # the peak can add one
 
 
 def test_the_last_report_gives_up_on_a_stuck_device(run):
@@ -104,13 +107,15 @@ def test_while_off_a_stage_timer_patches_only_captures_and_only_on_cuda():
     assert done.stdout == f"\nCUDAGraph.capture_begin CUDAGraph.{END_OF_CAPTURE}\n"
 
 
-@pytest.mark.nsys
 @pytest.mark.parametrize(
-    ("options", "events"),
-    [((), 0), (("--json", "t.json"), 0), (("--trace", "t.json"), 2)],
+    ("options", "events", "status"),
+    [((), 0, 0), (("--json", "t.json"), 0, 1), (("--trace", "t.json"), 2, 0)],
     ids=["alone", "its record", "the job's trace"],
 )
-def test_nsys_records_no_cuda_events_unless_a_file_needs_them(options, events, tmp_path):
-    done = processes.command("run", "--nsys", *options, JOBS, "that_counts_its_events", cwd=tmp_path)
-    assert f"events: {events}" in done.stdout
+def test_nsys_records_no_cuda_events_unless_a_file_needs_them(options, events, status, tmp_path):
+    """The stand-in for nsys writes no report, so a record of that is missing."""
+    path = f"{programs_beside(__file__)}{os.pathsep}{os.environ['PATH']}"
+    words = "run", "--nsys", *options, JOBS, "that_counts_its_events"
+    done = processes.command(*words, cwd=tmp_path, status=status, PATH=path)
+    assert f"events: {events}" in done.stdout and "Nsight Systems wrote no report" in done.stderr
     assert ("Work on CUDA is timed only" in done.stdout + done.stderr) == (not events)

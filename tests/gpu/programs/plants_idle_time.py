@@ -5,6 +5,7 @@ import time
 
 import torch
 from torch.profiler import record_function
+from torch.utils.checkpoint import checkpoint
 
 from support.simulated_gpu import control
 
@@ -59,11 +60,22 @@ def busy():
         control.launch(200)
 
 
+def checkpointed():
+    y = torch.ones(256, 256, device="cuda", requires_grad=True)
+    for number in 1, 2:
+        with torch.device("cuda"):
+            up, down = torch.nn.Linear(256, 256 * number**3), torch.nn.Linear(256 * number**3, 256)
+        with record_function(f"layer{number}"):
+            y = checkpoint(torch.nn.Sequential(up, torch.nn.GELU(), down), y, use_reentrant=False)
+    y.sum().backward()
+
+
 def trace(step):
     plan = torch.profiler.schedule(wait=0, warmup=1, active=3, repeat=1)
     with torch.profiler.profile(
         schedule=plan,
         with_stack=True,
+        record_shapes=step is checkpointed,
         on_trace_ready=lambda p: p.export_chrome_trace(f"{step.__name__}.json"),
     ) as profiler:
         for _ in range(4):
@@ -87,5 +99,5 @@ def train(syncs):
 if sys.argv[1:]:
     train(int(sys.argv[1]))
 else:
-    for each in (slow_loader, item, blocking_copy, tiny_kernels, busy):
+    for each in (slow_loader, item, blocking_copy, tiny_kernels, busy, checkpointed):
         trace(each)
