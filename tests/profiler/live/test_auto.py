@@ -6,6 +6,8 @@ import pytest
 
 from compat_nvtx import timing
 from compat_nvtx.profiler.record import storing
+from compat_nvtx.profiler.report.document import Options
+from compat_nvtx.profiler.report.overview import document_of
 from support import processes
 from support.program_files import copy_program, programs_beside
 from support.versions import inner_ranges, needs
@@ -47,7 +49,11 @@ def first_of_the_largest(table):
 )
 def test_what_is_planted_is_the_top_row(job, found, tmp_path):
     done, rows = run_auto(tmp_path, PLANTED, *job.split())
-    assert found in first_of_the_largest(done.stderr) and rows["(outside ranges)"].count == 6
+    # If recompiling leads, the report lists the compilations, and so the parts are taken from the whole one.
+    whole = document_of(storing.load(tmp_path / "t.json"), Options())
+    parts = next(block for block in whole.sections[0].blocks if getattr(block, "id", None) == "parts")
+    assert found.strip() in next(entry.name for entry in parts.entries if entry.name != "recompiling")
+    assert rows["(outside ranges)"].count == 6
     assert ("(recompute)" in done.stderr) == ("checkpointed" in job)
     assert ("h.1 is far slower" in done.stderr) or "loader" in job
     if "generate" in job:

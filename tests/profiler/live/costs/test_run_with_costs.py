@@ -142,9 +142,11 @@ def test_report_lists_kernels_from_the_file_alone(run, tmp_path):
         ("logits", "_logits", "At that moment", "model/lm_head"),
     ],
 )
-def test_a_planted_waste_comes_first_with_its_line(waste, text, title, entry, run):
+def test_a_planted_waste_comes_first_with_its_line(waste, text, title, entry, run, tmp_path):
     # They are given, since a busy machine would measure others.
     peaks = "--peak=bytes=1e11", "--peak=float32=1e12", "--peak=float64=1e12"
     table = run("planted_waste", "--auto", *peaks, arguments=[waste])[1]
+    if title != "Look first":
+        table = processes.command("report", "--unfold", "t.json", cwd=tmp_path).stdout
     first = "\n".join(table.partition(title)[2].splitlines()[:4])
     assert re.search(entry, first) and line_of(PROGRAMS / "planted_waste.py", text) in first
