@@ -9,6 +9,7 @@ import time
 
 import pytest
 
+from compat_nvtx.environment import TORCH
 from compat_nvtx.profiler.launcher import process_results as results
 from compat_nvtx.profiler.record import storing
 from support import processes
@@ -33,7 +34,9 @@ def test_growth_has_an_address_and_a_flat_job_has_none(run):
     record, report = run(LEAK, *COSTS)
     growth = record.costs.memory.growth
     assert (growth.held.path, growth.held.line) == (("model", "1"), line_of(LEAK, "total + "))
-    assert growth.is_held_by_a_graph and "grows by 1 MiB a step" in report and "detach()" in report
+    assert "grows by 1 MiB a step" in report
+    if TORCH >= (2, 11):  # earlier, a tensor that only a graph holds looks like one of Python's
+        assert growth.is_held_by_a_graph and "detach()" in report
     assert record.costs.memory.peak.size == pytest.approx(51 * MIB, rel=0.1)
     record, report = run(LEAK, *COSTS, arguments=["detached"])
     assert "grows" not in report and record.costs.memory.growth is None

@@ -17,6 +17,12 @@ def test_the_table_agrees_with_torch(name):
         return {(each.parameters, each.returns_a_new_tensor, each.is_composite) for each in overloads}
 
     installed, shipped = schemas.from_torch(f"aten::{name}"), schemas.from_the_table(f"aten::{name}")
+    # Old releases have overloads for named dimensions too.
+    installed = [
+        each
+        for each in installed
+        if not any(one.name.startswith("dim") and "str" in one.type for one in each.parameters)
+    ]
     assert installed and comparable(installed) <= comparable(shipped)
 
 
