@@ -87,9 +87,10 @@ def with_new_workers_in_each_epoch():
         load(10, num_workers=2)
 
 
-def rank(index, crash):
+def rank(index, crash, loaded):
     train(15, 0.1)
     load(1, num_workers=1, multiprocessing_context="fork")
+    loaded.wait()  # a loader's worker lives on for ever if its rank is ended just as it starts
     if index == 1 and crash == "signal":
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         os.kill(os.getpid(), signal.SIGSEGV)
@@ -99,7 +100,7 @@ def rank(index, crash):
 
 
 def spawned(crash=""):
-    torch.multiprocessing.spawn(rank, (crash,), nprocs=2)
+    torch.multiprocessing.spawn(rank, (crash, multiprocessing.get_context("spawn").Barrier(2)), nprocs=2)
 
 
 def that_uses_up_its_memory():
