@@ -3,6 +3,7 @@
 import io
 import sys
 import threading
+from string import ascii_lowercase
 
 import pytest
 import torch
@@ -93,7 +94,7 @@ def test_each_device_has_its_level_and_each_op_its_peak():
         return torch.empty(1 << 30, dtype=torch.uint8, device="cuda:0"), ones(1 << 30, device="cuda:1")
 
     row, table = measure(step)["two"], printed()
-    assert row.peak_bytes == 4 << 30 and "4 GiB on cuda:1" in table and "on cuda:0 is 1" in table
+    assert row.peak_bytes == 4 << 30 and "tensors: 4 GiB on cuda:1" in table and "on cuda:0: 1" in table
     peaks = {each.name: each.kind_of_peak for each in row.kernels if each.flops}
     assert peaks == {"aten::mm": "float32", "aten::convolution": "tf32"}
     assert "67 TFLOP/s in float32, 494 TFLOP/s in tf32" in table
@@ -190,7 +191,7 @@ def test_recomputed_nodes_are_not_taken_for_the_forward_passs(reentrant, tmp_pat
     def step(make_range):
         y = x
         for number, weight in enumerate(weights):
-            with make_range(f"layer{number}"):
+            with make_range(f"layer_{ascii_lowercase[number]}"):
                 y = checkpoint(first, y, weight, use_reentrant=reentrant)
         y.sum().backward()
 
@@ -214,7 +215,8 @@ def test_recomputed_nodes_are_not_taken_for_the_forward_passs(reentrant, tmp_pat
         step(R)
     for rows in (timing.read_json(tmp_path / "trace.json"), timing.report()):
         for number, weight in enumerate(weights):
-            flops = sum(row.flops for row in rows if len(row.path) == 1 and f"layer{number}" in row.path[0])
+            name = f"layer_{ascii_lowercase[number]}"
+            flops = sum(row.flops for row in rows if len(row.path) == 1 and name in row.path[0])
             assert flops / (2 * 64 * weight.numel()) in (
                 7,
                 8,
@@ -286,8 +288,10 @@ def test_flash_attention_that_is_called_directly():
 
 @needs("torch>=2.11", "earlier releases have no varlen_attn")
 def test_packed_sequences_have_unknown_flops():
+    from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.nn.attention.varlen import varlen_attn
 
     offsets, q = torch.tensor([0, 512, 576], dtype=torch.int32).cuda(), ones(576, 8, 64, dtype=torch.bfloat16)
     packed = R("packed")(lambda: varlen_attn(q, q, q, offsets, offsets, 512, 512, window_size=(-1, 0)))
-    assert measure(packed)["packed"].flops is None
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):  # the simulated GPU has no cuDNN
+        assert measure(packed)["packed"].flops is None

@@ -112,8 +112,9 @@ def test_a_child_on_another_stream_is_not_taken_off_its_parent(tmp_path):
         "layer/all_gather/copy": (508, 0),
         "layer/matmul": (9, 0),
     }
-    assert printed().splitlines()[-4].split() == ["70.0%", "21.00", "ms", "layer"]
-    assert printed().splitlines()[3].endswith("other stream")
+    lines = printed().splitlines()
+    assert any(line.split()[1:] == ["21.00", "ms", "layer"] for line in lines)
+    assert next(line for line in lines if line.startswith("  all_gather")).endswith("other stream")
     assert timing.read_json(timing.write_json(tmp_path / "t.json")) == timing.report()
 
 
@@ -138,11 +139,11 @@ def test_ranks_are_judged_with_the_work_beside_another_stream():
 
 def test_another_stream_is_not_taken_off_the_rest_of_a_step():
     (session := sessions.current).find_steps()
-    session.clock.begin_piece()
+    session.clock.begin_lap()
     with torch.cuda.stream(torch.cuda.Stream()), R("prefetch"):
         launch(4)
     R("model")(launch)(3), launch(7)
-    timing.step(), session.loop.gaps.sampler.stop()
+    timing.step(), session.loop.sampler.stop()
     assert [(row.kind, row.total_ms) for row in timing.report()][-1] == ("outside", 7)
 
 
@@ -178,7 +179,7 @@ def test_rows_and_files_have_the_hosts_time_too(spend, tmp_path):
         with R("tokenise"):
             spend(30)
     assert [(round(row.total_ms), round(row.host_ms)) for row in timing.report()] == [(200, 2), (0, 60)]
-    _, header, _, tokenise, *_ = printed().splitlines()
+    header, tokenise = (line for line in printed().splitlines() if line.startswith(("range ", "tokenise ")))
     assert header.split()[2:4] == ["total", "host"] and tokenise.split()[2:6] == ["0.00", "ns", "60.00", "ms"]
     assert timing.read_json(timing.write_json(tmp_path / "t.json")) == timing.report()
     with timing.write_csv(tmp_path / "t.csv").open(newline="", encoding="utf-8-sig") as file:

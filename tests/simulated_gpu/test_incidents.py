@@ -46,7 +46,7 @@ def test_kineto_prints_nothing_before_the_report(run):
 
 
 def test_if_cupti_refuses_the_report_says_so(run):
-    done, record = run("plain", SIM_CUPTI_ERROR="39")
+    done, record = run("plain", SIM_CUPTI_ERROR="39", KINETO_LOG_LEVEL="2")
     assert "Kernel times are missing: CUPTI has refused" in done.stderr
     assert "CUPTI_ERROR_MULTIPLE_SUBSCRIBERS" in done.stderr
     assert "stays attached" not in done.stderr and record.costs.step.flops == 4 * 256**3
@@ -69,7 +69,7 @@ def test_a_peak_between_two_readings_is_exact_and_outlasts_a_reset(run):
     done, record = run("with_a_rare_peak")
     memory = record.costs.memory
     assert (memory.peak.path, memory.peak.size) == (("evaluation",), int(done.stdout))
-    assert (memory.step, memory.margin, memory.growth) == (6, 0, None)
+    assert (memory.step, memory.is_lower_bound, memory.growth) == (6, False, None)
     assert [level.step for level in memory.over_the_run if level.highest > 300 * MIB] == [6]
 
 

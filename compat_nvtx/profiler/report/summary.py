@@ -161,6 +161,8 @@ def of_memory(costs: Costs, memory: Memory, name_at: Callable[[RangePath], str])
     if memory.during is not None:
         when += f", during {memory.during}"
     size = f"{'at least ' if memory.is_lower_bound else ''}{in_bytes(memory.peak.size)}"
+    if memory.device:
+        size += f" on {memory.device}"
     name = shortened(name_at(memory.peak.path), _NAME_WIDTH)
     yield Statement(f"Peak memory of tensors: {size}{when}, in {name}.")
     if memory.process_peak:

@@ -115,7 +115,7 @@ class Collected:
 
     def clear(self) -> None:
         self._best: dict[RangePath, _Entry] = {}
-        self._flops = defaultdict[tuple[RangePath, int], set[int]](set)
+        self._flops = defaultdict[tuple[RangePath, int], dict[int, Profile]](dict)
         """These are the FLOPs that were seen for a path, in recordings with the same number of its calls."""
         self.steady_profiles = Counter[RangePath]()
         self._of_steps: list[_Recorded] = []
@@ -170,7 +170,7 @@ class Collected:
             self._best[path] = max(entry, self._best.get(path, entry), key=_Entry.quality)
             self.steady_profiles[path] += entry.average.measured.is_steady
             if path and entry.average.flops is not None and not found.has_compiled:
-                self._flops[path, entry.calls].add(entry.average.flops)
+                self._flops[path, entry.calls].setdefault(entry.average.flops, found.profile)
         if recorded.steps:
             self._of_steps = [*self._of_steps, recorded][-_MAX_PROFILED_STEPS:]
         self._note_device(recorded)
@@ -217,7 +217,7 @@ class Collected:
             if entry is None or not row.count or not (own or entry.recorded.steps):
                 continue
             flops, is_evaluation = (
-                self._flops.get((own, entry.calls), ()),
+                self._flops_of(own, entry.calls),
                 bool(evaluations.intersection(own)),
             )
             in_the_step = step.entries.get(own) if step and not is_evaluation else None
@@ -257,6 +257,13 @@ class Collected:
             )
         return with_costs, costs.with_given_peaks(self._given_peaks)
 
+    def _flops_of(self, path: RangePath, calls: int) -> list[int]:
+        """Return the FLOPs that a call has had. A step in which the job died is no sample."""
+        seen = self._flops.get((path, calls), {}).copy()
+        return [
+            flops for flops, profile in seen.items() if not any(step.is_disturbed for step in profile.steps)
+        ]
+
     def _profiles_of_steps(self, apart: Collection[Activity]) -> list[_Recorded]:
         """Return the steady profiles of whole steps.
 
@@ -265,7 +272,9 @@ class Collected:
 
         def quality(recorded: _Recorded) -> tuple[bool, bool]:
             sees_all = all(entry.sees_all_kernels for entry in recorded.entries.values())
-            return sees_all, not recorded.has_compiled and recorded.steps[0].number > 0
+            return sees_all, not (recorded.has_compiled or recorded.steps[0].is_disturbed) and recorded.steps[
+                0
+            ].number > 0
 
         whole = [each for each in self._of_steps if not all(step.has_only(apart) for step in each.steps)]
         best = max(map(quality, whole), default=None)

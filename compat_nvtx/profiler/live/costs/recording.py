@@ -324,7 +324,7 @@ class Recording:
             return "CUDA started only during the measurement"
         return (
             "CUPTI has refused to record them. Another profiler, such as DCGM, may hold it, or the driver may"
-            " not allow it; torch's warning above has its error"
+            " not allow it; with KINETO_LOG_LEVEL=2, torch prints its error"
         )
 
     def _result(self) -> ProfileResult:
