@@ -14,6 +14,11 @@ from torch.utils.checkpoint import checkpoint
 
 from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx import timing
+from compat_nvtx.profiler.live.session import sessions
+from compat_nvtx.profiler.live.snapshot import whole_record
+from compat_nvtx.profiler.report import text as as_text
+from compat_nvtx.profiler.report.document import Options
+from compat_nvtx.profiler.report.overview import document_of
 from support.lines import texts_of
 from support.simulated_gpu import control
 from support.versions import needs
@@ -97,7 +102,8 @@ def test_each_device_has_its_level_and_each_op_its_peak():
     assert row.peak_bytes == 4 << 30 and "tensors: 4 GiB on cuda:1" in table and "on cuda:0: 1" in table
     peaks = {each.name: each.kind_of_peak for each in row.kernels if each.flops}
     assert peaks == {"aten::mm": "float32", "aten::convolution": "tf32"}
-    assert "67 TFLOP/s in float32, 494 TFLOP/s in tf32" in table
+    whole = as_text.render(document_of(whole_record(sessions.current), Options()), is_trimmed=False)
+    assert "67 TFLOP/s in float32, 494 TFLOP/s in tf32" in whole
 
 
 def test_transfers_and_communication_are_bounds_of_their_own():
