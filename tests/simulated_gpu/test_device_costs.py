@@ -3,7 +3,6 @@
 import io
 import sys
 import threading
-from string import ascii_lowercase
 
 import pytest
 import torch
@@ -197,7 +196,7 @@ def test_recomputed_nodes_are_not_taken_for_the_forward_passs(reentrant, tmp_pat
     def step(make_range):
         y = x
         for number, weight in enumerate(weights):
-            with make_range(f"layer_{ascii_lowercase[number]}"):
+            with make_range(f"layer{number}"):
                 y = checkpoint(first, y, weight, use_reentrant=reentrant)
         y.sum().backward()
 
@@ -221,7 +220,7 @@ def test_recomputed_nodes_are_not_taken_for_the_forward_passs(reentrant, tmp_pat
         step(R)
     for rows in (timing.read_json(tmp_path / "trace.json"), timing.report()):
         for number, weight in enumerate(weights):
-            name = f"layer_{ascii_lowercase[number]}"
+            name = f"layer{number}"
             flops = sum(row.flops for row in rows if len(row.path) == 1 and name in row.path[0])
             assert flops / (2 * 64 * weight.numel()) in (
                 7,

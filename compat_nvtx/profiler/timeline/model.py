@@ -3,7 +3,7 @@
 import functools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from typing import Literal, NamedTuple
 
 from ...kinds import RangePath
@@ -12,6 +12,7 @@ from .spans import Span, span_of_annotation
 
 _STEP = re.compile(r"ProfilerStep#\d+")
 _NUMBERS = re.compile(r"\d+")
+_FEW_LAYERS = 8
 
 
 class Thread(NamedTuple):
@@ -130,11 +131,17 @@ class Trace:
         merged = {
             name: pattern
             for pattern, names in by_pattern.items()
-            if len(names) > max(names.total() / 2, 2)
+            if len(names) > max(names.total() / 2, 2) and not _are_a_few_layers(pattern, names)
             for name in names
         }
         for span in self._annotations:
             span.name = merged.get(span.name, span.name)
+
+
+def _are_a_few_layers(pattern: str, names: Collection[str]) -> bool:
+    """Return whether the names only count up from 0 or 1, as in a trace of one step, and fit in a table."""
+    series = ({pattern.replace("*", str(first + index)) for index in range(len(names))} for first in (0, 1))
+    return len(names) <= _FEW_LAYERS and set(names) in series
 
 
 def _as_work(event: DeviceEvent) -> DeviceWork:
