@@ -191,7 +191,10 @@ def test_a_baseline_fails_when_engines_or_ops_outside_rise(tmp_path):
     write_baseline(path, audited(Split()))
     assert json.loads(path.read_text())["version"] == 3 and audited(Split(), path).ok
     assert audited(Split(), path, min_block_size=1).problems == ["engines rose from 2 to 3"]
-    assert audited(Split(), path, min_block_size=8).problems == ["ops outside engines rose from 3 to 17"]
+    assert audited(Split(), path, min_block_size=8).problems == [
+        "ops outside engines rose from 3 to 17",
+        "no TensorRT engine was made",
+    ]
     assert audited(Split(), path, breaks_only=True, min_block_size=8).ok
     assert "engines were not judged" in audit(Split(), TOKENS, baseline=path).warnings[0]
 
