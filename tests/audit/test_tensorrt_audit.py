@@ -195,7 +195,9 @@ def test_a_baseline_fails_when_engines_or_ops_outside_rise(tmp_path):
         "ops outside engines rose from 3 to 17",
         "no TensorRT engine was made",
     ]
-    assert audited(Split(), path, breaks_only=True, min_block_size=8).ok
+    assert audited(Split(), path, breaks_only=True, min_block_size=1).ok
+    without_engines = audited(Split(), path, breaks_only=True, min_block_size=8)
+    assert without_engines.problems == ["no TensorRT engine was made"]
     assert "engines were not judged" in audit(Split(), TOKENS, baseline=path).warnings[0]
 
 
