@@ -215,11 +215,10 @@ class Schedule(RangeMarker):
         recording, was_a_step, self._is_in_a_step = self._recording, self._is_in_a_step, False
         is_steady = recording and recording.is_marking and not recording.has_compiled
         self.end()
-        if was_a_step:
+        if was_a_step and recording is not None:
             self._tries[None] += 1
-            if (is_steady and recording and recording.profile.has_whole_steps()) or self._tries[
-                None
-            ] >= MAX_TRIES:
+            has_succeeded = is_steady and recording.profile.has_whole_steps()
+            if has_succeeded or self._tries[None] >= MAX_TRIES:
                 self._done[None], self._tries[None] = bisect.bisect_left(PROFILED, self._clock.step), 0
 
     @contextlib.contextmanager
