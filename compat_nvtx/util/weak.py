@@ -44,6 +44,9 @@ class WeakTable(Generic[K, V]):
     def discard(self, key: object) -> None:
         self._entries.pop(id(key), None)
 
+    def clear(self) -> None:
+        self._entries.clear()
+
     def keys(self) -> list[K]:
         found = [reference() for reference, _ in self._entries.copy().values()]
         return [key for key in found if key is not None]

@@ -182,6 +182,7 @@ SIX_STEPS = PROGRAMS / "six_steps.py"
         "one is rarer",
         "one after the other",
         "a new one each time",
+        "a new one each time, and all are kept",
         "a subclass",
     ],
 )

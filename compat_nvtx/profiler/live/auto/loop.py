@@ -1,5 +1,7 @@
 """Find where each step of ``run --auto`` ends."""
 
+from collections.abc import Hashable
+
 from ....util.weak import WeakTable
 from ..disturbances import Disturbances
 from ..step_clock import StepClock
@@ -28,8 +30,11 @@ class Loop:
         """Until a backward pass or an optimizer has run, no call counts as an evaluation."""
         self.awaited = WeakTable[object, None]()
         """These are the optimizers that take turns. The last of them to step ends the step."""
-        self._seen: set[int] = set()
-        """These are the ids of this step's optimizers, or of its models if there is no optimizer."""
+        self._stepped = WeakTable[object, None]()
+        """These are the optimizers that have had their turn in this step."""
+        self._has_stepped = False
+        self._models: set[Hashable] = set()
+        """These are the models that this step has called, while the job has no optimizer."""
         self.optimizers_turns = 0
         self._is_over = False
         self._has_work = False
@@ -49,8 +54,11 @@ class Loop:
         return self._clock.steps_timed + (1 if self._is_over and self._clock.is_timing else 0)
 
     def expect(self, optimizer: object) -> None:
-        if not self._has_optimizer:
-            self._has_optimizer, self._seen = True, set()
+        """Note a new optimizer. One that is made after another has stepped belongs to the next step."""
+        self._has_optimizer = True
+        if self._has_stepped and not self._is_over:
+            self._forget_idle_optimizers()
+            self._is_over = True
         self.awaited[optimizer] = None
         if not self._clock.is_running:  # a step that is compiled whole shows no other beginning
             self._begin_first_step()
@@ -58,7 +66,7 @@ class Loop:
     def begin_loading(self) -> None:
         """Hold the loader's time back, until the model that it feeds shows which activity it is part of."""
         if not self._has_optimizer:
-            self._is_over = bool(self._seen)
+            self._is_over = bool(self._models)
         self._begin_work()
         if self._clock.activity is not None:
             self._clock.count_lap()
@@ -69,14 +77,14 @@ class Loop:
         self.end_work(or_into_the_step_before=is_used_up)
         self._clock.activity = self._activity
 
-    def begin_model(self, model: object | None, activity: Activity | None) -> None:
-        """``model`` is None for a further layer of a method that is already running."""
+    def begin_model(self, model: Hashable | None, activity: Activity | None) -> None:
+        """``model`` identifies what is called. It is None for a further layer of a method that is already running."""
         if model is not None:
             if not self._has_optimizer:
-                self._is_over = id(model) in self._seen
+                self._is_over = model in self._models
             self._begin_work()
             if not self._has_optimizer:
-                self._seen.add(id(model))
+                self._models.add(model)
         self._activity = activity
         self._clock.begin_activity(activity)
 
@@ -107,11 +115,11 @@ class Loop:
         if self._is_marked_by_hand:
             self.end_work()
             return
-        if id(optimizer) in self._seen:
+        if optimizer in self._stepped:
             self._end_step_late(optimizer)
-        self._seen.add(id(optimizer))
-        if len(self._seen) >= len(self.awaited):  # a job can have an optimizer for each weight
-            self._is_over |= self._seen.issuperset(map(id, self.awaited.keys()))
+        self._stepped[optimizer], self._has_stepped = None, True
+        if len(self._stepped) >= len(self.awaited):  # a job can have an optimizer for each weight
+            self._is_over |= all(each in self._stepped for each in self.awaited.keys())
         if self._is_over and not self._has_work:
             self._end_step()
         else:
@@ -124,21 +132,26 @@ class Loop:
 
     def _end_step_late(self, optimizer: object) -> None:
         """This optimizer steps again, so the others have missed their turn."""
-        for other in self.awaited.keys():
-            if id(other) not in self._seen:
-                self.awaited.discard(other)
+        self._forget_idle_optimizers()
         self.awaited[optimizer] = None
         has_work = self._has_work and not self._is_over
         self._end_step()
         self._has_work = has_work
+
+    def _forget_idle_optimizers(self) -> None:
+        for optimizer in self.awaited.keys():
+            if optimizer not in self._stepped:
+                self.awaited.discard(optimizer)
 
     def end_step_by_hand(self) -> None:
         self._is_marked_by_hand = True
         self._end_step()
 
     def _end_step(self) -> None:
-        self._seen, self._activity = set(), None
-        self._is_over = self._has_work = False
+        self._stepped.clear()
+        self._models.clear()
+        self._activity = None
+        self._is_over = self._has_work = self._has_stepped = False
         if garbage.unread:
             self.collections.take()
         self._clock.end_step()

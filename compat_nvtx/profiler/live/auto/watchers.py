@@ -148,7 +148,7 @@ def _begin_model(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         # The lap that may end here must not hold the hook's time so far.
         thread.overhead = overhead + perf_counter_ns() - began - (session.disturbances.paused - paused)
         if method is None:
-            loop.begin_model(model, activity)
+            loop.begin_model(name, activity)
         else:
             loop.begin_model(method.code if method.is_new else None, activity)
         session.clock.part().add_inputs(name, sizes)

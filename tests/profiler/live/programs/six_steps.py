@@ -37,6 +37,11 @@ match sys.argv[1]:
     case "a new one each time":
         for _ in range(6):
             train(first, SGD(first.parameters(), 0.1))
+    case "a new one each time, and all are kept":
+        kept = []
+        for _ in range(6):
+            kept.append(SGD(first.parameters(), 0.1))
+            train(first, kept[-1])
     case "a subclass":
         a = Subclass(first.parameters(), 0.1)
         for _ in range(6):
