@@ -118,13 +118,18 @@ def NVTXRangeDecorator(_: object, /, msg: object = None, *args: object, **kwargs
         return _by_name.get(msg) or call_without_dynamo(resolve, msg, args, kwargs)
     # Cache only str and int arguments. Other values can be equal but format differently (1 and True), or can
     # change between calls.
-    values = args + tuple(kwargs.values()) if kwargs else args
-    for value in values:
+    key: object = msg
+    for value in args:
         if type(value) is not str and type(value) is not int:
             return call_without_dynamo(resolve, msg, args, kwargs)
+        key = key, value
+    for keyword in kwargs:  # this is faster than `items()`
+        value = kwargs[keyword]
+        if type(value) is not str and type(value) is not int:
+            return call_without_dynamo(resolve, msg, args, kwargs)
+        key = key, keyword, value
     if captures.in_progress:  # a captured CUDA graph uses the unformatted name
         return call_without_dynamo(resolve, msg, args, kwargs)
-    key = (msg, values, tuple(kwargs)) if kwargs else (msg, values)
     return _by_arguments.get(key) or call_without_dynamo(_resolve_and_remember, key, msg, args, kwargs)
 
 
