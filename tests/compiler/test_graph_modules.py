@@ -166,15 +166,18 @@ def looping(x):
         ),
     ],
 )
-def test_the_branches_and_loops_of_an_exported_module(function, expected, strict):
+def test_the_branches_and_loops_of_an_exported_module(function, expected, strict, warned):
     class Model(torch.nn.Module):
         def forward(self, x):
             return function(x)
 
     program = torch.export.export(Model(), (torch.eye(2),), strict=strict)
     modules = [program.module(), program.run_decompositions().module()]
-    if TORCH >= (2, 11):  # earlier, Dynamo drops the metadata of a subgraph's nodes
+    if TORCH >= (2, 11):
         modules.append(compiled(program.module(), "aot_eager"))
+    else:  # Dynamo drops the metadata of a subgraph's nodes
+        assert counts_of(compiled(program.module(), "aot_eager")).items() < expected.items()
+        assert "exported module" in warned()[0]
     for module in modules:
         assert counts_of(module) == expected
         assert torch.equal(module(torch.eye(2)), torch.eye(2))
