@@ -98,7 +98,8 @@ def test_steps_limit_the_table_the_trace_and_the_capture(tmp_path):
     with nsys.export(tmp_path / "job.nsys-rep") as database:
         assert paths(event for event in nsys.read_events(database) if event.kind == PUSH_POP) == expected
     table = done.stderr.partition("Nsight Systems, in job.nsys-rep")[2]
-    assert re.search(r"^step \* \(2 merged\) +2 ", table, re.M) and "compat_nvtx_steps" not in table
+    row = r"step \* \(2 merged\) +2" if TORCH >= (2, 6) else "step 10 +1"  # two leaves are not merged
+    assert re.search(f"^{row} ", table, re.M) and "compat_nvtx_steps" not in table
 
 
 @pytest.mark.parametrize(

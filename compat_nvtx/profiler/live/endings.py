@@ -65,7 +65,8 @@ def by_exception(session: Session, error: BaseException) -> Ending:
 def failed_child(error: BaseException | None) -> FailedChild | None:
     """Return the failed rank if ``error`` is the exception of ``mp.spawn`` or torchrun."""
     if isinstance(error, ProcessException):
-        return FailedChild(error.error_pid, error.error_index, getattr(error, "signal_name", None))
+        pid = getattr(error, "pid", None) or error.error_pid  # the former up to torch 2.9
+        return FailedChild(pid, error.error_index, getattr(error, "signal_name", None))
     elastic = sys.modules.get("torch.distributed.elastic.multiprocessing.errors")
     if elastic is not None and isinstance(error, elastic.ChildFailedError):
         rank, failure = error.get_first_failure()
