@@ -24,6 +24,8 @@ _KINDS = {
 }
 _OLD_ANNOTATIONS = ("ProfilerStep#", "enumerate(DataLoader)", "Optimizer.")
 """Files of 2021 have these among the ops."""
+_OLD_BARE_OPS = ("detach", "detach_", "record_param_comms")
+"""Every other op of that time has a namespace or a sequence number."""
 _EVENTS_BETWEEN_SIGNS = 1 << 16
 _TF32_KERNEL = re.compile(r"tf32|tensorop|nvjet_s")
 _DEVICES = {0: "cpu", 1: "cuda", 6: "cuda", 9: "meta", 12: "xpu"}
@@ -58,10 +60,13 @@ class _Parser:
         self._shared: dict[str, Any] = {}
         self._threads: dict[tuple[object, object], Thread] = {}
         self._numbered: list[SavedOp] = []
+        self._looks_old = self._has_annotations = False
 
     def read(self, text: str) -> Trace:
         trace, header = self._trace, self._parse(text)
         _find_forward_threads(self._numbered)
+        if self._looks_old and not self._has_annotations:
+            self._find_ranges_among_ops()
         for index, board in enumerate(header.get("deviceProperties") or []):
             trace.boards[board.get("id", index)] = str(board.get("name", ""))
         ranks = header.get("distributedInfo") or {}
@@ -69,6 +74,19 @@ class _Parser:
         trace.notes += self._what_is_missing()
         trace.finish()
         return trace
+
+    def _find_ranges_among_ops(self) -> None:
+        """Turn the user's ranges into annotations, since a file of 2021 has no category for them."""
+        threads = self._trace.threads
+        for thread, items in list(threads.items()):
+            threads[thread] = []
+            for item in items:
+                if isinstance(item, SavedOp) and not (
+                    "::" in item.name or item.number >= 0 or item.name in _OLD_BARE_OPS
+                ):
+                    self._trace.add_annotation(thread, item.name, item.start, item.end)
+                else:
+                    threads[thread].append(item)
 
     def _what_is_missing(self) -> Iterator[str]:
         trace = self._trace
@@ -126,9 +144,12 @@ class _Parser:
         start = _nanoseconds(event["ts"])
         end = start + max(_nanoseconds(event["dur"]), 0)
         if kind == "op" and not name.startswith(_OLD_ANNOTATIONS):
+            self._looks_old |= event["cat"] != "cpu_op"
             thread = self._thread_of(event)
             trace.threads[thread].append(self._op(thread, name, start, end, details))
         elif kind in ("op", "annotation"):
+            self._looks_old |= kind == "op"
+            self._has_annotations |= kind == "annotation"
             trace.add_annotation(self._thread_of(event), name, start, end)
         elif kind == "call":
             if "correlation" in details:

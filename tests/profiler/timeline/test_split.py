@@ -167,3 +167,25 @@ def test_the_format_of_2021(timeline_of):
     timeline = timeline_of(trace)
     assert (timeline.steps, timeline.step_ms, timeline.compute_ms) == (5, near(40), near(10))
     assert timeline.idle[0].path == ("data loading (no workers)",)
+
+
+@pytest.mark.parametrize(
+    ("of_ops", "of_steps", "rows"),
+    [
+        ("Operator", None, [("encode",), ("encode", "linear")]),
+        ("cpu_op", "cpu_op", [("encode",), ("encode", "linear")]),
+        ("cpu_op", "user_annotation", []),
+        ("cpu_op", None, []),
+    ],
+)
+def test_only_a_file_of_2021_has_the_users_ranges_among_its_ops(tmp_path, of_ops, of_steps, rows):
+    trace = MadeTrace()
+    trace.span(of_ops, "linear", 1, 3)
+    trace.span(of_ops, "encode", 0.5, 7)
+    trace.span(of_ops, "aten::relu", 2, 1)
+    trace.span(of_ops, "detach_", 5, 0.5)
+    trace.span(of_ops, "MyFunction", 6, 0.5, **{"Sequence number": 3})
+    if of_steps:
+        trace.span(of_steps, "ProfilerStep#0", 0, 10)
+    record = read_record(trace.save(tmp_path / "t.json"))
+    assert [row.path for row in record.rows if row.kind == "range"] == rows
