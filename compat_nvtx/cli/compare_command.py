@@ -5,7 +5,7 @@ import dataclasses
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..profiler.record import benchmarks, storing
 from ..profiler.record.rows import Record
@@ -16,16 +16,17 @@ from ..profiler.report.comparison import Comparison, with_paired_roots
 from ..profiler.report.comparison_view import ComparisonView
 from ..profiler.report.counts import CountComparison
 from ..profiler.report.counts_view import counts_view
-from ..profiler.report.document import Document, Options, Section
+from ..profiler.report.document import Document, Options, Section, Statement
 from ..profiler.report.folding import Folding
 from ..profiler.report.matching import matching_names, matching_rows
 from ..profiler.report.overview import overview, title_of
+from ..profiler.report.ranks import missing_ranks
 from ..profiler.report.refusals import difference_of_threads, refusals_of_counts, refusals_of_times
 from ..profiler.report.tallies import PEAK
 from ..profiler.timeline import opening
 from ..util import files
 from ..util.errors import InputError
-from ..util.tables import show
+from ..util.tables import show, some_of
 from .options import add_html, check_output, percentage, require_costs, whole_number
 
 _MAX_NAMED = 12
@@ -35,7 +36,7 @@ _WORK = "The work of a step"
 def register(commands: Any) -> None:
     parser = commands.add_parser(
         "compare",
-        help="compare two timing files or traces, or two benchmark records",
+        help="compare two timing files, traces or folders of ranks, or two benchmark records",
         description="Exits with 1 on a regression past --fail-above, and with 2 if it could not compare.",
     )
     parser.add_argument("before", metavar="A.json")
@@ -58,7 +59,30 @@ def register(commands: Any) -> None:
 
 def run(options: argparse.Namespace) -> int:
     check_output("--html", options.html, [options.before, options.after])
-    before, after = map(opening.read, map(_file_of, (options.before, options.after)))
+    in_a, in_b = (opening.files_among([path]) for path in (options.before, options.after))
+    if len(in_a) == len(in_b) == 1:
+        document = _of_files(opening.read(in_a[0]), opening.read(in_b[0]), options)
+    else:
+        document = _of_ranks(_ranks_in(in_a), _ranks_in(in_b), options)
+    depth = None if options.depth is None else options.depth + 1  # the whole step is no level of ranges
+    show(markdown.render(document) if options.markdown else text.render(document, depth=depth), sys.stdout)
+    return 1 if document.failure else 0
+
+
+class _Verdict(NamedTuple):
+    """This is the comparison of two records."""
+
+    before: Record
+    after: Record
+    judged: Section
+    sections: list[Section]
+    """The page has these, which include the one that is judged."""
+    failed: list[str]
+
+
+def _of_files(
+    before: Record | files.JsonFile, after: Record | files.JsonFile, options: argparse.Namespace
+) -> Document:
     needs_timing = options.costs or options.html is not None
     if (
         isinstance(before, Record)
@@ -66,21 +90,51 @@ def run(options: argparse.Namespace) -> int:
         or before.kind() == storing.KIND
         or needs_timing
     ):
-        document = _of_timing_files(opening.as_record(before), opening.as_record(after), options)
-    else:
-        document = _of_benchmarks(benchmarks.from_file(before), benchmarks.from_file(after), options)
-    depth = None if options.depth is None else options.depth + 1  # the whole step is no level of ranges
-    show(markdown.render(document) if options.markdown else text.render(document, depth=depth), sys.stdout)
-    return 1 if document.failure else 0
+        verdict = _judge(opening.as_record(before), opening.as_record(after), options)
+        return _document(verdict, verdict.failed, [], options)
+    return _of_benchmarks(benchmarks.from_file(before), benchmarks.from_file(after), options)
 
 
-def _file_of(path: str) -> str:
-    """Of a folder of ranks, the first is compared. Their collectives keep all ranks' steps equally long."""
-    return opening.files_among([path])[0]
+def _ranks_in(paths: Sequence[str]) -> dict[int, Record]:
+    return opening.by_rank(list(map(opening.read_record, paths)), paths)
 
 
-def _of_timing_files(before: Record, after: Record, options: argparse.Namespace) -> Document:
-    """What is judged. The page has the rest too."""
+def _of_ranks(before: dict[int, Record], after: dict[int, Record], options: argparse.Namespace) -> Document:
+    """Judge each rank against the same rank, and show in full the first that fails, or else the first."""
+    ranks = sorted(before.keys() & after.keys())
+    if not ranks:
+        raise InputError("the two jobs have no rank in common")
+    unseen = [
+        f"{side} has no record of rank {some_of(list(map(str, missing)), _MAX_NAMED)}."
+        for side, own, other in (("A", before, after), ("B", after, before))
+        if (missing := sorted({*missing_ranks(own), *other} - own.keys()))
+    ]
+    if options.fail_above is not None:
+        _refuse_for(unseen)
+    verdicts = {}
+    for rank in ranks:
+        try:
+            verdicts[rank] = _judge(before[rank], after[rank], options)
+        except InputError as error:
+            raise InputError(f"rank {rank}: {error}") from None
+    shown = min(ranks, key=lambda rank: not verdicts[rank].failed)
+    lines = [Statement(line, is_bad=True) for line in unseen]
+    lines += [
+        Statement(f"Rank {rank}: {each.judged.headline or _changed_counts(each)}", is_bad=bool(each.failed))
+        for rank, each in verdicts.items()
+    ]
+    lines.append(Statement(f"The rest is of rank {shown}. For another in full, compare its two files."))
+    failed = [f"{name} on rank {rank}" for rank, each in verdicts.items() for name in each.failed]
+    return _document(verdicts[shown], failed, lines, options)
+
+
+def _changed_counts(verdict: _Verdict) -> str:
+    counts = CountComparison(verdict.before, verdict.after).counts()
+    changed = [count.title for count in counts if count.is_comparable and not count.is_the_same()]
+    return f"B differs in {', '.join(changed)}." if changed else "No count that both runs know differs."
+
+
+def _judge(before: Record, after: Record, options: argparse.Namespace) -> _Verdict:
     if options.costs:
         require_costs(before, options.before)
         require_costs(after, options.after)
@@ -98,10 +152,19 @@ def _of_timing_files(before: Record, after: Record, options: argparse.Namespace)
         of_counts = counts_view(counts, options.top, _WORK, list(refusals_of_counts(before, after, None)))
     judged = of_counts if options.costs else of_times
     assert judged is not None
-    document = Document([judged], title_of(after), _failure(failed, options))
+    return _Verdict(before, after, judged, list(filter(None, (of_times, of_counts))), failed)
+
+
+def _document(
+    verdict: _Verdict, failed: list[str], of_ranks: list[Statement], options: argparse.Namespace
+) -> Document:
+    """Return what is judged, and write the page, which has the rest too."""
+    lead = [Section([], summary=of_ranks)] if of_ranks else []
+    document = Document([*lead, verdict.judged], title_of(verdict.after), _failure(failed, options))
     if options.html is not None:
-        run_b = overview(after, Options(top=options.top, has_details=True), "Run B")
-        sections = [_opening(before, after, options), *filter(None, (of_times, of_counts, run_b))]
+        run_b = overview(verdict.after, Options(top=options.top, has_details=True), "Run B")
+        first = _opening(verdict.before, verdict.after, options)
+        sections = [dataclasses.replace(first, summary=[*of_ranks, *first.summary]), *verdict.sections, run_b]
         files.write_atomically(options.html, page.render(dataclasses.replace(document, sections=sections)))
     return document
 

@@ -15,7 +15,7 @@ from ..profiler.report.kernels_view import kernels_view
 from ..profiler.report.matching import matching_rows
 from ..profiler.report.overview import document_of, title_of
 from ..profiler.report.ranks import RankReport
-from ..profiler.timeline.opening import files_among, read_record
+from ..profiler.timeline.opening import by_rank, files_among, read_record
 from ..util.errors import InputError
 from ..util.files import write_atomically
 from ..util.tables import show
@@ -60,7 +60,7 @@ def run(options: argparse.Namespace) -> int:
     record = records[0]
     view = Options(is_folded=not options.unfold, top=options.top, has_details=options.html is not None)
     if len(records) > 1:
-        document = Document(RankReport(_by_rank(records, files)).sections(view), title_of(record))
+        document = Document(RankReport(by_rank(records, files)).sections(view), title_of(record))
     else:
         document = document_of(record, view, name_of_process(record.rank, None))
     if options.json is not None:
@@ -78,16 +78,6 @@ def run(options: argparse.Namespace) -> int:
         sys.stdout,
     )
     return 0
-
-
-def _by_rank(records: list[Record], files: list[str]) -> dict[int, Record]:
-    by_rank: dict[int, Record] = {}
-    for file, record in zip(files, records, strict=True):
-        if record.rank is None or record.rank in by_rank:
-            problem = "has no rank" if record.rank is None else f"is of rank {record.rank} too"
-            raise InputError(f"{file} {problem}; several files must be those of one job's ranks")
-        by_rank[record.rank] = record
-    return by_rank
 
 
 def _with_costs(records: list[Record], options: argparse.Namespace) -> Record:

@@ -11,7 +11,7 @@ import shutil
 import sqlite3
 import tempfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ...util import files
@@ -74,6 +74,17 @@ def as_record(content: Record | JsonFile) -> Record:
 
 def read_record(path: FilePath) -> Record:
     return as_record(read(path))
+
+
+def by_rank(records: Sequence[Record], paths: Sequence[str]) -> dict[int, Record]:
+    """Return the records by their ranks, or raise if the files at ``paths`` are not one job's ranks."""
+    found: dict[int, Record] = {}
+    for path, record in zip(paths, records, strict=True):
+        if record.rank is None or record.rank in found:
+            problem = "has no rank" if record.rank is None else f"is of rank {record.rank} too"
+            raise InputError(f"{path} {problem}; several files must be those of one job's ranks")
+        found[record.rank] = record
+    return found
 
 
 def _record_of(read_trace: Callable[[Progress], Trace], name: str) -> Record:

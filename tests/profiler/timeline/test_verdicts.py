@@ -106,6 +106,51 @@ def test_compare_judges_the_real_step_and_names_the_part(command, after, change)
     assert change.replace("rose", "fell") in command("compare", slow, quick, "--fail-above", "10")
 
 
+def folder_of(path, *traces):
+    path.mkdir()
+    for index, trace in enumerate(traces):
+        trace.save(path / f"worker{index}.json")
+    return path
+
+
+def as_rank(number, trace, world_size=2):
+    of_rank = MadeTrace(number, world_size)
+    of_rank.events = trace.events
+    return of_rank
+
+
+def test_compare_judges_every_rank_of_two_folders(command, tmp_path):
+    quick, slow = loading_job(5, steps=12), loading_job(45, steps=12)
+    before = folder_of(tmp_path / "a", as_rank(0, quick), as_rank(1, quick))
+    after = folder_of(tmp_path / "b", as_rank(0, quick), as_rank(1, slow))
+    said = command("compare", before, after, "--fail-above", "10", "--html", tmp_path / "t.html", status=1)
+    assert re.search(r"^Rank 0: .* within noise\.\nRank 1: .* slower\.$", said, re.M)
+    assert "idle rose by 40.00 ms" in said and "on rank 1" in said and "on rank 0" not in said
+    assert "The rest is of rank 1" in (tmp_path / "t.html").read_text()
+    swapped = folder_of(tmp_path / "c", as_rank(1, slow), as_rank(0, quick))
+    assert "FAIL" not in command("compare", after, swapped, "--fail-above", "10")
+
+
+def test_the_gate_of_counts_judges_every_rank(command, tmp_path):
+    before = folder_of(tmp_path / "a", as_rank(0, matmuls()), as_rank(1, matmuls()))
+    after = folder_of(tmp_path / "b", as_rank(0, matmuls()), as_rank(1, matmuls(syncs=1)))
+    said = command("compare", before, after, "--costs", "--fail-above", "5", status=1)
+    assert re.search(r"^Rank 0: No count .*\nRank 1: B differs in .*syncs", said, re.M)
+    assert "syncs on rank 1" in said
+
+
+@pytest.mark.parametrize(("in_a", "in_b"), [((0, 1, 2), (0, 1)), ((0, 1), (0, 1)), ((0, 1, 2), (0,))])
+def test_the_gate_does_not_pass_a_rank_that_it_has_not_seen(command, tmp_path, in_a, in_b):
+    folders = [
+        folder_of(tmp_path / name, *(rank(number, 5) for number in ranks))
+        for name, ranks in (("a", in_a), ("b", in_b))
+    ]
+    for options, status in ((), 0), (("--fail-above", "10"), 2):
+        assert re.search(
+            r"B has no record of rank .*2\.", command("compare", *folders, *options, status=status)
+        )
+
+
 def matmuls(*, are_replayed=False, syncs=0):
     trace = MadeTrace()
     for number in range(6):
