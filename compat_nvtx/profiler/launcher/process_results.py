@@ -4,7 +4,7 @@ import dataclasses
 import json
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -94,6 +94,24 @@ def submit(result: ProcessResult, *, is_final: bool = True) -> bool:
     return False
 
 
+def is_expected_from(workers: Sequence[int]) -> bool:
+    """Return whether one of these PIDs is a running worker that has yet to submit the record it announced."""
+    if _FOLDER:
+        with ignoring(OSError):
+            for pid in workers:
+                for path in Path(_FOLDER).glob(f"{pid}-*{_ANNOUNCED_BY_A_WORKER}"):
+                    if is_running(pid) and not path.with_suffix(_FINAL).exists():
+                        return True
+    return False
+
+
+def wait_while(is_dying: Callable[[], object]) -> None:
+    """Wait for exiting processes, but not for one that hangs."""
+    deadline = time.monotonic() + _SECONDS_TO_DIE
+    while is_dying() and time.monotonic() < deadline:
+        time.sleep(0.01)
+
+
 def _fields_of(value: Any) -> dict[str, object]:
     """Return a dataclass's fields as a dict, about ten times faster than ``dataclasses.asdict``."""
     return {name: getattr(value, name) for name in value.__dataclass_fields__}
@@ -156,11 +174,12 @@ class Inbox:
         """Wait briefly for exiting processes: a signal kills a shell script before its Python child has
         saved.
         """
-        deadline = time.monotonic() + _SECONDS_TO_DIE
-        self.read()
-        while self._running() and time.monotonic() < deadline:
-            time.sleep(0.05)
+
+        def running() -> list[str]:
             self.read()
+            return self._running()
+
+        wait_while(running)
 
     def close(self) -> int:
         """Read the last records, and return how many processes are still running and will report on their

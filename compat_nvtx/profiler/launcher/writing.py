@@ -81,7 +81,8 @@ class Writer:
                 else:
                     workers = [ProcessResult(storing.load(record_path)), *workers]
         record = merge_records([each.record for each in workers])
-        events = (event for each in workers if each.trace for event in json.loads(each.trace)["traceEvents"])
+        traces = [each.trace for each in workers if each.trace and kind == "trace"]
+        events = (event for trace in traces for event in json.loads(trace)["traceEvents"])
         together = ProcessResult(dataclasses.replace(record, rank=None), trace=storing.chrome_trace(events))
         self._write(path, _saver(kind, together))
         if self._is_alone and record_path != path and not files.is_a_stream(path):

@@ -20,7 +20,7 @@ from ..record.incidents import Ending
 from ..record.rows import Record
 from . import endings, process
 from .device_clock import SECONDS_AT_EXIT
-from .exports import trace_text
+from .exports import interim_trace_text, trace_text
 from .session import Session, sessions
 from .snapshot import snapshot
 
@@ -55,7 +55,11 @@ def submit_interim_record() -> None:
     session = sessions.of_the_process
     record = snapshot(session, waits=False, ending=endings.of_this_moment(session))
     record = dataclasses.replace(record, origin=process.origin())
-    results.submit(results.of_this_process(record, (), None, process.interpreter()), is_final=False)
+    trace = None
+    if "trace" in _FILES:
+        with warning_on_failure("run", "a job that is killed will have no trace"):
+            trace = interim_trace_text(session)
+    results.submit(results.of_this_process(record, (), trace, process.interpreter()), is_final=False)
 
 
 def _ending(session: Session, error: BaseException | None) -> Ending | None:

@@ -10,7 +10,7 @@ from ...ranges.choice import IMPLEMENTATION
 from ...ranges.third_party import patch_nvtx
 from ...settings import JOB_FLAGS, JOB_PEAKS
 from ..launcher import process_results as results
-from . import saving
+from . import pools, saving
 from .auto import watchers
 from .auto.every_model import annotate_every_model
 
@@ -53,6 +53,7 @@ def attach() -> None:
 
         schedule.activate(json.loads(os.environ.get(JOB_PEAKS, "{}")))
     after_dynamo(_watch_the_compiler)
+    pools.install()
     registry.add(first_call := _FirstCall())
 
     def after_fork() -> None:

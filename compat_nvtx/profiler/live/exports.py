@@ -14,6 +14,7 @@ from . import process
 from .control import warn_if_off
 from .session import Session, sessions
 from .snapshot import snapshot, whole_record
+from .totals.timeline import MAX_CALLS
 
 
 def _own_path(path: FilePath) -> Path:
@@ -91,14 +92,19 @@ def write_trace(path: FilePath) -> Path:
 
 
 def trace_text(session: Session) -> str:
-    return storing.chrome_trace(_trace_events(session))
-
-
-def _trace_events(session: Session) -> Iterator[dict[str, Any]]:
     session.catch_up()
-    calls, pid = session.timeline.latest(), os.getpid()
+    return storing.chrome_trace(_trace_events(session, session.timeline.limit))
+
+
+def interim_trace_text(session: Session) -> str:
+    """Return a trace that is short enough to save every few seconds, without waiting for a device."""
+    return storing.chrome_trace(_trace_events(session, MAX_CALLS))
+
+
+def _trace_events(session: Session, limit: int) -> Iterator[dict[str, Any]]:
+    calls, pid = session.timeline.latest(limit), os.getpid()
     name = processes.name_of_process(process.rank(), processes.worker()) or "compat_nvtx"
-    if len(calls) == session.timeline.limit:
+    if len(calls) == limit:
         name += f" (the latest {len(calls):,} calls)"
     yield {"ph": "M", "name": "process_name", "pid": pid, "tid": 0, "args": {"name": name}}
     for number, (name, start, end, thread, on_device) in enumerate(calls):

@@ -9,12 +9,15 @@ import sys
 import pytest
 
 from compat_nvtx import timing
+from compat_nvtx.profiler.live.totals.timeline import MAX_CALLS
 from compat_nvtx.profiler.record import storing
 from support import processes
 from support.auto_jobs import COSTS, on_linux
+from support.program_files import programs_beside
 
 pytestmark = [pytest.mark.fresh, on_linux]
 JOBS = processes.TESTS / "scenarios" / "jobs"
+PROGRAMS = programs_beside(__file__)
 
 
 @pytest.fixture
@@ -70,6 +73,31 @@ def test_the_workers_of_all_epochs_share_a_file(run, by, tmp_path):
     assert sum(event["name"] == "item" for event in events) == 160
     assert timing.read_json(tmp_path / "t.workers.json")[0].count == 160
     assert "\nitem,item,0,160," in (tmp_path / "t.workers.csv").read_text()
+
+
+def end_a_pool(state, folder):
+    words = "run", "--json", "t.json", PROGRAMS / "ends_a_pool.py", state
+    return processes.command(*words, cwd=folder, from_scratch=True)
+
+
+def test_the_workers_of_an_idle_pool_keep_every_call(tmp_path):
+    done = end_a_pool("idle", tmp_path)
+    assert "left out" not in done.stderr and "missing" not in done.stderr
+    assert [row.count for row in timing.read_json(tmp_path / "t.workers.json")] == [111]
+
+
+@pytest.mark.parametrize("state", ["busy", "initializing", "untimed", "threads"])
+def test_any_other_pool_is_terminated_at_once(state, tmp_path):
+    assert end_a_pool(state, tmp_path).stdout == "not closed\n"
+
+
+@pytest.mark.parametrize("calls", [3, MAX_CALLS + 1])
+def test_a_killed_process_leaves_a_trace_of_its_latest_calls(calls, tmp_path):
+    words = "run", "--json", "t.json", "--trace", "t.trace", PROGRAMS / "is_killed_after_saving.py", calls
+    processes.command(*words, cwd=tmp_path, from_scratch=True, status=-signal.SIGKILL)
+    title, *events = json.loads((tmp_path / "t.trace").read_text())["traceEvents"]
+    assert len(events) == min(calls, MAX_CALLS) and events[-1]["name"] == "last"
+    assert ("the latest" in title["args"]["name"]) == (calls > MAX_CALLS)
 
 
 def test_spawned_ranks_have_files_by_their_ranks(run, tmp_path):

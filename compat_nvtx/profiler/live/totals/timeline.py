@@ -41,11 +41,17 @@ class Timeline:
         while self._runs and self._packed_size - self._runs[0].size >= self.limit:
             self._packed_size -= self._runs.popleft().size
 
-    def latest(self) -> list[TimedCall]:
-        """Return the calls sorted by start time, outermost first."""
+    def latest(self, limit: int) -> list[TimedCall]:
+        """Return up to ``limit`` calls sorted by start time, outermost first. Any thread may call this."""
+        runs, size = deque[Packed](), 0
+        for run in reversed(self._runs.copy()):
+            if size >= limit:
+                break
+            runs.appendleft(run)
+            size += run.size
         # Like the eager calls, those of a run are in the order in which they ended.
-        calls = [*self.calls.copy(), *(call for run in self._runs.copy() for call in run.calls())]
-        kept = sorted(calls, key=lambda call: call[2])[-self.limit :]
+        calls = [*deque(self.calls.copy(), limit), *(call for run in runs for call in run.calls())]
+        kept = sorted(calls, key=lambda call: call[2])[-limit:]
         kept.reverse()  # so that of two calls with the same times, the outer comes first
         return list(_without_false_nesting(sorted(kept, key=lambda call: (call[1], -call[2]))))
 
