@@ -78,7 +78,7 @@ class Loop:
         self._clock.activity = self._activity
 
     def begin_model(self, model: Hashable | None, activity: Activity | None) -> None:
-        """``model`` identifies what is called. It is None for a further layer of a method that is already running."""
+        """``model`` identifies what is called. It is None for a further layer of a running method."""
         if model is not None:
             if not self._has_optimizer:
                 self._is_over = model in self._models
