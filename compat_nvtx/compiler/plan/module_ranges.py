@@ -71,6 +71,13 @@ def show_as(module: torch.nn.Module, emitter: Emitter) -> None:
         _shown[id(module)] = emitter
 
 
+def show_as_annotated() -> None:
+    """Undo ``show_as`` for all modules."""
+    for module in _claims.keys():
+        if claims := _claims[module]:
+            show_as(module, claims[0].emitter)
+
+
 def watch_calls(watcher: Callable[..., Any]) -> None:
     """Route eager module calls through ``watcher(module, call, args, kwargs)``.
 

@@ -133,6 +133,10 @@ def profile(
             step()
         with measuring:
             step()
+    # The costs are those of a whole step. So sizes that vary only within each step make no sample of them.
+    steps = session.clock.steps_so_far(is_open_step_whole=False).logged
+    if len({frozenset(part.inputs.items()) for each in steps for part in each.parts.values()}) == 1:
+        session.shapes.forget_variation()
     return Profile(whole_record(session))
 
 
@@ -156,6 +160,7 @@ def _with_module_ranges(model: Any) -> Iterator[Callable[[], contextlib.Abstract
     from ...compiler.plan.module_ranges import emitter_of
     from ...listeners.everyone import add_listeners
     from .auto.every_model import annotate_every_model
+    from .auto.watchers import telling_calls_apart
     from .auto.wrapping import in_range
 
     global _have_ranges_been_on
@@ -171,6 +176,7 @@ def _with_module_ranges(model: Any) -> Iterator[Callable[[], contextlib.Abstract
     in_a_range = functools.partial(contextlib.contextmanager(in_range), label)
     with contextlib.ExitStack() as undo:
         annotate_every_model(undo=undo)
+        undo.enter_context(telling_calls_apart())
         if isinstance(owner := getattr(model, "__self__", None), torch.nn.Module):
             emitter_of(unwrapped(owner))  # so that a method's modules are named by their paths
         yield contextlib.nullcontext if is_a_module and emitter_of(unwrapped(model)) else in_a_range

@@ -94,6 +94,10 @@ class Shapes:
     def varying(self) -> set[str]:
         return {name for name, pattern in self.patterns.copy().items() if pattern.varies}
 
+    def forget_variation(self) -> None:
+        for pattern in self.patterns.values():
+            pattern.varies = False
+
     def patterns_of(self, activities: Collection[Activity]) -> set[str]:
         return {name for each in activities for name in list(self._sizes.get(_Calls(each.model, True), ()))}
 

@@ -42,7 +42,7 @@ class _WatcherState(threading.local):
 
 
 _thread = _WatcherState()
-_models = WeakTable[torch.nn.Module, str]()
+_models = WeakTable[torch.nn.Module, None]()
 
 
 @without_dynamo
@@ -151,7 +151,7 @@ def _begin_model(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
             loop.begin_model(name, activity)
         else:
             loop.begin_model(method.code if method.is_new else None, activity)
-        session.clock.part().add_inputs(name, sizes)
+    session.clock.part().add_inputs(name, sizes)
     thread.overhead = overhead + perf_counter_ns() - began - (session.disturbances.paused - paused)
     session.clock.leave_hook(began)
     return interrupted
@@ -171,13 +171,13 @@ def _end_model(interrupted: list[Call]) -> None:
 
 def _model_in(module: torch.nn.Module) -> tuple[torch.nn.Module, str] | None:
     """Return the model that a module is or wraps, with its name. A module without parameters is none."""
-    if (name := _models.get(module)) is not None:
+    if module in _models and (name := name_of(module)) is not None:  # `profile` takes its names back
         return module, name
     model: torch.nn.Module = unwrapped(module)
     module_ranges.emitter_of(model)  # this names the model on its first call
     if (name := name_of(model)) is None or not (model in _models or has_parameters(model)):
         return None
-    _models[model] = name
+    _models[model] = None
     return model, name
 
 
@@ -240,6 +240,17 @@ def _at_compilation(begins: bool) -> None:
         _take_collections()
     else:
         garbage.unread.clear()
+
+
+@contextlib.contextmanager
+def telling_calls_apart() -> Iterator[None]:
+    """Give each kind of a model's calls its own row inside the block, as ``--auto`` does for a whole job."""
+    with contextlib.ExitStack() as undo:
+        if _call_module not in module_ranges.watchers:
+            undo.callback(module_ranges.show_as_annotated)
+            undo.callback(module_ranges.watchers.remove, _call_module)
+            module_ranges.watch_calls(_call_module)
+        yield
 
 
 def activate() -> None:

@@ -1,5 +1,8 @@
 """``timing.profile``."""
 
+import contextlib
+import itertools
+
 import pandas
 import pytest
 import torch
@@ -8,6 +11,7 @@ from torch._subclasses import FakeTensorMode
 from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx import annotate_modules, timing
 from compat_nvtx.compiler.plan import module_ranges
+from compat_nvtx.profiler.live.auto.every_model import annotate_every_model
 from support import processes
 from support.counted import take_counts
 from support.program_files import copy_program, programs_beside
@@ -56,6 +60,46 @@ def test_a_methods_modules_are_named_by_their_paths():
         "forward/0": 128,
         "forward/1": 0,
     }
+
+
+def test_prefill_and_decode_have_a_row_each():
+    layer = torch.nn.Linear(8, 2)
+
+    def generate():
+        for length in (4, 1, 1):
+            layer(torch.ones(1, length, 8))
+
+    found = {row.path[-1]: (row.count, row.flops) for row in timing.profile(generate, calls=1).rows}
+    assert found == {
+        "generate": (2, 192),
+        "Linear": (6, 64),
+        "Linear [1, 4, 8]": (2, 128),
+        "Linear [1, 1, 8]": (4, 32),
+    }
+    assert not module_ranges.watchers
+
+
+@pytest.mark.parametrize("growth", [0, 1])
+def test_costs_are_a_sample_only_if_the_inputs_differ_from_call_to_call(growth):
+    layer, added = torch.nn.Linear(8, 2), itertools.count(step=growth)
+    report = timing.profile(lambda: [layer(torch.ones(size + next(added), 8)) for size in (2, 3)], calls=2)
+    assert {row.measured.is_estimate for row in report.rows} == {bool(growth)}
+
+
+def test_a_model_that_was_profiled_alone_is_then_a_layer_like_any_other():
+    model = network()
+    timing.profile(model[0], X, calls=1)
+    assert "forward/0" in flops_of(timing.profile(model.forward, X, calls=1))
+
+
+def test_a_model_that_the_job_has_named_keeps_its_range():
+    model = network()
+    with contextlib.ExitStack() as undo:
+        annotate_every_model(undo=undo)
+        model(X)
+        timing.profile(model, X, calls=1)
+        model(X)
+    assert take_counts()["Sequential"] == 2
 
 
 def test_a_function_has_its_own_row_and_its_ranges():
