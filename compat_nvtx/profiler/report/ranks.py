@@ -52,7 +52,8 @@ class RankReport:
         self._records = dict(sorted(records.items()))
         self._rows = _over_the_same_steps(self._records)
         self.world_size = len(records)
-        self.rows = _rank_rows(self._rows)
+        self._slowest = _slowest_rank(self._records, self._rows)
+        self.rows = _rank_rows(self._rows, self._slowest)
 
     def __repr__(self) -> str:
         return text.render(Document(self.sections(Options())))
@@ -61,7 +62,7 @@ class RankReport:
         """Their spread, and then the slowest rank in full if it has costs. The page has further ones too."""
         if all(record.timeline for record in self._records.values()):
             return self._of_timelines(options)
-        blamed = _slowest_rank(self._rows)
+        blamed = self._slowest
         slowest = min(self._records) if blamed is None else blamed
         sections = [self._spread(options)]
         if self._records[slowest].has_costs() or options.has_details:
@@ -132,7 +133,7 @@ class RankReport:
             if row.lead_ms > _WORTH_LISTING * greatest_lead
         ]
         ranking = Ranking(
-            "leads", "Where one rank takes longer than the others", leads, "in a range's own work"
+            "leads", "Where one rank takes longer than the others", leads, "at work, or in a wait with no row"
         )
         clocks = sorted({row.clock for record in records for row in record.rows if row.count})
         clock = " and ".join(notes.CLOCKS.get(each, each) for each in clocks) or "none"
@@ -147,7 +148,7 @@ class RankReport:
             statements += summary.of_ending(self._records[rank], folding.short_path, f"Rank {rank}")
         if not endings:  # each record has the exit status of the whole job
             statements += summary.of_ending(next(iter(self._records.values())), folding.short_path)
-        if (slowest := _slowest_rank(self._rows)) is not None:
+        if (slowest := self._slowest) is not None:
             lead = max(
                 (row for row in self.rows if row.lead_rank == slowest),
                 key=lambda row: row.lead_ms,
@@ -178,7 +179,7 @@ class RankReport:
             rank: regroup(rows, lambda path: keys[folding.group_of[path]])
             for rank, rows in self._rows.items()
         }
-        rows = {row.path: row for row in _rank_rows(folded)}
+        rows = {row.path: row for row in _rank_rows(folded, self._slowest)}
         longest = max((row.max_ms for row in rows.values()), default=0) or 1
         nodes = {}
         for group in folding.groups:
@@ -218,11 +219,12 @@ class _Times(NamedTuple):
     work: float
     """Its steady time, less what may be a wait for other ranks."""
     own_work: float
+    wait: float
+    """The time in its collectives, and at the end of a backward pass that has a range to itself."""
 
 
-def _rank_rows(ranks: Mapping[int, Sequence[Row]]) -> tuple[RankRow, ...]:
+def _rank_rows(ranks: Mapping[int, Sequence[Row]], behind: int | None) -> tuple[RankRow, ...]:
     by_path: dict[RangePath, dict[int, _Times]] = {}
-    behind = _slowest_rank(ranks)
     for rank, rows in ranks.items():
         times = _times_of(rows)
         for row in rows:
@@ -256,15 +258,31 @@ def _over_the_same_steps(records: Mapping[int, Record]) -> dict[int, Sequence[Ro
     return {rank: shortened_run(record) for rank, record in records.items()}
 
 
-def _slowest_rank(ranks: Mapping[int, Sequence[Row]]) -> int | None:
-    """Return the rank with the most work, without its waits. If no rank stands out, blame nobody."""
-    work = {
-        rank: sum(times.work for path, times in _times_of(rows).items() if len(path) == 1)
+def _slowest_rank(records: Mapping[int, Record], ranks: Mapping[int, Sequence[Row]]) -> int | None:
+    """Return the rank with the most work, if each of the others is seen to wait or has shorter steps.
+
+    A wait with no row looks like work. So a rank's time counts in full, in ranges or not, but for the waits
+    that are seen. Where the steps were not timed, all ranks are taken to have run for as long as the longest.
+    """
+    tops = {
+        rank: [times for path, times in _times_of(rows).items() if len(path) == 1]
         for rank, rows in ranks.items()
     }
-    slowest = max(work, key=work.__getitem__)
-    others = [time for rank, time in work.items() if rank != slowest]
-    return slowest if others and work[slowest] > (1 + _WORTH_LISTING) * statistics.median(others) else None
+    means = {rank: each.whole_step.mean_ms or 0 if each.whole_step else 0 for rank, each in records.items()}
+    steps = min(record.steps_in_rows for record in records.values()) if all(means.values()) else 0
+    longest = max(sum(each.row.steady_ms for each in times) for times in tops.values())
+    busy = {
+        rank: max((means[rank] * steps or longest) - sum(each.wait for each in times), 0)
+        for rank, times in tops.items()
+    }
+    slowest = _standing_out({rank: sum(each.work for each in times) for rank, times in tops.items()})
+    return slowest if slowest == _standing_out(busy) else None
+
+
+def _standing_out(times: Mapping[int, float]) -> int | None:
+    """Return the rank whose time is clearly longer than that of every other, if there is one."""
+    first, *others = sorted(times, key=times.__getitem__, reverse=True)
+    return first if others and times[first] > (1 + _WORTH_LISTING) * times[others[0]] else None
 
 
 def missing_ranks(records: Mapping[int, Record]) -> list[int]:
@@ -292,10 +310,13 @@ def _times_of(rows: Sequence[Row]) -> dict[RangePath, _Times]:
         is_around_backward = row.phase != "backward" and any(
             each.row.phase == "backward" for each in children
         )
+        has_other_work = any(each.row.phase == "forward" and each.work for each in children)
+        wait = own if row.kind == "collective" or (is_around_backward and not has_other_work) else 0.0
+        wait += sum(each.wait * each.row.part_in_parent for each in children)
         if row.kind == "collective" or is_around_backward:
             own = 0.0
         work_inside = sum(each.work * each.row.part_in_parent for each in children)
-        found[row.path] = _Times(row, work=own + work_inside, own_work=own)
+        found[row.path] = _Times(row, work=own + work_inside, own_work=own, wait=wait)
         inside[row.path[:-1]].append(found[row.path])
     return found
 
