@@ -161,6 +161,10 @@ class Record:
     def is_a_trace(self) -> bool:
         return self.origin is not None and self.origin.is_a_trace
 
+    def has_inputs(self) -> bool:
+        """Return whether the sizes of its models' inputs were logged."""
+        return any(step.inputs for step in self.step_log)
+
     def has_costs(self) -> bool:
         return self.costs is not None and any(row.measured for row in self.rows)
 

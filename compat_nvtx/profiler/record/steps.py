@@ -41,7 +41,8 @@ def with_step_work(record: Record) -> Record:
         is_exact = not (costs.inputs_vary or has_samples) and all(
             each.total == first.total for each in costs.profiled
         )
-        like = _like_steps(costs, record.step_log)
+        # Without the sizes of their inputs, no steps are known to be like a sample.
+        like = {} if has_samples and not record.has_inputs() else _like_steps(costs, record.step_log)
         steady = sum(each.is_steady for each in record.step_log)
         busy = _share_of_time(like, lambda each: each.busy_ms)
         step = StepWork(

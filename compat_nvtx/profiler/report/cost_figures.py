@@ -113,7 +113,7 @@ class CostFigures:
         short_path = self._folding.short_path
         if samples := [row for row in rows if row.measured and row.measured.is_estimate]:
             spread = next((row for row in samples if row.measured and row.measured.flops_range), None)
-            text = "~ marks the costs of one profiled call, as the calls differ."
+            text = "~ marks the costs of one profiled call, as the calls may differ."
             if spread and spread.measured:
                 low, high = map(si, spread.measured.flops_range)
                 text += f" {shortened(short_path(spread.path))} had {low} to {high} FLOPs."

@@ -104,7 +104,7 @@ def of_step(record: Record) -> Iterator[Statement]:
         yield Statement(f"Time to the first token: {first}{cold}. Each later token: {later}.")
     sentences = [] if time is None or record.timeline else [f"A step takes {in_words(time)}."]
     if record.costs is not None:
-        sentences += _of_work(record.costs, has_checkpoints=_has_checkpoints(record))
+        sentences += _of_work(record, record.costs)
     if sentences:
         yield Statement(" ".join(sentences))
     yield from _of_the_gpu(record)
@@ -139,18 +139,21 @@ def _has_checkpoints(record: Record) -> bool:
     )
 
 
-def _of_work(costs: Costs, *, has_checkpoints: bool) -> Iterator[str]:
+def _of_work(record: Record, costs: Costs) -> Iterator[str]:
     if (work := costs.step) is None:
         return
     mark = "" if work.is_whole else "at least "
     totals = sorted(each.total for each in costs.profiled)
     if work.flops:
         yield f"FLOPs a step: {mark or ('about ' if work.is_estimate else '')}{si(work.flops)}."
-        if work.recomputed_flops and has_checkpoints:
+        if work.recomputed_flops and _has_checkpoints(record):
             yield f"Activation checkpointing recomputes {si(work.recomputed_flops)} more."
     elif any(totals):
         spread = " to ".join(dict.fromkeys(map(si, (totals[0], totals[-1]))))
-        yield f"Steps differ in their inputs or work; FLOPs in the {len(totals)} profiled: {mark}{spread}."
+        reason = "Steps differ in their inputs or work"
+        if totals[0] == totals[-1] and not record.has_inputs():
+            reason = "Steps may differ (only --auto sees a model's inputs)"
+        yield f"{reason}; FLOPs in the {len(totals)} profiled: {mark}{spread}."
     if work.mfu is not None and (work.is_whole or work.mfu >= 0.001):
         steps = "" if work.share_of_steps == 1 else f" in the {work.share_of_steps:.0%} of steps like them"
         yield f"MFU: {mark}{work.mfu:.1%} of peak FLOP/s{steps}."

@@ -104,6 +104,7 @@ class Collected:
 
     A row gets the costs of one recording. They are exact if all recordings agree on its FLOPs and its
     model's inputs never varied. Otherwise they are marked as a sample, and come with the samples' spread.
+    So are those that ``run --costs`` has picked from a job in which no model's inputs were seen.
     """
 
     def __init__(self) -> None:
@@ -210,6 +211,7 @@ class Collected:
         of_steps = self._profiles_of_steps(apart)
         step = next(iter(of_steps), None)
         samples = _sampled_paths(rows, varying)
+        are_inputs_unseen = self.run_memory is not None and not shapes.patterns
         used: dict[RangePath, _Entry] = {}
         for row in rows:
             own = () if row.kind == "outside" else row.path
@@ -222,6 +224,7 @@ class Collected:
             )
             in_the_step = step.entries.get(own) if step and not is_evaluation else None
             is_a_sample = len(flops) > 1 or row.path in samples or (not own and bool(varying - evaluations))
+            is_a_sample |= are_inputs_unseen and row.count > entry.calls
             used[row.path] = entry.with_measured(
                 calls_in_step=in_the_step.calls / len(step.steps) if step and in_the_step else 0,
                 is_evaluation=is_evaluation,

@@ -7,6 +7,7 @@ import re
 import pytest
 
 from compat_nvtx import timing
+from compat_nvtx.profiler.record import storing
 from support import processes
 from support.program_files import copy_program, line_of, programs_beside
 from support.versions import inner_ranges
@@ -62,6 +63,14 @@ def test_each_kind_of_call_is_measured(run):
         (1, False, 0),
         (1 / 8, True, 6),
     )
+
+
+def test_steps_whose_inputs_are_not_seen_are_samples_even_if_the_profiled_ones_agree(run, tmp_path):
+    rows, table = run("hides_its_sizes", "--peak", "float32=1e9", "--peak", "bytes=1e9")
+    work = storing.load(tmp_path / "t.json").costs.step
+    assert (work.flops, work.mfu, work.is_estimate) == (None, None, True)
+    assert "Steps may differ" in table and "FLOPs in the 1 profiled: 1.02 k" in table
+    assert rows["forward"].measured.is_estimate and not rows["once"].measured.is_estimate
 
 
 def test_with_no_steps_each_outermost_range_has_a_steady_call(run):
