@@ -31,7 +31,8 @@ class Row:
     median_ms: float | None
     p95_ms: float | None
     share: float | None
-    """Of the parent's steady time, or at the top of all top rows, from 0 to 1. None if replays hide it."""
+    """Of the parent's steady time, or at the top of all top rows, from 0 to 1. None if replays hide it, or
+    if it ``is_in_other_rows``."""
     first_count: int
     """The path's very first call, and each call during which torch compiled, or costs were measured."""
     first_ms: float
@@ -76,6 +77,14 @@ class Row:
     @property
     def steady_count(self) -> int:
         return self.count - self.first_count
+
+    @property
+    def is_in_other_rows(self) -> bool:
+        """Whether it is garbage collection beside a device's clock, which runs on during a collection.
+
+        If the device runs out of work, the other rows hold that wait. If not, the collection costs nothing.
+        """
+        return self.kind == "garbage" and self.share is None
 
     @property
     def part_in_parent(self) -> float:
@@ -221,11 +230,13 @@ def top_rows(rows: Iterable[Row]) -> list[Row]:
 
 def with_shares(rows: Sequence[Row]) -> tuple[Row, ...]:
     by_path = {row.path: row for row in rows}
-    of_all = sum(row.steady_ms for row in top_rows(rows))
+    has_a_device = any(row.clock != "cpu" for row in rows)
+    in_others = {row.path for row in rows if row.kind == "garbage" and has_a_device}
+    of_all = sum(row.steady_ms for row in top_rows(rows) if row.path not in in_others)
 
     def share(row: Row) -> float | None:
         parent = by_path.get(row.path[:-1])
-        if row.unsplit_count or (parent and parent.unsplit_count):
+        if row.unsplit_count or (parent and parent.unsplit_count) or row.path in in_others:
             return None
         whole = parent.steady_ms if parent else of_all
         return min(row.steady_ms / whole, 1.0) if whole else 0.0

@@ -38,7 +38,7 @@ class Advice:
         self.parts = sorted((part for part in found if part.ms > 0), key=lambda part: -part.ms)
         self.whole = "the run" if record.wall_time else "the time in ranges"
         self._of_the_job = sum(part.ms for part in found)
-        in_ranges = sum(group.merged.steady_ms for group in folding.top)
+        in_ranges = sum(group.part_ms for group in folding.top)
         self.whole_ms = max(record.wall_time.total_ms if record.wall_time else in_ranges, self._of_the_job)
 
     @property

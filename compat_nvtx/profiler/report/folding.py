@@ -55,10 +55,15 @@ class Group:
         return merge_rows(self.rows, self.rows[0].path)
 
     @property
+    def part_ms(self) -> float:
+        """Return the steady-state time that it adds to the whole."""
+        return 0.0 if self.merged.is_in_other_rows else self.merged.steady_ms
+
+    @property
     def own_ms(self) -> float:
         """Return the steady-state time, excluding nested groups that ran on the same streams."""
         inside = sum(row.steady_ms * row.part_in_parent for group in self.inside for row in group.rows)
-        return max(self.merged.steady_ms - inside, 0)
+        return max(self.part_ms - inside, 0)
 
     def holds_backward(self) -> bool:
         """Return whether this is the range around a backward pass, at whose end DDP waits for its

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ...kinds import MAX_DEPTH, MAX_PATHS, MIXED, OVERFLOW, REPLAY
+from ...kinds import GARBAGE, MAX_DEPTH, MAX_PATHS, MIXED, OVERFLOW, REPLAY
 from ...settings import TIME_GRAPHS
 from ...util.tables import in_words
 from ..record.rows import Compilations, Record
@@ -20,6 +20,10 @@ def of_record(record: Record) -> Iterator[str | Note]:
     elif any(row.first_count for row in rows):
         text = "A share is of the parent row. Means and shares omit first, compiled and profiled calls."
         yield Note("share", text)
+    if any(row.is_in_other_rows for row in rows):
+        yield Note(
+            GARBAGE.name, "Garbage collection has no share: what the GPU waited for it is in the other rows."
+        )
     if any(row.kind == "mixed" for row in rows):
         yield Note(
             MIXED, "A mixed row has the kernels into which the compiler fused the work of several ranges."

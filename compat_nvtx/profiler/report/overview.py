@@ -66,7 +66,7 @@ class _Overview:
         self._record, self._options = record, options
         self._folding = Folding(record.rows, is_folded=options.is_folded)
         self._spellings = (folded or self._folding).spellings
-        self._whole_ms = sum(group.merged.steady_ms for group in self._folding.top)
+        self._whole_ms = sum(group.part_ms for group in self._folding.top)
         self._clocks = {row.clock for row in record.rows if row.count} or {"cpu"}
         self._costs = None if record.costs is None else CostView(record.costs, self._folding)
         self._advice = Advice(record, self._folding)
@@ -248,7 +248,7 @@ class _Overview:
             name="/".join(each.title for each in chain),
             path=innermost.path,
             cells=self._cells(group),
-            size=math.inf if row.unsplit_count and not row.count else row.steady_ms,
+            size=math.inf if row.unsplit_count and not row.count else group.part_ms,
             inside=inside,
             is_negligible=is_small and not row.unsplit_count and all(inner.is_negligible for inner in inside),
             marks=self._marks(group),
