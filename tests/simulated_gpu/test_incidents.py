@@ -7,6 +7,8 @@ import pytest
 from compat_nvtx.profiler.live.step_log import MAX_LOGGED
 from compat_nvtx.profiler.record import storing
 from compat_nvtx.profiler.record.costs import Held
+from compat_nvtx.profiler.report.advice import Advice
+from compat_nvtx.profiler.report.folding import Folding
 from support import processes
 from support.program_files import programs_beside
 from support.versions import END_OF_CAPTURE, needs
@@ -39,6 +41,14 @@ def test_boards_that_differ_each_have_their_peak(run):
 def test_a_blocked_side_stream_holds_nothing_up(run, options):
     done, record = run("with_a_blocked_side_stream", *options)
     assert done.stdout == "False 0\n" and record.costs.step.flops == 4 * 256**3
+
+
+def test_a_collection_is_not_counted_beside_the_device_time_that_holds_it(run):
+    done, record = run("that_collects_its_garbage")
+    shares = {row.path[0]: row.share for row in record.rows if len(row.path) == 1}
+    assert shares.pop("garbage collection") is None and sum(shares.values()) == pytest.approx(1)
+    assert "garbage collection" not in [part.name for part in Advice(record, Folding(record.rows)).parts]
+    assert "Garbage collection has no share" in done.stderr
 
 
 def test_kineto_prints_nothing_before_the_report(run):

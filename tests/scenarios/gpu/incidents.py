@@ -1,6 +1,7 @@
 """``incidents.py NAME`` runs the job of that name on the simulated GPU."""
 
 import ctypes
+import gc
 import os
 import sys
 import threading
@@ -51,6 +52,13 @@ def with_a_blocked_side_stream():
     control.launch(AN_HOUR, side := torch.cuda.Stream())
     plain()
     print(side.query(), control.counters().device_waits)
+
+
+def that_collects_its_garbage():
+    gc.disable()
+    for _ in steps(8):
+        with R("collects"):
+            gc.collect(1)
 
 
 def with_a_device_side_assert():
