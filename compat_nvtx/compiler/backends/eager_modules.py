@@ -36,7 +36,7 @@ def _with_range(original: Callable[..., Any]) -> Callable[..., Any]:
             finally:
                 hand_off_module(self, entering=False)
         if watchers:
-            return watchers[0](self, in_its_range, args, kwargs)
+            return watchers[-1](self, in_its_range, args, kwargs)
         return in_its_range(self, args, kwargs)
 
     @never_compiled

@@ -81,7 +81,7 @@ def show_as_annotated() -> None:
 def watch_calls(watcher: Callable[..., Any]) -> None:
     """Route eager module calls through ``watcher(module, call, args, kwargs)``.
 
-    The watcher must run the module with ``call(module, args, kwargs)``.
+    The watcher must run the module with ``call(module, args, kwargs)``. Only the latest watcher is called.
     """
     watchers.append(watcher)
 

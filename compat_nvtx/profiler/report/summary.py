@@ -152,7 +152,7 @@ def _of_work(record: Record, costs: Costs) -> Iterator[str]:
         spread = " to ".join(dict.fromkeys(map(si, (totals[0], totals[-1]))))
         reason = "Steps differ in their inputs or work"
         if totals[0] == totals[-1] and not record.has_inputs():
-            reason = "Steps may differ (only --auto sees a model's inputs)"
+            reason = "Steps may differ (no model's inputs were seen)"
         yield f"{reason}; FLOPs in the {len(totals)} profiled: {mark}{spread}."
     if work.mfu is not None and (work.is_whole or work.mfu >= 0.001):
         steps = "" if work.share_of_steps == 1 else f" in the {work.share_of_steps:.0%} of steps like them"

@@ -23,6 +23,7 @@ from ..line_texts import LineTexts
 from ..step_log import Activity, LoggedStep, Profile
 
 if TYPE_CHECKING:
+    from .model_inputs import ModelInputs
     from .run_memory import RunMemory
 
 _MAX_PROFILED_STEPS = 16
@@ -110,6 +111,8 @@ class Collected:
     def __init__(self) -> None:
         self.run_memory: RunMemory | None = None
         """Only ``run --costs`` has one."""
+        self.model_inputs: ModelInputs | None = None
+        """This stands in for the session's ``Shapes`` under ``run --costs`` without ``--auto``."""
         self._given_peaks: dict[str, float] = {}
         self._finishers: list[Callable[[], object]] = []
         self.clear()
@@ -211,7 +214,9 @@ class Collected:
         of_steps = self._profiles_of_steps(apart)
         step = next(iter(of_steps), None)
         samples = _sampled_paths(rows, varying)
-        are_inputs_unseen = self.run_memory is not None and not shapes.patterns
+        inputs = self.model_inputs
+        are_inputs_known = bool(shapes.patterns) if inputs is None else inputs.are_constant
+        may_any_call_differ = self.run_memory is not None and not are_inputs_known
         used: dict[RangePath, _Entry] = {}
         for row in rows:
             own = () if row.kind == "outside" else row.path
@@ -224,7 +229,7 @@ class Collected:
             )
             in_the_step = step.entries.get(own) if step and not is_evaluation else None
             is_a_sample = len(flops) > 1 or row.path in samples or (not own and bool(varying - evaluations))
-            is_a_sample |= are_inputs_unseen and row.count > entry.calls
+            is_a_sample |= may_any_call_differ and row.count > entry.calls
             used[row.path] = entry.with_measured(
                 calls_in_step=in_the_step.calls / len(step.steps) if step and in_the_step else 0,
                 is_evaluation=is_evaluation,
@@ -251,7 +256,7 @@ class Collected:
             notes=tuple(dict.fromkeys([*notes, *self._latest_notes])),
             is_partial=is_partial,
             profiled=tuple(_profiled_step(each, rows, evaluations) for each in of_steps),
-            inputs_vary=bool(varying - evaluations),
+            inputs_vary=bool(varying - evaluations) or (inputs is not None and inputs.have_varied),
         )
         if () in self._best and not any(row.kind == "outside" and row.path in used for row in rows):
             outside = self._best[()].average

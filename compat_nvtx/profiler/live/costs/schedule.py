@@ -24,6 +24,7 @@ from ....listeners.open_ranges.runs import Run
 from ...ops import op_recorder
 from ..session import Session, sessions
 from ..totals.sums import Totals
+from .model_inputs import ModelInputs
 from .range_marks import RangeMarker, call_of, totals_of, totals_of_run
 from .recording import MAX_EVENTS, TAKEN, Recording, begin
 from .run_memory import RunMemory
@@ -234,6 +235,9 @@ def activate(given_peaks: Mapping[str, float]) -> None:
     op_recorder.find_other_profilers()  # now, while the heap that it searches is small
     schedule, costs = Schedule(session), session.keep_costs()
     costs.give_peaks(given_peaks)
+    if session.loop is None:
+        costs.model_inputs = ModelInputs()
+        costs.model_inputs.watch()
     costs.finish_with(schedule.finish)
     registry.add(schedule)
     session.clock.between_steps.append(schedule.at_step)

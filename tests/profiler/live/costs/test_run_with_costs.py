@@ -65,12 +65,26 @@ def test_each_kind_of_call_is_measured(run):
     )
 
 
-def test_steps_whose_inputs_are_not_seen_are_samples_even_if_the_profiled_ones_agree(run, tmp_path):
-    rows, table = run("hides_its_sizes", "--peak", "float32=1e9", "--peak", "bytes=1e9")
+PEAKS = "--peak", "float32=1e9", "--peak", "bytes=1e9"
+
+
+@pytest.mark.parametrize(("kind", "reason"), [("module", "Steps differ"), ("function", "Steps may differ")])
+def test_steps_are_samples_if_inputs_vary_or_are_unseen_though_the_profiled_ones_agree(
+    kind, reason, run, tmp_path
+):
+    rows, table = run("hides_its_sizes", *PEAKS, arguments=[kind, "varying"])
     work = storing.load(tmp_path / "t.json").costs.step
     assert (work.flops, work.mfu, work.is_estimate) == (None, None, True)
-    assert "Steps may differ" in table and "FLOPs in the 1 profiled: 1.02 k" in table
+    assert reason in table and "FLOPs in the 1 profiled: 1.02 k" in table
     assert rows["forward"].measured.is_estimate and not rows["once"].measured.is_estimate
+
+
+@pytest.mark.parametrize("kind", ["module", "compiled module"])
+def test_a_model_whose_inputs_never_vary_has_exact_costs_without_auto(kind, run, tmp_path):
+    rows, _ = run("hides_its_sizes", *PEAKS, arguments=[kind, "same"])
+    work = storing.load(tmp_path / "t.json").costs.step
+    assert (work.flops, work.is_estimate) == (PRODUCT, False) and work.mfu > 0
+    assert not rows["forward"].measured.is_estimate and "Linear" not in rows
 
 
 def test_with_no_steps_each_outermost_range_has_a_steady_call(run):
