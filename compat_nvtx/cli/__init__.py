@@ -1,4 +1,4 @@
-"""The ``compat-nvtx`` command."""
+"""Implement the ``compat-nvtx`` command, with one module for each subcommand."""
 
 import argparse
 import io

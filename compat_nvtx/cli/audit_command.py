@@ -1,4 +1,4 @@
-"""``compat-nvtx audit``."""
+"""Implement ``compat-nvtx audit``, which finds graph breaks, eager fallbacks and recompiles."""
 
 import argparse
 import dataclasses

@@ -1,4 +1,4 @@
-"""``compat-nvtx compare``."""
+"""Implement ``compat-nvtx compare``, which compares two runs and can fail on a regression."""
 
 import argparse
 import dataclasses
@@ -76,7 +76,7 @@ class _Verdict(NamedTuple):
     after: Record
     judged: Section
     sections: list[Section]
-    """The page has these, which include the one that is judged."""
+    """The HTML page shows these sections, which include ``judged``."""
     failed: list[str]
 
 
@@ -100,7 +100,7 @@ def _ranks_in(paths: Sequence[str]) -> dict[int, Record]:
 
 
 def _of_ranks(before: dict[int, Record], after: dict[int, Record], options: argparse.Namespace) -> Document:
-    """Judge each rank against the same rank, and show in full the first that fails, or else the first."""
+    """Compare the jobs rank by rank. Show the first rank that fails in full, or else the first rank."""
     ranks = sorted(before.keys() & after.keys())
     if not ranks:
         raise InputError("the two jobs have no rank in common")
@@ -158,7 +158,7 @@ def _judge(before: Record, after: Record, options: argparse.Namespace) -> _Verdi
 def _document(
     verdict: _Verdict, failed: list[str], of_ranks: list[Statement], options: argparse.Namespace
 ) -> Document:
-    """Return what is judged, and write the page, which has the rest too."""
+    """Return the document to print, and write the HTML page, which has more sections, if it was requested."""
     lead = [Section([], summary=of_ranks)] if of_ranks else []
     document = Document([*lead, verdict.judged], title_of(verdict.after), _failure(failed, options))
     if options.html is not None:
@@ -170,7 +170,7 @@ def _document(
 
 
 def _opening(before: Record, after: Record, options: argparse.Namespace) -> Section:
-    """Name the two files, and say before any verdict if a run did not come to its end."""
+    """Return the page's first section, which names both files and says if a run ended abnormally."""
     first, second = _distinct_names(options.before, options.after)
     endings = [
         statement
@@ -181,7 +181,7 @@ def _opening(before: Record, after: Record, options: argparse.Namespace) -> Sect
 
 
 def _distinct_names(*paths: str) -> list[str]:
-    """Return as little of the paths' ends as tells them apart, since a page is shared."""
+    """Return the shortest path suffixes that tell the files apart, since a page may be shared."""
     parts = [Path(path).absolute().parts for path in paths]
     lengths = range(1, max(map(len, parts)) + 1)
     length = next((each for each in lengths if len({path[-each:] for path in parts}) > 1), 1)
@@ -189,7 +189,7 @@ def _distinct_names(*paths: str) -> list[str]:
 
 
 def _counts(before: Record, after: Record, options: argparse.Namespace) -> tuple[Section, list[str]]:
-    """The view, and the counts that fail."""
+    """Compare the counts, and return the report section and the titles of the counts that fail."""
     only = matching_rows([before, after], options.only, "--only") if options.only else None
     counts = CountComparison(before, after, only)
     reasons, failed = list(refusals_of_counts(before, after, only)), []
@@ -212,7 +212,7 @@ def _refuse_for(reasons: Sequence[str]) -> None:
 def _times(
     before: Record, after: Record, counts: CountComparison | None, options: argparse.Namespace
 ) -> tuple[Section | None, list[str]]:
-    """The view, and the paths that fail."""
+    """Compare the times, and return the report section and the paths of the ranges that fail."""
     try:
         comparison = Comparison(before, after)
     except InputError:

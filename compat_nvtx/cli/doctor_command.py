@@ -1,4 +1,4 @@
-"""``compat-nvtx doctor``."""
+"""Implement ``compat-nvtx doctor``, which describes the installation and can check that ranges work."""
 
 import argparse
 import dataclasses

@@ -18,6 +18,7 @@ from ..util.tables import show
 
 
 def new_report(program: str) -> Path:
+    """Return a path for Nsight's report, named after the program, that does not exist yet."""
     stem = Path(program).name.removesuffix(".py").replace("%", "_")  # nsys expands %
     stems = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
     paths = (with_tag(f"{each}.nsys-rep", "rank", rank_from_launcher()) for each in stems)
@@ -25,7 +26,7 @@ def new_report(program: str) -> Path:
 
 
 def prefix(report: Path, environment: dict[str, str]) -> list[str]:
-    """What goes before the command. It adds to ``environment``."""
+    """Return the ``nsys`` arguments that go before the command, and add what they need to ``environment``."""
     nsys = ["nsys", "profile", "--trace=nvtx,cuda", "--sample=none", "--cpuctxsw=none", f"--output={report}"]
     nsys.append("--cuda-graph-trace=node")  # or a replay would be one block, with no kernels
     if read_settings(environment).steps != Steps():
@@ -36,9 +37,9 @@ def prefix(report: Path, environment: dict[str, str]) -> list[str]:
 
 
 def report_on(report: Path, files: Mapping[str, str]) -> bool:
-    """Print the report, and write its record and its page if ``files`` has them.
+    """Print a report of Nsight's file, and write the JSON and HTML files that ``files`` asks for.
 
-    Return whether that worked.
+    Return False if a requested file could not be written.
     """
     try:
         if not report.exists():

@@ -1,4 +1,4 @@
-"""Types of options, and the options that several commands share."""
+"""Define the argument types, options and checks that several commands share."""
 
 import argparse
 import math
@@ -43,7 +43,7 @@ def add_html(parser: Any) -> None:
 
 
 def check_output(option: str, path: str | None, others: Iterable[str]) -> None:
-    """Refuse a file that cannot be written, or that is one of the others, before any long work."""
+    """Reject an output file that is unwritable or would overwrite one of ``others``, before any long work."""
     if path is not None:
         if os.path.realpath(path) in map(os.path.realpath, others):
             raise InputError(f"{option} would overwrite {path}")

@@ -1,4 +1,4 @@
-"""``compat-nvtx report``."""
+"""Implement ``compat-nvtx report``, which shows saved timing files and traces."""
 
 import argparse
 import dataclasses

@@ -1,4 +1,4 @@
-"""``compat-nvtx run``."""
+"""Implement ``compat-nvtx run``, which runs a job with ranges and timing on, and reports on it."""
 
 import argparse
 import json
@@ -102,7 +102,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _files(options: argparse.Namespace, scripts: list[str]) -> dict[str, str]:
-    """The files that the options or the variables ask for, by their kinds."""
+    """Return the absolute path of each output file that an option or a variable asks for, by its kind."""
     asked = {
         kind: getattr(options, kind) or os.environ.get(variable)
         for kind, variable in settings.FILE_VARIABLES.items()
@@ -120,7 +120,7 @@ def _files(options: argparse.Namespace, scripts: list[str]) -> dict[str, str]:
 
 
 def _are_one_file(first: str, second: str) -> bool:
-    """A stream, such as standard output, takes one after the other."""
+    """Return whether two outputs would overwrite each other. Streams, such as stdout, never do."""
     if is_a_stream(first) and is_a_stream(second):
         return False
     return os.path.normcase(os.path.realpath(first)) == os.path.normcase(os.path.realpath(second))

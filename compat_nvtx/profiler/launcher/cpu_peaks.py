@@ -26,9 +26,7 @@ _QUICKER_WHEN_STEADY = 1.5
 
 @dataclasses.dataclass(frozen=True)
 class Interpreter:
-    """This describes the Python that ran the job and its share of the CPU. It is not saved in
-    output files.
-    """
+    """This describes the job's Python and its share of the CPU. It is not saved in output files."""
 
     executable: str
     packages: str
@@ -93,9 +91,7 @@ def _rates_of(row: Row) -> Iterator[tuple[str, float]]:
 
 
 def _speed_up_when_steady(row: Row, kernels: Sequence[Kernel]) -> float:
-    """Return the factor by which profiled kernels must be faster in steady state to fit in the
-    range's mean.
-    """
+    """Return how much faster the profiled kernels must run in steady state to fit in the range's mean."""
     if not row.mean_ms or (row.measured and row.measured.is_estimate):
         return 1
     ratio = sum(kernel.time_ms or 0 for kernel in kernels) / row.mean_ms

@@ -1,7 +1,6 @@
 """Track the requested output files, and detect those that the job has already written.
 
-A process writes its own files if it cannot submit its record, as on another machine. So does a nested
-``run``.
+A nested ``run`` writes its own files. So does a process that cannot submit its record, as on another machine.
 """
 
 import contextlib
@@ -54,9 +53,7 @@ def _versions(name: str) -> dict[Path, _Version]:
 
 
 def asked_for_by_variables() -> dict[str, str]:
-    """Return the absolute output path for each file kind, resolved now in case the program calls
-    ``chdir``.
-    """
+    """Return each requested file's absolute path by kind, resolved now in case of a later ``chdir``."""
     paths = {kind: os.environ.get(variable) for kind, variable in FILE_VARIABLES.items()}
     asked_for = {kind: os.path.abspath(path) for kind, path in paths.items() if path}
     if asked_for:

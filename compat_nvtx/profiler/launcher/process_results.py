@@ -171,9 +171,7 @@ class Inbox:
         return [name for name in self._unfinished if is_running(int(name.partition("-")[0]))]
 
     def wait_for_the_dying(self) -> None:
-        """Wait briefly for exiting processes: a signal kills a shell script before its Python child has
-        saved.
-        """
+        """Wait briefly for exiting processes: a signal kills a shell script before its child has saved."""
 
         def running() -> list[str]:
             self.read()
@@ -182,9 +180,7 @@ class Inbox:
         wait_while(running)
 
     def close(self) -> int:
-        """Read the last records, and return how many processes are still running and will report on their
-        own.
-        """
+        """Read the last records, and return how many processes still run and will report on their own."""
         if not self._folder.is_dir():  # it was deleted, so the processes reported on their own
             for name in self._unfinished:
                 self._latest.pop(name, None)

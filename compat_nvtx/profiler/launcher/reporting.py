@@ -36,9 +36,7 @@ def with_peaks(result: ProcessResult) -> ProcessResult:
 
 
 def report_alone(result: ProcessResult, wanted: Mapping[str, str]) -> None:
-    """Print and save one process's result when it cannot be submitted, without overwriting its
-    peers' files.
-    """
+    """Print and save a result that cannot be submitted, without overwriting other processes' files."""
     result = with_peaks(result)
     lines = []
     if result.record.has_something():
@@ -160,11 +158,9 @@ def _records_in(paths: Sequence[Path]) -> list[ProcessResult]:
 
 
 def _main_first(results: Sequence[ProcessResult]) -> list[ProcessResult]:
-    """Return the main process, followed by the other results that have data.
+    """Return the main process's result, followed by the other results that have data.
 
-    The main process is the oldest one that is not a worker.
-
-    Of several that run one after another, it is the first that has steps.
+    The main process is the oldest that is not a worker or, of several that run in turn, the first with steps.
     """
     ordered = sorted(results, key=lambda result: (result.is_worker, result.began))
     shown = [result for result in ordered if result.record.has_something()]

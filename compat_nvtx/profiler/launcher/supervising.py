@@ -76,9 +76,7 @@ def _passing_signals_on() -> Iterator[Callable[[_Start], _Job]]:
                 undo.callback(signal.signal, number, signal.signal(number, handler))
 
         def begin(start: _Start) -> _Job:
-            """Start the command. The child reports its own PID, since it may run long before we are
-            scheduled.
-            """
+            """Start the command. The child reports its own PID, as it may run long before we resume."""
             early: list[int] = []
             handle_by(lambda number, _: early.append(number))
             job = start(preexec_fn=lambda: tell(os.getpid()))
@@ -91,9 +89,7 @@ def _passing_signals_on() -> Iterator[Callable[[_Start], _Job]]:
 
 
 def exit_status(status: int) -> int:
-    """Return the status for ``sys.exit``, or re-raise the signal that killed the command, except
-    for Ctrl-C.
-    """
+    """Return the status for ``sys.exit``, or re-raise the signal that killed the command, unless SIGINT."""
     if status >= 0:
         return status
     if -status != signal.SIGINT and sys.platform != "win32":

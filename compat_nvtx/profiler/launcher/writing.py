@@ -37,9 +37,7 @@ class Writer:
         self._is_taken, self.written = is_taken, set[Path]()
 
     def write_each(self, kind: str, path: str, results: Sequence[ProcessResult]) -> None:
-        """Write the results as files of one kind. If processes share a rank, the first gets that
-        rank's file.
-        """
+        """Write the results as files of one kind. If processes share a rank, the first gets its file."""
         workers, files_by_pid = [], len(self._taken_by_pid(path))
         for result in results:
             record = result.record

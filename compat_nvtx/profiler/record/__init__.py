@@ -1,1 +1,1 @@
-"""What a run has measured, as data: load it, upgrade it, merge it, save it. Nothing here imports torch."""
+"""Define the data of a saved profile, and load, upgrade, merge and save it. Nothing here imports torch."""

@@ -28,9 +28,7 @@ class Gpu:
 
 @dataclasses.dataclass(frozen=True)
 class SessionData:
-    """This describes a benchmark's environment. A field is None if unknown, not installed or not
-    requested.
-    """
+    """This describes a benchmark's environment. None means unknown, not installed or not requested."""
 
     start: str
     end: str
@@ -94,6 +92,7 @@ class _Record:
 
 
 def checked(content: object, where: str) -> list[PerfResult]:
+    """Parse a benchmark record's JSON, and reject duplicate names and negative times."""
     results = from_json(_Record, content, where).results
     for name, count in Counter(result.name for result in results).items():
         if count > 1:

@@ -1,4 +1,4 @@
-"""What a timing record holds once costs are measured. Throughout, None stands for what is not known."""
+"""Define the FLOPs, bytes and memory that ``--costs`` adds to a record. None always means unknown."""
 
 import dataclasses
 import functools
@@ -11,47 +11,48 @@ from ...kinds import RangePath
 
 BYTES, TF32 = "bytes", "tf32"
 Route = Literal["transfer", "communication"]
-"""Where a kernel's data goes, if not to the device's own memory: over the bus, or to other ranks."""
+"""This says where data goes if it leaves the device's own memory: over the bus, or to other ranks."""
 _KIND_OF_PEAK = re.compile(
     r"bytes|tf32|bfloat16|float(16|32|64)|float[48]_\w+|complex(32|64|128)|q?u?int\d+|bool"
 )
 
 
 def dtype_of(dtypes: Sequence[str]) -> str:
-    """The dtype that a kernel with these tensors multiplies in."""
+    """Return the dtype that a kernel multiplies in, given the dtypes of its tensors."""
     return next((each for each in dtypes if "float" in each), next(iter(dtypes), "float32"))
 
 
 @dataclasses.dataclass(frozen=True)
 class Kernel:
-    """A kernel or an eager op. The figures are of all its launches in one call of the range."""
+    """This is a kernel or an eager op. Its figures are totals over its launches in one call of a range."""
 
     name: str
     ops: tuple[str, ...]
     shapes: tuple[tuple[int, ...], ...]
     dtypes: tuple[str, ...]
-    """These two are of its largest tensors, eight at most."""
+    """``shapes`` and ``dtypes`` describe its largest tensors, eight at most."""
     device: str | None
     count: float
     flops: int | None
     bytes_moved: int | None
     time_ms: float | None
     lines: tuple[str, ...]
-    """Each is ``FILE:LINE``."""
+    """These are the source lines that it came from, each as ``FILE:LINE``."""
     is_compiled: bool = False
-    """Whether it ran in a compiled graph."""
+    """This is True if it ran in a compiled graph."""
     is_tf32: bool = False
     route: Route | None = None
     recomputed: float = 0
-    """The share of its FLOPs that repeats the forward pass's."""
+    """This is the share of its FLOPs that repeats work of the forward pass."""
     device_index: int | None = None
-    """Which of the GPUs it ran on."""
+    """This is the index of the GPU that it ran on."""
 
     @property
     def kind_of_peak(self) -> str:
         return TF32 if self.is_tf32 else dtype_of(self.dtypes)
 
     def times(self, factor: float) -> "Kernel":
+        """Return a copy with its count, FLOPs, bytes and time multiplied by ``factor``."""
         return dataclasses.replace(
             self,
             count=round(self.count * factor, 9),
@@ -63,23 +64,23 @@ class Kernel:
 
 @dataclasses.dataclass(frozen=True)
 class Measured:
-    """What else the measurement of a range has found, for one call."""
+    """This holds the details of a range's profiled call that have no field in its ``Row``."""
 
     known_flops: int
     known_bytes: int
-    """These two are lower bounds, with the ranges inside it. They leave out the kernels that are unknown."""
+    """These two include nested ranges. They are lower bounds, as they omit kernels of unknown cost."""
     graphs: tuple[Kernel, ...]
-    """The compiled graphs whose first kernel is the range's own. Their lines are those of graph breaks."""
+    """These are the compiled graphs whose first kernel is in this range. Their lines mark graph breaks."""
     is_steady: bool
-    """False if only its first call was measured, or one during which torch compiled."""
+    """This is False if only its first call was profiled, or one during which torch compiled."""
     host_ms: float
-    """The range's own time in that call, by the host's clock."""
+    """This is the range's self time in that call, by the host's clock."""
     slowest_line: str | None
-    """The line at which the host spent the most of that."""
+    """This is the source line at which the host spent the most of ``host_ms``."""
     calls_in_step: float = 0
-    """These are its calls in the reported profile of a step. 0 if it was profiled apart from that."""
+    """This counts its calls in the profiled step that is reported, or is 0 if it was profiled elsewhere."""
     is_evaluation: bool = False
-    """This is whether it is, or lies in, an evaluation that a step's time and FLOPs leave out."""
+    """This is True if the range is, or is inside, an evaluation, which a step's time and FLOPs omit."""
     is_estimate: bool = False
     """This is True if its costs are only a sample, since its calls differ in their inputs or their work."""
     flops_range: tuple[int, ...] = ()
@@ -92,7 +93,7 @@ class Measured:
 
 @dataclasses.dataclass(frozen=True)
 class Held:
-    """An amount of memory, with the range and the line that it is due to."""
+    """This is a number of bytes of memory, with the range and the line that it is attributed to."""
 
     path: RangePath
     size: int
@@ -103,21 +104,25 @@ class Held:
 
 @dataclasses.dataclass(frozen=True)
 class Part:
+    """This is a named number of bytes, such as one kind of tensor or one device's peak."""
+
     name: str
     size: int
 
 
 @dataclasses.dataclass(frozen=True)
 class Growth:
+    """This describes a leak: memory that grows with every step."""
+
     held: Held
-    """What a step adds. It has no line if the place is not known."""
+    """This is the memory that each step adds. Its line is None if the allocation was not located."""
     is_exact: bool
     is_held_by_a_graph: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
 class Level:
-    """Of a step, and of those up to the next level's."""
+    """This is the memory in use at the start of a step, and the highest that was read during it."""
 
     step: int
     at_start: int
@@ -126,31 +131,37 @@ class Level:
 
 @dataclasses.dataclass(frozen=True)
 class Memory:
-    """Under ``run --costs``, the peak is the whole job's. The rest is of the fullest measured step."""
+    """This describes the peak of tensor memory, what held it, and any leak. Sizes are in bytes.
+
+    Under ``run --costs``, the peak is the whole job's. The breakdown comes from the profiled step that used
+    the most memory.
+    """
 
     before: int
     peak: Held
-    """Its size is that of all tensors, those from ``before`` too."""
+    """Its size counts all tensors, including those in ``before``."""
     holders: tuple[Held, ...]
-    """What each range had allocated in the step, and was still held at the peak."""
+    """These are the allocations that each range made in the step and that were still alive at the peak."""
     levels: tuple[Held, ...]
-    """The highest level in each of 200 equal parts of the step's time on the host."""
+    """Each of these is the highest memory use in one of 200 equal slices of the step's time on the host."""
     device: str = ""
-    """Such as "cuda:1". Empty if there was only one of its kind."""
+    """This is a name such as "cuda:1". It is empty if there was only one device of that type."""
     other_devices: tuple[Part, ...] = ()
-    """Their peaks."""
+    """These are the other devices' peaks."""
     older: tuple[Part, ...] = ()
-    """What is known of the tensors from before the step that were still held at the peak."""
+    """This breaks down the tensors from before the step that were alive at the peak, as far as known."""
     span_ms: float = 0
-    """The time that ``levels`` cover, with that of the measuring."""
+    """This is the time that ``levels`` cover, including the overhead of profiling."""
     after: int = 0
     outliving: tuple[Held, ...] = ()
-    """What the step has left behind, other than in place of an older tensor of the same size."""
+    """These allocations survive the step, and do not just replace an older tensor of the same size."""
     step: int | None = None
     during: Literal["training", "evaluation"] | None = None
     """These two say when the peak came."""
     is_lower_bound: bool = False
-    """A CPU's allocator keeps no peak, so one inside a range of an unprofiled step goes unseen."""
+    """This is True if the real peak may be higher. A CPU's allocator does not track its peak, so one inside a
+    range of an unprofiled step goes unseen.
+    """
     process_peak: int | None = None
     process_peak_step: int | None = None
     """On a CPU, these are the process's highest resident memory, and the step in which that rose most."""
@@ -161,6 +172,7 @@ class Memory:
     over_the_run: tuple[Level, ...] = ()
 
     def with_each_held(self, changed: Callable[[Held], Held]) -> "Memory":
+        """Return a copy with ``changed`` applied to every ``Held`` in it."""
         return dataclasses.replace(
             self,
             peak=changed(self.peak),
@@ -174,7 +186,7 @@ class Memory:
 @dataclasses.dataclass(frozen=True)
 class Flops:
     kind: str
-    """This is the kind of peak that they are held to, such as "bfloat16"."""
+    """This names the peak FLOP/s that they are compared with, such as "bfloat16"."""
     device_index: int | None
     count: int
 
@@ -197,6 +209,8 @@ class ProfiledStep:
 
 @dataclasses.dataclass(frozen=True)
 class StepWork:
+    """This summarises a typical step: its FLOPs, its MFU, and how busy the GPU is."""
+
     flops: int | None
     """These are the model's own FLOPs in each step. None if the steps differ."""
     recomputed_flops: int
@@ -209,46 +223,50 @@ class StepWork:
     busy: float | None = None
     """This is the share of those steps' time in which the GPU computes or copies."""
     share_of_steps: float = 1
-    """This is the share of the steady steps that the MFU is of."""
+    """This is the share of the steady steps that the MFU covers."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Peak:
+    """This is a hardware limit: the peak FLOP/s of one dtype, or the memory bandwidth."""
+
     kind: str
-    """A dtype's name for FLOPs, or "bytes"."""
+    """This is a dtype's name for FLOP/s, or "bytes" for bandwidth."""
     per_second: float
     source: str
     device_index: int | None = None
-    """None if it holds for all devices, as it does unless their boards differ."""
+    """This is None if the peak applies to all devices, as it does unless they are different models."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Source:
     line: str
     text: str
-    """Without its strings and comments."""
+    """This is the line's code, with its strings and comments blanked out."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Costs:
+    """This holds the results of ``--costs`` that belong to the whole record. Each ``Row`` has its own too."""
+
     device: str = "cpu"
-    """The kind of device that the memory and the peaks are of."""
+    """This is the type of device that ``memory`` and ``peaks`` describe."""
     peaks: tuple[Peak, ...] = ()
     memory: Memory | None = None
     kernels: tuple[Kernel, ...] = ()
     graphs: tuple[Kernel, ...] = ()
     syncs: tuple[Kernel, ...] = ()
-    """These three ran in no row of the record."""
+    """These three hold the work that ran outside every row of the record."""
     sources: tuple[Source, ...] = ()
     notes: tuple[str, ...] = ()
     profiled: tuple[ProfiledStep, ...] = ()
     inputs_vary: bool = False
     step: StepWork | None = None
-    """This is derived from the two before it, and from the step log."""
+    """This is derived from ``profiled``, ``inputs_vary`` and the step log."""
     counted_by: str | None = None
-    """The release that has counted these, if its rules were not today's. The loader sets it."""
+    """The loader sets this to the release that wrote the file, if that counted by other rules."""
     is_partial: bool = False
-    """Whether a measurement stopped before the end of what it was to measure."""
+    """This is True if profiling stopped before the end of what it was meant to cover."""
 
     @functools.cached_property
     def _texts(self) -> dict[str, str]:
@@ -262,7 +280,7 @@ class Costs:
         return {(peak.kind, peak.device_index): peak.per_second for peak in self.peaks if peak.per_second > 0}
 
     def peak_rate(self, kind: str, device_index: int | None) -> float | None:
-        """The most FLOPs of this dtype, or bytes, that the device can do in a second."""
+        """Return the device's peak FLOP/s for a dtype, or its bytes/s for "bytes", or None if unknown."""
         return self._rates.get((kind, device_index)) or self._rates.get((kind, None))
 
     def with_given_peaks(self, given: Mapping[str, float]) -> "Costs":

@@ -1,4 +1,4 @@
-"""Several rows as one, and the records of several processes as one."""
+"""Merge several rows into one, and the records of several processes into one."""
 
 import bisect
 import dataclasses
@@ -20,7 +20,7 @@ def sum_if_known(values: Iterable[Number | None]) -> Number | None:
 
 
 def merge_rows(rows: Sequence[Row], path: RangePath) -> Row:
-    """A row for the calls of all ``rows``. Its quantiles come from their samples."""
+    """Return one row for the calls of all ``rows``. Its quantiles come from their samples."""
     if len(rows) == 1:
         return rows[0] if rows[0].path == path else dataclasses.replace(rows[0], path=path)
     steady_count = sum(row.steady_count for row in rows)
@@ -55,7 +55,7 @@ def merge_rows(rows: Sequence[Row], path: RangePath) -> Row:
 
 
 def _with_merged_costs(merged: Row, rows: Sequence[Row]) -> Row:
-    """The mean of all calls, and the highest peak. One row with no costs makes them unknown."""
+    """Add the rows' mean costs per call and their highest peak memory, unless a row has no costs."""
     measured = [row.measured for row in rows if row.measured]
     if len(measured) < len(rows) or not merged.count:
         return merged
@@ -97,7 +97,7 @@ def _with_merged_costs(merged: Row, rows: Sequence[Row]) -> Row:
 
 
 def merge_kernels(kernels: Iterable[Kernel]) -> tuple[Kernel, ...]:
-    """One for all those that differ only in their amounts."""
+    """Combine the kernels that differ only in count, FLOPs, bytes and time, and sum those figures."""
     alike = defaultdict(list)
     for kernel in kernels:
         alike[dataclasses.replace(kernel, count=0, flops=0, bytes_moved=0, time_ms=0)].append(kernel)
@@ -117,7 +117,7 @@ def merge_kernels(kernels: Iterable[Kernel]) -> tuple[Kernel, ...]:
 
 
 def _merge_samples(rows: Sequence[Row]) -> tuple[float, ...]:
-    """Each sample stands for an equal part of its row's steady calls."""
+    """Return evenly spaced samples of all rows, weighting each by the steady calls that it stands for."""
     weighted = sorted(
         (sample, row.steady_count / len(row.samples_ms)) for row in rows for sample in row.samples_ms
     )
@@ -130,7 +130,7 @@ def _merge_samples(rows: Sequence[Row]) -> tuple[float, ...]:
 
 
 def without_own_work(row: Row) -> Row:
-    """The row as its part in a parent that holds nothing else."""
+    """Return the row without its self time and kernels, to count it in a parent that only wraps it."""
     if row.measured is None:
         return dataclasses.replace(row, self_ms=0.0)
     measured = dataclasses.replace(row.measured, graphs=(), syncs=(), host_ms=0, slowest_line=None)
@@ -138,7 +138,7 @@ def without_own_work(row: Row) -> Row:
 
 
 def regroup(rows: Iterable[Row], new_path: Callable[[RangePath], RangePath] = tuple) -> tuple[Row, ...]:
-    """One row for all those that get the same path."""
+    """Map each row's path through ``new_path``, and merge the rows that end up with the same path."""
     by_path = defaultdict(list)
     for row in rows:
         by_path[new_path(row.path)].append(row)

@@ -1,4 +1,4 @@
-"""A timing record and its rows."""
+"""Define a timing record and its rows."""
 
 import dataclasses
 import math
@@ -19,59 +19,68 @@ Clock = Literal["cpu", "cuda", "mixed"]
 
 @dataclasses.dataclass(frozen=True)
 class Row:
+    """This holds the statistics of all calls of one range, at one place in the tree of ranges.
+
+    A live run or a trace produces the rows, and every report reads them. **First** calls are the warm-up: the
+    very first call, and each call during which torch compiled or costs were measured. The others are
+    **steady**.
+    """
+
     path: tuple[str, ...]
     count: int
-    """0 for a range that is still open, or that began outside the timed steps."""
+    """This is 0 for a range that is still open, or that began outside the timed steps."""
     total_ms: float
-    """Of all calls, the first ones too."""
+    """This is the time of all calls, including the first calls."""
     self_ms: float
-    """Less the ranges inside it that run on its streams, and less compilation."""
+    """This is the total without compilation, and without nested ranges that run on the same streams."""
     mean_ms: float | None
-    """This, the median and p95 leave out the first calls. None if there were no others."""
+    """The mean, median and p95 cover only steady calls, and are None if there were none."""
     median_ms: float | None
     p95_ms: float | None
     share: float | None
-    """Of the parent's steady time, or at the top of all top rows, from 0 to 1. None if replays hide it, or
-    if it ``is_in_other_rows``."""
+    """This is its share, from 0 to 1, of its parent's ``steady_ms``, or of all top-level rows' if it has no
+    parent. It is None if CUDA graph replays hide its time, or if it ``is_in_other_rows``.
+    """
     first_count: int
-    """The path's very first call, and each call during which torch compiled, or costs were measured."""
+    """This counts the first calls, whose total time is ``first_ms``."""
     first_ms: float
     compile_ms: float
-    """The part of ``first_ms`` in which torch compiled."""
+    """This is the part of ``first_ms`` in which torch compiled."""
     clock: Clock
     host_ms: float | None = None
-    """The total by the host's clock, if that is known."""
+    """This is the total by the host's clock, if that is known."""
     unsplit_count: int = 0
-    """Further calls, in replays of a CUDA graph. Their time is in the row ``(CUDA graph replay)``."""
+    """This counts further calls in CUDA graph replays. Their time is in the row ``(CUDA graph replay)``."""
     estimated_count: int = 0
-    """The part of ``count`` that ran in replays, and was given the time of a sampled one."""
+    """This is the part of ``count`` that ran in replays, and was given the time of a sampled replay."""
     steady_ms: float = 0.0
-    """The total if each call had been as quick as the steady ones. Shares are of this."""
+    """This is what the total would be if every call had been steady. Shares are computed from it."""
     overlapped_ms: float = 0.0
-    """The part of the total that was on other CUDA streams than its parent, and so is not in the parent's."""
+    """This is the time on other CUDA streams than the parent's, which the parent's total leaves out."""
     samples_ms: tuple[float, ...] = dataclasses.field(default=(), repr=False)
-    """The times of up to 32 of the calls that are no first ones, evenly spaced from quick to slow."""
+    """These are the times of up to 32 steady calls, evenly spaced from the fastest to the slowest."""
     slowest_ms: tuple[float, ...] = dataclasses.field(default=(), repr=False)
-    """The three slowest of those calls, the slowest last."""
+    """These are the times of the three slowest steady calls, in ascending order."""
     flops: int | None = None
-    """This and the next three are of one call, with the ranges inside it. They are None unless costs were
-    measured, and where they are not known."""
+    """This and the next three fields describe one call, including nested ranges. Each is None if costs were
+    not measured or its value is unknown.
+    """
     bytes_moved: int | None = None
     peak_bytes: int | None = None
-    """The most memory that it held above the level at which it opened."""
+    """This is the most memory that the call held above what was in use at its start."""
     kept_bytes: int | None = None
-    """The level at which it closed, less that at which it opened."""
+    """This is the memory in use at the call's end, minus that at its start."""
     kernels: tuple[Kernel, ...] | None = dataclasses.field(default=None, repr=False)
-    """Its own, without those of the ranges inside it."""
+    """These are the range's own kernels, without those of nested ranges."""
     measured: Measured | None = dataclasses.field(default=None, repr=False)
     kind: Role = "range"
     phase: Phase = "forward"
     parts: tuple[RangePath, ...] = dataclasses.field(default=(), repr=False)
-    """For a mixed row, the ranges whose work it holds. For a shape, the model."""
+    """A mixed row lists the ranges whose work it holds. A shape row lists its model."""
 
     @property
     def stem(self) -> str:
-        """Its name without its phase."""
+        """Return the row's name without a phase suffix such as " (backward)"."""
         return self.path[-1].removesuffix(suffix_of(self.phase))
 
     @property
@@ -80,33 +89,34 @@ class Row:
 
     @property
     def is_in_other_rows(self) -> bool:
-        """Whether it is garbage collection beside a device's clock, which runs on during a collection.
+        """Return whether this is garbage collection in a run that is timed by a device's clock.
 
-        If the device runs out of work, the other rows hold that wait. If not, the collection costs nothing.
+        That clock keeps running during a collection. If the device runs out of work, the other rows hold that
+        wait. If not, the collection costs nothing.
         """
         return self.kind == "garbage" and self.share is None
 
     @property
     def part_in_parent(self) -> float:
-        """How much of its time lies within its parent's, from 0 to 1."""
+        """Return the fraction of its time that its parent's time includes, from 0 to 1."""
         return max(1 - self.overlapped_ms / self.total_ms, 0) if self.total_ms else 1
 
 
 @dataclasses.dataclass(frozen=True)
 class Compilations:
-    """How long torch has compiled while timing was on."""
+    """This records how long torch compiled while timing was on."""
 
     total_ms: float = 0.0
     later_count: int = 0
     later_ms: float = 0.0
-    """These two are of the compilations after the first step."""
+    """These two cover the compilations after the first step."""
     last_step: int | None = None
-    """How many steps, or with none outermost calls, had been timed before the last of those."""
+    """This counts the steps timed before the last of those, or the outermost calls if there are no steps."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Origin:
-    """What a record is of. It holds no arguments or variables, since those can hold secrets."""
+    """This says what was run, and on what. It omits arguments and variables, which can hold secrets."""
 
     script: str | None = None
     python: str | None = None
@@ -115,38 +125,42 @@ class Origin:
     device: str | None = None
     threads: int | None = None
     exit_status: int | None = None
-    """That of the whole job, which only ``compat-nvtx run`` knows."""
+    """This is the whole job's exit status, which only ``compat-nvtx run`` knows."""
     is_a_trace: bool = False
-    """Whether it was read from a trace of torch's profiler. A device's times are then sums of kernels."""
+    """This is True if it was read from a profiler's trace. Device times are then sums of kernel times."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Record:
-    """None stands for what is not known."""
+    """This is the profile of one process: a ``Row`` for each range, and facts about the whole run.
+
+    A live run or a trace produces it, ``--json`` saves it, and every report and comparison is computed from
+    records alone. The rows list parents before their children. None always means unknown.
+    """
 
     rows: tuple[Row, ...]
     overflow: int = 0
-    """Calls past the limits on paths and depth."""
+    """This counts the calls past the limits on the number of paths and their depth."""
     skipped: int = 0
-    """Calls that CUDA could not time."""
+    """This counts the calls that CUDA could not time."""
     steps: str | None = None
     rank: int | None = None
     unfinished: int = 0
-    """Calls whose end the device had not reached when the report at exit gave up."""
+    """This counts the calls that the device had not finished when the report at exit stopped waiting."""
     has_package: bool = False
-    """Whether the process has loaded a package of AOTInductor, whose ranges are not among the rows."""
+    """This is True if the process loaded an AOTInductor package, whose ranges are not among the rows."""
     step_count: int = 0
     untimed_device: str | None = None
-    """The kind of device, if any, on which the rows have only the time of launching the work."""
+    """This is the type of device, if any, for which the rows time only the launch of the work."""
     whole_step: Row | None = None
-    """Its totals hold all the time of the steps. Its averages leave out evaluation and rollouts."""
+    """This row times whole steps. Its totals include evaluation and rollouts, and its averages do not."""
     step_log: tuple[Step, ...] = dataclasses.field(default=(), repr=False)
-    """A long run has a sample of its steps."""
+    """A long run logs only a sample of its steps."""
     wall_time: WallTime | None = None
     overhead: Overhead | None = None
     hot_lines: tuple[HotLine, ...] = ()
     generation: Generation | None = None
-    """Only ``--auto`` knows these four."""
+    """These four fields are set only under ``--auto``."""
     compilations: Compilations | None = None
     origin: Origin | None = None
     costs: Costs | None = None
@@ -154,11 +168,14 @@ class Record:
     compiler_events: tuple[CompilerEvent, ...] = ()
     world_size: int | None = None
     timeline: tuple[DeviceTimeline, ...] = ()
-    """A trace of a GPU has one for each device."""
+    """A record from a GPU trace has one timeline for each device."""
 
     @property
     def steps_in_rows(self) -> int:
-        """Fewer than ``step_count``, which is the host's, if the device never gave the last steps' times."""
+        """Return how many steps the rows cover.
+
+        That is fewer than the host's ``step_count`` if the device never reported the last steps' times.
+        """
         if self.whole_step is not None and self.whole_step.clock != "cpu":
             return min(self.whole_step.count, self.step_count)
         return self.step_count
@@ -179,10 +196,7 @@ class Record:
 
 
 def row_of_times(path: RangePath, steady_times: Iterable[float], **fields: Any) -> Row:
-    """Return a row with the quantiles of these calls.
-
-    Unless ``fields`` say more, they are all of its calls.
-    """
+    """Return a row for steady calls with these times. They are all its calls unless ``fields`` say more."""
     times = sorted(steady_times)
     total, samples = sum(times), min(len(times), MAX_SAMPLES)
     row = Row(
@@ -206,7 +220,7 @@ def row_of_times(path: RangePath, steady_times: Iterable[float], **fields: Any) 
 
 
 def in_tree_order(paths: Iterable[RangePath]) -> Iterator[RangePath]:
-    """Each path after its parent; siblings stay in their order."""
+    """Yield the paths depth first, each after its parent. Siblings keep their order."""
     children = defaultdict(list)
     for path in paths:
         children[path[:-1]].append(path)
@@ -218,7 +232,7 @@ def in_tree_order(paths: Iterable[RangePath]) -> Iterator[RangePath]:
 
 
 def unmeasured(rows: Iterable[Row]) -> list[Row]:
-    """The ranges that have run, and have no costs."""
+    """Return the rows of the ranges that ran but have no costs."""
     return [
         row for row in rows if row.count and row.measured is None and row.kind not in ("garbage", "outside")
     ]
@@ -229,6 +243,7 @@ def top_rows(rows: Iterable[Row]) -> list[Row]:
 
 
 def with_shares(rows: Sequence[Row]) -> tuple[Row, ...]:
+    """Return the rows with their ``share`` computed from their steady times."""
     by_path = {row.path: row for row in rows}
     has_a_device = any(row.clock != "cpu" for row in rows)
     in_others = {row.path for row in rows if row.kind == "garbage" and has_a_device}

@@ -1,4 +1,4 @@
-"""What a range would have taken if each of its calls had been a steady one. Shares are of this."""
+"""Estimate each range's total time if every call had been steady. Shares are computed from that."""
 
 import dataclasses
 from collections import defaultdict
@@ -10,16 +10,16 @@ from .rows import Row
 
 
 class FirstCalls(NamedTuple):
-    """What a live run knows of a row's first calls, beyond their number and their time."""
+    """This is what a live run knows about a row's first calls, beyond their number and their time."""
 
     began_late: bool = False
-    """Whether the very first came in a later call of its parent, and so has slowed one that looks steady."""
+    """This is True if its very first call slowed a later call of its parent, which still looks steady."""
     measured_ms: float = 0
-    """The time of those whose costs were measured. Its parent's calls were then left out too."""
+    """This is the time of its profiled calls. The parent's calls around those are not steady either."""
 
 
 def with_steady_times(rows: Sequence[Row], first_calls: Mapping[RangePath, FirstCalls]) -> list[Row]:
-    """``rows`` has parents first."""
+    """Return the rows with ``steady_ms`` set. ``rows`` must list parents before their children."""
     children = defaultdict[RangePath, list[Row]](list)
     for row in rows:
         children[row.path[:-1]].append(row)

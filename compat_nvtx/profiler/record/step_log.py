@@ -19,7 +19,7 @@ class RangeTime:
 
 @dataclasses.dataclass(frozen=True)
 class Step:
-    """One entry of the step log. It leaves out the evaluation and rollouts that fell into the step."""
+    """This is one entry of the step log. It leaves out any evaluation and rollouts during the step."""
 
     number: int
     ms: float
@@ -47,7 +47,7 @@ class Step:
 
 @dataclasses.dataclass(frozen=True)
 class WallTime:
-    """How the time that passed on the host divides. The parts add up to the run."""
+    """This splits the run's wall time on the host into parts that add up to the whole."""
 
     start_up_ms: float
     compiling_ms: float
@@ -65,7 +65,7 @@ class WallTime:
 
 @dataclasses.dataclass(frozen=True)
 class Overhead:
-    """What timing adds to a step that is not profiled. Both figures are lower bounds."""
+    """This is the time that timing adds to an unprofiled step, and to a range. Both are lower bounds."""
 
     step_ms: float
     range_ms: float
@@ -73,7 +73,7 @@ class Overhead:
 
 @dataclasses.dataclass(frozen=True)
 class HotLine:
-    """A line at which samples of the main thread's stack found the job."""
+    """This is a source line at which stack samples found the main thread, with the time spent there."""
 
     path: RangePath
     """This is the innermost open range. It is empty outside all ranges."""
@@ -89,7 +89,7 @@ class HotLine:
 
 @dataclasses.dataclass(frozen=True)
 class Generation:
-    """The latencies of a language model that generates tokens."""
+    """These are the latencies of a language model that generates tokens."""
 
     first_token_ms: float
     later_token_ms: float

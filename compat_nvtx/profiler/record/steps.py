@@ -12,7 +12,7 @@ from .step_log import LIKE, Step
 
 
 def profiled_step(number: int, kernels: Iterable[tuple[Kernel, float, bool]]) -> ProfiledStep:
-    """Add up a step's FLOPs. Each kernel comes with its range's calls, and whether that range recomputes."""
+    """Sum a step's FLOPs. Each kernel comes with its range's call count, and whether that recomputes."""
     own = Counter[tuple[str, int | None]]()
     recomputed, is_whole = 0, True
     for kernel, calls, is_recomputed in kernels:
@@ -75,7 +75,7 @@ def _like_steps(costs: Costs, log: Sequence[Step]) -> dict[Step, ProfiledStep]:
 def _share_of_time(
     pairs: dict[Step, ProfiledStep], needed_ms: Callable[[ProfiledStep], float | None]
 ) -> float | None:
-    """Return what the profiled steps need, as a share of what the steps like them took."""
+    """Return the total ``needed_ms`` of the profiled steps, as a share of their paired steps' time."""
     needed = sum_if_known(map(needed_ms, pairs.values()))
     taken = sum(step.ms for step in pairs)
     return needed / taken if needed and taken else None

@@ -1,4 +1,4 @@
-"""Define what a record says of a device's timeline. Every time is that of a mean step, in milliseconds."""
+"""Define a record's summary of a device's timeline. Times are milliseconds in an average step."""
 
 import dataclasses
 from typing import Literal
@@ -27,14 +27,14 @@ class IdleTime:
 
 @dataclasses.dataclass(frozen=True)
 class SyncSite:
-    """A place at which the host waits for the device."""
+    """This is an op and a source line at which the host waits for the device."""
 
     op: str
     path: RangePath
     source: Source | None
     count: float
     idle_ms: float
-    """The host would have been ahead by this much without it. That overlaps the times of ``IdleTime``."""
+    """The host would have been this far ahead without the sync. This overlaps the times of ``IdleTime``."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,12 +44,12 @@ class KernelTime:
     ms: float
     count: float
     path: RangePath
-    """This is the range that has launched the most of it."""
+    """This is the range that its longest launch came from."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Collectives:
-    """The kernels of one kind of collective in one process group, in the order of their launches."""
+    """This lists the kernel times of one kind of collective in one process group, in launch order."""
 
     name: str
     times_ms: tuple[float, ...]
@@ -58,7 +58,11 @@ class Collectives:
 
 @dataclasses.dataclass(frozen=True)
 class DeviceTimeline:
-    """The split of one device's step. Communication and copies count only where nothing before hides them."""
+    """This splits one device's average step into compute, communication, copies and idle time.
+
+    It is computed from a trace. Where they overlap, the time goes to the first in that list, so only exposed
+    communication and copies count.
+    """
 
     device: str
     step_ms: float
@@ -73,7 +77,7 @@ class DeviceTimeline:
     syncs: tuple[SyncSite, ...] = ()
     kernels: tuple[KernelTime, ...] = ()
     collectives: tuple[Collectives, ...] = dataclasses.field(default=(), repr=False)
-    """The first of these starts with the trace's first collective."""
+    """These are ordered by first launch, so the first one starts with the trace's first collective."""
 
     def split(self) -> dict[str, float]:
         return {

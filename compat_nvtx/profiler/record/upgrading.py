@@ -18,6 +18,7 @@ _SHAPE = re.compile(r"(.*) \[(?:other shapes|[\d*, ]*)\]")
 
 
 def upgraded(content: dict[str, Any], version: int, where: str) -> Record:
+    """Parse the JSON of a timing file of any format version into a current ``Record``."""
     short_files = _take_short_files(content) if version <= 3 else {}
     if version == 4:
         _rename_endings(content)
@@ -42,9 +43,9 @@ def _dicts(value: object) -> list[dict[str, Any]]:
 
 
 def _without_guesses(content: dict[str, Any]) -> None:
-    """These formats had no step log.
+    """Convert or drop the estimates that formats up to 4 stored, as they had no step log.
 
-    They scaled costs, gauged a CPU's memory and timed the machine's pace.
+    Those formats scaled costs, estimated a CPU's memory and timed the machine's speed.
     """
     content.pop("pace", None)
     usual_step_ms, functions = content.pop("usual_step_ms", None), _dicts(content.pop("outside", None))
@@ -67,7 +68,10 @@ def _hot_line(function: dict[str, Any], outside_ms: float) -> dict[str, object]:
 
 
 def _rename_endings(content: dict[str, Any]) -> None:
-    """A signal was a cause of its own, and only the lack of an exit status told that a job still ran."""
+    """Update the ending of format 4, which had a cause "signal" but no cause "running".
+
+    There, only a missing exit status showed that a job was still running.
+    """
     ending, origin = content.get("ending"), content.get("origin")
     if isinstance(ending, dict) and isinstance(origin, dict):
         if ending.get("cause") == "signal":
@@ -87,7 +91,7 @@ def _with_host_and_steady_times(rows: tuple[Row, ...]) -> tuple[Row, ...]:
 
 
 def _with_kind(row: Row) -> Row:
-    """Only the names tell the kinds, so a user's range with such a name is taken for ours."""
+    """Infer a row's kind and phase from its name. A user's range with one of our names is taken for ours."""
     if not row.path:
         return row
     phases: list[Phase] = ["backward", "recompute"]
@@ -107,7 +111,7 @@ def _with_kind(row: Row) -> Row:
 
 
 def _take_short_files(content: dict[str, Any]) -> dict[str, str]:
-    """Each source line is named twice: by its file's full path, and by a short one."""
+    """Remove the short path that formats up to 3 stored with each line, and map full paths to them."""
     costs, found = content.get("costs"), {}
     if isinstance(costs, dict) and isinstance(costs.get("sources"), list):
         for source in costs["sources"]:

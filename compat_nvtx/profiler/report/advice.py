@@ -18,7 +18,7 @@ _BOUNDS = {"compute": "its own kernels are compute-bound", "memory": "its own ke
 
 
 class TimePart(NamedTuple):
-    """A range's own time, a line outside all ranges, garbage collection, or recompiling."""
+    """This is one part of the run: a range's self time, a line outside ranges, GC, or recompiling."""
 
     name: str
     ms: float
@@ -28,7 +28,10 @@ class TimePart(NamedTuple):
 
 
 class Advice:
-    """The parts of one record's time, largest first, and the whole that they are shares of."""
+    """This splits one record's time into ``parts``, largest first, which are shares of ``whole_ms``.
+
+    The overview uses it for the sentence "Look first at ..." and for the list of the largest parts.
+    """
 
     def __init__(self, record: Record, folding: Folding) -> None:
         self._record, self._folding = record, folding
@@ -64,9 +67,10 @@ class Advice:
             yield TimePart(group.path, own, group, self._sources_of(group, bound), remark)
 
     def _sources_of(self, group: Group, bound: str | None) -> tuple[Source, ...]:
-        """Prefer the samples of the whole run.
+        """Return the lines to show for a group, preferring the stack samples of the whole run.
 
-        A device's time is that of its kernels, wherever the host is.
+        Time on a device belongs to its kernels, wherever the host is, so there the kernels' lines are used
+        unless the group is host-bound.
         """
         paths, costs = {row.path for row in group.rows}, self._record.costs
         hot = next((line for line in self._hot_lines if line.path in paths), None)
@@ -87,7 +91,10 @@ class Advice:
         return [line for line in self._hot_lines if not line.path]
 
     def _of_lines(self) -> Iterator[TimePart]:
-        """The samples only divide the time outside ranges. By a device's clock, a wait for it takes none."""
+        """Yield a part for each hot line outside all ranges.
+
+        The samples only divide up the measured time, since a wait for the device takes none by its clock.
+        """
         lines, wall = self._lines_outside(), self._record.wall_time
         group = next((each for each in self._folding.top if each.merged.kind == "outside"), None)
         if group is None or not lines:
@@ -115,7 +122,7 @@ class Advice:
 
 
 def _without_waits(record: Record) -> list[HotLine]:
-    """Return the hot lines. On a GPU the samples pile up at a sync, which is a wait and no cause."""
+    """Return the hot lines without a GPU's syncs, where samples pile up although the cause is elsewhere."""
     if record.whole_step is None or record.whole_step.clock == "cpu":
         return list(record.hot_lines)
     syncs = {source.line for sync in syncs_in_a_step(record) for source in sync.sources}

@@ -1,4 +1,4 @@
-"""One time in two runs, and whether it has changed by more than its noise."""
+"""Compare a range's time in two runs, A and B, and decide whether it changed by more than noise."""
 
 import dataclasses
 import functools
@@ -10,13 +10,13 @@ from ...kinds import RangePath
 from .estimates import Estimate, Interval
 
 _MATTERS = 0.02
-"""The part of the step that a rise must be, to fail."""
+"""A slowdown fails the gate only if it is more than this share of the step."""
 _SLOWER_IN_MOST = "slower in most steps"
 _STANDS_OUT, _WORTH_A_ROW, _MAX_STANDING_OUT = 1.25, 0.2, 5
 
 
 class Reading(NamedTuple):
-    """The two sides by one statistic."""
+    """This holds one statistic of a time, with its confidence interval, for both runs."""
 
     before: Interval
     after: Interval
@@ -35,7 +35,7 @@ class Reading(NamedTuple):
 
 
 class Readings(NamedTuple):
-    """By each statistic of an ``Estimate``."""
+    """This holds a ``Reading`` for each statistic of an ``Estimate``, and one for the paired steps."""
 
     mean: Reading
     quartile: Reading
@@ -45,27 +45,31 @@ class Readings(NamedTuple):
 
 @dataclasses.dataclass(eq=False)
 class Change:
-    """A range, or several that are folded into one group. A side is None if its file lacks them."""
+    """This compares the time of one range, or one group of folded ranges, between runs A and B.
+
+    ``Comparison`` builds a tree of these under the whole step. ``ComparisonView`` shows it, and
+    ``regressions`` picks those that fail ``--fail-above``.
+    """
 
     name: str
     path: str
     before: Estimate | None
     after: Estimate | None
-    """These two are of one step."""
+    """These two are its time per step in A and in B. Each is None if that run lacks the range."""
     calls_before: float = 1
     calls_after: float = 1
     is_fused: bool = False
-    """Whether on one side some of its work is in a mixed row outside it."""
+    """This is True if, in only one run, some of its work was fused into a mixed row outside it."""
     is_remainder: bool = False
-    """Whether it has no calls of its own to judge by, so that only its parent can tell a change."""
+    """This is True if it has no calls of its own to judge by, so only its parent can show a change."""
     inside: list["Change"] = dataclasses.field(default_factory=list)
     members: list["Change"] = dataclasses.field(default_factory=list)
-    """Each range of a folded group."""
+    """A folded group has one of these for each of its ranges."""
     rows: Sequence[RangePath] = ()
     paired: Reading | None = None
-    """This is by the ratios of like steps, for the whole step and its outermost ranges, or of like calls."""
+    """This compares paired steps (for the step and its top-level ranges) or paired calls (for the rest)."""
     has_rare_work: bool = True
-    """False if the whole step has not changed. A row's few slow calls then only came from another row."""
+    """This is False if the whole step is unchanged. A few slow calls then only moved from another row."""
 
     @property
     def readings(self) -> Readings:
@@ -76,8 +80,9 @@ class Change:
 
     @property
     def reading(self) -> Reading:
-        """Return a significant one that agrees with the figures shown, or any significant one, or
-        the mean.
+        """Return the reading to judge by: a significant one if there is any, and otherwise the mean.
+
+        A reading that moves in the same direction as the figures shown is preferred.
         """
         significant = [reading for reading in self.readings if reading.is_significant]
         if not significant:
@@ -97,13 +102,13 @@ class Change:
 
     @property
     def own_rise(self) -> float:
-        """The rise that neither the rows inside it explain, nor its members that have rows of their own."""
+        """Return the rise that is left after subtracting nested rows and the members in ``standing_out``."""
         apart = sum(member.own_rise for member in self.standing_out)
         return self.rise - sum(inner.rise for inner in self.inside) - apart
 
     @functools.cached_property
     def standing_out(self) -> list["Change"]:
-        """The members that have changed unlike the others."""
+        """Return the members of a folded group that changed unlike the others, and so get their own rows."""
         ratios = [member.reading.ratio for member in self.members if member.ratio]
         usual = statistics.median(ratios or [1])
         changed = [member for member in self.members if member.verdict in ("slower", "faster")]
@@ -138,7 +143,7 @@ class Change:
 
 
 def regressions(whole: Change, percent: float) -> list[Change]:
-    """Those that are significantly slower by more than ``percent``, where that matters to the step."""
+    """Return the changes that are significantly slower by over ``percent``, and matter to the step."""
     step = whole.before or Estimate()
     # A few slow calls can also be a busy machine's, so they must weigh on the whole step.
     least_rises = [

@@ -1,4 +1,4 @@
-"""Two timing records side by side: the time of the whole step, and of each range in it."""
+"""Compare the times of two records, for the whole step and for each range in it."""
 
 import dataclasses
 import itertools
@@ -20,7 +20,7 @@ RECOMPILING = "(recompiling)"
 
 
 class Unit(NamedTuple):
-    """What two records are compared by, and how many of those each has."""
+    """This is what times are divided by for a comparison, such as a step, with its count in each record."""
 
     name: str
     count_before: int
@@ -35,7 +35,7 @@ class Difference(NamedTuple):
 
 
 def unit_of(before: Record, after: Record) -> Unit:
-    """A step. If none is marked, it is a call of a range that both have."""
+    """Return the unit to compare by: a step, or else a call of a range that both repeat, or else the run."""
     if before.step_count and after.step_count:
         return Unit("a step", before.steps_in_rows, after.steps_in_rows, is_a_step=True)
     counts = {row.path: row.count for row in after.rows}
@@ -47,7 +47,7 @@ def unit_of(before: Record, after: Record) -> Unit:
 
 
 def differences(before: Record, after: Record) -> list[Difference]:
-    """Each field of their origins that both know, and that differs."""
+    """Return the fields of the two records' ``Origin`` that both know and that differ."""
     first, second = (dataclasses.asdict(record.origin or Origin()) for record in (before, after))
     return [
         Difference(name.replace("exit_", "exit "), first[name], second[name])
@@ -57,7 +57,7 @@ def differences(before: Record, after: Record) -> list[Difference]:
 
 
 class _Side:
-    """The times of one record's rows in one unit."""
+    """This estimates each row's time per ``Unit``, for one of the two records."""
 
     def __init__(self, record: Record, units: int, other: Record, others_units: int) -> None:
         self.record, self.units = record, units
@@ -119,6 +119,12 @@ def _has_samples(record: Record) -> bool:
 
 
 class Comparison:
+    """This matches up the ranges of two records, A (``before``) and B (``after``), and compares their times.
+
+    The result is ``whole``, a tree of ``Change`` objects with the whole step at its root. The ``compare``
+    command shows it and checks it for regressions.
+    """
+
     def __init__(self, before: Record, after: Record) -> None:
         if _shapes(before) != _shapes(after):
             before, after = _without_shapes(before), _without_shapes(after)
@@ -142,7 +148,7 @@ class Comparison:
                     change.has_rare_work = False
 
     def spellings(self, change: Change) -> set[str]:
-        """Each way in which its path is shown, here or in a report."""
+        """Return each form in which the change's path is shown, in a comparison or in a report."""
         if len(change.rows) == 1 and change.rows[0] in self._either:
             return {change.path} | self._folding.spellings(change.rows[0])
         return {change.path}
@@ -162,7 +168,7 @@ class Comparison:
         return self._with_pairs(change, self.like_steps.of_ranges(paths))
 
     def _with_pairs(self, change: Change, times: PairedTimes | None) -> Change:
-        """Where the inputs vary, only the paired steps are judged and shown."""
+        """Add the reading of the paired steps. If inputs vary, only those steps are judged and shown."""
         if times is None or change.before is None or change.after is None or not self.unit.is_a_step:
             return change
         change.paired = paired = Reading(around(times.before).mean, times.ratio.times(times.before))
@@ -172,7 +178,10 @@ class Comparison:
         return change
 
     def _pair_calls_inside(self, top: Change) -> None:
-        """Pairs by rank are not independent, so they only locate a change that like steps have shown."""
+        """Give the ranges under ``top`` a paired reading, by matching their calls in order of duration.
+
+        Such pairs are not independent, so they only locate a change that the paired steps have shown.
+        """
         for change in (each for group in top.walk() for each in (group, *group.members)):
             if change.paired is None and change.before is not None and change.after is not None:
                 before, after = self._a.timed(change.rows), self._b.timed(change.rows)
@@ -207,13 +216,11 @@ class Comparison:
         return whole if recompiling else self._with_pairs(whole, self.like_steps.of_steps())
 
     def _have_timelines(self) -> bool:
-        """Return whether both are traces of a GPU that mark no steps, and so are judged by their
-        whole time.
-        """
+        """Return whether both are GPU traces that mark no steps, and so are judged by their total time."""
         return all(record.timeline and not record.step_count for record in (self.before, self.after))
 
     def _recompiling(self) -> Change | None:
-        """The time of compilations varies, so it counts only where their number has changed."""
+        """Return a row for ongoing recompiles, but only if their number changed, as their time is noisy."""
         before, after = self.before.compilations, self.after.compilations
         if before is None or after is None:
             return None
@@ -234,13 +241,16 @@ class Comparison:
 
 
 def goes_on(compilations: Compilations, steps: int) -> bool:
-    """Whether torch still compiled in the second half of the run. A single late compilation is a warm-up."""
+    """Return whether torch kept compiling into the run's second half. One late compilation is warm-up."""
     last_step = steps if compilations.last_step is None else compilations.last_step
     return compilations.later_count > 1 and last_step >= steps / 2
 
 
 def with_paired_roots(before: Record, after: Record) -> Record:
-    """B with A's name for its model, if each has only one and they differ, as two classes do."""
+    """Return ``after`` with its model renamed to match ``before``, if each has one and the names differ.
+
+    That happens when the two runs use different model classes.
+    """
 
     def roots(record: Record) -> set[str]:
         return {row.stem for row in top_rows(record.rows) if row.kind == "range"}
@@ -267,7 +277,7 @@ def _shapes(record: Record) -> set[str]:
 
 
 def _without_shapes(record: Record) -> Record:
-    """Each model as one tree, since the two records have not split their models alike."""
+    """Merge each model's rows per input shape into one tree, for records that were split differently."""
     new_paths: dict[RangePath, RangePath] = {(): ()}
     rows = []
     for row in record.rows:

@@ -1,4 +1,4 @@
-"""The view of a comparison of times."""
+"""Build the report section that compares the times of two runs."""
 
 from collections.abc import Iterator, Sequence
 
@@ -31,7 +31,7 @@ def table_of_differences(title: str, found: Sequence[Difference]) -> Table:
 
 class ComparisonView:
     def __init__(self, comparison: Comparison, counts: CountComparison | None) -> None:
-        """``counts`` tells why a row has changed."""
+        """Create the view. ``counts``, if given, explains why a row has changed."""
         self._comparison, self._counts = comparison, counts
         self._nodes: dict[Change, Node] = {}
 
@@ -97,7 +97,7 @@ class ComparisonView:
         return Ranking("largest", "Largest changes in a range's own time", entries)
 
     def _reasons(self, ranked: Sequence[Change], top: int) -> Ranking:
-        """For the whole step, and for the rows whose time has changed the most along with their work."""
+        """List how the work changed, for the whole step and for the rows whose time changed the most."""
         entries = [
             Entry([], each.path, self._nodes[each], remark=why) for each in ranked if (why := self._why(each))
         ]

@@ -1,4 +1,4 @@
-"""What a record's costs say about the groups of its table."""
+"""Compute the FLOPs, bandwidth and memory figures that a report shows for each group of rows."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,10 +15,12 @@ from .timeline_view import kernel_name
 
 
 class Amount(NamedTuple):
+    """This is a range's FLOPs or bytes, per call and per second."""
+
     for_a_call: float
     a_second: float | None
     is_whole: bool
-    """False for a lower bound."""
+    """This is False for a lower bound."""
     is_estimate: bool
 
 
@@ -44,7 +46,7 @@ class CostFigures:
         self.costs, self._folding, self._limits = costs, folding, Limits(costs)
 
     def of_group(self, group: Group) -> Figures | None:
-        """Those of its rows that were measured."""
+        """Return the figures of the group's profiled rows, or None if it has none."""
         rows = [row for row in group.rows if row.measured and row.count]
         if not rows:
             return None
@@ -67,7 +69,7 @@ class CostFigures:
         )
 
     def holders(self, memory: Memory, top: int) -> list[Holder]:
-        """What made up the peak of memory, largest first. Numbered siblings are one."""
+        """Return what held the memory at its peak, largest ranges first. Numbered siblings count as one."""
         sizes_by_line = defaultdict[str, Counter[str | None]](Counter)
         groups, callers = {}, {held.line: held.caller for held in reversed(memory.holders)}
         for held in memory.holders:

@@ -1,4 +1,4 @@
-"""What costs add to the view of a record: columns, notes, rankings and charts."""
+"""Build the columns, notes, rankings and charts that costs add to a record's overview."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -113,7 +113,7 @@ class CostView:
             yield Chart("run", "Memory over the run", {"levels": run, "peak": peak}, hint)
 
     def _roofline(self, nodes: Mapping[Group, Node]) -> Chart:
-        """It has the ranges that multiply in kernels of their own. Their parents would only repeat them."""
+        """Return the roofline chart of the ranges with FLOPs of their own. Parents would repeat them."""
         points = []
         for group in sorted(self._folding.groups, key=lambda group: -group.merged.steady_ms):
             multiplies = any(kernel.flops for row in group.rows for kernel in row.kernels or ())

@@ -1,4 +1,4 @@
-"""Two records side by side by what their steps do. Unlike times, those counts have no noise."""
+"""Compare two records by counts such as FLOPs, bytes and kernels, which unlike times have no noise."""
 
 import dataclasses
 import math
@@ -20,6 +20,8 @@ _MOVED_PEAK = 10
 
 
 class Count(NamedTuple):
+    """This is one line of the comparison: a quantity, such as FLOPs, with its total in each run."""
+
     counted: Counted
     before: float
     after: float
@@ -27,7 +29,7 @@ class Count(NamedTuple):
     """A smaller difference may be noise."""
     title: str = ""
     is_whole: bool = True
-    """False if either side has kernels for which it is not known."""
+    """This is False if either run has kernels for which the quantity is unknown."""
     is_comparable: bool = True
     """This is False if those kernels differ, so that work may only have moved into or out of them."""
 
@@ -67,16 +69,23 @@ class Count(NamedTuple):
 
 
 class Culprit(NamedTuple):
+    """This is a range and the source lines at which a count differs, with the size of the difference."""
+
     rise: float
     path: RangePath
     other_ranges: int
-    """How many more have risen at the same lines, as the layers of a model do."""
+    """This counts the other ranges that rose at the same lines, as a model's layers do."""
     sources: Sequence[Source]
 
 
 class CountComparison:
+    """This compares the work in a step of two records, and finds the lines behind each difference.
+
+    ``compare --costs`` judges by it, and a comparison of times uses it to say why a range changed.
+    """
+
     def __init__(self, before: Record, after: Record, only: Collection[RangePath] | None = None) -> None:
-        """With ``only``, it counts those ranges and the ones inside them."""
+        """Tally both records. With ``only``, count just those ranges and the ones inside them."""
         self.before, self.after, self._only = before, after, only
         self.unit = unit_of(_without_a_lone_step(before), _without_a_lone_step(after))
         self._a = Tally(before, self.unit.count_before, only)
@@ -100,7 +109,10 @@ class CountComparison:
         return usual + self._of_later_steps() + [count for count in rare if count.before or count.after]
 
     def _of_later_steps(self) -> list[Count]:
-        """The rows are of the first profiled step, and work that starts late shows only in the last."""
+        """Return the FLOPs of the last step that both runs profiled, if the profiled steps differ.
+
+        The rows describe the first profiled step, so they miss work that starts late.
+        """
         first, second = (
             {each.number: each.total for each in (side.costs or Costs()).profiled}
             for side in (self.before, self.after)
@@ -124,7 +136,7 @@ class CountComparison:
         return Count(counted, *totals, margin, title, not (first or second), is_comparable=first == second)
 
     def culprits(self, count: Count, top: int) -> list[Culprit]:
-        """Where the count has risen, or if it has fallen, where that is from."""
+        """Return the ``top`` places that account for the count's rise, or for its fall."""
         lower, higher = (self._a, self._b) if count.after > count.before else (self._b, self._a)
         by_lines = defaultdict[tuple[str, ...], dict[RangePath, float]](dict)
         for place, rise in _true_rises(lower.amounts[count.counted], higher.amounts[count.counted]).items():
@@ -152,7 +164,7 @@ class CountComparison:
         return found[:top]
 
     def reason(self, paths: Sequence[RangePath]) -> str:
-        """How the work of these ranges differs, as in "14 kernels became 3, and bytes fell by 71%"."""
+        """Say how these ranges' work differs, as in "14 kernels became 3, and bytes fell by 71%"."""
         if not all(any(path in tally.inside for path in paths) for tally in (self._a, self._b)):
             return ""
         parts = []
@@ -182,12 +194,15 @@ class CountComparison:
 
 
 def _without_a_lone_step(record: Record) -> Record:
-    """One step is the whole run, as of a script whose optimizer never steps."""
+    """Treat a single step as no step: it is the whole run, as in a script whose optimizer never steps."""
     return dataclasses.replace(record, step_count=0) if record.step_count == 1 else record
 
 
 def _true_rises(before: dict[Place, float], after: dict[Place, float]) -> dict[Place, float]:
-    """Work that has only moved leaves its line's total as it was, and an edited line its range's."""
+    """Return the rise at each place, discounting work that only moved, unless that leaves no rise.
+
+    Work that moves to another range leaves its line's total unchanged, and an edited line its range's total.
+    """
     rises = {place: after.get(place, 0) - before.get(place, 0) for place in after | before}
     by_path, by_texts = defaultdict[RangePath, float](float), defaultdict[tuple[str, ...], float](float)
     for place, rise in rises.items():

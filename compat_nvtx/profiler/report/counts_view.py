@@ -1,4 +1,4 @@
-"""The view of a comparison of counts."""
+"""Build the report section that compares the counts of two runs."""
 
 from collections.abc import Sequence
 

@@ -23,9 +23,7 @@ class Column:
     is_text: bool = False
     """Text columns are left-aligned."""
     spare: int = 0
-    """When space is short, columns with the highest value are dropped first. A value of 0 is never
-    dropped.
-    """
+    """When space is short, the columns with the highest value are dropped first, and never those with 0."""
     shows_in: Literal["all", "not text", "full views"] = "all"
     """The full views are the HTML page and untrimmed text."""
 

@@ -1,4 +1,4 @@
-"""What a row's calls say about its time, in ways that a pause or a busy machine does not move."""
+"""Estimate a row's time with confidence intervals that are robust to pauses and a busy machine."""
 
 import math
 import statistics
@@ -23,22 +23,27 @@ class Interval(NamedTuple):
         return Interval(self.low * factor, self.value * factor, self.high * factor)
 
     def plus(self, other: "Interval") -> "Interval":
-        """The margins add up too, since the calls of one run have met the same machine."""
+        """Add two intervals. Their margins add in full, since one run's calls share the machine's noise."""
         return Interval(self.low + other.low, self.value + other.value, self.high + other.high)
 
 
 class Estimate(NamedTuple):
-    mean: Interval = Interval()
-    """Without the slowest and the quickest tenth. It sees a change in some of the calls."""
-    quartile: Interval = Interval()
-    """The lower one. A busy machine only adds time, so this sees a change in all calls through much noise."""
-    recurring: Interval = Interval()
-    """The mean of all but the two slowest calls. It sees rare work, such as a checkpoint's.
+    """This describes a time by three statistics, each of which detects a different kind of slowdown.
 
-    Its bounds are of single calls, and wide, so that one or two pauses never count as a change.
+    A ``Change`` holds one for each run, and is significant if the intervals of any statistic do not overlap.
+    """
+
+    mean: Interval = Interval()
+    """This mean omits the slowest and the fastest tenth. It detects a change in some of the calls."""
+    quartile: Interval = Interval()
+    """This is the lower quartile. Noise only adds time, so it detects a change in all calls despite that."""
+    recurring: Interval = Interval()
+    """This is the mean of all but the two slowest calls. It detects rare work, such as checkpointing.
+
+    Its bounds come from single calls and are wide, so that one or two pauses never count as a change.
     """
     shown: float = 0
-    """The plain mean of the steady calls, as ``report`` has it. The other three only judge."""
+    """This is the plain mean of the steady calls, as ``report`` shows. The others only give the verdict."""
 
     def times(self, factor: float) -> "Estimate":
         return Estimate(
@@ -50,6 +55,7 @@ class Estimate(NamedTuple):
 
 
 def around(value: float, margin: float = 0) -> Estimate:
+    """Return an estimate in which every statistic is ``value``, plus or minus ``margin``."""
     interval = Interval(value - margin, value, value + margin)
     return Estimate(interval, interval, interval, value)
 
@@ -67,7 +73,7 @@ def summed(estimates: Iterable[Estimate]) -> Estimate:
 
 
 def by_mean(row: Row) -> Estimate:
-    """The time of one call, for a record that has no samples."""
+    """Estimate the time of one call from the row's mean, for a record that has no samples."""
     mean, spread = row.steady_ms / max(row.count, 1), 0.0
     if row.median_ms and row.p95_ms and row.steady_count > 1:
         spread = _HALF_IQR_PER_TAIL * max(row.p95_ms / row.median_ms - 1, 0)
@@ -75,7 +81,7 @@ def by_mean(row: Row) -> Estimate:
 
 
 def by_samples(row: Row) -> Estimate:
-    """The time of one call."""
+    """Estimate the time of one call from the row's samples."""
     mean = row.steady_ms / max(row.count, 1)
     samples = row.samples_ms or (mean,)
     if len(samples) < _FEWEST_CALLS:
@@ -91,7 +97,10 @@ def _recurring(row: Row) -> Interval:
 
 
 def _trimmed_mean(samples: tuple[float, ...]) -> Interval:
-    """With Yuen's standard error. Calls in a row are not independent, so only the samples count."""
+    """Return the trimmed mean, with an interval from Yuen's standard error.
+
+    Consecutive calls are not independent, so the error counts the samples and not all calls.
+    """
     cut = math.ceil(len(samples) * _TRIMMED)
     kept = samples[cut:-cut]
     clamped = [min(max(sample, kept[0]), kept[-1]) for sample in samples]
@@ -101,7 +110,7 @@ def _trimmed_mean(samples: tuple[float, ...]) -> Interval:
 
 
 def _lower_quartile(samples: tuple[float, ...]) -> Interval:
-    """The interval is by the ranks alone, so it assumes no distribution."""
+    """Return the lower quartile, with an interval from order statistics, which assumes no distribution."""
     rank, margin = (len(samples) - 1) / 4, Z * math.sqrt(len(samples) * 3 / 16)
     low, high = max(math.floor(rank - margin), 0), min(math.ceil(rank + margin), len(samples) - 1)
     return Interval(samples[low], samples[round(rank)], samples[high])

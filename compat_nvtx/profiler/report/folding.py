@@ -66,9 +66,7 @@ class Group:
         return max(self.part_ms - inside, 0)
 
     def holds_backward(self) -> bool:
-        """Return whether this is the range around a backward pass, at whose end DDP waits for its
-        gradients.
-        """
+        """Return whether this range encloses a backward pass, at whose end DDP waits for its gradients."""
         return self.merged.phase != "backward" and any(
             each.merged.phase == "backward" for each in self.inside
         )

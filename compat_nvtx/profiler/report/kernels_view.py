@@ -1,4 +1,4 @@
-"""The kernels of ranges, with their lines."""
+"""List the kernels of ranges with their source lines, for ``report --range`` and the HTML page."""
 
 from collections.abc import Collection, Iterator, Sequence
 
@@ -12,7 +12,7 @@ from .folding import Folding
 
 
 def kernel_entries(kernels: Sequence[Kernel], costs: Costs) -> list[KernelEntry]:
-    """The slowest first."""
+    """Return a report entry for each kernel, slowest first."""
     ordered = sorted(kernels, key=lambda kernel: (-(kernel.time_ms or 0), -(kernel.bytes_moved or 0)))
     return [_entry(kernel, costs) for kernel in ordered]
 
@@ -36,7 +36,7 @@ def _entry(kernel: Kernel, costs: Costs) -> KernelEntry:
 def kernels_view(
     rows: Sequence[Row], costs: Costs, chosen: Collection[RangePath], *, is_folded: bool
 ) -> Section:
-    """Those of the chosen ranges, and of the ranges inside them."""
+    """Return a section that lists the kernels of the chosen ranges and of the ranges inside them."""
     listed = set(chosen)
     for row in rows:
         if row.path[:-1] in listed:

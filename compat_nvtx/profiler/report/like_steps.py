@@ -1,4 +1,4 @@
-"""Pair the steps of two runs, like with like, so that steps of varying length can be compared."""
+"""Pair up similar steps of two runs, so that steps of varying length can be compared."""
 
 import bisect
 import math
@@ -13,7 +13,7 @@ from ..record.step_log import Step
 from .estimates import Interval, Z
 
 _FEWEST_PAIRS = 8
-"""With fewer, even the lowest and the highest ratio do not bound the median with 99% confidence."""
+"""With fewer pairs, even the lowest and highest ratios do not bound the median with 99% confidence."""
 
 
 class PairedTimes(NamedTuple):
@@ -25,8 +25,10 @@ class PairedTimes(NamedTuple):
 
 
 class LikeSteps:
-    """Each steady step of B with a like one of A: that of its own number if possible, or the
-    nearest in size.
+    """This pairs each steady step of run B with a step of run A that has similar ranges and input sizes.
+
+    It prefers the step with the same number, and then the nearest in size. ``Comparison`` judges by the
+    ratios within the pairs, so that batches of different sizes do not look like noise.
     """
 
     def __init__(self, before: Sequence[Step], after: Sequence[Step]) -> None:
@@ -60,13 +62,13 @@ class LikeSteps:
         return self._paired(lambda step: step.ms)
 
     def of_ranges(self, paths: Sequence[RangePath]) -> PairedTimes | None:
-        """Only the outermost ranges are in the log."""
+        """Return the paired times of these ranges, or None unless both logs have them, as top-level ones."""
         if not self.paths.issuperset(paths):
             return None
         return self._paired(lambda step: step.ms_in(set(paths)))
 
     def of_calls(self, before: Sequence[Row], after: Sequence[Row]) -> PairedTimes | None:
-        """Pair the calls of inner ranges by rank: with the same batches, the n-th longest are alike."""
+        """Pair inner ranges' calls in order of duration: with the same batches, the n-th longest match."""
         if not (self.inputs_vary and self._are_batches_the_same):
             return None
         if len({(row.count, len(row.samples_ms)) for row in (*before, *after)}) != 1:

@@ -1,4 +1,4 @@
-"""Tell what bounds a group of rows, and how far it is from the hardware's limits."""
+"""Decide whether a group of rows is bound by compute, memory or the host, and how near the limit it is."""
 
 import dataclasses
 import math
@@ -10,11 +10,11 @@ from ..record.rows import Row
 from .folding import Group, walk
 
 _LAUNCH_MS = 0.005
-"""About what it takes to launch a kernel or an op. One whose work needs less is overhead."""
+"""This is roughly the time to launch a kernel or an op. One whose work needs less counts as overhead."""
 
 
 class AtThePeak(NamedTuple):
-    """The milliseconds that a kernel's FLOPs, and its bytes, would take."""
+    """These are the milliseconds that a kernel's FLOPs, and its bytes, would take at the peak rates."""
 
     compute: float
     memory: float
@@ -22,19 +22,21 @@ class AtThePeak(NamedTuple):
 
 @dataclasses.dataclass
 class Load:
-    """The milliseconds of some kernels, over all calls."""
+    """This sums the ideal and the actual times of some kernels, in milliseconds over all calls."""
 
     compute: float = 0
     memory: float = 0
-    """What their FLOPs, and their bytes, would take at the peak."""
+    """These two are the times that their FLOPs, and their bytes, would take at the peak rates."""
     judged: float = 0
     unjudged: float = 0
-    """What those that are no overhead took: the ones whose limits are known, and the others."""
+    """These two are the actual times of the kernels whose limits are known, and of the others. Both leave out
+    kernels that are so small that they count as launch overhead.
+    """
     transfer: float = 0
     communication: float = 0
-    """What those took whose data left the device."""
+    """These two are the times of copies over the bus, and of communication with other ranks."""
     measured: float = 0
-    """What the ranges took in the same calls, where the host's clock tells that."""
+    """This is the time that the ranges took in the profiled calls, where the host's clock shows it."""
     devices: frozenset[int | None] = frozenset()
 
     def __add__(self, other: "Load") -> "Load":
@@ -53,10 +55,11 @@ class Load:
         return milliseconds / max(len(self.devices - {None}), 1)
 
     def is_impossible(self, milliseconds: float) -> bool:
-        """Whether the FLOPs of the measured calls cannot have been those of the timed ones."""
+        """Return whether the profiled FLOPs cannot fit in this time, so the timed calls did other work."""
         return self._on_each_device(self.compute) > 1.5 * milliseconds > 0
 
     def bound(self, milliseconds: float) -> str | None:
+        """Return what bounds work that took this long, such as "compute" or "host", or None if unclear."""
         if self.is_impossible(milliseconds):
             return None
         # The measured calls have more overhead than the steady ones, and a busy machine can slow either.
@@ -72,7 +75,10 @@ class Load:
         return "compute" if self.compute >= self.memory else "memory"
 
     def share_of_limit(self, milliseconds: float) -> float | None:
-        """Of the nearer limit. Data that fits in a cache moves faster than the peak, which is of memory."""
+        """Return the share of peak FLOP/s or bandwidth that was reached, whichever is higher.
+
+        It is capped at 1, since data that fits in a cache moves faster than the memory's peak.
+        """
         if not milliseconds or not (self.compute or self.memory):
             return None
         if self.bound(milliseconds) in (None, "transfer", "communication"):
@@ -81,7 +87,7 @@ class Load:
 
 
 def time_of(group: Group, *, is_own: bool = False) -> float:
-    """Return the time to hold a group's costs against. For a sample, only its own kernels' times will do."""
+    """Return the time to divide a group's costs by. Costs that are a sample need their own kernels' times."""
     if not any(row.measured and row.measured.is_estimate for row in group.rows):
         return group.own_ms if is_own else group.merged.steady_ms
     groups = [group] if is_own else walk([group])
@@ -90,17 +96,22 @@ def time_of(group: Group, *, is_own: bool = False) -> float:
 
 
 def _holds_replays(group: Group) -> bool:
-    """Whether its time is mostly that of CUDA graphs, while its kernels are only those of their warm-up."""
+    """Return whether its time is mostly CUDA graph replays, while its kernels are only the warm-up's."""
     return any(row.unsplit_count for inner in group.inside for row in inner.rows)
 
 
 class Limits:
+    """This compares each group's kernels with the hardware's peak rates, as a roofline model does.
+
+    ``CostFigures`` uses it for the columns "bound" and "of limit", and ``Advice`` for its remarks.
+    """
+
     def __init__(self, costs: Costs) -> None:
         self._costs, self._device = costs, costs.device
         self._loads: dict[Group, Load] = {}
 
     def load(self, group: Group) -> Load:
-        """With the groups inside it."""
+        """Return the load of the group's kernels, including those of nested groups."""
         if group not in self._loads:
             self._loads[group] = sum(map(self.load, group.inside), self._own_load(group))
             if _holds_replays(group):

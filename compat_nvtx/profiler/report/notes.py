@@ -1,4 +1,4 @@
-"""The sentences under a table of times."""
+"""Write the notes that appear under a table of times."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""The view of one record: its tree of ranges, the notes, and where to look first."""
+"""Build the main view of one record: its summary, its tree of ranges, and where to look first."""
 
 import dataclasses
 import math
@@ -61,8 +61,10 @@ def _facts(record: Record) -> list[str]:
 
 
 class _Overview:
+    """This builds the parts of ``overview``, and links each ranking and chart to the rows of the tree."""
+
     def __init__(self, record: Record, options: Options, folded: Folding | None = None) -> None:
-        """``folded`` is the arrangement that this one is shown in place of."""
+        """Build the rows. An unfolded view gets ``folded``, so that the folded paths find its rows too."""
         self._record, self._options = record, options
         self._folding = Folding(record.rows, is_folded=options.is_folded)
         self._spellings = (folded or self._folding).spellings
@@ -117,7 +119,7 @@ class _Overview:
         return self._nodes[group] if group else None
 
     def _has_steady_times(self) -> bool:
-        """A job that has died in its first step gives no grounds for advice."""
+        """Return whether the job got past its warm-up. One that died in step 0 gives no basis for advice."""
         if (ending := self._record.ending) is None:
             return True
         # A layer that is used twice has a steady call even in the first step.
@@ -160,7 +162,7 @@ class _Overview:
         return blocks
 
     def _most_useful(self, rankings: Sequence[Ranking]) -> Ranking | None:
-        """Return the one list that bears on the first thing to change."""
+        """Return the one ranking that trimmed text shows: the most relevant to what to fix first."""
         record, wanted = self._record, None
         memory = record.costs.memory if record.costs else None
         if (record.ending and record.ending.is_out_of_memory) or (memory and memory.growth):

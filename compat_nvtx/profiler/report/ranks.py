@@ -1,4 +1,4 @@
-"""The records of a job's ranks side by side."""
+"""Compare the records of a distributed job's ranks, and find the rank that the others wait for."""
 
 import dataclasses
 import statistics
@@ -28,7 +28,7 @@ _MAX_ENDINGS, _MAX_NOTES, _MAX_IN_FULL, _MAX_RANKS = 4, 8, 8, 1 << 16
 
 @dataclasses.dataclass(frozen=True)
 class RankRow:
-    """A path's steady time over the ranks that ran it."""
+    """This summarises one range's steady time across the ranks that ran it."""
 
     path: RangePath
     ranks: int
@@ -36,17 +36,21 @@ class RankRow:
     median_ms: float = 0.0
     max_ms: float = 0.0
     slowest_rank: int = 0
-    """By its work, without its waits. For a collective, the one that the others wait for."""
+    """This rank does the most work here, without waits. For a wait, it is the awaited rank, if known."""
     lead_ms: float = 0.0
     lead_rank: int = 0
-    """How much longer than the median of the others this rank takes in the range itself."""
+    """``lead_rank`` has the most self time here, which is ``lead_ms`` above the median of the others."""
     is_a_wait: bool = False
     longest_rank: int = 0
-    """The one whose time is ``max_ms``."""
+    """This is the rank whose time is ``max_ms``."""
 
 
 class RankReport:
-    """What ``timing.gather`` returns. It prints as the table."""
+    """This compares the ranks of a distributed job, range by range, and prints as a table.
+
+    ``timing.gather`` returns one, and ``run`` and ``report`` use one for a job with several ranks. ``rows``
+    holds a ``RankRow`` for each range.
+    """
 
     def __init__(self, records: Mapping[int, Record]) -> None:
         self._records = dict(sorted(records.items()))
@@ -59,7 +63,10 @@ class RankReport:
         return text.render(Document(self.sections(Options())))
 
     def sections(self, options: Options) -> list[Section]:
-        """Their spread, and then the slowest rank in full if it has costs. The page has further ones too."""
+        """Return a table across the ranks, followed by the overview of the slowest rank if it has costs.
+
+        The first rank is shown if none is the slowest. The HTML page also gets further ranks' overviews.
+        """
         if all(record.timeline for record in self._records.values()):
             return self._of_timelines(options)
         blamed = self._slowest
@@ -83,7 +90,7 @@ class RankReport:
         return sections
 
     def _of_timelines(self, options: Options) -> list[Section]:
-        """Return each rank's split, and then the straggler in full, or the first rank if none stands out."""
+        """Return a table of each rank's GPU time, then the overview of the straggler or the first rank."""
         ranks = {f"Rank {rank}": rank for rank in self._records}
         timelines = {name: self._records[rank].timeline[0] for name, rank in ranks.items()}
         late, statements = timeline_view.straggler(timelines), of_missing_ranks(self._records)
@@ -110,6 +117,7 @@ class RankReport:
         return sections
 
     def _spread(self, options: Options) -> Section:
+        """Return the section with each range's minimum, median and maximum time across the ranks."""
         records = self._records.values()
         every = {row.path: row for record in records for row in record.rows}
         # All ranks are folded alike, also where they have different layers, as in a pipeline.
@@ -141,7 +149,10 @@ class RankReport:
         return Section([tree, Notes(self._notes()), ranking], scope=scope, summary=self._summary(folding))
 
     def _summary(self, folding: Folding) -> list[Statement]:
-        """The ranks that have died of their own come first. A launcher then ends the others."""
+        """Return the opening sentences, which say how the ranks ended and which is the slowest.
+
+        Ranks that failed by themselves come first, since a launcher then stops the others.
+        """
         endings = {rank: record.ending for rank, record in self._records.items() if record.ending is not None}
         statements = of_missing_ranks(self._records)
         for rank in sorted(endings, key=lambda rank: not endings[rank].name)[:_MAX_ENDINGS]:
@@ -217,10 +228,10 @@ def _cells(row: RankRow) -> list[Cell]:
 class _Times(NamedTuple):
     row: Row
     work: float
-    """Its steady time, less what may be a wait for other ranks."""
+    """This is the row's steady time, minus what may be a wait for other ranks."""
     own_work: float
     wait: float
-    """The time in its collectives, and at the end of a backward pass that has a range to itself."""
+    """This is the time in its collectives, and at the end of a backward pass that has a range to itself."""
 
 
 def _rank_rows(ranks: Mapping[int, Sequence[Row]], behind: int | None) -> tuple[RankRow, ...]:
@@ -286,7 +297,7 @@ def _standing_out(times: Mapping[int, float]) -> int | None:
 
 
 def missing_ranks(records: Mapping[int, Record]) -> list[int]:
-    """On the machines that the others are on."""
+    """Return the ranks that have no record, on the machines from which some rank has one."""
     expected = set[int]()
     for rank, record in records.items():
         if size := min(record.world_size or 0, _MAX_RANKS):
@@ -322,7 +333,7 @@ def _times_of(rows: Sequence[Row]) -> dict[RangePath, _Times]:
 
 
 def _rank_row(path: RangePath, by_rank: dict[int, _Times], ranks: int, behind: int | None) -> RankRow:
-    """``behind`` is the slowest rank of the job."""
+    """Summarise one path across the ranks. ``behind`` is the job's slowest rank, if there is one."""
     if not by_rank:  # it is still open, or replayed, everywhere
         return RankRow(path, ranks=0)
     totals = {rank: times.row.steady_ms for rank, times in by_rank.items()}

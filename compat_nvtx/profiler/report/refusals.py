@@ -1,4 +1,4 @@
-"""Why a gate can give no verdict. It never passes what it has not seen."""
+"""Explain why ``compare --fail-above`` can give no verdict. It must never pass what was not measured."""
 
 from collections.abc import Collection, Iterator
 
@@ -11,7 +11,10 @@ from .tallies import has_a_profiled_step
 
 
 def refusals_of_times(before: Record, after: Record) -> Iterator[str]:
-    """Two servers that a signal has ended can be compared."""
+    """Yield the reasons why the two runs' times cannot be compared.
+
+    B's failure is no reason if A failed too, so two servers that a signal stopped can be compared.
+    """
     if (failure := _failure(after)) is not None and _failure(before) is None:
         yield f"B {failure}."
     if before.is_a_trace != after.is_a_trace:
@@ -43,7 +46,7 @@ def refusals_of_counts(before: Record, after: Record, only: Collection[RangePath
 
 
 def _of_other_inputs(before: Record, after: Record) -> Iterator[str]:
-    """Counts can only be compared for the same inputs, and batches that are shuffled differ by chance."""
+    """Yield a reason if the profiled inputs differ, as shuffled batches do. Counts need equal inputs."""
 
     def inputs(record: Record) -> dict[str, tuple[int, ...]]:
         profiled = {each.number for each in (record.costs or Costs()).profiled}
@@ -84,7 +87,7 @@ def _kernels(record: Record, only: Collection[RangePath] | None) -> list[Kernel]
 
 
 def _of_new_unknowns(before: list[Kernel], after: list[Kernel]) -> Iterator[str]:
-    """An op of unknown FLOPs is the same work only on the same shapes."""
+    """Yield a reason if B has new kernels of unknown cost. Unknown FLOPs match only on equal shapes."""
     old = {(each.name, each.shapes) for each in before if each.flops is None}
     if new := {each.name for each in after if each.flops is None and (each.name, each.shapes) not in old}:
         yield f"B runs {some_of(sorted(new), 3)}, whose FLOPs are not known, on shapes that A does not."
@@ -94,7 +97,7 @@ def _of_new_unknowns(before: list[Kernel], after: list[Kernel]) -> Iterator[str]
 
 
 def difference_of_threads(before: Record, after: Record) -> str | None:
-    """A CPU's kernels take scratch memory for each thread, so that alone can raise the peak."""
+    """Return a message if the CPU thread counts differ: scratch memory per thread can raise the peak."""
     one, other = (before.origin or Origin()).threads, (after.origin or Origin()).threads
     if one == other or None in (one, other) or (after.costs or Costs()).device != "cpu":
         return None

@@ -132,7 +132,10 @@ def _of_the_gpu(record: Record) -> Iterator[Statement]:
 
 
 def _has_checkpoints(record: Record) -> bool:
-    """Attention's backward pass recomputes a small share of its FLOPs too, which no user has chosen."""
+    """Return whether the model uses activation checkpointing.
+
+    Attention's backward pass recomputes a small share of its FLOPs too, but no user has chosen that.
+    """
     kernels = (kernel for row in record.rows for kernel in row.kernels or ())
     return any(row.phase == "recompute" for row in record.rows) or any(
         each.recomputed > 0.5 for each in kernels

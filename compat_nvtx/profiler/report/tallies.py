@@ -1,4 +1,4 @@
-"""What one record's step does, counted by range and by line."""
+"""Count the FLOPs, bytes, kernels and memory of one record's step, by range and by source line."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -20,19 +20,19 @@ COUNTS = (
 )
 FLOPS, MOVED, PEAK, GROWTH, KERNELS, GRAPHS, EAGER, SYNCS = COUNTS
 _GROWTH_THAT_MAY_GO_UNSEEN = 2 << 20
-"""In a whole run."""
+"""A leak of up to this many bytes over a whole run may go undetected."""
 
 
 class Counted(NamedTuple):
     name: str
     is_rare: bool = False
-    """Whether it is of the calls that are not in every step, such as a prefill. Each counts once."""
+    """This is True for the calls that are not in every step, such as a prefill. Each counts once."""
 
 
 class Place(NamedTuple):
     path: RangePath
     texts: tuple[str, ...]
-    """Those of some lines. Their numbers change with every edit above them."""
+    """These are the texts of source lines. Line numbers would change with every edit above them."""
 
 
 def has_a_profiled_step(record: Record) -> bool:
@@ -40,10 +40,7 @@ def has_a_profiled_step(record: Record) -> bool:
 
 
 def _calls_in_a_step(record: Record, steps: int) -> Iterator[tuple[Row, float, bool]]:
-    """Yield each row that has costs, with its calls in a step and whether it is rare.
-
-    A rare call counts once.
-    """
+    """Yield each row that has costs, its calls per step, and whether it is rare and so counts once."""
     found: dict[RangePath, tuple[Row, float, bool]] = {}
     has_a_step = has_a_profiled_step(record)
     for row in record.rows:
@@ -83,15 +80,20 @@ def syncs_in_a_step(record: Record) -> list[StepSync]:
 
 
 class Tally:
+    """This sums each quantity in ``COUNTS`` over one step of a record, by range and by source line.
+
+    ``CountComparison`` makes one for each run, and compares their ``amounts`` place by place.
+    """
+
     def __init__(self, record: Record, steps: int, only: Collection[RangePath] | None) -> None:
-        """With ``only``, it counts those ranges and the ones inside them."""
+        """Count the record's work. With ``only``, count just those ranges and the ones inside them."""
         self.amounts = defaultdict[Counted, defaultdict[Place, float]](lambda: defaultdict(float))
         self.inside = defaultdict[RangePath, defaultdict[str, float]](lambda: defaultdict(float))
-        """The counts of each path, with the ranges inside it."""
+        """This maps each path to its counts, including nested ranges."""
         self.flops_by_dtype = defaultdict[RangePath, Counter[str]](Counter)
         self.sources: dict[tuple[str, ...], list[Source]] = {}
         self.margins = defaultdict[str, float](float)
-        """How far off each count may be."""
+        """This says how far off each count may be."""
         self.unknown = defaultdict[Counted, set[tuple[RangePath, str]]](set)
         """These are the kernels that a count lacks, each with its range."""
         self.rare_ranges: list[str] = []

@@ -9,13 +9,13 @@ from ..record.costs import Source
 from .document import Column, Document, Entry, KernelList, Node, Notes, Ranking, Section, Table, Tree
 
 MAX_LINES, MAX_WIDTH = 38, 120
-"""With the lines that name the files written, a report fits in 40."""
+"""This leaves room in 40 lines for the messages that name the files written."""
 _FEWEST_ROWS, _FEW_ENTRIES = 6, 3
 _BAR_WIDTH, _INDENT, _SOURCES_IN_A_RANKING = 10, " " * 8, 2
 
 
 class _Room(NamedTuple):
-    """How much a trimmed text may show of each table and each list."""
+    """This limits how many rows of each table, and entries of each list, trimmed text may show."""
 
     rows: int = MAX_LINES
     entries: int | None = None
@@ -26,8 +26,7 @@ def render(
 ) -> str:
     """Return the document as text. With ``is_trimmed=False``, keep all rows, columns, lists and full names.
 
-    If it ``fits``, a trimmed report gives up entries of its list, and then rows, to stay within
-    ``MAX_LINES``.
+    With ``fits``, a trimmed report drops list entries, and then rows, to stay within ``MAX_LINES``.
     """
     sections = [section for section in document.sections if not section.is_a_detail]
 

@@ -33,7 +33,7 @@ class _Times(dict[K, float]):
 
 
 def kernel_name(name: str, width: int = _NAME_WIDTH) -> str:
-    """Return the start of a C++ name, which says the most."""
+    """Shorten a C++ kernel name, keeping its start, which says the most."""
     name = re.sub(r"^void |\(anonymous namespace\)::|at::native::", "", name)
     return name if len(name) <= width else f"{name[: width - 3]}..."
 
@@ -48,7 +48,10 @@ def of_split(timeline: DeviceTimeline, *, has_steps: bool, is_named: bool = Fals
 
 
 class TimelineView:
-    """The sentences and lists about one device. ``name_at`` and ``node_at`` tie them to the table's rows."""
+    """This builds the advice, rankings and chart for one device's timeline.
+
+    ``name_at`` and ``node_at`` map a range's path to its name and its row in the table of ranges.
+    """
 
     def __init__(
         self,
@@ -60,7 +63,7 @@ class TimelineView:
         split = timeline.split()
         waste = max(["idle", "communication", "copies"], key=split.__getitem__)
         self.largest_part = waste if split[waste] > _WASTEFUL * timeline.step_ms else "compute"
-        """Compute is spread over many kernels, and needed. So it leads only if no other part is large."""
+        """Compute is necessary and spread over many kernels, so it leads only if no other part is large."""
 
     def _share(self, time: float) -> str:
         return f"{time / (self._timeline.step_ms or 1):.0%}"
@@ -118,7 +121,7 @@ class TimelineView:
                 yield Statement(text, [site.source] if site.source else [])
 
     def rankings(self, top: int) -> list[Ranking]:
-        """Return the lists. The first bears on the largest part of the step."""
+        """Return the rankings, starting with the one that explains the largest part of the step."""
         kernels, idle = self._kernels(top), self._idle(top)
         return (
             [idle, kernels, self._syncs(top)]
@@ -234,7 +237,10 @@ class Straggler(NamedTuple):
 
 
 def straggler(timelines: Mapping[str, DeviceTimeline]) -> Straggler | None:
-    """The rank that comes last to a collective spends the least time in it. That needs no common clock."""
+    """Return the rank that the others wait for at collectives, or None if none stands out.
+
+    The last rank to reach a collective spends the least time in it, so this needs no common clock.
+    """
     by_name = [{each.name: each.times_ms for each in timeline.collectives} for timeline in timelines.values()]
     names, caused, last = list(timelines), _Times[str](), Counter[str]()
     for collective in by_name[0] if len(names) > 1 else ():

@@ -1,4 +1,4 @@
-"""A document as one HTML file that needs nothing else. It holds the document as JSON, which scripts draw."""
+"""Render a document as one self-contained HTML file, whose scripts draw it from embedded JSON."""
 
 import html
 import importlib.resources
@@ -24,7 +24,10 @@ def render(document: Document) -> str:
 
 
 def in_a_notebook(document: Document, as_text: str) -> str:
-    """A frame keeps the page apart from the notebook. One that is not trusted loses all but the text."""
+    """Return HTML for a notebook cell: the page, isolated in an iframe, and the text as a fallback.
+
+    A notebook that is not trusted strips everything but the text.
+    """
     return string.Template(_read("cell.html")).substitute(
         page=html.escape(render(document)), text=html.escape(as_text)
     )

@@ -1,4 +1,4 @@
-"""A document as the data that the page's scripts read."""
+"""Convert a document into the JSON data that the HTML page's scripts read."""
 
 import math
 import re
@@ -27,7 +27,7 @@ from ..document import (
 Data = dict[str, Any]
 
 _NAME_WIDTHS = (50, 64)
-"""The summary shortens names to these."""
+"""The summary shortens names to these widths."""
 _BEFORE_A_NAME = re.compile(r"(?:\b(?:in|at|and|mostly)|part,|:) ")
 _AFTER_A_NAME = re.compile(r"[,:)]|\.$|\. | \(| takes ")
 
@@ -46,11 +46,11 @@ def as_data(document: Document) -> Data:
 
 
 class _Rows:
-    """Where the rows of a section's tree are, and the names by which other parts of a page refer to them."""
+    """This locates the rows of a section's tree by name, so that other parts of the page can link to them."""
 
     def __init__(self, section: Section) -> None:
         self.places: dict[Node, list[int]] = {}
-        """For each row, its number among its siblings, after those of the rows around it."""
+        """This maps each row to its index among its siblings, preceded by its ancestors' indices."""
         for block in section.blocks:
             if isinstance(block, Tree):
                 self._note_places(block.nodes, [])
@@ -149,7 +149,7 @@ class _SectionData:
 
 
 def _texts_of_trees(section: Section) -> str:
-    """Return what a note may explain, spaced as in a table of text."""
+    """Return the titles, names, marks and cells that a ``Note`` may refer to, spaced as in a text table."""
     texts = set()
     for tree in (block for block in section.blocks if isinstance(block, Tree)):
         texts |= {column.title for column in tree.columns}
@@ -160,7 +160,7 @@ def _texts_of_trees(section: Section) -> str:
 
 def _tree(tree: Tree) -> Data:
     def node_data(node: Node) -> Data:
-        """What it lacks is left out, since a page may have 10,000 rows."""
+        """Convert a node, leaving out empty fields, since a page may have 10,000 rows."""
         optional = {
             "inside": list(map(node_data, node.inside)),
             "size": _rounded(node.size),
@@ -201,7 +201,7 @@ def _lines(sources: Sequence[Source]) -> list[list[str]]:
 
 
 def _tidy(text: str) -> str:
-    """Without the spaces that align it in a terminal."""
+    """Return printable text without the spaces that align it in a terminal."""
     return " ".join(part for part in printable(text).split(" ") if part)
 
 
