@@ -131,7 +131,11 @@ def _of_ranks(before: dict[int, Record], after: dict[int, Record], options: argp
 def _changed_counts(verdict: _Verdict) -> str:
     counts = CountComparison(verdict.before, verdict.after).counts()
     changed = [count.title for count in counts if count.is_comparable and not count.is_the_same()]
-    return f"B differs in {', '.join(changed)}." if changed else "No count that both runs know differs."
+    return (
+        f"B differs, over all ranges, in {', '.join(changed)}."
+        if changed
+        else "No count that both runs know differs."
+    )
 
 
 def _judge(before: Record, after: Record, options: argparse.Namespace) -> _Verdict:

@@ -10,6 +10,7 @@ from ...kinds import WHOLE_STEP, RangePath, suffix_of
 from ...util.errors import InputError
 from ..record.merging import regroup
 from ..record.rows import Compilations, Origin, Record, Row, in_tree_order, top_rows
+from ..record.step_log import RangeTime
 from . import estimates
 from .changes import Change, Reading
 from .estimates import Estimate, around, summed
@@ -269,7 +270,13 @@ def with_paired_roots(before: Record, after: Record) -> Record:
         memory = costs.memory.with_each_held(lambda held: dataclasses.replace(held, path=renamed(held.path)))
         costs = dataclasses.replace(costs, memory=memory)
     rows = tuple(dataclasses.replace(row, path=renamed(row.path)) for row in after.rows)
-    return dataclasses.replace(after, rows=rows, costs=costs)
+    step_log = tuple(
+        dataclasses.replace(
+            step, ranges=tuple(RangeTime(renamed(each.path), each.ms) for each in step.ranges)
+        )
+        for step in after.step_log
+    )
+    return dataclasses.replace(after, rows=rows, costs=costs, step_log=step_log)
 
 
 def _shapes(record: Record) -> set[str]:

@@ -17,6 +17,8 @@ _NUMBER = re.compile(r"\[[^\]]*\]|#\d+|(?<![^\s./])(\d+)(?![^\s./])")
 _STANDS_OUT, _CALLS_BEYOND_NOISE = 1.5, 3
 _IN_A_WRAPPER = 0.05
 _MAX_MIXED_WIDTH = 40
+NUMBERED_LAYERS = "numbered layers"
+"""This names folded siblings whose names are only numbers, as in a ``Sequential``."""
 
 
 class Member(NamedTuple):
@@ -39,7 +41,7 @@ class Group:
     def title(self) -> str:
         if self.siblings == 1:
             return self.name
-        name = "numbered layers" if self.name == "*" else self.name  # as a Sequential has
+        name = NUMBERED_LAYERS if self.name == "*" else self.name
         return f"{name} ({self.siblings:,} merged)"
 
     @functools.cached_property

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from ...kinds import RangePath
 from ...util.errors import InputError
 from ..record.rows import Record
-from .folding import Folding
+from .folding import NUMBERED_LAYERS, Folding
 
-_TIMES = re.compile(r"(?<=\*) x[\d,]+(?=/|$)")
+_MERGED = re.compile(r" \([\d,]+ merged\)(?=/|$)")
 """This matches the count that a table shows after the name of folded siblings."""
 
 
@@ -26,7 +26,7 @@ def matching_names(paths: Iterable[str], patterns: Sequence[str], option: str) -
 
 def _matches(path: str, pattern: str) -> bool:
     # A name such as "model [1, *]" would be read as a pattern too.
-    pattern = _TIMES.sub("", pattern)
+    pattern = _MERGED.sub("", pattern).replace(NUMBERED_LAYERS, "*")
     is_spelled_out = f"/{path}".endswith(f"/{pattern}")
     return is_spelled_out or fnmatch.fnmatchcase(path, pattern) or fnmatch.fnmatchcase(path, f"*/{pattern}")
 

@@ -55,6 +55,16 @@ def test_layers_fold_and_one_of_them_can_fail(job, command, failing):
 
 
 @pytest.mark.parametrize(
+    ("name", "shown"), [("h.{}", "h.* (12 merged)"), ("{}", "numbered layers (12 merged)")]
+)
+def test_a_folded_name_from_the_table_is_a_pattern(name, shown, job, command):
+    layers = {name.format(layer): 3 for layer in range(12)}
+    before, after = job("a.json", layers), job("b.json", dict.fromkeys(layers, 5))
+    assert shown in cells(command("compare", before, after))
+    command("compare", before, after, "--fail-above=10", f"--only=step/{shown}", status=1)
+
+
+@pytest.mark.parametrize(
     ("before", "after", "expected"),
     [
         ({"a": 10}, {"a": lambda step: 400 if step == 5 else 10}, []),

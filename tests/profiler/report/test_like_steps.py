@@ -5,17 +5,18 @@ import random
 import pytest
 
 from compat_nvtx.profiler.report.changes import Change, Reading
+from compat_nvtx.profiler.report.comparison import with_paired_roots
 from compat_nvtx.profiler.report.estimates import Estimate, Interval
 from compat_nvtx.profiler.report.like_steps import LikeSteps
 from compat_nvtx.profiler.report.ranks import RankReport
 from support.records import logged_record
 
 
-def uneven(factor, steps=300, seed=0):
+def uneven(factor, steps=300, seed=0, name="model"):
     """Each seed gives other lengths, and each factor other noise."""
     chance, noise = random.Random(seed), random.Random(factor)
     lengths = [int(chance.lognormvariate(4.5, 0.8)) + 2 for _ in range(steps)]
-    costs = {"model": lambda step: lengths[step] * factor * noise.gauss(1, 0.03)}
+    costs = {name: lambda step: lengths[step] * factor * noise.gauss(1, 0.03)}
     return logged_record(costs, steps, inputs=lambda step: (2, lengths[step]))
 
 
@@ -28,6 +29,13 @@ def paired(before, after):
 def test_the_gate_sees_through_steps_of_varying_length(save, command, seed, factor, status):
     files = save("a.json", uneven(1)), save("b.json", uneven(factor, seed=seed))
     command("compare", *files, "--fail-above=10", status=status)
+
+
+def test_the_steps_of_a_renamed_model_are_paired():
+    before = uneven(1)
+    after = with_paired_roots(before, uneven(1.25, name="net"))
+    times = LikeSteps(before.step_log, after.step_log).of_ranges([("model",)])
+    assert times.ratio.value == pytest.approx(1.25, abs=0.01)
 
 
 def test_more_steps_give_more_power_and_too_few_give_no_ratio():

@@ -135,7 +135,7 @@ def test_the_gate_of_counts_judges_every_rank(command, tmp_path):
     before = folder_of(tmp_path / "a", as_rank(0, matmuls()), as_rank(1, matmuls()))
     after = folder_of(tmp_path / "b", as_rank(0, matmuls()), as_rank(1, matmuls(syncs=1)))
     said = command("compare", before, after, "--costs", "--fail-above", "5", status=1)
-    assert re.search(r"^Rank 0: No count .*\nRank 1: B differs in .*syncs", said, re.M)
+    assert re.search(r"^Rank 0: No count .*\nRank 1: B differs, over all ranges, in .*syncs", said, re.M)
     assert "syncs on rank 1" in said
 
 
