@@ -1,4 +1,4 @@
-"""Derive the steps and the split of the wall time, as a record has them, from a session's step log."""
+"""Derive a record's steps, and the breakdown of its wall time, from a session's step log."""
 
 import statistics
 from collections import Counter
@@ -15,7 +15,11 @@ from .totals.sums import Summary
 
 
 class Accounts:
-    """The steps of one snapshot. Only now is it known which activities are apart from the training step."""
+    """Computes the step times, the profiler's overhead and the wall time for one snapshot.
+
+    ``apart`` holds the activities that are not part of a training step, such as an occasional evaluation.
+    Which those are is known only when the snapshot is taken.
+    """
 
     def __init__(self, session: Session, steps: StepsSoFar) -> None:
         self._session, self._sums, self._logged = session, steps.sums, steps.logged
@@ -45,7 +49,7 @@ class Accounts:
         return sum(time for activity, time in times.items() if activity not in self.apart)
 
     def whole_step(self, log: Sequence[Step]) -> Row | None:
-        """Return a row whose totals hold all activities, and whose averages hold the training step alone."""
+        """Return the row for whole steps. Its totals cover all activities, its averages only training."""
         sums = self._sums
         if not sums.count:
             return None
@@ -68,6 +72,7 @@ class Accounts:
         )
 
     def outside_in_the_warm_up(self) -> float:
+        """Return the milliseconds that step 0 spent outside all ranges."""
         parts = [part for step in self._logged[:1] if step.number == 0 for part in step.parts_without(())]
         in_ranges = sum(time for part in parts for path, time in part.ranges.copy().items() if len(path) == 1)
         return max(sum(part.time for part in parts) - in_ranges, 0) / 1e6
@@ -101,7 +106,7 @@ class Accounts:
 def generation(
     log: Sequence[Step], prefills: Collection[RangePath], decodes: Collection[RangePath]
 ) -> Generation | None:
-    """Return the latencies of the tokens, from the steps that call the model with a prompt or a token."""
+    """Return the time to the first token and per later token, or None unless both kinds of step ran."""
     prompts = [step for step in log if step.ms_in(prefills)]
     first = [step.ms for step in prompts if step.is_steady]
     later = [step.ms for step in log if step.is_steady and step.ms_in(decodes)]

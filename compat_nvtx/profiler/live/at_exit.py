@@ -28,7 +28,7 @@ _FILES = outputs.asked_for_by_variables()
 _finished_in: int | None = None
 _RESERVE_BYTES = 16 << 20
 _reserve: list[mmap.mmap] = []
-"""This address space is never touched. A job that has run out of memory needs it back to save its record."""
+"""This is spare address space, which a job that has run out of memory releases to save its record."""
 
 
 def finish() -> None:
@@ -63,6 +63,7 @@ def submit_interim_record() -> None:
 
 
 def _ending(session: Session, error: BaseException | None) -> Ending | None:
+    """Finish measuring costs, and describe the fatal exception if there is one."""
     if session.costs is not None:
         with warning_on_failure("timing", "the last measurement of costs will be missing"):
             session.costs.finish_measuring()

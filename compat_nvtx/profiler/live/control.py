@@ -26,6 +26,7 @@ _ON = IMPLEMENTATION == "live"
 
 
 def warn_if_off() -> None:
+    """Warn that there is nothing to report if timing has never been on."""
     warn_if_switched_late()
     if sessions.current.has_been_on:
         return

@@ -71,6 +71,7 @@ class DeviceClock:
         self.submit(track, lambda stamps: on_result(stamps[1]), calls=1)
 
     def submit(self, track: EventTrack, on_result: Callable[[list[int]], None], *, calls: int) -> None:
+        """Queue a track that times ``calls`` calls. ``on_result`` gets its timestamps once it completes."""
         if track.has_failed:
             self.skipped += calls
             return
@@ -86,7 +87,7 @@ class DeviceClock:
         self._next_batch = 0
 
     def wait(self) -> None:
-        """Read all that has been submitted so far."""
+        """Wait for all submitted tracks to complete, and run their callbacks."""
         left = len(self._pending)
         while left > 0 and (read := self._wait_for_the_oldest()):
             left -= read
@@ -102,9 +103,7 @@ class DeviceClock:
         return "CUDA" if has_started() and not self.is_on else untimed_device()
 
     def wait_at_most(self, seconds: float) -> None:
-        """Wait up to ``seconds``, drop unfinished calls (as behind a stuck collective), and never
-        wait again.
-        """
+        """Wait up to ``seconds``, drop unfinished calls (as in a stuck collective), and never wait again."""
         self._deadline = self._deadline or time.monotonic() + seconds
         while self._may_read() and time.monotonic() < self._deadline:
             if not self._read_what_is_done():

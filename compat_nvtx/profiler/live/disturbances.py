@@ -24,12 +24,12 @@ class Disturbances:
         """This is the profiler's own time in nanoseconds, which is excluded from every step."""
         self.paused_until: float = 0
         self.profile: Profile | None = None
-        """This stands for the latest recording of costs."""
+        """This lists the steps that the latest recording of costs has covered."""
         self._thread = current.thread
         self.clear()
 
     def own_time(self) -> int:
-        """Return what the profiler's pauses and hooks have taken on the session's thread since the reset."""
+        """Return the profiler's own time, in pauses and hooks, on the session's thread since the reset."""
         return self.paused + self._thread.overhead - self._own_time_before
 
     def compiled_before(self, time: int) -> int:
@@ -38,9 +38,9 @@ class Disturbances:
     def clear(self) -> None:
         self._own_time_before = self.paused + self._thread.overhead
         self._earliest: list[tuple[int, int]] = []
-        """These are the ends and the durations of the compilations before any step has ended."""
+        """These are the end time and duration of each compilation before the first step ended."""
         self.by_steps = self.by_calls = Compilations()
-        """Without marked steps, the first step ends when an outermost range is called a second time."""
+        """``by_calls`` is for jobs without steps. It counts each call of an outermost range as a step."""
 
     def reason_for(self, began: int, *, has_compiled: bool) -> Reason | None:
         """Return why a call that ends now is excluded from the averages, or None if it is included."""
@@ -80,7 +80,10 @@ class Disturbances:
 
 
 def _with_one_more(so_far: Compilations, milliseconds: float, before: int, is_new_code: bool) -> Compilations:
-    """A backward graph, or a kernel's tuning, adds to the time of the compilation that it belongs to."""
+    """Add a compilation that came after ``before`` steps.
+
+    A backward graph or autotuning is not new code, so it adds time without counting as a recompilation.
+    """
     so_far = dataclasses.replace(so_far, total_ms=so_far.total_ms + milliseconds)
     if before > 0 and is_new_code:
         so_far = dataclasses.replace(so_far, later_count=so_far.later_count + 1, last_step=before)

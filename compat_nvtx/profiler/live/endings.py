@@ -42,6 +42,7 @@ def fatal_exception() -> BaseException | None:
 
 
 def by_exception(session: Session, error: BaseException) -> Ending:
+    """Describe a job that ``error`` has ended, and exclude the unwound calls from the averages."""
     causes = list(_with_causes(error))
     failed = session.failed_calls.by(causes)
     with ignoring(MemoryError):

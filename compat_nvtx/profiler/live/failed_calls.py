@@ -24,6 +24,7 @@ class _Sighting(NamedTuple):
     """These are the user's lines in the traceback, innermost first."""
 
     def can_have_become(self, later: "_Sighting") -> bool:
+        """Return whether ``later`` can be the same exception after it has unwound further."""
         is_alike = self.identity == later.identity and self.kind is later.kind
         return is_alike and later.lines[: len(self.lines)] == self.lines
 

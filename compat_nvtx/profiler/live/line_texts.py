@@ -74,6 +74,7 @@ class LineTexts:
         return []
 
     def _has_run(self, source: Sequence[str], file: str) -> bool:
+        """Return whether ``source`` compiles to the bytecode that ran from this file."""
         with ignoring(SyntaxError, ValueError), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             compiled = compile("".join(source), file, "exec", dont_inherit=True)

@@ -23,7 +23,7 @@ _patch = functools.partial(
 
 @_patch("multiprocessing.pool:_PoolCache.__setitem__")
 def _note_a_task(tasks: Any, *_: object) -> None:
-    """Mark the pool as one that is given tasks. Some do all their work in an initializer that never ends."""
+    """Note that the pool has been given a task. Some pools work only in an initializer that never returns."""
     tasks.compat_nvtx_owner = os.getpid()
 
 

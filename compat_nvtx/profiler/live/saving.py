@@ -1,7 +1,7 @@
-"""Leave a record in the job's folder every few seconds.
+"""Save a record in the job's folder every few seconds.
 
-That is all that remains of a process which a signal ends. We install no handler for SIGTERM, since any
-handler changes how a job ends: programs and libraries look at the one that they find, and call it.
+That record is all that remains if a signal kills the process. We install no handler for SIGTERM, since any
+handler changes how a job ends: programs and libraries look up the installed handler and call it.
 """
 
 import time
@@ -21,9 +21,7 @@ def keep_saving() -> None:
 
 
 def _save_now_and_then() -> None:
-    """Save records at intervals that double up to ``SECONDS``, so a short job loses at most half of
-    its run.
-    """
+    """Save at intervals that double up to ``SECONDS``, so a short job loses at most half of its run."""
     started = time.monotonic()
     due = started + 1
     seconds = deque([0.0], maxlen=3)  # one saving can be slow by chance, as with a garbage collection in it

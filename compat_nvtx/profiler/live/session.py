@@ -1,4 +1,4 @@
-"""A session owns all that is being measured. ``costs`` and ``profile`` put one of their own on the stack."""
+"""Define ``Session``, which holds all state of a measurement, and the stack of active sessions."""
 
 import copy
 import dataclasses
@@ -38,18 +38,17 @@ class Summaries(NamedTuple):
     paths: list[Summary]
     steps: StepsSoFar
     overflow: int
-    """The calls past the limits."""
+    """This counts the calls that have no row because of the limits on the number and depth of paths."""
     skipped: int
-    """The calls that CUDA could not time."""
+    """This counts the calls that CUDA could not time."""
 
 
 class Session:
-    """Everything that is being measured: the totals of the ranges, the steps, the compiler's events, the
-    costs.
+    """All state of one measurement: the ranges' totals, the steps, the compiler's events and the costs.
 
     The timer and the hooks of ``--auto`` write to the current session, and ``snapshot`` turns it into a
-    record.
-    A process has one. ``timing.profile`` runs another on top of it, so that the two do not mix.
+    record. Each process has one session. ``timing.profile`` runs a second one on top of it, so that their
+    results do not mix.
     """
 
     def __init__(self, *, is_on: bool, forked_from: "Session | None" = None) -> None:
@@ -64,10 +63,10 @@ class Session:
         self.failed_calls = FailedCalls()
         self.compiler_events: dict[tuple[str, str, int], CompilerEvent] = {}
         self.loop: Loop | None = None
-        """What finds the steps, under ``--auto``."""
+        """This detects where steps end. It is None without ``--auto``."""
         self.costs: Collected | None = None
         self.range_cost = 0.0
-        """These are the nanoseconds that timing one eager range takes, if that was measured."""
+        """This is the overhead of timing one eager range in nanoseconds, or 0 if it was not measured."""
         self.began = time.perf_counter_ns() - round((time.time() - (start_time() or time.time())) * 1e9)
         if forked_from is not None:
             self.has_been_on, self.shapes = forked_from.has_been_on, forked_from.shapes
@@ -81,19 +80,22 @@ class Session:
 
     @property
     def step_if_marked(self) -> int | None:
+        """Return the current step's number, or None if the job is not divided into steps."""
         return self.clock.step if self.clock.step or self.loop else None
 
     def find_steps(self) -> None:
+        """Detect the ends of steps automatically from now on, for ``--auto``."""
         self.loop = Loop(self.clock, self.tree, self.timeline, self.disturbances)
 
     def keep_costs(self) -> "Collected":
+        """Return the session's collected costs, creating them on first use."""
         from .costs.collected import Collected
 
         self.costs = self.costs or Collected()
         return self.costs
 
     def turned_on(self) -> "Session":
-        """A session that is on, and adds to this one's totals."""
+        """Return a shallow copy that has timing on, and adds to this session's totals."""
         self.has_been_on = True
         inner = copy.copy(self)
         inner.is_on = True
@@ -144,7 +146,7 @@ class Session:
             self.compiler_events[key] = event
 
     def leave_out_unfinished(self, calls: Iterable[Totals]) -> None:
-        """The latest call of each of these, and this step, have not come to their ends."""
+        """Exclude the current step and the latest call of each range from the averages, as unfinished."""
         self.catch_up()
         for totals in calls:
             self.tree.leave_out_the_latest(totals, Reason.UNFINISHED)
@@ -154,12 +156,13 @@ class Session:
         return self.disturbances.by_steps if self.clock.step else self.disturbances.by_calls
 
     def catch_up(self) -> None:
+        """Wait for the device, and add all pending times to the totals."""
         self.device.wait()
         self.replays.settle()
         self.stamps.count()
 
     def summarise(self, *, clear: bool = False, waits: bool = True) -> Summaries:
-        """Unless it ``waits``, it makes no call of a device, and lacks what that has not reported yet."""
+        """Return the totals so far. Without ``waits``, make no device call and omit pending device times."""
         if waits:
             self.catch_up()
         else:
@@ -191,14 +194,14 @@ class Session:
 
 
 class Sessions:
-    """The process's own session, and those that are running inside it."""
+    """The stack of sessions: the process's own, then those of ``timing.costs`` and ``timing.profile``."""
 
     def __init__(self) -> None:
         self._stack: list[Session] = []
         self.recording: Recording | None = None
-        """The recording of costs that is running. All sessions share it, since torch has one profiler."""
+        """This is the running recording of costs. All sessions share it, since torch has one profiler."""
         self.profiler_lock = threading.Lock()
-        """It is held from before that profiler starts until it has stopped."""
+        """A recording holds this lock from before torch's profiler starts until it has stopped."""
         self.start_afresh(Session(is_on=bool(SETTINGS.timing)))
 
     @property
@@ -213,12 +216,12 @@ class Sessions:
         self._follow_the_top()
 
     def after_fork(self) -> None:
-        """A child must neither report its parent's calls, nor wait for its locks."""
+        """Give a forked child a new session, so it does not report its parent's calls or await its locks."""
         parent = self.of_the_process
         self.start_afresh(Session(is_on=parent.is_on, forked_from=parent))
 
     def begin(self, session: Session) -> Callable[[], None]:
-        """Returns what ends it."""
+        """Make ``session`` the current one, and return a function that ends it."""
         self._stack.append(session)
         self._follow_the_top()
         return functools.partial(self._end, session)
@@ -229,7 +232,7 @@ class Sessions:
 
     @never_compiled
     def switch(self, is_on: bool) -> None:
-        """Turn the process's timing on or off. Safe in a signal's handler, since it takes no lock."""
+        """Turn the process's timing on or off. This takes no lock, so it is safe in a signal handler."""
         for session in self._stack:
             if session.tree is self._stack[0].tree:
                 session.is_on = is_on

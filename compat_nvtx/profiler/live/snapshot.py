@@ -23,7 +23,7 @@ from .totals.as_rows import as_rows
 def snapshot(
     session: Session, *, clear: bool = False, waits: bool = True, ending: Ending | None = None
 ) -> Record:
-    """Return what the session has measured so far. Unless it ``waits``, it makes no call of a device."""
+    """Return a record of what the session has measured so far. Without ``waits``, make no device call."""
     if session.costs is not None:
         session.costs.finish_measuring()
     clock, loop, shapes, compilations = session.clock, session.loop, session.shapes, session.compilations()
@@ -77,6 +77,6 @@ def snapshot(
 
 
 def whole_record(session: Session, *, clear: bool = False) -> Record:
-    """Return a snapshot with its origin and its peaks, to show or to save."""
+    """Return a snapshot to show or save, with the process's description and the CPU's peak rates added."""
     record = dataclasses.replace(snapshot(session, clear=clear), origin=process.origin())
     return with_cpu_peaks(record, process.interpreter())

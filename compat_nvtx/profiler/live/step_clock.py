@@ -1,4 +1,4 @@
-"""Keep track of which step it is and whether that is timed, and put each step's time into the log."""
+"""Track the current step and whether it is timed, and add each step's time to the step log."""
 
 import copy
 import functools
@@ -29,10 +29,10 @@ class StepsSoFar(NamedTuple):
 
 
 class StepClock:
-    """A session's clock of steps. ``timing.step()`` or the loop of ``--auto`` tells it where they end.
+    """Counts and times a session's steps. ``timing.step()`` or ``Loop`` tells it where each one ends.
 
-    It times a step lap by lap. A lap is counted only once some work has ended it, so what a script does
-    after its last work is in no step.
+    A step is timed in consecutive intervals, called laps. A lap is counted only when some work ends it, such
+    as a call of a model, so whatever a script does after its last work belongs to no step.
     """
 
     def __init__(self, device: DeviceClock, disturbances: Disturbances, step: int = 0) -> None:
@@ -54,6 +54,7 @@ class StepClock:
         return registry.is_timing and self.is_in_chosen_steps
 
     def choose(self, steps: Steps) -> None:
+        """Time only these steps from now on."""
         with self._lock:
             self.chosen = steps
             self._follow_chosen_steps()
@@ -63,12 +64,12 @@ class StepClock:
         self.activity: Activity | Literal["loading"] | None = None
 
     def part(self) -> StepPart:
-        """Return the part of the open step that work is now booked on."""
+        """Return the part of the current step that belongs to the current activity."""
         parts = self.open_step.parts
         return parts.get(self.activity) or parts.setdefault(self.activity, StepPart())
 
     def begin_activity(self, activity: Activity | None) -> None:
-        """Book the time from now on to this activity, and with it the loading that has led up to it."""
+        """Charge the time from now on to this activity, along with the data loading just before it."""
         if activity != self.activity and self.open_step.parts:
             self.count_lap()
         self.activity = activity
@@ -83,7 +84,7 @@ class StepClock:
         return outer is not None and outer.order < self._first_order and outer.totals is parent
 
     def note_outermost(self, *, is_profiled: bool) -> StepPart:
-        """Note that an outermost range has ended, and return the part that is to take its time."""
+        """Note whether an outermost range was profiled, and return the step part that gets its time."""
         step, profile = self.open_step, self._disturbances.profile if is_profiled else None
         if profile is not None and profile not in step.seen_by:
             profile.steps.append(step)
@@ -91,7 +92,7 @@ class StepClock:
         return self.part()
 
     def begin_lap(self) -> None:
-        """Start a lap. The time since the last lap was counted is in no step."""
+        """Start a lap. Any time since the last counted lap belongs to no step."""
         thread, disturbances = current.thread, self._disturbances
         self.is_running, self._is_timed = True, registry.is_timing and self.is_in_chosen_steps
         self._track = self._device.start() if self._is_timed and self.uses_the_device else None
@@ -100,14 +101,17 @@ class StepClock:
         self._start = perf_counter_ns()
 
     def leave_hook(self, began: int) -> None:
-        """If a lap has begun inside this hook, start it now. The hook's earlier time was never in it."""
+        """Restart a lap that started inside the hook entered at ``began``, to exclude the hook's time."""
         if self.is_running and self._start > began:
             self.open_step.overhead += self._thread.overhead - self._overhead
             self._overhead, self._paused = self._thread.overhead, self._disturbances.paused
             self._start = perf_counter_ns()
 
     def count_lap(self, *, or_into_the_step_before: bool = False) -> None:
-        """Count the time so far and start the next lap. Optionally, a step without work is passed over."""
+        """Add the running lap to the current step, and start the next lap.
+
+        With ``or_into_the_step_before``, add it to the previous step if the current one has no time yet.
+        """
         if not self.is_running:
             return
         if or_into_the_step_before and not self.open_step.is_timed and self._log.recent:
@@ -202,7 +206,7 @@ class StepClock:
             end_capture()
 
     def for_a_forked_child(self, device: DeviceClock, disturbances: Disturbances) -> "StepClock":
-        """Return a clock that is in its parent's step, and has timed nothing."""
+        """Return a clock that is at the same step as this one, but has timed nothing."""
         clock = StepClock(device, disturbances, self.step)
         clock.chosen, clock.is_in_chosen_steps = self.chosen, self.is_in_chosen_steps
         return clock

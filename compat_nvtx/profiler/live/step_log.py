@@ -10,29 +10,29 @@ from ...kinds import RangePath
 MAX_LOGGED = 1024
 _NEARLY_ALL = 0.9
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
-"""Its multiples spread evenly, so a sample by them never falls in step with periodic work."""
+"""Multiples of this spread evenly modulo 1, so sampling by them does not alias with periodic work."""
 
 
 class Activity(NamedTuple):
-    """Calls of one model that do not train it. None stands for training, and for all other work."""
+    """A model's calls in eval mode or without gradients. None stands for training and all other work."""
 
     model: str
     mode: Literal["eval", "eval with gradients", "no gradients"]
 
 
 class StepPart:
-    """What one activity has done in one step. Times are in nanoseconds."""
+    """The times and input sizes of one activity in one step. Times are in nanoseconds."""
 
     __slots__ = ("host", "inputs", "merged_into", "ranges", "time")
 
     def __init__(self) -> None:
         self.host = 0
         self.time = 0
-        """This is by the device's clock, if there is a device."""
+        """This is the device time if a device is timed, and otherwise the host time."""
         self.ranges: dict[RangePath, int] = {}
         self.inputs: dict[str, tuple[int, ...]] = {}
         self.merged_into: StepPart | None = None
-        """A device reports its times late, so they must follow a part that has been merged."""
+        """Device times arrive late, so after a merge they are forwarded to this part."""
 
     def add_range(self, path: RangePath, time: int) -> None:
         ranges = (self.merged_into or self).ranges
@@ -52,23 +52,23 @@ class StepPart:
 
 
 class LoggedStep:
-    """One step, which the clock and the timer fill in as it runs."""
+    """The measurements of one step, which ``StepClock`` and the timer fill in as it runs."""
 
     is_timed = is_profiled = is_on_device = False
     is_disturbed = False
-    """This is True if torch compiled in it, or if it did not finish, or lacks some of its time."""
+    """This is True if torch compiled during the step, or if it is unfinished or only partly timed."""
     awaited = 0
-    """This counts the times that the device has yet to report."""
+    """This counts the laps whose device time has not arrived yet."""
     compiling = overhead = 0
     level: int | None = None
-    """This is the memory in use at its start."""
+    """This is the memory in use at the start of the step, in bytes."""
     highest = 0
 
     def __init__(self, number: int) -> None:
         self.number = number
         self.parts: dict[Activity | Literal["loading"] | None, StepPart] = {}
         self.seen_by: set[Profile | None] = set()
-        """These are the profiles that its outermost ranges ran under. None stands for no profile."""
+        """These are the recordings that its outermost ranges ran under. None stands for unprofiled."""
 
     @property
     def is_steady(self) -> bool:
@@ -78,23 +78,24 @@ class LoggedStep:
         return [part for activity, part in self.parts.copy().items() if activity not in apart]
 
     def has_only(self, apart: Collection[Activity]) -> bool:
-        """Return whether all its work is apart from training, like an evaluation after the last step."""
+        """Return whether the step holds only activities in ``apart``, such as a final evaluation."""
         others = self.parts_without(apart)
         return len(others) < len(self.parts) and not any(part.ranges for part in others)
 
 
 class Profile:
-    """The steps in which one recording of costs has seen ranges."""
+    """The steps in which ranges ran under one recording of costs."""
 
     def __init__(self) -> None:
         self.steps: list[LoggedStep] = []
 
     def has_whole_steps(self) -> bool:
+        """Return whether there are steps, and all their outermost ranges ran under this recording."""
         return bool(self.steps) and all(step.seen_by == {self} for step in self.steps)
 
 
 class StepSums:
-    """Exact totals over steps. The counters are keyed like a step's parts."""
+    """Exact totals over all steps. The counters are keyed by activity, like ``LoggedStep.parts``."""
 
     def __init__(self) -> None:
         self.count = self.steady_count = self.on_device = self.compiling = self.steady_overhead = 0
@@ -117,9 +118,9 @@ class StepSums:
                 self.steady_time[activity] += part.time
 
     def apart(self) -> set[Activity]:
-        """Return the activities that are no part of a training step, since many steps lack them.
+        """Return the activities that many steps lack, and that so do not count as part of a training step.
 
-        A teacher or a reference model runs in nearly every step, and so belongs to it.
+        A teacher or a reference model runs in nearly every step, and so does count.
         """
         enough = max(_NEARLY_ALL * (self.count - 1), 2)  # the last step may hold only an evaluation
         return {
@@ -128,11 +129,11 @@ class StepSums:
 
 
 class StepLog:
-    """The steps of a session.
+    """A session's finished steps: sums over all of them, and a bounded sample of individual ones.
 
-    A step waits in ``recent`` until its device has reported. It is then added to the sums, and kept if it was
-    profiled or is in the sample. The sample depends only on the steps' numbers, so two runs, or two ranks,
-    keep the same steps.
+    A step waits in ``recent`` until its device times have arrived. It is then added to the sums, and kept if
+    it was profiled or is in the sample. The sample depends only on the steps' numbers, so two runs, or two
+    ranks, keep the same steps.
     """
 
     def __init__(self) -> None:

@@ -147,7 +147,7 @@ def begin_replay(graph: CapturedRanges, slots: Callable[[], list[str | None]]) -
 
 
 def range_cost() -> float:
-    """Return the nanoseconds that timing an empty range takes at the least. No profiler sees these ranges."""
+    """Return the minimum overhead of timing an empty range, in nanoseconds. No profiler sees the probes."""
     emitter, listeners, times = Emitter(Label("empty"), SILENT), ActiveListeners([Timer()]), []
     end_session = sessions.begin(Session(is_on=True))
     try:

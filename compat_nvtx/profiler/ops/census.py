@@ -1,4 +1,4 @@
-"""The tensors that exist now: how much each device holds, and of what kind."""
+"""Count the memory of the tensors that exist now, by device and by category."""
 
 import bisect
 import gc
@@ -32,18 +32,19 @@ class Stored(NamedTuple):
 
 
 class Census:
-    """A count of the tensors of some modules and optimizers, or of all that Python can reach.
+    """A count of tensor memory as weights, gradients, optimizer state and other tensors.
 
-    Take it where no mode of the user's sees it.
+    It covers the given modules and optimizers, or else everything that Python can reach. Create it under
+    ``unobserved()``, so that the user's dispatch and function modes do not see it.
     """
 
     def __init__(self, owners: Iterable[object] | None = None) -> None:
         self.borrowed = 0
-        """These are the bytes on the CPU that a file or an array holds, and not torch's allocator."""
+        """These are the CPU bytes that are backed by a file or an array, and not by torch's allocator."""
         self.sizes = defaultdict[str, Counter[str]](Counter)
-        """For each device, the bytes of each kind."""
+        """This maps each device to its bytes in each category."""
         self.owned: list[Stored] = []
-        """The storages whose ends free their memory."""
+        """These are the storages that own their memory, which is freed when they die."""
         self._found: dict[int, Stored] = {}
         objects = _in_the_heap() if owners is None else _with_submodules(owners)
         tensors = _instances(objects, torch.Tensor)
@@ -87,7 +88,10 @@ class Census:
         self._add_borrowed(borrowed)
 
     def _add_borrowed(self, borrowed: list[Stored]) -> None:
-        """Views of one array can overlap. A data set in a file and a worker's batch are left out."""
+        """Count storages that torch's allocator does not own, and overlapping views of an array only once.
+
+        Other tensors in mapped files, such as a data set or a worker's batch, are left out.
+        """
         if not borrowed:
             return
         mapped, counted_to = _MappedFiles(), 0
@@ -109,9 +113,7 @@ def owners_in_the_heap() -> list[object]:
 
 
 def held_by_python() -> list[object]:
-    """Return the heap's modules, optimizers and tensors, but for the tensors that C++ holds too, as
-    a graph does.
-    """
+    """Return all modules, optimizers and tensors, except tensors that C++ also holds, as autograd does."""
     return [
         each for each in _in_the_heap() if not _instances([each], torch.Tensor) or _Base._use_count(each) == 1
     ]
@@ -127,7 +129,7 @@ def _with_submodules(owners: Iterable[object]) -> list[object]:
 
 
 def _local_shard_of(tensor: object) -> object:
-    """A ``DTensor`` keeps this rank's part in a slot."""
+    """Return this rank's shard of a ``DTensor``, which is kept in a slot, or None for other tensors."""
     with ignoring(AttributeError):
         return object.__getattribute__(tensor, "_local_tensor")
     return None
@@ -147,12 +149,12 @@ class _MappedFiles:
 
 
 def _instances(values: Iterable[Any], kind: type) -> list[Any]:
-    """``isinstance`` would ask a proxy for its ``__class__``."""
+    """Return the values of this type. ``isinstance`` is avoided, as it asks a proxy for its ``__class__``."""
     return [value for value in values if type.__subclasscheck__(kind, type(value))]
 
 
 def _storage_of(tensor: object) -> Any:
-    """None if it holds no memory of its own."""
+    """Return the tensor's storage, or None if it has no memory of its own."""
     with ignoring(RuntimeError):
         storage = _Base.untyped_storage(tensor)
         return storage if storage.device.type != "meta" and storage.data_ptr() else None
@@ -166,7 +168,7 @@ def _gradient_of(tensor: torch.Tensor) -> object:
 
 
 def _size_if_packed(value: Any) -> int:
-    """A quantised layer keeps its weights in an object of C++."""
+    """Return the bytes of a quantized layer's weights, which are packed in a C++ object, or else 0."""
     with ignoring(RuntimeError, AttributeError):
         if ".quantized." in value._type().qualified_name():
             return sum(tensor.nbytes for tensor in _tensors_in(value.__getstate__()))
@@ -182,7 +184,7 @@ def _tensors_in(value: object) -> Iterator[torch.Tensor]:
 
 
 def _objects_whose_type(passes: Callable[[type, Any], bool], operand: object) -> list[object]:
-    """Of those that the collector knows. ``passes`` must be a builtin.
+    """Return the gc-tracked objects for which the builtin ``passes(type(object), operand)`` is true.
 
     Another thread's ``tuple(generator)`` raises if anyone else refers to its unfinished tuple. So the list of
     all objects is made, searched and emptied by builtins alone, between which no other thread can run.
@@ -199,10 +201,10 @@ def _objects_whose_type(passes: Callable[[type, Any], bool], operand: object) ->
 
 
 class _Frozen:
-    """``gc.freeze()`` hides objects from the collector's list, though not from those that refer to them.
+    """Finds the modules, optimizers and tensors that ``gc.freeze()`` hides from ``gc.get_objects()``.
 
-    Finding them takes seconds, so they are remembered. A weak reference to a tensor itself would keep torch
-    from swapping it.
+    They can still be reached through references, but that takes seconds, so they are cached. A tensor is
+    cached by its storage, since a weak reference to the tensor itself would make ``swap_tensors`` fail.
     """
 
     def __init__(self) -> None:
@@ -211,7 +213,7 @@ class _Frozen:
         self._storages: list[tuple[weakref.ref[object], str]] = []
 
     def objects(self) -> list[object]:
-        """The modules and the optimizers."""
+        """Return the frozen modules and optimizers, searching again if more objects have been frozen."""
         count = gc.get_freeze_count()
         if count <= _FROZEN_BY_PYTHON_ITSELF:
             self._objects, self._storages = [], []

@@ -79,9 +79,7 @@ def is_a_graph(frame: FrameType) -> bool:
 
 
 def break_before(frame: Any) -> Lines:
-    """Return the line of the graph break before this graph, taken from the name of Dynamo's resume
-    function.
-    """
+    """Return the line of the graph break before this graph, from the name of Dynamo's resume function."""
     while (frame := frame.f_back) and is_framework_file(frame.f_code.co_filename):
         pass
     found = frame and re.fullmatch(r"torch_dynamo_resume_in_.*_at_(\d+)", frame.f_code.co_name)

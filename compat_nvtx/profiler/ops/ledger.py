@@ -111,9 +111,7 @@ class CostLedger:
     """
 
     def __init__(self, levels: Levels, first_node: int = 0) -> None:
-        """Create a ledger. ``first_node`` numbers the first autograd node that the recording could have
-        created.
-        """
+        """Create a ledger. Autograd nodes numbered below ``first_node`` predate the recording."""
         self.calls: dict[Hashable, CallCosts] = {}
         self.outside = CallCosts(())
         self.devices: set[str] = set()
@@ -165,7 +163,7 @@ class CostLedger:
 
     @property
     def _source(self) -> Lines:
-        """Return the lines to charge: a backward op's forward line, unless Python code in the node ran it."""
+        """Return the lines to charge. A backward op gets its forward line, unless Python code ran it."""
         if self._nodes and self._nodes[-1][1] == self._lines:
             return self._made_at.get(self._nodes[-1][0], self._lines)
         return self._lines
@@ -247,17 +245,13 @@ class CostLedger:
             account.peak[device] = max(account.peak[device], account.kept[device])
 
     def _note_unseen_frees(self) -> None:
-        """Flag the open calls if this node predates the recording: the CPU profiler misses its tensors'
-        frees.
-        """
+        """Flag the open calls if this node predates the recording, as the CPU profiler misses its frees."""
         if self._nodes and 0 <= self._nodes[-1][0].number < self._first_node:
             for account in self._open.values():
                 account.sums.misses_frees_on_cpu = True
 
     def by_path(self, *, is_cut_short: bool) -> dict[RangePath, list[CallCosts]]:
-        """Return the finished calls by path. If recording was cut short, drop a last call that may be
-        partial.
-        """
+        """Return the finished calls by path. If cut short, drop each last call that may be partial."""
         found = defaultdict(list)
         for account in self.calls.values():
             found[account.path].append(account)

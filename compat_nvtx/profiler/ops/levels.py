@@ -1,4 +1,4 @@
-"""How much memory the tensors of each device hold, from allocation to allocation."""
+"""Track the bytes of tensor memory in use on each device (its "level") through every allocation and free."""
 
 import bisect
 import dataclasses
@@ -20,13 +20,13 @@ class _Change(NamedTuple):
     address: int | None
     block: Held
     level: int
-    """That of the device after it."""
+    """This is the device's memory in use after the change."""
     freed_kind: str | None = None
 
 
 class _DeviceLevels:
     def __init__(self, older: Mapping[str, int], *, counts_itself: bool, uncounted: int = 0) -> None:
-        """Unless it ``counts_itself``, the level is the allocator's, plus the ``uncounted`` bytes."""
+        """With ``counts_itself``, sum the blocks. Otherwise use the allocator's total plus ``uncounted``."""
         self._uncounted = uncounted
         self._older, self._counts_itself = older, counts_itself
         self._level = self._before = sum(older.values())
@@ -79,7 +79,10 @@ class _DeviceLevels:
         )
 
     def _outliving(self) -> tuple[Held, ...]:
-        """A new gradient, loss or batch only takes the place of an older one of its size."""
+        """Return the memory that was allocated during the recording and is still held at its end.
+
+        A block does not count if an older one of its size was freed, as for a new gradient, loss or batch.
+        """
         live: dict[int, int] = {}
         older_frees = []
         for position, change in enumerate(self._changes):
@@ -98,7 +101,7 @@ class _DeviceLevels:
         return _holders([self._changes[position] for positions in by_size.values() for position in positions])
 
     def _over_time(self) -> Iterator[Held]:
-        """The highest level in each part of the time. One in which nothing changes keeps the last level."""
+        """Yield the peak in each of ``MAX_LEVELS`` intervals. One with no change keeps the last level."""
         times = [change.time for change in self._changes]
         start, span = min(times), max(times) - min(times) + 1
         parts = defaultdict(list)
@@ -119,7 +122,7 @@ def _remove_the_nearest(ordered: list[int], position: int) -> None:
 
 
 def _holders(changes: list[_Change]) -> tuple[Held, ...]:
-    """What is still held after these. Each range has the line that has allocated the most of it."""
+    """Return the memory still held after these changes, by range, with the line that allocated the most."""
     by_path = defaultdict[RangePath, Counter[tuple[str | None, str | None]]](Counter)
     for block in {change.address: change.block for change in changes}.values():
         if block.size > 0:
@@ -129,12 +132,17 @@ def _holders(changes: list[_Change]) -> tuple[Held, ...]:
 
 
 class Levels:
+    """The memory in use on each device during one recording or trace.
+
+    ``CostLedger`` feeds it each allocation and free. ``memory`` then returns the peak and what held it.
+    """
+
     def __init__(
         self, older: Mapping[str, Mapping[str, int]] | None = None, uncounted_on_cpu: int | None = None
     ) -> None:
-        """``older`` has the tensors that each device held at the start, by their kinds. A file has none.
+        """Start from ``older``, each device's existing bytes by category. That is None for a trace file.
 
-        ``uncounted_on_cpu`` is None unless the CPU's allocator knows its level, but for that many bytes.
+        ``uncounted_on_cpu`` is the bytes that the CPU allocator's total misses, or None if it keeps no total.
         """
         self._older, self._uncounted_on_cpu = older, uncounted_on_cpu or 0
         self.counts_cpu_itself = older is not None and uncounted_on_cpu is None
@@ -150,23 +158,24 @@ class Levels:
         return self._devices[device]
 
     def add(self, block: Allocated, held: Held) -> int:
-        """Return by how much the level has changed."""
+        """Record an allocation or a free, and return the change in bytes."""
         return self._of(block.device).add(block, held)
 
     def free_older(self, freed: Freed, path: RangePath, time: int) -> int:
+        """Record that a tensor from before the recording was freed, and return the change in bytes."""
         return self._of(freed.device).free_older(freed, path, time)
 
     def kinds(self) -> set[str]:
         return set(map(kind_of, self._devices))
 
     def _memories(self, kind: str) -> dict[str, Memory]:
-        """The fullest device first."""
+        """Return the memory of each device of this type, highest peak first."""
         found = {name: levels.memory() for name, levels in self._devices.items() if kind_of(name) == kind}
         known = [(name, memory) for name, memory in found.items() if memory]
         return dict(sorted(known, key=lambda pair: -pair[1].peak.size))
 
     def memory(self, kind: str) -> Memory | None:
-        """That of the fullest device of this kind."""
+        """Return the memory of the device of this type with the highest peak, with the others' peaks."""
         memories = self._memories(kind)
         if len(memories) < 2:
             return next(iter(memories.values()), None)

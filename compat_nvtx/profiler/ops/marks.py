@@ -9,9 +9,9 @@ if TYPE_CHECKING:
     from .generated_code import GeneratedLaunch
 
 Lines = tuple[str, ...]
-"""Each is ``FILE:LINE``. A fused kernel has several."""
+"""Each entry is ``FILE:LINE``. A fused kernel has several."""
 OTHER = "other tensors"
-"""This is the kind of a tensor that is no weight, gradient or optimizer state."""
+"""This is the category of tensors that are not weights, gradients or optimizer state."""
 
 
 class At(NamedTuple):

@@ -29,7 +29,7 @@ _IGNORES_ITS_FIRST = re.compile(
 _GATHERS = re.compile(r"::(embedding|index|index_select|gather|take|(select|slice|diagonal|narrow)_copy)$")
 _SCATTERS = re.compile(r"::(index_copy|index_add|scatter|scatter_add|scatter_reduce|put)_$")
 _DEPENDS_ON_INDICES = re.compile(r"::_?index_(put|put_impl|fill)_$")
-"""The profiler does not record the indices of these, or not their dimension."""
+"""The bytes of these ops are unknown, since the profiler omits their indices or the indexed dimension."""
 
 
 class Work(NamedTuple):
@@ -110,6 +110,7 @@ def call_of(name: str, values: Sequence[object]) -> op_flops.Call:
 
 @functools.lru_cache(4096)
 def moves_nothing(schema: Schema) -> bool:
+    """Return whether the op reads and writes no tensor data, like a view or ``empty``."""
     is_a_view = any(each.alias == "view" for each in schema.parameters)
     is_torchs = schema.name.partition("::")[0] in schemas.TORCHS_OWN
     return is_torchs and bool(is_a_view or _MOVES_NOTHING.search(schema.name))

@@ -24,10 +24,7 @@ def is_a_sync(api_call: str) -> bool:
 
 @functools.lru_cache(256)
 def itemsize_of(dtype: str) -> int:
-    """Return the bytes of an element, from the bits in its dtype's name.
-
-    Smaller types are packed in a byte.
-    """
+    """Return an element's size in bytes, from the bits in the dtype's name. Sub-byte types count as 1."""
     bits = re.search(r"\d+", dtype)
     return max(int(bits[0]) // 8, 1) if bits else 1
 
@@ -104,6 +101,7 @@ class Allocated(NamedTuple):
     size: int
     """The size is negative when the block is freed."""
     in_all: int
+    """This is the allocator's total in bytes after the event."""
 
 
 class Edge(NamedTuple):
@@ -148,7 +146,7 @@ Item = Op | Launch | Sync | Allocated | Edge
 
 
 def busy_times(launches: Iterable[Launch]) -> Counter[int | None]:
-    """Return for each device how long it computed or copied. A collective's kernel is mostly a wait."""
+    """Return each device's time in compute and copies. Collectives are left out, as they mostly wait."""
     kernels = [each for launch in launches for each in launch.kernels if not COMMUNICATION.search(each.name)]
     busy, counted_to = Counter[int | None](), Counter[int | None]()
     for kernel in sorted(kernels, key=lambda kernel: kernel.start):
@@ -177,7 +175,7 @@ def nested(items: Sequence[Item]) -> list[Item]:
 def with_backward_threads(roots: list[Item], of_autograd: Iterable[Item]) -> list[Item]:
     """Merge the items of autograd's device threads into those of the thread that waits for them.
 
-    The threads run side by side, so one's work is never taken for a part of another's kernel.
+    The threads run concurrently, so an item is nested only under Python code, never under another's op.
     """
     for item in sorted(of_autograd, key=_start):
         siblings = roots

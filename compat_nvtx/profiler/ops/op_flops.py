@@ -41,9 +41,7 @@ def _outer_product(call: Call) -> int:
 
 
 def _grouped_matmul(call: Call) -> int:
-    """Count a grouped matmul, where each row or column is in one group. Rows past the last offset
-    count too.
-    """
+    """Count a grouped matmul. Each row or column is in one group, and rows past the last offset count too."""
     left, right = _tensors(call)[:2]
     groups = left.shape[0] if len(left.shape) == len(right.shape) == 3 else 1
     return 2 * groups * left.shape[-2] * left.shape[-1] * right.shape[-1]
@@ -90,9 +88,7 @@ def _scores(call: Call, *, is_flash: bool = False) -> int:
 
 
 def _scores_with_heads_last(call: Call) -> int:
-    """Count scores for the low-level ops under ``scaled_dot_product_attention``, which libraries
-    also call.
-    """
+    """Count scores for the low-level ops under ``scaled_dot_product_attention``, which libraries call too."""
     _require_whole_sequences(call)
     batch, queries, heads, _ = call["query"].shape
     if "custom_mask_type" in call:
@@ -188,9 +184,7 @@ _FORMULAS: dict[str, Callable[[Call], int]] = {
 
 
 def elements_of_result(name: str, call: Call) -> int | None:
-    """Return the size of a forward matmul's, convolution's or attention's result, for a trace that
-    lacks it.
-    """
+    """Return the output elements of a forward matmul, convolution or attention, which a trace may lack."""
     with ignoring(ArithmeticError, LookupError, AttributeError, TypeError, ValueError):
         if re.fullmatch("aten::(add|b|badd|baddb)?mm", name):
             left, right = _tensors(call)[-2:]
@@ -232,8 +226,9 @@ def _registry() -> Mapping[Any, Any]:
 
 
 def _has_a_registered_formula(name: str) -> bool:
-    """Return whether a registered formula is usable. torch's attention and convolution formulas are not,
-    since they ignore masks, lengths and groups.
+    """Return whether torch's FLOP registry has a usable formula for the op.
+
+    Its attention and convolution formulas are not usable, since they ignore masks, lengths and groups.
     """
     if not (schemas.has_torch() and schemas.overloads_of(name)) or packet_of(name) not in _registry():
         return False

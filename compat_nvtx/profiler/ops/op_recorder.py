@@ -22,7 +22,7 @@ LOSS = "costs cannot be measured"
 CALLERS_OF_OPS = ("torch._dynamo.eval_frame", "torch._ops", "torch.autograd.function", "torch.autograd.graph")
 """While a frame of these modules runs, an event may be open, and so the recording must not stop."""
 TRANSFORMS = ("torch._functorch.vmap", "torch._functorch.eager_transforms", "torch._vmap_internals")
-"""These modules wrap tensors. A wrapper that the profiler has seen keeps its tensor until that stops."""
+"""These modules wrap tensors. A wrapper that the profiler has seen keeps its tensor alive until it stops."""
 _bindings: Any = torch._C._profiler
 _Profile: Any = torch.autograd.profiler.profile
 _undoing: list[Callable[[], object]] = []
@@ -85,9 +85,7 @@ def _hide_the_allocators_warning() -> None:
 
 
 def _show_custom_ops() -> None:
-    """Disable the fast path by which custom ops bypass the profiler from torch 2.14, so their
-    formulas apply.
-    """
+    """Disable the fast path of torch 2.14+ that hides custom ops from the profiler, so formulas apply."""
     with warning_on_failure("costs", "custom ops will count as the ops that they call"):
         definitions: list[Any] = list(torch._library.custom_ops.OPDEFS.values()) if TORCH >= (2, 14) else []
         for definition in definitions:

@@ -1,7 +1,7 @@
 """Convert the results of a live recording into the same items that are read from a trace file.
 
-The exported trace would be public, but is slower to read, and lacks each tensor's device and the dtypes in
-lists. So the bytes of ``cat`` and of an optimizer's ``foreach`` ops would be unknown.
+Exporting a trace would need only public APIs, but it is slower to read, and lacks each tensor's device and
+the dtypes in lists. The bytes of ``cat`` and of an optimizer's ``foreach`` ops would then be unknown.
 """
 
 import functools

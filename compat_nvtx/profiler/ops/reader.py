@@ -113,7 +113,7 @@ class Reader:
         yield from self._children(op)
 
     def _of_wrapper(self, op: Op) -> Iterator[Event]:
-        """A tensor subclass passes a matmul on to its inner tensors. A fake tensor computes nothing."""
+        """Yield the ops that a tensor subclass ran for a matmul, or a placeholder if it is a fake tensor."""
         yield from (events := list(self._children(op)))
         if not any(isinstance(each, OpRan | UnattributedKernel) and each.work.flops != 0 for each in events):
             yield OpRan(Work(f"{op.name} on fake tensors", (op.name,), bytes_moved=0), None)
@@ -201,6 +201,7 @@ def _has_no_data(arguments: Arguments | None) -> bool:
 
 
 def _is_split(op: Op) -> bool:
+    """Return whether an op without a FLOP formula contains a user's range, and so is not one kernel."""
     if op_flops.has_a_formula(op.name):
         return False
     return any(isinstance(each, Edge) and each.splits_ops for each in descendants(op))

@@ -30,7 +30,7 @@ class Schema(NamedTuple):
     parameters: tuple[Parameter, ...]
     returns_a_new_tensor: bool
     is_composite: bool
-    """A composite op, such as ``linear``, only calls other ops, except on ``own_kernels``' devices."""
+    """A composite op such as ``linear`` only calls other ops, except on the devices in ``own_kernels``."""
     own_kernels: tuple[str, ...]
     is_pointwise: bool
 
@@ -41,7 +41,7 @@ def has_torch() -> bool:
 
 @functools.lru_cache(4096)
 def overloads_of(name: str) -> tuple[Schema, ...]:
-    """Return the overloads that the dispatcher knows. A name that is no op has none."""
+    """Return the overloads that the dispatcher knows, or an empty tuple if the name is not an op."""
     if not re.fullmatch(r"\w+::\w+", name, re.ASCII):
         return ()
     if has_torch():

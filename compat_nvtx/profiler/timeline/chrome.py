@@ -23,9 +23,9 @@ _KINDS = {
     "python_function": "function",
 }
 _OLD_ANNOTATIONS = ("ProfilerStep#", "enumerate(DataLoader)", "Optimizer.")
-"""Files of 2021 have these among the ops."""
+"""Traces from 2021 list these annotations as ops."""
 _OLD_BARE_OPS = ("detach", "detach_", "record_param_comms")
-"""Every other op of that time has a namespace or a sequence number."""
+"""In traces from 2021, these are the only ops with neither a namespace nor a sequence number."""
 _EVENTS_BETWEEN_SIGNS = 1 << 16
 _TF32_KERNEL = re.compile(r"tf32|tensorop|nvjet_s")
 _DEVICES = {0: "cpu", 1: "cuda", 6: "cuda", 9: "meta", 12: "xpu"}
@@ -53,7 +53,7 @@ def read(text: str, progress: Progress) -> Trace:
 
 
 class _Parser:
-    """This takes each event as the JSON parser makes it, so that the events are never all held as dicts."""
+    """Builds a ``Trace`` from each event as it is parsed, so the events are never all in memory as dicts."""
 
     def __init__(self, progress: Progress) -> None:
         self._trace, self._progress, self._events, self._has_stacks = Trace(), progress, 0, False
@@ -76,7 +76,7 @@ class _Parser:
         return trace
 
     def _find_ranges_among_ops(self) -> None:
-        """Turn the user's ranges into annotations, since a file of 2021 has no category for them."""
+        """Turn the user's ranges into annotations, since a trace from 2021 lists them as ops."""
         threads = self._trace.threads
         for thread, items in list(threads.items()):
             threads[thread] = []
@@ -101,7 +101,7 @@ class _Parser:
             yield f"The profiler would have told more with {', '.join(missing)}."
 
     def _parse(self, text: str) -> dict[str, Any]:
-        """Take the events, and return the other fields. A killed job leaves a file that stops anywhere."""
+        """Process the events, and return the other fields. A killed job may leave a truncated file."""
         try:
             parsed = json.loads(text, object_hook=self._take, strict=False)
         except json.JSONDecodeError as error:
@@ -195,15 +195,17 @@ class _Inputs(NamedTuple):
 
 
 class SavedOp(Op):
+    """An op or autograd node that was read from a trace file."""
+
     __slots__ = ("forward_thread_id", "inputs", "number", "thread")
 
     def __init__(self, name: str, start: int, end: int, thread: Hashable) -> None:
         self.name, self.start, self.end, self.children = name, start, end, []
         self.inputs: _Inputs | None = None
         self.number, self.thread = -1, thread
-        """These are its node's sequence number, and the thread that has made that node."""
+        """These are the sequence number of its autograd node, and the thread that created that node."""
         self.forward_thread_id = 0
-        """For a node, this is torch's own number for that thread."""
+        """For an autograd node, this is torch's own id of the thread that created it. Otherwise it is 0."""
 
     def node(self) -> NodeId | None:
         return None if self.number < 0 else NodeId(self.thread, self.number)
@@ -222,9 +224,10 @@ class SavedOp(Op):
 
 
 def _find_forward_threads(ops: list[SavedOp]) -> None:
-    """Give each node the thread that has made it. A file does not say which thread has which of torch's ids.
+    """Set each autograd node's ``thread`` to the thread that ran its forward op.
 
-    The first node with an id belongs to the thread that has last made a node with its number.
+    A trace does not map torch's thread ids to threads. So an id is matched, at its first node, to the thread
+    that last ran a forward op with that node's sequence number.
     """
     makers = defaultdict[int, list[Hashable]](list)
     thread_with_id: dict[int, Hashable] = {}
@@ -243,7 +246,7 @@ def _whole(value: object) -> int | None:
 
 
 def _nanoseconds(microseconds: Any) -> int:
-    """A time since 1970 has more digits than a float."""
+    """Convert to nanoseconds. Integers stay exact, since a time since 1970 has more digits than a float."""
     return microseconds * 1000 if type(microseconds) is int else round(float(microseconds) * 1000)
 
 

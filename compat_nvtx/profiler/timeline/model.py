@@ -1,4 +1,4 @@
-"""The one model of a trace, which each reader fills in. Times are in nanoseconds."""
+"""Define ``Trace``, the common form that the Chrome and Nsight readers fill in. Times are in nanoseconds."""
 
 import functools
 import re
@@ -17,7 +17,7 @@ _FEW_LAYERS = 8
 
 class Thread(NamedTuple):
     process: Hashable
-    """The ids of launches are unique only within this."""
+    """Launch ids are unique only within one process."""
     id: Hashable
 
 
@@ -40,7 +40,7 @@ class DeviceEvent(NamedTuple):
     device: int | None
     launch_id: int
     group: str = ""
-    """The collectives of one process group run in the same order on each rank."""
+    """This names a collective's process group. A group's collectives run in the same order on each rank."""
     captured_in: RangePath = ()
     """For a node of a CUDA graph, these are the ranges that were opened around it during the capture."""
 
@@ -56,10 +56,10 @@ def kind_of_kernel(name: str) -> Literal["compute", "communication"]:
 
 
 class Trace:
-    """What the host's threads and the devices have done.
+    """The events of the host's threads and of the devices in one trace file.
 
-    A reader adds events in any order and then calls ``finish``. The walk turns ``threads`` into rows, and the
-    split of a step comes from ``device_events`` and ``calls``. Steps, calls and events are kept by process.
+    A reader adds events in any order and then calls ``finish``. ``Walk`` turns ``threads`` into rows, and
+    ``DeviceAnalysis`` reads ``device_events`` and ``calls``. Steps, calls and events are keyed by process.
     """
 
     def __init__(self) -> None:
@@ -90,6 +90,7 @@ class Trace:
         )
 
     def finish(self) -> None:
+        """Merge numbered range names, sort the steps, and add launches and syncs to their host threads."""
         self._merge_numbered_names()
         for steps in self.steps.values():
             steps.sort()
@@ -108,7 +109,7 @@ class Trace:
                     self.threads[call.thread].append(Sync(call.start))
 
     def _add_launch(self, call: HostCall, events: list[DeviceEvent]) -> None:
-        """A graph's ranges open again inside its launch, each for a nanosecond of the host's time."""
+        """Add a launch to its thread. A CUDA graph's ranges are reopened inside it, a nanosecond apart."""
         if not any(event.captured_in for event in events):
             self.threads[call.thread].append(Launch(call.start, list(map(_as_work, events))))
             return
@@ -124,7 +125,7 @@ class Trace:
                 self.threads[call.thread].append(Launch(time, [_as_work(event)]))
 
     def _merge_numbered_names(self) -> None:
-        """Give one name to ranges that differ only in numbers which seldom repeat, as vLLM's steps do."""
+        """Give one name to ranges that differ only in numbers that rarely repeat, such as vLLM's steps."""
         by_pattern = defaultdict[str, Counter[str]](Counter)
         for name, count in Counter(span.name for span in self._annotations).items():
             by_pattern[_NUMBERS.sub("*", name)][name] = count
@@ -139,7 +140,7 @@ class Trace:
 
 
 def _are_a_few_layers(pattern: str, names: Collection[str]) -> bool:
-    """Return whether the names only count up from 0 or 1, as in a trace of one step, and fit in a table."""
+    """Return whether the names are few and count up from 0 or 1, like the layers in a one-step trace."""
     series = ({pattern.replace("*", str(first + index)) for index in range(len(names))} for first in (0, 1))
     return len(names) <= _FEW_LAYERS and set(names) in series
 

@@ -17,7 +17,7 @@ _OF_EMIT_NVTX = re.compile(r", (seq|op_id|sizes|input_op_ids) = .*")
 _COPIES = {1: "Memcpy HtoD", 2: "Memcpy DtoH", 8: "Memcpy DtoD", 10: "Memcpy PtoP"}
 
 _Key = tuple[int, int]
-"""This is a process, and an id that is unique within it."""
+"""This is a process id, and an id that is unique within that process."""
 
 
 class _Event(NamedTuple):
@@ -34,7 +34,7 @@ class _Range(NamedTuple):
     start: int
     end: int
     thread: int | None
-    """This is None if it ended on another thread. No kernel is then surely its own."""
+    """This is None if the range ended on another thread, so no kernel can be attributed to it."""
     name: str
 
 
@@ -94,7 +94,10 @@ def _add_device_events(
 
 
 def _select(database: sqlite3.Connection, name: str, columns: str) -> Iterator[tuple[Any, ...]]:
-    """A table exists only if it has rows, and older releases lack some columns. NULL reads as 0."""
+    """Yield these columns of a table, with 0 for NULL or a missing column.
+
+    An export omits empty tables, and older releases of Nsight lack some columns.
+    """
     present = {row[1] for row in database.execute(f"PRAGMA table_info({name})")}
     if present:
         fields = (f"IFNULL({column}, 0)" if column in present else "0" for column in columns.split())
@@ -127,7 +130,7 @@ def _ranges(database: sqlite3.Connection) -> list[_Range]:
 
 
 def _around(ranges: list[_Range], calls: Iterable[tuple[int, ...]]) -> dict[_Key, list[_Range]]:
-    """For calls of a thread, a start, an end and an id: the ranges around each, outermost last."""
+    """Map each (thread, start, end, id) call, by process and id, to its enclosing ranges, outermost last."""
     unopened, is_open = defaultdict[int | None, list[_Range]](list), defaultdict[int, list[_Range]](list)
     for each in sorted(ranges, key=lambda each: (-each.start, each.end)):
         unopened[each.thread].append(each)
@@ -143,9 +146,9 @@ def _around(ranges: list[_Range], calls: Iterable[tuple[int, ...]]) -> dict[_Key
 
 
 def _around_captures(database: sqlite3.Connection, ranges: list[_Range]) -> dict[_Key, list[_Range]]:
-    """For each node of a CUDA graph, the ranges around it that opened inside its capture.
+    """Map each CUDA graph node to the enclosing ranges that were opened during its capture.
 
-    Instantiating or cloning a graph makes nodes that name their source.
+    Instantiating or cloning a graph creates new nodes, which get the ranges of their source nodes.
     """
     events = list(
         _select(database, "CUDA_GRAPH_NODE_EVENTS", "globalTid start graphNodeId originalGraphNodeId")
@@ -176,7 +179,7 @@ def _around_captures(database: sqlite3.Connection, ranges: list[_Range]) -> dict
 
 
 def _captures(database: sqlite3.Connection) -> list[_Range]:
-    """The captures of CUDA graphs, through the runtime or the driver. A conditional node nests one."""
+    """Return the CUDA graph captures, from runtime or driver calls. Those of conditional nodes are nested."""
     names = dict(database.execute("SELECT id, value FROM StringIds WHERE value GLOB 'cu*Stream*Capture*'"))
     calls = _select(database, "CUPTI_ACTIVITY_KIND_RUNTIME", "start globalTid nameId")
     found, begun = [], defaultdict[int, list[int]](list)

@@ -1,4 +1,4 @@
-"""Open a file that a user gives us to show or to compare: one of ours, a Chrome trace, or one of Nsight's."""
+"""Open a file to show or compare: a saved profile, a Chrome trace, or a report of Nsight Systems."""
 
 import contextlib
 import gc
@@ -34,7 +34,7 @@ _TRACE = re.compile(r'"traceEvents"\s*:|\A\s*\[\s*\{')
 
 
 def files_among(paths: Iterable[str]) -> list[str]:
-    """Return the paths, each folder replaced by its files. An export stands for the report that it is of."""
+    """Expand each folder into its files, skipping an Nsight report whose SQLite export is there too."""
     found = []
     for path in paths:
         if not os.path.isdir(path):
@@ -52,7 +52,7 @@ def files_among(paths: Iterable[str]) -> list[str]:
 
 
 def read(path: FilePath) -> Record | JsonFile:
-    """A trace comes as a record. A JSON file is read once, so it can be a pipe."""
+    """Return a trace as a record, and other JSON as parsed. JSON is read only once, so it can be a pipe."""
     name = os.fspath(path)
     if name.endswith(".nsys-rep"):
         with _exported(name) as export:
@@ -144,7 +144,7 @@ def _exported(report: str) -> Iterator[str]:
 
 
 def _text_of(name: str) -> str | None:
-    """Return the unpacked text, or None for a database, which is read in place."""
+    """Return the file's decompressed text, or None for an SQLite database, which is read in place."""
     too_large = InputError(f"{name} is larger than the limit of {MAX_TRACE_BYTES >> 20:,} MiB, unpacked")
     try:
         with open(name, "rb") as file:

@@ -1,4 +1,4 @@
-"""The annotations, the calls of modules and the user's functions in a trace."""
+"""Recognize the annotations, module calls and user's functions in a trace by their names."""
 
 import dataclasses
 import functools
@@ -19,7 +19,7 @@ class Span:
     start: int
     end: int
     identity: str = ""
-    """Which object a module is, or a function's ``FILE:LINE``."""
+    """This identifies a module's instance, or is a function's ``FILE:LINE``."""
 
 
 def span_of_annotation(name: str, start: int, end: int) -> Span:
@@ -31,7 +31,7 @@ def span_of_annotation(name: str, start: int, end: int) -> Span:
 
 
 def span_of_function(name: str) -> Span | None:
-    """Return a span without its times, or None for a function of Python's or torch's."""
+    """Return a span with no times yet, or None for a function of torch or the standard library."""
     if name.startswith("nn.Module: ") and (module := _MODULE.fullmatch(name)):
         return Span("module", module[1], 0, 0, identity=name)
     if (place := _place_of(name)) is None:

@@ -15,14 +15,14 @@ _MAY_BLOCK = re.compile(r"Synchronize|Memcpy|(cuda|hip)Free(_v|$)")
 _DISPATCH = 30_000
 """A launched kernel starts within this many nanoseconds, unless it waits for something."""
 _LONG = 1_000_000
-"""Python takes less than this between two ops, so a host that is later than that was doing something else."""
+"""Python needs fewer nanoseconds than this between two ops, so a longer delay means other host work."""
 
 
 class _BusyTime:
-    """The time during which any of some events ran."""
+    """The union of the intervals in which some device events ran."""
 
     def __init__(self, events: Iterable[DeviceEvent]) -> None:
-        """``events`` are in the order of their starts."""
+        """Merge ``events``, which must be sorted by start time."""
         self._openers: list[DeviceEvent] = []
         self._ends: list[int] = []
         for event in events:
@@ -55,7 +55,7 @@ class _BusyTime:
 
 
 class DeviceAnalysis:
-    """The timeline of one device of one process."""
+    """Splits the steps of one device in one process, and attributes its idle time to places on the host."""
 
     def __init__(
         self,
@@ -67,19 +67,17 @@ class DeviceAnalysis:
         self._events, self._calls, self._walk = sorted(events, key=lambda event: event.start), calls, walk
         self._first_id = min(calls, default=0)
         self.edges = self._edges_of(steps)
-        """Each step begins where the one before it ends."""
+        """These are the times of the step boundaries. Each step begins where the previous one ends."""
         self._steps, self._busy = len(self.edges) - 1, _BusyTime(self._events)
         launches = Counter(call.thread for event in self._events if (call := calls.get(event.launch_id)))
         self._threads = [thread for thread, _ in launches.most_common()]
 
     def _is_backlog(self, event: DeviceEvent) -> bool:
-        """Ids rise with time, so one below all that were recorded is of a launch from before the
-        recording.
-        """
+        """Return whether the event was launched before the trace began, given that launch ids increase."""
         return event.launch_id < self._first_id
 
     def _edges_of(self, steps: Sequence[HostStep]) -> list[int]:
-        """A step is over when the host has left it and the device has done what it launched."""
+        """Return the step boundaries. A step ends once the host has left it and its kernels have finished."""
         starts, done = [step.start for step in steps], defaultdict[int, int](int)
         for event in self._events:
             call = self._calls.get(event.launch_id)
@@ -124,7 +122,7 @@ class DeviceAnalysis:
         )
 
     def _blocking_calls(self) -> list[tuple[HostCall, int]]:
-        """Return the calls that waited for the device's other work, each with how long, the latest first."""
+        """Return the host calls that waited for earlier device work, with each one's wait, latest first."""
         copies = {event.launch_id: event for event in self._events if event.kind == "copy"}
         found = []
         for number, call in self._calls.items():
@@ -138,7 +136,10 @@ class DeviceAnalysis:
         return sorted(found, key=lambda pair: -pair[0].end)
 
     def _idle_time(self) -> tuple[tuple[IdleTime, ...], tuple[SyncSite, ...]]:
-        """A gap has up to three parts: before the launch that ends it, during that launch, and after it."""
+        """Return the device's idle time by cause and place, and the syncs that led to it.
+
+        Each gap has up to three parts: before the launch that ends it, during that launch, and after it.
+        """
         idle, syncs = Counter[tuple[Cause, Place]](), _Syncs(self._blocking_calls(), self._walk)
         for start, end, opener in self._busy.gaps(self.edges[0], self.edges[-1]):
             call = opener and self._calls.get(opener.launch_id)
@@ -192,9 +193,10 @@ class DeviceAnalysis:
 
 
 class _Syncs:
-    """Without a sync, the host would have been ahead by the time that it blocked.
+    """Attributes idle time to the host's synchronizations.
 
-    So it explains that much.
+    Without a sync, the host would have been ahead by the time that it blocked. So a sync explains at most
+    that much of the idle time after it.
     """
 
     def __init__(self, blocking: list[tuple[HostCall, int]], walk: Walk) -> None:
@@ -209,6 +211,7 @@ class _Syncs:
         self._lead, self._site = 0, ("", Place())
 
     def explain(self, launched: int, lateness: int) -> None:
+        """Charge a launch that came ``lateness`` too late to an earlier sync, as far as that explains it."""
         while self._pending and self._pending[-1][0] <= launched:
             _, blocked, site = self._pending.pop()
             if blocked >= self._lead:

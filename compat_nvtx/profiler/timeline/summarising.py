@@ -1,4 +1,4 @@
-"""Make the record of a trace."""
+"""Summarize a ``Trace`` as a record, with its rows, steps, costs and device timelines."""
 
 import dataclasses
 from collections import defaultdict
@@ -38,7 +38,7 @@ class _Summary:
         self._has_costs = bool(trace.device_events or trace.notes or trace.is_cut_off) or any(
             isinstance(item, Op) for items in trace.threads.values() for item in items
         )
-        """Nsight's report of a job on a CPU has only ranges. What ran in them is unknown, and not nothing."""
+        """This is False for an Nsight report with only ranges, whose costs are unknown rather than zero."""
 
     def _span_on_the_host(self) -> int:
         items = [item for items in self._trace.threads.values() for item in items]

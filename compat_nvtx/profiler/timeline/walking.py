@@ -1,4 +1,4 @@
-"""Go through a trace's threads in the order of time, and open and close its rows in a ledger."""
+"""Walk a trace's threads in time order, and attribute their ops and kernels to the enclosing ranges."""
 
 import dataclasses
 import heapq
@@ -21,7 +21,7 @@ from .spans import Span
 
 @dataclasses.dataclass(eq=False)
 class TracedCall:
-    """One call of a row. A backward call has a piece for each of its autograd nodes."""
+    """One call of a range in a trace. A backward call has a piece for each of its autograd nodes."""
 
     path: RangePath
     phase: Phase
@@ -30,22 +30,25 @@ class TracedCall:
 
 
 class Place(NamedTuple):
-    """Where a thread of the host is: in which row, and in which function."""
+    """The range and the user's function that a host thread is in."""
 
     path: RangePath = ()
     source: Source | None = None
 
 
 class Walk:
-    """One pass over a trace. It gives the calls and the costs of the rows, and where each thread was when."""
+    """One pass over a trace, which finds each range's calls and costs, and each thread's place over time.
+
+    ``record_of`` builds the rows from it, and ``DeviceAnalysis`` asks it where the host was during idle time.
+    """
 
     def __init__(self, trace: Trace) -> None:
         self.levels, self.ledgers = Levels(), list[CostLedger]()
         self.calls: dict[RangePath, list[TracedCall]] = {}
         self.functions: dict[str, str] = {}
-        """This is the name of the function at each line."""
+        """This maps each function's ``FILE:LINE`` to its name."""
         self.overflow = self.outside_rows = 0
-        """These are the calls past the limits, and the time of the kernels in no row."""
+        """These are the number of calls past the limits on paths, and the kernel time outside all ranges."""
         self._hosts: dict[Thread, HostWalk] = {}
         reader, streams = Reader(has_allocations=trace.has_allocations), []
         by_process = defaultdict[Hashable, dict[Thread, list[Item]]](dict)
@@ -88,7 +91,7 @@ class Walk:
 
 
 class HostWalk:
-    """One thread of the host, with the autograd threads that it waits for."""
+    """Tracks the open ranges and functions of one host thread, and of the autograd threads it waits for."""
 
     def __init__(self, walk: Walk, roots: Sequence[Item]) -> None:
         self.ledger = CostLedger(walk.levels)
@@ -101,7 +104,7 @@ class HostWalk:
         self._made_in: dict[NodeId, tuple[TracedCall, ...]] = {}
         self._backward_calls: dict[tuple[TracedCall, RangePath], TracedCall | None] = {}
         self._nodes: list[list[Hashable]] = []
-        """For each autograd node that is running, the pieces that it has opened."""
+        """This lists, for each running autograd node, the pieces of backward ranges that it has opened."""
 
     def op_at(self, time: int) -> str | None:
         index = bisect_right(self._ops, time, key=lambda op: op.start)
@@ -174,7 +177,7 @@ class HostWalk:
             self._note_place(time)
 
     def _open_backward(self, node: NodeId, root: Item) -> list[Hashable]:
-        """A node is the work of the rows in which its forward op ran, if those have since ended."""
+        """Open a backward range for each finished range around the node's forward op. Return the pieces."""
         pieces: list[Hashable] = []
         still_open = set(self._open.values())
         for forward in self._made_in.get(node, ()):
@@ -194,7 +197,10 @@ class HostWalk:
 def _with_their_backward_passes(
     threads: dict[Thread, list[Item]],
 ) -> Iterator[tuple[list[Thread], list[Item]]]:
-    """On a GPU, autograd has threads of its own. Their work belongs to the thread that waits for them."""
+    """Yield groups of threads with their items, merging autograd's GPU threads into the busiest other one.
+
+    That thread is taken to be the one that waits for them, so their work belongs to its ranges.
+    """
     ops = {thread: [root for root in roots if isinstance(root, Op)] for thread, roots in threads.items()}
     of_autograd = [thread for thread, each in ops.items() if each and each[0].name.startswith(NODE)]
     others = [thread for thread in threads if thread not in of_autograd]
@@ -205,7 +211,7 @@ def _with_their_backward_passes(
 
 
 def _names_of_modules(roots: Sequence[Item]) -> dict[Span, str]:
-    """A trace knows only classes. Siblings of one class are numbered, so that they can fold."""
+    """Number sibling modules of one class, so that a report can fold them. A trace names only classes."""
     siblings = defaultdict[tuple[str, str], dict[str, int]](dict)
     around: dict[Span, None] = {}
     families: dict[Span, dict[str, int]] = {}

@@ -1,1 +1,1 @@
-"""``run --auto``: rows and steps for a script that has none of its own."""
+"""Implement ``run --auto``, which adds ranges and steps to a script that has none of its own."""

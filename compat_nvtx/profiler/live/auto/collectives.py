@@ -1,4 +1,4 @@
-"""A row for each collective, which holds its call and the wait for it."""
+"""Put a range around each collective. Its launch and the wait for it count as one call."""
 
 import threading
 from collections.abc import Callable, Hashable
@@ -46,7 +46,7 @@ def _label_of(name: str) -> Label:
 
 @never_compiled
 def _has_no_row() -> bool:
-    """A mode or a tensor's subclass calls an op again from inside it, and tracing it is no call."""
+    """Return whether to skip this call: it is being traced, or a mode or subclass has redispatched it."""
     return _thread.is_in_one or call_without_dynamo(is_symbolic)
 
 
@@ -55,6 +55,7 @@ def _new_collective(name: str) -> _Collective:
 
 
 def _await(result: object, collective: _Collective) -> None:
+    """Remember a collective under its result, so that a later wait for that result is charged to it."""
     if len(_awaited) >= _MAX_AWAITED:
         _awaited.clear()
     _awaited.update(dict.fromkeys(training.awaited_by(result), collective))

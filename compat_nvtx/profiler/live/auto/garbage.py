@@ -20,7 +20,7 @@ _MAX_UNREAD = 10_000
 
 
 unread: deque[tuple[int, int, int]] = deque(maxlen=_MAX_UNREAD)
-"""Each collection that is not counted yet has its start, its end and its thread."""
+"""This holds the start, end and thread of each garbage collection that has not been counted yet."""
 
 
 class CollectionCounter:
@@ -32,6 +32,7 @@ class CollectionCounter:
         self._clock, self._tree, self._timeline, self._disturbances = clock, tree, timeline, disturbances
 
     def take(self, closing: Call | None = None) -> None:
+        """Count the unread collections, and subtract them from the open calls and from ``closing``."""
         if threading.current_thread() is not threading.main_thread():
             return
         is_timed, thread = self._clock.is_running and self._clock.is_timing, current.thread

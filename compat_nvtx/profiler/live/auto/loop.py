@@ -13,10 +13,10 @@ from .sampling import Sampler
 
 
 class Loop:
-    """The job's main loop, as the hooks of ``--auto`` see it.
+    """Detects the steps of the job's training or inference loop, for ``--auto``.
 
-    They tell it when loading, a model or an optimizer begins and ends, and it drives the step clock. A step
-    ends where the next one's work begins, so that several optimizers in a row make one step.
+    The hooks tell it when data loading, a model or an optimizer begins and ends, and it drives the
+    ``StepClock``. A step ends where the next one's work begins, so several optimizers in a row make one step.
     """
 
     def __init__(
@@ -29,9 +29,9 @@ class Loop:
         self.has_trained = False
         """Until a backward pass or an optimizer has run, no call counts as an evaluation."""
         self.awaited = WeakTable[object, None]()
-        """These are the optimizers that take turns. The last of them to step ends the step."""
+        """These are the optimizers that are expected in each step. The last of them to run ends the step."""
         self._stepped = WeakTable[object, None]()
-        """These are the optimizers that have had their turn in this step."""
+        """These are the optimizers that have already run in this step."""
         self._has_stepped = False
         self._models: set[Hashable] = set()
         """These are the models that this step has called, while the job has no optimizer."""
@@ -43,6 +43,7 @@ class Loop:
 
     @property
     def goes_by_models(self) -> bool:
+        """Return whether model calls delimit steps, since there is no optimizer and no ``timing.step()``."""
         return not (self._has_optimizer or self._is_marked_by_hand)
 
     @property
@@ -54,7 +55,7 @@ class Loop:
         return self._clock.steps_timed + (1 if self._is_over and self._clock.is_timing else 0)
 
     def expect(self, optimizer: object) -> None:
-        """Note a new optimizer. One that is made after another has stepped belongs to the next step."""
+        """Register a new optimizer. If another one has already run in this step, the step is over."""
         self._has_optimizer = True
         if self._has_stepped and not self._is_over:
             self._forget_idle_optimizers()
@@ -64,7 +65,7 @@ class Loop:
             self._begin_first_step()
 
     def begin_loading(self) -> None:
-        """Hold the loader's time back, until the model that it feeds shows which activity it is part of."""
+        """Start timing a data loader. Its time goes to the activity of the next model that is called."""
         if not self._has_optimizer:
             self._is_over = bool(self._models)
         self._begin_work()
@@ -73,12 +74,15 @@ class Loop:
         self._clock.activity = "loading"
 
     def end_loading(self, *, is_used_up: bool) -> None:
-        """A loader that is used up begins no step, so the wait for that belongs to the one before."""
+        """Stop timing a data loader. An exhausted one begins no step, so the previous step gets its time."""
         self.end_work(or_into_the_step_before=is_used_up)
         self._clock.activity = self._activity
 
     def begin_model(self, model: Hashable | None, activity: Activity | None) -> None:
-        """``model`` identifies what is called. It is None for a further layer of a running method."""
+        """Note a model's call. Without an optimizer, calling the same ``model`` again begins a new step.
+
+        ``model`` is None for a further layer of a method that is already running.
+        """
         if model is not None:
             if not self._has_optimizer:
                 self._is_over = model in self._models
@@ -126,12 +130,12 @@ class Loop:
             self.end_work()
 
     def end_replayed_step(self) -> None:
-        """A CUDA graph that holds the optimizer has been replayed, which is a whole step."""
+        """Note the replay of a CUDA graph that contains the optimizer, which counts as a whole step."""
         self._is_over = not self._is_marked_by_hand
         self.end_work()
 
     def _end_step_late(self, optimizer: object) -> None:
-        """This optimizer steps again, so the others have missed their turn."""
+        """End the step because this optimizer ran twice, and stop expecting those that did not run."""
         self._forget_idle_optimizers()
         self.awaited[optimizer] = None
         has_work = self._has_work and not self._is_over

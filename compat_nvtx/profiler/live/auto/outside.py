@@ -1,4 +1,4 @@
-"""Make the row ``(outside ranges)``: whole steps are timed, and the other rows are taken from them."""
+"""Build the row ``(outside ranges)``, which is the time of whole steps minus that of the outermost ranges."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -8,9 +8,9 @@ from ...record.rows import Row, top_rows, with_shares
 
 
 def with_outside(rows: Sequence[Row], steps: Row, in_the_warm_up: float) -> tuple[Row, ...]:
-    """Add the row.
+    """Return the rows with ``(outside ranges)`` appended.
 
-    ``in_the_warm_up`` is its time in the first step, which its mean and its share leave out.
+    ``in_the_warm_up`` is that row's time in the first step, which its mean and its share leave out.
     """
     # A collection is too rare to take the mean of the others in place of the first step's.
     rows = [

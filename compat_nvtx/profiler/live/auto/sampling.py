@@ -1,4 +1,4 @@
-"""Sample the main thread's stack, to find the lines at which the time passes. Sampling changes no graph."""
+"""Sample the main thread's stack to find the lines that take the most time. Sampling changes no graph."""
 
 import math
 import random
@@ -41,15 +41,15 @@ class _Line(NamedTuple):
 class _Sample(NamedTuple):
     path: RangePath
     innermost: _Line
-    """This is the innermost line that is not torch's, Python's or ours."""
+    """This is the innermost line outside torch, the standard library and this package."""
     users: _Line
-    """This is the innermost line that is in no installed package either."""
+    """This is the innermost line that is also outside all installed packages."""
 
 
 class Sampler:
-    """A thread that notes, every few milliseconds, the range and the line that the main thread is in.
+    """Samples the main thread's current range and line every few milliseconds, from a background thread.
 
-    Each sample stands for the time since the one before, so a long call that holds Python's lock counts
+    Each sample is weighted by the time since the previous one, so a long call that holds the GIL counts
     fully.
     """
 
@@ -88,7 +88,7 @@ class Sampler:
                     self._times[sample] += int(now - before)
 
     def hot_lines(self, shown: Mapping[RangePath, RangePath]) -> tuple[HotLine, ...]:
-        """Return the user's lines with the most time, each with the library's line that has most of that."""
+        """Return the user's slowest lines, each with the library line that takes most of its time."""
         by_users_line = defaultdict[tuple[RangePath, _Line], Counter[_Line]](Counter)
         for sample, time in dict(self._times).items():
             by_users_line[shown.get(sample.path, sample.path), sample.users][sample.innermost] += time
@@ -111,7 +111,7 @@ def _safely_sample(main: ThreadState, thread: int) -> _Sample | None:
 
 
 def _sample_of(main: ThreadState, thread: int) -> _Sample | None:
-    """Return None while our own code runs, or compiled code, whose lines are generated."""
+    """Return the thread's range and line, or None while it runs our own code or compiled code."""
     frame = sys._current_frames().get(thread)
     call = next(reversed(list(main.open)), None)
     totals = call and call.totals

@@ -1,6 +1,7 @@
-"""The kinds of call that a model's rows tell apart: evaluation from training, and decode from prefill.
+"""Group a model's calls into rows, separating evaluation from training and decode from prefill.
 
-Sizes alone make no kind. A kind is a pattern of which dimensions are 1, such as the length of a decode step.
+Different sizes alone do not make a new group. Calls are grouped by their pattern: which dimensions of the
+first input are 1, as the sequence length is in a decode step.
 """
 
 import dataclasses
@@ -46,14 +47,18 @@ class Pattern:
     def __init__(self, name: str, shape: list[object], *, holds_tokens: bool) -> None:
         self.emitter, self.holds_tokens = emitter_for_label(Label(name, kind=Kind("shape"))), holds_tokens
         self.shape = shape
-        """This is the first input's shape, with a star where that has varied."""
+        """This is the first input's shape, with ``*`` for each dimension that has varied."""
         self.latest: tuple[int, ...] | None = None
         """These are the dimensions of all tensor inputs of the latest call."""
         self.varies = False
 
 
 class Shapes:
-    """The kinds of call that each model has had. ``--auto`` gives each kind a row of its own."""
+    """The patterns of each model's calls. ``--auto`` gives each pattern its own row.
+
+    The model hook reports every call to ``note_call``. ``snapshot`` then uses it to rename and group the
+    rows, and ``Collected`` to tell whether the inputs varied.
+    """
 
     def __init__(self) -> None:
         self._sizes = defaultdict[_Calls, dict[str, Pattern]](dict)
@@ -99,10 +104,11 @@ class Shapes:
             pattern.varies = False
 
     def patterns_of(self, activities: Collection[Activity]) -> set[str]:
+        """Return the names of the evaluation patterns of these activities' models."""
         return {name for each in activities for name in list(self._sizes.get(_Calls(each.model, True), ()))}
 
     def of_generation(self) -> tuple[list[str], list[str]]:
-        """Return the patterns of prompts, and those of single tokens."""
+        """Return the names of the prefill patterns and those of the decode patterns."""
         of_tokens = {name: each for name, each in self.patterns.copy().items() if each.holds_tokens}
         decodes = [name for name, pattern in of_tokens.items() if pattern.shape[1] == 1]
         return [name for name in of_tokens if name not in decodes], decodes
@@ -116,7 +122,10 @@ class Shapes:
         return found
 
     def activity_of(self, patterns: set[str]) -> Literal["training", "evaluation"] | None:
-        """None if the calls of these patterns do both, or the job does only one."""
+        """Return whether these patterns are all training or all evaluation.
+
+        Return None if they are mixed or empty, or if no model both trains and evaluates.
+        """
         evaluations = self.of_evaluations()
         if not evaluations or not patterns:
             return None
@@ -125,7 +134,7 @@ class Shapes:
         return "training" if patterns.isdisjoint(evaluations) else None
 
     def _names_shown(self) -> dict[str, tuple[str, ...]]:
-        """For the name of each pattern: that of the whole, and then its own if the whole has several."""
+        """Map each pattern to its model's shown name, followed by its own if the model has several."""
         shown: dict[str, tuple[str, ...]] = {}
         for calls, patterns in list(self._sizes.items()):
             also_trains = _Calls(calls.model, is_evaluation=False) in self._sizes
@@ -135,7 +144,10 @@ class Shapes:
         return shown
 
     def shown_paths(self, summaries: Sequence[Summary]) -> dict[RangePath, RangePath]:
-        """A model with one pattern goes by its plain name. Several lie under a row for the whole."""
+        """Map each measured path to the path under which the report shows it.
+
+        A model with one pattern is shown by its plain name. Several patterns are nested under a model row.
+        """
         names_shown, paths = self._names_shown(), dict[RangePath, RangePath]({(): ()})
         for summary in summaries:
             kind, names = summary.title.kind, summary.path[-1:]
@@ -147,6 +159,7 @@ class Shapes:
         return paths
 
     def with_whole_models(self, rows: Sequence[Row], shown: Mapping[RangePath, RangePath]) -> tuple[Row, ...]:
+        """Move the rows to their shown paths, and add a total row for each model with several patterns."""
         by_path = defaultdict[RangePath, list[Row]](list)
         for row in rows:
             path = shown.get(row.path, row.path)

@@ -64,7 +64,7 @@ def tensors_among(values: Iterable[Any]) -> list[torch.Tensor]:
 
 
 def shapes_of(tensors: Iterable[torch.Tensor]) -> list[tuple[int, ...]]:
-    """Return the shapes in a way that no subclass and no mode notices."""
+    """Return the tensors' shapes without triggering ``__torch_function__`` of a subclass or mode."""
     with torch._C.DisableTorchFunction():
         return [() if tensor.is_nested else tuple(tensor.shape) for tensor in tensors]
 
@@ -93,8 +93,8 @@ def is_in_an_optimizers_step() -> bool:
 def collectives() -> Iterator[tuple[str, str | None]]:
     """Yield each collective's patch target and display name. The name is None for a wait.
 
-    Dynamo knows the public functions by identity, so these lie below them: the methods of a process group,
-    and the bindings of the functional ops, which reach a group in C++.
+    Dynamo recognizes the public functions by identity, so we patch the layer below them: the methods of a
+    process group, and the bindings of the functional ops, which call the group from C++.
     """
     if torch.distributed.is_available():
         for name, methods in _COLLECTIVES.items():

@@ -62,6 +62,7 @@ def _is_outermost() -> bool:
 
 @never_compiled
 def _load(loader: object, *_: object, **__: object) -> Hook:
+    """Time a data loader's ``__iter__`` or ``__next__`` as "data loading"."""
     if _thread.is_in_a_loader or _thread.is_in_a_model or not call_without_dynamo(_is_in_the_loop):
         return None
     interrupted = optimizers.step_out()
@@ -129,10 +130,7 @@ def _call_module(module: Any, call: Callable[..., Any], args: tuple[Any, ...], k
 
 @without_dynamo
 def _begin_model(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Call] | None:
-    """Label the call of a model, and log its inputs.
-
-    Return the suspended ranges, or None if it is no model.
-    """
+    """Label a model's call and log its inputs. Return the suspended ranges, or None if it is not a model."""
     began, session = perf_counter_ns(), sessions.current
     if not _is_in_the_loop() or (found := _model_in(module)) is None:
         return None
@@ -170,7 +168,7 @@ def _end_model(interrupted: list[Call]) -> None:
 
 
 def _model_in(module: torch.nn.Module) -> tuple[torch.nn.Module, str] | None:
-    """Return the model that a module is or wraps, with its name. A module without parameters is none."""
+    """Return the model that a module is or wraps, and its name, or None if it has no name or parameters."""
     if module in _models and (name := name_of(module)) is not None:  # `profile` takes its names back
         return module, name
     model: torch.nn.Module = unwrapped(module)
@@ -190,9 +188,7 @@ def _activity_of(model: torch.nn.Module, name: str) -> Activity | None:
 def _around_a_replay(
     graph: CapturedRanges, slots: Callable[[], list[str | None]]
 ) -> Callable[[], None] | None:
-    """A CUDA graph that the script itself replays is a call of a model, or a step if it holds the
-    optimizer.
-    """
+    """Time the script's own CUDA graph replay as a model call, or as a step if it contains the optimizer."""
     loop = sessions.current.loop
     if loop is None or _thread.is_in_a_model or innermost() is not None or not _is_in_the_loop():
         return None
@@ -244,7 +240,7 @@ def _at_compilation(begins: bool) -> None:
 
 @contextlib.contextmanager
 def telling_calls_apart() -> Iterator[None]:
-    """Give each kind of a model's calls its own row inside the block, as ``--auto`` does for a whole job."""
+    """Give each pattern of a model's calls its own row inside the block, as ``--auto`` does for a job."""
     with contextlib.ExitStack() as undo:
         if _call_module not in module_ranges.watchers:
             undo.callback(module_ranges.show_as_annotated)

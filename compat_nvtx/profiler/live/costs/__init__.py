@@ -1,1 +1,1 @@
-"""Costs by range: kernels, source lines, FLOPs, bytes and memory. It is imported only when asked for."""
+"""Measure each range's kernels, source lines, FLOPs, bytes and memory. This is imported only on demand."""

@@ -45,29 +45,29 @@ class ProfileResult(NamedTuple):
     is_scheduled: bool
     is_cut_short: bool
     limit_reached: int | None
-    """This is the limit of events, if that is what has cut it short."""
+    """This is the limit on events that stopped the recording early, if one did."""
     step: int | None
     profile: Profile
     inputs: dict[str, tuple[int, ...]]
-    """These are the sizes of the first input that it saw for each pattern of a model's calls."""
+    """This maps the name of each ``Pattern`` to the input sizes of its first recorded call."""
     busy_ms: float | None
 
     def device(self) -> str:
-        """Return the kind of device that its kernels ran on."""
+        """Return the type of device that the recording used, preferring an accelerator to the CPU."""
         return min((self.ledger.devices | self.levels.kinds()) - {"cpu"}, default="cpu")
 
 
 @dataclasses.dataclass(eq=False)
 class _Recorded:
-    """What is kept of one recording."""
+    """The summary of one recording, which is kept after its ``ProfileResult`` is dropped."""
 
     order: int
-    """The latest block is reported, but the earliest scheduled recording, which a longer run has too."""
+    """Higher wins: the latest ``costs`` block, or the first scheduled recording, which longer runs share."""
     notes: Sequence[str]
     device: str
     memory: Memory | None
     profile: Profile | None
-    """This is None if it was cut short."""
+    """This is None if the recording was cut short."""
     inputs: dict[str, tuple[int, ...]]
     has_compiled: bool
     busy_ms: float | None
@@ -77,7 +77,7 @@ class _Recorded:
 
     @property
     def steps(self) -> list[LoggedStep]:
-        """Return the steps that it has seen whole."""
+        """Return the recorded steps, or an empty list unless all of them were recorded in full."""
         return self.profile.steps if self.profile and self.profile.has_whole_steps() else []
 
 
@@ -91,7 +91,7 @@ class _Entry(NamedTuple):
     recorded: _Recorded
 
     def quality(self) -> tuple[object, ...]:
-        """Sort key: the recording with the highest is reported."""
+        """Return a sort key. The entry with the highest key is reported."""
         is_steady = self.average.measured.is_steady
         return self.sees_all_kernels, is_steady, bool(self.recorded.steps), self.recorded.order
 
@@ -101,16 +101,16 @@ class _Entry(NamedTuple):
 
 
 class Collected:
-    """The costs of a session. Recordings add to it, and each snapshot reads it.
+    """The FLOPs, bytes and memory that a session has measured. Recordings add to it, and snapshots read it.
 
-    A row gets the costs of one recording. They are exact if all recordings agree on its FLOPs and its
-    model's inputs never varied. Otherwise they are marked as a sample, and come with the samples' spread.
-    So are those that ``run --costs`` has picked from a job in which no model's inputs were seen.
+    A row gets the costs of one recording. They are exact if all recordings agree on its FLOPs and its model's
+    inputs never varied. Otherwise they are marked as a sample, with the range of FLOPs seen. They are also a
+    sample if ``run --costs`` recorded only some calls and saw no model's inputs.
     """
 
     def __init__(self) -> None:
         self.run_memory: RunMemory | None = None
-        """Only ``run --costs`` has one."""
+        """This tracks memory over the whole run. It is None except under ``run --costs``."""
         self.model_inputs: ModelInputs | None = None
         """This stands in for the session's ``Shapes`` under ``run --costs`` without ``--auto``."""
         self._given_peaks: dict[str, float] = {}
@@ -120,7 +120,7 @@ class Collected:
     def clear(self) -> None:
         self._best: dict[RangePath, _Entry] = {}
         self._flops = defaultdict[tuple[RangePath, int], dict[int, Profile]](dict)
-        """These are the FLOPs that were seen for a path, in recordings with the same number of its calls."""
+        """This maps a path and its number of calls in a recording to the FLOP counts that were seen."""
         self.steady_profiles = Counter[RangePath]()
         self._of_steps: list[_Recorded] = []
         self._fullest: _Recorded | None = None
@@ -144,7 +144,7 @@ class Collected:
         return bool(path) and path in self._best
 
     def note(self, note: str) -> None:
-        """Add a note that stands until the next recording."""
+        """Add a note to the report. The next recording's notes replace it."""
         self._latest_notes = list(dict.fromkeys([*self._latest_notes, note]))
 
     def add(self, found: ProfileResult) -> None:
@@ -209,7 +209,7 @@ class Collected:
         apart: Collection[Activity],
         logged: Sequence[LoggedStep],
     ) -> tuple[Sequence[Row], Costs]:
-        """Return the rows with their costs. ``shown`` has the path under which each row will be shown."""
+        """Return the rows with costs added, and the job's ``Costs``. ``shown`` maps paths to shown paths."""
         evaluations, varying = shapes.patterns_of(apart), shapes.varying()
         of_steps = self._profiles_of_steps(apart)
         step = next(iter(of_steps), None)
@@ -266,16 +266,16 @@ class Collected:
         return with_costs, costs.with_given_peaks(self._given_peaks)
 
     def _flops_of(self, path: RangePath, calls: int) -> list[int]:
-        """Return the FLOPs that a call has had. A step in which the job died is no sample."""
+        """Return the distinct FLOP counts of a call, except in disturbed steps, as when the job died."""
         seen = self._flops.get((path, calls), {}).copy()
         return [
             flops for flops, profile in seen.items() if not any(step.is_disturbed for step in profile.steps)
         ]
 
     def _profiles_of_steps(self, apart: Collection[Activity]) -> list[_Recorded]:
-        """Return the steady profiles of whole steps.
+        """Return the recordings of whole steps in steady state, best first.
 
-        The warm-up stands in if CUDA graphs hide their kernels.
+        Warm-up steps are used instead if there are no others, or if CUDA graphs hide the others' kernels.
         """
 
         def quality(recorded: _Recorded) -> tuple[bool, bool]:
@@ -334,7 +334,7 @@ def _sampled_paths(rows: Sequence[Row], varying: Collection[str]) -> set[RangePa
 
 
 def _patterns_at(path: RangePath, rows: Sequence[Row]) -> set[str]:
-    """Return the patterns of the models' calls around a range, or else of those inside it."""
+    """Return the pattern names of the model calls that enclose a range, or else of those inside it."""
     if not path:
         return set()
     calls = [row for row in rows if row.kind == "shape"]

@@ -15,7 +15,7 @@ if sys.platform != "win32":
 class CudaMemory(NamedTuple):
     now: int
     peak: int
-    """This and ``reserved`` are the highest since the program last reset them."""
+    """This and ``reserved`` are the maxima since the program last reset the peak statistics."""
     reserved: int
     retries: int
     """This counts how often the allocator had to empty its cache, which waits for the device."""
@@ -37,7 +37,7 @@ def of_cuda() -> CudaMemory | None:
 
 
 def process_peak() -> int:
-    """Return the most resident memory that the process has had, or 0 where the system does not tell."""
+    """Return the process's peak resident memory in bytes, or 0 on Windows."""
     if sys.platform == "win32":
         return 0
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -1,4 +1,4 @@
-"""How many events each line of Python counts for, since the profiler tells only once it stops."""
+"""Estimate the profiler events of each line of Python, since torch reports them only once it stops."""
 
 import dis
 from collections import Counter
@@ -13,6 +13,8 @@ _LINES_UNTIL_JUDGED = 2000
 
 
 class LineCounts:
+    """Counts the calls and operators in each traced line, and finds functions not worth tracing."""
+
     def __init__(self) -> None:
         self._visits, self._operations = Counter[tuple[str, int]](), Counter[tuple[str, int]]()
         self._is_plain: dict[tuple[str, int], bool] = {}
@@ -27,7 +29,7 @@ class LineCounts:
         self._operations.update(_operations_by_line(code))
 
     def visit(self, frame: FrameType) -> int:
-        """Returns the number of calls and operators in the frame's line."""
+        """Count a visit to the frame's current line, and return how many calls and operators it has."""
         self._visits[function := _function(frame.f_code)] += 1
         if self._visits[function] == _LINES_UNTIL_JUDGED:
             self._is_plain[function] = not _works_on_tensors(frame)
@@ -37,7 +39,7 @@ class LineCounts:
         return _function(code) in self._is_plain and not shares_its_variables(code)
 
     def is_plain(self, code: CodeType) -> bool:
-        """Whether it is a busy function that touches no tensor, and so would only use up the events."""
+        """Return whether this is a hot function without tensors, which would only use up the event limit."""
         return self._is_plain.get(_function(code), False)
 
 

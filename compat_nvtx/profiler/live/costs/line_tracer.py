@@ -55,7 +55,7 @@ def _hands_work_to_a_thread(frame: Any) -> bool:
 
 
 def _users_line_behind(line: str, frame: FrameType | None) -> str | None:
-    """Return the innermost line of the user's own that has led to ``line`` from another file."""
+    """Return the innermost calling line that is in the user's code and not in the file of ``line``."""
     file = line.rpartition(":")[0]
     while frame := frame and frame.f_back:
         own = frame.f_code.co_filename
@@ -173,6 +173,7 @@ class LineTracer:
         return tracer
 
     def _has_a_copy(self, frame: FrameType) -> bool:
+        """Return whether Python may hold a snapshot of the frame's locals because of our tracing."""
         generated = self._files.get(frame.f_code.co_filename)
         was_read = generated.reads_locals if generated else self._counts.has_read_variables_of(frame.f_code)
         return was_read or (_COPIES_EVERY_FRAME and not shares_its_variables(frame.f_code))
@@ -208,6 +209,7 @@ class LineTracer:
         return None
 
     def _is_followed(self, frame: FrameType) -> bool:
+        """Handle a function call, and return whether to trace its frame."""
         code = frame.f_code
         # swap_tensors rejects tensors that the profiler has weak references to.
         if code.co_name == "swap_tensors" and frame.f_globals is vars(torch.utils):
@@ -240,9 +242,7 @@ class LineTracer:
         return generated is not None and generated.has_a_transform
 
     def _enter_transform(self, frame: FrameType) -> None:
-        """Stop recording ops inside a ``torch.func`` transform, or all of their results would stay
-        in memory.
-        """
+        """Stop recording ops inside a ``torch.func`` transform, or all their results would stay alive."""
         self._transform = frame
         self._marker.mark(OpaqueRegion(_TRANSFORM))
         self._marker.hide_ops(True)

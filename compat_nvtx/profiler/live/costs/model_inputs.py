@@ -1,4 +1,4 @@
-"""Log the sizes of the models' inputs for ``run --costs`` without ``--auto``, and give the models no rows."""
+"""Log the models' input sizes for ``run --costs`` without ``--auto``. This adds no rows to the report."""
 
 import itertools
 import threading
@@ -23,7 +23,7 @@ class _ThreadState(threading.local):
 
 
 class ModelInputs:
-    """The watcher of outermost module calls, which tells whether profiled steps can stand for the others."""
+    """Watches the input sizes of models, to tell whether the profiled steps are typical of the others."""
 
     def __init__(self) -> None:
         self._thread = _ThreadState()
@@ -53,7 +53,7 @@ class ModelInputs:
 
     @without_dynamo
     def _note_call(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-        """Log the call's inputs if it is that of a model, and return whether it is."""
+        """Return whether the module is a model, and log its input sizes if so."""
         is_on_main_thread = threading.current_thread() is threading.main_thread()
         if not is_on_main_thread or autograd.is_in_a_backward_pass() or is_symbolic():
             return False

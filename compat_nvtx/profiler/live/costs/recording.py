@@ -1,4 +1,4 @@
-"""A thread and its backward passes under torch's profiler, with marks for their ranges and lines."""
+"""Record a thread and its backward passes with torch's profiler, marking their ranges and source lines."""
 
 import atexit
 import contextlib
@@ -41,7 +41,7 @@ from .line_tracer import LineTracer
 MAX_EVENTS = 1_000_000
 """An event is a line, a call or an operator that Python runs outside torch, or one end of a range."""
 EVENTS_IN_A_PART, MAX_EVENTS_IN_A_PART = 5_000, 100_000
-"""The profiler needs about 8 kB for each, so it is stopped and read now and then, between two ops."""
+"""The profiler needs about 8 kB per event, so it is periodically stopped between two ops and read."""
 TAKEN = "Costs were not measured while another profiler ran, since torch can run only one."
 _OTHER_THREADS = "Only one thread was measured, and ranges also ran on others."
 _LOST_LINES = "Some kernels lack a line: their code is from a compile cache, and that line has since changed."
@@ -56,7 +56,7 @@ _FORKED = "Measuring stopped where the process forked, as for a loader's workers
 
 
 def begin(session: Session, limit: int = MAX_EVENTS) -> "Recording | str":
-    """A recording of this thread, or else the reason why none can begin here and now."""
+    """Start recording this thread and return the recording, or return a message that says why it cannot."""
     _on_its_thread(Recording.end_if_left_behind)
     if not sessions.profiler_lock.acquire(blocking=False):
         return "Costs were already being measured."
@@ -78,7 +78,12 @@ def _obstacle(session: Session) -> str | None:
 
 
 class Recording:
-    """Once it has ended, it stops the profiler as soon as no event is open, and hands its costs in."""
+    """One period in which a thread and its backward passes run under torch's profiler.
+
+    ``Block`` and ``Schedule`` start and end it, and ``RangeMarker`` and ``LineTracer`` insert marks among the
+    ops. After ``end``, it stops the profiler as soon as no op is running, and adds its result to the
+    session's costs.
+    """
 
     def __init__(self, session: Session, limit: int) -> None:
         self.session, self._costs = session, session.keep_costs()
@@ -86,7 +91,7 @@ class Recording:
         self.is_scheduled, self.profile = False, Profile()
         session.disturbances.profile = self.profile
         self.block: weakref.ref[object] | None = None
-        """The ``with`` block that is to end it, if there is one."""
+        """This is the ``timing.costs()`` block that will end the recording, if there is one."""
         self._limit, self._marks, self._notes = limit, dict[int, Mark](), dict[str, None]()
         self._mark_numbers = itertools.count()
         self._events = self._events_in_part = 0
@@ -117,7 +122,7 @@ class Recording:
             raise
 
     def _levels_now(self) -> Levels:
-        """Count the tensors that exist. If the allocators know their levels, only the models' are named."""
+        """Count the existing tensors, or only those of models and optimizers if allocators know the total."""
         run_memory = self._costs.run_memory if cpu_allocator.level() is not None else None
         if run_memory is None and gc.isenabled():
             gc.collect()  # or the figures would depend on when Python last did
@@ -134,7 +139,7 @@ class Recording:
         return number
 
     def runs_here(self) -> bool:
-        """Whether this is the recorded thread, or one of autograd's in a backward pass of that thread's."""
+        """Return whether this is the recorded thread, or an autograd thread running its backward pass."""
         if threading.get_ident() == self.thread:
             return True
         return autograd.is_in_a_backward_pass() and kineto.is_running()
@@ -148,7 +153,7 @@ class Recording:
 
     @without_dynamo
     def follow_autograds_thread(self, *_: object) -> None:
-        """A hook for the nodes of a backward pass. A device's nodes run on a thread of that device."""
+        """Trace this thread too. This is a pre-hook for autograd nodes, which run on a per-device thread."""
         with warning_on_failure("costs", op_recorder.LOSS):
             if self.is_marking and self.runs_here():
                 self._line_tracer_here()
@@ -158,7 +163,7 @@ class Recording:
             self._inputs.setdefault(name, pattern.latest or ())
 
     def note_overhead(self, began: float) -> None:
-        """Book the line tracer's time as the profiler's own. A pause inside it is booked already."""
+        """Count the time since ``began`` as profiler overhead, except for pauses, which count already."""
         began = max(began, self.session.disturbances.paused_until)
         current.thread.overhead += int(max(perf_counter_ns() - began, 0))
 
@@ -176,7 +181,7 @@ class Recording:
             self._end_marks(None)
 
     def hold(self, mark: Mark) -> Any:
-        """Begin a mark, which the caller ends unless it is None."""
+        """Open a mark and return it for the caller to ``__exit__``, or return None if paused or ended."""
         self.count(1)
         return self._begin_mark(mark) if self.is_marking and not self._is_paused else None
 
@@ -197,6 +202,7 @@ class Recording:
             held.__exit__(None, None, None)
 
     def read_part_if_due(self) -> None:
+        """Read and restart the profiler if enough events have built up, so that memory stays bounded."""
         if self._events_in_part < EVENTS_IN_A_PART or self._hides_ops or not self._can_stop():
             return
         self._events_in_part = 0
@@ -209,7 +215,7 @@ class Recording:
         self.mark(Paused(False))
 
     def _read_part(self) -> bool:
-        """Stop the profiler, and charge what it has seen. Returns whether that could be done."""
+        """Stop the profiler and add its events to the ledger. Return False if the device is stuck."""
         if not self.session.device.wait_for_current_streams():
             self._failure = _STUCK
             self._end_marks(None)
@@ -231,12 +237,12 @@ class Recording:
         return True
 
     def hide_ops(self, are_hidden: bool) -> None:
-        """Marks and allocations are still recorded meanwhile."""
+        """Stop or resume recording ops. Marks and allocations are recorded either way."""
         self._hides_ops = are_hidden
         kineto.set_paused(are_hidden or not self.is_marking)
 
     def set_paused(self, is_paused: bool) -> None:
-        """What a compiler runs is no work of the model's."""
+        """Pause or resume around a compilation, since the ops that a compiler runs are not the model's."""
         if self.is_marking and is_paused != self._is_paused:
             tracer = self._line_tracer_here()
             if is_paused and tracer.is_replaced:
@@ -262,7 +268,7 @@ class Recording:
                 self.stop_if_safe()
 
     def end_if_left_behind(self) -> None:
-        """An exception from a signal's handler has kept it from ending, or from following lines."""
+        """End the recording if an exception from a signal handler skipped its end or removed its tracer."""
         has_lost_its_block = self.block is not None and self.block() is None
         if (
             has_lost_its_block
@@ -281,6 +287,7 @@ class Recording:
                 self._is_cut_short, self._notes[cut_short_by] = True, None
 
     def spoil(self) -> None:
+        """Stop marking after an error, and have the results discarded."""
         self._failure = _INTERRUPTED
         self._end_marks(None)
 
@@ -363,7 +370,10 @@ def _pause_for_the_compiler(begins: bool) -> None:
 
 @contextlib.contextmanager
 def _following_autograds_threads(start: autograd.PassStart) -> Iterator[None]:
-    """The pass stays on those threads, since cuBLAS, cuDNN and cudagraph trees keep their state by thread."""
+    """Hook the nodes of a backward pass, so that the device threads that run them are traced too.
+
+    The pass is left on those threads, since cuBLAS, cuDNN and cudagraph trees keep per-thread state.
+    """
     with contextlib.ExitStack() as hooks:
         recording = sessions.recording
         is_real = not (is_symbolic() or autograd_graph.is_compiled_by_autograd())
@@ -378,7 +388,7 @@ def _following_autograds_threads(start: autograd.PassStart) -> Iterator[None]:
 
 
 def _end_before_fork(*_: object) -> None:
-    """A child, such as a loader's worker, would record until it ends."""
+    """End the recording, or a forked child such as a DataLoader worker would record until it exits."""
     _on_its_thread(lambda recording: recording.end(_FORKED, at_once=True))
 
 

@@ -1,4 +1,4 @@
-"""Follow the memory over the whole run, by the allocator's own count after each step and outermost range."""
+"""Track memory over the whole run, by reading the allocator's total after each step and outermost range."""
 
 import dataclasses
 import weakref
@@ -27,10 +27,10 @@ class High(NamedTuple):
 
 
 class RunMemory:
-    """The memory of a job under ``run --costs``.
+    """Tracks the peak memory and the leaks of a whole job under ``run --costs``.
 
-    A profiled step tells exactly what holds its memory. For all other steps this notes the level at their
-    start, which shows a leak, and the highest level so far with the range in which it came.
+    Only a profiled step shows exactly what holds its memory. For the other steps, ``Schedule`` has this note
+    the bytes in use (the "level") at their start, which reveals a leak, and the peak with its range.
     """
 
     def __init__(self, session: Session) -> None:
@@ -40,11 +40,10 @@ class RunMemory:
         self._reserved = self._process_peak = 0
         self._owners: list[weakref.ref[object]] | None = None
         self.borrowed = 0
-        """These are the bytes of weights that a file or an array holds, which the allocator does not count.
-        """
+        """These are the bytes of weights backed by a file or an array, which the allocator misses."""
         self._is_held_by_a_graph: bool | None = None
         self._left_behind: tuple[Sequence[Held], str] | None = None
-        """This is what the latest profile has left behind, and its device, until a step's start reads it."""
+        """These are the blocks that outlived the latest recording, and their device, for ``at_step``."""
 
     def known_owners(self) -> list[object]:
         """Return the job's models and optimizers. Without ``--auto``, the heap is searched for them once."""
@@ -55,7 +54,7 @@ class RunMemory:
         return [owner for reference in self._owners if (owner := reference()) is not None]
 
     def read(self, path: RangePath = (), *, steps_back: int = 0) -> int | None:
-        """Note a new peak, which came in the range at ``path``, and return the level."""
+        """Return the bytes in use, or None if unknown. A new peak is attributed to the range at ``path``."""
         if has_started() and (cuda := gauges.of_cuda()) is not None and cuda.peak:
             if self._cuda is None:
                 self._high = High()
@@ -81,23 +80,23 @@ class RunMemory:
                 self._look_for_a_graph(outliving, device)
 
     def _read_the_process(self, step: int) -> None:
-        """Note the step in which the process's peak has risen the most, after start-up."""
+        """Track the step in which the process's peak resident memory rose the most, ignoring start-up."""
         if self._cuda is None:
             before, self._process_peak = self._process_peak, gauges.process_peak()
             if self._process_peak - before > self._process_rise.size:
                 self._process_rise = High(self._process_peak - before if before else 0, step)
 
     def after_recording(self, memory: Memory, device: str) -> None:
-        """Leave the census to the start of a step.
+        """Remember what outlived a recording, so that the next step's start can check it for a leak.
 
-        A recording can stop in the middle of the next step, whose graph is no leak. It then stops in the
-        line tracer, where reading the traced frame's variables would clear them.
+        Checking now would be wrong. A recording can stop in the middle of the next step, whose autograd graph
+        is not a leak. It then stops in the line tracer, where reading the traced frame's locals clears them.
         """
         if self._is_held_by_a_graph is None and memory.outliving:
             self._left_behind = memory.outliving, device
 
     def _look_for_a_graph(self, outliving: Sequence[Held], device: str) -> None:
-        """Once a leak shows, find out whether Python can reach what it holds. If not, a graph holds it."""
+        """If memory leaks, check whether Python can reach it. If not, an autograd graph holds it."""
         levels = self._levels(self._session.clock.steps_so_far(is_open_step_whole=False).logged)
         if (growth := _growth(levels, outliving)) and (level := self.read()) is not None:
             with unobserved():
@@ -120,7 +119,7 @@ class RunMemory:
         ]
 
     def of_the_job(self, fullest: Memory, latest: Memory, logged: Sequence[LoggedStep]) -> Memory:
-        """Combine the readings with the profile that has held the most, and with the latest steady one."""
+        """Combine the readings with the recording that had the highest peak, and with the latest one."""
         self._read_the_process(self._session.clock.step)
         levels = self._levels(logged)
         if (growth := _growth(levels, latest.outliving)) is not None:
@@ -170,7 +169,7 @@ def _with_the_peak(levels: Sequence[Level], memory: Memory) -> tuple[Level, ...]
 
 
 def _growth(levels: Sequence[Level], outliving: Sequence[Held]) -> Growth | None:
-    """Return what each step adds, if all thirds of the run show that. A single jump is no growth."""
+    """Return the memory leaked per step, or None unless it grows throughout the run and not in one jump."""
     if not (third := len(levels) // 3):
         return None
     thirds = levels[-3 * third : -2 * third], levels[-2 * third : -third], levels[-third:]

@@ -1,8 +1,9 @@
-"""Decide which calls ``run --costs`` profiles. The schedule looks at no input.
+"""Decide which calls ``run --costs`` profiles. The schedule does not depend on the models' inputs.
 
-It profiles the first call of each outermost range, which may be its only one and is in no average anyway.
-Then it profiles a few ever more distant steps. A range that is in none of those follows the same schedule by
-its own calls. That sees a growing cache, experts and work that starts late, with no rule for any of them.
+It profiles the first call of each outermost range, which may be its only one and is excluded from the
+averages anyway. Then it profiles a few steps at growing intervals. A range that runs in none of those steps
+follows the same schedule, counted in its own calls. This catches a growing KV cache, rarely used experts and
+work that starts late, without a special rule for any of them.
 """
 
 import bisect
@@ -33,7 +34,7 @@ PROFILED = (2, 9, 37, 149, 597, 2389)
 """These are the numbers of the steps, or of a range's calls, that are profiled."""
 MAX_RECORDINGS, MAX_TRIES = 32, 4
 _FOR_FIRST_CALLS = 20_000
-"""A first call may be that of a range around the whole job, which must not take every step from the times."""
+"""This event limit is low, since a first call may span the whole job and would leave no step to average."""
 
 
 def _is_on_the_main_thread() -> bool:
@@ -54,13 +55,13 @@ class Schedule(RangeMarker):
         self._recording: Recording | None = None
         self._begun_by: Hashable = None
         self._recorded: set[RangePath] = set()
-        """These are the paths that the recording has met at the depth at which it began."""
+        """These are the paths that have opened during the recording, no deeper than where it began."""
         self._depth = self._recordings = 0
         self._covered: set[Totals] = set()
         """These ranges have costs, so the ranges inside them need no recordings of their own."""
         self._calls, self._tries = Counter[RangePath](), Counter[RangePath | None]()
         self._done: dict[RangePath | None, int] = {}
-        """For a path, or under None for the steps, this counts the numbers of the schedule that are done."""
+        """This counts the finished entries of ``PROFILED`` for each path, and under None for the steps."""
         self._last_calls: dict[RangePath, Hashable] = {}
         self._is_in_a_step = self._lacks_backward = self._awaits_backward = self._has_tried_backward = False
 
@@ -111,7 +112,7 @@ class Schedule(RangeMarker):
             self._memory.read(path)
 
     def _meet(self, opening: Mapping[Totals, Hashable], order: int) -> None:
-        """Some ranges are about to open. Those that go on with an earlier call begin and end nothing."""
+        """Start or end a recording as these ranges open, unless they only resume an earlier call."""
         if not self._clock.is_in_chosen_steps or is_symbolic():
             return
         paths, is_new = [], True
@@ -212,7 +213,7 @@ class Schedule(RangeMarker):
                 self._is_in_a_step = self._begin(MAX_EVENTS)
 
     def _end_with_the_step(self) -> None:
-        """A step that compiled, or that was not seen whole, is made up for by the next one."""
+        """End the recording. If its step compiled or was only partly recorded, the next step is tried."""
         recording, was_a_step, self._is_in_a_step = self._recording, self._is_in_a_step, False
         is_steady = recording and recording.is_marking and not recording.has_compiled
         self.end()

@@ -33,7 +33,7 @@ def as_rows(summaries: Sequence[Summary], streams_of_steps: Collection[object] =
 
 
 def _overlapped(summary: Summary, parents_streams: Collection[object]) -> int:
-    """Return the time on other streams than the parent's. A parent with only the CPU's clock has none."""
+    """Return the time spent on streams other than the parent's, or 0 if the parent has no device time."""
     if not parents_streams:
         return 0
     return sum(time for streams, time in summary.by_streams.items() if not streams.issubset(parents_streams))

@@ -1,4 +1,4 @@
-"""Time the replays of CUDA graphs that hold ranges: as a whole, or by samples of the events inside."""
+"""Time CUDA graph replays that contain ranges, and split the time by sampling the events inside them."""
 
 import dataclasses
 import re
@@ -83,9 +83,7 @@ class Replays:
         """These captured names were different in a later call. Backward graphs contain them too."""
 
     def begin(self, graph: CapturedRanges, slots: list[str | None]) -> Callable[[], None]:
-        """Start timing a replay whose call has the range names ``slots``, and return a function
-        that ends it.
-        """
+        """Start timing a replay whose range names are ``slots``, and return a function that ends it."""
         if slots != graph.slots:
             self._changing.update(
                 old for old, new in zip(graph.slots, slots, strict=False) if old and old != new
@@ -128,7 +126,7 @@ class Replays:
         self._tree.add(self._unsplit(place, 1), end - start)
 
     def _unsplit(self, place: _Place, replays: int) -> Totals:
-        """Note that the ranges have no time of these replays, and return the totals that take it."""
+        """Note replays that cannot be split among their ranges, and return the totals for their time."""
         for totals in place.totals.values():
             self._tree.add_replayed(totals, replays, None)
         self._tree.skip_first_call(unsplit := self._tree.child(place.parent, REPLAY))
@@ -159,7 +157,7 @@ class Replays:
             self._count(replay.place)
 
     def _count(self, place: _Place) -> None:
-        """Divide the time of each waiting replay among its ranges, as the latest sample's was."""
+        """Split each waiting replay's time among its ranges, in the proportions of the latest sample."""
         with self._tree.lock:
             replays, place.waiting = [each for each in place.waiting if not each.is_counted], []
             for each in replays:
@@ -179,13 +177,14 @@ class Replays:
                     self._tree.add(unsplit, each.on_device, host=each.on_host, streams=each.streams)
 
     def settle(self) -> None:
+        """Add all replays whose time is known to the totals."""
         for place in list(self._places.values()):
             self._sample(place.graph)
         for place in list(self._places.values()):
             self._count(place)
 
     def forget(self) -> None:
-        """Take no sample from a replay that came before a reset."""
+        """Drop the replays so far, so that none from before a reset is sampled."""
         for graph, *_ in list(self._places):
             graph.latest = None
         self._places.clear()

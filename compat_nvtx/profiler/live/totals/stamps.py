@@ -64,7 +64,7 @@ class Stamps:
     compilations: Sequence[tuple[int, int]] = ()
     pauses: Sequence[tuple[int, int]] = ()
     step_part: StepPart | None = None
-    """This takes the time of its outermost ranges, if no range of the step is around it."""
+    """This gets the time of the run's outermost ranges, unless another range of the step encloses them."""
 
     def log_outermost(self) -> None:
         if (part := self.step_part) is None:
@@ -81,6 +81,7 @@ class Stamps:
             self.track.mark()
 
     def reached(self) -> Iterator[Piece]:
+        """Yield the pieces that began, truncated at the last timestamp if the run ended early."""
         last = min(len(self.host), len(self.device or self.host)) - 1
         pieces = self.layout.script.outline.pieces
         return (Piece(number, start, min(end, last)) for number, start, end in pieces if start < last)

@@ -93,7 +93,7 @@ class TotalsTree:
         host: int | None = None,
         streams: Streams | None = None,
     ) -> None:
-        """Count a call, or a piece of one. If ``host`` is given, ``duration`` is by a device's clock."""
+        """Count a call, or a piece of one. If ``host`` is given, ``duration`` is a device time."""
         if pieces is not None and not pieces.is_timed:
             return
         with self.lock:
@@ -158,9 +158,7 @@ class TotalsTree:
             self._current(totals).awaits_first_call = False
 
     def summarise(self, *, clear: bool = False) -> tuple[list[Summary], int]:
-        """Return each path's summary, parents first, and the number of calls that have no row of
-        their own.
-        """
+        """Return each path's summary, parents first, and the number of calls without their own row."""
         with self.lock:
             paths, unlisted = list(self._paths.values()), self._unlisted
             if clear:
