@@ -193,13 +193,13 @@ def _distinct_names(*paths: str) -> list[str]:
 
 
 def _counts(before: Record, after: Record, options: argparse.Namespace) -> tuple[Section, list[str]]:
-    """Compare the counts, and return the report section and the titles of the counts that fail."""
+    """Compare counts such as FLOPs, bytes and peak memory. Return their section and the names that fail."""
     only = matching_rows([before, after], options.only, "--only") if options.only else None
     counts = CountComparison(before, after, only)
     reasons, failed = list(refusals_of_counts(before, after, only)), []
     if options.fail_above is not None:
         if options.only:
-            matching_rows([after], options.only, "in B, --only")
+            matching_rows([after], options.only, "in B, --only")  # this raises if nothing matches
         failed = [count.title for count in counts.counts() if count.has_risen(options.fail_above)]
         if failed == [PEAK] and (threads := difference_of_threads(before, after)):
             reasons.append(threads)

@@ -16,18 +16,22 @@ _graph_numbers = itertools.count(1)
 
 
 class Binding(NamedTuple):
-    """Identifies a range: either a label known at trace time, or a value looked up on each call."""
+    """This says how compiled code gets a range's emitter, the object that has its name and NVTX functions.
+
+    The label is a constant if it is known while tracing. Otherwise the frame looks it up on each call, and
+    keeps the result in a local variable.
+    """
 
     label: Label | None
     """The range's label. If ``local`` is set, this is a label that is valid for every call, or None."""
     local: Local | None = None
     is_object: bool = False
-    """Whether ``local`` holds a range object or a call, which may be resumed, instead of an emitter."""
+    """If true, ``local`` holds a range or an open call, as from before a graph break, and not an emitter."""
     module: int | None = None
     """The index of the module that owns the range. It is used instead of ``local``."""
 
     def emitter(self) -> object:
-        """Return a bytecode expression that evaluates to the range's emitter."""
+        """Return a bytecode expression that evaluates to the emitter. It does not serve a module's range."""
         if self.local is None:
             return Invoke(emitter_for_key, [(self.label or Label(None)).to_key()])
         return Attribute(self.local, "emitter") if self.is_object else self.local
@@ -108,7 +112,11 @@ class FrameCode:
         return self._modules[source]
 
     def slot_of(self, binding: Binding) -> int | None:
-        """Return the binding's slot, allocating it if needed, or None for a constant label."""
+        """Return where the range is among those that the frame looks up on each call, or None for a constant.
+
+        That index is its slot, and is allocated on first use. Modules' ranges have a list of their own, which
+        the negative slots refer to.
+        """
         if binding.module is not None:
             return ~binding.module
         if binding.local is not None and binding.local not in self._slots:

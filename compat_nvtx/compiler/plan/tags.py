@@ -117,7 +117,8 @@ def of_gradient(tag: str) -> str:
 def inside_gradient(around: str, forward: str) -> str:
     """Return the tag for a backward op that runs inside ``around`` and whose forward op had tag ``forward``.
 
-    A range that is still open around the pass has no backward range.
+    The op is in the backward range of each range that its forward op was in, except those that are still
+    open, such as a "step" around both passes. A tag has several paths if its node was merged from several.
     """
     return encode(
         (

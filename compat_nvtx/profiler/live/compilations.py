@@ -13,6 +13,7 @@ from .session import sessions
 
 
 def watch() -> None:
+    """Patch Dynamo to report each attempt to compile a frame. ``loss`` is the warning if a patch fails."""
     for patch in AttemptWatcher(_note).patches(
         stage="run", loss="the report will lack what the compiler did"
     ):

@@ -75,6 +75,10 @@ class CallCosts:
     host_time: Counter[Lines] = dataclasses.field(default_factory=Counter)
 
     def add_piece(self, piece: "CallCosts") -> None:
+        """Add the next part of a call that was interrupted, as by a graph break.
+
+        ``kept`` is the memory that is still allocated, so the part's peak lies on top of it.
+        """
         self.sums.add(piece.sums)
         for device, kept in piece.kept.items():
             self.peak[device] = max(self.peak[device], self.kept[device] + piece.peak[device])

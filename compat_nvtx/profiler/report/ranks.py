@@ -312,6 +312,10 @@ def of_missing_ranks(records: Mapping[int, Record]) -> list[Statement]:
 
 
 def _times_of(rows: Sequence[Row]) -> dict[RangePath, _Times]:
+    """Split each row's time after the warm-up into work and waiting for other ranks.
+
+    A child counts in its parent only with the fraction that ran on the parent's streams.
+    """
     found: dict[RangePath, _Times] = {}
     inside = defaultdict[RangePath, list[_Times]](list)
     for row in reversed(rows):
