@@ -61,6 +61,8 @@ def captured(step):
 
 def what_cuda_has_seen():
     seen = {"peak": max(map(torch.cuda.max_memory_allocated, range(torch.cuda.device_count())))}
+    if torch.distributed.is_initialized():
+        del seen["peak"]  # it depends on when NCCL's watchdog thread lets go of a collective's tensors
     if control.IS_LOADED:
         seen["contexts"] = control.contexts()
         for name in ("captures", "device_waits", "illegal_calls", "blas_handles"):
