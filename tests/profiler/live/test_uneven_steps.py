@@ -153,7 +153,7 @@ def test_a_short_lived_peak_shows_in_that_of_the_process(run):
 
 
 @on_linux
-@needs("torch>=2.6", "fully_shard was not public")
+@needs("torch>=2.8", "this torch has no FSDP2 for the CPU")
 def test_sharded_weights_and_state_are_named(tmp_path):
     copy_program(PROGRAMS / "sharded_state.py", tmp_path)
     command = "run", "--auto", *COSTS, "--json", "t.json", "job.py"
