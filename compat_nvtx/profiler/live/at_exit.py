@@ -12,6 +12,7 @@ import os
 import sys
 
 from ...internals.fallbacks import warning_on_failure
+from ...internals.patches import Hook, around
 from ...settings import SETTINGS
 from ...util import signals
 from ..launcher import outputs, processes, reporting
@@ -111,8 +112,27 @@ def _in_worker(_: object = None) -> None:
     multiprocessing.util.Finalize(None, finish, exitpriority=0)
 
 
+@around(
+    "multiprocessing.process:BaseProcess.run",
+    purpose="see the exception that ends a worker",
+    cause="from Python 3.12.4, a worker's finalizers run only after its exception has been dropped",
+    stage="timing",
+    loss="the report will not say how a worker has ended",
+)
+def _finish_a_failed_worker(worker: object) -> Hook:
+    try:
+        yield
+    except BaseException:
+        if worker is multiprocessing.current_process():
+            finish()
+        raise
+    return None
+
+
 def register() -> None:
     atexit.register(finish)
+    if sys.version_info >= (3, 12, 4) and (SETTINGS.timing or _FILES):
+        _finish_a_failed_worker.install()
     with signals.ignoring(OSError):
         _reserve.append(mmap.mmap(-1, _RESERVE_BYTES, access=mmap.ACCESS_COPY))
     multiprocessing.util.register_after_fork(_in_worker, _in_worker)
