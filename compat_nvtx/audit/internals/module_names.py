@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._dynamo.symbolic_convert import tls
 
 from ...compiler.backends.eager_modules import without_compile_wrappers
 
@@ -24,7 +24,7 @@ class ModuleNames:
         self._names: dict[int, str] = {id(module): name for name, module in named}
 
     def of(self, stack: Mapping[str, tuple[str, Any]] | None) -> str:
-        """Return the name of the innermost module in ``stack``. Call this only while Dynamo compiles.
+        """Return the name of the innermost module in ``stack``.
 
         Dynamo's paths start at a variable of the frame, which after a graph break may be any submodule.
         """
@@ -37,9 +37,11 @@ class ModuleNames:
         """Resolve one of Dynamo's paths against the variables of the frame that is being compiled."""
         start, value = "", None
         if root := _ROOT.search(path):
-            scopes = InstructionTranslator.current_tx().output
-            value = (scopes.local_scope if root[1] == "L" else scopes.global_scope).get(root[2])
-            start, path = type(value).__name__ if root[2] == "self" else root[2], path[root.end() :]
+            path = path[root.end() :]
+            # An old export keeps such a path after Dynamo has finished. It then starts at the model.
+            if (tx := getattr(tls, "current_tx", None)) is not None:
+                value = (tx.output.local_scope if root[1] == "L" else tx.output.global_scope).get(root[2])
+                start = type(value).__name__ if root[2] == "self" else root[2]
         parts = [quoted or plain for quoted, plain in _PART.findall(path) if plain not in ("_modules", " ")]
         while id(value) not in self._names and parts and (inner := _item(value, parts[0])) is not None:
             value, start = inner, f"{start}.{parts.pop(0)}"
