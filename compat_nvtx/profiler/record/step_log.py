@@ -1,7 +1,9 @@
 """Define the raw facts that a run logs about its steps and its wall time."""
 
 import dataclasses
+import functools
 import math
+from collections import defaultdict
 from collections.abc import Collection
 
 from ...kinds import RangePath
@@ -31,7 +33,14 @@ class Step:
     """These are the dimensions of all tensors that its models were given, each summed over the calls."""
 
     def ms_in(self, paths: Collection[RangePath]) -> float:
-        return sum(each.ms for each in self.ranges if each.path in paths)
+        return sum(self._ms_by_path.get(path, 0) for path in paths)
+
+    @functools.cached_property
+    def _ms_by_path(self) -> dict[RangePath, float]:
+        found = defaultdict[RangePath, float](float)
+        for each in self.ranges:
+            found[each.path] += each.ms
+        return found
 
     def layout(self) -> tuple[frozenset[RangePath], int]:
         """Return what two steps must share before their sizes can be compared."""
