@@ -233,7 +233,9 @@ class _Frozen:
             *(locals_of(frame) for frame, _ in traceback.walk_stack(None)),
         ]
         found = {id(each): each for each in newest}
-        while newest:
+        # Early releases of Python 3.12 list freed objects among its referents, and touching one hangs `gc`.
+        unsafe = sys.modules.get("_asyncio")
+        while newest := [each for each in newest if each is not unsafe]:
             referred = {id(each): each for each in gc.get_referents(*newest) if gc.is_tracked(each)}
             newest = [each for identity, each in referred.items() if identity not in found]
             found.update(referred)

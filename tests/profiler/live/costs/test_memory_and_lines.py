@@ -1,5 +1,6 @@
 """What counts as held memory, which text a line has, and steps that are long or use other threads."""
 
+import asyncio
 import concurrent.futures
 import gc
 import importlib
@@ -60,6 +61,24 @@ def test_frozen_tensors_count(monkeypatch):
         assert weight.nbytes <= Census().sizes["cpu"][WEIGHTS] <= before
     finally:
         gc.unfreeze()
+
+
+def test_the_search_of_frozen_objects_leaves_asyncios_free_list_alone(monkeypatch):
+    asked, get_referents = [], gc.get_referents
+    asyncio.run(asyncio.sleep(0.001))
+
+    def noting(*objects):
+        asked.append(any(each is sys.modules["_asyncio"] for each in objects))
+        return get_referents(*objects)
+
+    monkeypatch.setattr(gc, "get_referents", noting)
+    Census()  # so that it forgets what an earlier test has frozen
+    gc.freeze()
+    try:
+        Census()
+    finally:
+        gc.unfreeze()
+    assert asked and not any(asked)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells which memory is a file's")
