@@ -52,7 +52,8 @@ def _tell_the_loop(event: Callable[..., None], *arguments: object) -> None:
         event(loop, *arguments)
 
 
-def _is_in_the_loop() -> bool:
+def is_in_the_loop() -> bool:
+    """Return whether this is the main thread, outside any backward pass or trace."""
     return threading.current_thread() is threading.main_thread() and _is_outermost()
 
 
@@ -63,7 +64,7 @@ def _is_outermost() -> bool:
 @never_compiled
 def _load(loader: object, *_: object, **__: object) -> Hook:
     """Time a data loader's ``__iter__`` or ``__next__`` as "data loading"."""
-    if _thread.is_in_a_loader or _thread.is_in_a_model or not call_without_dynamo(_is_in_the_loop):
+    if _thread.is_in_a_loader or _thread.is_in_a_model or not call_without_dynamo(is_in_the_loop):
         return None
     interrupted = optimizers.step_out()
     try:
@@ -89,7 +90,7 @@ def _backward(_: object) -> Iterator[None]:
         yield
         return
     interrupted = optimizers.step_out()
-    if _is_in_the_loop() and not _thread.is_in_a_model:
+    if is_in_the_loop() and not _thread.is_in_a_model:
         _tell_the_loop(Loop.begin_training)
     try:
         yield from in_range(_BACKWARD)
@@ -103,7 +104,7 @@ def _other_work(label: Label) -> Callable[..., Hook]:
         if call_without_dynamo(is_symbolic):
             return None
         yield from in_range(label)
-        if call_without_dynamo(_is_in_the_loop) and not _thread.is_in_a_model:
+        if call_without_dynamo(is_in_the_loop) and not _thread.is_in_a_model:
             _tell_the_loop(Loop.end_work)
         return None
 
@@ -132,7 +133,7 @@ def _call_module(module: Any, call: Callable[..., Any], args: tuple[Any, ...], k
 def _begin_model(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Call] | None:
     """Label a model's call and log its inputs. Return the suspended ranges, or None if it is not a model."""
     began, session = perf_counter_ns(), sessions.current
-    if not _is_in_the_loop() or (found := _model_in(module)) is None:
+    if not is_in_the_loop() or (found := _model_in(module)) is None:
         return None
     (model, name), thread = found, current.thread
     overhead, paused = thread.overhead, session.disturbances.paused
@@ -190,7 +191,7 @@ def _around_a_replay(
 ) -> Callable[[], None] | None:
     """Time the script's own CUDA graph replay as a model call, or as a step if it contains the optimizer."""
     loop = sessions.current.loop
-    if loop is None or _thread.is_in_a_model or innermost() is not None or not _is_in_the_loop():
+    if loop is None or _thread.is_in_a_model or innermost() is not None or not is_in_the_loop():
         return None
     holds_a_step = any(path[-1].name == optimizers.NAME for path in graph.paths() if len(path) == 1)
     loop.begin_model(graph, None)

@@ -9,12 +9,11 @@ import torch
 
 from ....compiler.activate import intercept_modules
 from ....compiler.plan import module_ranges
-from ....internals import autograd
-from ....internals.flags import is_symbolic
 from ....internals.modules import class_name, has_parameters, unwrapped
 from ....internals.skip_dynamo import never_compiled, without_dynamo
 from ....util.weak import WeakTable
 from ..auto import training
+from ..auto.watchers import is_in_the_loop
 from ..session import sessions
 
 
@@ -54,8 +53,7 @@ class ModelInputs:
     @without_dynamo
     def _note_call(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """Return whether the module is a model, and log its input sizes if so."""
-        is_on_main_thread = threading.current_thread() is threading.main_thread()
-        if not is_on_main_thread or autograd.is_in_a_backward_pass() or is_symbolic():
+        if not is_in_the_loop():
             return False
         model = unwrapped(module)
         if model not in self._first_sizes and not has_parameters(model):
