@@ -238,6 +238,33 @@ def test_a_forward_pass_on_another_thread(warned):
 
 
 @timed
+@pytest.mark.parametrize("replicas", [2, 3])
+def test_replicas_on_threads_of_their_own_have_backward_ranges(replicas):
+    def step():
+        x, losses = leaf(), []
+        threads = [threading.Thread(target=lambda: losses.append(model(x).sum())) for _ in range(replicas)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+        with R("gather"):
+            loss = torch.stack(losses).sum()
+        loss.backward()
+
+    def train():
+        with R("earlier"):  # it has the same numbers as the nodes of a new thread
+            loss = sum(leaf() for _ in range(20)).sum()
+        loss.backward()
+        for _ in range(3):
+            step()
+
+    (thread := threading.Thread(target=train)).start()
+    thread.join()
+    in_replicas = {path: 3 * replicas * count for path, count in MODEL.items()}
+    assert backward_counts() == {"earlier": 1, "gather": 3, **in_replicas}
+
+
+@timed
 def test_another_threads_ranges_are_not_taken_for_ours():
     def on_a_new_thread(function):
         (thread := threading.Thread(target=function)).start()

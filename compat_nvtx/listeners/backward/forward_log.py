@@ -3,7 +3,7 @@
 import bisect
 import operator
 import sys
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 
 import torch
@@ -125,30 +125,40 @@ class IntervalFinder:
     """Find the forward interval of each node in a backward pass that this thread starts.
 
     Each thread numbers its nodes from 0, and a node does not record its thread. So a graph is assumed to
-    belong to this thread, unless its root has a number that this thread has not reached.
+    belong to this thread, unless its root has a number that this thread has not reached, or a number occurs
+    twice in it, as among the replicas of ``DataParallel``.
     """
 
-    def __init__(self, root: int) -> None:
-        self._is_own, self._own = root < next_number(), _by_thread.get(current.thread)
-        # Besides ours, a graph can have the nodes that autograd's threads have made in an earlier pass.
-        others = (log for log in _logs.copy() if log is not self._own)
-        self._others = [log for log in others if log.is_autograds or not self._is_own]
+    def __init__(self, numbers: list[int]) -> None:
+        self._nodes_left = Counter(numbers)
+        is_own, own = not numbers or numbers[0] < next_number(), _by_thread.get(current.thread)
+        self._own = own if is_own else None
+        self._is_all_own = is_own and len(self._nodes_left) == len(numbers)
+        # Any graph can have the nodes that autograd's threads have made in an earlier pass.
+        others = (log for log in _logs.copy() if log is not own)
+        self._others = [log for log in others if log.is_autograds or not self._is_all_own]
 
     def find(self, number: int) -> ForwardInterval | None:
-        own = self._own if self._is_own else None
-        if own is not None and number < own.forgotten:
+        """Return the interval of a node. Call this once for each node."""
+        own = self._own
+        if self._is_all_own and own is not None and number < own.forgotten:
             _warn(f"more than {MAX_INTERVALS // 2:,} ranges lie between them and their forward pass")
             return None
         mine = own.find(number) if own else None
         found = [each for log in self._others if (each := log.find(number)) and not each.is_freed]
-        if not found:
+        if self._is_all_own and not found:
             return mine
         if mine and not mine.is_freed:
             found.append(mine)
-        if len({tuple(interval.emitter.name for interval in each.path()) for each in found}) > 1:
+        if not found:
+            return None
+        names = {tuple(interval.emitter.name for interval in each.path()) for each in found}
+        if len(names) > 1 or self._nodes_left[number] > len(found):
             _warn("several threads have made autograd nodes with the same numbers")
             return None
-        return found[-1]
+        # Each of the nodes with this number takes another of the newest intervals.
+        self._nodes_left[number] -= 1
+        return found[-1 - self._nodes_left[number]]
 
 
 def has_any() -> bool:

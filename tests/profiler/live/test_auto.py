@@ -218,6 +218,7 @@ def test_collectives_have_rows(tmp_path, monkeypatch):
     processes.command("run", "--auto", "--json", "t.json", "job.py", cwd=tmp_path)
     rows = {row.path: row.count for row in timing.read_json(tmp_path / "t.rank0.json")}
     assert rows["collective: all_reduce",] == 4 and ("Linear",) in rows
+    assert (rows["collective: broadcast",], rows.get(("collective: wait",))) == (20, 20)
 
 
 FUNCTIONAL = PROGRAMS / "functional_collectives.py"

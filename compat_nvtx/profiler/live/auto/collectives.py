@@ -1,7 +1,7 @@
 """Put a range around each collective. Its launch and the wait for it count as one call."""
 
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ....internals.flags import is_symbolic
@@ -11,10 +11,9 @@ from ....kinds import COLLECTIVE, Kind
 from ....labels import Label
 from ....listeners.open_ranges.calls import SplitCall
 from ....listeners.open_ranges.registry import registry
+from ....util.weak import WeakTable
 from . import training
 from .wrapping import in_range
-
-_MAX_AWAITED = 1024
 
 
 class _Collective(NamedTuple):
@@ -27,7 +26,7 @@ class _CollectiveState(threading.local):
 
 
 _thread = _CollectiveState()
-_awaited: dict[Hashable, _Collective] = {}
+_awaited = WeakTable[object, _Collective]()
 
 
 @never_compiled
@@ -56,15 +55,15 @@ def _new_collective(name: str) -> _Collective:
 
 def _await(result: object, collective: _Collective) -> None:
     """Remember a collective under its result, so that a later wait for that result is charged to it."""
-    if len(_awaited) >= _MAX_AWAITED:
-        _awaited.clear()
-    _awaited.update(dict.fromkeys(training.awaited_by(result), collective))
+    for key in training.awaited_by(result):
+        _awaited[key] = collective
 
 
 def _take_awaited(work: object) -> _Collective:
     found = _Collective("wait")
     for key in training.awaited_by(work):
-        found = _awaited.pop(key, found)
+        found = _awaited.get(key) or found
+        _awaited.discard(key)
     return found
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 import sys
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -118,11 +118,11 @@ def keep_scriptable(target: str) -> None:
             register(getattr(getattr(torch.ops, space), op).op, f"{space}::{op}")
 
 
-def awaited_by(value: object) -> list[Hashable]:
-    """Return the keys that match a collective to its wait: a ``Work``'s id or tensors' storage addresses."""
+def awaited_by(value: object) -> list[object]:
+    """Return the objects that a collective shares with its wait: a ``Work``, or its tensors' storages."""
     if isinstance(value, list):
         return [key for each in value for key in awaited_by(each)]
     if type(value) is torch.Tensor:
         with ignoring(RuntimeError), torch._C.DisableTorchFunction():  # under vmap, for one, it has no memory
-            return [("memory", value.untyped_storage().data_ptr())]
-    return [id(value)]
+            return [value.untyped_storage()]
+    return [value] if isinstance(value, torch.Tensor | torch.distributed.Work) else []
