@@ -1,4 +1,4 @@
-"""Make tags part of the keys of torch's caches, and keep out code that has lost its ranges."""
+"""Add tags to the keys of torch's compile caches, and keep code that has lost its ranges out of them."""
 
 import functools
 import hashlib
@@ -23,7 +23,8 @@ def code_version() -> str:
     """Return a hash of this package's source, so that an upgrade never loads stale generated code."""
     package = Path(__file__).parents[2]
     sources = sorted(package.rglob("*.py")) or sorted(package.rglob("*.pyc"))
-    if not sources:  # such as in an archive; without a version, nothing is shared between processes
+    # A zip file has no sources to read. A random version then prevents any reuse between processes.
+    if not sources:
         return os.urandom(16).hex()
     return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
 

@@ -65,7 +65,10 @@ def tag_pass(capture: Any, *_: object, **__: object) -> None:
 
 
 def _origins(nodes: list[Any], starts: list[tuple[Any, str]], names: list[str]) -> dict[Any, int]:
-    """Map each op to the index of its autograd node in ``names``, omitting ops that store a gradient."""
+    """Map each op to the index of its autograd node in ``names``, omitting ops that store a gradient.
+
+    ``starts`` has, for each autograd node, the last FX node before its ops, and its name.
+    """
     origin_after: dict[Any, int | None] = {}
     seen = 0
     for last, name in starts:

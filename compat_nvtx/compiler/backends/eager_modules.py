@@ -63,7 +63,7 @@ intercept_calls = Patch(
     cause="module hooks are traced and pickled, and turn off fast paths",
     stage="module calls",
     loss=LOSS,
-    # Dynamo goes straight to `forward` only if this alias and `_call_impl` are the same object.
+    # Dynamo inlines `forward` directly only if this alias is `Module._call_impl`, so replace it too.
     alias="unpatched_nn_module_call_impl",
 )
 

@@ -21,7 +21,7 @@ from ..plan.outcome import cannot_follow
 
 _TRACER = "torch.fx.experimental.proxy_tensor:PythonKeyTracer"
 _STAGE = "export"
-# Far from the numbers of tags that the traced code already has.
+# Instance numbers start here so that they do not collide with those in a graph that is being retraced.
 _FIRST_INSTANCE = 2 * tags.FIRST_EXPORTED
 
 
@@ -43,7 +43,7 @@ class _Tracing(Listener):
         self.untagged: list[Any] = []
         self.retraces_tags = self.has_ranges = False
         self.is_in_own_pass = False
-        """Whether the traced code is running a backward pass. AOTAutograd's pass gets its tags later."""
+        """Whether the traced code itself is running a backward pass. AOTAutograd's is tagged later."""
         self.inside: list[tags.Scopes] = [()]
         """The ranges of the node being interpreted. They come from its tag and are not open in Python."""
 
@@ -79,7 +79,7 @@ class _Tracing(Listener):
             yield tags.Scope(self._number(key), None, emitter.label.portable())
 
     def without_frame(self, path: tags.Scopes) -> Iterator[tags.Scope]:
-        """Yield scopes without slots and with unique numbers, for a graph that outlives its frame."""
+        """Yield the scopes renumbered and with fixed labels, for a graph that runs without a ``Frame``."""
         for scope in path:
             if scope.label is None:
                 cannot_follow(
@@ -105,7 +105,10 @@ class _Tracing(Listener):
 
 
 class _TaggingInterpreter(torch.fx.Interpreter):
-    """Runs a graph in place of its code, so that the tracer knows the tag of each op."""
+    """Interprets a graph under ``make_fx``, so that each traced op gets the tag of the node that ran it.
+
+    With ``keeps_frame``, the new graph will run in the same Dynamo frame, so the tags keep their slots.
+    """
 
     def __init__(self, module: torch.fx.GraphModule, tracing: _Tracing, *, keeps_frame: bool = False) -> None:
         super().__init__(module)
@@ -163,12 +166,14 @@ autograd.wrap_each_pass(_noting_pass)
     stage=_STAGE,
 )
 def trace(tracer: Any, *_: object, **__: object) -> Hook:
-    if _thread.tracing is not None:  # a subgraph
+    # A nested trace, such as a branch's, shares the outer state.
+    if _thread.tracing is not None:
         return None
     tracing = _thread.tracing = _Tracing()
     try:
         with registry.listening(tracing), contextlib.ExitStack() as undo:
-            if getattr(tracer, "enable_attr_proxy", False):  # export does that if a module has two names
+            # Export calls proxies in place of modules if one module is registered under two names.
+            if getattr(tracer, "enable_attr_proxy", False):
                 module_ranges.originals.append(tracer.proxy_modules)
                 undo.callback(module_ranges.originals.pop)
             graph = yield
@@ -187,7 +192,8 @@ def trace(tracer: Any, *_: object, **__: object) -> Hook:
     stage=_STAGE,
 )
 def tag_node(*_: object, **__: object) -> Hook:
-    if not autograd_graph.is_compiled_by_autograd():  # that makes nodes without tracing a function
+    # Compiled autograd creates nodes without calling `trace`.
+    if not autograd_graph.is_compiled_by_autograd():
         trace.require_a_call()
     node = yield
     if _thread.tracing is not None and node.op == "call_function":

@@ -33,7 +33,8 @@ def _tag_of(node: Any, module: Any) -> str | None:
     if _is_regional_inductor_call(node):
         # A region that the backend passed to Inductor also opens its own ranges.
         return tags.OUTSIDE
-    # Export moves the ops under `no_grad` or `autocast` into a subgraph, and tags the call as it finds it.
+    # Export moves the ops under `no_grad` or `autocast` into a subgraph. The tag of its call is not reliable,
+    # so use the ranges that those ops have in common.
     if str(node.target).startswith("wrap_with"):
         inside = {each.meta.get(tags.KEY) for graph in subgraphs_of(node) for each in tags.nodes_of(graph)}
         if paths := [path for tag in filter(None, inside) for path in tags.decode(tag)]:
@@ -64,7 +65,10 @@ def may_hold_ranges(module: Any) -> bool:
 
 
 def plans_of(module: Any, *, backward: bool, has_backward: bool) -> dict[int, Plan]:
-    """Map the index of each node that follows a boundary to the plan so far. Key -1 holds the empty plan."""
+    """Map the index of each node that follows a boundary to the plan up to that boundary.
+
+    Key -1 holds the empty plan. This also records on each subgraph which ranges surround its call.
+    """
     nodes = list(module.graph.nodes)
     work = [index for index, node in enumerate(nodes) if node.op.startswith("call_")]
     plan = Plan(backward=backward, has_backward=has_backward, switches_streams=True, records_gradients=True)
@@ -154,7 +158,8 @@ def after_backend(output: Any, gm: Any, *_: object, **__: object) -> Hook:
     if not (output.export or is_exporting()):
         decorated.judge_the_wrapped.require_a_call()
     compiled = yield
-    # If that hook did not run, forward ranges may still appear and hide the loss of the backward ranges.
+    # Unless a cache may have served the graph, `after_aot_eager` must have run. Without it, forward ranges
+    # may still appear and hide the loss of the backward ranges.
     if getattr(output.compiler_fn, "_compiler_name", None) == "aot_eager" and not outcome.notes().keyed:
         after_aot_eager.require_a_call()
     module = compiled.__self__ if isinstance(compiled, types.MethodType) else compiled
@@ -165,7 +170,8 @@ def after_backend(output: Any, gm: Any, *_: object, **__: object) -> Hook:
     plain = compiled.__func__ if is_own_forward else type(module).forward
     if not _is_code_of_graph(plain, module):
         return None
-    # Each graph module has a class of its own. All else that the backend did, such as hooks, stays.
+    # FX gives each graph module its own class, so this affects no other module. Replacing only `forward`
+    # keeps whatever else the backend set up, such as hooks.
     type(module).forward = forward_with_ranges(module, backward=False, has_backward=False)
     return Instead(types.MethodType(type(module).forward, module)) if is_own_forward else None
 
@@ -177,6 +183,7 @@ def after_backend(output: Any, gm: Any, *_: object, **__: object) -> Hook:
     stage=_STAGE,
 )
 def after_aot_eager(fx_g: Any, *_: object, **__: object) -> Hook:
+    """Make the function that ``aot_eager`` returns call a ``forward`` with ranges."""
     backward = is_backward(fx_g)
     if not outcome.receive(fx_g, backward=backward):
         return None
@@ -191,7 +198,8 @@ def after_aot_eager(fx_g: Any, *_: object, **__: object) -> Hook:
             return None
     takes_a_list = type(fx_g.graph._codegen).__name__ == "_BoxedCodeGen"
 
-    # Up to torch 2.9 the backend interprets the graph, which does the same as its code.
+    # Up to torch 2.9 the backend interprets the graph, so there is no `forward` to swap. Running the graph's
+    # code instead gives the same result.
     def run(inputs: list[Any]) -> Any:
         return forward(inputs) if takes_a_list else forward(*inputs)
 

@@ -44,7 +44,7 @@ class _Swap:
         """Update the number of active calls, and use the ``forward`` with ranges while there are any."""
         with _lock:
             self._calls += change
-            if kind.forward in (self.plain, self.ranged):  # else it was compiled again meanwhile
+            if kind.forward in (self.plain, self.ranged):  # else `recompile()` has replaced it meanwhile
                 kind.forward = self.ranged if self._calls else self.plain
 
 
@@ -72,6 +72,7 @@ class _RangedCall:
         return self.call_plain(obj, *args, **kwargs)
 
     def _prepared(self, module: Any) -> _Swap | None:
+        """Return the module's ``_Swap``, rebuilt after a recompile, or None if it gets no ranges."""
         kind: Any = type(module)
         if id(kind) != id(self.cls) or "forward" in vars(module) or is_symbolic():
             return None
@@ -93,9 +94,8 @@ def _with_ranges(kind: Any) -> Any:
 )
 def follow_calls(module: Any, *_: object, **__: object) -> Hook:
     yield
-    call_without_dynamo(
-        _follow, module
-    )  # a lazy module recompiles at its first call, where Dynamo may be watching
+    # A lazy graph module recompiles on its first call, when Dynamo may be active and would trace `_follow`.
+    call_without_dynamo(_follow, module)
     return None
 
 

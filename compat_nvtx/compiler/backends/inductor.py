@@ -16,7 +16,8 @@ _WRITER = "_compat_nvtx_writer"
 _WRITTEN = "_compat_nvtx_written"
 _PLANS = "_compat_nvtx_plans"
 _ENCLOSING = "_compat_nvtx_enclosing"
-# The subgraphs of torch.cond and while_loop. Others may be shared by calls in different ranges.
+# These attributes hold the subgraphs of `torch.cond` and `while_loop`. Other subgraphs may be shared by calls
+# in different ranges.
 _BRANCHES = ("true_subgraph", "false_subgraph", "cond_subgraph", "body_subgraph")
 
 
@@ -56,6 +57,7 @@ class _BoundaryWriter:
         _write_lines(spelling.opening())
 
     def before(self, scheduler: Any, kernel: Any) -> None:
+        """Write the boundary before ``kernel``, if any, and tell its subgraphs which ranges enclose them."""
         index = self.unvisited.pop(id(kernel), None)
         if index is None or not self._is_open:
             return
@@ -102,7 +104,8 @@ def _root_and_depth(graph: Any) -> tuple[Any, int]:
 
 
 def _wants_ranges(root: Any) -> bool:
-    # The graph of constants is run once, when a package is loaded. torch 2.9 added fx_wrapper.
+    # Skip the constant-folding graph, which runs only once, when an AOTInductor package is loaded. The
+    # attribute `fx_wrapper` is missing before torch 2.9.
     return not (root.is_const_graph or getattr(root, "fx_wrapper", False)) and tags.has_tags(root.module)
 
 
@@ -230,7 +233,7 @@ def _write_end(wrapper: Any, result: Any, *_: object, **__: object) -> Hook:
     result.writeline(python.END_OF_MODULE)
     if graph.scheduler.nodes and _WRITTEN not in vars(graph):
         write_function.fail("it generated a function unseen")
-    if outcome.notes().compiling_tags:  # else someone lowers a graph by hand, with no passes
+    if outcome.notes().compiling_tags:  # false if `GraphLowering` is used directly, which runs no passes
         rewrites.require_watched_passes()
     return None
 
@@ -266,8 +269,9 @@ def check_outcome(gm: Any, *_: object, **options: Any) -> Hook:
 
 
 def require_ranges(compiled: Any) -> None:
-    """Warn unless the code that Inductor has made of a graph with tags, or found in a cache, holds ranges."""
-    noted, source = outcome.notes(), getattr(compiled, "source_code", None)  # a package has none
+    """Warn if Inductor's code for a tagged graph, whether new or from a cache, has no ranges."""
+    # An AOTInductor package has no `source_code`.
+    noted, source = outcome.notes(), getattr(compiled, "source_code", None)
     if not (noted.unsupported or (noted.written if source is None else python.END_OF_MODULE in source)):
         warn_of_lost_feature(_STAGE, "its code holds no range")
 

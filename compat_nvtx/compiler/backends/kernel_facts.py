@@ -1,7 +1,8 @@
-"""Write what a profiler cannot see of a generated kernel into a comment above it.
+"""Write each generated kernel's ops, sizes and source lines into a comment above its call.
 
-A comment travels through the compile caches with its code, and costs nothing when that runs. Sizes are
-written as Python expressions of the function's own symbols, so they hold for dynamic shapes.
+torch's profiler cannot see these, so ours reads the comment to count FLOPs and bytes. A comment travels
+through the compile caches with its code, and costs nothing when that runs. Sizes are written as Python
+expressions of the function's own symbols, so they hold for dynamic shapes.
 """
 
 import base64
@@ -58,7 +59,8 @@ def write_facts(scheduler: Any, kernel: Any, graph: Any) -> None:
         facts: dict[str, object] = {"lines": list(traced_lines.note(served))}
         if not kernel.is_extern():
             facts |= _generated_kernel_facts(kernel, work, scheduler, graph)
-            # Inductor is about to do this too. C++ loops that wait to be launched must not get these facts.
+            # Emit the batched C++ loops now, as Inductor is about to. Otherwise their call would come after
+            # this comment, and be taken for this kernel.
             if kernel.is_template() or kernel.get_device() != scheduler.current_device:
                 scheduler.flush()
         text = json.dumps(facts, separators=(",", ":"))
@@ -80,18 +82,23 @@ def _generated_kernel_facts(kernel: Any, work: list[Any], scheduler: Any, graph:
 
 
 def _multiplies(node: Any) -> bool:
-    """Return whether the node is an anchor that has FLOPs. Linear interpolation matches only by name."""
+    """Return whether the node is a matmul, convolution or attention.
+
+    ``is_anchor`` goes by name, so it also matches ops that have no FLOPs, such as linear interpolation.
+    """
     return is_anchor(node) and not has_no_flops(_name(node.target))
 
 
 def _matmul(node: Any, graph: Any) -> list[object]:
+    """Return the op's name and a description of its arguments, from which the profiler counts FLOPs."""
     name = _name(node.target)
     if name not in (FLEX, FLEX_BACKWARD):
         return [name, _argument(node.args, graph)]
     mask = next(each for each in node.args if isinstance(each, tuple) and len(each) > 4)
     counts = [each for each in mask if isinstance(each, torch.fx.Node) and _is_a_count_of_blocks(each)]
     block_sizes = [each for each in mask if isinstance(each, int)][-2:]
-    # The mask counts its partial and its full blocks for each row, and then again for each column.
+    # FlexAttention's `BlockMask` counts partial and full blocks per row, and then again per column. The first
+    # half is enough to compute its sparsity.
     variables = [
         each.name if each.op == "placeholder" else None for each in counts[: max(len(counts) // 2, 1)]
     ]

@@ -13,8 +13,8 @@ from ..plan.outcome import cannot_follow
 from .caches import code_version
 
 _STAGE = "the caches of other libraries"
-# This option is a free-form dict that torch uses only in cache keys. A config with a new option could not be
-# loaded again.
+# Our part of the key goes into this Inductor option, a free-form dict that only torch's caches use. If we
+# added an option of our own, the saved config could not be loaded again.
 _OPTION = "unsafe_marked_cacheable_functions"
 _precompiled = WeakTable[Any, None]()
 
@@ -50,7 +50,7 @@ def notice_precompiled(function: Any, *_: object, **__: object) -> None:
 
 
 def warn_of_precompiled(classes: list[type]) -> None:
-    """Warn if modules of these classes run in a function that has no place for their ranges."""
+    """Warn if a function that was compiled ahead of time may run these module classes without ranges."""
     for function in _precompiled.keys():
         is_affected = not _traced_modules(function).isdisjoint(kind.__module__ for kind in classes)
         if is_affected and HAS_MODULES not in _code_of(function).co_consts:
@@ -65,6 +65,7 @@ def _code_of(function: Any) -> Any:
 
 
 def _is_null_range(source: Any) -> bool:
+    """Return whether Dynamo inlined ``hand_off_null`` here, so it traced a range while ranges were off."""
     first_line = source.content.splitlines()[source.firstlineno - 1]
     return source.module == hand_off_null.__module__ and hand_off_null.__name__ in first_line
 

@@ -1,7 +1,8 @@
-"""Let the equal pieces of a split graph be compiled once, as vLLM compiles those of its layers.
+"""Let a backend that splits its graph compile identical pieces only once, as vLLM does for its layers.
 
-A compile cache takes two pieces for the same only if their tags are. So their tags get parameters, and their
-code gets the arguments of them all, in the order in which they run.
+A compile cache treats two pieces as the same only if their tags are equal. So the scopes in their tags are
+replaced with parameters (see ``plan/sharing.py``), and the shared code stores the arguments of every piece,
+in execution order.
 """
 
 from collections import defaultdict
@@ -25,7 +26,7 @@ def share_pieces(m: Any, *_: object, **__: object) -> Hook:
         return None
     whole = yield
     for node in tags.nodes_of(whole):
-        if not node.op.startswith("call_"):  # an input of a piece has the metadata of its value
+        if not node.op.startswith("call_"):  # a piece's placeholder copies the tag of its producer
             node.meta.pop(tags.KEY, None)
     calls = [node for node in whole.graph.nodes if node.op == "call_module"]
     pieces = [list(sharing.work_of(whole.get_submodule(call.target).graph)) for call in calls]

@@ -59,7 +59,7 @@ def _tag_engine_calls(*_: object, **__: object) -> Hook:
     for node in filter(is_engine_call, module.graph.nodes) if tags.has_tags(module) else ():
         engine = module.get_submodule(node.target)
         node.meta[tags.KEY] = tag_of_work(tags.nodes_of(engine)) or tags.OUTSIDE
-        # A dry run keeps these subgraphs, and must show the same ranges as the engine would.
+        # With `dryrun`, these subgraphs run in place of the engine, and must show the same ranges.
         for graph in tags.graphs_in(engine):
             fx.run_as_a_whole(graph)
     return None
@@ -75,7 +75,7 @@ _PARTITIONERS = [
     for target in (
         "partitioning:fast_partition",
         "partitioning:global_partition",
-        "partitioning._resource_partitioner:resource_partition",  # 2.9 has no such module yet
+        "partitioning._resource_partitioner:resource_partition",  # not in Torch-TensorRT 2.9
     )
 ]
 

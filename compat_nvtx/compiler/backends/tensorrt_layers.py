@@ -13,10 +13,11 @@ from ...kinds import MIXED
 from ..plan import tags
 from .tensorrt import PACKAGE, STAGE, engine_name
 
-# TensorRT takes 4,096 bytes for a name, and one of ours can hold two paths.
+# TensorRT limits a layer's name to 4,096 bytes, and we may put two paths into one name.
 _MAX_PATH_LENGTH = 400
 _ENGINE_NAME = "_compat_nvtx_engine"
-# A refit finds each weight by its layer's name, and up to Torch-TensorRT 2.9 also parses that name.
+# This is true while converting a refittable engine, whose layers we must not rename. A refit finds each
+# weight by its layer's name, and up to Torch-TensorRT 2.9 also parses that name.
 _keeps_names = contextvars.ContextVar("keeps_names", default=False)
 
 
@@ -69,7 +70,8 @@ def describe_layers(interpreter: Any, node: Any, *_: object, **__: object) -> Ho
     for layer in map(network.get_layer, range(first, network.num_layers)):
         if path:
             layer.metadata = f"[range: {path}]{layer.metadata}"
-        # A fused layer is named for its first and last parts, and the first is often the last range's weight.
+        # TensorRT names a fused layer after its first and last parts. The first is often a weight from the
+        # last range, which would hide the other ranges, so name each constant after the whole engine.
         if may_rename and layer.type.name == "CONSTANT":
             layer.name = f"(part of {_for_tensorrt(engine)}) {layer.name}"
     return None

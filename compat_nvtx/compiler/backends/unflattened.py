@@ -76,7 +76,10 @@ def follow_nodes(interpreter: Any, *_: object, **__: object) -> Hook:
     stage=_STAGE,
 )
 def tag_repeated_calls(partitions: Iterable[list[Any]], *_: object, **__: object) -> None:
-    """For a module called several times, move the ranges common to each call's ops to its call node."""
+    """For a module called several times, tag each call node with the ranges that its ops have in common.
+
+    All the calls will share one graph, so the tags inside that graph are removed.
+    """
     called = {entry.parent_call_module: entry.module for entries in partitions for entry in entries}
 
     def take_paths(call: Any) -> set[tags.Scopes]:

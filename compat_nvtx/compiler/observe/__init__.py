@@ -1,1 +1,1 @@
-"""Observe torch's compilers on behalf of the audit and ``doctor --check``."""
+"""Observe torch's compilers on behalf of the audit and the profiler."""

@@ -1,4 +1,4 @@
-"""Watch Dynamo without changing what it does, and describe each frame in the same terms on every release."""
+"""Record Dynamo's attempts to compile frames, without affecting them, in one form for every release."""
 
 import contextlib
 import dataclasses
@@ -17,9 +17,9 @@ from .hooks import watch
 
 _NOTHING_TO_COMPILE = re.compile("no content in function|no ops", re.IGNORECASE)
 _UNDER_CONTEXT = "under GenericContextWrappingVariable"
-# Dynamo restarts with these in place of the real reason.
+# When Dynamo restarts tracing to break the graph, it reports one of these in place of the real reason.
 _VAGUE_REASONS = ("step_unsupported", "store_attr")
-# For a branch on a tensor it only logs the real one.
+# For a branch on a tensor, the real reason appears only in a logged message that starts with this.
 _BRANCH = "Data-dependent branching"
 _IN_A_LOOP = "for/while loop"
 
@@ -48,7 +48,7 @@ class Attempt:
     code: CodeType
     locals: Mapping[str, Any]
     callers: list[Site]
-    """The running frames inside the compiled call, outermost first."""
+    """The Python frames between the outermost compiled call and this frame, outermost first."""
     namespaces: dict[str, dict[str, Any]]
     """The globals of each file that was running or traced."""
     traced: dict[CodeType, None] = dataclasses.field(default_factory=dict)
@@ -56,7 +56,7 @@ class Attempt:
     obstacle: Obstacle | None = None
     fell_back: bool = False
     under_context: Obstacle | None = None
-    """Set if an open context manager turned a graph break into a fallback."""
+    """The reason, if an open context manager turned a graph break into an eager fallback."""
     gave_up_because: str = ""
     """The reason that torch gives, if any, for not resuming after the graph break."""
     failed_guard: str | None = None
@@ -99,7 +99,7 @@ class AttemptWatcher:
             "exc:SkipFrame.__init__": self._skip_frame,
             "output_graph:OutputGraph.compile_subgraph": self._compile_subgraph,
         }
-        if hasattr(exc, "format_graph_break_message"):  # from 2.7, with the hints
+        if hasattr(exc, "format_graph_break_message"):  # torch 2.7 added it; its text has the hints
             hooks["exc:format_graph_break_message"] = self._message
         return [watch(f"torch._dynamo.{target}", hook, stage, loss) for target, hook in hooks.items()]
 
@@ -223,7 +223,7 @@ def _conclude(attempt: Attempt, *, compiled: bool, error: Any = None) -> None:
         return
     if compiled:
         attempt.obstacle = Obstacle(attempt._break.reason, _sites(attempt._break.user_stack))
-        # The error has more to tell, if it is the one that caused this break.
+        # Prefer the last `Unsupported` error if it caused this break, since it has more detail.
         last = attempt._last_error
         if last is not None and attempt._break.reason in (*_VAGUE_REASONS, last.msg):
             error = last
@@ -237,7 +237,8 @@ def _conclude(attempt: Attempt, *, compiled: bool, error: Any = None) -> None:
         )
         if attempt.under_context is not None:
             attempt.gave_up_because = attempt.under_context.reason
-        elif attempt.fell_back and attempt._had_open_context:  # for a branch, torch does not say so
+        elif attempt.fell_back and attempt._had_open_context:
+            # For a branch on a tensor, torch's message does not mention the context manager.
             attempt.under_context = attempt.obstacle
     if (obstacle := attempt.obstacle) and attempt._last_message.startswith(_BRANCH):
         if obstacle.reason.startswith("generic_jump") or _IN_A_LOOP in obstacle.reason:

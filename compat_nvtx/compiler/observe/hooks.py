@@ -1,4 +1,4 @@
-"""The patches through which the audit and ``run`` watch the compiler."""
+"""Create the patches through which the audit and the profiler watch the compiler."""
 
 from collections.abc import Callable
 from typing import Any

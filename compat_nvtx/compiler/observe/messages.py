@@ -1,4 +1,4 @@
-"""Extract the useful parts of Dynamo's messages, which have a title and hints by torch 2.8."""
+"""Extract the useful parts of Dynamo's messages. By torch 2.8, a message has a title and hints."""
 
 import re
 

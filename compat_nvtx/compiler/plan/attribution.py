@@ -16,12 +16,12 @@ _FREE = re.compile(r"aten\.(_unsafe_view|reshape|sym_size|sym_stride|sym_numel)\
 
 
 def is_anchor(node: Any) -> bool:
-    """Return whether the node is a matmul, convolution or attention, which dominates ops fused into it."""
+    """Return whether the node is a matmul, convolution or attention, which outweighs ops fused into it."""
     return bool(_ANCHOR.search(str(node.target)))
 
 
 def is_free(node: Any) -> bool:
-    """Return whether the node moves no data, like a view, and so cannot make a kernel's range mixed."""
+    """Return whether the node moves no data, like a view, and so is ignored in picking a kernel's range."""
     target = node.target
     return target is operator.getitem or bool(getattr(target, "is_view", False) or _FREE.match(str(target)))
 
@@ -38,7 +38,10 @@ def tag_of_work(nodes: Iterable[Any]) -> str | None:
 
 
 def tag_of_replacement(matched: Iterable[Any]) -> str | None:
-    """Return the tag for a pattern's replacement. Anchors such as matmuls decide it, if any matched."""
+    """Return the tag for the nodes that replace a matched pattern.
+
+    If the match has a matmul, convolution or attention, only those nodes decide it.
+    """
     tagged = _tagged(matched)
     return tag_of_work([node for node in tagged if is_anchor(node)] or tagged)
 
@@ -56,7 +59,7 @@ def tags_of_kernels(kernels: list[Any], all_kernels: list[Any], graph: Any) -> l
 
 
 def work_of_kernels(kernels: list[Any], graph: Any) -> dict[int, tuple[list[Any], list[Any]]]:
-    """Map each kernel's id to the FX nodes that it computes and the FX nodes that it serves.
+    """Map each kernel's id to the FX nodes that it computes, and the FX nodes that it is attributed to.
 
     The two differ for a kernel that only copies, as when it lays out the input of a library call.
     """
@@ -80,7 +83,7 @@ def _library_calls(kernels: list[Any], graph: Any) -> tuple[dict[Any, int], dict
 
 
 def _origins(part: Any, order: dict[Any, int]) -> set[Any]:
-    """Return the origins of ``part`` that are in this graph. Others belong to the subgraph's caller."""
+    """Return the FX nodes that a scheduler node was lowered from, except those of a calling graph."""
     origins = () if part.node is None else getattr(part.node, LOST_ORIGINS, None) or part.node.get_origins()
     return {origin for origin in origins if origin in order}
 

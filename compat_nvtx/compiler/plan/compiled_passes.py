@@ -1,7 +1,7 @@
 """Find the ranges of a backward pass that runs under compiled autograd.
 
 One compiled graph serves every backward pass with the same structure, whatever ranges the forward pass had.
-So its tags hold parameters, and each pass looks up the ranges of its own autograd nodes.
+So its tags hold parameters (see ``sharing.py``), and each pass looks up the ranges of its own autograd nodes.
 """
 
 import contextlib
@@ -30,7 +30,10 @@ _places: dict[int, list[Place]] = {}
 
 
 def register(places: list[Place]) -> int:
-    """Register a graph that has one parameter for each place, and return its negative shared-code number."""
+    """Record the place that each parameter of a graph stands for, and return the graph's shared-code id.
+
+    The id is negative, which is how the runtime recognizes compiled autograd.
+    """
     _places[number := -sharing.number_for(places)] = places
     return number
 
@@ -45,7 +48,7 @@ class CompiledPass:
     def __init__(self, start: autograd.PassStart) -> None:
         self._start = start
         self.frame = Frame()
-        """Joins the pieces of each range call, including across graph breaks caused by hooks."""
+        """This lets timing count an interrupted range as one call, even if a hook breaks the graph."""
         self.frame.is_timed = registry.is_timing
         self._emitters: dict[object, tuple[int, Emitter]] = {}
         """Maps each range call to its number and its emitter."""
@@ -56,7 +59,7 @@ class CompiledPass:
         return autograd_graph.compiled_order(self._start.outputs, self._start.inputs, self._start.accumulates)
 
     def with_arguments(self, slots: Slots, number: int) -> Slots:
-        """Return ``slots`` with this pass's ranges added, for the shared code ``number``."""
+        """Return ``slots`` with this pass's ranges as the arguments for the graph with id ``number``."""
         if number not in self._paths:
             finder = IntervalFinder(max(map(autograd_graph.number_of, self.nodes), default=0))
             self._paths[number] = [self._path(finder, self.nodes[at], path) for at, path in _places[number]]
@@ -70,7 +73,10 @@ class CompiledPass:
         return slots._replace(emitters=emitters, call=tags.encode([(sharing.holding(given),)]))
 
     def _path(self, finder: IntervalFinder, node: Any, inside: tags.Scopes) -> list[tuple[int, bool]]:
-        """Return ``(call number, is recomputed by a checkpoint)`` for each range around a place."""
+        """Return ``(call number, is recomputed by a checkpoint)`` for each range around a backward op.
+
+        The eager ranges in which ``node`` was created come first, then the compiled ones of ``inside``.
+        """
         interval, frame = finder.find(autograd_graph.number_of(node)), autograd.saved_on(node) or Frame()
         found = (
             [(self._number(each.pieces or each, each.emitter), False) for each in interval.path()]

@@ -145,7 +145,7 @@ def find_header() -> Path | None:
 
 
 class ForPython:
-    """The ``Spelling`` for ``cpp_wrapper``: C++ that calls back into our Python runtime."""
+    """Writes a plan for ``cpp_wrapper``, as C++ that calls back into our Python runtime."""
 
     def __init__(self, number: int) -> None:
         self._name, self._run = f"COMPAT_NVTX_PLAN_{number}", f"_nvtx_{number}"
@@ -175,7 +175,7 @@ class ForPython:
 
 
 class ForNvtx:
-    """The ``Spelling`` for AOTInductor: C++ that calls NVTX directly, with names fixed at compile time."""
+    """Writes a plan for AOTInductor, as C++ that calls NVTX directly with names fixed at compile time."""
 
     def __init__(self, number: int, header: Path) -> None:
         self._header, self._depth, self._run = header, f"COMPAT_NVTX_DEPTH_{number}", f"_nvtx_{number}"
@@ -218,7 +218,7 @@ def _arguments(label: Label) -> Iterator[str]:
     category = label.category or 0
     yield from map(_bytes, (label.shown_name, label.domain or ""))
     yield str(_color(label.color))
-    # The nvtx package numbers named categories from 1, so ours stay far from those.
+    # The nvtx package numbers named categories from 1, so set the top bit to avoid a collision.
     yield f"{zlib.crc32(category.encode()) | 1 << 31 if isinstance(category, str) else category}u"
     yield _bytes(category if isinstance(category, str) else "")
     kind, form = {int: ("INT64", "q"), float: ("DOUBLE", "d")}.get(type(label.payload), (None, ""))

@@ -20,9 +20,12 @@ from .split import SplitGraph
 from .targets import Instance, Slots
 
 Kind = Literal["with", "module", "push", "by hand"]
-"""How a range was opened. "By hand" is a call of ``__enter__``, such as ``ExitStack`` makes."""
+"""How a range was opened. "by hand" means an explicit call of ``__enter__``, as ``ExitStack`` makes."""
 LeftOpen = tuple[Kind, Instance, int]
-"""A range that is still open when the graph ends. Entries of one range object share the number."""
+"""A range that is still open when the graph ends.
+
+The number identifies the range object of a ``with`` block, so nested entries into one object share it.
+"""
 
 
 class Frame:
@@ -38,13 +41,14 @@ class Frame:
     previous: "Frame | None" = None
     left_open: tuple[LeftOpen, ...] = ()
     values: tuple[Any, ...] = ()
-    """The contents of the slots, except for the slots of modules."""
+    """The emitter (a range's name and NVTX functions) in each slot. Modules are found via ``routes``."""
     routes: module_ranges.Routes = ()
     roots: Sequence[Callable[[], Any]] = ()
     runs = running = 0
     """The number of generated functions that have started, and the number that have not yet returned."""
     is_over = is_timed = is_exported = is_recomputed = False
     throughout: tuple[int, ...] = ()
+    """The slots of ranges that were opened earlier and surround the whole graph, but are in no tag."""
     split: SplitGraph | None = None
     _slots: Slots | None = None
     _calls: Mapping[int | None, Call] = MappingProxyType({})
@@ -55,9 +59,10 @@ class Frame:
         return self._slots
 
     def inherit(self, slots: tuple[int, ...]) -> None:
-        """Take over the range calls that began before this frame.
+        """Take over the ranges that were opened before this frame, such as before a graph break.
 
-        Each of ``slots`` holds a call that the graph will end, or a range object that may resume one.
+        Each of ``slots`` holds a ``Call`` that the graph will close, or a range object that may resume one.
+        Ranges that were pushed inside those calls, and set aside at the break, get new slots.
         """
         emitters = list(self.values)
         calls: dict[Any, Call] = {}
@@ -85,7 +90,10 @@ class Frame:
         return self.is_over and self.runs <= 1 and self.split is None
 
     def pieces(self, instance: Any, backward_pass: int | None = None) -> SplitCall:
-        """Return the object with which timing joins one call's pieces. Each backward pass gets its own."""
+        """Return the ``SplitCall`` that lets timing count the pieces of an interrupted range as one call.
+
+        Each backward pass gets its own.
+        """
         call = self._calls.get(instance[1])
         own = vars(self).setdefault("_pieces", {})
         pieces: SplitCall = (call and call.pieces) or own.setdefault(instance, SplitCall(self.is_timed))
@@ -103,7 +111,7 @@ class Frame:
         calls = [call for call in calls if call.unpark()]
         interrupted = []
         for (kind, instance, number), emitter in zip(self.left_open, emitters, strict=True):
-            if emitter is None:  # a module without a range
+            if emitter is None:  # the module is not annotated
                 continue
             calls.append(call := self._calls.get(instance[1]) or Call(emitter, self.pieces(instance)))
             if kind == "with":
@@ -145,7 +153,8 @@ def enter_frame(
     The first ``slots`` items of ``values`` fill the slots. The rest are the root modules of ``routes``.
     """
     frame = Frame()
-    # If the previous frame is running no generated function, an exception ended it.
+    # A frame that is still current either encloses this one, or was ended by an exception that skipped
+    # `leave_frame`. Only in the first case is one of its generated functions running.
     if (last := thread.frame) and last.running:
         frame.previous = last
     elif last and last.split:
@@ -153,7 +162,8 @@ def enter_frame(
     thread.frame, frame.is_timed = frame, registry.is_timing
     if values or left_open:
         frame.left_open, frame.values, frame.routes = left_open, values[:slots], routes
-        # A frame outlives its call if that fails or has a backward pass, and must not keep a model alive.
+        # Use weak references, since the frame outlives a call that raises or has a backward pass, and must
+        # not keep the model alive.
         frame.roots = list(map(weakref.ref, values[slots:]))
     if autograd.shared_passes and (backward := call_without_dynamo(current_pass)):
         frame.is_recomputed = call_without_dynamo(backward.is_recomputing)
@@ -198,7 +208,10 @@ def leave_frame(frame: Frame, unchecked: int, *emitters: Emitter) -> None:
 
 @never_compiled
 def resume(frame: Frame, number: int, goes_on: bool) -> Resumed:
-    """Return the object that continues range object ``number`` after a graph break."""
+    """Return the object that reopens the ``with`` block of range object ``number`` after a graph break.
+
+    ``goes_on`` is true for the instruction that broke the graph, and false for the resume function.
+    """
     return call_without_dynamo(Resumed, frame.waiting(number), goes_on)
 
 
@@ -210,7 +223,7 @@ def take_pushed() -> Call | None:
 
 @without_dynamo
 def take_entered(emitter: Emitter) -> Call | None:
-    """Suspend the call that the graph will end by calling ``__exit__``."""
+    """Suspend and return the call that the graph will close with an explicit ``__exit__``."""
     return _take_over_eager_range(blocks.take_entered(emitter))
 
 

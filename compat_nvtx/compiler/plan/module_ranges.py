@@ -25,13 +25,13 @@ class _Claim:
 
 
 _claims = WeakTable[torch.nn.Module, list[_Claim]]()
-"""Each module's ranges, oldest first. The oldest is shown, so annotating twice doubles nothing."""
+"""Each module's annotations, oldest first. Only the oldest is used, so a module never has two ranges."""
 _shown: dict[int, Emitter] = {}
 """Maps a module's id to its emitter. It is a plain dict because every module call reads it."""
 _claims_by_class = WeakTable[type, WeakTable[_Claim, None]]()
 watchers: list[Callable[..., Any]] = []
 originals: list[Mapping[Any, torch.nn.Module]] = []
-"""Maps proxies to their real modules while a tracer calls proxies in place of modules."""
+"""For each running export tracer that calls proxies of modules, a map from proxy to real module."""
 _adopters: list[Callable[[torch.nn.Module], object]] = []
 
 
@@ -72,7 +72,7 @@ def show_as(module: torch.nn.Module, emitter: Emitter) -> None:
 
 
 def show_as_annotated() -> None:
-    """Undo ``show_as`` for all modules."""
+    """Undo ``show_as`` for all modules, so that each has the range that it was annotated with."""
     for module in _claims.keys():
         if claims := _claims[module]:
             show_as(module, claims[0].emitter)

@@ -18,6 +18,7 @@ from .attribution import is_anchor
 TOO_OLD = (
     f"torch {torch.__version__} drops node metadata; they need torch 2.6 or newer" if TORCH < (2, 6) else None
 )
+"""The reason why this torch cannot show ranges inside compiled code, or None if it can."""
 _NOTES = "_compat_nvtx_notes"
 _checked: set[int] = set()
 
@@ -32,17 +33,17 @@ class Notes:
 
     tagged: bool = False
     keyed: set[str] = dataclasses.field(default_factory=set)
-    """The kinds of cache key that hold the tags."""
+    """The class names of the cache keys that include the tags, such as ``FxGraphHashDetails``."""
     compiling_tags: bool = False
     """Whether the graph now being compiled has tags. A backward graph may have none."""
     accounted_for: bool = False
-    """A backend has written the ranges, found nothing to show, or warned."""
+    """Whether a backend that we support got the graph. It emits the ranges, if any, or warns itself."""
     written: bool = False
-    """Inductor has written ranges into a function."""
+    """Whether Inductor has written ranges into a generated function."""
     unsupported: bool = False
-    """No process could write ranges into this code."""
+    """Whether the configuration rules out ranges, as ``fx_wrapper`` or a missing NVTX header does."""
     emptied: bool = False
-    """All of the tagged work was removed."""
+    """Whether Dynamo's graph had tags, but no tagged node is left in the forward graph."""
 
 
 _without_context: contextvars.ContextVar[Notes | None] = contextvars.ContextVar("notes", default=None)
@@ -74,12 +75,15 @@ def warn_missing(reason: str) -> None:
 
 
 def cannot_follow(shape: str) -> None:
-    """Warn once that the code pattern described by ``shape`` loses or shortens some ranges."""
+    """Warn that a pattern in the user's code, described by ``shape``, loses or shortens some ranges.
+
+    A process warns only about the first such pattern.
+    """
     warn_once("shape", f"some ranges will be missing or cut short, because {shape}")
 
 
 def warn_of_subgraph(subgraph: torch.nn.Module, caller: torch.fx.Graph) -> None:
-    """Warn if a subgraph that runs as a whole has ranges inside it, which are then lost."""
+    """Warn if a subgraph that gets no range code of its own has ranges inside it, which are then lost."""
     around = (node.meta.get(tags.KEY) for node in caller.nodes)
     inside = {node.meta[tags.KEY] for node in tags.nodes_of(subgraph) if tags.KEY in node.meta}
     if len(inside) > 1 or not inside <= {tags.OUTSIDE, *around}:
@@ -92,10 +96,10 @@ def receive(module: torch.fx.GraphModule, *, backward: bool) -> bool:
     found = tags.has_tags(module)
     if noted.tagged:
         work = _written_by_the_user(module.graph.nodes)
-        # The other nodes are recomputed, and keep their tags from the forward graph.
+        # Check only true backward nodes. Recomputed ones keep their forward tags, and would hide a loss.
         if backward:
             work = [node for node in work if node.meta.get("partitioner_tag") == "is_backward"] or work
-        else:  # a pass that traces the graph again may drop the stack traces too
+        else:  # retracing may drop stack traces too, so also check matmuls, convolutions and attention
             work += [node for node in module.graph.nodes if node.op == "call_function" and is_anchor(node)]
         if work and not any(tags.KEY in node.meta for node in work):
             warn_of_lost_feature("backward" if backward else "AOTAutograd", "the graph has lost its tags")
@@ -116,7 +120,10 @@ def _written_by_the_user(nodes: Iterable[Any]) -> list[Any]:
 
 @never_compiled
 def check_first_run(graph: int, has_run: bool) -> None:
-    """Warn if a graph's first call ran no code with ranges. Later calls may replay a CUDA graph."""
+    """Warn if a graph's first call ran no code with ranges.
+
+    Later calls are not checked, since they may replay a CUDA graph and so run no generated code.
+    """
     if graph not in _checked:
         _checked.add(graph)
         if not has_run:

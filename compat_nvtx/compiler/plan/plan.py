@@ -1,4 +1,7 @@
-"""The plan of one generated function: at which kernels the open ranges change, and to which."""
+"""Define the plan of a generated function: before which kernels ranges open and close.
+
+A boundary is a point between two kernels where the open ranges change.
+"""
 
 import functools
 from collections.abc import Iterable, Sequence
@@ -11,7 +14,7 @@ from ...listeners.device.tracks import CURRENT_DEVICE
 from . import tags
 
 EQUAL_PIECES: dict[int, str] = {}
-"""Maps each shared-code number to its ``Plan.equal_pieces``."""
+"""Maps the id of code that the pieces of a split graph share to its ``Plan.equal_pieces``."""
 
 
 class Plan(NamedTuple):
@@ -25,20 +28,23 @@ class Plan(NamedTuple):
     tags: tuple[str, ...] = ()
     """The tag of the ranges that are open after each boundary."""
     calls: tuple[int, ...] = ()
-    """The number of NVTX calls reserved at each boundary. Empty slots can change how many are needed."""
+    """How many pushes and pops the code has room for at each boundary.
+
+    A call may need a different number, since a module without a range leaves its slot empty.
+    """
     enclosing: str | None = None
     """If the function is a subgraph, the tag of the kernel that calls it."""
     backward: bool = False
     has_backward: bool = False
     is_part: bool = False
-    """Whether other functions run other kernels of the same graph."""
+    """Whether the function runs only some of the graph's kernels, as with Inductor's graph partitions."""
     devices: tuple[int, ...] = ()
     """The CUDA device of the kernels after each boundary. Empty if the graph uses none."""
     switches_streams: bool = False
     records_gradients: bool = False
     """Whether autograd records the function's ops individually, as it does for plain FX code."""
     shared: int = 0
-    """The number of the shared code whose parameters the tags hold, or 0 if they hold none."""
+    """If several callers share this code, its id (see ``sharing.py``), and otherwise 0."""
     equal_pieces: str = ""
     """The encoded arguments of each piece, if identical pieces of a split graph share this code."""
 
@@ -75,24 +81,25 @@ class Spelling(Protocol):
 
 @functools.lru_cache(8)
 def _instances(tag: str) -> tuple[object, ...]:
+    """Return one item per range that ``tag`` opens. Several paths add one ``mixed:`` range at the end."""
     paths = tags.decode(tag)
     return (*tags.common_start(paths), *[tag] * (len(paths) > 1))
 
 
 @functools.lru_cache(8)
 def shared_code_of(tag: str) -> int:
-    """Return the number of the shared code whose parameters ``tag`` holds, or 0."""
+    """Return the id of the shared code that ``tag`` belongs to, or 0 if the tag has no parameters."""
     return next((scope.parameter_of for path in tags.decode(tag) for scope in path if scope.parameter_of), 0)
 
 
 def find_boundaries(
     kernel_tags: Sequence[str | None], devices: Sequence[int | None], enclosing: str | None = None
 ) -> dict[int, tuple[str, int | None]]:
-    """Map the index of each kernel at which the ranges or the device change to its tag and device."""
+    """Return ``{kernel index: (tag, device)}`` for each kernel at which the ranges or the device change."""
     outer = enclosing or tags.OUTSIDE
     filled = _fill_gaps([tag if tag and is_inside(tag, outer) else None for tag in kernel_tags], outer)
     states = list(zip(filled, devices, strict=True))
-    # Until its first boundary, a subgraph's kernels are timed by its caller.
+    # A subgraph starts inside its caller's ranges, so it needs no boundary until they change.
     before = [(enclosing, devices[0] if devices else None), *states]
     return {index: state for index, state in enumerate(states) if state != before[index]}
 

@@ -8,7 +8,7 @@ END_OF_MODULE = f"from {runtime.__name__} import make_call_unwind as _nvtx_unwin
 
 
 class Python:
-    """The ``Spelling`` for Inductor's Python wrapper code and for FX code."""
+    """Writes a plan as Python lines, for Inductor's wrapper code and for FX code."""
 
     def __init__(self, number: int = 0) -> None:
         self._name, self._run = f"_nvtx_plan_{number}", f"_nvtx_{number}"
@@ -30,9 +30,10 @@ class Python:
         return [f"{self._run} = {self._name}()"]
 
     def boundary(self, plan: Plan) -> list[str]:
-        """Return the lines for the last boundary.
+        """Return the lines for the last boundary of ``plan``.
 
-        Python raises ``KeyboardInterrupt`` here only when a call returns, so the counter ``made`` is exact.
+        ``Run.made`` counts the NVTX calls, so that the right ranges are closed after Ctrl-C. The count is
+        exact, since Python raises ``KeyboardInterrupt`` in these lines only when a call returns.
         """
         run, end = self._run, sum(plan.calls)
         calls = (

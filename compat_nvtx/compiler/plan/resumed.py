@@ -12,7 +12,7 @@ from ...listeners.open_ranges.emitter import Emitter
 
 
 class RangeObject:
-    """The base class by which the compiler recognizes the result of a live ``NVTXRangeDecorator``."""
+    """The base class by which the compiler recognizes what ``NVTXRangeDecorator`` returns when enabled."""
 
     __slots__ = ("emitter", "resumed")
 
@@ -31,7 +31,7 @@ class Resumed:
         self._waiting = waiting
         """The interrupted calls, outermost first. There are several if the range is nested in itself."""
         self._goes_on = goes_on
-        """Whether another piece follows this one."""
+        """Whether the block is entered again after this exit, in Dynamo's resume function."""
         self._entered: list[Call | None] = []
 
     def take(self) -> Call | None:
@@ -62,7 +62,7 @@ class Resumed:
 
 
 class ModuleRange(RangeObject):
-    """The range of a module call that a nested graph break can interrupt. It never starts a new call."""
+    """Resumes a module's range after a graph break inside the module. It never starts a new call."""
 
     __slots__ = ()
 

@@ -89,7 +89,8 @@ def _watch_pattern(entry: Any, match: Any, graph: Any, *_: object, **__: object)
     tag = tag_of_replacement(matched)
     if tag is None:
         return None
-    # A pattern may hand back one of its inputs, and then copy the matched node's metadata over it.
+    # A replacement may be one of the pattern's inputs, and Inductor then copies the matched node's metadata
+    # over that input's. So save the inputs' tags.
     sources = (source for node in matched for source in node.all_input_nodes)
     assigned = {source: original_tags.get(source, source.meta.get(tags.KEY)) for source in sources}
     working = sorted((node for node in matched if not is_free(node)), key=is_anchor, reverse=True)
@@ -144,9 +145,9 @@ PATCHES = (*_PASSES, *_PATTERNS)
 
 
 def require_watched_passes() -> None:
-    """Warn unless the compilation that is ending has run Inductor's passes through our patches."""
+    """Warn if torch has never called our patches of Inductor's passes, since tags may then be wrong."""
     config = sys.modules["torch._inductor.config"]
     for patch in _PASSES:
-        # By torch 2.11 there is an option that turns each off.
+        # By torch 2.11, an option such as `use_pre_grad_passes` can turn each group of passes off.
         if getattr(config, f"use_{patch.target.partition(':')[2]}", True):
             patch.require_a_call()

@@ -48,7 +48,7 @@ class LoadedPlan:
 
     @never_compiled
     def begin(self) -> Run | None:
-        """Start a run of the function and return it, or return None if no listener is active."""
+        """Return a ``Run`` for this execution of the function, or None if no listener is active."""
         frame = thread.frame
         if self._saves_frame and frame and (frame.values or frame.routes or registry.could_listen()):
             autograd.save_for_backward(frame)
@@ -56,7 +56,8 @@ class LoadedPlan:
         if plan.shared and plan.enclosing is not None:
             return self._begin_in_caller() if registry.could_listen() else None
         call = None
-        # Count every run of a piece, even without a listener, since only the order identifies it.
+        # Identical pieces of a split graph can be told apart only by the order in which they run, so count
+        # them even while no listener is active.
         if plan.shared > REGION and frame:
             frame.split = frame.split or SplitGraph()
             call = frame.split.call(plan)
@@ -75,7 +76,7 @@ class LoadedPlan:
             slots, frame = self._with_arguments(slots, frame, call)
         if frame is not None and plan.is_part:
             frame.runs += 1
-        # Each run of a subgraph, such as a loop's body, makes calls of its own.
+        # A subgraph gets no frame, so that each iteration of a loop counts as a new call of its ranges.
         return self._run(
             slots, listeners, frame if plan.enclosing is None else None, backward_pass, not frame
         )
@@ -99,7 +100,10 @@ class LoadedPlan:
 
     @without_dynamo
     def _begin_in_caller(self) -> Run | None:
-        """Start a run of a region, or of a branch in shared code, with the calling run's slots."""
+        """Start a run of a subgraph that has parameters, taking its range names from the calling ``Run``.
+
+        The subgraph is a ``nested_compile_region``, or a branch or loop body inside shared code.
+        """
         caller, call = next((each for each in open_calls() if type(each) is Run), None), None
         if caller is not None:
             calling, slots, listeners = caller.origin
@@ -132,7 +136,7 @@ class LoadedPlan:
         return run
 
     def _bind(self, slots: Slots, is_lost: bool) -> Script | None:
-        """Build and cache the script for ``slots``. ``is_lost`` means that no frame was found for the run."""
+        """Build and cache the ``Script`` for ``slots``. ``is_lost`` means that the run has no ``Frame``."""
         with warning_on_failure("running a plan"):
             self._binder = self._binder or Binder(self._plan)
             if is_lost and self._binder.has_slots:

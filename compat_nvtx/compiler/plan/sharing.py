@@ -1,6 +1,9 @@
-"""Tags for code that is compiled once and called from several places, such as a layer's region.
+"""Tag code that is compiled once and called from several places, each inside different ranges.
 
-The code's own tags hold parameters in place of scopes. Each call gives its scopes as arguments.
+Such shared code is a region (a subgraph called by ``invoke_subgraph``, as for ``nested_compile_region``), the
+identical pieces of a split graph, or compiled autograd's graph. Tags are part of the cache key, so they must
+be the same for all calls. They therefore hold placeholder scopes, called parameters, and each call supplies
+its real scopes as arguments.
 """
 
 import hashlib
@@ -17,7 +20,10 @@ from . import tags
 from .plan import shared_code_of
 
 REGION = 1
-"""The shared-code number of regions, whose arguments are in the call's tag. Others use ``number_for``."""
+"""The shared-code id of every region. A region finds its arguments in the tag of its call node.
+
+The pieces of a split graph have higher ids, from ``number_for``, and compiled autograd has negative ones.
+"""
 INSIDE = "compat_nvtx_inside"
 """The metadata key under which a region's call stores its ``Inside``, or None if that is unknown."""
 
@@ -26,16 +32,16 @@ class Place(NamedTuple):
     """The ranges around one node of a region, in one call of that region."""
 
     path: tags.Scopes
-    """The scopes that the call has opened around it."""
+    """The scopes around the node that were entered inside the region."""
     inside: "Inside | None" = None
-    """If the node calls a further region, the places of that one's nodes."""
+    """If the node calls a nested region, the ``Place`` of each node of that region."""
 
 
 Inside = dict[torch.fx.Node, Place]
 
 
 def number_for(description: object) -> int:
-    """Return a number that identifies shared code. It goes into cache keys, so all processes agree on it."""
+    """Return an id for shared code. It goes into cache keys, so it must be the same in every process."""
     return REGION + 1 + int(hashlib.sha256(repr(description).encode()).hexdigest()[:12], 16)
 
 
@@ -79,10 +85,11 @@ def place_of(node: torch.fx.Node, around: tags.Scopes) -> Place:
 def use_parameters(
     nodes: Sequence[Sequence[torch.fx.Node]], paths: Sequence[Sequence[tags.Scopes]], number: int
 ) -> list[tags.Scope]:
-    """Give all copies of the code identical tags. Return one scope of arguments for each call.
+    """Give all copies of the code identical tags with parameters, and return each call's arguments.
 
-    ``paths`` has, for each call, the path of each node. Two nodes share a parameter only if they share that
-    scope in every call. The first parameter is never a range, and only marks the code as shared.
+    ``nodes`` has the nodes of each copy, and ``paths`` has, for each call, the path of each node. Two nodes
+    share a parameter only if they share that scope in every call. The first parameter is never a range, and
+    only marks the code as shared.
     """
     marker = tags.Scope(0, None, None, parameter_of=number)
     positions: dict[tuple[tags.Scope | None, ...], int] = {(None,) * len(paths): 0}
@@ -123,14 +130,14 @@ def filled(path: tags.Scopes, call: tags.Scopes) -> tags.Scopes:
     found = list(call[:-1])
     for scope in path:
         if given := argument(scope) if call else scope:
-            # Compiled autograd passes a whole path as one argument.
+            # Under compiled autograd, one parameter stands for a whole path of scopes.
             is_a_path = scope.parameter_of and given.arguments
             found += filter(None, given.arguments) if is_a_path else [given]
     return tuple(found)
 
 
 def share_regions(module: torch.fx.GraphModule) -> None:
-    """Give parameters to each region of a graph that Dynamo has finished, and arguments to each call."""
+    """Replace the scopes inside each region with parameters, and add the arguments to each call's tag."""
     calls: defaultdict[Any, list[Inside | None]] = defaultdict(list)
     given: dict[int, tags.Scope] = {}
 
@@ -157,7 +164,8 @@ def share_regions(module: torch.fx.GraphModule) -> None:
         given.update(zip(map(id, known), use_parameters([nodes], paths, REGION), strict=True))
 
     for node in tags.nodes_of(module):
-        if is_region_call(node) and tags.KEY in node.meta:  # it was traced before the first range
+        # A call that was traced before the first range has no `Inside` yet, and no ranges inside it.
+        if is_region_call(node) and tags.KEY in node.meta:
             node.meta.setdefault(INSIDE, {})
     outermost = {node: place_of(node, ()) for node in work_of(module.graph) if is_region_call(node)}
     collect(outermost)
@@ -168,5 +176,5 @@ def share_regions(module: torch.fx.GraphModule) -> None:
 
 
 def forget_ranges_in(subgraph: torch.nn.Module) -> bool:
-    """Remove tags that are valid for only one call. Return whether any of them named a range."""
+    """Remove a subgraph's tags, which describe only one of its calls. Return whether any named a range."""
     return bool({node.meta.pop(tags.KEY, None) for node in tags.nodes_of(subgraph)} - {None, tags.OUTSIDE})

@@ -1,4 +1,4 @@
-"""Track which piece of a split graph is running during one call of its frame."""
+"""Track which piece of a split graph is running, for backends that use ``split_module``, such as vLLM."""
 
 import functools
 import json
@@ -18,7 +18,10 @@ _OUT_OF_ORDER = "the backend does not run each of the equal pieces of its graph 
 
 
 def register(number: int, pieces: list[tuple[tags.Scopes, tags.Scopes]]) -> None:
-    """Record, for identical pieces in execution order, each one's arguments and the next piece's ranges."""
+    """Record the identical pieces that share the code with id ``number``, in execution order.
+
+    Each item holds a piece's arguments, and the ranges around the whole of the piece that runs after it.
+    """
     EQUAL_PIECES[number] = (
         json.dumps([[tags.encode([path]) for path in each] for each in pieces]).encode().hex()
     )
@@ -39,7 +42,7 @@ class SplitGraph:
     @never_compiled
     def __init__(self) -> None:
         self._pending: dict[int, list[tuple[str, str]]] = {}
-        """Maps each shared-code number to the pieces that have not run yet, with the next one last."""
+        """Maps each shared-code id to its pieces that have not run yet, in reverse order."""
         self._running: tuple[str, str] | None = None
         self._between: list[Call] = []
 
@@ -57,7 +60,7 @@ class SplitGraph:
 
     @never_compiled
     def before_function(self) -> tuple[str, str] | None:
-        """Close the ranges opened between pieces. Return the piece that calls the function, if any."""
+        """Close the ranges of ``open_between``, and return the running piece for ``after_function``."""
         while self._between:
             self._between.pop().close()
         outer, self._running = self._running, None
@@ -65,13 +68,13 @@ class SplitGraph:
 
     @never_compiled
     def after_function(self, outer: tuple[str, str] | None) -> str | None:
-        """Return the next piece's tag if a piece just ended and the next has ranges, or else None."""
+        """Restore the piece ``outer``. If a piece just ended, return the tag around the next one, if any."""
         ended, self._running = self._running, outer
         return None if ended is None or ended[1] == tags.OUTSIDE else ended[1]
 
     @without_dynamo
     def open_between(self, tag: str, slots: Slots, pieces: Callable[[Any], SplitCall]) -> None:
-        """Open the ranges of the next piece. The backend may run it as plain ops, as vLLM does attention."""
+        """Open the next piece's ranges, since the backend may run it eagerly, as vLLM runs attention."""
         for instance, label in () if any_capture() else _ranges_for(tag, slots):
             self._between.append(Call(emitter_for_label(label), pieces(instance)))
             self._between[-1].open()

@@ -31,19 +31,22 @@ class Scope(NamedTuple):
     """
 
     instance: int
-    """Tells two entries of one range apart, such as the iterations of a loop."""
+    """A number that tells two entries into one range apart, such as the iterations of a loop."""
     slot: int | None
-    """Where the running frame has put this range, if it can differ from call to call."""
+    """If the range can differ between calls, its index among those that a ``Frame`` looks up per call."""
     label: Label | None
     """The range's label. If there is a slot, this is a label that is valid for every call, or None."""
     in_checkpoint: bool = False
     """Whether it was entered under activation checkpointing. In a backward graph, it marks recomputation."""
     is_gradient: bool = False
-    """Whether it is the backward range of that entry, in a graph that runs a backward pass of its own."""
+    """Whether this is the range's backward counterpart, in a graph that also traces a backward pass."""
     parameter_of: int = 0
-    """If nonzero, the number of the shared code for which this scope is parameter number ``instance``."""
+    """If nonzero, the id of the shared code in which this scope is a parameter (see ``sharing.py``).
+
+    Each call of that code replaces the scope with the argument at index ``instance``.
+    """
     arguments: tuple["Scope | None", ...] = ()
-    """The arguments of a call to shared code. They are held by a final scope that is not a range."""
+    """The scopes passed to shared code. Only a path's last scope has them, and it is not a range."""
 
 
 Scopes = tuple[Scope, ...]
@@ -88,7 +91,7 @@ def graphs_in(module: torch.nn.Module) -> Iterator[torch.fx.GraphModule]:
 def nodes_of(module: torch.nn.Module) -> Iterator[torch.fx.Node]:
     for each in module.modules():
         graph = each.graph if isinstance(each, torch.fx.GraphModule) else vars(each).get("graph")
-        if isinstance(graph, torch.fx.Graph):  # the modules of `export.unflatten` are no graph modules
+        if isinstance(graph, torch.fx.Graph):  # `export.unflatten` puts graphs on plain modules
             yield from graph.nodes
 
 

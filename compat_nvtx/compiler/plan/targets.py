@@ -17,25 +17,32 @@ MAX_NAMES_IN_MIXED = 8
 _MAX_OUTLINES = 256
 
 Instance = tuple[object, int | None]
-"""The instance number and slot of a scope. A mixed range uses its tag in place of the number."""
+"""The identity of an open range: its scope's instance number and slot.
+
+The ``mixed:`` range of a kernel that was fused across ranges uses its tag in place of the number.
+"""
 
 
 class Slots(NamedTuple):
-    """The per-call values that a script depends on. Calls with equal slots share one script."""
+    """The range names and other state of one call of a compiled function.
+
+    A slot holds a range that can differ between calls, such as ``("step {}", i)`` or a module's range. Calls
+    with equal ``Slots`` share one cached ``Script``.
+    """
 
     emitters: tuple[Emitter | None, ...] = ()
     modules: tuple[Emitter | None, ...] = ()
     """The emitters of module ranges. Their slot numbers count down from -1."""
     inherited: tuple[int, ...] = ()
-    """The slots whose calls began before the frame did, outermost first."""
+    """The slots whose ranges were opened before this frame, outermost first."""
     throughout: tuple[int, ...] = ()
     """The inherited slots that stay open around the whole graph, although no tag names them."""
     is_captured: bool = False
-    """Whether the run goes into a CUDA graph, which would show these names in every replay."""
+    """Whether a CUDA graph is being captured, whose replays would all show this call's names."""
     is_recomputed: bool = False
     """Whether eager activation checkpointing is recomputing the frame."""
     call: str = tags.OUTSIDE
-    """For shared code, the tag that holds the arguments of this call."""
+    """For shared code, a tag whose last scope holds the arguments of this call (see ``sharing.py``)."""
 
     def label_of(self, scope: tags.Scope) -> Label | None:
         """Return the label of ``scope`` in this call, or None if it has no range in this call."""
@@ -103,7 +110,7 @@ class Binder:
         return outline, [ranges[instance] for instance in outline.instances]
 
     def call_at(self, boundary: int, slots: Slots) -> str | None:
-        """Return the tag of the kernels after ``boundary`` if they call a region, or else None."""
+        """If the kernel after ``boundary`` calls a shared region, return the tag with its arguments."""
         if (key := (boundary, slots.call)) not in self._calls:
             first, *others = self._paths[self._plan.tags[boundary]]
             path = filled(first, tags.decode(slots.call)[0])
@@ -129,6 +136,7 @@ class Binder:
             yield (tag + slots.call, None), _Mixed(shared, paths)
 
     def _label(self, found: tags.Scope | _Mixed, slots: Slots) -> Label:
+        """Return the label to show for a range, marked as backward or recompute where that applies."""
         scopes = [path[-1] for path in found.paths if path] if isinstance(found, _Mixed) else [found]
         is_recomputed = slots.is_recomputed or all(scope.in_checkpoint for scope in scopes)
 
@@ -169,7 +177,7 @@ def _mixed_label(mixed: _Mixed, label_of: Callable[[tags.Scope], Label]) -> Labe
     parts: list[RangePath] = []
     for path in sorted(mixed.paths, key=lambda path: [scope.instance for scope in path]):
         names = [label_of(scope).shown_name for scope in path[len(mixed.shared) :]] or [parent.shown_name]
-        # A module's path already holds its parent's.
+        # Drop a parent module's name if its child's name, such as `block.attn`, already includes it.
         kept = [
             name
             for name, child in zip(names, [*names[1:], ""], strict=True)

@@ -29,6 +29,7 @@ def _checksum(text: str) -> int:
 
 
 def _parsed(trace: str) -> tuple[Fingerprint, str] | None:
+    """Return the fingerprint and ``FILE:LINE`` of a trace's innermost user frame, and index that line."""
     for file, number, function, text in reversed(_FRAME.findall(trace)):
         if not is_framework_file(file):
             function = re.sub(r"torch_dynamo_resume_in_|_at_\d+$", "", function)
