@@ -79,6 +79,7 @@ def obstacle() -> str | None:
 def intercept_modules() -> None:
     """Patch ``Module._call_impl`` once, and check that module calls go through the patch."""
     eager_modules.intercept_calls.install()
+    eager_modules.annotate_replica.install()
     eager_modules.require_interception()
 
 

@@ -236,6 +236,28 @@ def shares_a_decorated_forward(name):
     return counts_of(compiled(lambda x: layer(x), "eager")), {name: 1}
 
 
+def hooks_a_tensor(name):
+    def hook(gradient):
+        with R(name):
+            return gradient @ gradient
+
+    def model(x):
+        (y := x @ x).register_hook(hook)
+        return y.sum()
+
+    x = torch.full((2, 2), 0.5, requires_grad=True)
+    expected = torch.autograd.grad(model(x), x)
+    timing.reset()
+    assert_close(torch.autograd.grad(compiled(model, "aot_eager")(x), x), expected)
+    return take_counts(), {f"{name} (backward)": 1}
+
+
+def replicates(name):
+    with annotate_modules(torch.nn.ModuleDict({name: (layer := torch.nn.ReLU())})):
+        layer._replicate_for_data_parallel()(torch.ones(2))
+    return take_counts(), {name: 1}
+
+
 INDUCTOR = with_backend("inductor", backward=True)
 SCENARIOS = {
     "call_user_compiler": with_backend("eager", backward=False),
@@ -265,6 +287,8 @@ SCENARIOS = {
     "AutogradCompilerInstance": compiles_autograd,
     "Interpreter.run": unflattens,
     "_deduplicate_modules": unflattens,
+    "RegisterHookOp": hooks_a_tensor,
+    "_replicate_for": replicates,
     "_call_impl": functools.partial(run, lambda model, inputs: model),
     "torch._dynamo.": with_backend("eager", backward=False),
     "": INDUCTOR,
@@ -274,6 +298,7 @@ TENSORRT = [patch.target for patch in activate.patches() if patch.target.startsw
 TARGETS = [
     *(patch.target for patch in activate.patches() if patch.target not in TENSORRT),
     "torch.nn.modules.module:Module._call_impl",
+    "torch.nn.modules.module:Module._replicate_for_data_parallel",
 ]
 # These are no hooks: a list, a function that Dynamo traces, and one that must be quick.
 REPLACED = ("_COPY_META_FIELDS", "_call_impl", "replay")
@@ -287,6 +312,7 @@ UNOBSERVABLE = ("capture_end", "_update_default_pg", "recompile", "AOTICompiledM
 UNOBSERVABLE += ("_with_interpreter", "call_isinstance", "source_id_from_fn", "save_config_portable")
 UNOBSERVABLE += ("serde", "forward_monkeypatching", "UserDefinedObjectVariable")
 UNOBSERVABLE += ("AOTCompiledFunction", "Interpreter.run", "_deduplicate_modules")
+UNOBSERVABLE += ("RegisterHookOp", "_replicate_for")
 
 
 def test_every_permanent_patch_is_tried():

@@ -13,7 +13,7 @@ from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx import annotate_modules, range_pop, range_push, timing
 from compat_nvtx.listeners.open_ranges.calls import current
 from support.counted import assert_as_eager, compiled, counts_of, take_counts
-from support.versions import inner_ranges
+from support.versions import inner_ranges, needs
 
 pytestmark = [pytest.mark.modes("timed"), inner_ranges]
 SHAPES = {}
@@ -362,3 +362,27 @@ def test_timing_calls_in_compiled_code():
     assert (
         counts_of(function, *[(torch.eye(2),)] * 2) == {"leaf": 1} and file.getvalue().count("\nleaf ") == 2
     )
+
+
+@needs("torch>=2.13", "earlier releases do not compile a tensor's hook in this way")
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_a_range_in_a_compiled_hook_has_each_calls_name(backend):
+    def model(x, step):
+        def hook(gradient):
+            with R("hook {}", step):
+                return gradient @ gradient
+
+        with R("outer"):
+            (y := x @ x).register_hook(hook)
+            return (y @ y).sum()
+
+    function, x = compiled(model, backend, fullgraph=True), torch.full((2, 2), 0.5, requires_grad=True)
+    for step in ("a", "b"):
+        expected = torch.autograd.grad(model(x, step), x)
+        take_counts()
+        torch.testing.assert_close(torch.autograd.grad(function(x, step), x), expected)
+        assert take_counts() == {
+            "outer": 1,
+            "outer (backward)": 1,
+            f"outer (backward)/hook {step} (backward)": 1,
+        }

@@ -160,7 +160,7 @@ def test_a_partitioner_that_we_do_not_see_is_not_silent(compiled, torch_tensorrt
     partitioning = torch_tensorrt.dynamo.partitioning
     monkeypatch.setattr(partitioning, "fast_partition", partitioning.fast_partition.__wrapped__)
     assert counts_of(compiled(Split(), "ir=dynamo")).keys() <= counts_of(Split()).keys()
-    assert "an engine was made unseen" in warned()[0]
+    assert "built an engine without passing our hook" in warned()[0]
 
 
 @pytest.mark.parametrize("way", WAYS)

@@ -265,3 +265,62 @@ def test_graph_partitions(monkeypatch, split):
             (5, None)
         ] * 2
         assert rows[REPLAY.name].total_ms == 40
+
+
+def divided_by_a_break(x):
+    with R("whole"):
+        x = x @ x
+        torch._dynamo.graph_break()
+        with R("inner"):
+            return x @ x
+
+
+def divided_by_a_partition(x):
+    with R("whole"):
+        x = (x @ x).cpu().sin().cuda()
+        with R("inner"):
+            return x @ x
+
+
+@pytest.mark.parametrize("split", [False, True], ids=["whole", "split"])
+@pytest.mark.parametrize("model", [divided_by_a_break, divided_by_a_partition])
+def test_a_call_that_is_replayed_in_parts_counts_once(monkeypatch, model, split):
+    monkeypatch.setattr(captured, "SETTINGS", captured.SETTINGS._replace(time_graphs=split))
+    torch.compiler.reset()
+    options = {"graph_partition": True, "triton.cudagraphs": True, "shape_padding": False}
+    function, x = torch.compile(model, options=options), torch.ones(8, 8, device="cuda", requires_grad=True)
+
+    def steps(count, duration):
+        with control.choosing_durations(duration):
+            for _ in range(count):
+                torch.compiler.cudagraph_mark_step_begin()
+                output = function(x)
+                torch.autograd.grad(output, x, output.detach())
+                del output
+
+    steps(1, lambda *_: 1)  # autotuning divides by its times
+    steps(2, lambda kernel, *_: 4 * (kernel == "simulated_gemm"))
+    timing.reset()
+    steps(5, lambda *_: 0)
+    rows = {row.path[-1]: row for row in timing.report()}
+    assert len(rows) == 4 + (not split)
+    for name, milliseconds in [("whole", 8), ("inner", 4), ("whole (backward)", 16), ("inner (backward)", 8)]:
+        row = rows[name]
+        if split:
+            assert (row.count, row.total_ms, row.median_ms) == (5, 5 * milliseconds, milliseconds), name
+        else:
+            assert row.unsplit_count == 5, name
+
+
+def test_a_capture_by_hand_holds_one_call_of_a_range_with_a_graph_break(monkeypatch):
+    monkeypatch.setattr(captured, "SETTINGS", captured.SETTINGS._replace(time_graphs=True))
+    torch.compiler.reset()
+    function, x = torch.compile(divided_by_a_break, backend="aot_eager"), torch.ones(8, 8, device="cuda")
+    with control.choosing_durations(lambda kernel, *_: 4 * (kernel == "simulated_gemm")):
+        function(x)
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            function(x)
+    timing.reset()
+    for _ in range(5):
+        graph.replay()
+    assert [(row.count, row.total_ms) for row in timing.report()] == [(5, 40), (5, 20)]

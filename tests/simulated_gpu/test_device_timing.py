@@ -446,3 +446,13 @@ def test_a_stage_timer():
     timer.stop_profile("b")
     assert counters().waits == 0
     assert [(row.total_ms, row.clock) for row in timer.report()] == [(7, "cuda"), (4, "cuda")]
+
+
+def test_the_replicas_of_data_parallel_have_their_modules_ranges(warned):
+    model = torch.nn.Sequential(*(torch.nn.Linear(4, 4) for _ in range(2))).cuda()
+    with annotate_modules(model):
+        for _ in range(3):
+            torch.nn.DataParallel(model, [0, 1])(torch.ones(8, 4, device="cuda")).sum().backward()
+    counts = take_counts()
+    assert (counts["0"], counts["1"]) == (6, 6) and counts["1 (backward)"] >= 4
+    assert all("same numbers" in each for each in warned())  # this thread's nodes can have any numbers

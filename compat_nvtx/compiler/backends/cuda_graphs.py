@@ -7,10 +7,12 @@ from typing import Any
 import torch
 
 from ...environment import TORCH
+from ...internals import autograd
 from ...internals.fallbacks import warning_on_failure
 from ...internals.patches import Hook, Patch, around
 from ...internals.skip_dynamo import never_compiled, without_dynamo
 from ...listeners.device import captures
+from ...listeners.device.captured import CapturedRanges, ReplayContext
 from ..plan import frames
 
 _GRAPH = "torch.cuda.graphs:CUDAGraph"
@@ -53,12 +55,14 @@ def _end(graph: object, *_: object, **__: object) -> Hook:
     setattr(graph, _RANGES, capture and capture.ranges)
     if capture and capture.ranges:
         capture.ranges.slots = _names_in_slots()
+        if _running_frame(capture.ranges)[0] is None:  # the graph holds whole calls of the compiled code
+            capture.ranges.divided.clear()
     _begin.require_a_call()
     return None
 
 
-replay_timers: list[Callable[[Any, Callable[[], list[str | None]]], Callable[[], None] | None]] = []
-"""Callbacks that run before a replay, with the graph's ranges and a function that reads the current names.
+replay_timers: list[Callable[[CapturedRanges, Callable[[], ReplayContext]], Callable[[], None] | None]] = []
+"""Callbacks that run before a replay, with the graph's ranges and a function that returns its context.
 
 Each may return a function to call after the replay.
 """
@@ -72,13 +76,30 @@ def _names_in_slots() -> list[str | None]:
     return [emitter.name if emitter else None for emitter in (*slots.emitters, *slots.modules)]
 
 
+def _running_frame(ranges: CapturedRanges) -> tuple[frames.Frame | None, int | None]:
+    """Return the compiled frame that is running the graph, and the id of its backward pass if it is
+    in one.
+    """
+    return autograd.saved_by_forward() if ranges.is_backward else (frames.thread.frame, None)
+
+
+def _context_of_a_replay(ranges: CapturedRanges) -> ReplayContext:
+    frame, backward_pass = _running_frame(ranges)
+    divided = {}
+    if frame is not None:
+        divided = {number: frame.pieces(each, backward_pass) for number, each in ranges.divided.items()}
+        if not ranges.is_backward:
+            autograd.save_for_backward(frame)  # as the generated code would, if it ran
+    return ReplayContext(_names_in_slots() if ranges.slots else [], divided)
+
+
 @without_dynamo
 def _before_replay(graph: Any) -> None:
     if (ranges := getattr(graph, _RANGES, None)) is None:
         return
     with warning_on_failure(_STAGE, _REPLAY_LOSS):
         for begin in replay_timers:
-            if finish := begin(ranges, _names_in_slots if ranges.slots else list):
+            if finish := begin(ranges, functools.partial(_context_of_a_replay, ranges)):
                 setattr(graph, _FINISH, finish)
                 return
     ranges.latest = None

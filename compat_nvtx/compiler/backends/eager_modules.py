@@ -14,12 +14,12 @@ from typing import Any
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from ...internals.patches import Patch
+from ...internals.patches import Hook, Patch, around
 from ...internals.skip_dynamo import call_without_dynamo, never_compiled
 from ...listeners.open_ranges.calls import Call
 from ...listeners.open_ranges.registry import registry
 from ..dynamo.handoff import hand_off_module
-from ..plan.module_ranges import emitter_of, watchers
+from ..plan.module_ranges import claim, emitter_of, watchers
 
 LOSS = "module ranges will be missing"
 
@@ -66,6 +66,20 @@ intercept_calls = Patch(
     # Dynamo inlines `forward` directly only if this alias is `Module._call_impl`, so replace it too.
     alias="unpatched_nn_module_call_impl",
 )
+
+
+@around(
+    "torch.nn.modules.module:Module._replicate_for_data_parallel",
+    purpose="give each replica of a module that module's range",
+    cause="DataParallel calls new copies of its modules in each forward pass",
+    stage="module calls",
+    loss="the replicas of DataParallel will have no ranges",
+)
+def annotate_replica(module: torch.nn.Module, *_: object, **__: object) -> Hook:
+    replica = yield
+    if (emitter := emitter_of(module)) is not None:
+        call_without_dynamo(claim, replica, emitter)
+    return None
 
 
 def require_interception() -> None:

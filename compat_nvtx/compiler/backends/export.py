@@ -10,7 +10,7 @@ import torch
 from ...internals import autograd, autograd_graph
 from ...internals.fallbacks import warning_on_failure
 from ...internals.flags import is_exporting, is_in_a_compilation
-from ...internals.patches import Hook, Instead, around
+from ...internals.patches import Hook, Instead, Through, around
 from ...internals.skip_dynamo import never_compiled
 from ...listeners.open_ranges.calls import Call, calls_since, next_order
 from ...listeners.open_ranges.registry import Listener, registry
@@ -215,6 +215,21 @@ def carry_into_subgraph(fn: Any, *_: object, **__: object) -> Instead | None:
     return None if is_carried else Instead(lambda *args: _TaggingInterpreter(fn, tracing).run(*args))
 
 
+@around(
+    "torch._higher_order_ops.register_hook:RegisterHookOp.__call__",
+    purpose="keep the tags of a tensor's hook, which AOTAutograd traces into the backward graph",
+    cause="the hook runs as its subgraph's code, which has no metadata",
+    since=(2, 13),
+    stage="backward",
+)
+def carry_into_hook(op: Any, tensor: Any, body: Any, *lifted: Any, **_: object) -> Through | None:
+    tracing = _thread.tracing
+    if tracing is None or not isinstance(body, torch.fx.GraphModule) or not tags.has_tags(body):
+        return None
+    interpreter = _TaggingInterpreter(body, tracing, keeps_frame=is_in_a_compilation())
+    return Through(lambda: op(tensor, interpreter.run, *lifted))
+
+
 @contextlib.contextmanager
 def interpreting(module: torch.fx.GraphModule) -> Iterator[None]:
     """Interpret ``module`` node by node, so that its tags survive a trace that calls it.
@@ -259,4 +274,4 @@ def carry_tags_of(module: torch.fx.GraphModule) -> None:
         _dynamos_graphs[module] = None
 
 
-PATCHES = (trace, tag_node, carry_into_subgraph)
+PATCHES = (trace, tag_node, carry_into_subgraph, carry_into_hook)

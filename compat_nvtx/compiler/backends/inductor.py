@@ -166,7 +166,7 @@ def write_function(scheduler: Any, nodes: list[Any] | None = None, *_: object, *
     setattr(_lowering(), _WRITTEN, True)
     outcome.notes().written = True
     if writer.unvisited:
-        write_boundary.fail("it generated a kernel unseen")
+        write_boundary.fail("it generated a kernel without passing our hook")
     return None
 
 
@@ -232,7 +232,7 @@ def _write_end(wrapper: Any, result: Any, *_: object, **__: object) -> Hook:
     yield
     result.writeline(python.END_OF_MODULE)
     if graph.scheduler.nodes and _WRITTEN not in vars(graph):
-        write_function.fail("it generated a function unseen")
+        write_function.fail("it generated a function without passing our hook")
     if outcome.notes().compiling_tags:  # false if `GraphLowering` is used directly, which runs no passes
         rewrites.require_watched_passes()
     return None

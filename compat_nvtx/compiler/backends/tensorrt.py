@@ -94,7 +94,7 @@ def check_engines(gm: Any, *_: object, **__: object) -> Hook:
     outcome.notes().accounted_for = True
     if isinstance(compiled, torch.fx.GraphModule):
         if any(tags.KEY not in node.meta for node in filter(is_engine_call, compiled.graph.nodes)):
-            check_engines.fail("an engine was made unseen")
+            check_engines.fail("it built an engine without passing our hook")
     elif name:  # with `require_full_compilation`, there may be no graph around the engine
         eager_modules.intercept_calls.install()
         module_ranges.claim(compiled, emitter_for_label(Label(name)))

@@ -226,12 +226,17 @@ def _self_and_parents(inner: Any) -> Iterator[Any]:
         inner = getattr(inner, "parent", None)
 
 
+def _traced_for(tracer: Any) -> object:
+    """Return the op whose subgraph ``tracer`` builds. It is None for the root, and for a tensor's hook."""
+    return tracer.source_fn_stack[-1][1] if tracer.parent and tracer.source_fn_stack else None
+
+
 def _is_autograd_function(tracer: Any) -> bool:
-    return tracer.parent is not None and bool(tracer.source_fn_stack[-1][1] == "autograd.Function")
+    return _traced_for(tracer) == "autograd.Function"
 
 
 def _is_checkpoint(tracer: Any) -> bool:
-    return tracer.parent is not None and "checkpoint" in str(tracer.source_fn_stack[-1][1]).lower()
+    return "checkpoint" in str(_traced_for(tracer)).lower()
 
 
 def _is_free_generator(tx: Any) -> bool:

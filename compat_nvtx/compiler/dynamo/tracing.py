@@ -46,7 +46,7 @@ def require_finished(output: Any, module: Any) -> None:
     """Take the tags off a graph that has reached its backend, unless they can be trusted."""
     trace = Trace.find(output)
     if trace and not trace.is_finished:
-        finish_graph.fail("a graph was finished unseen")
+        finish_graph.fail("it finished a graph without passing our hook")
     if trace and not trace.has_true_tags:
         for node in tags.nodes_of(module):
             node.meta.pop(tags.KEY, None)

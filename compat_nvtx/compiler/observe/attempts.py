@@ -88,9 +88,9 @@ class AttemptWatcher:
         self._attempts: list[Attempt] = []
 
     def patches(self, stage: str, loss: str) -> list[Patch]:
-        reasons = next(
-            name for name in vars(convert_frame) if name.startswith("get_and_maybe_log_recompilation_reason")
-        )
+        reasons = "get_and_maybe_log_recompilation_reason"
+        if not hasattr(convert_frame, reasons):  # later releases have the plural
+            reasons += "s"
         hooks: dict[str, Callable[..., Any]] = {
             "convert_frame:_compile": self._compile,
             f"convert_frame:{reasons}": self._recompile_reasons,

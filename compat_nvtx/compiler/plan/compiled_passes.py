@@ -13,7 +13,7 @@ from typing import Any
 
 from ...internals import autograd, autograd_graph
 from ...labels import Label
-from ...listeners.backward.forward_log import IntervalFinder
+from ...listeners.backward.forward_log import ForwardInterval, intervals_of
 from ...listeners.nvtx.emitters import emitter_for_label
 from ...listeners.open_ranges.emitter import Emitter
 from ...listeners.open_ranges.registry import registry
@@ -61,8 +61,10 @@ class CompiledPass:
     def with_arguments(self, slots: Slots, number: int) -> Slots:
         """Return ``slots`` with this pass's ranges as the arguments for the graph with id ``number``."""
         if number not in self._paths:
-            finder = IntervalFinder(max(map(autograd_graph.number_of, self.nodes), default=0))
-            self._paths[number] = [self._path(finder, self.nodes[at], path) for at, path in _places[number]]
+            intervals = intervals_of([autograd_graph.number_of(node) for node in self.nodes])
+            self._paths[number] = [
+                self._path(intervals[at], self.nodes[at], path) for at, path in _places[number]
+            ]
 
         def scope(call: int, again: bool) -> tags.Scope:
             slot = len(slots.emitters) + call
@@ -72,12 +74,14 @@ class CompiledPass:
         emitters = (*slots.emitters, *(emitter for _, emitter in self._emitters.values()))
         return slots._replace(emitters=emitters, call=tags.encode([(sharing.holding(given),)]))
 
-    def _path(self, finder: IntervalFinder, node: Any, inside: tags.Scopes) -> list[tuple[int, bool]]:
+    def _path(
+        self, interval: ForwardInterval | None, node: Any, inside: tags.Scopes
+    ) -> list[tuple[int, bool]]:
         """Return ``(call number, is recomputed by a checkpoint)`` for each range around a backward op.
 
         The eager ranges in which ``node`` was created come first, then the compiled ones of ``inside``.
         """
-        interval, frame = finder.find(autograd_graph.number_of(node)), autograd.saved_on(node) or Frame()
+        frame = autograd.saved_on(node) or Frame()
         found = (
             [(self._number(each.pieces or each, each.emitter), False) for each in interval.path()]
             if interval

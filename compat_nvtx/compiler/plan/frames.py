@@ -86,6 +86,9 @@ class Frame:
         """Return whether any range began before this frame's graph or stays open after it."""
         return bool(self._calls or self.left_open)
 
+    def crosses_a_break(self, instance: Any) -> bool:
+        return instance[1] in self._calls or any(each == instance for _, each, _ in self.left_open)
+
     def is_one_run(self) -> bool:
         return self.is_over and self.runs <= 1 and self.split is None
 

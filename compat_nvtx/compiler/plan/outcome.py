@@ -75,11 +75,8 @@ def warn_missing(reason: str) -> None:
 
 
 def cannot_follow(shape: str) -> None:
-    """Warn that a pattern in the user's code, described by ``shape``, loses or shortens some ranges.
-
-    A process warns only about the first such pattern.
-    """
-    warn_once("shape", f"some ranges will be missing or cut short, because {shape}")
+    """Warn that a pattern in the user's code, described by ``shape``, loses or shortens some ranges."""
+    warn_once(shape, f"some ranges will be missing or cut short, because {shape}")
 
 
 def warn_of_subgraph(subgraph: torch.nn.Module, caller: torch.fx.Graph) -> None:

@@ -54,7 +54,7 @@ def watch_passes(gm: Any, *_: object, **__: object) -> Hook:
         elif node.op.startswith("call_") and tags.KEY not in node.meta:
             _set(node, tags.merge(_tags_served_by(node, inputs, original_tags)) or None)
     if _patterns_applied() - patterns_before > _thread.patterns_seen:
-        _PATTERNS[0].fail("a pattern was applied unseen")
+        _PATTERNS[0].fail("it applied a pattern without passing our hook")
     return None
 
 

@@ -158,7 +158,7 @@ def share_regions(module: torch.fx.GraphModule) -> None:
         known = [each for each in insides if each is not None]
         if len(known) < len(insides):
             if forget_ranges_in(region):
-                warn_of_lost_feature("shared regions", "it has made a call of one unseen")
+                warn_of_lost_feature("shared regions", "it called one without passing our hook")
             return
         paths = [[with_arguments(node, each.get(node, Place(()))) for node in nodes] for each in known]
         given.update(zip(map(id, known), use_parameters([nodes], paths, REGION), strict=True))

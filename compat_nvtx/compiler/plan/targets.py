@@ -96,6 +96,7 @@ class Binder:
             self._plan.devices,
             self._plan.switches_streams,
             self._plan.records_gradients,
+            is_part=self._plan.is_part or bool(self._plan.shared),
         )
 
     def _outline(self, slots: Slots) -> tuple[Outline, list[tags.Scope | _Mixed]]:

@@ -121,44 +121,40 @@ class ForwardLogger(Listener):
         return super().follow(run) if is_recorded else None
 
 
-class IntervalFinder:
-    """Find the forward interval of each node in a backward pass that this thread starts.
+def intervals_of(numbers: list[int]) -> list[ForwardInterval | None]:
+    """Return the forward interval of each node in a backward pass that this thread starts, root first.
 
     Each thread numbers its nodes from 0, and a node does not record its thread. So a graph is assumed to
     belong to this thread, unless its root has a number that this thread has not reached, or a number occurs
     twice in it, as among the replicas of ``DataParallel``.
     """
+    nodes_left, own = Counter(numbers), _by_thread.get(current.thread)
+    has_own_root = not numbers or numbers[0] < next_number()
+    is_all_own = has_own_root and len(nodes_left) == len(numbers)
+    # Any graph can have the nodes that autograd's threads have made in an earlier pass.
+    others = [log for log in _logs.copy() if log is not own and (log.is_autograds or not is_all_own)]
 
-    def __init__(self, numbers: list[int]) -> None:
-        self._nodes_left = Counter(numbers)
-        is_own, own = not numbers or numbers[0] < next_number(), _by_thread.get(current.thread)
-        self._own = own if is_own else None
-        self._is_all_own = is_own and len(self._nodes_left) == len(numbers)
-        # Any graph can have the nodes that autograd's threads have made in an earlier pass.
-        others = (log for log in _logs.copy() if log is not own)
-        self._others = [log for log in others if log.is_autograds or not self._is_all_own]
-
-    def find(self, number: int) -> ForwardInterval | None:
-        """Return the interval of a node. Call this once for each node."""
-        own = self._own
-        if self._is_all_own and own is not None and number < own.forgotten:
+    def find(number: int) -> ForwardInterval | None:
+        if is_all_own and own is not None and number < own.forgotten:
             _warn(f"more than {MAX_INTERVALS // 2:,} ranges lie between them and their forward pass")
             return None
-        mine = own.find(number) if own else None
-        found = [each for log in self._others if (each := log.find(number)) and not each.is_freed]
-        if self._is_all_own and not found:
+        mine = own.find(number) if own and has_own_root else None
+        found = [each for log in others if (each := log.find(number)) and not each.is_freed]
+        if is_all_own and not found:
             return mine
         if mine and not mine.is_freed:
             found.append(mine)
         if not found:
             return None
         names = {tuple(interval.emitter.name for interval in each.path()) for each in found}
-        if len(names) > 1 or self._nodes_left[number] > len(found):
+        if len(names) > 1 or nodes_left[number] > len(found):
             _warn("several threads have made autograd nodes with the same numbers")
             return None
         # Each of the nodes with this number takes another of the newest intervals.
-        self._nodes_left[number] -= 1
-        return found[-1 - self._nodes_left[number]]
+        nodes_left[number] -= 1
+        return found[-1 - nodes_left[number]]
+
+    return [find(number) for number in numbers]
 
 
 def has_any() -> bool:

@@ -57,8 +57,7 @@ class Pass(Listener):
     def hook(self, start: autograd.PassStart) -> None:
         """Register the node hooks that open and close the backward ranges."""
         order = autograd_graph.execution_order(start.outputs, start.inputs, start.accumulates)
-        finder = forward_log.IntervalFinder([number for number, _ in order])
-        nodes, found = [node for _, node in order], [finder.find(number) for number, _ in order]
+        nodes, found = [node for _, node in order], forward_log.intervals_of([number for number, _ in order])
         paths: dict[ForwardInterval | None, _Intervals] = {
             each: each.path() if each else () for each in set(found)
         }

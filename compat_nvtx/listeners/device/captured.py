@@ -1,7 +1,6 @@
 """Record the ranges inside a CUDA graph during capture, because no Python code runs during replay."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -12,7 +11,7 @@ from ...internals.flags import is_symbolic
 from ...kinds import Title
 from ...settings import SETTINGS, TIME_GRAPHS
 from ...util.diagnostics import warn_once
-from ..open_ranges.calls import Call, calls_since, titles_of
+from ..open_ranges.calls import Call, SplitCall, calls_since, titles_of
 from ..open_ranges.registry import Listener, Priority
 from ..open_ranges.runs import Run
 from ..open_ranges.scripts import Piece
@@ -26,10 +25,19 @@ Titles = tuple[Title, ...]
 class Part(NamedTuple):
     """One eager range, or one run of compiled code, inside a captured graph."""
 
-    paths: Sequence[Titles]
-    """Each range's path starts at the outermost range inside the graph."""
+    numbers: Sequence[int]
+    """This gives each of its ranges' index in the graph's ``paths``."""
     pieces: Sequence[Piece]
     track: EventTrack | None
+
+
+class ReplayContext(NamedTuple):
+    """What the compiled code that replays a graph knows about this one replay."""
+
+    slots: list[str | None]
+    """These are the run-time names of its ranges."""
+    divided: dict[int, SplitCall]
+    """These are the calls that may continue outside the graph, by their index in its ``paths``."""
 
 
 class CapturedRanges:
@@ -43,6 +51,15 @@ class CapturedRanges:
         self.device = torch.cuda.current_device()
         """A replay runs on this device's current stream, whichever device is current at the time."""
         self.parts: list[Part] = []
+        self.paths: list[Titles] = []
+        """There is one path for each call of a range. It starts at the outermost range inside the graph."""
+        self.divided: dict[int, Hashable] = {}
+        """These calls may continue outside the graph.
+
+        Each index maps to an instance of the compiled frame.
+        """
+        self.is_backward = False
+        self._numbers: dict[tuple[SplitCall, Titles], int] = {}
         self.slots: list[str | None] = []
         """If compiled code captured the graph, these are the run-time range names of that call."""
         self.sample: list[float] | None = None
@@ -51,21 +68,24 @@ class CapturedRanges:
         self.latest: object = None
         """``replays`` keeps its record of the last replay here, while the events still hold its times."""
 
-    def paths(self) -> list[Titles]:
-        return [path for part in self.parts for path in part.paths]
+    def number_of(self, call: SplitCall, path: Titles) -> int:
+        """Return the index of a call in ``paths``. The pieces of a call that is interrupted share one."""
+        if (call, path) not in self._numbers:
+            self._numbers[call, path] = len(self.paths)
+            self.paths.append(path)
+        return self._numbers[call, path]
 
     def has_events(self) -> bool:
         return all(part.track and not part.track.has_failed for part in self.parts)
 
     def read(self) -> list[int]:
-        """Return each range's nanoseconds in the last replay, in the order of ``paths()``."""
-        found: list[int] = []
-        for paths, pieces, track in self.parts:
-            stamps, durations = track.stamps() if track else [], Counter[int]()
+        """Return each call's nanoseconds in the last replay, in the order of ``paths``."""
+        durations = [0] * len(self.paths)
+        for numbers, pieces, track in self.parts:
+            stamps = track.stamps() if track else []
             for number, start, end in pieces:
-                durations[number] += stamps[end] - stamps[start]
-            found += (durations[number] for number in range(len(paths)))
-        return found
+                durations[numbers[number]] += stamps[end] - stamps[start]
+        return durations
 
 
 class CaptureListener(Listener):
@@ -80,30 +100,46 @@ class CaptureListener(Listener):
         return bool(captures.in_progress)
 
     def open(self, call: Call) -> None:
-        if track := _note([(call.emitter.title,)], [Piece(0, 0, 1)]):
-            track.begin([torch.cuda.current_stream()])
-            self._tracks[call] = track
+        if (capture := _current_capture()) is None:
+            return
+        call.pieces = call.pieces or SplitCall(call.is_timed)
+        part = _add_part(capture, [call.pieces], [(call.emitter.title,)], [Piece(0, 0, 1)])
+        if part.track is not None:
+            part.track.begin([torch.cuda.current_stream()])
+            self._tracks[call] = part.track
 
     def close(self, call: Call) -> None:
         if track := self._tracks.pop(call, None):
             track.mark()
 
     def follow(self, run: Run) -> Iterator[None] | None:
-        script = run.script
-        track = _note(script.paths(), script.outline.pieces)
+        if (capture := _current_capture()) is None:
+            return None
+        script, frame, instances = run.script, run.frame, run.script.outline.instances
+        calls = [frame.pieces(each, run.backward_pass) if frame else SplitCall(False) for each in instances]
+        part = _add_part(capture, calls, script.paths(), script.outline.pieces)
+        capture.ranges.is_backward = run.backward_pass is not None
+        for number, instance in zip(part.numbers, instances, strict=True):
+            if frame is not None and (script.is_part or frame.crosses_a_break(instance)):
+                capture.ranges.divided[number] = instance
         devices = script.devices or [CURRENT_DEVICE] * (len(script.outline.moves) - 1)
-        return None if track is None else track.boundaries(devices, script.switches_streams)
+        return None if part.track is None else part.track.boundaries(devices, script.switches_streams)
 
 
-def _note(paths: Sequence[Titles], pieces: Sequence[Piece]) -> EventTrack | None:
-    """Add these ranges to the current capture, if any. Return their event track if they are to be timed."""
-    if is_symbolic() or (capture := captures.current_capture()) is None:
-        return None
+def _current_capture() -> captures.Capture | None:
+    return None if is_symbolic() else captures.current_capture()
+
+
+def _add_part(
+    capture: captures.Capture, calls: Sequence[SplitCall], paths: Sequence[Titles], pieces: Sequence[Piece]
+) -> Part:
+    """Add these calls to a capture. The part has a track of events if they are to be timed."""
     above = titles_of(calls_since(capture.order))
-    track = EventTrack(capturing=capture.stream) if _wants_events() else None
-    capture.ranges = capture.ranges or CapturedRanges()
-    capture.ranges.parts.append(Part([above + path for path in paths], pieces, track))
-    return track
+    graph = capture.ranges = capture.ranges or CapturedRanges()
+    numbers = [graph.number_of(call, above + path) for call, path in zip(calls, paths, strict=True)]
+    part = Part(numbers, pieces, EventTrack(capturing=capture.stream) if _wants_events() else None)
+    graph.parts.append(part)
+    return part
 
 
 def _wants_events() -> bool:

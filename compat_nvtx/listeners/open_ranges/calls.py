@@ -31,13 +31,15 @@ next_order = _orders.__next__
 class SplitCall:
     """The state shared by the pieces of an interrupted call, such as one that spans a graph break."""
 
-    __slots__ = ("_backward", "is_timed", "numbers")
+    __slots__ = ("_backward", "has_a_replay", "is_timed", "numbers")
 
     def __init__(self, is_timed: bool) -> None:
         self.is_timed = is_timed
         """This records whether timing was on when the call began, and applies to all of its pieces."""
         self.numbers: dict[object, int] = {}
         """This maps the totals of each path that the call has run in to its call number there."""
+        self.has_a_replay = False
+        """This becomes true when timing counts a piece that a CUDA graph has replayed."""
         self._backward: tuple[int, SplitCall] | None = None
 
     def in_pass(self, backward_pass: int, is_timed: bool) -> "SplitCall":

@@ -29,6 +29,9 @@ class RunsFrame(Protocol):
     def is_continued(self) -> bool:
         """Return whether some of its calls began before the frame or continue after it."""
 
+    def crosses_a_break(self, instance: Hashable) -> bool:
+        """Return whether this one call began before the frame or continues after it."""
+
     def is_one_run(self) -> bool:
         """Return whether the frame has finished after running just one generated function."""
 

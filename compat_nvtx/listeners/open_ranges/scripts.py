@@ -84,7 +84,15 @@ class Outline:
 class Script:
     """An ``Outline`` together with an emitter for each range. A ``Run`` executes it."""
 
-    __slots__ = ("devices", "emitters", "nvtx_calls", "outline", "records_gradients", "switches_streams")
+    __slots__ = (
+        "devices",
+        "emitters",
+        "is_part",
+        "nvtx_calls",
+        "outline",
+        "records_gradients",
+        "switches_streams",
+    )
 
     def __init__(
         self,
@@ -93,10 +101,13 @@ class Script:
         devices: Sequence[int],
         switches_streams: bool,
         records_gradients: bool,
+        is_part: bool,
     ) -> None:
         self.outline, self.emitters = outline, emitters
         self.devices, self.switches_streams = devices, switches_streams
         self.records_gradients = records_gradients
+        self.is_part = is_part
+        """This is true if other generated functions run the rest of the same graph."""
         self.nvtx_calls: list[Callable[[], object]] = []
         """This lists every push and pop in order. It is empty if no NVTX tool would receive them."""
         if any(emitter.events is not SILENT for emitter in emitters):

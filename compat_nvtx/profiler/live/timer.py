@@ -11,7 +11,7 @@ from ...compiler.dynamo import compile_time
 from ...internals import autograd
 from ...internals.flags import dispatch_modes, is_symbolic
 from ...labels import Label
-from ...listeners.device.captured import CapturedRanges
+from ...listeners.device.captured import CapturedRanges, ReplayContext
 from ...listeners.device.moved import devices_of
 from ...listeners.device.tracks import EventTrack
 from ...listeners.open_ranges.calls import Call, innermost
@@ -141,9 +141,9 @@ def _count_run(session: Session, run: Run, uncounted: list[Stamps]) -> None:
     session.add_run(stamps)
 
 
-def begin_replay(graph: CapturedRanges, slots: Callable[[], list[str | None]]) -> Callable[[], None] | None:
+def begin_replay(graph: CapturedRanges, context: Callable[[], ReplayContext]) -> Callable[[], None] | None:
     session = sessions.current
-    return session.replays.begin(graph, slots()) if session.clock.is_timing else None
+    return session.replays.begin(graph, context()) if session.clock.is_timing else None
 
 
 def range_cost() -> float:

@@ -5,7 +5,7 @@ import functools
 import threading
 from collections.abc import Callable, Iterator
 from time import perf_counter_ns
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -18,7 +18,7 @@ from ....internals.modules import has_parameters, is_training, unwrapped
 from ....internals.patches import Hook, around
 from ....internals.skip_dynamo import call_without_dynamo, never_compiled, without_dynamo
 from ....labels import Label
-from ....listeners.device.captured import CapturedRanges
+from ....listeners.device.captured import CapturedRanges, ReplayContext
 from ....listeners.open_ranges.calls import Call, SplitCall, current, innermost
 from ....listeners.open_ranges.registry import Listener, Priority, registry
 from ....listeners.open_ranges.runs import Run
@@ -33,6 +33,7 @@ from .methods import method_around
 from .model_names import name_of
 from .wrapping import in_range
 
+T = TypeVar("T")
 _LOADING, _BACKWARD = Label("data loading"), Label("backward")
 
 
@@ -115,18 +116,28 @@ def _note_optimizer(made: object, *_: object, **__: object) -> None:
     _tell_the_loop(Loop.expect, made)
 
 
-@never_compiled
-def _call_module(module: Any, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if _thread.is_in_a_model or _thread.is_in_a_loader:
-        return call(module, args, kwargs)
-    if (interrupted := _begin_model(module, args, kwargs)) is None:
-        return call(module, args, kwargs)
-    try:
-        _thread.is_in_a_model = True
-        return call(module, args, kwargs)
-    finally:
-        _thread.is_in_a_model = False
-        _end_model(interrupted)
+def model_watcher(
+    begin: Callable[[Any, tuple[Any, ...], dict[str, Any]], T | None], end: Callable[[T], None]
+) -> Callable[..., Any]:
+    """Return a watcher of module calls that calls ``begin`` and ``end`` around each outermost model.
+
+    ``begin`` returns None if the module is no model, and otherwise the argument for ``end``.
+    """
+
+    @never_compiled
+    def call_module(
+        module: Any, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        if _thread.is_in_a_model or _thread.is_in_a_loader or (begun := begin(module, args, kwargs)) is None:
+            return call(module, args, kwargs)
+        try:
+            _thread.is_in_a_model = True
+            return call(module, args, kwargs)
+        finally:
+            _thread.is_in_a_model = False
+            end(begun)
+
+    return call_module
 
 
 @without_dynamo
@@ -168,6 +179,9 @@ def _end_model(interrupted: list[Call]) -> None:
     sessions.current.clock.leave_hook(began)
 
 
+_call_module = model_watcher(_begin_model, _end_model)
+
+
 def _model_in(module: torch.nn.Module) -> tuple[torch.nn.Module, str] | None:
     """Return the model that a module is or wraps, and its name, or None if it has no name or parameters."""
     if module in _models and (name := name_of(module)) is not None:  # `profile` takes its names back
@@ -187,15 +201,15 @@ def _activity_of(model: torch.nn.Module, name: str) -> Activity | None:
 
 
 def _around_a_replay(
-    graph: CapturedRanges, slots: Callable[[], list[str | None]]
+    graph: CapturedRanges, context: Callable[[], ReplayContext]
 ) -> Callable[[], None] | None:
     """Time the script's own CUDA graph replay as a model call, or as a step if it contains the optimizer."""
     loop = sessions.current.loop
     if loop is None or _thread.is_in_a_model or innermost() is not None or not is_in_the_loop():
         return None
-    holds_a_step = any(path[-1].name == optimizers.NAME for path in graph.paths() if len(path) == 1)
+    holds_a_step = any(path[-1].name == optimizers.NAME for path in graph.paths if len(path) == 1)
     loop.begin_model(graph, None)
-    finish = timer.begin_replay(graph, slots)
+    finish = timer.begin_replay(graph, context)
 
     def end() -> None:
         if finish is not None:

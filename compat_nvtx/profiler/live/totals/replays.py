@@ -10,10 +10,10 @@ import torch
 
 from ....internals.cuda import has_started
 from ....kinds import REPLAY, Title
-from ....listeners.device.captured import CapturedRanges, Titles
+from ....listeners.device.captured import CapturedRanges, ReplayContext, Titles
 from ....listeners.device.captures import any_capture, reading
 from ....listeners.device.tracks import EventTrack, Streams, warn_of_failure
-from ....listeners.open_ranges.calls import current, open_calls
+from ....listeners.open_ranges.calls import SplitCall, current, open_calls
 from ..device_clock import DeviceClock
 from .sums import Totals
 from .timeline import Timeline
@@ -30,9 +30,7 @@ class _Place:
 
     def __init__(self, graph: CapturedRanges, parent: Totals, tree: TotalsTree, changing: set[str]) -> None:
         self.graph, self.parent = graph, parent
-        paths = [
-            tuple(_without(changing, title) for title in path) for path in _inside(parent, graph.paths())
-        ]
+        paths = [tuple(_without(changing, title) for title in path) for path in _inside(parent, graph.paths)]
         self.totals = {number: tree.descend(parent, path) for number, path in enumerate(paths) if path}
         """The keys are the ranges' indices in the graph."""
         self.waiting: list[_Replay] = []
@@ -61,12 +59,21 @@ def _without(changing: set[str], title: Title) -> Title:
 @dataclasses.dataclass(slots=True)
 class _Replay:
     place: _Place
+    divided: dict[int, SplitCall]
     track: EventTrack | None
     """This becomes None once the replay's time is known."""
     streams: Streams = frozenset()
     on_host: int = 0
     on_device: int = 0
     is_counted: bool = False
+
+
+def _is_first_replay_in(call: SplitCall | None) -> bool:
+    """Note that a piece of ``call`` was replayed, and return whether no other piece of it has been."""
+    if call is None:
+        return True
+    is_first, call.has_a_replay = not call.has_a_replay, True
+    return is_first
 
 
 class Replays:
@@ -82,8 +89,9 @@ class Replays:
         self._changing: set[str] = set()
         """These captured names were different in a later call. Backward graphs contain them too."""
 
-    def begin(self, graph: CapturedRanges, slots: list[str | None]) -> Callable[[], None]:
-        """Start timing a replay whose range names are ``slots``, and return a function that ends it."""
+    def begin(self, graph: CapturedRanges, context: ReplayContext) -> Callable[[], None]:
+        """Start timing a replay, and return a function that ends it."""
+        slots = context.slots
         if slots != graph.slots:
             self._changing.update(
                 old for old, new in zip(graph.slots, slots, strict=False) if old and old != new
@@ -100,9 +108,9 @@ class Replays:
             place = self._places[key] = _Place(graph, parent, self._tree, self._changing.copy())
         track = self._device.start(lambda: torch.cuda.current_stream(graph.device))
         start, thread_id = perf_counter_ns(), current.thread.id
+        replay = _Replay(place, context.divided, track)
         if track is None:
-            return lambda: self._count_on_host(place, start, thread_id)
-        replay = _Replay(place, track)
+            return lambda: self._count_on_host(replay, start, thread_id)
 
         def finish() -> None:
             end = perf_counter_ns()
@@ -120,15 +128,18 @@ class Replays:
 
         return finish
 
-    def _count_on_host(self, place: _Place, start: int, thread_id: int) -> None:
+    def _count_on_host(self, replay: _Replay, start: int, thread_id: int) -> None:
         end = perf_counter_ns()
         self._timeline.calls.append((REPLAY.name, start, end, thread_id, None))
-        self._tree.add(self._unsplit(place, 1), end - start)
+        self._tree.add(self._unsplit(replay.place, [replay]), end - start)
 
-    def _unsplit(self, place: _Place, replays: int) -> Totals:
+    def _unsplit(self, place: _Place, replays: list[_Replay]) -> Totals:
         """Note replays that cannot be split among their ranges, and return the totals for their time."""
-        for totals in place.totals.values():
-            self._tree.add_replayed(totals, replays, None)
+        for number, totals in place.totals.items():
+            calls = len(replays)
+            if number in place.graph.divided:
+                calls = sum(_is_first_replay_in(each.divided.get(number)) for each in replays)
+            self._tree.add_unsplit(totals, calls)
         self._tree.skip_first_call(unsplit := self._tree.child(place.parent, REPLAY))
         return unsplit
 
@@ -153,7 +164,8 @@ class Replays:
             graph.latest, graph.replays_since_sample, replay.is_counted = None, 0, True
             graph.samples += 1
             for number, totals in replay.place.totals.items():
-                self._tree.add(totals, durations[number], host=0, streams=replay.streams)
+                pieces = replay.divided.get(number)
+                self._tree.add(totals, durations[number], pieces=pieces, host=0, streams=replay.streams)
             self._count(replay.place)
 
     def _count(self, place: _Place) -> None:
@@ -168,11 +180,17 @@ class Replays:
                     wholes[each.streams] += each.on_device
                 for number, totals in place.totals.items():
                     part = place.graph.sample[number]
-                    self._tree.add_replayed(totals, len(replays), round(wholes.total() * part))
+                    if number in place.graph.divided:
+                        for each in replays:
+                            pieces = each.divided.get(number)
+                            self._tree.add(totals, round(each.on_device * part), pieces=pieces, host=0)
+                            totals.partly_estimated += _is_first_replay_in(pieces)
+                    else:
+                        self._tree.add_estimated(totals, len(replays), round(wholes.total() * part))
                     for streams, whole in wholes.items():
                         self._tree.add_on_streams(totals, streams, round(whole * part))
             elif replays:
-                unsplit = self._unsplit(place, len(replays))
+                unsplit = self._unsplit(place, replays)
                 for each in replays:
                     self._tree.add(unsplit, each.on_device, host=each.on_host, streams=each.streams)
 

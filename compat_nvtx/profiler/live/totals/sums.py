@@ -90,6 +90,8 @@ class Totals:
         """This is the device time, keyed by the streams that it was measured on."""
         self.estimated = self.unsplit = 0
         """These count calls in CUDA graph replays whose time is estimated or unknown, respectively."""
+        self.partly_estimated = 0
+        """This counts the calls in ``recent`` and the histogram that have a piece with an estimated time."""
         self._taken = self._steady = self._left_out_count = self._buckets = 0
         self._left_out: Counter[Reason] = Counter()
         self._histogram: Counter[int] = Counter()
@@ -120,10 +122,7 @@ class Totals:
         except IndexError:  # a signal's handler has reset the totals meanwhile
             pass
 
-    def add_replayed(self, calls: int, total: int | None) -> None:
-        if total is None:
-            self.unsplit += calls
-            return
+    def add_estimated(self, calls: int, total: int) -> None:
         self.estimated += calls
         self.on_device += calls
         self._steady += total
@@ -179,7 +178,7 @@ class Totals:
             quantiles=_quantiles(self._histogram.copy() + Counter(steady)),
             on_device=self.on_device,
             host=total + self.host_less_device,
-            estimated=self.estimated,
+            estimated=self.estimated + self.partly_estimated,
             unsplit=self.unsplit,
             began_late=self.began_late,
             eager_calls=min(self.calls_begun, taken + len(recent)),

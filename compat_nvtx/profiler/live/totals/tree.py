@@ -144,9 +144,13 @@ class TotalsTree:
         with self.lock:
             self._current(totals).by_streams[streams] += duration
 
-    def add_replayed(self, totals: Totals, calls: int, total: int | None) -> None:
+    def add_estimated(self, totals: Totals, calls: int, total: int) -> None:
         with self.lock:
-            self._current(totals).add_replayed(calls, total)
+            self._current(totals).add_estimated(calls, total)
+
+    def add_unsplit(self, totals: Totals, calls: int) -> None:
+        with self.lock:
+            self._current(totals).unsplit += calls
 
     def leave_out_the_latest(self, totals: Totals, reason: Reason) -> None:
         with self.lock:
