@@ -11,7 +11,9 @@ from .signals import ignoring
 BLANK = '"..."'
 _TAKES_A_PATTERN = ("einsum", "rearrange", "reduce", "repeat")
 _PATTERN = re.compile(r"""(["'])[a-z .,()]{1,40}->[a-z .,()]{0,40}\1""", re.IGNORECASE)
-_VARIABLE = re.compile(r"""\b[LG]\['(?P<name>\w+)'\]|tensor '(?:[LG]\[')?(?P<tensor>[\w.]+)(?:'\])?'""")
+_VARIABLE = re.compile(
+    r"""\b[LG]\['(?P<name>\w+)'\]|tensor '(?:[LG]\[')?(?P<tensor>[\w.]+(?:\[[0-9]+\])*)(?:'\])?'"""
+)
 _NO_QUOTE = re.compile(r"`|(?<=\w\w)'(?=(t|s|re|ve|ll) )|[?!$](?= |$)")
 _FOLDERS = re.compile(r"(?<![\w)\]])([A-Za-z]:)?[/\\](?=\S)[^'\"`]*[/\\](?=\w)")
 _KEPT = ("NAME", "NUMBER", "OP")

@@ -265,6 +265,7 @@ SCENARIOS = {
     "PythonKeyTracer": exported(strict=False),
     ":NNModuleVariable": exported(strict=True),
     "torch._dynamo.callback": recompiles,
+    "convert_frame:_compile": recompiles,
     "CUDAGraph": captures_a_graph,
     "GraphModule.recompile": calls_exported,
     "serde": saves_and_loads,

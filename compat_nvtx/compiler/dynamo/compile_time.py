@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 from ...internals.fallbacks import warning_on_failure
@@ -28,13 +28,13 @@ _began: dict[int, list[int]] = {}
 """Maps each thread to the start times of its compilations, which can nest, as for a backward pass."""
 
 
-def _start(*_: object, **__: object) -> None:
+def _start() -> None:
     _began.setdefault(threading.get_ident(), []).append(time.perf_counter_ns())
     for watcher in watchers:
         watcher(True)
 
 
-def _end(*_: object, is_new_code: bool = True, **__: object) -> None:
+def _end(*, is_new_code: bool) -> None:
     nested = _began.get(threading.get_ident(), [])
     if len(nested) > 1:
         nested.pop()
@@ -51,6 +51,14 @@ def is_compiling(thread: int) -> bool:
     return thread in _began
 
 
+def _timing(*, is_new_code: bool) -> Generator[None, Any, None]:
+    _start()
+    try:
+        yield
+    finally:
+        _end(is_new_code=is_new_code)
+
+
 @contextlib.contextmanager
 def _timed(callbacks: Any, is_new_code: bool) -> Iterator[Any]:
     _start()
@@ -60,6 +68,18 @@ def _timed(callbacks: Any, is_new_code: bool) -> Iterator[Any]:
     finally:
         with warning_on_failure(_STAGE, _LOSS):
             _end(is_new_code=is_new_code)
+
+
+@around(
+    "torch._dynamo.convert_frame:_compile",
+    purpose=_PURPOSE,
+    cause="Dynamo's callbacks miss its search for the failed guard, and an attempt at the recompile limit",
+    stage=_STAGE,
+    loss=_LOSS,
+)
+def _around_attempt(*_: object, **__: object) -> Hook:
+    yield from _timing(is_new_code=True)
+    return None
 
 
 @around(
@@ -86,11 +106,7 @@ def _around_backward_compilation(*_: object, **__: object) -> Hook:
 
 
 def _around_tuning(*_: object, **__: object) -> Hook:
-    _start()
-    try:
-        yield
-    finally:
-        _end(is_new_code=False)
+    yield from _timing(is_new_code=False)
     return None
 
 
@@ -110,17 +126,8 @@ _TUNING = [
 def require_timed_compilation() -> None:
     """Warn if the compilation that has reached its backend is not timed. An export may have no callbacks."""
     if is_called_by("torch._dynamo.convert_frame", "_compile"):
+        _around_attempt.require_a_call()
         _around_compilation.require_a_call()
 
 
-PATCHES = (
-    _around_compilation,
-    _around_backward_compilation,
-    *_TUNING,
-    *(
-        around(f"{_HANDLER}.{name}", purpose=_PURPOSE, cause=_CAUSE, until=(2, 6), stage=_STAGE, loss=_LOSS)(
-            hook
-        )
-        for name, hook in (("run_start_callbacks", _start), ("run_end_callbacks", _end))
-    ),
-)
+PATCHES = (_around_attempt, _around_compilation, _around_backward_compilation, *_TUNING)

@@ -30,19 +30,23 @@ class Accounts:
         return tuple(self._step(step, shown) for step in self._logged if not step.awaited)
 
     def _step(self, step: LoggedStep, shown: Mapping[RangePath, RangePath]) -> Step:
-        parts, ranges, inputs = step.parts_without(self.apart), Counter[RangePath](), {}
+        parts, ranges, inputs, calls = step.parts_without(self.apart), Counter[RangePath](), {}, {}
         for part in parts:
             inputs.update(part.inputs)
+            calls.update(part.calls)
             for path, time in part.ranges.copy().items():
                 ranges[(own := shown.get(path, path))] += time
                 if own[:-1] != shown.get(path[:-1], path[:-1]):  # it lies under a row for the whole model
                     ranges[own[:-1]] += time
+        models = sorted(inputs)
+        of_each_size = tuple(calls.get(model, 1) for model in models for _ in inputs[model])
         return Step(
             number=step.number,
             ms=round(max(sum(part.time for part in parts), 0) / 1e6, 6),
             is_steady=step.is_steady,
             ranges=tuple(RangeTime(path, round(time / 1e6, 6)) for path, time in ranges.items()),
-            inputs=tuple(size for model in sorted(inputs) for size in inputs[model]),
+            inputs=tuple(size for model in models for size in inputs[model]),
+            calls=of_each_size if max(of_each_size, default=1) > 1 else (),
         )
 
     def _without_those_apart(self, times: Counter[object]) -> int:
@@ -71,11 +75,16 @@ class Accounts:
             steady_ms=total if mean is None else mean * sums.count,
         )
 
-    def outside_in_the_warm_up(self) -> float:
-        """Return the milliseconds that step 0 spent outside all ranges."""
-        parts = [part for step in self._logged[:1] if step.number == 0 for part in step.parts_without(())]
+    def outside_in_the_warm_up(self) -> float | None:
+        """Return the milliseconds that step 0 spent outside all ranges, without compiling, if it
+        was timed.
+        """
+        if not self._logged or (step := self._logged[0]).number != 0:
+            return None
+        parts = step.parts_without(())
         in_ranges = sum(time for part in parts for path, time in part.ranges.copy().items() if len(path) == 1)
-        return max(sum(part.time for part in parts) - in_ranges, 0) / 1e6
+        compiling = min(step.compiling_outside, step.compiling)
+        return max(sum(part.time for part in parts) - in_ranges - compiling, 0) / 1e6
 
     def overhead(self, paths: Sequence[Summary]) -> Overhead:
         evaluations = self._session.shapes.patterns_of(self.apart)

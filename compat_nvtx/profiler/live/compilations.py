@@ -1,6 +1,8 @@
 """Record recompilations, late compilations, graph breaks and fallbacks, using the audit's watchers."""
 
 import time
+import traceback
+from types import CodeType
 
 from ...compiler.observe.attempts import Attempt, AttemptWatcher, Site
 from ...compiler.observe.messages import short_guard, short_reason
@@ -22,7 +24,7 @@ def watch() -> None:
 
 def _note(attempt: Attempt) -> None:
     session, seconds = sessions.current, time.perf_counter() - attempt.began
-    step, function = session.clock.step, Site(attempt.code.co_filename, attempt.code.co_firstlineno)
+    step, function = session.clock.step, _site_of(attempt.code)
     if attempt.failed_guard is not None:
         guard = blanked_message(short_guard(attempt.failed_guard))
         session.add_compiler_event(CompilerEvent("compilation", step, _source_at(function), guard, seconds))
@@ -38,6 +40,15 @@ def _note(attempt: Attempt) -> None:
                 "fallback" if attempt.fell_back else "graph break", step, _source_at(site), cause, 0
             )
             session.add_compiler_event(event)
+
+
+def _site_of(code: CodeType) -> Site:
+    """Return where the compiled function starts or, for one of torch's own, the line that has called it."""
+    own = Site(code.co_filename, code.co_firstlineno)
+    if not is_framework_file(own.filename):
+        return own
+    callers = (Site(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None))
+    return next((each for each in callers if not is_framework_file(each.filename)), own)
 
 
 def _source_at(site: Site) -> Source:

@@ -60,6 +60,7 @@ def by_exception(session: Session, error: BaseException) -> Ending:
         source=_source_in(_places(traceback.walk_tb(error.__traceback__))[::-1]),
         is_out_of_memory=is_out_of_memory,
         held=held,
+        is_after_the_optimizer=_is_after_the_optimizer(session),
     )
 
 
@@ -81,7 +82,18 @@ def of_this_moment(session: Session) -> Ending:
         frame = sys._current_frames().get(threading.main_thread().ident or 0)
         frames = [] if frame is None else _places(traceback.walk_stack(frame))
         del frame
-    return Ending("running", "", session.step_if_marked, _open_ranges(), _source_in(frames))
+    return Ending(
+        "running",
+        "",
+        session.step_if_marked,
+        _open_ranges(),
+        _source_in(frames),
+        is_after_the_optimizer=_is_after_the_optimizer(session),
+    )
+
+
+def _is_after_the_optimizer(session: Session) -> bool:
+    return session.loop is not None and session.loop.is_after_the_optimizer
 
 
 def with_shown_paths(ending: Ending, shown: Mapping[RangePath, RangePath]) -> tuple[OpenRange, ...]:

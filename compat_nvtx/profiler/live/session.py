@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ...internals.skip_dynamo import never_compiled
 from ...listeners.device.tracks import EventTrack
+from ...listeners.open_ranges.calls import open_calls
 from ...listeners.open_ranges.registry import registry
 from ...settings import SETTINGS
 from ..launcher.processes import start_time
@@ -121,6 +122,8 @@ class Session:
     def add_compilation(self, duration: int, *, is_new_code: bool) -> None:
         if not self.clock.is_timing:
             return
+        if not any(open_calls()):
+            self.clock.open_step.compiling_outside += duration
         self.stamps.count()
         top_calls = [
             max(top.calls_begun, top.next_number()) for top in list(self.tree.root.children.values())

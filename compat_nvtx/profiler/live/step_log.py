@@ -23,7 +23,7 @@ class Activity(NamedTuple):
 class StepPart:
     """The times and input sizes of one activity in one step. Times are in nanoseconds."""
 
-    __slots__ = ("host", "inputs", "merged_into", "ranges", "time")
+    __slots__ = ("calls", "host", "inputs", "merged_into", "ranges", "time")
 
     def __init__(self) -> None:
         self.host = 0
@@ -31,6 +31,8 @@ class StepPart:
         """This is the device time if a device is timed, and otherwise the host time."""
         self.ranges: dict[RangePath, int] = {}
         self.inputs: dict[str, tuple[int, ...]] = {}
+        self.calls: dict[str, int] = {}
+        """This counts each model's calls whose sizes are summed in ``inputs``."""
         self.merged_into: StepPart | None = None
         """Device times arrive late, so after a merge they are forwarded to this part."""
 
@@ -40,8 +42,10 @@ class StepPart:
 
     def add_inputs(self, model: str, sizes: tuple[int, ...]) -> None:
         if (so_far := self.inputs.get(model)) is not None and len(so_far) == len(sizes):
-            sizes = tuple(map(operator.add, so_far, sizes))
-        self.inputs[model] = sizes
+            self.inputs[model] = tuple(map(operator.add, so_far, sizes))
+            self.calls[model] += 1
+        else:
+            self.inputs[model], self.calls[model] = sizes, 1
 
     def merge_into(self, other: "StepPart") -> None:
         self.merged_into = other
@@ -60,6 +64,8 @@ class LoggedStep:
     awaited = 0
     """This counts the laps whose device time has not arrived yet."""
     compiling = overhead = 0
+    compiling_outside = 0
+    """This is the part of ``compiling`` during which no range was open."""
     level: int | None = None
     """This is the memory in use at the start of the step, in bytes."""
     highest = 0

@@ -31,6 +31,8 @@ class Ending:
     is_out_of_memory: bool = False
     held: tuple[Part, ...] = ()
     """This breaks down tensor memory if the process ran out of memory."""
+    is_after_the_optimizer: bool = False
+    """If so, the line may be among the last of ``step`` or the first of the next step."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -40,7 +40,8 @@ def with_steady_times(rows: Sequence[Row], first_calls: Mapping[RangePath, First
             steady[row.path] = min(own + _within(steady, inside), busy[row.path])
             continue
         mean = max(row.total_ms - row.first_ms - slowed_by[row.path], 0.0) / row.steady_count
-        steady[row.path] = mean * row.count
+        # A first call that was quicker than the mean, such as the saving of a smaller file, counts as it was.
+        steady[row.path] = min(mean * row.count, busy[row.path])
         first = first_calls.get(row.path, FirstCalls())
         excess = 0.0
         if first.began_late and not row.compile_ms:

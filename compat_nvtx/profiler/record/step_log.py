@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Collection
@@ -31,6 +32,16 @@ class Step:
     """These are the step's outermost ranges."""
     inputs: tuple[int, ...] = ()
     """These are the dimensions of all tensors that its models were given, each summed over the calls."""
+    calls: tuple[int, ...] = ()
+    """For each of ``inputs``, this is the number of those calls.
+
+    It is empty if each model was called once.
+    """
+
+    def mean_inputs(self) -> tuple[float, ...]:
+        """Return the dimensions in the mean call of each model."""
+        calls = self.calls or itertools.repeat(1)
+        return tuple(size / max(count, 1) for size, count in zip(self.inputs, calls, strict=False))
 
     def ms_in(self, paths: Collection[RangePath]) -> float:
         return sum(self._ms_by_path.get(path, 0) for path in paths)

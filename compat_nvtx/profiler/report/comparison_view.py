@@ -38,7 +38,7 @@ class ComparisonView:
     def section(self, top: int) -> Section:
         whole = self._comparison.whole
         columns = _COLUMNS if self._counts is None else (*_COLUMNS, _WHY)
-        left_out = "rows with smaller changes are left out."
+        left_out = "Rows with smaller changes left out: {count:,}."
         tree = Tree("changes", "What changed", columns, [self._node(whole)], left_out=left_out, levels_kept=2)
         ranked = sorted(
             (each for each in self._nodes if each is not whole), key=lambda each: -abs(each.own_rise)

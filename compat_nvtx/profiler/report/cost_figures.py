@@ -134,4 +134,4 @@ class CostFigures:
 def _of_unknown(what: str, column: str, kernels: Sequence[Kernel]) -> Iterator[Note]:
     if names := list(dict.fromkeys(kernel.name for kernel in kernels)):
         some = some_of([kernel_name(name, 32) for name in names], 2)
-        yield Note(column, f">= and ? mean that {what} are missing: those of {some} are not known.")
+        yield Note(column, f"The {what} of {some} are not known, so their ranges show >= or ?.")

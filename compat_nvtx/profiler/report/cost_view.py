@@ -57,7 +57,10 @@ class CostView:
                 "  host  ",
                 "Where bound says host, the time goes to Python, launches or I/O.",
             )
-        yield Note("peak memory", "FLOPs are of one call, and peak memory is the most that one call adds.")
+        yield Note(
+            "peak memory",
+            "FLOPs are of one call, and peak memory is the most that a call adds after the warm-up.",
+        )
         yield from self._figures.notes()
         by_source = defaultdict(list)
         for peak in self._costs.peaks:

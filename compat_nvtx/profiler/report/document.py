@@ -68,8 +68,8 @@ class Tree:
     columns: Sequence[Column]
     nodes: Sequence[Node]
     hint: str = ""
-    left_out: str = "smaller rows are left out; `compat-nvtx report --unfold` and `--html` have them."
-    """This text follows the count of rows that did not fit."""
+    left_out: str = "Smaller rows left out: {count:,}. `compat-nvtx report --unfold` and `--html` have them."
+    """This says how many rows did not fit."""
     levels_kept: int = 1
     """The rows of that many levels are shown before any deeper one."""
     unfolded: Sequence[Node] = ()

@@ -170,6 +170,8 @@ class RankReport:
             if lead is not None:
                 where = shortened(folding.short_path(lead.path), 64)
                 text += f": it takes {in_words(lead.lead_ms)} longer than the others in {where}"
+                if (steps := min(record.step_count for record in self._records.values())) > 1:
+                    text += f", over {steps:,} steps"
                 outside = folding.group_of[lead.path].merged.kind == "outside"
                 hot = next(
                     (

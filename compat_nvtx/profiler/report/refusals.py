@@ -48,10 +48,10 @@ def refusals_of_counts(before: Record, after: Record, only: Collection[RangePath
 def _of_other_inputs(before: Record, after: Record) -> Iterator[str]:
     """Yield a reason if the profiled inputs differ, as shuffled batches do. Counts need equal inputs."""
 
-    def inputs(record: Record) -> dict[str, tuple[int, ...]]:
+    def inputs(record: Record) -> dict[str, tuple[float, ...]]:
         profiled = {each.number for each in (record.costs or Costs()).profiled}
         of_steps = {
-            f"step {step.number:,}": step.inputs for step in record.step_log if step.number in profiled
+            f"step {step.number:,}": step.mean_inputs() for step in record.step_log if step.number in profiled
         }
         return of_steps | {"/".join(row.path): row.measured.inputs for row in record.rows if row.measured}
 
@@ -59,10 +59,14 @@ def _of_other_inputs(before: Record, after: Record) -> Iterator[str]:
     for name, sizes in inputs(before).items():
         if sizes and (other := second.get(name)) and other != sizes:
             yield (
-                f"The profiled inputs differ: {shortened(name)} had the sizes {list(sizes[:8])} in A, and"
-                f" {list(other[:8])} in B. Give both runs the same batches, in the same order."
+                f"The profiled inputs differ: {shortened(name)} had the sizes {_as_text(sizes)} in A, and"
+                f" {_as_text(other)} in B. Give both runs the same batches, in the same order."
             )
             return
+
+
+def _as_text(sizes: tuple[float, ...]) -> str:
+    return f"[{', '.join(f'{size:.10g}' for size in sizes[:8])}]"
 
 
 def _failure(record: Record) -> str | None:

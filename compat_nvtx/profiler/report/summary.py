@@ -27,7 +27,8 @@ def of_ending(
         if status:
             yield Statement(f"{who} ended with exit status {status}.", is_bad=True)
         return
-    where = "" if ending.step is None else f" in step {ending.step:,}"
+    when = "after the optimizer of" if ending.is_after_the_optimizer else "in"
+    where = "" if ending.step is None else f" {when} step {ending.step:,}"
     if ending.open:
         innermost = ending.open[-1]
         where += f", in {shortened(name_at(innermost.path), _NAME_WIDTH)}"
@@ -156,9 +157,13 @@ def _of_work(record: Record, costs: Costs) -> Iterator[str]:
         reason = "Steps differ in their inputs or work"
         if totals[0] == totals[-1] and not record.has_inputs():
             reason = "Steps may differ (no model's inputs were seen)"
-        yield f"{reason}; FLOPs in the {len(totals)} profiled: {mark}{spread}."
+        yield f"{reason}; FLOPs in a profiled step: {mark}{spread}."
     if work.mfu is not None and (work.is_whole or work.mfu >= 0.001):
-        steps = "" if work.share_of_steps == 1 else f" in the {work.share_of_steps:.0%} of steps like them"
+        steps = (
+            ""
+            if work.share_of_steps == 1
+            else f", for the {work.share_of_steps:.0%} of steps that are like a profiled one"
+        )
         yield f"MFU: {mark}{work.mfu:.1%} of peak FLOP/s{steps}."
 
 

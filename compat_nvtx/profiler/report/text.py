@@ -89,7 +89,7 @@ def _tree(tree: Tree, depth: int | None, room: _Room | None) -> Iterator[str]:
         text = _aligned(tree, shown, columns, is_trimmed)
     yield text
     if len(shown) < len(rows):
-        yield f"{len(rows) - len(shown):,} {tree.left_out}"
+        yield tree.left_out.format(count=len(rows) - len(shown))
 
 
 def _largest(rows: list[tuple[int, Node]], levels_kept: int, room: int) -> list[tuple[int, Node]]:

@@ -41,7 +41,7 @@ def kernel_name(name: str, width: int = _NAME_WIDTH) -> str:
 def of_split(timeline: DeviceTimeline, *, has_steps: bool, is_named: bool = False) -> Statement:
     whole = timeline.step_ms or 1
     parts = ", ".join(f"{name} {time / whole:.0%}" for name, time in timeline.split().items())
-    subject = "A step takes" if has_steps else "The trace, which marks no steps, takes"
+    subject = "A step takes" if has_steps else "The trace marks no steps, so it counts as one, which takes"
     return Statement(
         f"{subject} {in_words(timeline.step_ms)} on {timeline.device if is_named else 'the GPU'}: {parts}."
     )

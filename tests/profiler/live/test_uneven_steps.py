@@ -169,3 +169,43 @@ def test_a_rank_that_waits_in_the_broadcast_of_buffers_is_not_blamed(tmp_path):
     assert set(
         re.findall(r"Rank (\d) is the slowest", report) + re.findall(r"waits for rank (\d)", report)
     ) == {"0"}
+
+
+@inner_ranges
+def test_compilations_outside_all_ranges_are_left_out_once_and_have_the_callers_line(run):
+    program = PROGRAMS / "recompiles_outside_ranges.py"
+    record, _ = run(program)
+    assert row_of(record, "(outside ranges)").mean_ms == pytest.approx(20, abs=0.1)
+    # The attempt at the recompile limit is a compilation too, so its step is no steady one.
+    assert record.compilations.later_count == 4
+    assert [step.number for step in record.step_log if not step.is_steady] == [0, 1, 2, 3, 4]
+    events = [each for each in record.compiler_events if each.kind == "compilation"]
+    assert all(each.source.text.startswith("model(torch.ones") for each in events) and len(events) == 4
+
+
+def test_a_quick_first_call_does_not_raise_a_share(run):
+    record, _ = run(PROGRAMS / "saves_twice.py")
+    assert row_of(record, "torch.save").share == pytest.approx(1 / 3, abs=0.01)
+
+
+def test_the_gate_on_counts_fails_a_model_that_is_called_twice_as_often(run, tmp_path):
+    for name, calls in (("a.json", 2), ("b.json", 4)):
+        run(PROGRAMS / "repeats_a_batch.py", *COSTS, arguments=[calls])
+        (tmp_path / "t.json").rename(tmp_path / name)
+    done = processes.command(
+        "compare", "a.json", "b.json", "--costs", "--fail-above=1", cwd=tmp_path, status=1
+    )
+    assert re.search("FLOPs .* rose by 100%", done.stdout)
+
+
+@pytest.mark.parametrize(
+    ("when", "words"),
+    [("before the model", "after the optimizer of step 1"), ("after the model", "in step 2")],
+)
+def test_a_death_between_two_steps_is_in_neither(run, when, words):
+    _, printed = run(PROGRAMS / "fails_in_step_two.py", arguments=[when], status=1)
+    assert f"died of AssertionError {words}." in printed
+
+
+def test_making_the_optimizer_is_start_up(run):
+    assert run(PROGRAMS / "makes_its_optimizer_slowly.py")[0].wall_time.steps_ms == pytest.approx(50, abs=2)

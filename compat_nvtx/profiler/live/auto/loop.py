@@ -51,6 +51,11 @@ class Loop:
         return self._is_over or self.goes_by_models or not (self._clock.step or self._is_marked_by_hand)
 
     @property
+    def is_after_the_optimizer(self) -> bool:
+        """Return whether the step's optimizers have run, and the next step has shown no work yet."""
+        return self._is_over and self._has_stepped and not self._is_marked_by_hand
+
+    @property
     def finished_steps(self) -> int:
         return self._clock.steps_timed + (1 if self._is_over and self._clock.is_timing else 0)
 

@@ -7,10 +7,11 @@ from ....kinds import OUTSIDE
 from ...record.rows import Row, top_rows, with_shares
 
 
-def with_outside(rows: Sequence[Row], steps: Row, in_the_warm_up: float) -> tuple[Row, ...]:
+def with_outside(rows: Sequence[Row], steps: Row, in_the_warm_up: float | None) -> tuple[Row, ...]:
     """Return the rows with ``(outside ranges)`` appended.
 
-    ``in_the_warm_up`` is that row's time in the first step, which its mean and its share leave out.
+    ``in_the_warm_up`` is that row's time in the first step, which its mean and its share leave out. It is
+    None if that step was not timed.
     """
     # A collection is too rare to take the mean of the others in place of the first step's.
     rows = [
@@ -22,8 +23,8 @@ def with_outside(rows: Sequence[Row], steps: Row, in_the_warm_up: float) -> tupl
     in_the_steps = [row for row in tops if row.kind != "garbage" or steps.clock == "cpu"]
     total = max(steps.total_ms - sum(row.total_ms * row.part_in_parent for row in in_the_steps), 0.0)
     compiling = min(max(steps.compile_ms - sum(row.compile_ms for row in in_the_steps), 0.0), total)
-    first_count = 1 if in_the_warm_up and steps.count > 1 else 0
-    first_ms = min(compiling + in_the_warm_up * first_count, total)
+    first_count = 1 if in_the_warm_up is not None and steps.count > 1 else 0
+    first_ms = min(compiling + (in_the_warm_up or 0) * first_count, total)
     mean = (total - first_ms) / (steps.count - first_count)
     name = OUTSIDE.name
     while any(row.path == (name,) for row in tops):

@@ -112,8 +112,10 @@ def _other_work(label: Label) -> Callable[..., Hook]:
     return hook
 
 
-def _note_optimizer(made: object, *_: object, **__: object) -> None:
+def _note_optimizer(made: object, *_: object, **__: object) -> Hook:
+    yield  # the first optimizer imports Dynamo, which takes seconds and is no part of a step
     _tell_the_loop(Loop.expect, made)
+    return None
 
 
 def model_watcher(

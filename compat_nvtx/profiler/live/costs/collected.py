@@ -81,6 +81,18 @@ class _Recorded:
         return self.profile.steps if self.profile and self.profile.has_whole_steps() else []
 
 
+class _WholeSteps(NamedTuple):
+    """A recording with its ``steps``, which are read once: the job may run on while a snapshot is taken."""
+
+    recorded: _Recorded
+    steps: list[LoggedStep]
+
+    def quality(self) -> tuple[bool, bool]:
+        sees_all_kernels = all(entry.sees_all_kernels for entry in self.recorded.entries.values())
+        first = self.steps[0]
+        return sees_all_kernels, first.number > 0 and not (self.recorded.has_compiled or first.is_disturbed)
+
+
 class _Entry(NamedTuple):
     """The costs of the mean call of one path in one recording."""
 
@@ -227,7 +239,7 @@ class Collected:
                 self._flops_of(own, entry.calls),
                 bool(evaluations.intersection(own)),
             )
-            in_the_step = step.entries.get(own) if step and not is_evaluation else None
+            in_the_step = step.recorded.entries.get(own) if step and not is_evaluation else None
             is_a_sample = len(flops) > 1 or row.path in samples or (not own and bool(varying - evaluations))
             is_a_sample |= may_any_call_differ and row.count > entry.calls
             used[row.path] = entry.with_measured(
@@ -272,21 +284,17 @@ class Collected:
             flops for flops, profile in seen.items() if not any(step.is_disturbed for step in profile.steps)
         ]
 
-    def _profiles_of_steps(self, apart: Collection[Activity]) -> list[_Recorded]:
+    def _profiles_of_steps(self, apart: Collection[Activity]) -> list[_WholeSteps]:
         """Return the recordings of whole steps in steady state, best first.
 
         Warm-up steps are used instead if there are no others, or if CUDA graphs hide the others' kernels.
         """
-
-        def quality(recorded: _Recorded) -> tuple[bool, bool]:
-            sees_all = all(entry.sees_all_kernels for entry in recorded.entries.values())
-            return sees_all, not (recorded.has_compiled or recorded.steps[0].is_disturbed) and recorded.steps[
-                0
-            ].number > 0
-
-        whole = [each for each in self._of_steps if not all(step.has_only(apart) for step in each.steps)]
-        best = max(map(quality, whole), default=None)
-        return sorted((each for each in whole if quality(each) == best), key=lambda each: -each.order)
+        found = (_WholeSteps(each, each.steps) for each in self._of_steps)
+        whole = [each for each in found if not all(step.has_only(apart) for step in each.steps)]
+        best = max((each.quality() for each in whole), default=None)
+        return sorted(
+            (each for each in whole if each.quality() == best), key=lambda each: -each.recorded.order
+        )
 
     def _memory(
         self,
@@ -310,18 +318,19 @@ class Collected:
         return fullest.memory if fullest and self._peak_of(fullest) >= 0 else None
 
 
-def _profiled_step(recorded: _Recorded, rows: Sequence[Row], evaluations: set[str]) -> ProfiledStep:
+def _profiled_step(whole: _WholeSteps, rows: Sequence[Row], evaluations: set[str]) -> ProfiledStep:
+    recorded, steps = whole
     recomputing = {row.path for row in rows if row.phase == "recompute"}
     kernels = (
-        (kernel, entry.calls / len(recorded.steps), not recomputing.isdisjoint(with_those_around(path)))
+        (kernel, entry.calls / len(steps), not recomputing.isdisjoint(with_those_around(path)))
         for path, entry in recorded.entries.items()
         if evaluations.isdisjoint(path)
         for kernel in entry.average.kernels
     )
-    step = profiled_step(recorded.steps[0].number, kernels)
+    step = profiled_step(steps[0].number, kernels)
     if recorded.busy_ms is None or not all(map(evaluations.isdisjoint, recorded.entries)):
         return step
-    return dataclasses.replace(step, busy_ms=recorded.busy_ms / len(recorded.steps))
+    return dataclasses.replace(step, busy_ms=recorded.busy_ms / len(steps))
 
 
 def _sampled_paths(rows: Sequence[Row], varying: Collection[str]) -> set[RangePath]:

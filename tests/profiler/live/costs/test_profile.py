@@ -12,6 +12,7 @@ from compat_nvtx import NVTXRangeDecorator as R
 from compat_nvtx import annotate_modules, timing
 from compat_nvtx.compiler.plan import module_ranges
 from compat_nvtx.profiler.live.auto.every_model import annotate_every_model
+from compat_nvtx.profiler.live.step_log import Profile
 from support import processes
 from support.counted import take_counts
 from support.program_files import copy_program, programs_beside
@@ -186,3 +187,15 @@ def test_inside_a_job_it_changes_neither_the_jobs_steps_nor_its_rows(tmp_path):
 def test_with_ranges_off_the_modules_have_rows(how):
     shown = processes.run(PROGRAMS / "profiles_with_ranges_off.py", how, on=False).stdout
     assert "set ENABLE_NVTX_DECORATOR=1" in shown.splitlines()[-1]
+
+
+def test_a_step_that_stops_being_whole_during_a_snapshot_loses_no_costs(monkeypatch):
+    """The thread that saves a job's record runs beside the job, whose step may go on after a recording."""
+    model = R("model")(network())
+    timing.step()
+    with timing.costs():
+        model(X)
+    for readings in range(12):
+        answers = itertools.chain([True] * readings, itertools.repeat(False))
+        monkeypatch.setattr(Profile, "has_whole_steps", lambda _, answers=answers: next(answers))
+        assert [row.flops for row in timing.report()] == [128]

@@ -75,7 +75,7 @@ def test_steps_are_samples_if_inputs_vary_or_are_unseen_though_the_profiled_ones
     rows, table = run("hides_its_sizes", *PEAKS, arguments=[kind, "varying"])
     work = storing.load(tmp_path / "t.json").costs.step
     assert (work.flops, work.mfu, work.is_estimate) == (None, None, True)
-    assert reason in table and "FLOPs in the 1 profiled: 1.02 k" in table
+    assert reason in table and "FLOPs in a profiled step: 1.02 k" in table
     assert rows["forward"].measured.is_estimate and not rows["once"].measured.is_estimate
 
 
