@@ -7,6 +7,7 @@ import sys
 import pytest
 import torch
 from torch._dynamo import graph_break
+from torch.utils.checkpoint import checkpoint
 
 import compat_nvtx
 from compat_nvtx import NVTXRangeDecorator as R
@@ -366,23 +367,31 @@ def test_timing_calls_in_compiled_code():
 
 @needs("torch>=2.13", "earlier releases do not compile a tensor's hook in this way")
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
-def test_a_range_in_a_compiled_hook_has_each_calls_name(backend):
+@pytest.mark.parametrize("is_checkpointed", [False, True])
+def test_a_range_in_a_compiled_hook_has_each_calls_name(backend, is_checkpointed):
     def model(x, step):
         def hook(gradient):
             with R("hook {}", step):
                 return gradient @ gradient
 
-        with R("outer"):
-            (y := x @ x).register_hook(hook)
-            return (y @ y).sum()
+        def block(x):
+            with R("outer"):
+                y = x @ x
+                with R("registering"):
+                    y.register_hook(hook)
+                return (y @ y).sum()
+
+        return checkpoint(block, x, use_reentrant=False) if is_checkpointed else block(x)
 
     function, x = compiled(model, backend, fullgraph=True), torch.full((2, 2), 0.5, requires_grad=True)
     for step in ("a", "b"):
         expected = torch.autograd.grad(model(x, step), x)
         take_counts()
         torch.testing.assert_close(torch.autograd.grad(function(x, step), x), expected)
-        assert take_counts() == {
+        counts = take_counts()
+        assert counts.pop("outer (recompute)", 0) == is_checkpointed
+        assert counts == {
             "outer": 1,
             "outer (backward)": 1,
-            f"outer (backward)/hook {step} (backward)": 1,
+            f"hook {step} (backward)": 1,
         }

@@ -238,11 +238,10 @@ def test_a_forward_pass_on_another_thread(warned):
 
 
 @timed
-@pytest.mark.parametrize("replicas", [2, 3])
-def test_replicas_on_threads_of_their_own_have_backward_ranges(replicas):
+def test_replicas_on_threads_of_their_own_take_no_other_nodes_ranges(warned):
     def step():
         x, losses = leaf(), []
-        threads = [threading.Thread(target=lambda: losses.append(model(x).sum())) for _ in range(replicas)]
+        threads = [threading.Thread(target=lambda: losses.append(model(x).sum())) for _ in range(2)]
         for thread in threads:
             thread.start()
         for thread in threads:
@@ -260,8 +259,7 @@ def test_replicas_on_threads_of_their_own_have_backward_ranges(replicas):
 
     (thread := threading.Thread(target=train)).start()
     thread.join()
-    in_replicas = {path: 3 * replicas * count for path, count in MODEL.items()}
-    assert backward_counts() == {"earlier": 1, "gather": 3, **in_replicas}
+    assert backward_counts() == {"earlier": 1, "gather": 3} and "several threads" in warned()[0]
 
 
 @timed

@@ -312,6 +312,21 @@ def test_a_call_that_is_replayed_in_parts_counts_once(monkeypatch, model, split)
             assert row.unsplit_count == 5, name
 
 
+def test_a_call_whose_replays_come_late_has_no_median_of_its_eager_piece(monkeypatch):
+    monkeypatch.setattr(captured, "SETTINGS", captured.SETTINGS._replace(time_graphs=True))
+    torch.compiler.reset()
+    function = torch.compile(divided_by_a_break, options={"triton.cudagraphs": True, "shape_padding": False})
+    x = torch.ones(8, 8, device="cuda")
+    with control.choosing_durations(lambda kernel, *_: 4 * (kernel == "simulated_gemm")):
+        for step in range(703):
+            if step == 3:
+                timing.reset()
+            torch.compiler.cudagraph_mark_step_begin()
+            function(x)
+    row = timing.report()[0]
+    assert (row.count, row.total_ms, row.median_ms) == (700, 5600, None)
+
+
 def test_a_capture_by_hand_holds_one_call_of_a_range_with_a_graph_break(monkeypatch):
     monkeypatch.setattr(captured, "SETTINGS", captured.SETTINGS._replace(time_graphs=True))
     torch.compiler.reset()

@@ -454,5 +454,5 @@ def test_the_replicas_of_data_parallel_have_their_modules_ranges(warned):
         for _ in range(3):
             torch.nn.DataParallel(model, [0, 1])(torch.ones(8, 4, device="cuda")).sum().backward()
     counts = take_counts()
-    assert (counts["0"], counts["1"]) == (6, 6) and counts["1 (backward)"] >= 4
-    assert all("same numbers" in each for each in warned())  # this thread's nodes can have any numbers
+    assert (counts["0"], counts["1"]) == (6, 6)
+    assert not any("backward" in path for path in counts) and "same numbers" in warned()[0]

@@ -119,11 +119,14 @@ class _TaggingInterpreter(torch.fx.Interpreter):
         # Do not propagate the node's other metadata, which could change what is compiled.
         return contextlib.nullcontext()
 
+    def _paths_of(self, node: Any) -> list[tags.Scopes]:
+        return tags.decode(node.meta.get(tags.KEY, tags.OUTSIDE))
+
     def run_node(self, node: Any) -> Any:
         tracing = self._tracing
         outside = tracing.inside
         with warning_on_failure(_STAGE):
-            paths = tags.decode(node.meta.get(tags.KEY, tags.OUTSIDE))
+            paths = self._paths_of(node)
             tracing.inside = (
                 paths if self._keeps_frame else [tuple(tracing.without_frame(each)) for each in paths]
             )
@@ -133,6 +136,19 @@ class _TaggingInterpreter(torch.fx.Interpreter):
         finally:
             tracing.inside = outside
             tracing.depth -= 1
+
+
+class _HookInterpreter(_TaggingInterpreter):
+    """Interprets a tensor's hook. It runs later, outside the ranges and any checkpoint that registered it."""
+
+    def __init__(self, module: torch.fx.GraphModule, tracing: _Tracing) -> None:
+        super().__init__(module, tracing, keeps_frame=is_in_a_compilation())
+        tag = torch.fx.traceback.get_current_meta().get(tags.KEY, tags.OUTSIDE)
+        self._around = {scope.instance for path in (*tags.decode(tag), *tracing.inside) for scope in path}
+
+    def _paths_of(self, node: Any) -> list[tags.Scopes]:
+        paths = tags.decode(tags.of_gradient(node.meta.get(tags.KEY, tags.OUTSIDE)))
+        return [tuple(scope for scope in path if scope.instance not in self._around) for path in paths]
 
 
 class _CurrentTracing(threading.local):
@@ -226,7 +242,7 @@ def carry_into_hook(op: Any, tensor: Any, body: Any, *lifted: Any, **_: object) 
     tracing = _thread.tracing
     if tracing is None or not isinstance(body, torch.fx.GraphModule) or not tags.has_tags(body):
         return None
-    interpreter = _TaggingInterpreter(body, tracing, keeps_frame=is_in_a_compilation())
+    interpreter = _HookInterpreter(body, tracing)
     return Through(lambda: op(tensor, interpreter.run, *lifted))
 
 

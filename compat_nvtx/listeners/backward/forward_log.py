@@ -24,6 +24,7 @@ from ..stacked import PROTON
 
 MAX_INTERVALS = 65536
 _MAX_THREADS = 64
+_SAME_NUMBERS = "several threads have made autograd nodes with the same numbers, as under DataParallel"
 _END = operator.attrgetter("end")
 
 
@@ -125,34 +126,31 @@ def intervals_of(numbers: list[int]) -> list[ForwardInterval | None]:
     """Return the forward interval of each node in a backward pass that this thread starts, root first.
 
     Each thread numbers its nodes from 0, and a node does not record its thread. So a graph is assumed to
-    belong to this thread, unless its root has a number that this thread has not reached, or a number occurs
-    twice in it, as among the replicas of ``DataParallel``.
+    belong to this thread, unless its root has a number that this thread has not reached. Nodes that share a
+    number, as those of ``DataParallel``'s replicas do, cannot be told apart and get no interval.
     """
-    nodes_left, own = Counter(numbers), _by_thread.get(current.thread)
-    has_own_root = not numbers or numbers[0] < next_number()
-    is_all_own = has_own_root and len(nodes_left) == len(numbers)
-    # Any graph can have the nodes that autograd's threads have made in an earlier pass.
-    others = [log for log in _logs.copy() if log is not own and (log.is_autograds or not is_all_own)]
+    nodes_with, own = Counter(numbers), _by_thread.get(current.thread)
+    is_own = not numbers or numbers[0] < next_number()
+    # Besides ours, a graph can have the nodes that autograd's threads have made in an earlier pass.
+    others = [log for log in _logs.copy() if log is not own and (log.is_autograds or not is_own)]
 
     def find(number: int) -> ForwardInterval | None:
-        if is_all_own and own is not None and number < own.forgotten:
+        if nodes_with[number] > 1:
+            _warn(_SAME_NUMBERS)
+            return None
+        if is_own and own is not None and number < own.forgotten:
             _warn(f"more than {MAX_INTERVALS // 2:,} ranges lie between them and their forward pass")
             return None
-        mine = own.find(number) if own and has_own_root else None
+        mine = own.find(number) if own and is_own else None
         found = [each for log in others if (each := log.find(number)) and not each.is_freed]
-        if is_all_own and not found:
+        if not found:
             return mine
         if mine and not mine.is_freed:
             found.append(mine)
-        if not found:
+        if len({tuple(interval.emitter.name for interval in each.path()) for each in found}) > 1:
+            _warn(_SAME_NUMBERS)
             return None
-        names = {tuple(interval.emitter.name for interval in each.path()) for each in found}
-        if len(names) > 1 or nodes_left[number] > len(found):
-            _warn("several threads have made autograd nodes with the same numbers")
-            return None
-        # Each of the nodes with this number takes another of the newest intervals.
-        nodes_left[number] -= 1
-        return found[-1 - nodes_left[number]]
+        return found[-1]
 
     return [find(number) for number in numbers]
 

@@ -3,6 +3,7 @@
 import copy
 import functools
 import threading
+from collections import Counter
 from collections.abc import Callable
 from time import perf_counter_ns
 from typing import Literal, NamedTuple
@@ -46,6 +47,7 @@ class StepClock:
         self._device, self._disturbances = device, disturbances
         self._log, self._lock, self._streams = StepLog(), threading.RLock(), frozenset[object]()
         self._track: EventTrack | None = None
+        self._beside = Counter[Totals]()
         self._end_capture: Callable[[], object] | None = None
         self._open_step()
 
@@ -91,6 +93,11 @@ class StepClock:
         step.seen_by.add(profile)
         return self.part()
 
+    def note_thread(self, thread: int, totals: Totals, duration: int) -> None:
+        """Note an outermost range's time, which is no part of the lap's if another thread has run it."""
+        if thread != self._thread.id and self.uses_the_device and len(totals.path) == 1:
+            self._beside[totals] += duration
+
     def begin_lap(self) -> None:
         """Start a lap. Any time since the last counted lap belongs to no step."""
         thread, disturbances = current.thread, self._disturbances
@@ -124,6 +131,10 @@ class StepClock:
 
     def _count(self, step: LoggedStep, part: StepPart) -> None:
         self.has_counted = True
+        # Only now is it known that a step ran meanwhile. A server's threads may work on after the last one.
+        while self._beside:
+            totals, duration = self._beside.popitem()
+            totals.beside_the_steps += duration
         if not self._is_timed:
             return
         end, disturbances = perf_counter_ns(), self._disturbances

@@ -56,7 +56,7 @@ class Row:
     steady_ms: float = 0.0
     """This is what the total would be if every call had been steady. Shares are computed from it."""
     overlapped_ms: float = 0.0
-    """This is the time on other CUDA streams than the parent's, which the parent's total leaves out."""
+    """This is the time on other CUDA streams than the parent's, or on another thread than the steps'."""
     samples_ms: tuple[float, ...] = dataclasses.field(default=(), repr=False)
     """These are the times of up to 32 steady calls, evenly spaced from the fastest to the slowest."""
     slowest_ms: tuple[float, ...] = dataclasses.field(default=(), repr=False)
@@ -242,12 +242,19 @@ def top_rows(rows: Iterable[Row]) -> list[Row]:
     return [row for row in rows if len(row.path) == 1]
 
 
+def whole_ms(rows: Iterable[Row]) -> float:
+    """Return the time that top-level shares are of: that of the steps if known, or else of all ranges."""
+    tops = top_rows(rows)
+    is_of_steps = any(row.kind == "outside" for row in tops)
+    return sum(row.steady_ms * (row.part_in_parent if is_of_steps else 1) for row in tops)
+
+
 def with_shares(rows: Sequence[Row]) -> tuple[Row, ...]:
     """Return the rows with their ``share`` computed from their steady times."""
     by_path = {row.path: row for row in rows}
     has_a_device = any(row.clock != "cpu" for row in rows)
     in_others = {row.path for row in rows if row.kind == "garbage" and has_a_device}
-    of_all = sum(row.steady_ms for row in top_rows(rows) if row.path not in in_others)
+    of_all = whole_ms(row for row in rows if row.path not in in_others)
 
     def share(row: Row) -> float | None:
         parent = by_path.get(row.path[:-1])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ...kinds import OUTSIDE
 from ..record.costs import Source
-from ..record.rows import Record
+from ..record.rows import Record, top_rows
 from ..record.step_log import HotLine
 from .folding import Folding, Group
 from .limits import Limits
@@ -54,6 +54,8 @@ class Advice:
 
     def _of_ranges(self) -> Iterator[TimePart]:
         overhead = self._record.overhead
+        # What runs beside the steps costs them only their waits for it, and other parts hold those.
+        in_the_steps = {row.path: row.part_in_parent for row in top_rows(self._record.rows)}
         for group in self._folding.groups:
             row = group.merged
             if not row.count or row.unsplit_count or (row.kind == "outside" and self._lines_outside()):
@@ -62,6 +64,8 @@ class Advice:
             own = min(group.own_ms, row.self_ms)
             if overhead is not None and row.clock == "cpu":
                 own -= overhead.range_ms * sum(inner.merged.count for inner in group.inside)
+            if self._record.wall_time is not None:
+                own *= in_the_steps.get(group.rows[0].path[:1], 1)
             bound = self._limits.own_bound(group) if self._limits else None
             remark = self._wait_in(group) or _BOUNDS.get(bound or "", "")
             yield TimePart(group.path, own, group, self._sources_of(group, bound), remark)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from ...kinds import OUTSIDE, RangePath
 from ...util.tables import Cell, milliseconds, shortened, time_cell
-from ..record.rows import Origin, Record
+from ..record.rows import Origin, Record, whole_ms
 from . import cost_view, notes, summary, timeline_view
 from .advice import Advice
 from .cost_view import CostView
@@ -68,7 +68,7 @@ class _Overview:
         self._record, self._options = record, options
         self._folding = Folding(record.rows, is_folded=options.is_folded)
         self._spellings = (folded or self._folding).spellings
-        self._whole_ms = sum(group.part_ms for group in self._folding.top)
+        self._whole_ms = whole_ms(row for row in record.rows if not row.is_in_other_rows)
         self._clocks = {row.clock for row in record.rows if row.count} or {"cpu"}
         self._costs = None if record.costs is None else CostView(record.costs, self._folding)
         self._advice = Advice(record, self._folding)
@@ -269,7 +269,8 @@ class _Overview:
         if group.merged.unsplit_count:
             marks.append(f"+{group.merged.unsplit_count:,} replayed")
         if group.merged.overlapped_ms:
-            marks.append("other stream")
+            at_the_top = "other thread" if group.merged.clock == "cpu" else "other stream or thread"
+            marks.append("other stream" if group.parent else at_the_top)
         if sibling := self._slow_sibling(group):
             marks.append(f"{shortened(sibling, 16)} is far slower than the others")
         return marks

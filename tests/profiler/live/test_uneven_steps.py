@@ -209,3 +209,17 @@ def test_a_death_between_two_steps_is_in_neither(run, when, words):
 
 def test_making_the_optimizer_is_start_up(run):
     assert run(PROGRAMS / "makes_its_optimizer_slowly.py")[0].wall_time.steps_ms == pytest.approx(50, abs=2)
+
+
+def test_another_threads_range_is_no_part_of_the_step(run):
+    record, printed = run(PROGRAMS / "works_on_another_thread.py", arguments=["during"])
+    outside, background = row_of(record, "(outside ranges)"), row_of(record, "background")
+    assert (outside.total_ms, background.overlapped_ms) == pytest.approx((200, 200), abs=1)
+    assert outside.share > 0.99 and "Look first at background" not in printed
+    assert re.search(r"(?m)^background .* other thread$", printed)
+    assert re.search(r"(?m)^\(outside ranges\) .* 100.0%", printed)
+
+
+def test_threads_that_work_after_the_last_step_are_the_job(run):
+    record, printed = run(PROGRAMS / "works_on_another_thread.py", arguments=["after"])
+    assert row_of(record, "background").overlapped_ms == 0 and "Look first at background" in printed

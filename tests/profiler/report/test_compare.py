@@ -218,7 +218,7 @@ def test_one_of_many_layers_gets_a_row_of_its_own(job, command):
 def test_a_file_reads_the_same_against_any_other(job, command):
     uneven = job("a.json", {"work": lambda step: 30 if step == 4 else 3})
     others = job("b.json", {"work": 1}), job("c.json", {"work": lambda step: 9 + step})
-    assert {cells(command("compare", uneven, other))["work"][0] for other in others} == {"6.00 ms"}
+    assert {cells(command("compare", uneven, other))["work"][0] for other in others} == {"5.70 ms"}
 
 
 @pytest.mark.parametrize(("last_step", "status"), [(2, 0), (9, 1)])

@@ -68,7 +68,7 @@ def test_the_table_keeps_every_top_row(job, command):
     lines = command("report", job("t.json", layers | {"optimizer": 1}, around=()))
     assert sum(line.startswith("optimizer ") for line in lines) == 1 and len(lines) <= 40
     shown = sum(line.startswith("  ") and "%" in line and "model/" not in line for line in lines)
-    assert any(line.startswith(f"{64 - shown} smaller rows") for line in lines)
+    assert any(line.startswith(f"Smaller rows left out: {64 - shown}.") for line in lines)
 
 
 def test_files_of_version_one_are_shown_and_compared(command):

@@ -33,10 +33,10 @@ def as_rows(summaries: Sequence[Summary], streams_of_steps: Collection[object] =
 
 
 def _overlapped(summary: Summary, parents_streams: Collection[object]) -> int:
-    """Return the time spent on streams other than the parent's, or 0 if the parent has no device time."""
-    if not parents_streams:
-        return 0
-    return sum(time for streams, time in summary.by_streams.items() if not streams.issubset(parents_streams))
+    """Return the time that ran beside the parent's: on other streams, or beside a step on another thread."""
+    on_threads = round(summary.total * min(summary.beside_the_steps / max(summary.host, 1), 1))
+    others = (time for streams, time in summary.by_streams.items() if not streams.issubset(parents_streams))
+    return max(on_threads, sum(others) if parents_streams else 0)
 
 
 def _row(summary: Summary, own: int, overlapped: int) -> Row:

@@ -183,8 +183,8 @@ class Replays:
                     if number in place.graph.divided:
                         for each in replays:
                             pieces = each.divided.get(number)
-                            self._tree.add(totals, round(each.on_device * part), pieces=pieces, host=0)
-                            totals.partly_estimated += _is_first_replay_in(pieces)
+                            duration, is_first = round(each.on_device * part), _is_first_replay_in(pieces)
+                            self._tree.add_estimated_piece(totals, duration, pieces, is_first=is_first)
                     else:
                         self._tree.add_estimated(totals, len(replays), round(wholes.total() * part))
                     for streams, whole in wholes.items():

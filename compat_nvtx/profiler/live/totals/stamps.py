@@ -67,12 +67,14 @@ class Stamps:
     """This gets the time of the run's outermost ranges, unless another range of the step encloses them."""
 
     def log_outermost(self) -> None:
-        if (part := self.step_part) is None:
-            return
-        times = self.device or self.host
+        if self.step_part is not None:
+            for totals, duration in self.outermost_times(self.device or self.host):
+                self.step_part.add_range(totals.path, duration)
+
+    def outermost_times(self, stamps: list[int]) -> Iterator[tuple[Totals, int]]:
         for number, start, end in self.layout.outermost:
-            if end < len(times):
-                part.add_range(self.layout.totals[number].path, times[end] - times[start])
+            if end < len(stamps):
+                yield self.layout.totals[number], stamps[end] - stamps[start]
 
     def cut_short(self, now: int) -> None:
         self.is_whole = False

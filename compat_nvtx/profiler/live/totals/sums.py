@@ -61,6 +61,7 @@ class Summary:
     began_late: bool
     eager_calls: int
     by_streams: dict[Streams, int]
+    beside_the_steps: int
 
 
 class Totals:
@@ -88,11 +89,14 @@ class Totals:
         """This is the total host time minus the total device time."""
         self.by_streams: Counter[Streams] = Counter()
         """This is the device time, keyed by the streams that it was measured on."""
+        self.beside_the_steps = 0
+        """This is the host time of the calls that another thread made while the loop's thread ran a step."""
         self.estimated = self.unsplit = 0
         """These count calls in CUDA graph replays whose time is estimated or unknown, respectively."""
         self.partly_estimated = 0
         """This counts the calls in ``recent`` and the histogram that have a piece with an estimated time."""
         self._taken = self._steady = self._left_out_count = self._buckets = 0
+        self._has_late_pieces = False
         self._left_out: Counter[Reason] = Counter()
         self._histogram: Counter[int] = Counter()
 
@@ -108,6 +112,7 @@ class Totals:
         index = call - self._taken
         if index < 0:
             self._steady += duration
+            self._has_late_pieces = True
             return
         try:
             so_far = self.recent[index]
@@ -167,6 +172,8 @@ class Totals:
         for duration, reason in left_out:
             by_reason[reason] += duration
         total = by_reason.total() + self._steady + sum(steady)
+        # If the host runs far ahead of the GPU, calls enter the histogram before their replayed pieces do.
+        lacks_replays = self.partly_estimated and self._has_late_pieces
         return Summary(
             path=self.path,
             title=self.title,
@@ -175,7 +182,7 @@ class Totals:
             left_out_count=self._left_out_count + len(left_out),
             left_out=by_reason,
             compiling=self.compiling,
-            quantiles=_quantiles(self._histogram.copy() + Counter(steady)),
+            quantiles=Quantiles() if lacks_replays else _quantiles(self._histogram.copy() + Counter(steady)),
             on_device=self.on_device,
             host=total + self.host_less_device,
             estimated=self.estimated + self.partly_estimated,
@@ -183,6 +190,7 @@ class Totals:
             began_late=self.began_late,
             eager_calls=min(self.calls_begun, taken + len(recent)),
             by_streams=dict(self.by_streams),
+            beside_the_steps=self.beside_the_steps,
         )
 
 

@@ -148,6 +148,14 @@ class TotalsTree:
         with self.lock:
             self._current(totals).add_estimated(calls, total)
 
+    def add_estimated_piece(
+        self, totals: Totals, duration: int, pieces: SplitCall | None, *, is_first: bool
+    ) -> None:
+        """Count a replayed piece of a call. ``is_first`` is true for one such piece of each call."""
+        with self.lock:
+            self.add(totals, duration, pieces=pieces, host=0)
+            self._current(totals).partly_estimated += is_first
+
     def add_unsplit(self, totals: Totals, calls: int) -> None:
         with self.lock:
             self._current(totals).unsplit += calls

@@ -125,7 +125,7 @@ def test_an_op_with_no_formula_is_unknown_and_the_table_has_a_lower_bound(measur
     }
     assert rows["outer"].measured.known_flops == 2048 + 2 * 512**3
     text = table()
-    assert ">=268 M" in text and "those of costs::mystery, aten::_fft_r2c are not known" in text
+    assert ">=268 M" in text and "FLOPs of costs::mystery, aten::_fft_r2c are not known" in text
 
 
 def test_an_op_that_a_checkpoint_stops_early_counts_for_nothing(measure):
