@@ -2,7 +2,9 @@
 
 import contextlib
 import ctypes
+import dataclasses
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -28,11 +30,18 @@ class PassStart(NamedTuple):
     keeps_graph: bool
 
 
+@dataclasses.dataclass(eq=False)
+class _SharedPass:
+    value: object
+    caller: int
+    began_alone: bool = False
+
+
 _Wrapper = Callable[[PassStart], contextlib.AbstractContextManager[object]]
 _around_each_pass: list[_Wrapper] = []
 """Each backward pass runs inside these context managers, outermost first."""
-shared_passes: list[None] = []
-"""This has one item per running pass that shares a value. While it is empty, the lookup can be skipped."""
+shared_passes: list[_SharedPass] = []
+"""These are the running passes, oldest first. While there are none, the lookup can be skipped."""
 
 
 def wrap_each_pass(wrapper: _Wrapper, *, outermost: bool = False) -> None:
@@ -113,26 +122,43 @@ def saved_by_forward() -> tuple[Any, int]:
 
 @contextlib.contextmanager
 def shared_with_its_threads(value: object) -> Iterator[None]:
-    """Share ``value`` with the threads of a backward pass, through torch's thread-local state."""
-    before = shared_with_this_thread()
-    _stash_in_tls(value)
-    shared_passes.append(None)
+    """Share ``value``, which may be None, with the threads of a backward pass. Every pass must call this.
+
+    A pass that begins alone owns each autograd thread that no later pass has marked as its own. The mark is
+    in torch's thread-local state, which we avoid where we can: gloo's threads copy it and need the GIL to
+    release it, while DDP's destructor holds the GIL and waits for them.
+    """
+    own = _SharedPass(value, threading.get_ident())
+    try:
+        shared_passes.append(own)
+        own.began_alone = shared_passes[0] is own
+        needs_a_mark = not own.began_alone and any(each.value is not None for each in shared_passes.copy())
+        with _marked(value) if needs_a_mark else contextlib.nullcontext():
+            yield
+    finally:
+        if own in shared_passes:
+            shared_passes.remove(own)
+
+
+@contextlib.contextmanager
+def _marked(value: object) -> Iterator[None]:
+    before = _stashed()
+    _stash_in_tls([value])
     try:
         yield
     finally:
-        shared_passes.pop()
-        if before is None and hasattr(torch._C, "_remove_obj_from_tls"):  # missing in torch 2.11
+        if not before and hasattr(torch._C, "_remove_obj_from_tls"):  # missing in torch 2.11
             torch._C._remove_obj_from_tls(_TLS_KEY)
         else:
             _stash_in_tls(before)
 
 
-def _stash_in_tls(value: object) -> None:
-    """Store ``value`` in torch's thread-local state, which autograd copies to its threads.
+def _stash_in_tls(values: Sequence[object]) -> None:
+    """Store one value, or none, in torch's thread-local state, which autograd copies to its threads.
 
     Up to 2.11, torch releases a reference that it never took, so we add one for it.
     """
-    box = [value]  # a fresh object, so no other thread changes its reference count
+    box = list(values)  # a fresh object, so no other thread changes its reference count
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(box))
     references = sys.getrefcount(box)
     torch._C._stash_obj_in_tls(_TLS_KEY, box)
@@ -148,11 +174,20 @@ def require_a_seen_pass() -> None:
 
 def shared_with_this_thread() -> Any:
     """Return the value that ``shared_with_its_threads`` made visible here, or None."""
+    if stashed := _stashed():
+        return stashed[0]
+    for oldest in shared_passes[:1]:
+        if oldest.began_alone and (oldest.caller == threading.get_ident() or is_in_a_backward_pass()):
+            return oldest.value
+    return None
+
+
+def _stashed() -> Sequence[object]:
     try:
-        return torch._C._get_obj_in_tls(_TLS_KEY)[0] if torch._C._is_key_in_tls(_TLS_KEY) else None
+        return torch._C._get_obj_in_tls(_TLS_KEY) if torch._C._is_key_in_tls(_TLS_KEY) else ()
     except Exception as error:
         warn_of_lost_feature("backward", error, THREADS_LOSS)
-        return None
+        return ()
 
 
 def is_in_a_backward_pass() -> bool:

@@ -333,6 +333,7 @@ def test_distributed_models(wrapper, tmp_path, monkeypatch):
                 mesh = torch.distributed.init_device_mesh("cpu", (1,))
                 *_, wrapped = (fully_shard(each, mesh=mesh) for each in (*layers, layers))
             found = counts_of(training(wrapped), (leaf(),), (leaf(),))
+            del wrapped  # from torch 2.13, DDP can deadlock if it holds the last reference to a gloo group
     finally:
         torch.distributed.destroy_process_group()
     assert backward_counts(found) == {"0": 2, "1": 2, "1/1.0": 2}
@@ -349,6 +350,32 @@ def test_a_profiler_sees_it_from_the_first_step_unless_it_is_turned_off():
     assert paths(emitted.record(STEP)) == (forward + backward) * 2
     assert paths(emitted.record(STEP, COMPAT_NVTX_BACKWARD="0")) == forward * 2
     assert "backward" not in processes.run(STEP, COMPAT_NVTX_TIMING="1", COMPAT_NVTX_BACKWARD="0").stderr
+
+
+@timed
+def test_a_lone_pass_leaves_nothing_that_gloos_threads_would_need_the_gil_for():
+    stashed, x = [], leaf()
+    x.register_hook(lambda _: stashed.extend(autograd._stashed()))
+    with R("step"):
+        model(x).sum().backward()
+    assert stashed == [] and backward_counts() == {f"step/{path}": count for path, count in MODEL.items()}
+
+
+def test_a_pass_that_shares_nothing_does_not_see_the_value_of_another_threads():
+    seen, x = [], leaf()
+    x.register_hook(lambda _: seen.append(autograd.shared_with_this_thread()))
+
+    def other_pass():
+        with autograd.shared_with_its_threads(None):
+            torch.autograd.variable.Variable._execution_engine.run_backward(
+                (x.sum(),), (torch.ones(()),), False, False, (), allow_unreachable=True, accumulate_grad=True
+            )
+
+    with autograd.shared_with_its_threads("first"):
+        (thread := threading.Thread(target=other_pass)).start()
+        thread.join()
+        assert autograd.shared_with_this_thread() == "first"
+    assert seen == [None]
 
 
 def test_what_a_pass_gives_to_its_threads_is_released_exactly_once():

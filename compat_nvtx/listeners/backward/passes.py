@@ -151,4 +151,6 @@ def with_ranges(start: autograd.PassStart) -> Iterator[None]:
                     backward.hook(start)
         if backward is not None or any(open_calls()):
             undo.enter_context(shared_with_autograd(backward))
+        else:
+            undo.enter_context(autograd.shared_with_its_threads(None))
         yield
