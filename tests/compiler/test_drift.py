@@ -319,7 +319,9 @@ UNOBSERVABLE += ("RegisterHookOp", "_replicate_for")
 def test_every_permanent_patch_is_tried():
     activate.intercept_modules()
     # tests/costing tries the one that comes with the first measurement of costs.
-    assert {patch.target for patch in patches.installed() if patch.stage != "costs"} == {*TARGETS, *TENSORRT}
+    found = {patch.target for patch in patches.installed() if patch.stage != "costs"}
+    # From Python 3.12.4, timing also patches multiprocessing, which is no part of torch.
+    assert found - {"multiprocessing.process:BaseProcess.run"} == {*TARGETS, *TENSORRT}
     assert all(patch.purpose and patch.cause and patch.stage for patch in patches.installed())
 
 
