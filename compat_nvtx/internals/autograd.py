@@ -176,7 +176,7 @@ def shared_with_this_thread() -> Any:
     """Return the value that ``shared_with_its_threads`` made visible here, or None."""
     if stashed := _stashed():
         return stashed[0]
-    for oldest in shared_passes[:1]:
+    for oldest in shared_passes[:1]:  # a slice, since another thread may empty the list
         if oldest.began_alone and (oldest.caller == threading.get_ident() or is_in_a_backward_pass()):
             return oldest.value
     return None

@@ -320,8 +320,8 @@ def test_every_permanent_patch_is_tried():
     activate.intercept_modules()
     # tests/costing tries the one that comes with the first measurement of costs.
     found = {patch.target for patch in patches.installed() if patch.stage != "costs"}
-    # From Python 3.12.4, timing also patches multiprocessing, which is no part of torch.
-    assert found - {"multiprocessing.process:BaseProcess.run"} == {*TARGETS, *TENSORRT}
+    of_python = ["multiprocessing.process:BaseProcess.run"] if sys.version_info >= (3, 12, 4) else []
+    assert found == {*TARGETS, *TENSORRT, *of_python}
     assert all(patch.purpose and patch.cause and patch.stage for patch in patches.installed())
 
 

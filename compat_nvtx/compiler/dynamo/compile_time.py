@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ...internals.fallbacks import warning_on_failure
@@ -51,14 +51,6 @@ def is_compiling(thread: int) -> bool:
     return thread in _began
 
 
-def _timing(*, is_new_code: bool) -> Generator[None, Any, None]:
-    _start()
-    try:
-        yield
-    finally:
-        _end(is_new_code=is_new_code)
-
-
 @contextlib.contextmanager
 def _timed(callbacks: Any, is_new_code: bool) -> Iterator[Any]:
     _start()
@@ -78,7 +70,8 @@ def _timed(callbacks: Any, is_new_code: bool) -> Iterator[Any]:
     loss=_LOSS,
 )
 def _around_attempt(*_: object, **__: object) -> Hook:
-    yield from _timing(is_new_code=True)
+    with _timed(contextlib.nullcontext(), is_new_code=True):
+        yield
     return None
 
 
@@ -106,7 +99,8 @@ def _around_backward_compilation(*_: object, **__: object) -> Hook:
 
 
 def _around_tuning(*_: object, **__: object) -> Hook:
-    yield from _timing(is_new_code=False)
+    with _timed(contextlib.nullcontext(), is_new_code=False):
+        yield
     return None
 
 

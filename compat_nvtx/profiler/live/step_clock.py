@@ -93,9 +93,13 @@ class StepClock:
         step.seen_by.add(profile)
         return self.part()
 
-    def note_thread(self, thread: int, totals: Totals, duration: int) -> None:
-        """Note an outermost range's time, which is no part of the lap's if another thread has run it."""
-        if thread != self._thread.id and self.uses_the_device and len(totals.path) == 1:
+    def is_another_thread(self, thread: int) -> bool:
+        """Return whether, under ``--auto``, this is not the thread whose steps are timed."""
+        return thread != self._thread.id and self.uses_the_device
+
+    def note_beside(self, totals: Totals, duration: int) -> None:
+        """Note the time of another thread's outermost range, which is no part of the lap's."""
+        if len(totals.path) == 1:
             self._beside[totals] += duration
 
     def begin_lap(self) -> None:

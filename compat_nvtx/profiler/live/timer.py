@@ -81,7 +81,8 @@ class Timer(Listener):
         clock, part = session.clock, None
         if clock.is_running and clock.is_outermost(call.totals.parent):
             part = clock.note_outermost(is_profiled=reason is Reason.MEASURED)
-            clock.note_thread(call.thread.id, call.totals, duration)
+            if clock.is_another_thread(call.thread.id):
+                clock.note_beside(call.totals, duration)
         if call.track is None:
             if part is not None:
                 part.add_range(call.totals.path, duration)
@@ -139,9 +140,9 @@ def _count_run(session: Session, run: Run, uncounted: list[Stamps]) -> None:
         stamps.cut_short(perf_counter_ns())
     stamps.compilations, stamps.pauses = run.compilations, tuple(run.pauses)
     stamps.is_measured = bool(stamps.host) and stamps.host[0] < session.disturbances.measured_until
-    if stamps.step_part is not None:
+    if stamps.step_part is not None and session.clock.is_another_thread(stamps.thread):
         for totals, duration in stamps.outermost_times(stamps.host):
-            session.clock.note_thread(stamps.thread, totals, duration)
+            session.clock.note_beside(totals, duration)
     session.add_run(stamps)
 
 

@@ -59,7 +59,7 @@ class CostView:
             )
         yield Note(
             "peak memory",
-            "FLOPs are of one call, and peak memory is the most that a call adds after the warm-up.",
+            "FLOPs are of one call. Peak memory is the most that one adds, after the warm-up if measured.",
         )
         yield from self._figures.notes()
         by_source = defaultdict(list)
